@@ -1,0 +1,3 @@
+//! The `slackwater` command.
+
+fn main() {}
