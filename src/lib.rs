@@ -1,1 +1,4 @@
 //! Slackwater.
+
+pub mod model;
+pub mod pipeline;

@@ -1,0 +1,21 @@
+//! The vocabulary: units, executors, what goes into a pipeline and what comes out.
+
+mod action;
+mod event;
+mod executor;
+mod sample;
+mod slots;
+mod units;
+
+pub use action::{Action, Limit, State};
+pub use event::{
+    ContentionKind, Correction, Event, Evidence, Notice, NoticeKind, Outcome, Report, Verdict,
+};
+pub use executor::{Class, Executor, ExecutorId, Slot};
+pub use sample::{
+    ActionResult, Arrival, Command, Figure, NodeReading, PerfWindow, Reading, RunQueue, Sample,
+    Stall, Status,
+};
+pub(crate) use slots::Slots;
+pub(crate) use units::{Approx, Text};
+pub use units::{Bytes, Cpus, Nanos, Time};

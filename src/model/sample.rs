@@ -1,0 +1,300 @@
+//! A sample: all that a pipeline learns of the world. Recordings store exactly these types.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Bytes, Cpus, Executor, Nanos, Slot, Time};
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// What was seen at one moment. Its parts apply in the order of the fields, so a slot can be
+/// vacated and taken again in one sample.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Sample {
+    /// When it was taken.
+    pub time: Time,
+    /// Whether corrections take effect in later samples. If not, nothing is concluded from them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub applied: bool,
+    /// What became of earlier corrections.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub results: Vec<ActionResult>,
+    /// Executors that have left.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub departures: Vec<Slot>,
+    /// Executors that are new.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arrivals: Vec<Arrival>,
+    /// What the operator asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<Command>,
+    /// The node as a whole, if it was read this time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeReading>,
+    /// The executors that were read this time, each at most once. The rest keep their signals.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readings: Vec<Reading>,
+    /// New figures from applications.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub figures: Vec<Figure>,
+}
+
+impl Sample {
+    /// Empties the sample and keeps its buffers.
+    pub fn clear(&mut self) {
+        self.applied = false;
+        self.results.clear();
+        self.departures.clear();
+        self.arrivals.clear();
+        self.commands.clear();
+        self.node = None;
+        self.readings.clear();
+        self.figures.clear();
+    }
+}
+
+/// An executor takes a slot.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Arrival {
+    /// The slot, which must be free.
+    pub slot: Slot,
+    /// Who takes it.
+    pub executor: Executor,
+    /// How long it had been running when it was first seen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub age: Nanos,
+}
+
+impl Arrival {
+    /// The arrival of an executor that has just started.
+    pub fn new(slot: Slot, executor: Executor) -> Self {
+        Self {
+            slot,
+            executor,
+            age: Nanos(0),
+        }
+    }
+}
+
+/// One executor's raw figures. Counters run from any starting point; `None` means not known.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Reading {
+    /// Whose they are.
+    pub slot: Slot,
+    /// When they were read. `None` says that the read failed, which also exempts the executor
+    /// from new corrections.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<Time>,
+    /// The CPUs that it was granted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allocation: Option<Cpus>,
+    /// The CPUs that its statistics say it may use, where that differs from the allocation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Cpus>,
+    /// Counter of user and system CPU time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_time: Option<Nanos>,
+    /// Hardware counts over a recent window.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub perf: Option<PerfWindow>,
+    /// Last-level cache that it occupies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_occupancy: Option<Bytes>,
+    /// Counter of time held back by a quota: its own, an ancestor's or a descendant's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throttled_time: Option<Nanos>,
+    /// The longest period of those quotas. Throttling shows in the counter at most this late.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota_period: Option<Nanos>,
+    /// Counters of CPU pressure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_pressure: Option<Stall>,
+    /// Scheduler statistics, summed over its threads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_queue: Option<RunQueue>,
+    /// Memory in use, clean page cache left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Bytes>,
+    /// Counters of memory pressure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_pressure: Option<Stall>,
+    /// Counter of the times that it ran into its own memory limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_limit_hits: Option<u64>,
+}
+
+impl Reading {
+    /// A reading taken at `time`, with no figure in it yet.
+    pub fn new(slot: Slot, time: Time) -> Self {
+        Self {
+            time: Some(time),
+            ..Self::failed(slot)
+        }
+    }
+
+    /// A read that gave nothing.
+    pub fn failed(slot: Slot) -> Self {
+        Self {
+            slot,
+            ..Self::default()
+        }
+    }
+}
+
+/// Hardware counts over one window. They are never differenced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PerfWindow {
+    /// The window's timestamp. A window that is seen twice counts once.
+    pub time: Time,
+    /// Its length.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration: Option<Nanos>,
+    /// CPU cycles.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cycles: Option<u64>,
+    /// Retired instructions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<u64>,
+    /// Last-level cache misses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_misses: Option<u64>,
+}
+
+/// The `total=` counters of a pressure file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stall {
+    /// Time in which at least one task waited.
+    pub some: Nanos,
+    /// Time in which tasks waited and none ran. Kernels before 5.13 lack it for CPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub full: Option<Nanos>,
+}
+
+/// Time that an executor's threads spent on the CPU and queueing for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RunQueue {
+    /// Counter of time spent running.
+    pub run: Nanos,
+    /// Counter of time spent runnable but not running.
+    pub wait: Nanos,
+    /// Threads that ran or waited since the reading before.
+    pub active_threads: u32,
+    /// CPUs that they may run on.
+    pub cpus_allowed: u32,
+}
+
+/// The node's raw figures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NodeReading {
+    /// Logical CPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<Cpus>,
+    /// Counter of time that CPUs were busy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub busy_time: Option<Nanos>,
+    /// Counter of time that CPUs were idle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_time: Option<Nanos>,
+    /// The 1-, 5- and 15-minute load averages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load: Option<[f64; 3]>,
+    /// All memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_total: Option<Bytes>,
+    /// Memory that is free or can be reclaimed without swapping.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_available: Option<Bytes>,
+}
+
+/// A number that an application reports about itself, such as a latency.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Figure {
+    /// The executor that it describes.
+    pub slot: Slot,
+    /// The signal that it feeds.
+    pub name: Arc<str>,
+    /// The number.
+    pub value: f64,
+}
+
+impl Figure {
+    /// A new value of the signal `name` for one executor.
+    pub fn new(slot: Slot, name: impl Into<Arc<str>>, value: f64) -> Self {
+        Self {
+            slot,
+            name: name.into(),
+            value,
+        }
+    }
+}
+
+/// An instruction from the operator. Each is idempotent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Command {
+    /// Lift every limit and make no correction until resumed.
+    Pause,
+    /// End a pause.
+    Resume,
+    /// Open or close one `valve` filter.
+    Valve {
+        /// The filter's name.
+        name: String,
+        /// Whether it passes its input.
+        open: bool,
+    },
+    /// The run is ending: lift every limit.
+    Stop,
+}
+
+/// What became of an action.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ActionResult {
+    /// Its target.
+    pub slot: Slot,
+    /// The action.
+    #[serde(flatten)]
+    pub action: Action,
+    /// How it went.
+    pub status: Status,
+    /// What was written, or why it failed.
+    #[serde(default)]
+    pub detail: String,
+}
+
+impl ActionResult {
+    /// The result of `action` on the executor in `slot`.
+    pub fn new(slot: Slot, action: Action, status: Status, detail: impl Into<String>) -> Self {
+        Self {
+            slot,
+            action,
+            status,
+            detail: detail.into(),
+        }
+    }
+}
+
+/// How an action went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// It is in force.
+    Done,
+    /// It is not in force.
+    Failed,
+    /// Another owner overwrote it, and it is in force again.
+    Reapplied,
+}

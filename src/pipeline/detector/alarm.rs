@@ -1,0 +1,76 @@
+//! A threshold with hysteresis, in time rather than samples, so that it suits any sample period.
+
+use std::time::Duration;
+
+use crate::model::Time;
+
+/// How long the usual level remembers.
+const USUAL_SECS: f64 = 60.0;
+
+/// When an alarm goes on and off. High values are the bad ones.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rule {
+    pub(super) on_above: f64,
+    pub(super) off_at: f64,
+    pub(super) sustain: Duration,
+    pub(super) smoothing: Duration,
+    pub(super) max_age: Duration,
+}
+
+/// An alarm that is on.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ringing {
+    pub(super) level: f64,
+    /// The level while all was well, or the threshold if all never was.
+    pub(super) usual: f64,
+    pub(super) measured_from: Time,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Alarm {
+    last_value_at: Option<Time>,
+    usual: Option<f64>,
+    /// The unbroken run of bad values: its length in seconds, and their mean.
+    run: (f64, f64),
+    ringing: Option<Ringing>,
+}
+
+/// A weight that is near 1 for a step much longer than `memory`, and needs no `exp`.
+#[inline]
+fn weight(step: f64, memory: f64) -> f64 {
+    if memory > 0.0 { step / (step + memory) } else { 1.0 }
+}
+
+impl Alarm {
+    /// Takes a new value, if there is one. A value describes the time since the one before.
+    #[inline]
+    pub(super) fn update(&mut self, rule: &Rule, now: Time, value: Option<f64>) -> Option<Ringing> {
+        let is_troubled = self.ringing.is_some() || self.run.0 > 0.0;
+        let Some(value) = value else {
+            if is_troubled && self.last_value_at.is_some_and(|last| now.since(last) > rule.max_age) {
+                (self.ringing, self.run) = (None, (0.0, 0.0));
+            }
+            return self.ringing;
+        };
+        let measured_from = self.last_value_at.replace(now).unwrap_or(now);
+        let step = now.secs_since(measured_from);
+        if let Some(ringing) = &mut self.ringing {
+            ringing.level += (value - ringing.level) * weight(step, rule.smoothing.as_secs_f64());
+            ringing.measured_from = measured_from;
+            self.ringing = self.ringing.filter(|ringing| ringing.level > rule.off_at);
+        } else if value > rule.on_above {
+            let length = self.run.0 + step;
+            let mean = if length > 0.0 { (self.run.0 * self.run.1 + step * value) / length } else { value };
+            self.run = (length, mean);
+            if length >= rule.sustain.as_secs_f64() {
+                let usual = self.usual.unwrap_or(rule.on_above);
+                (self.ringing, self.run) = (Some(Ringing { level: mean, usual, measured_from }), (0.0, 0.0));
+            }
+        } else {
+            self.run = (0.0, 0.0);
+            let usual = self.usual.get_or_insert(value);
+            *usual += (value - *usual) * weight(step, USUAL_SECS);
+        }
+        self.ringing
+    }
+}

@@ -1,0 +1,142 @@
+//! A signal is on the wrong side of its target.
+
+use std::time::Duration;
+
+use super::alarm::{Alarm, Rule};
+use super::sight::Sight;
+use crate::model::ContentionKind;
+use crate::pipeline::{Blueprint, Contention, Detector, Findings, Fraction, Frame, Number, PerExecutor, Signal, SignalName, Wiring, settings};
+
+settings! {
+    /// Reports a production executor, or the node, whose signal has missed a target for `sustain`
+    /// without a break, and goes on reporting until its smoothed level is clear of the target by
+    /// `margin`. The baseline is its level while it met the target. Severity is the distance from
+    /// being clear, in the signal's unit.
+    pub struct MissedTarget(
+        /// The signal to watch, such as `cpu_stall` or a figure.
+        input: SignalName,
+    ) {
+        /// The highest value that is good, as for a latency. Give this or `at_least`.
+        at_most: Option<Number> = None,
+        /// The lowest value that is good, as for a throughput.
+        at_least: Option<Number> = None,
+        /// How long the target must be missed. Each value stands for the time since the one before.
+        sustain: Duration = Duration::from_secs(1),
+        /// The hysteresis, as a fraction of the target.
+        margin: Fraction = Fraction(0.05),
+        /// The time constant of the level that decides when the contention is over.
+        smoothing: Duration = Duration::from_millis(200),
+        /// A contention ends when no value has come for this long.
+        max_age: Duration = Duration::from_secs(3),
+    }
+}
+
+impl Blueprint<dyn Detector> for MissedTarget {
+    fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
+        let (sign, target) = match (self.at_most, self.at_least) {
+            (Some(most), None) => (1.0, most.0),
+            (None, Some(least)) => (-1.0, least.0),
+            (most, _) => {
+                let key = if most.is_some() { "at_least" } else { "type" };
+                wiring.reject(key, format_args!("give exactly one of `at_most` and `at_least`"));
+                (1.0, 0.0)
+            }
+        };
+        Box::new(Running {
+            input: wiring.signal("input", self.input),
+            sign,
+            rule: Rule {
+                on_above: sign * target,
+                off_at: sign * target - self.margin.0 * target.abs(),
+                sustain: self.sustain,
+                smoothing: self.smoothing,
+                max_age: self.max_age,
+            },
+            victims: PerExecutor::default(),
+        })
+    }
+}
+
+struct Running {
+    input: Signal,
+    /// Turns the signal so that high is bad.
+    sign: f64,
+    rule: Rule,
+    victims: PerExecutor<(Alarm, Sight)>,
+}
+
+impl Detector for Running {
+    fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
+        for &victim in frame.updated(self.input) {
+            if frame.is_revocable(victim) {
+                continue;
+            }
+            let (alarm, sight) = self.victims.entry(victim, Default::default);
+            let value = sight.check(frame.value(self.input, victim), victim, out);
+            let Some(ringing) = alarm.update(&self.rule, frame.now(), value.map(|value| self.sign * value)) else {
+                continue;
+            };
+            if value.is_none() {
+                // No value never causes an action, but it does not show a recovery either.
+                out.still_unresolved();
+                continue;
+            }
+            let (baseline, level) = (self.sign * ringing.usual, self.sign * ringing.level);
+            let mut contention = Contention::new(ContentionKind::Target, victim, self.input, baseline, level);
+            contention.measured_from = Some(ringing.measured_from);
+            out.report(contention.with_severity(ringing.level - self.rule.off_at));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pipeline::testing::Node;
+
+    fn reports(detector: MissedTarget, period: f64, values: &[f64]) -> Vec<usize> {
+        let mut node = Node::new(|stages| stages.detector("slow", detector.smoothing(Duration::ZERO)));
+        let web = node.production("web");
+        node.every(period).reports_at(web, values.iter().copied())
+    }
+
+    fn latency() -> MissedTarget {
+        MissedTarget::new("x").at_most(Number(10.0)).margin(Fraction(0.2))
+    }
+
+    #[test]
+    fn a_miss_must_last_whatever_the_sample_period() {
+        let values = [1.0, 20.0, 20.0, 20.0, 1.0, 20.0, 20.0, 20.0, 20.0];
+        assert_eq!(reports(latency(), 0.25, &values), [8]);
+        assert_eq!(reports(latency(), 60.0, &values[..2]), [1]);
+    }
+
+    #[test]
+    fn it_ends_only_when_the_signal_is_clear_of_the_target() {
+        assert_eq!(reports(latency(), 1.0, &[1.0, 11.0, 9.0, 11.0, 8.0, 9.0, 10.0]), [1, 2, 3]);
+    }
+
+    #[test]
+    fn a_throughput_misses_from_above() {
+        let detector = MissedTarget::new("x").at_least(Number(100.0)).margin(Fraction(0.1));
+        assert_eq!(reports(detector, 1.0, &[150.0, 90.0, 105.0, 110.0]), [1, 2]);
+    }
+
+    #[test]
+    fn the_evidence_is_the_healthy_level_and_the_bad_one() {
+        let mut node = Node::new(|stages| stages.detector("slow", latency()));
+        let web = node.production("web");
+        node.reports_at(web, [2.0; 5]);
+        let evidence = node.set(web, 30.0).step().report().unwrap().evidence.clone();
+        assert_eq!((evidence.baseline, evidence.value), (2.0, 30.0));
+    }
+
+    #[test]
+    fn no_value_is_no_report_and_an_old_alarm_lapses() {
+        let mut node = Node::new(|stages| stages.detector("slow", latency()));
+        let web = node.production("web");
+        assert_eq!(node.reports_at(web, [1.0, 30.0]), [1]);
+        assert!((0..5).all(|_| node.step().report().is_none()));
+        assert_eq!(node.reports_at(web, [9.0]), [0; 0], "within the margin, but the alarm has lapsed");
+    }
+}

@@ -1,0 +1,305 @@
+//! Runs the stages over one sample.
+
+use std::collections::BTreeSet;
+
+use super::builder::Stages;
+use super::guard::{Enforcement, Passed, Review};
+use super::names::Narrator;
+use super::roster::Roster;
+use super::verdict::Trials;
+use super::{Builder, Column, Contention, Findings, Frame, Guard, Need, Plan, SampleError, Subject, Switches, Tick};
+use crate::model::{
+    Arrival, Command, Cpus, Event, Limit, Nanos, Notice, NoticeKind, Outcome, Report, Sample, Status, Text, Time,
+};
+
+/// Filters, detectors, strategies, the guard and the estimator, with all that they remember.
+pub struct Pipeline {
+    pub(super) stages: Stages,
+    guard: Guard,
+    pub(super) columns: Vec<Column>,
+    /// Whether each column has ever held a value.
+    seen: Vec<bool>,
+    pub(super) roster: Roster,
+    pub(super) plan: Plan,
+    pub(super) switches: Switches,
+    pub(super) events: Vec<Event>,
+    pub(super) estimate: Option<Cpus>,
+    enforcement: Enforcement,
+    trials: Trials,
+    /// The last sample's own time, and the time that stages saw.
+    clock: Option<(Time, Time)>,
+    next_index: u64,
+    stopping: bool,
+    reloaded: bool,
+    // Buffers, kept so that a steady sample allocates nothing.
+    findings: Findings,
+    found: Vec<Contention>,
+    passed: Vec<Passed>,
+}
+
+impl Pipeline {
+    /// Starts an empty pipeline.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(super) fn new(stages: Stages, guard: Guard) -> Self {
+        Self {
+            columns: stages.filters.iter().map(|_| Column::default()).collect(),
+            seen: vec![false; stages.filters.len()],
+            stages,
+            guard,
+            roster: Roster::default(),
+            plan: Plan::default(),
+            switches: Switches::default(),
+            events: Vec::new(),
+            estimate: None,
+            enforcement: Enforcement::default(),
+            trials: Trials::default(),
+            clock: None,
+            next_index: 0,
+            stopping: false,
+            reloaded: false,
+            findings: Findings::default(),
+            found: Vec::new(),
+            passed: Vec::new(),
+        }
+    }
+
+    /// Runs every stage over the next sample.
+    pub fn step(&mut self, sample: &Sample) -> Result<Tick<'_>, SampleError> {
+        self.roster.check(sample)?;
+        let now = self.clock.map_or(sample.time, |(last, now)| now + sample.time.since(last));
+        self.clock = Some((sample.time, now));
+        self.events.clear();
+        self.take_in(sample, now);
+        self.run_filters(sample, now);
+        self.run_detectors(sample, now);
+        self.run_strategies(sample, now);
+        self.run_guard(sample, now);
+        self.run_estimator(sample, now);
+        self.next_index += 1;
+        Ok(Tick {
+            pipeline: self,
+            index: self.next_index - 1,
+            time: sample.time,
+        })
+    }
+
+    /// Takes over the stages of `next`. The executors, the limits in force, the kill budget, the
+    /// operator's switches and running cooldowns carry over; the stages' history starts afresh.
+    pub fn reload(&mut self, mut next: Pipeline) {
+        for (name, stage) in next.stages.names.strategies.iter().zip(&mut next.stages.strategies) {
+            let old = self.stages.names.strategies.iter().position(|old| old == name);
+            stage.last_kill = old.and_then(|index| self.stages.strategies[index].last_kill);
+        }
+        (self.stages, self.guard) = (next.stages, next.guard);
+        (self.columns, self.seen) = (next.columns, next.seen);
+        self.reloaded = true;
+    }
+
+    /// Carries on the count of samples and the operator's switches from a recording's checkpoint.
+    pub(crate) fn resume(&mut self, next_index: u64, switches: Switches) {
+        (self.next_index, self.switches) = (next_index, switches);
+    }
+
+    /// The arrivals that would give another pipeline the executors of this one.
+    pub(crate) fn restate(&self) -> Vec<Arrival> {
+        let now = self.clock.unwrap_or_default().1;
+        let arrival = |&subject: &Subject| {
+            let seat = self.roster.seat(subject)?;
+            let since = Nanos::from_secs(now.secs_since(seat.arrived));
+            Some(Arrival {
+                slot: subject.slot(),
+                executor: self.roster.executor(subject)?.clone(),
+                age: Nanos(seat.age_on_arrival.0.saturating_add(since.0)),
+            })
+        };
+        self.roster.present.iter().filter_map(arrival).collect()
+    }
+
+    pub(crate) fn next_index(&self) -> u64 {
+        self.next_index
+    }
+
+    pub(crate) fn switches(&self) -> &Switches {
+        &self.switches
+    }
+
+    pub(crate) fn valves(&self) -> &[String] {
+        &self.stages.valves
+    }
+
+    /// What a source has to read for these stages.
+    pub(crate) fn needs(&self) -> BTreeSet<Need> {
+        self.stages.needs.iter().map(|&(_, need)| need).collect()
+    }
+
+    /// The stages that go blind, wholly or in part, without any of `missing`.
+    pub(crate) fn stages_needing(&self, missing: &[Need]) -> Vec<&str> {
+        let needs = &self.stages.needs;
+        self.readers(|column| needs.iter().any(|(of, need)| *of == column && missing.contains(need)))
+    }
+
+    /// Each signal that has never had a value, with the stages that read it.
+    pub(crate) fn unseen_signals(&self) -> Vec<(&str, Vec<&str>)> {
+        let names = self.stages.names.signals.iter().enumerate();
+        names
+            .filter(|&(column, _)| !self.seen[column])
+            .map(|(column, name)| (&**name, self.readers(|source| source == column)))
+            .filter(|(_, readers)| !readers.is_empty())
+            .collect()
+    }
+
+    fn readers(&self, reads: impl Fn(usize) -> bool) -> Vec<&str> {
+        let readers = self.stages.readers.iter();
+        let reading = readers.filter(|(_, sources)| sources.iter().any(|&column| reads(column)));
+        reading.map(|(name, _)| &**name).collect()
+    }
+
+    fn take_in(&mut self, sample: &Sample, now: Time) {
+        for result in &sample.results {
+            let Some(subject) = self.roster.holder(result.slot) else { continue };
+            self.plan.note_result(subject, result.action, result.status);
+            if result.status == Status::Failed {
+                self.trials.abandon(subject, result.action);
+            }
+            self.events.extend(self.roster.id(subject).map(|target| {
+                Event::Outcome(Outcome {
+                    action: result.action,
+                    target,
+                    status: result.status,
+                    detail: result.detail.clone(),
+                })
+            }));
+        }
+        for subject in sample.departures.iter().filter_map(|&slot| self.roster.holder(slot)) {
+            self.columns.iter_mut().for_each(|column| column.set(subject, None));
+        }
+        self.roster.apply(sample, now);
+        for subject in sample.arrivals.iter().filter_map(|arrival| self.roster.holder(arrival.slot)) {
+            self.plan.admit(subject);
+        }
+        if std::mem::take(&mut self.reloaded) {
+            // The trials refer to the old stages.
+            self.trials.conclude_all(&mut self.events);
+            self.tell_operator("the config is reloaded".into());
+        }
+        sample.commands.iter().for_each(|command| self.obey(command));
+    }
+
+    fn obey(&mut self, command: &Command) {
+        match command {
+            Command::Pause if !self.switches.paused => {
+                self.switches.paused = true;
+                self.tell_operator("paused: every limit is lifted, and no correction is made".into());
+            }
+            Command::Resume if self.switches.paused => {
+                self.switches.paused = false;
+                self.tell_operator("resumed".into());
+            }
+            Command::Pause | Command::Resume => {}
+            Command::Valve { name, open } => {
+                if self.switches.valves.insert(name.clone(), *open) != Some(*open) {
+                    let position = if *open { "open" } else { "closed" };
+                    self.tell_operator(format!("valve {} is {position}", Text(name)));
+                }
+            }
+            Command::Stop => {
+                self.stopping = true;
+                self.trials.conclude_all(&mut self.events);
+            }
+        }
+    }
+
+    fn tell_operator(&mut self, message: String) {
+        self.events.push(Event::Notice(Notice {
+            kind: NoticeKind::Operator,
+            executor: None,
+            message,
+        }));
+    }
+
+    fn run_filters(&mut self, sample: &Sample, now: Time) {
+        for (index, filter) in self.stages.filters.iter_mut().enumerate() {
+            let (columns, rest) = self.columns.split_at_mut(index);
+            let out = &mut rest[0];
+            out.resize(self.roster.column_len());
+            filter.run(&Frame::new(sample, &self.roster, columns, &self.switches, now), out);
+            self.seen[index] = self.seen[index] || out.has_any();
+        }
+    }
+
+    fn run_detectors(&mut self, sample: &Sample, now: Time) {
+        let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, now);
+        self.findings.clear();
+        for (index, detector) in self.stages.detectors.iter_mut().enumerate() {
+            self.findings.detector = index;
+            detector.run(&frame, &mut self.findings);
+        }
+        let level_of = |cause: &Contention| self.stages.detectors.get(cause.detector)?.level(&frame, cause);
+        self.trials.observe(now, level_of, &mut self.events);
+        let names = &self.stages.names;
+        let mut narrator = Narrator { names, roster: &self.roster, events: &mut self.events };
+        for contention in &self.findings.contentions {
+            narrator.events.push(Event::Contention(Report {
+                evidence: narrator.evidence(contention),
+                severity: contention.severity,
+                kind: contention.kind,
+            }));
+        }
+        narrator.notes(&names.detectors, &mut self.findings.notes);
+    }
+
+    fn run_strategies(&mut self, sample: &Sample, now: Time) {
+        let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, now);
+        for (index, strategy) in self.stages.strategies.iter_mut().enumerate() {
+            let is_input = |found: &&Contention| strategy.inputs.as_ref().is_none_or(|inputs| inputs.contains(&found.detector));
+            self.found.clear();
+            self.found.extend(self.findings.contentions.iter().filter(is_input));
+            self.plan.strategy = index;
+            self.plan.cooling_down = strategy.last_kill.is_some_and(|kill| now.since(kill) <= strategy.cooldown);
+            strategy.stage.run(&frame, &self.found, &mut self.plan);
+        }
+    }
+
+    fn run_guard(&mut self, sample: &Sample, now: Time) {
+        let names = &self.stages.names;
+        let mut narrator = Narrator { names, roster: &self.roster, events: &mut self.events };
+        narrator.notes(&names.strategies, &mut self.plan.notes);
+        self.passed.clear();
+        let review = Review {
+            guard: &self.guard,
+            memory: &mut self.enforcement,
+            narrator: &mut narrator,
+            passed: &mut self.passed,
+            now,
+            halt: match (self.stopping, self.switches.paused) {
+                (true, _) => Some("the run is ending"),
+                (_, true) => Some("paused by the operator"),
+                _ => None,
+            },
+        };
+        review.settle(&mut self.plan);
+        for strategy in self.plan.killers.drain(..) {
+            self.stages.strategies[strategy].last_kill = Some(now);
+        }
+        for passed in self.passed.iter().filter(|_| sample.applied) {
+            self.trials.begin(passed, self.next_index, now, &mut narrator);
+        }
+    }
+
+    fn run_estimator(&mut self, sample: &Sample, now: Time) {
+        let Some(estimator) = &mut self.stages.estimator else {
+            self.estimate = None;
+            return;
+        };
+        let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, now);
+        let restraining = self.plan.open.iter().any(|&subject| self.plan.state(subject).limit != Limit::Free);
+        let held = self.findings.unresolved || restraining || self.switches.paused || self.stopping;
+        if let Some(cpus) = estimator.run(&frame, held) {
+            self.estimate = Some(cpus);
+            self.events.push(Event::Estimate { cpus });
+        }
+    }
+}

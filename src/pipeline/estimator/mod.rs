@@ -1,0 +1,194 @@
+//! How much CPU can be offered to further revocable work.
+
+use std::time::Duration;
+
+use super::{Frame, PerExecutor, Share, Signal, SignalName, Subject, Wiring, settings};
+use crate::model::{Cpus, Time};
+
+/// Mesos counts CPUs in thousandths.
+const LEAST_OFFER: f64 = 0.001;
+
+settings! {
+    /// Offers the node's headroom: `max_utilization` of its CPUs, less what is in use, with revocable
+    /// work counted at no less than its allocation. An executor whose use is not known counts as its
+    /// allocation, and missing values never raise the offer. The offer is never negative. It is zero
+    /// during a contention, while anybody is throttled or frozen, and during a pause.
+    pub struct Slack() {
+        /// The CPU use of the production executors whose unused `cpu_limit` may be lent out. The offer
+        /// is then also at most the sum of that, less revocable allocations. Without it, only the
+        /// headroom counts.
+        input: Option<SignalName> = None,
+        /// The share of the node's CPUs that all work together may use.
+        max_utilization: Share = Share(0.8),
+        /// The CPU use of every executor.
+        usage: SignalName = SignalName::from("cpu_usage"),
+        /// The CPU use of the node, which also shows work outside any executor.
+        node_usage: SignalName = SignalName::from("node_cpu_usage"),
+        /// How long the offer stays at zero after a contention.
+        hold: Duration = Duration::ZERO,
+    }
+}
+
+pub(super) struct Estimator {
+    lenders: Option<(Signal, Signal)>,
+    usage: Signal,
+    allocation: Signal,
+    node_usage: Signal,
+    node_cpus: Signal,
+    max_utilization: f64,
+    hold: Duration,
+    held_at: Option<Time>,
+    /// Subjects that have had a value, so that its absence is a gap and not a first sample.
+    measured: PerExecutor<()>,
+    offer: Option<f64>,
+}
+
+#[derive(Default)]
+struct Totals {
+    protected: f64,
+    revocable_used: f64,
+    revocable_claimed: f64,
+    revocable_allocated: f64,
+    has_value: bool,
+    has_gap: bool,
+}
+
+impl Estimator {
+    pub(super) fn new(settings: Slack, wiring: &mut Wiring<'_>) -> Self {
+        Self {
+            lenders: settings.input.map(|input| (wiring.executor_signal("input", input), wiring.executor_signal("input", "cpu_limit"))),
+            usage: wiring.executor_signal("usage", settings.usage),
+            allocation: wiring.executor_signal("type", "cpu_allocation"),
+            node_usage: wiring.optional(|wiring| wiring.node_signal("node_usage", settings.node_usage)),
+            node_cpus: wiring.node_signal("type", "node_cpus"),
+            max_utilization: settings.max_utilization.0,
+            hold: settings.hold,
+            held_at: None,
+            measured: PerExecutor::default(),
+            offer: None,
+        }
+    }
+
+    /// Gives an estimate on each reading of the node, and as soon as the offer falls to zero.
+    pub(super) fn run(&mut self, frame: &Frame<'_>, hold_now: bool) -> Option<Cpus> {
+        if hold_now {
+            self.held_at = Some(frame.now());
+        }
+        let is_held = hold_now || self.held_at.is_some_and(|held| frame.now().since(held) < self.hold);
+        let must_withdraw = is_held && self.offer.is_some_and(|offer| offer > 0.0);
+        if frame.updated(self.node_cpus).is_empty() && !must_withdraw {
+            return None;
+        }
+        let offer = match frame.node(self.node_cpus) {
+            Some(_) if is_held => 0.0,
+            Some(cpus) => self.compute(frame, cpus),
+            None => self.offer.map(|_| 0.0)?,
+        };
+        self.offer = Some(offer);
+        Some(Cpus(offer))
+    }
+
+    fn compute(&mut self, frame: &Frame<'_>, cpus: f64) -> f64 {
+        let mut totals = Totals::default();
+        for &subject in frame.executors() {
+            let used = self.note(frame.value(self.usage, subject), subject, &mut totals);
+            let allocation = frame.value(self.allocation, subject).unwrap_or(0.0);
+            if frame.is_revocable(subject) {
+                totals.revocable_used += used.unwrap_or(0.0);
+                totals.revocable_claimed += used.unwrap_or(0.0).max(allocation);
+                totals.revocable_allocated += allocation;
+            } else {
+                totals.protected += used.unwrap_or(allocation);
+            }
+        }
+        let node_usage = self.note(frame.node(self.node_usage), Subject::NODE, &mut totals);
+        let not_revocable = totals.protected.max(node_usage.unwrap_or(0.0) - totals.revocable_used);
+        let mut offer = self.max_utilization * cpus - not_revocable - totals.revocable_claimed;
+        if let Some((input, limit)) = self.lenders {
+            let unused = |&lender: &Subject| Some(-frame.value(input, lender)? + frame.value(limit, lender)?);
+            let lenders = frame.executors().iter().filter(|&&subject| !frame.is_revocable(subject));
+            offer = offer.min(lenders.filter_map(unused).sum::<f64>() - totals.revocable_allocated);
+        }
+        if totals.has_gap {
+            offer = offer.min(self.offer.unwrap_or(0.0));
+        }
+        let is_sound = totals.has_value && offer.is_finite() && offer >= LEAST_OFFER;
+        if is_sound { (offer * 1000.0).round() / 1000.0 } else { 0.0 }
+    }
+
+    #[inline]
+    fn note(&mut self, value: Option<f64>, subject: Subject, totals: &mut Totals) -> Option<f64> {
+        if value.is_some() {
+            self.measured.entry(subject, || ());
+            totals.has_value = true;
+        } else {
+            totals.has_gap |= self.measured.get(subject).is_some();
+        }
+        value
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{ContentionKind, Nanos, Slot};
+    use crate::pipeline::testing::{Node, severity_x};
+
+    /// 8 CPUs, of which 6 may be used, and a service that is granted 4 and uses 1.
+    fn node(slack: Slack) -> (Node, Slot) {
+        let slack = slack.max_utilization(Share(0.75));
+        let mut node = Node::new(|stages| stages.detector("harm", severity_x(ContentionKind::Drop)).estimator(slack));
+        let web = node.production("web");
+        node.reading(web).allocation = Some(Cpus(4.0));
+        assert_eq!(node.uses(web, 1.0).step().estimate, Some(0.0), "a first sample offers nothing");
+        (node, web)
+    }
+
+    fn lending() -> Slack {
+        Slack::new().input(SignalName::from("cpu_usage"))
+    }
+
+    #[test]
+    fn it_offers_unused_allocation_less_what_revocable_work_holds() {
+        let (mut node, _) = node(lending());
+        assert_eq!(node.step().estimate, Some(3.0));
+        let job = node.revocable("job");
+        node.reading(job).allocation = Some(Cpus(1.0));
+        assert_eq!(node.step().estimate, Some(2.0));
+    }
+
+    #[test]
+    fn an_overloaded_node_offers_zero_and_not_less() {
+        let (mut node, web) = node(lending());
+        assert_eq!(node.uses(web, 7.0).step().estimate, Some(0.0));
+    }
+
+    #[test]
+    fn headroom_counts_work_outside_any_executor() {
+        let (mut node, _) = node(Slack::new());
+        let offers = [0.0, 1.0].map(|second| {
+            node.node().busy_time = Some(Nanos::from_secs(4.0 * second));
+            node.node().idle_time = Some(Nanos::from_secs(4.0 * second));
+            node.step().estimate
+        });
+        assert_eq!(offers, [Some(5.0), Some(2.0)]);
+        assert_eq!(node.step().estimate, Some(2.0), "counters that stand still are not an idle node");
+    }
+
+    #[test]
+    fn a_missing_value_never_raises_the_offer() {
+        let (mut node, web) = node(Slack::new());
+        node.production("idle");
+        assert_eq!(node.uses(web, 5.5).step().estimate, Some(0.5));
+        assert_eq!(node.uses(web, f64::NAN).step().estimate, Some(0.5));
+        node.node().cpus = None;
+        assert_eq!(node.step().estimate, Some(0.0));
+    }
+
+    #[test]
+    fn a_contention_holds_it_at_zero_until_the_hold_is_over() {
+        let (mut node, web) = node(lending().hold(Duration::from_secs(2)));
+        let offers = [None, Some(1.0), None, None].map(|harm| node.set(web, harm).step().estimate);
+        assert_eq!(offers, [3.0, 0.0, 0.0, 3.0].map(Some));
+    }
+}

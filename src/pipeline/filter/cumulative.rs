@@ -1,0 +1,145 @@
+//! The one place where counters become rates.
+
+use crate::model::{Nanos, Reading, Time};
+use crate::pipeline::{Blueprint, Column, Filter, Frame, Need, PerExecutor, Subject, Wiring, choice, settings};
+
+choice! {
+    /// A counter of time that readings carry.
+    #[non_exhaustive]
+    pub enum Counter {
+        /// User and system CPU time.
+        CpuTime = "cpu_time",
+        /// Time held back by a quota.
+        ThrottledTime = "throttled_time",
+        /// Time in which some task waited for a CPU.
+        CpuPressure = "cpu_pressure",
+        /// Time in which some task waited for memory.
+        MemoryPressure = "memory_pressure",
+        /// Time that threads spent queueing for a CPU.
+        RunQueueWait = "run_queue_wait",
+    }
+}
+
+settings! {
+    /// Turns a counter into its growth per second. A first sample, a counter that went back and a
+    /// repeated timestamp give no value. Built-in rates such as `cpu_usage` are this filter.
+    pub struct Cumulative(
+        /// The counter.
+        input: Counter,
+    ) {}
+}
+
+impl Blueprint<dyn Filter> for Cumulative {
+    fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
+        wiring.need(match self.input {
+            Counter::CpuTime => Need::CpuTime,
+            Counter::ThrottledTime => Need::Throttling,
+            Counter::CpuPressure => Need::CpuPressure,
+            Counter::MemoryPressure => Need::MemoryPressure,
+            Counter::RunQueueWait => Need::RunQueue,
+        });
+        Box::new(Rate::of(self.input))
+    }
+}
+
+/// The last good value of one counter.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Meter(Option<(Time, Nanos)>);
+
+impl Meter {
+    /// Seconds counted per second since the last good value. A failed read keeps that value, so
+    /// the next rate is the true mean over the gap.
+    #[inline]
+    pub(super) fn rate(&mut self, time: Option<Time>, count: Option<Nanos>) -> Option<f64> {
+        let (time, count) = (time?, count?);
+        if self.0.is_some_and(|(last, _)| last == time) {
+            return None;
+        }
+        let (last_time, last_count) = self.0.replace((time, count))?;
+        let grown = count.0.checked_sub(last_count.0)?;
+        (time > last_time).then(|| grown as f64 / (time.micros_since(last_time) * 1e3))
+    }
+}
+
+pub(in crate::pipeline) struct Rate {
+    counter: Counter,
+    meters: PerExecutor<Meter>,
+}
+
+impl Rate {
+    pub(in crate::pipeline) fn of(counter: Counter) -> Self {
+        Self { counter, meters: PerExecutor::default() }
+    }
+
+    #[inline]
+    fn count(&self, reading: &Reading) -> Option<Nanos> {
+        match self.counter {
+            Counter::CpuTime => reading.cpu_time,
+            Counter::ThrottledTime => reading.throttled_time,
+            Counter::CpuPressure => Some(reading.cpu_pressure?.some),
+            Counter::MemoryPressure => Some(reading.memory_pressure?.some),
+            Counter::RunQueueWait => Some(reading.run_queue?.wait),
+        }
+    }
+}
+
+impl Filter for Rate {
+    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+        for (subject, reading) in frame.readings() {
+            let count = self.count(reading);
+            out.set(subject, self.meters.entry(subject, Meter::default).rate(reading.time, count));
+        }
+    }
+}
+
+/// The node's CPU use, as the busy share of busy and idle time. Counters that stand still, which
+/// a live node's cannot, then give no value instead of an idle node.
+#[derive(Default)]
+pub(in crate::pipeline) struct NodeUsage {
+    busy: Meter,
+    idle: Meter,
+}
+
+impl Filter for NodeUsage {
+    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+        let Some(node) = &frame.sample.node else { return };
+        let busy = self.busy.rate(Some(frame.now()), node.busy_time);
+        let idle = self.idle.rate(Some(frame.now()), node.idle_time);
+        let share = busy.zip(idle).map(|(busy, idle)| busy / (busy + idle));
+        out.set(Subject::NODE, share.zip(node.cpus).map(|(share, cpus)| share * cpus.0));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rates(points: &[(f64, Option<f64>)]) -> Vec<Option<f64>> {
+        let mut meter = Meter::default();
+        let rate = |&(time, count): &(f64, Option<f64>)| meter.rate(Some(time.into()), count.map(Nanos::from_secs));
+        points.iter().map(rate).collect()
+    }
+
+    #[test]
+    fn a_first_sample_is_not_a_delta() {
+        assert_eq!(rates(&[(10.0, Some(500.0)), (12.0, Some(508.0))]), [None, Some(4.0)]);
+    }
+
+    #[test]
+    fn a_reset_counter_gives_no_value_and_starts_again() {
+        let points = [(0.0, Some(50.0)), (1.0, Some(1.0)), (2.0, Some(3.0))];
+        assert_eq!(rates(&points), [None, None, Some(2.0)]);
+    }
+
+    #[test]
+    fn a_repeated_or_earlier_timestamp_is_not_idleness() {
+        let points = [(5.0, Some(1.0)), (5.0, Some(1.0)), (3.0, Some(2.0)), (4.0, Some(3.0))];
+        assert_eq!(rates(&points), [None, None, None, Some(1.0)]);
+    }
+
+    #[test]
+    fn the_rate_after_a_failed_read_spans_the_gap() {
+        let points = [(0.0, Some(0.0)), (1.0, None), (2.0, Some(8.0))];
+        assert_eq!(rates(&points), [None, None, Some(4.0)]);
+    }
+}

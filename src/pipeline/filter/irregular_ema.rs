@@ -1,0 +1,88 @@
+//! The exponential moving average over unevenly spaced samples.
+
+use std::time::Duration;
+
+use crate::model::Time;
+use crate::pipeline::{Blueprint, Column, Filter, Frame, PerExecutor, Signal, SignalName, Wiring, settings};
+
+settings! {
+    /// Smooths a signal by time, not by samples, taking it to move in a straight line between
+    /// values. The first value is the starting average; a second at the same time gives no value.
+    pub struct IrregularEma(
+        /// The signal to smooth.
+        input: SignalName,
+    ) {
+        /// The time in which an old value's weight falls to 1/e. Larger is smoother.
+        time_constant: Duration = Duration::from_secs(5),
+    }
+}
+
+impl Blueprint<dyn Filter> for IrregularEma {
+    fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
+        if self.time_constant.is_zero() {
+            wiring.reject("time_constant", format_args!("`time_constant` must be above 0"));
+        }
+        Box::new(Running {
+            input: wiring.signal("input", self.input),
+            time_constant: self.time_constant.as_secs_f64(),
+            history: PerExecutor::default(),
+            weights: (0.0, 0.0, 0.0),
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Last {
+    time: Time,
+    value: f64,
+    average: f64,
+}
+
+struct Running {
+    input: Signal,
+    time_constant: f64,
+    history: PerExecutor<Option<Last>>,
+    /// The last time step and its two weights. Nearly all executors of a sample share them.
+    weights: (f64, f64, f64),
+}
+
+impl Filter for Running {
+    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+        let time = frame.now();
+        out.fill(frame.updated(self.input), |subject| {
+            let value = frame.value(self.input, subject)?;
+            let history = self.history.entry(subject, || None);
+            let mut average = value;
+            if let Some(last) = *history {
+                let step = Some(time.secs_since(last.time)).filter(|step| *step > 0.0)?;
+                if step != self.weights.0 {
+                    let scaled = step / self.time_constant;
+                    self.weights = (step, libm::exp(-scaled), -libm::expm1(-scaled) / scaled);
+                }
+                let (_, kept, mean_kept) = self.weights;
+                average = kept * last.average + (mean_kept - kept) * last.value + (1.0 - mean_kept) * value;
+            }
+            *history = Some(Last { time, value, average });
+            Some(average)
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use approx::assert_abs_diff_eq;
+
+    use super::*;
+    use crate::pipeline::testing::Node;
+
+    #[test]
+    fn it_follows_serenitys_formula_and_survives_a_repeated_time() {
+        let ema = IrregularEma::new("x").time_constant(Duration::from_secs(2));
+        let mut node = Node::new(|stages| stages.filter("out", ema));
+        let web = node.production("web");
+        assert_eq!(node.set(web, 10.0).step().value(web, "out"), Some(10.0));
+        assert_eq!(node.every(0.0).set(web, 99.0).step().value(web, "out"), None);
+        let average = node.every(1.0).set(web, 20.0).step().value(web, "out").unwrap();
+        assert_abs_diff_eq!(average, 12.1306, epsilon = 1e-4);
+    }
+}

@@ -1,0 +1,48 @@
+//! Filters: each derives one signal from samples or from other signals.
+
+mod cumulative;
+mod ema;
+mod executor_age;
+mod ignore_new;
+mod irregular_ema;
+mod perf_rate;
+mod production_only;
+mod stall;
+mod too_low_usage;
+mod utilization_threshold;
+mod valve;
+
+pub use cumulative::{Counter, Cumulative};
+pub(super) use cumulative::{NodeUsage, Rate};
+pub use ema::Ema;
+pub use executor_age::ExecutorAge;
+pub use ignore_new::IgnoreNew;
+pub use irregular_ema::IrregularEma;
+pub(super) use perf_rate::PerfRate;
+pub use production_only::ProductionOnly;
+pub(super) use stall::{CpuStall, MemoryStall};
+pub use too_low_usage::TooLowUsage;
+pub use utilization_threshold::UtilizationThreshold;
+pub use valve::Valve;
+
+use super::{Column, Filter, Frame, Signal, Subject};
+
+/// A filter that passes each executor's value of `input` only where `passes` says so.
+struct Mask<F> {
+    input: Signal,
+    passes: F,
+}
+
+impl<F: Fn(&Frame<'_>, Subject) -> bool + Send + 'static> Mask<F> {
+    fn boxed(input: Signal, passes: F) -> Box<dyn Filter> {
+        Box::new(Self { input, passes })
+    }
+}
+
+impl<F: Fn(&Frame<'_>, Subject) -> bool + Send> Filter for Mask<F> {
+    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+        out.fill(frame.updated(self.input), |subject| {
+            frame.value(self.input, subject).filter(|_| (self.passes)(frame, subject))
+        });
+    }
+}

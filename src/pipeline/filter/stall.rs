@@ -1,0 +1,165 @@
+//! Time that an executor lost to others, with what it does to itself left out.
+
+use std::collections::VecDeque;
+
+use super::cumulative::Meter;
+use crate::model::{Nanos, Reading, RunQueue, Time};
+use crate::pipeline::{Column, Filter, Frame, PerExecutor};
+
+/// The kernel's longest quota period.
+const LONGEST_PERIOD_SECS: f64 = 1.0;
+
+#[derive(Default)]
+struct CpuHistory {
+    full: Meter,
+    run: Meter,
+    wait: Meter,
+    throttled: Option<Nanos>,
+    /// Values that may yet turn out to be the work of a quota, with the ends of their intervals.
+    unconfirmed: VecDeque<(Time, f64)>,
+}
+
+impl CpuHistory {
+    fn next(&mut self, reading: &Reading) -> Option<f64> {
+        let time = reading.time?;
+        // `full` counts only time in which none of the group's tasks ran on that CPU, so threads
+        // that queue behind each other do not show in it.
+        let full = reading.cpu_pressure.and_then(|pressure| pressure.full);
+        let pressure = self.full.rate(Some(time), full);
+        let queueing = reading.run_queue.and_then(|queue| self.queueing(time, queue));
+        let stall = if full.is_some() { pressure } else { queueing };
+
+        let throttled = reading.throttled_time;
+        if std::mem::replace(&mut self.throttled, throttled) != throttled {
+            self.unconfirmed.clear();
+            return None;
+        }
+        // The kernel counts a throttle when it ends, which is up to a period after its stall shows.
+        let period = reading.quota_period.map_or(0.0, Nanos::as_secs).min(LONGEST_PERIOD_SECS);
+        if period == 0.0 {
+            self.unconfirmed.clear();
+            return stall.map(|stall| stall.min(1.0));
+        }
+        throttled?;
+        if self.unconfirmed.back().is_some_and(|&(end, _)| end > time) {
+            self.unconfirmed.clear();
+        }
+        self.unconfirmed.extend(stall.map(|stall| (time, stall.min(1.0))));
+        let mut confirmed = None;
+        while let Some((_, stall)) = self.unconfirmed.pop_front_if(|(end, _)| time.secs_since(*end) >= period) {
+            confirmed = Some(stall);
+        }
+        confirmed
+    }
+
+    /// The wait of a mean thread, less the most that its own siblings could have caused: while one
+    /// runs, at most all that have no CPU of their own wait.
+    fn queueing(&mut self, time: Time, queue: RunQueue) -> Option<f64> {
+        let run = self.run.rate(Some(time), Some(queue.run));
+        let wait = self.wait.rate(Some(time), Some(queue.wait));
+        let threads = f64::from(queue.active_threads.max(1));
+        let crowding = (threads / f64::from(queue.cpus_allowed.max(1)) - 1.0).max(0.0);
+        Some((wait? - run? * crowding).max(0.0) / threads)
+    }
+}
+
+/// The built-in signal `cpu_stall`.
+#[derive(Default)]
+pub(in crate::pipeline) struct CpuStall(PerExecutor<CpuHistory>);
+
+impl Filter for CpuStall {
+    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+        for (subject, reading) in frame.readings() {
+            out.set(subject, self.0.entry(subject, CpuHistory::default).next(reading));
+        }
+    }
+}
+
+/// The built-in signal `memory_stall`.
+#[derive(Default)]
+pub(in crate::pipeline) struct MemoryStall(PerExecutor<(Meter, Option<u64>)>);
+
+impl Filter for MemoryStall {
+    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+        for (subject, reading) in frame.readings() {
+            let stall = reading.memory_pressure.and_then(|pressure| {
+                let (meter, hits) = self.0.entry(subject, Default::default);
+                let at_own_limit = std::mem::replace(hits, reading.memory_limit_hits) != reading.memory_limit_hits;
+                meter.rate(reading.time, Some(pressure.some)).filter(|_| !at_own_limit)
+            });
+            out.set(subject, stall.map(|stall| stall.min(1.0)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Slot, Stall};
+    use crate::pipeline::filter::Valve;
+    use crate::pipeline::testing::Node;
+
+    fn millis(count: u64) -> Nanos {
+        Nanos(count * 1_000_000)
+    }
+
+    /// Readings 50 ms apart, from totals of full stall and of throttled time in milliseconds.
+    fn stalls(period: Option<u64>, totals: &[(u64, u64)]) -> Vec<Option<f64>> {
+        let mut history = CpuHistory::default();
+        let stall = |(step, &(full, throttled)): (usize, &(u64, u64))| {
+            let mut reading = Reading::new(Slot(0), Time::from_secs(step as f64 * 0.05));
+            reading.cpu_pressure = Some(Stall { some: millis(step as u64 * 50), full: Some(millis(full)) });
+            reading.throttled_time = Some(millis(throttled));
+            reading.quota_period = period.map(millis);
+            history.next(&reading)
+        };
+        totals.iter().enumerate().map(stall).collect()
+    }
+
+    #[test]
+    fn threads_waiting_for_each_other_are_not_a_stall() {
+        assert_eq!(stalls(None, &[(0, 0), (0, 0), (10, 0)]), [None, Some(0.0), Some(0.2)]);
+    }
+
+    #[test]
+    fn a_throttle_that_the_kernel_has_not_counted_yet_is_not_a_stall() {
+        let totals = [(0, 0), (40, 0), (90, 90), (130, 90), (180, 180)];
+        assert_eq!(stalls(Some(100), &totals), [None; 5]);
+    }
+
+    #[test]
+    fn under_a_quota_that_is_not_reached_the_stall_shows_one_period_late() {
+        let totals = [(0, 0), (10, 0), (30, 0), (50, 0), (70, 0)];
+        assert_eq!(stalls(Some(100), &totals), [None, None, None, Some(0.2), Some(0.4)]);
+    }
+
+    fn queueing(threads: u32, run: u64, wait: u64) -> Option<f64> {
+        let mut history = CpuHistory::default();
+        let mut at = |second: f64, run, wait| {
+            let mut reading = Reading::new(Slot(0), Time::from_secs(second));
+            reading.run_queue = Some(RunQueue { run: millis(run), wait: millis(wait), active_threads: threads, cpus_allowed: 1 });
+            history.next(&reading)
+        };
+        at(0.0, 0, 0);
+        at(1.0, run, wait)
+    }
+
+    #[test]
+    fn without_pressure_files_run_queue_wait_stands_in_less_the_groups_own_crowding() {
+        assert_eq!(queueing(1, 500, 500), Some(0.5));
+        assert_eq!(queueing(4, 1000, 3000), Some(0.0));
+        assert_eq!(queueing(4, 500, 3500), Some(0.5));
+    }
+
+    #[test]
+    fn memory_stall_at_the_executors_own_limit_is_no_value() {
+        let mut node = Node::new(|stages| stages.filter("out", Valve::new("memory_stall")));
+        let web = node.production("web");
+        let stalls = [(0, 0), (300, 0), (600, 9)].map(|(some, hits)| {
+            node.reading(web).memory_pressure = Some(Stall { some: millis(some), full: None });
+            node.reading(web).memory_limit_hits = Some(hits);
+            node.step().value(web, "out")
+        });
+        assert_eq!(stalls, [None, Some(0.3), None]);
+    }
+}

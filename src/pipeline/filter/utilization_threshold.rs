@@ -1,0 +1,68 @@
+//! Shuts while the node is nearly full.
+
+use crate::pipeline::{Blueprint, Column, Filter, Frame, Share, Signal, SignalName, Wiring, settings};
+
+settings! {
+    /// Passes a signal only while all executors together use less than a share of the node's CPUs.
+    /// One whose use is not known counts as its allocation. It also shuts if the node's size is not
+    /// known, or if no executor with an allocation could be read.
+    pub struct UtilizationThreshold(
+        /// The signal to pass.
+        input: SignalName,
+    ) {
+        /// The share of the node's CPUs at which it shuts.
+        threshold: Share = Share(0.95),
+        /// The CPU use to add up.
+        usage: SignalName = SignalName::from("cpu_usage"),
+    }
+}
+
+impl Blueprint<dyn Filter> for UtilizationThreshold {
+    fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
+        Box::new(Running {
+            input: wiring.signal("input", self.input),
+            usage: wiring.executor_signal("usage", self.usage),
+            allocation: wiring.executor_signal("type", "cpu_allocation"),
+            node_cpus: wiring.node_signal("type", "node_cpus"),
+            threshold: self.threshold.0,
+        })
+    }
+}
+
+struct Running {
+    input: Signal,
+    usage: Signal,
+    allocation: Signal,
+    node_cpus: Signal,
+    threshold: f64,
+}
+
+impl Filter for Running {
+    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+        let (mut used, mut any_complete) = (0.0, false);
+        for &subject in frame.executors() {
+            let allocation = frame.value(self.allocation, subject);
+            used += frame.value(self.usage, subject).or(allocation).unwrap_or(0.0);
+            any_complete = any_complete || (allocation.is_some() && frame.is_measured(subject));
+        }
+        let has_room = frame.node(self.node_cpus).is_some_and(|cpus| used / cpus < self.threshold);
+        frame.gate(self.input, any_complete && has_room, out);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Cpus;
+    use crate::pipeline::testing::Node;
+
+    #[test]
+    fn a_newcomer_counts_as_its_allocation_and_the_threshold_itself_shuts() {
+        let filter = UtilizationThreshold::new("x").threshold(Share(0.5));
+        let mut node = Node::new(|stages| stages.filter("out", filter));
+        let web = node.production("web");
+        node.reading(web).allocation = Some(Cpus(5.0));
+        let passed = [0.0, 3.9, 4.0].map(|usage| node.uses(web, usage).set(web, 1.0).step().value(web, "out"));
+        assert_eq!(passed, [None, Some(1.0), None]);
+    }
+}

@@ -1,0 +1,77 @@
+//! The operator's switch on one signal.
+
+use crate::pipeline::{Blueprint, Column, Filter, Frame, Signal, SignalName, Wiring, settings};
+
+settings! {
+    /// Passes a signal while it is open. `slackwater pause --valve NAME` closes it and `resume
+    /// --valve NAME` opens it, however often either is said. A plain `pause` closes every valve for
+    /// as long as it lasts.
+    pub struct Valve(
+        /// The signal to pass.
+        input: SignalName,
+    ) {
+        /// Whether it is open until the operator says otherwise.
+        open: bool = true,
+    }
+}
+
+impl Blueprint<dyn Filter> for Valve {
+    fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
+        Box::new(Running {
+            input: wiring.signal("input", self.input),
+            name: wiring.valve(),
+            starts_open: self.open,
+        })
+    }
+}
+
+struct Running {
+    input: Signal,
+    name: String,
+    starts_open: bool,
+}
+
+impl Filter for Running {
+    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+        let open = frame.switches.valves.get(&self.name).copied().unwrap_or(self.starts_open);
+        frame.gate(self.input, open && !frame.is_paused(), out);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Command;
+    use crate::pipeline::testing::Node;
+
+    fn passes(valve: Valve, commands: &[&[Command]]) -> Vec<bool> {
+        let mut node = Node::new(|stages| stages.filter("out", valve));
+        let web = node.production("web");
+        let pass = |commands: &&[Command]| {
+            node.sample.commands.extend_from_slice(commands);
+            node.set(web, 1.0).step().value(web, "out").is_some()
+        };
+        commands.iter().map(pass).collect()
+    }
+
+    fn turn(open: bool) -> Command {
+        Command::Valve { name: "out".into(), open }
+    }
+
+    #[test]
+    fn open_disable_enable_is_pass_stop_pass() {
+        assert_eq!(passes(Valve::new("x"), &[&[], &[turn(false)], &[turn(true)]]), [true, false, true]);
+    }
+
+    #[test]
+    fn it_is_a_switch_and_not_a_counter() {
+        let commands: [&[Command]; 3] = [&[], &[turn(true), turn(true)], &[turn(false)]];
+        assert_eq!(passes(Valve::new("x").open(false), &commands), [false, true, false]);
+    }
+
+    #[test]
+    fn resuming_does_not_open_a_valve_that_was_closed_by_name() {
+        let commands: [&[Command]; 4] = [&[Command::Pause], &[Command::Resume], &[turn(false), Command::Pause], &[Command::Resume]];
+        assert_eq!(passes(Valve::new("x"), &commands), [false, true, false, false]);
+    }
+}

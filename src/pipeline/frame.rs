@@ -1,0 +1,125 @@
+//! What a stage sees of the current sample.
+
+use super::column::Scope;
+use super::roster::Roster;
+use super::{Column, Signal, Subject};
+use crate::model::{Class, Executor, Reading, Sample, Time};
+
+/// The executors and the signals computed so far.
+#[derive(Clone, Copy)]
+pub struct Frame<'a> {
+    pub(super) sample: &'a Sample,
+    pub(super) roster: &'a Roster,
+    pub(super) columns: &'a [Column],
+    pub(super) switches: &'a Switches,
+    pub(super) now: Time,
+}
+
+/// The operator's switches.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Switches {
+    pub(crate) paused: bool,
+    /// Valves that the operator has set, and whether each is open.
+    pub(crate) valves: std::collections::BTreeMap<String, bool>,
+}
+
+impl<'a> Frame<'a> {
+    pub(super) fn new(sample: &'a Sample, roster: &'a Roster, columns: &'a [Column], switches: &'a Switches, now: Time) -> Self {
+        Self { sample, roster, columns, switches, now }
+    }
+
+    /// The time to measure spans with. It follows the samples' times, but never goes back.
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// Whether corrections take effect, so that what follows one says something about it.
+    pub fn is_applied(&self) -> bool {
+        self.sample.applied
+    }
+
+    /// Whether the operator has paused all corrections.
+    pub fn is_paused(&self) -> bool {
+        self.switches.paused
+    }
+
+    /// Every executor, in order of arrival.
+    pub fn executors(&self) -> &'a [Subject] {
+        &self.roster.present
+    }
+
+    /// The executors that a strategy may choose from, in order of arrival: the revocable ones
+    /// that hold no protected work and whose latest read succeeded.
+    pub fn targets(&self) -> impl Iterator<Item = Subject> + use<'a> {
+        let frame = *self;
+        self.roster.targets.iter().copied().filter(move |&target| frame.is_measured(target))
+    }
+
+    /// The subjects whose value of `signal` comes from this sample. The others keep an older one.
+    pub fn updated(&self, signal: Signal) -> &'a [Subject] {
+        match signal.scope {
+            Scope::Executor => &self.roster.updated,
+            Scope::Node if self.sample.node.is_some() => &[Subject::NODE],
+            Scope::Node => &[],
+        }
+    }
+
+    /// The subject's latest value of a signal.
+    #[inline]
+    pub fn value(&self, signal: Signal, subject: Subject) -> Option<f64> {
+        self.columns.get(signal.column)?.get(subject)
+    }
+
+    /// The latest value of a signal of the node.
+    pub fn node(&self, signal: Signal) -> Option<f64> {
+        self.value(signal, Subject::NODE)
+    }
+
+    /// Who a subject is. `None` for the node, and for an executor that has left.
+    pub fn executor(&self, subject: Subject) -> Option<&'a Executor> {
+        self.roster.executor(subject)
+    }
+
+    /// Whether the subject is a revocable executor.
+    #[inline]
+    pub fn is_revocable(&self, subject: Subject) -> bool {
+        self.class(subject) == Some(Class::Revocable)
+    }
+
+    #[inline]
+    pub(super) fn class(&self, subject: Subject) -> Option<Class> {
+        Some(self.roster.seat(subject)?.class)
+    }
+
+    /// Whether any executor could be corrected, measured or not.
+    pub(super) fn has_revocable(&self) -> bool {
+        !self.roster.targets.is_empty()
+    }
+
+    /// Whether the executor's latest read succeeded.
+    #[inline]
+    pub(super) fn is_measured(&self, subject: Subject) -> bool {
+        self.roster.seat(subject).is_some_and(|seat| seat.is_measured)
+    }
+
+    /// Seconds since the executor started, as far as the samples tell.
+    #[inline]
+    pub(super) fn age(&self, subject: Subject) -> Option<f64> {
+        let seat = self.roster.seat(subject)?;
+        let micros = self.now.micros_since(seat.arrived) + (seat.age_on_arrival.0 / 1000) as f64;
+        Some(micros / 1e6)
+    }
+
+    /// The raw readings of this sample.
+    pub(super) fn readings(&self) -> impl Iterator<Item = (Subject, &'a Reading)> + use<'a> {
+        self.roster.updated.iter().copied().zip(&self.sample.readings)
+    }
+
+    /// Makes `out` a copy of `signal` if `open`, and empties it if not.
+    pub(super) fn gate(&self, signal: Signal, open: bool, out: &mut Column) {
+        match self.columns.get(signal.column) {
+            Some(column) if open => out.copy_from(column),
+            _ => out.clear(),
+        }
+    }
+}

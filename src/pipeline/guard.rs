@@ -1,0 +1,164 @@
+//! The last word on every request: turns the plan into corrections, or refuses it.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use super::names::Narrator;
+use super::plan::{Entry, Reason};
+use super::{Contention, Count, Plan, PositiveCount, Subject, settings};
+use crate::model::{Action, Limit, NoticeKind, Time};
+
+settings! {
+    /// Checks every request of every strategy. Whatever its settings, it refuses any that is aimed
+    /// at work that is not marked revocable, or at a group that contains such work.
+    pub struct Guard() {
+        /// The kill budget: the most executors killed in any `window`. 0 forbids killing.
+        max_kills: Count = Count(10),
+        /// The span over which the budget counts.
+        window: Duration = Duration::from_secs(60),
+        /// The most executors killed on one sample. Without it, only the budget limits them.
+        max_kills_at_once: Option<PositiveCount> = None,
+        /// The least time before the kill of an executor that is still there is repeated.
+        /// A repeat costs no budget.
+        repeat_after: Duration = Duration::from_secs(5),
+        /// How long a kill stays pending. An executor still there after that is treated like
+        /// any other again.
+        kill_timeout: Duration = Duration::from_secs(60),
+    }
+}
+
+/// A correction that passed, for those who follow up on it.
+pub(super) struct Passed {
+    pub(super) subject: Subject,
+    pub(super) action: Action,
+    pub(super) cause: Option<Contention>,
+}
+
+/// What the guard remembers. It outlives a reload, so that one cannot refill the budget.
+#[derive(Debug, Default)]
+pub(super) struct Enforcement {
+    recent_kills: VecDeque<Time>,
+    said_budget_is_spent: bool,
+}
+
+/// One sample's review of the plan.
+pub(super) struct Review<'a, 'n> {
+    pub(super) guard: &'a Guard,
+    pub(super) memory: &'a mut Enforcement,
+    pub(super) narrator: &'a mut Narrator<'n>,
+    pub(super) passed: &'a mut Vec<Passed>,
+    pub(super) now: Time,
+    /// Why nothing may be in force, if that is so.
+    pub(super) halt: Option<&'static str>,
+}
+
+impl Review<'_, '_> {
+    /// Moves each executor to its wanted state, and leaves the plan ready for the next sample.
+    pub(super) fn settle(mut self, plan: &mut Plan) {
+        let mut killed_now = 0;
+        for (subject, reason) in plan.kills.drain(..) {
+            if let Some(entry) = plan.entries.get_mut(subject)
+                && self.halt.is_none()
+                && self.admits(subject, entry)
+                && self.may_kill(entry, killed_now)
+            {
+                (entry.state.killed, entry.killed_at) = (true, self.now);
+                killed_now += 1;
+                self.pass(subject, Action::Kill, Some(&reason), "");
+            }
+            // Two strategies that name one executor make one kill, and both have had their way.
+            let is_target = |passed: &Passed| passed.subject == subject;
+            plan.killers.extend(self.passed.iter().any(is_target).then_some(reason.strategy));
+        }
+        plan.open.retain(|&subject| {
+            let Some(entry) = plan.entries.get_mut(subject) else { return false };
+            self.settle_limits(subject, entry);
+            entry.is_open = entry.state != Default::default();
+            entry.is_open
+        });
+    }
+
+    fn settle_limits(&mut self, subject: Subject, entry: &mut Entry) {
+        let mut demoted = std::mem::take(&mut entry.wants_demotion);
+        let mut limit = std::mem::take(&mut entry.wants_limit);
+        let demotion_reason = entry.demotion_reason.take();
+        let mut limit_reason = entry.limit_reason.take();
+        let mut fallback = "no strategy asks for it any more";
+        if self.narrator.roster.seat(subject).is_none() {
+            entry.state = Default::default();
+            return;
+        }
+        if entry.state.killed && self.now.since(entry.killed_at) > self.guard.kill_timeout {
+            entry.state.killed = false;
+            let waited = format_duration(self.guard.kill_timeout);
+            let message = format!("still there {waited} after its kill was ordered");
+            self.narrator.notice(NoticeKind::KillLapsed, subject, message);
+        }
+        let wants_any = demoted || limit != Limit::Free;
+        if self.halt.is_some() || (wants_any && !self.admits(subject, entry)) {
+            fallback = self.halt.unwrap_or("it holds work that is not revocable");
+            (demoted, limit, limit_reason) = (false, Limit::Free, None);
+        } else if entry.state.killed {
+            return;
+        }
+        if demoted && !entry.state.demoted {
+            self.pass(subject, Action::Demote, demotion_reason.as_deref(), fallback);
+        }
+        if limit != entry.state.limit {
+            self.pass(subject, limit.action(), limit_reason.as_deref(), fallback);
+        }
+        if !demoted && entry.state.demoted {
+            let message = format!("no longer demoted: {fallback}");
+            self.narrator.notice(NoticeKind::Undemoted, subject, message);
+        }
+        (entry.state.demoted, entry.state.limit) = (demoted, limit);
+    }
+
+    fn admits(&mut self, subject: Subject, entry: &mut Entry) -> bool {
+        let Some(seat) = self.narrator.roster.seat(subject) else { return false };
+        if !seat.is_target && !std::mem::replace(&mut entry.was_refused, true) {
+            let message = "the guard refuses to correct it: it is, or holds, work that is not revocable";
+            self.narrator.notice(NoticeKind::Refused, subject, message.into());
+        }
+        seat.is_target
+    }
+
+    /// Charges the budget if the answer is yes.
+    fn may_kill(&mut self, entry: &Entry, killed_now: u32) -> bool {
+        if self.guard.max_kills_at_once.is_some_and(|most| killed_now >= most.0) {
+            return false;
+        }
+        if entry.state.killed {
+            let waited = self.now.since(entry.killed_at);
+            return !waited.is_zero() && waited >= self.guard.repeat_after;
+        }
+        let recent = &mut self.memory.recent_kills;
+        while recent.front().is_some_and(|&time| self.now.since(time) >= self.guard.window) {
+            recent.pop_front();
+        }
+        let affordable = recent.len() < self.guard.max_kills.0 as usize;
+        if affordable {
+            recent.push_back(self.now);
+        } else if !self.memory.said_budget_is_spent {
+            let message = format!(
+                "the guard refuses further kills: its budget of {} in {} is spent",
+                self.guard.max_kills.0,
+                format_duration(self.guard.window),
+            );
+            self.narrator.notice(NoticeKind::Refused, Subject::NODE, message);
+        }
+        self.memory.said_budget_is_spent = !affordable;
+        affordable
+    }
+
+    fn pass(&mut self, subject: Subject, action: Action, reason: Option<&Reason>, fallback: &str) {
+        self.narrator.correction(subject, action, reason, fallback);
+        self.passed.push(Passed {
+            subject,
+            action,
+            cause: reason.and_then(|reason| reason.cause),
+        });
+    }
+}

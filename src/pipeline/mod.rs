@@ -1,0 +1,48 @@
+//! One sample in, one plan out. Nothing here reads a clock, a file or a socket, so the same
+//! samples always give the same decisions.
+
+pub mod detector;
+pub mod estimator;
+pub mod filter;
+pub mod strategy;
+
+mod builder;
+mod column;
+mod engine;
+mod findings;
+mod frame;
+mod guard;
+mod names;
+mod plan;
+mod roster;
+mod settings;
+mod signal;
+mod stage;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
+mod tick;
+mod value;
+mod verdict;
+
+pub(crate) use builder::suggest;
+pub use builder::{BuildError, Builder, Trigger, Wiring};
+pub(crate) use column::Scope;
+pub use column::{Column, PerExecutor, Signal, Subject};
+pub use engine::Pipeline;
+pub use findings::{Contention, Findings};
+pub use frame::Frame;
+pub(crate) use frame::Switches;
+pub use guard::Guard;
+pub use plan::Plan;
+pub use roster::SampleError;
+pub(crate) use settings::{KeyDoc, Keys, Settings, settings};
+pub(crate) use signal::{BUILT_IN, Need};
+pub use stage::{Blueprint, Detector, Filter, Strategy};
+pub use tick::{ExecutorView, Tick};
+pub use value::{
+    Count, Fraction, NonNegative, Number, OutOfRange, Positive, PositiveCount, Share, SignalName,
+    Window,
+};
+pub(crate) use value::{Raw, Value, choice};

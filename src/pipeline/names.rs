@@ -1,0 +1,74 @@
+//! Turns the indices that stages work with back into names.
+
+use std::sync::Arc;
+
+use super::findings::Note;
+use super::plan::Reason;
+use super::roster::Roster;
+use super::{Contention, Subject};
+use crate::model::{Action, Correction, Event, Evidence, Notice, NoticeKind, Text};
+
+/// The names of a pipeline's signals and stages, by index.
+#[derive(Debug, Default)]
+pub(super) struct Names {
+    pub(super) signals: Vec<Arc<str>>,
+    pub(super) detectors: Vec<Arc<str>>,
+    pub(super) strategies: Vec<Arc<str>>,
+}
+
+/// Writes the events of one sample.
+pub(super) struct Narrator<'a> {
+    pub(super) names: &'a Names,
+    pub(super) roster: &'a Roster,
+    pub(super) events: &'a mut Vec<Event>,
+}
+
+fn name(names: &[Arc<str>], index: usize) -> Arc<str> {
+    names.get(index).cloned().unwrap_or_default()
+}
+
+impl Narrator<'_> {
+    pub(super) fn evidence(&self, contention: &Contention) -> Evidence {
+        Evidence {
+            detector: name(&self.names.detectors, contention.detector),
+            victim: self.roster.id(contention.victim),
+            signal: name(&self.names.signals, contention.signal.column),
+            baseline: contention.baseline,
+            value: contention.value,
+        }
+    }
+
+    pub(super) fn notice(&mut self, kind: NoticeKind, subject: Subject, message: String) {
+        let executor = self.roster.id(subject);
+        self.events.push(Event::Notice(Notice { kind, executor, message }));
+    }
+
+    pub(super) fn notes(&mut self, stages: &[Arc<str>], notes: &mut Vec<Note>) {
+        for note in notes.drain(..) {
+            let message = format!("{} [{}]", Text(&note.text), name(stages, note.stage));
+            self.notice(note.kind, note.subject, message);
+        }
+    }
+
+    /// `fallback` is the reason when no strategy gave one.
+    pub(super) fn correction(&mut self, subject: Subject, action: Action, reason: Option<&Reason>, fallback: &str) {
+        let Some(target) = self.roster.id(subject) else { return };
+        let evidence = reason.and_then(|reason| reason.cause.as_ref()).map(|cause| self.evidence(cause));
+        let strategy = reason.map(|reason| name(&self.names.strategies, reason.strategy));
+        let why = match (reason, &strategy) {
+            (Some(reason), Some(strategy)) => format!("{} [{strategy}]", Text(&reason.why)),
+            _ => fallback.to_owned(),
+        };
+        self.events.push(Event::Correction(Correction {
+            action,
+            target,
+            slot: subject.slot(),
+            reason: match &evidence {
+                Some(evidence) => format!("{evidence}; {why}"),
+                None => why,
+            },
+            strategy,
+            evidence,
+        }));
+    }
+}

@@ -1,0 +1,160 @@
+//! The wanted state of each executor, merged from all strategies.
+
+use std::fmt;
+
+use super::findings::Note;
+use super::{Contention, PerExecutor, Subject};
+use crate::model::{Action, Cpus, Limit, NoticeKind, State, Status, Time};
+
+/// The least that a throttle can be: the kernel's shortest quota in its longest period.
+const LEAST_CPUS: f64 = 0.001;
+
+/// Why a strategy asks for something.
+#[derive(Debug)]
+pub(super) struct Reason {
+    pub(super) strategy: usize,
+    pub(super) cause: Option<Contention>,
+    pub(super) why: String,
+}
+
+/// One executor's state so far, and what this sample's strategies want of it.
+#[derive(Debug, Default)]
+pub(super) struct Entry {
+    pub(super) state: State,
+    pub(super) killed_at: Time,
+    pub(super) was_refused: bool,
+    pub(super) is_open: bool,
+    limit_failed: bool,
+    kill_failed: bool,
+    pub(super) wants_demotion: bool,
+    pub(super) wants_limit: Limit,
+    /// Reasons are worded only for requests that would change the state.
+    pub(super) demotion_reason: Option<Box<Reason>>,
+    pub(super) limit_reason: Option<Box<Reason>>,
+}
+
+/// What the strategies want. Where they differ the strictest request wins, and then the first.
+/// The guard checks every request afterwards.
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub(super) entries: PerExecutor<Entry>,
+    /// Subjects that are, or are asked to be, anything but free.
+    pub(super) open: Vec<Subject>,
+    /// In the order asked, since the kill budget may not reach to all.
+    pub(super) kills: Vec<(Subject, Reason)>,
+    /// The strategies whose kills the guard let through, which starts their cooldowns.
+    pub(super) killers: Vec<usize>,
+    pub(super) notes: Vec<Note>,
+    pub(super) strategy: usize,
+    pub(super) cooling_down: bool,
+}
+
+impl Plan {
+    /// The state that earlier samples left the executor in.
+    pub fn state(&self, subject: Subject) -> State {
+        self.entries.get(subject).map(|entry| entry.state).unwrap_or_default()
+    }
+
+    /// Asks that `target` be demoted. `cause` and `why` become the correction's reason.
+    pub fn demote(&mut self, target: Subject, cause: Option<&Contention>, why: fmt::Arguments<'_>) {
+        let strategy = self.strategy;
+        let Some(entry) = self.entry(target) else { return };
+        if !entry.wants_demotion && !entry.state.demoted {
+            entry.demotion_reason = Some(Box::new(reason(strategy, cause, why)));
+        }
+        entry.wants_demotion = true;
+    }
+
+    /// Asks that `target` use at most `cpus`, which is rounded to thousandths.
+    pub fn throttle(&mut self, target: Subject, cpus: Cpus, cause: Option<&Contention>, why: fmt::Arguments<'_>) {
+        let cpus = (cpus.0 * 1000.0).round() / 1000.0;
+        if cpus.is_finite() {
+            self.limit(target, Limit::Throttled(Cpus(cpus.max(LEAST_CPUS))), cause, why);
+        }
+    }
+
+    /// Asks that `target` be frozen.
+    pub fn freeze(&mut self, target: Subject, cause: Option<&Contention>, why: fmt::Arguments<'_>) {
+        self.limit(target, Limit::Frozen, cause, why);
+    }
+
+    /// Gives the reason for no longer throttling or freezing `target`.
+    pub fn release(&mut self, target: Subject, why: fmt::Arguments<'_>) {
+        self.limit(target, Limit::Free, None, why);
+    }
+
+    /// Asks that `target` be killed. It has no effect during the strategy's cooldown.
+    pub fn kill(&mut self, target: Subject, cause: Option<&Contention>, why: fmt::Arguments<'_>) {
+        if !self.cooling_down && self.entry(target).is_some() {
+            self.kills.push((target, reason(self.strategy, cause, why)));
+        }
+    }
+
+    /// Tells the operator of a change of state.
+    pub fn notice(&mut self, kind: NoticeKind, subject: Subject, text: fmt::Arguments<'_>) {
+        self.notes.push(Note {
+            kind,
+            subject,
+            stage: self.strategy,
+            text: text.to_string(),
+        });
+    }
+
+    pub(super) fn admit(&mut self, subject: Subject) {
+        self.entries.entry(subject, Entry::default);
+    }
+
+    /// Whether the host could not put the executor's throttle or freeze in force.
+    pub(super) fn limit_failed(&self, subject: Subject) -> bool {
+        self.entries.get(subject).is_some_and(|entry| entry.limit_failed)
+    }
+
+    /// Sorts those whose kill is pending first, since they are already paid for, and those that
+    /// could not be killed last.
+    pub(super) fn kill_precedence(&self, subject: Subject) -> u8 {
+        match self.entries.get(subject) {
+            Some(entry) if entry.state.killed => 0,
+            Some(entry) if entry.kill_failed => 2,
+            _ => 1,
+        }
+    }
+
+    pub(super) fn note_result(&mut self, subject: Subject, action: Action, status: Status) {
+        let Some(entry) = self.entries.get_mut(subject) else { return };
+        let failed = status == Status::Failed;
+        match action {
+            Action::Demote => {}
+            Action::Kill if failed => (entry.state.killed, entry.kill_failed) = (false, true),
+            Action::Kill => {}
+            Action::Throttle { .. } | Action::Freeze | Action::Release => entry.limit_failed = failed,
+        }
+    }
+
+    fn limit(&mut self, target: Subject, limit: Limit, cause: Option<&Contention>, why: fmt::Arguments<'_>) {
+        let strategy = self.strategy;
+        let Some(entry) = self.entry(target) else { return };
+        let unexplained = limit == entry.wants_limit && entry.limit_reason.is_none();
+        if limit.is_stricter_than(entry.wants_limit) || unexplained {
+            entry.wants_limit = limit;
+            let changes = limit != entry.state.limit && !entry.state.killed;
+            entry.limit_reason = changes.then(|| Box::new(reason(strategy, cause, why)));
+        }
+    }
+
+    /// `None` for the node, and for a subject whose slot another has taken since.
+    fn entry(&mut self, subject: Subject) -> Option<&mut Entry> {
+        let entry = self.entries.get_mut(subject)?;
+        if !std::mem::replace(&mut entry.is_open, true) {
+            self.open.push(subject);
+        }
+        Some(entry)
+    }
+}
+
+fn reason(strategy: usize, cause: Option<&Contention>, why: fmt::Arguments<'_>) -> Reason {
+    Reason {
+        strategy,
+        cause: cause.copied(),
+        why: why.to_string(),
+    }
+}

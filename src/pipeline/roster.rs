@@ -1,0 +1,182 @@
+//! Who is present, as the samples have told it.
+
+use std::collections::BTreeSet;
+
+use super::Subject;
+use crate::model::{Arrival, Class, Executor, ExecutorId, Nanos, Sample, Slot, Time};
+
+/// A sample that contradicts the ones before it. The pipeline has not taken any of it in.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SampleError {
+    /// It refers to a slot that nobody holds.
+    #[error("no executor holds slot {}", .0.0)]
+    Vacant(Slot),
+    /// An executor arrives in a slot that another holds.
+    #[error("an executor arrives in slot {}, which is taken", .0.0)]
+    Taken(Slot),
+    /// It has two readings of one executor.
+    #[error("slot {} has two readings", .0.0)]
+    ReadTwice(Slot),
+}
+
+/// What per-executor loops need to know, kept small and apart from the names.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Seat {
+    pub(super) subject: Subject,
+    pub(super) class: Class,
+    /// Whether a correction may be aimed at it.
+    pub(super) is_target: bool,
+    /// Whether its latest read succeeded.
+    pub(super) is_measured: bool,
+    pub(super) arrived: Time,
+    pub(super) age_on_arrival: Nanos,
+    /// The number of the last check that saw a reading for it.
+    checked: u32,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Roster {
+    seats: Vec<Option<Seat>>,
+    executors: Vec<Option<Executor>>,
+    lives: u32,
+    checks: u32,
+    /// Everybody, in order of arrival.
+    pub(super) present: Vec<Subject>,
+    /// Those that may be corrected, in order of arrival.
+    pub(super) targets: Vec<Subject>,
+    /// Those that the current sample has a reading for, in the order of its readings.
+    pub(super) updated: Vec<Subject>,
+}
+
+impl Roster {
+    /// The length that a column needs.
+    pub(super) fn column_len(&self) -> usize {
+        self.seats.len().max(1)
+    }
+
+    #[inline]
+    pub(super) fn seat(&self, subject: Subject) -> Option<&Seat> {
+        let seat = self.seats.get(subject.index())?.as_ref()?;
+        (seat.subject == subject).then_some(seat)
+    }
+
+    pub(super) fn holder(&self, slot: Slot) -> Option<Subject> {
+        Some(self.seats.get(Subject::new(slot, 0).index())?.as_ref()?.subject)
+    }
+
+    fn seat_mut(&mut self, slot: Slot) -> Option<&mut Seat> {
+        self.seats.get_mut(Subject::new(slot, 0).index())?.as_mut()
+    }
+
+    pub(super) fn executor(&self, subject: Subject) -> Option<&Executor> {
+        self.executors[self.seat(subject)?.subject.index()].as_ref()
+    }
+
+    pub(super) fn id(&self, subject: Subject) -> Option<ExecutorId> {
+        Some(self.executor(subject)?.id.clone())
+    }
+
+    /// Finds what would make [`Roster::apply`] go wrong, before anything has changed.
+    pub(super) fn check(&mut self, sample: &Sample) -> Result<(), SampleError> {
+        let mut left = BTreeSet::new();
+        for &slot in &sample.departures {
+            if self.holder(slot).is_none() || !left.insert(slot) {
+                return Err(SampleError::Vacant(slot));
+            }
+        }
+        let mut unread_arrivals = BTreeSet::new();
+        for &Arrival { slot, .. } in &sample.arrivals {
+            let held = self.holder(slot).is_some() && !left.contains(&slot);
+            if held || !unread_arrivals.insert(slot) {
+                return Err(SampleError::Taken(slot));
+            }
+        }
+        self.checks = self.checks.wrapping_add(1).max(1);
+        let check = self.checks;
+        let steady = left.is_empty() && unread_arrivals.is_empty();
+        for reading in &sample.readings {
+            let slot = reading.slot;
+            if !steady && unread_arrivals.remove(&slot) {
+                continue;
+            }
+            match self.seat_mut(slot).filter(|_| steady || !left.contains(&slot)) {
+                Some(seat) if seat.checked != check => seat.checked = check,
+                None if sample.arrivals.iter().all(|arrival| arrival.slot != slot) => {
+                    return Err(SampleError::Vacant(slot));
+                }
+                _ => return Err(SampleError::ReadTwice(slot)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in a sample that has passed [`Roster::check`].
+    pub(super) fn apply(&mut self, sample: &Sample, now: Time) {
+        for &slot in &sample.departures {
+            let index = Subject::new(slot, 0).index();
+            (self.seats[index], self.executors[index]) = (None, None);
+        }
+        for arrival in &sample.arrivals {
+            self.admit(arrival, now);
+        }
+        if !sample.departures.is_empty() || !sample.arrivals.is_empty() {
+            let mut present = std::mem::take(&mut self.present);
+            present.retain(|&subject| self.seat(subject).is_some());
+            self.present = present;
+            self.choose_targets();
+        }
+        self.updated.clear();
+        for reading in &sample.readings {
+            if let Some(seat) = self.seat_mut(reading.slot) {
+                seat.is_measured = reading.time.is_some();
+                let subject = seat.subject;
+                self.updated.push(subject);
+            }
+        }
+    }
+
+    fn admit(&mut self, arrival: &Arrival, now: Time) {
+        self.lives = self.lives.wrapping_add(1);
+        let subject = Subject::new(arrival.slot, self.lives);
+        if self.seats.len() <= subject.index() {
+            self.seats.resize(subject.index() + 1, None);
+            self.executors.resize(subject.index() + 1, None);
+        }
+        self.seats[subject.index()] = Some(Seat {
+            subject,
+            class: arrival.executor.class,
+            is_target: false,
+            is_measured: false,
+            arrived: now,
+            age_on_arrival: arrival.age,
+            checked: 0,
+        });
+        self.executors[subject.index()] = Some(arrival.executor.clone());
+        self.present.push(subject);
+    }
+
+    /// A target is revocable, and neither shares its name with protected work nor, as a path,
+    /// contains any.
+    fn choose_targets(&mut self) {
+        let mut shielded = BTreeSet::new();
+        for executor in self.executors.iter().flatten() {
+            if executor.class != Class::Revocable {
+                let (framework, path) = (executor.id.framework_id(), executor.id.executor_id());
+                shielded.insert((framework, path));
+                if framework.is_none() {
+                    shielded.extend(path.match_indices('/').map(|(end, _)| (None, &path[..end])));
+                }
+            }
+        }
+        self.targets.clear();
+        for &subject in &self.present {
+            let index = subject.index();
+            if let (Some(seat), Some(executor)) = (&mut self.seats[index], &self.executors[index]) {
+                let name = (executor.id.framework_id(), executor.id.executor_id());
+                seat.is_target = seat.class == Class::Revocable && !shielded.contains(&name);
+                self.targets.extend(seat.is_target.then_some(subject));
+            }
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! One declaration of a stage's settings gives its Rust type, its config keys and its reference.
+
+use super::{Raw, Value};
+
+/// Where settings are read from. It keeps the errors, so that all of them can be shown at once.
+pub(crate) trait Keys {
+    /// The key's value, or `None` if it is absent or bad.
+    fn take<T: Value>(&mut self, key: &'static str, required: bool) -> Option<T>;
+}
+
+/// One key's entry in the reference.
+pub(crate) struct KeyDoc {
+    pub(crate) name: &'static str,
+    pub(crate) doc: &'static str,
+    pub(crate) expected: String,
+    pub(crate) required: bool,
+    pub(crate) default: Option<Raw>,
+}
+
+/// A struct declared with [`settings!`].
+pub(crate) trait Settings: Sized {
+    const DOC: &'static str;
+    fn keys() -> Vec<KeyDoc>;
+    /// A bad optional key falls back to its default, so that checking can go on.
+    fn read(keys: &mut impl Keys) -> Option<Self>;
+}
+
+/// Declares a settings struct. Keys in parentheses are required; those in braces have defaults.
+///
+/// A `pub` struct also gets `new`, which takes the required keys, and a setter for each other key.
+macro_rules! settings {
+    (
+        $(#[doc = $doc:literal])+
+        pub struct $name:ident($($(#[doc = $needed_doc:literal])+ $needed:ident: $needed_type:ty,)*) {
+            $($(#[doc = $key_doc:literal])+ $key:ident: $key_type:ty = $default:expr,)*
+        }
+    ) => {
+        $crate::pipeline::settings! {
+            @declare $(#[doc = $doc])+
+            pub $name($($(#[doc = $needed_doc])+ $needed: $needed_type,)*) {
+                $($(#[doc = $key_doc])+ $key: $key_type = $default,)*
+            }
+        }
+
+        impl $name {
+            /// The given settings, and the defaults for the rest.
+            #[allow(clippy::new_without_default, reason = "one way to make every stage")]
+            pub fn new($($needed: impl Into<$needed_type>),*) -> Self {
+                Self { $($needed: $needed.into(),)* $($key: $default,)* }
+            }
+
+            $(
+                $(#[doc = $key_doc])+
+                #[must_use]
+                pub fn $key(mut self, value: impl Into<$key_type>) -> Self {
+                    self.$key = value.into();
+                    self
+                }
+            )*
+        }
+    };
+    ($(#[doc = $doc:literal])+ pub(crate) struct $name:ident $($rest:tt)+) => {
+        $crate::pipeline::settings! { @declare $(#[doc = $doc])+ pub(crate) $name $($rest)+ }
+    };
+    (
+        @declare $(#[doc = $doc:literal])+
+        $vis:vis $name:ident($($(#[doc = $needed_doc:literal])+ $needed:ident: $needed_type:ty,)*) {
+            $($(#[doc = $key_doc:literal])+ $key:ident: $key_type:ty = $default:expr,)*
+        }
+    ) => {
+        $(#[doc = $doc])+
+        #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
+        $vis struct $name {
+            $(pub(crate) $needed: $needed_type,)*
+            $(pub(crate) $key: $key_type,)*
+        }
+
+        impl $crate::pipeline::Settings for $name {
+            const DOC: &'static str = concat!($($doc, "\n"),+);
+
+            fn keys() -> Vec<$crate::pipeline::KeyDoc> {
+                vec![
+                    $($crate::pipeline::KeyDoc {
+                        name: stringify!($needed),
+                        doc: concat!($($needed_doc),+),
+                        expected: <$needed_type as $crate::pipeline::Value>::expected(),
+                        required: true,
+                        default: None,
+                    },)*
+                    $($crate::pipeline::KeyDoc {
+                        name: stringify!($key),
+                        doc: concat!($($key_doc),+),
+                        expected: <$key_type as $crate::pipeline::Value>::expected(),
+                        required: false,
+                        default: <$key_type as $crate::pipeline::Value>::to_raw(&$default),
+                    },)*
+                ]
+            }
+
+            fn read(_keys: &mut impl $crate::pipeline::Keys) -> Option<Self> {
+                $(let $needed = _keys.take(stringify!($needed), true);)*
+                $(let $key = _keys.take(stringify!($key), false).unwrap_or_else(|| $default);)*
+                Some(Self { $($needed: $needed?,)* $($key,)* })
+            }
+        }
+    };
+}
+pub(crate) use settings;

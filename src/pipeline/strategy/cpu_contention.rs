@@ -1,0 +1,95 @@
+//! Kills by use until the overload is gone.
+
+use super::{Lineup, worst};
+use crate::model::Cpus;
+use crate::pipeline::{Blueprint, Contention, Frame, Plan, Positive, Signal, SignalName, Strategy, Wiring, settings};
+
+settings! {
+    /// Kills until the CPU use of the dead adds up to the largest severity: first those that use more
+    /// than their allocation, then the youngest. One whose use is zero or not known is spared, since
+    /// its death would free nothing.
+    pub struct CpuContention() {
+        /// The CPU use to go by.
+        usage: SignalName = SignalName::from("cpu_usage"),
+        /// The age to go by.
+        age: SignalName = SignalName::from("age"),
+        /// The CPUs to free for a contention whose severity is not given in CPUs.
+        default_cpus: Positive = Positive(1.0),
+    }
+}
+
+impl Blueprint<dyn Strategy> for CpuContention {
+    fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Strategy> {
+        Box::new(Running {
+            usage: wiring.executor_signal("usage", self.usage),
+            age: wiring.executor_signal("age", self.age),
+            allocation: wiring.executor_signal("type", "cpu_allocation"),
+            default_cpus: self.default_cpus.0,
+            lineup: Lineup::default(),
+        })
+    }
+}
+
+struct Running {
+    usage: Signal,
+    age: Signal,
+    allocation: Signal,
+    default_cpus: f64,
+    lineup: Lineup,
+}
+
+impl Strategy for Running {
+    fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
+        let cpus = |contention: &Contention| contention.cpus().or(Some(self.default_cpus));
+        let Some(cause) = worst(found, cpus) else { return };
+        let usage = |target| frame.value(self.usage, target).filter(|used| *used > 0.0);
+        let exceeded = |target| frame.value(self.allocation, target).filter(|&granted| usage(target) > Some(granted));
+        let key = |target| match exceeded(target) {
+            Some(_) => Some(f64::NEG_INFINITY),
+            None => usage(target).and(frame.value(self.age, target)),
+        };
+        let mut need = Cpus(cpus(cause).unwrap_or(0.0));
+        for target in self.lineup.rank(frame, plan, key) {
+            if need.0 <= 0.0 {
+                break;
+            }
+            let used = Cpus(usage(target).unwrap_or(0.0));
+            match exceeded(target).map(Cpus) {
+                Some(granted) => plan.kill(target, Some(cause), format_args!("{need} to free, and it uses {used} with {granted} allocated")),
+                None => plan.kill(target, Some(cause), format_args!("{need} to free, and it is the youngest, using {used}")),
+            }
+            need.0 -= used.0;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::testing::{Cast, UNKNOWN};
+    use super::*;
+    use crate::model::ContentionKind;
+
+    fn kills(usage: [f64; 3], severity: f64) -> Vec<String> {
+        let mut cast = Cast::new(ContentionKind::Cpu, CpuContention::new());
+        for (job, cpus) in cast.jobs.into_iter().zip(usage) {
+            cast.node.uses(job, cpus);
+        }
+        cast.kills(&[severity])
+    }
+
+    #[test]
+    fn those_over_their_allocation_go_before_the_youngest() {
+        assert_eq!(kills([1.5, 0.5, 0.5], 1.5), ["old"]);
+        assert_eq!(kills([1.5, 0.5, 0.5], 1.6), ["old", "young"]);
+    }
+
+    #[test]
+    fn a_missing_severity_is_one_cpu() {
+        assert_eq!(kills([0.5, 0.5, 0.5], UNKNOWN), ["young", "middle"]);
+    }
+
+    #[test]
+    fn an_idle_or_unreadable_newcomer_is_spared() {
+        assert_eq!(kills([0.5, f64::NAN, 0.0], 4.0), ["old"]);
+    }
+}

@@ -1,0 +1,198 @@
+//! The ladder in a closed loop with a model of harm.
+
+use std::collections::BTreeMap;
+
+use super::*;
+use crate::model::{Action, ActionResult, Command, Event, Slot, Status};
+use crate::pipeline::detector::MissedTarget;
+use crate::pipeline::testing::{Node, Step, build};
+use crate::pipeline::{Builder, Number, Trigger};
+
+const FLOOR: Action = Action::Throttle { cpus: Cpus(0.01) };
+
+fn stages(stages: &mut Builder) -> &mut Builder {
+    let detector = MissedTarget::new("x").at_most(Number(0.05)).sustain(Duration::from_millis(100));
+    stages.detector("stall", detector.smoothing(Duration::ZERO)).strategy("ladder", Trigger::new(), Ladder::new())
+}
+
+struct World {
+    node: Node,
+    web: Slot,
+    /// Each job's slot, the CPUs that it wants, and those that it may use.
+    jobs: BTreeMap<&'static str, (Slot, f64, f64)>,
+    now: f64,
+    log: Vec<(f64, String, Action)>,
+    steps: Vec<Step>,
+}
+
+impl World {
+    fn new(period: f64, jobs: &[(&'static str, f64)]) -> Self {
+        let mut node = Node::new(stages);
+        node.every(period);
+        let web = node.production("web");
+        let jobs = jobs.iter().map(|&(name, wants)| (name, (node.revocable(name), wants, f64::INFINITY))).collect();
+        let mut world = Self { node, web, jobs, now: 0.0, log: Vec::new(), steps: Vec::new() };
+        world.run(2.0 * period, |_, _| 0.0);
+        world
+    }
+
+    /// `stall` gives production's stall from the time and from what each job really uses.
+    fn run(&mut self, seconds: f64, stall: impl Fn(f64, &dyn Fn(&str) -> f64) -> f64) {
+        let end = self.now + seconds - 1e-6;
+        while self.now < end {
+            let applied = self.node.sample.applied;
+            let used = |name: &str| self.jobs.get(name).map_or(0.0, |&(_, wants, cap)| if applied { wants.min(cap) } else { wants });
+            for (name, &(slot, ..)) in &self.jobs {
+                self.node.uses(slot, used(name));
+            }
+            let step = self.node.set(self.web, stall(self.now, &used)).step();
+            self.now = step.time;
+            for (name, action) in step.actions() {
+                self.log.push((step.time, name.into(), action));
+                self.jobs.get_mut(name).unwrap().2 = match action {
+                    Action::Throttle { cpus } => cpus.0,
+                    Action::Release => f64::INFINITY,
+                    _ => 0.0,
+                };
+                if action == Action::Kill && applied {
+                    self.node.depart(self.jobs.remove(name).unwrap().0);
+                }
+            }
+            self.steps.push(step);
+        }
+    }
+
+    fn actions(&self, job: &str) -> Vec<Action> {
+        self.log.iter().filter(|entry| entry.1 == job).map(|entry| entry.2).collect()
+    }
+
+    fn verbs(&self, job: &str) -> Vec<&str> {
+        self.actions(job).into_iter().map(Action::verb).collect()
+    }
+
+    fn times(&self, action: Action) -> Vec<f64> {
+        self.log.iter().filter(|entry| entry.2 == action).map(|entry| entry.0).collect()
+    }
+
+    fn verdicts(&self) -> Vec<(&str, Option<bool>)> {
+        let events = self.steps.iter().flat_map(|step| &step.events);
+        let verdict = |event| match event {
+            &Event::Verdict(ref verdict) => Some((verdict.action.verb(), verdict.helped)),
+            _ => None,
+        };
+        events.filter_map(verdict).collect()
+    }
+}
+
+fn throttle(cpus: f64) -> Action {
+    Action::Throttle { cpus: Cpus(cpus) }
+}
+
+#[test]
+fn passing_harm_costs_the_busy_a_throttle_and_they_come_back_in_steps() {
+    let mut world = World::new(0.1, &[("busy", 2.0), ("idle", 0.01)]);
+    world.run(1.0, |_, used| 0.3 * used("busy"));
+    world.run(30.0, |_, _| 0.0);
+    assert_eq!(world.actions("busy"), [FLOOR, throttle(0.5), throttle(1.0), Action::Release]);
+    assert_eq!(world.actions("idle"), []);
+    assert_eq!(world.times(FLOOR), [0.3]);
+    assert_eq!(world.verdicts(), [("throttle", Some(true))]);
+}
+
+#[test]
+fn the_hold_doubles_with_each_relapse_and_the_fourth_is_fatal() {
+    let mut world = World::new(0.1, &[("job", 1.0)]);
+    world.run(200.0, |_, used| 0.5 * used("job"));
+    let (held, eased) = (world.times(FLOOR), world.times(throttle(0.25)));
+    let holds: Vec<_> = held.iter().zip(&eased).map(|(held, eased)| (eased - held).round()).collect();
+    assert_eq!(holds, [5.0, 10.0, 20.0, 40.0]);
+    assert_eq!(world.actions("job").last(), Some(&Action::Kill));
+    assert!(!world.verbs("job").contains(&"freeze"));
+}
+
+#[test]
+fn only_the_one_whose_release_brings_the_harm_back_is_killed() {
+    for period in [0.04, 1.0, 60.0] {
+        let mut world = World::new(period, &[("guilty", 1.0), ("heavier", 4.0), ("lighter", 0.5)]);
+        world.run(300.0f64.max(60.0 * period), |_, used| 0.5 * used("guilty"));
+        assert_eq!(world.actions("guilty").last(), Some(&Action::Kill), "at {period} s");
+        for innocent in ["heavier", "lighter"] {
+            assert_eq!(world.actions(innocent).last(), Some(&Action::Release), "{innocent} at {period} s");
+        }
+    }
+}
+
+#[test]
+fn harm_that_only_a_freeze_cures_ends_in_a_kill_and_no_freeze_outlasts_its_bound() {
+    let mut world = World::new(0.1, &[("job", 1.0)]);
+    world.run(120.0, |_, used| if used("job") > 0.0 { 0.5 } else { 0.0 });
+    let verbs = world.verbs("job");
+    assert_eq!(verbs[..4], ["throttle", "freeze", "throttle", "freeze"]);
+    assert_eq!(verbs.last(), Some(&"kill"));
+    for pair in world.log.windows(2).filter(|pair| pair[0].2 == Action::Freeze) {
+        assert!(pair[1].0 - pair[0].0 <= 10.0 + 1e-6, "{pair:?}");
+    }
+    assert_eq!(world.verdicts()[..2], [("throttle", Some(false)), ("freeze", Some(true))]);
+}
+
+#[test]
+fn harm_that_a_freeze_does_not_cure_kills_nobody_and_is_let_be_until_it_doubles() {
+    let mut world = World::new(0.1, &[("job", 1.0)]);
+    world.run(300.0, |_, _| 0.2);
+    assert_eq!(world.verbs("job"), ["throttle", "freeze", "release"]);
+    assert!(world.steps.iter().any(|step| step.has_notice(NoticeKind::Rebaselined)));
+    world.run(1.0, |_, used| 0.2 + 0.3 * used("job"));
+    assert_eq!(world.verbs("job")[3..], ["throttle"]);
+}
+
+#[test]
+fn a_flapping_signal_does_not_make_the_actions_flap() {
+    for half_period in [0.1, 0.3, 1.0, 2.0] {
+        let mut world = World::new(0.1, &[("job", 1.0)]);
+        world.run(300.0, |now, _| if (now / half_period + 1e-6) as u32 % 2 == 0 { 0.3 } else { 0.0 });
+        let verbs = world.verbs("job");
+        assert!(verbs.len() <= 3 && !verbs.contains(&"kill"), "{verbs:?} at {half_period} s");
+    }
+}
+
+#[test]
+fn where_nothing_is_applied_nobody_is_cleared_and_the_ladder_shows_every_rung() {
+    let mut world = World::new(1.0, &[("job", 1.0)]);
+    world.node.sample.applied = false;
+    world.run(30.0, |_, _| 0.3);
+    assert_eq!(world.verbs("job"), ["throttle", "freeze", "kill"]);
+    assert_eq!(world.verdicts(), []);
+}
+
+#[test]
+fn a_freeze_that_failed_clears_nobody_and_gets_no_verdict() {
+    let mut world = World::new(1.0, &[("job", 1.0)]);
+    world.run(3.0, |_, _| 0.3);
+    let failure = ActionResult::new(world.jobs["job"].0, Action::Freeze, Status::Failed, "no freezer");
+    world.node.sample.results.push(failure);
+    world.run(11.0, |_, _| 0.3);
+    assert_eq!(world.verbs("job"), ["throttle", "freeze", "kill"]);
+    assert_eq!(world.verdicts(), [("throttle", Some(false))]);
+}
+
+#[test]
+fn a_pause_releases_at_once_and_resuming_starts_from_the_bottom() {
+    let mut world = World::new(1.0, &[("job", 1.0)]);
+    world.run(3.0, |_, _| 0.3);
+    world.node.sample.commands.push(Command::Pause);
+    world.run(60.0, |_, _| 0.3);
+    world.node.sample.commands.push(Command::Resume);
+    world.run(1.0, |_, _| 0.3);
+    assert_eq!(world.verbs("job"), ["throttle", "freeze", "release", "throttle"]);
+}
+
+#[test]
+fn a_reload_keeps_the_throttle_and_releases_it_in_steps() {
+    let mut world = World::new(1.0, &[("job", 1.0)]);
+    world.run(2.0, |_, used| 0.3 * used("job"));
+    world.node.pipeline.reload(build(stages));
+    world.run(4.0, |_, _| 0.0);
+    assert_eq!(world.actions("job"), [FLOOR]);
+    world.run(10.0, |_, _| 0.0);
+    assert_eq!(world.actions("job")[1..], [throttle(0.25), throttle(0.5), Action::Release]);
+}

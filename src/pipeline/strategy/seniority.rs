@@ -1,0 +1,77 @@
+//! Kills the youngest, as many as the worst severity asks for.
+
+use super::{Lineup, worst};
+use crate::pipeline::{Blueprint, Contention, Frame, Plan, Share, Signal, SignalName, Strategy, Wiring, settings};
+
+settings! {
+    /// Of n revocable executors, kills the ⌈n·s⌉ youngest, where s is the largest severity as a share.
+    pub struct Seniority() {
+        /// The least that s can be, which also stands in for a severity that is not given.
+        min_severity: Share = Share(0.1),
+        /// The age to go by. An executor without one is spared.
+        age: SignalName = SignalName::from("age"),
+    }
+}
+
+impl Blueprint<dyn Strategy> for Seniority {
+    fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Strategy> {
+        Box::new(Running {
+            age: wiring.executor_signal("age", self.age),
+            min_severity: self.min_severity.0,
+            lineup: Lineup::default(),
+        })
+    }
+}
+
+struct Running {
+    age: Signal,
+    min_severity: f64,
+    lineup: Lineup,
+}
+
+impl Strategy for Running {
+    fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
+        let Some(cause) = worst(found, Contention::share) else { return };
+        let share = cause.share().unwrap_or(0.0).max(self.min_severity);
+        let total = frame.targets().count();
+        let count = ((total as f64 * share).ceil() as usize).min(total);
+        for target in self.lineup.rank(frame, plan, |target| frame.value(self.age, target)).take(count) {
+            plan.kill(target, Some(cause), format_args!("the youngest {count} of {total} revocable must go"));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::testing::{Cast, UNKNOWN};
+    use super::*;
+    use crate::model::ContentionKind;
+
+    fn kills(severities: &[f64]) -> Vec<String> {
+        Cast::new(ContentionKind::Drop, Seniority::new()).kills(severities)
+    }
+
+    #[test]
+    fn the_worst_severity_is_rounded_up_and_the_youngest_go_first() {
+        assert_eq!(kills(&[UNKNOWN]), ["young"]);
+        assert_eq!(kills(&[0.1, 0.34]), ["young", "middle"]);
+        assert_eq!(kills(&[1e9]), ["young", "middle", "old"]);
+    }
+
+    #[test]
+    fn a_severity_with_a_unit_is_scaled_before_it_is_read_as_a_share() {
+        let mut contention = Contention::new(ContentionKind::Cpu, crate::pipeline::Subject::NODE, Signal::UNKNOWN, 6.0, 8.0);
+        contention.severity = Some(2.0);
+        assert_eq!(contention.share(), Some(0.25));
+    }
+
+    #[test]
+    fn no_second_executor_dies_while_a_kill_is_pending() {
+        let mut cast = Cast::new(ContentionKind::Drop, Seniority::new());
+        assert_eq!(cast.kills(&[0.1]), ["young"]);
+        cast.node.revocable("younger");
+        assert_eq!(cast.kills(&[0.1]), [""; 0]);
+        cast.node.depart(cast.jobs[2]);
+        assert_eq!(cast.kills(&[0.1]), ["younger"]);
+    }
+}

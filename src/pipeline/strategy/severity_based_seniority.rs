@@ -1,0 +1,87 @@
+//! Kills the youngest, as many as the mean severity asks for.
+
+use super::{Lineup, worst};
+use crate::pipeline::{Blueprint, Contention, Fraction, Frame, Plan, Signal, SignalName, Strategy, Wiring, settings};
+
+settings! {
+    /// Kills each aggressor that a contention names. Of the n other revocable executors it kills the
+    /// ⌊n·m⌋ youngest, and at least one if m is above 0, where m is the sum of the other contentions'
+    /// severities, as shares, divided by the number of contentions.
+    pub struct SeverityBasedSeniority() {
+        /// Stands in for a severity that is not given.
+        default_severity: Fraction = Fraction(0.1),
+        /// The age to go by. An executor without one is spared.
+        age: SignalName = SignalName::from("age"),
+    }
+}
+
+impl Blueprint<dyn Strategy> for SeverityBasedSeniority {
+    fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Strategy> {
+        Box::new(Running {
+            age: wiring.executor_signal("age", self.age),
+            default_severity: self.default_severity.0,
+            lineup: Lineup::default(),
+        })
+    }
+}
+
+struct Running {
+    age: Signal,
+    default_severity: f64,
+    lineup: Lineup,
+}
+
+impl Strategy for Running {
+    fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
+        let is_named = super::kill_aggressors(found, plan);
+        let unblamed = found.iter().filter(|contention| contention.aggressor.is_none());
+        let Some(cause) = worst(unblamed.clone(), Contention::share) else { return };
+        let sum: f64 = unblamed.map(|contention| contention.share().unwrap_or(self.default_severity)).sum();
+        let total = frame.targets().filter(|&target| !is_named(target)).count();
+        let wanted = total as f64 * sum / found.len() as f64;
+        let count = (wanted as usize).max(usize::from(wanted > 0.0)).min(total);
+        let age = |target| frame.value(self.age, target).filter(|_| !is_named(target));
+        for target in self.lineup.rank(frame, plan, age).take(count) {
+            plan.kill(target, Some(cause), format_args!("the youngest {count} of {total} revocable must go"));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::testing::{Cast, UNKNOWN};
+    use super::*;
+    use crate::model::ContentionKind;
+    use crate::pipeline::testing::Node;
+    use crate::pipeline::{Detector, Findings, Subject, Trigger};
+
+    fn kills(severities: &[f64]) -> Vec<String> {
+        Cast::new(ContentionKind::Drop, SeverityBasedSeniority::new()).kills(severities)
+    }
+
+    #[test]
+    fn the_mean_severity_is_rounded_down_but_not_to_nobody() {
+        assert_eq!(kills(&[0.0]), [""; 0]);
+        assert_eq!(kills(&[UNKNOWN]), ["young"]);
+        assert_eq!(kills(&[1.0, 0.3]), ["young"]);
+        assert_eq!(kills(&[1.0, 0.4]), ["young", "middle"]);
+    }
+
+    #[test]
+    fn a_named_aggressor_dies_in_place_of_the_youngest() {
+        struct BlamesTheLast;
+        impl Detector for BlamesTheLast {
+            fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
+                let mut contention = Contention::new(ContentionKind::Drop, Subject::NODE, Signal::UNKNOWN, 1.0, 0.0).with_severity(1.0);
+                contention.aggressor = frame.targets().last();
+                out.report(contention);
+            }
+        }
+        let mut node = Node::new(|stages| {
+            stages.detector("blame", |_: &mut Wiring<'_>| BlamesTheLast).strategy("act", Trigger::new(), SeverityBasedSeniority::new())
+        });
+        node.revocable("first");
+        node.revocable("last");
+        assert_eq!(node.step().killed(), ["last"]);
+    }
+}

@@ -1,0 +1,104 @@
+//! What came of one sample.
+
+use super::{Pipeline, Scope, Subject};
+use crate::model::{Correction, Cpus, Event, Executor, Slot, State, Time};
+
+/// The events of one sample, and the state that it left.
+#[derive(Clone, Copy)]
+pub struct Tick<'a> {
+    pub(super) pipeline: &'a Pipeline,
+    pub(super) index: u64,
+    pub(super) time: Time,
+}
+
+impl<'a> Tick<'a> {
+    /// The 0-based number of the sample.
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
+    /// The sample's time.
+    pub fn time(&self) -> Time {
+        self.time
+    }
+
+    /// Everything that happened, causes before effects.
+    pub fn events(&self) -> &'a [Event] {
+        &self.pipeline.events
+    }
+
+    /// The corrections among the events.
+    pub fn corrections(&self) -> impl Iterator<Item = &'a Correction> + use<'a> {
+        self.events().iter().filter_map(|event| match event {
+            Event::Correction(correction) => Some(correction),
+            _ => None,
+        })
+    }
+
+    /// The latest slack estimate.
+    pub fn estimate(&self) -> Option<Cpus> {
+        self.pipeline.estimate
+    }
+
+    /// Every executor, in order of arrival.
+    pub fn executors(&self) -> impl Iterator<Item = ExecutorView<'a>> + use<'a> {
+        self.views(&self.pipeline.roster.present)
+    }
+
+    /// The executors whose wanted state is anything but free.
+    pub fn restrained(&self) -> impl Iterator<Item = ExecutorView<'a>> + use<'a> {
+        self.views(&self.pipeline.plan.open)
+    }
+
+    /// The node's signals that have a value, by name.
+    pub fn node_signals(&self) -> impl Iterator<Item = (&'a str, f64)> + use<'a> {
+        signals(self.pipeline, Subject::NODE, Scope::Node)
+    }
+
+    fn views(&self, subjects: &'a [Subject]) -> impl Iterator<Item = ExecutorView<'a>> + use<'a> {
+        let pipeline = self.pipeline;
+        subjects.iter().filter_map(move |&subject| {
+            let executor = pipeline.roster.executor(subject)?;
+            Some(ExecutorView { pipeline, subject, executor })
+        })
+    }
+}
+
+/// One executor after a sample.
+#[derive(Clone, Copy)]
+pub struct ExecutorView<'a> {
+    pipeline: &'a Pipeline,
+    subject: Subject,
+    executor: &'a Executor,
+}
+
+impl<'a> ExecutorView<'a> {
+    /// Who it is.
+    pub fn executor(&self) -> &'a Executor {
+        self.executor
+    }
+
+    /// Its slot.
+    pub fn slot(&self) -> Slot {
+        self.subject.slot()
+    }
+
+    /// Its wanted state.
+    pub fn state(&self) -> State {
+        self.pipeline.plan.state(self.subject)
+    }
+
+    /// Its signals that have a value, by name.
+    pub fn signals(&self) -> impl Iterator<Item = (&'a str, f64)> + use<'a> {
+        signals(self.pipeline, self.subject, Scope::Executor)
+    }
+}
+
+fn signals(pipeline: &Pipeline, subject: Subject, scope: Scope) -> impl Iterator<Item = (&str, f64)> {
+    let stages = &pipeline.stages;
+    let described = stages.names.signals.iter().zip(&stages.scopes);
+    described
+        .zip(&pipeline.columns)
+        .filter(move |((_, of), _)| **of == scope)
+        .filter_map(move |((name, _), column)| Some((&**name, column.get(subject)?)))
+}

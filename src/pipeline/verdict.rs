@@ -1,0 +1,91 @@
+//! Follows each correction until it is known whether it helped.
+
+use std::time::Duration;
+
+use super::guard::Passed;
+use super::names::Narrator;
+use super::{Contention, Subject};
+use crate::model::{Action, Event, Time, Verdict};
+
+/// Levels seen sooner than this after a correction still show the harm that came before it.
+const SETTLING: Duration = Duration::from_millis(250);
+/// A correction is judged on the first level that comes at least this long after it.
+const TRIAL: Duration = Duration::from_millis(1500);
+/// Two of Mesos's perf intervals, and a little more.
+const GIVE_UP: Duration = Duration::from_secs(150);
+
+struct Trial {
+    subject: Subject,
+    cause: Contention,
+    began: Time,
+    sum: f64,
+    count: u32,
+    verdict: Verdict,
+}
+
+impl Trial {
+    fn conclude(&self) -> Event {
+        let after = (self.count > 0).then(|| self.sum / f64::from(self.count));
+        let after = after.filter(|after| after.is_finite());
+        let (before, baseline) = (self.cause.value, self.cause.baseline);
+        let halfway = before.midpoint(baseline);
+        Event::Verdict(Verdict {
+            helped: after.map(|after| if before > baseline { after <= halfway } else { after >= halfway }),
+            value_after: after,
+            ..self.verdict.clone()
+        })
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Trials(Vec<Trial>);
+
+impl Trials {
+    /// Starts on a correction that answers harm. Whatever was done to its target before is judged
+    /// on what has been seen so far.
+    pub(super) fn begin(&mut self, passed: &Passed, index: u64, now: Time, narrator: &mut Narrator<'_>) {
+        let (Some(cause), Some(target)) = (passed.cause, narrator.roster.id(passed.subject)) else {
+            return;
+        };
+        let superseded = self.0.extract_if(.., |trial| trial.subject == passed.subject);
+        narrator.events.extend(superseded.map(|trial| trial.conclude()));
+        self.0.push(Trial {
+            subject: passed.subject,
+            cause,
+            began: now,
+            sum: 0.0,
+            count: 0,
+            verdict: Verdict {
+                action: passed.action,
+                target,
+                correction_index: index,
+                helped: None,
+                value_after: None,
+                evidence: narrator.evidence(&cause),
+            },
+        });
+    }
+
+    /// An action that failed gets no verdict.
+    pub(super) fn abandon(&mut self, subject: Subject, action: Action) {
+        self.0.retain(|trial| (trial.subject, trial.verdict.action) != (subject, action));
+    }
+
+    pub(super) fn observe(&mut self, now: Time, level_of: impl Fn(&Contention) -> Option<f64>, events: &mut Vec<Event>) {
+        self.0.retain_mut(|trial| {
+            let age = now.since(trial.began);
+            let level = level_of(&trial.cause).filter(|_| age >= SETTLING);
+            if let Some(level) = level {
+                trial.sum += level;
+                trial.count += 1;
+            }
+            let over = (level.is_some() && age >= TRIAL) || age >= GIVE_UP;
+            events.extend(over.then(|| trial.conclude()));
+            !over
+        });
+    }
+
+    pub(super) fn conclude_all(&mut self, events: &mut Vec<Event>) {
+        events.extend(self.0.drain(..).map(|trial| trial.conclude()));
+    }
+}
