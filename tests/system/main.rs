@@ -1,0 +1,38 @@
+//! The system suite: real processes in real cgroups. It needs root and `.ci/install`.
+//!
+//! Run it with `cargo test --test system [FILTER]`. A missing prerequisite is a failure.
+
+mod case;
+mod emulated;
+mod pmu;
+#[expect(dead_code, unused_imports, reason = "no case runs the sidecar yet")]
+mod rig;
+mod rig_checks;
+
+use std::process::ExitCode;
+
+use case::{Case, Machine};
+use libtest_mimic::Arguments;
+
+/// Every module of cases, under the prefix that its cases' names get.
+const GROUPS: &[(&str, &[Case])] = &[
+    ("rig", rig_checks::CASES),
+    ("pmu", pmu::CASES),
+    ("emulated", emulated::CASES),
+];
+
+fn main() -> ExitCode {
+    rig::become_workload_if_asked();
+    rig::clean_up_on_signals();
+
+    let mut arguments = Arguments::from_args();
+    // Cases measure CPU time and contention, so each needs the machine to itself.
+    arguments.test_threads = Some(1);
+
+    let machine = Machine::this_one();
+    let trials = GROUPS
+        .iter()
+        .flat_map(|(group, cases)| cases.iter().filter_map(|case| case.trial(group, machine)))
+        .collect();
+    libtest_mimic::run(&arguments, trials).exit_code()
+}

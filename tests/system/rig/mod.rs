@@ -1,0 +1,27 @@
+//! Support for the system suite and the colocation benchmark.
+//!
+//! Everything here panics on failure, and undoes its work when dropped or interrupted.
+
+mod cgroup;
+mod cleanup;
+mod delegation;
+mod hierarchy;
+mod process;
+mod sandbox;
+mod sidecar;
+mod stepper;
+mod tmpfs;
+mod wait;
+mod workload;
+
+pub(crate) use cgroup::{Cgroup, Quota};
+pub(crate) use cleanup::clean_up_on_signals;
+pub(crate) use hierarchy::has_cgroup_v1;
+pub(crate) use nix::sys::signal::Signal;
+pub(crate) use process::{Daemon, Process};
+pub(crate) use sandbox::Sandbox;
+pub(crate) use sidecar::{Launch, Sidecar, slackwater};
+pub(crate) use stepper::{Ending, kill_after_step};
+pub(crate) use tmpfs::Tmpfs;
+pub(crate) use wait::{eventually, holds_within};
+pub(crate) use workload::{Workload, become_workload_if_asked};
