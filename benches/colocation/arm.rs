@@ -27,11 +27,7 @@ impl Arm {
             Self::Serenity => "serenity.toml",
             Self::Ours => "default.toml",
         };
-        Some(
-            Path::new(env!("CARGO_MANIFEST_DIR"))
-                .join("config")
-                .join(file),
-        )
+        Some(Path::new(env!("CARGO_MANIFEST_DIR")).join("config").join(file))
     }
 }
 

@@ -39,9 +39,7 @@ impl Cores {
         only.set(self.other).expect("a CPU number in range");
         sched_setaffinity(THIS_THREAD, &only).expect("to pin this thread");
 
-        let priority = libc::sched_param {
-            sched_priority: urgency as i32,
-        };
+        let priority = libc::sched_param { sched_priority: urgency as i32 };
         #[allow(unsafe_code)]
         // SAFETY: the pointer is to a live `sched_param`, which the kernel only reads.
         let refused = unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &priority) } != 0;

@@ -31,16 +31,10 @@ pub(crate) fn drive(
         let send_one = |(&due, request): (&Duration, &String)| {
             sleep_until(start + due);
             let lag = (start + due).elapsed();
-            (&connection)
-                .write_all(request.as_bytes())
-                .expect("to send a request");
+            (&connection).write_all(request.as_bytes()).expect("to send a request");
             lag
         };
-        arrivals
-            .iter()
-            .zip(requests.iter().cycle())
-            .map(send_one)
-            .collect()
+        arrivals.iter().zip(requests.iter().cycle()).map(send_one).collect()
     };
     let receive = || -> Vec<Duration> {
         cores.claim_other(Urgency::Generator);
@@ -51,10 +45,7 @@ pub(crate) fn drive(
             reply.clear();
             replies.read_line(&mut reply).expect("a reply from Redis");
             let latency = (start + due).elapsed();
-            assert_eq!(
-                reply, expected,
-                "the benchmark needs Redis 7 or later, and alive"
-            );
+            assert_eq!(reply, expected, "the benchmark needs Redis 7 or later, and alive");
             on_reply(latency);
             latency
         };
@@ -62,15 +53,10 @@ pub(crate) fn drive(
     };
     let (lags, latencies) = thread::scope(|scope| {
         let (sender, receiver) = (scope.spawn(send), scope.spawn(receive));
-        (
-            sender.join().expect("the sender"),
-            receiver.join().expect("the receiver"),
-        )
+        (sender.join().expect("the sender"), receiver.join().expect("the receiver"))
     });
     let timings = arrivals.iter().zip(lags).zip(latencies);
-    timings
-        .map(|((&due, lag), latency)| Request { due, lag, latency })
-        .collect()
+    timings.map(|((&due, lag), latency)| Request { due, lag, latency }).collect()
 }
 
 pub(crate) fn sleep_until(moment: Instant) {

@@ -39,18 +39,12 @@ impl Layout {
 
     pub(crate) fn tree(self) -> Tree {
         match self {
-            Self::Mixed => Tree {
-                redis: "a/redis",
-                bystander: Some("b/other"),
-                job: "b/job",
-                job_parent: "b",
-            },
-            _ => Tree {
-                redis: "prod/redis",
-                bystander: None,
-                job: "batch/job",
-                job_parent: "batch",
-            },
+            Self::Mixed => {
+                Tree { redis: "a/redis", bystander: Some("b/other"), job: "b/job", job_parent: "b" }
+            }
+            _ => {
+                Tree { redis: "prod/redis", bystander: None, job: "batch/job", job_parent: "batch" }
+            }
         }
     }
 

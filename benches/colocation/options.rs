@@ -12,11 +12,7 @@ use crate::layout::Layout;
 #[derive(Parser)]
 pub(crate) struct Options {
     /// The first three take about 15 minutes together.
-    #[arg(
-        long,
-        value_delimiter = ',',
-        default_value = "separate,mixed,memory,harmless"
-    )]
+    #[arg(long, value_delimiter = ',', default_value = "separate,mixed,memory,harmless")]
     pub(crate) layouts: Vec<Layout>,
     /// `alone` always runs, as the reference. `harmless` runs ours alone, once.
     #[arg(
@@ -68,9 +64,7 @@ impl Options {
                 ArmName::Unmanaged => arms.push(Arm::Unmanaged),
                 ArmName::KernelOnly => arms.push(Arm::KernelOnly),
                 ArmName::Koordlet => arms.extend(
-                    self.koordlet_thresholds
-                        .iter()
-                        .map(|&threshold| Arm::Koordlet { threshold }),
+                    self.koordlet_thresholds.iter().map(|&threshold| Arm::Koordlet { threshold }),
                 ),
                 ArmName::Serenity => arms.push(Arm::Serenity),
                 ArmName::Ours => arms.push(Arm::Ours),
@@ -81,6 +75,5 @@ impl Options {
 }
 
 fn whole_seconds(text: &str) -> Result<Duration, std::num::ParseIntError> {
-    text.parse::<std::num::NonZeroU64>()
-        .map(|seconds| Duration::from_secs(seconds.get()))
+    text.parse::<std::num::NonZeroU64>().map(|seconds| Duration::from_secs(seconds.get()))
 }

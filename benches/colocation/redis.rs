@@ -37,10 +37,7 @@ pub(crate) struct Dataset {
 impl Dataset {
     /// Sizes a request so that the steady rate loads this machine's core by a quarter.
     pub(crate) fn calibrated(working_set: WorkingSet, cores: Cores) -> Self {
-        let mut dataset = Self {
-            working_set,
-            lookups_per_request: 1000,
-        };
+        let mut dataset = Self { working_set, lookups_per_request: 1000 };
         for _ in 0..CALIBRATION_ROUNDS {
             let sandbox = Sandbox::new();
             let redis = Redis::start(&sandbox, "redis", cores.redis, dataset);
@@ -78,10 +75,7 @@ impl Redis {
         command.args(["--save", "", "--appendonly", "no"]);
         // It would load a dump that lay in its working directory.
         let empty = tempfile::tempdir().expect("a working directory");
-        command
-            .current_dir(empty.path())
-            .stdin(Stdio::null())
-            .stdout(Stdio::null());
+        command.current_dir(empty.path()).stdin(Stdio::null()).stdout(Stdio::null());
         pin_command(&mut command, cpu);
         let server = sandbox.spawn(cgroup, command);
         eventually("Redis to listen", TIMEOUT, || {
@@ -97,20 +91,14 @@ impl Redis {
     pub(crate) fn connect(&self) -> TcpStream {
         let connection = TcpStream::connect(self.address).expect("a connection to Redis");
         connection.set_nodelay(true).expect("TCP_NODELAY");
-        connection
-            .set_read_timeout(Some(TIMEOUT))
-            .expect("a read timeout");
-        connection
-            .set_write_timeout(Some(TIMEOUT))
-            .expect("a write timeout");
+        connection.set_read_timeout(Some(TIMEOUT)).expect("a read timeout");
+        connection.set_write_timeout(Some(TIMEOUT)).expect("a write timeout");
         connection
     }
 
     /// Every distinct request. Sent in turn, they sweep the working set.
     pub(crate) fn requests(&self) -> Vec<String> {
-        (1..=self.dataset.sets())
-            .map(|set| format!("SINTERCARD 2 set:{set} all\r\n"))
-            .collect()
+        (1..=self.dataset.sets()).map(|set| format!("SINTERCARD 2 set:{set} all\r\n")).collect()
     }
 
     /// What each of those requests must be answered with.
@@ -129,9 +117,7 @@ impl Redis {
         let mut connection = self.connect();
         write!(connection, "EVAL \"{script}\" 0\r\n").expect("to send the script");
         let mut reply = String::new();
-        BufReader::new(connection)
-            .read_line(&mut reply)
-            .expect("the script's reply");
+        BufReader::new(connection).read_line(&mut reply).expect("the script's reply");
         assert_eq!(reply, self.reply(), "Redis refused the data");
     }
 }

@@ -29,9 +29,7 @@ const COLUMNS: [(&str, usize, Measure); 12] = [
     ("Batch CPU, s", 1, |run| Some(run.batch?.cpu_seconds)),
     ("Of idle CPU, %", 0, IDLE_PERCENT),
     ("First limit, ms", 0, FIRST_LIMIT),
-    ("First demotion, ms", 0, |run| {
-        Some(milliseconds(run.batch?.reaction.demotion))
-    }),
+    ("First demotion, ms", 0, |run| Some(milliseconds(run.batch?.reaction.demotion))),
     ("Throttles", 0, |run| Some(run.throttles as f64)),
     ("Freezes", 0, |run| Some(run.freezes as f64)),
     ("Kills", 0, KILLS),
@@ -50,21 +48,14 @@ pub(crate) struct Results(Vec<(Layout, Arm, Vec<Outcome>)>);
 
 impl Results {
     pub(crate) fn add(&mut self, layout: Layout, arm: Arm, outcome: Outcome) {
-        match self
-            .0
-            .iter_mut()
-            .find(|row| (row.0, row.1) == (layout, arm))
-        {
+        match self.0.iter_mut().find(|row| (row.0, row.1) == (layout, arm)) {
             Some((_, _, outcomes)) => outcomes.push(outcome),
             None => self.0.push((layout, arm, vec![outcome])),
         }
     }
 
     pub(crate) fn of(&self, layout: Layout, arm: Arm) -> &[Outcome] {
-        self.0
-            .iter()
-            .find(|row| (row.0, row.1) == (layout, arm))
-            .map_or(&[], |row| &row.2)
+        self.0.iter().find(|row| (row.0, row.1) == (layout, arm)).map_or(&[], |row| &row.2)
     }
 
     pub(crate) fn spread(&self, layout: Layout, arm: Arm, measure: Measure) -> Option<Spread> {
@@ -85,10 +76,7 @@ impl Results {
 
 pub(crate) fn print_heading(options: &Options) {
     println!("# Redis beside stress-ng\n");
-    println!(
-        "Each cell is the median (least–greatest) over the rounds. Seed {}.",
-        options.seed
-    );
+    println!("Each cell is the median (least–greatest) over the rounds. Seed {}.", options.seed);
     for &layout in &options.layouts {
         let (rounds, length) = match layout {
             Layout::Harmless => (1, options.harmless_seconds),
@@ -108,10 +96,7 @@ pub(crate) fn print_table(layout: Layout, results: &Results) {
             "Ours reads Redis's median latency, and aims for at most {margin:.0}% above alone.\n"
         );
     }
-    println!(
-        "| Arm | p99 / alone | {} |",
-        COLUMNS.map(|(heading, ..)| heading).join(" | ")
-    );
+    println!("| Arm | p99 / alone | {} |", COLUMNS.map(|(heading, ..)| heading).join(" | "));
     println!("|---|{}", "--:|".repeat(COLUMNS.len() + 1));
     let cell = |spread: Option<Spread>, decimals| {
         spread.map_or("–".into(), |spread| spread.show(decimals))

@@ -21,9 +21,7 @@ pub(crate) fn steady(rng: &mut Rng, length: Duration) -> Vec<Duration> {
 pub(crate) fn bursty(rng: &mut Rng, length: Duration) -> Vec<Duration> {
     let (mut arrivals, mut start) = (Vec::new(), 0.0);
     while start < length.as_secs_f64() {
-        let end = length
-            .as_secs_f64()
-            .min(start + uniform(rng, BURST_SECONDS));
+        let end = length.as_secs_f64().min(start + uniform(rng, BURST_SECONDS));
         let rate = uniform(rng, BURST_RATE);
         arrivals.extend(poisson(rng, rate, start..end));
         start = end + uniform(rng, GAP_SECONDS);

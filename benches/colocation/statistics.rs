@@ -26,16 +26,8 @@ impl Spread {
     /// `median (min–max)`, or one number where they agree. Infinity stands for never.
     pub(crate) fn show(self, decimals: usize) -> String {
         let [median, min, max] = [self.median, self.min, self.max].map(|value| {
-            if value.is_finite() {
-                format!("{value:.decimals$}")
-            } else {
-                "never".into()
-            }
+            if value.is_finite() { format!("{value:.decimals$}") } else { "never".into() }
         });
-        if min == max {
-            median
-        } else {
-            format!("{median} ({min}–{max})")
-        }
+        if min == max { median } else { format!("{median} ({min}–{max})") }
     }
 }

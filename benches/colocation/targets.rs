@@ -19,33 +19,18 @@ pub(crate) fn print(results: &Results) {
         "Judged on our median round, except that a forbidden action in any round is a miss.\n"
     );
     println!("| Target | Measured | Verdict |\n|---|--:|---|");
-    judge(
-        "separate: p99 at most 1.1 times alone",
-        p99_ratio(Separate),
-        2,
-        |ratio| ratio.median <= 1.1,
-    );
+    judge("separate: p99 at most 1.1 times alone", p99_ratio(Separate), 2, |ratio| {
+        ratio.median <= 1.1
+    });
     judge(
         "separate: batch keeps at least 90% of the idle CPU",
         ours(Separate, IDLE_PERCENT),
         1,
         |percent| percent.median >= 90.0,
     );
-    judge("separate: no kill", ours(Separate, KILLS), 0, |kills| {
-        kills.max == 0.0
-    });
-    judge(
-        "mixed: first limit within 200 ms",
-        ours(Mixed, FIRST_LIMIT),
-        0,
-        |ms| ms.median <= 200.0,
-    );
-    judge(
-        "mixed: p99 at most 2 times alone",
-        p99_ratio(Mixed),
-        2,
-        |ratio| ratio.median <= 2.0,
-    );
+    judge("separate: no kill", ours(Separate, KILLS), 0, |kills| kills.max == 0.0);
+    judge("mixed: first limit within 200 ms", ours(Mixed, FIRST_LIMIT), 0, |ms| ms.median <= 200.0);
+    judge("mixed: p99 at most 2 times alone", p99_ratio(Mixed), 2, |ratio| ratio.median <= 2.0);
     judge(
         "harmless: no throttle, freeze or kill",
         ours(Harmless, LIMITS_AND_KILLS),
@@ -75,11 +60,7 @@ fn print_memory_effect(results: &Results) {
         "An effect is above the noise if every unmanaged round is worse than every round alone.\n"
     );
     for (name, measure) in [("p50", P50), ("p99", P99), ("Redis CPU", REDIS_PERCENT)] {
-        let spread = |arm| {
-            results
-                .spread(Memory, arm, measure)
-                .expect("a run of each arm")
-        };
+        let spread = |arm| results.spread(Memory, arm, measure).expect("a run of each arm");
         let verdict = if rounds < ROUNDS_TO_JUDGE_NOISE {
             "too few rounds to tell from the noise"
         } else if spread(Arm::Unmanaged).min > spread(Arm::Alone).max {
@@ -87,9 +68,8 @@ fn print_memory_effect(results: &Results) {
         } else {
             "no effect above the noise"
         };
-        let ratio = results
-            .ratio_to_alone(Memory, Arm::Unmanaged, measure)
-            .expect("a run of each arm");
+        let ratio =
+            results.ratio_to_alone(Memory, Arm::Unmanaged, measure).expect("a run of each arm");
         println!("- {name}: {} times alone; {verdict}.", ratio.show(2));
     }
 }

@@ -79,10 +79,8 @@ impl Trial<'_> {
         if let Some(bystander) = tree.bystander {
             sandbox.start(bystander, Workload::Sleep);
         }
-        let sidecar = self
-            .arm
-            .preset()
-            .map(|preset| self.start_sidecar(&sandbox, &preset, &figure_file));
+        let sidecar =
+            self.arm.preset().map(|preset| self.start_sidecar(&sandbox, &preset, &figure_file));
 
         let start = Instant::now();
         let (latencies, recent) = mpsc::channel();
@@ -106,23 +104,14 @@ impl Trial<'_> {
         });
 
         if let Some(sidecar) = &sidecar {
-            assert!(
-                sidecar.is_alive() && sidecar.stop().success(),
-                "{}",
-                sidecar.transcript()
-            );
+            assert!(sidecar.is_alive() && sidecar.stop().success(), "{}", sidecar.transcript());
         }
-        let count = |action| {
-            sidecar
-                .as_ref()
-                .map_or(0, |sidecar| sidecar.corrections(action).len())
-        };
+        let count =
+            |action| sidecar.as_ref().map_or(0, |sidecar| sidecar.corrections(action).len());
         requests.retain(|request| request.due >= warm_up);
         let milliseconds = |pick: fn(&Request) -> Duration, fraction| {
-            let mut values: Vec<f64> = requests
-                .iter()
-                .map(|request| pick(request).as_secs_f64())
-                .collect();
+            let mut values: Vec<f64> =
+                requests.iter().map(|request| pick(request).as_secs_f64()).collect();
             quantile(&mut values, fraction).expect("a window long enough to hold a request") * 1e3
         };
         Outcome {
@@ -144,14 +133,7 @@ impl Trial<'_> {
         let job = (self.arm != Arm::Alone).then(|| {
             let shared = self.layout.job_shares_core();
             let mut command = self.layout.job();
-            pin_command(
-                &mut command,
-                if shared {
-                    self.cores.redis
-                } else {
-                    self.cores.other
-                },
-            );
+            pin_command(&mut command, if shared { self.cores.redis } else { self.cores.other });
             sandbox.spawn(tree.job, command)
         });
         let opened = Instant::now();
@@ -174,17 +156,9 @@ impl Trial<'_> {
             let ended = job.status().filter(|_| self.arm == Arm::Unmanaged);
             assert!(ended.is_none(), "stress-ng ended by itself with {ended:?}");
             let cpu_seconds = sandbox.cgroup(tree.job).cpu_time().as_secs_f64();
-            let taken = if self.layout.job_shares_core() {
-                redis_load
-            } else {
-                own_load
-            };
+            let taken = if self.layout.job_shares_core() { redis_load } else { own_load };
             let idle = 1.0 - taken;
-            Batch {
-                cpu_seconds,
-                share_of_idle: cpu_seconds / (idle * seconds),
-                reaction,
-            }
+            Batch { cpu_seconds, share_of_idle: cpu_seconds / (idle * seconds), reaction }
         });
         (redis_load, batch)
     }
@@ -201,11 +175,8 @@ impl Trial<'_> {
             fs::write(&config, policy + &stages).expect("to write the config");
         }
 
-        let mut arguments = vec![
-            "--enforce".into(),
-            "--config".into(),
-            config.display().to_string(),
-        ];
+        let mut arguments =
+            vec!["--enforce".into(), "--config".into(), config.display().to_string()];
         for production in std::iter::once(tree.redis).chain(tree.bystander) {
             arguments.extend(["--production".into(), sandbox.id(production)]);
         }

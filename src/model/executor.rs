@@ -17,10 +17,7 @@ pub struct ExecutorId {
 impl ExecutorId {
     /// The executor `executor_id`, of a framework where the platform has those.
     pub fn new(framework_id: Option<&str>, executor_id: &str) -> Self {
-        Self {
-            framework_id: framework_id.map(Arc::from),
-            executor_id: executor_id.into(),
-        }
+        Self { framework_id: framework_id.map(Arc::from), executor_id: executor_id.into() }
     }
 
     /// The framework that launched it.
@@ -83,11 +80,7 @@ pub struct Executor {
 impl Executor {
     /// An executor with no container id.
     pub fn new(id: ExecutorId, class: Class) -> Self {
-        Self {
-            id,
-            class,
-            container_id: None,
-        }
+        Self { id, class, container_id: None }
     }
 }
 

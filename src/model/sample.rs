@@ -73,11 +73,7 @@ pub struct Arrival {
 impl Arrival {
     /// The arrival of an executor that has just started.
     pub fn new(slot: Slot, executor: Executor) -> Self {
-        Self {
-            slot,
-            executor,
-            age: Nanos(0),
-        }
+        Self { slot, executor, age: Nanos(0) }
     }
 }
 
@@ -132,18 +128,12 @@ pub struct Reading {
 impl Reading {
     /// A reading taken at `time`, with no figure in it yet.
     pub fn new(slot: Slot, time: Time) -> Self {
-        Self {
-            time: Some(time),
-            ..Self::failed(slot)
-        }
+        Self { time: Some(time), ..Self::failed(slot) }
     }
 
     /// A read that gave nothing.
     pub fn failed(slot: Slot) -> Self {
-        Self {
-            slot,
-            ..Self::default()
-        }
+        Self { slot, ..Self::default() }
     }
 }
 
@@ -230,11 +220,7 @@ pub struct Figure {
 impl Figure {
     /// A new value of the signal `name` for one executor.
     pub fn new(slot: Slot, name: impl Into<Arc<str>>, value: f64) -> Self {
-        Self {
-            slot,
-            name: name.into(),
-            value,
-        }
+        Self { slot, name: name.into(), value }
     }
 }
 
@@ -277,12 +263,7 @@ pub struct ActionResult {
 impl ActionResult {
     /// The result of `action` on the executor in `slot`.
     pub fn new(slot: Slot, action: Action, status: Status, detail: impl Into<String>) -> Self {
-        Self {
-            slot,
-            action,
-            status,
-            detail: detail.into(),
-        }
+        Self { slot, action, status, detail: detail.into() }
     }
 }
 

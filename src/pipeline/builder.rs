@@ -9,7 +9,10 @@ use super::column::Scope;
 use super::estimator::{Estimator, Slack};
 use super::names::Names;
 use super::signal::{BUILT_IN, FigureSignal, Need};
-use super::{Blueprint, Column, Detector, Filter, Frame, Guard, Pipeline, Signal, SignalName, Strategy, settings};
+use super::{
+    Blueprint, Column, Detector, Filter, Frame, Guard, Pipeline, Signal, SignalName, Strategy,
+    settings,
+};
 use crate::model::{Text, Time};
 
 settings! {
@@ -130,7 +133,12 @@ impl Builder {
     }
 
     /// Adds a strategy.
-    pub fn strategy(&mut self, name: &str, trigger: Trigger, blueprint: impl Blueprint<dyn Strategy>) -> &mut Self {
+    pub fn strategy(
+        &mut self,
+        name: &str,
+        trigger: Trigger,
+        blueprint: impl Blueprint<dyn Strategy>,
+    ) -> &mut Self {
         let ((inputs, stage), _) = self.wire(name, |wiring| {
             let inputs = trigger.inputs.as_ref().map(|names| wiring.detectors(names));
             (inputs, blueprint.build(wiring))
@@ -200,12 +208,8 @@ impl Builder {
     }
 
     fn wire_as<T>(&mut self, name: &str, build: impl FnOnce(&mut Wiring<'_>) -> T) -> (T, Scope) {
-        let mut wiring = Wiring {
-            builder: self,
-            stage: name,
-            sources: Sources::new(),
-            scope: None,
-        };
+        let mut wiring =
+            Wiring { builder: self, stage: name, sources: Sources::new(), scope: None };
         let built = build(&mut wiring);
         let Wiring { sources, scope, .. } = wiring;
         self.stages.readers.push((name.into(), sources));
@@ -277,16 +281,23 @@ impl Wiring<'_> {
         let Some(signal) = self.find(name) else {
             let added = self.builder.stages.names.signals.iter().map(|name| &**name);
             let help = suggest(name, BUILT_IN.iter().map(|signal| signal.name).chain(added))
-                .unwrap_or_else(|| "a stage reads built-in signals, figures, and filters above it".into());
+                .unwrap_or_else(|| {
+                    "a stage reads built-in signals, figures, and filters above it".into()
+                });
             self.fault(key, format!("no signal is named `{}`", Text(name)), Some(help));
             return Signal::UNKNOWN;
         };
-        if wanted.is_some_and(|scope| scope != signal.scope) && !self.builder.unknown_scope.contains(&signal.column) {
+        if wanted.is_some_and(|scope| scope != signal.scope)
+            && !self.builder.unknown_scope.contains(&signal.column)
+        {
             let (is, needed) = match signal.scope {
                 Scope::Node => ("the node", "each executor"),
                 Scope::Executor => ("each executor", "the node"),
             };
-            self.reject(key, format_args!("`{name}` is a signal of {is}, and `{key}` needs one of {needed}"));
+            self.reject(
+                key,
+                format_args!("`{name}` is a signal of {is}, and `{key}` needs one of {needed}"),
+            );
         }
         match self.builder.stages.sources_of(name) {
             Some(sources) => self.sources.extend(sources),

@@ -7,9 +7,13 @@ use super::guard::{Enforcement, Passed, Review};
 use super::names::Narrator;
 use super::roster::Roster;
 use super::verdict::Trials;
-use super::{Builder, Column, Contention, Findings, Frame, Guard, Need, Plan, SampleError, Subject, Switches, Tick};
+use super::{
+    Builder, Column, Contention, Findings, Frame, Guard, Need, Plan, SampleError, Subject,
+    Switches, Tick,
+};
 use crate::model::{
-    Arrival, Command, Cpus, Event, Limit, Nanos, Notice, NoticeKind, Outcome, Report, Sample, Status, Text, Time,
+    Arrival, Command, Cpus, Event, Limit, Nanos, Notice, NoticeKind, Outcome, Report, Sample,
+    Status, Text, Time,
 };
 
 /// Filters, detectors, strategies, the guard and the estimator, with all that they remember.
@@ -79,11 +83,7 @@ impl Pipeline {
         self.run_guard(sample, now);
         self.run_estimator(sample, now);
         self.next_index += 1;
-        Ok(Tick {
-            pipeline: self,
-            index: self.next_index - 1,
-            time: sample.time,
-        })
+        Ok(Tick { pipeline: self, index: self.next_index - 1, time: sample.time })
     }
 
     /// Takes over the stages of `next`. The executors, the limits in force, the kill budget, the
@@ -138,7 +138,9 @@ impl Pipeline {
     /// The stages that go blind, wholly or in part, without any of `missing`.
     pub(crate) fn stages_needing(&self, missing: &[Need]) -> Vec<&str> {
         let needs = &self.stages.needs;
-        self.readers(|column| needs.iter().any(|(of, need)| *of == column && missing.contains(need)))
+        self.readers(|column| {
+            needs.iter().any(|(of, need)| *of == column && missing.contains(need))
+        })
     }
 
     /// Each signal that has never had a value, with the stages that read it.
@@ -177,7 +179,8 @@ impl Pipeline {
             self.columns.iter_mut().for_each(|column| column.set(subject, None));
         }
         self.roster.apply(sample, now);
-        for subject in sample.arrivals.iter().filter_map(|arrival| self.roster.holder(arrival.slot)) {
+        for subject in sample.arrivals.iter().filter_map(|arrival| self.roster.holder(arrival.slot))
+        {
             self.plan.admit(subject);
         }
         if std::mem::take(&mut self.reloaded) {
@@ -192,7 +195,9 @@ impl Pipeline {
         match command {
             Command::Pause if !self.switches.paused => {
                 self.switches.paused = true;
-                self.tell_operator("paused: every limit is lifted, and no correction is made".into());
+                self.tell_operator(
+                    "paused: every limit is lifted, and no correction is made".into(),
+                );
             }
             Command::Resume if self.switches.paused => {
                 self.switches.paused = false;
@@ -237,7 +242,8 @@ impl Pipeline {
             self.findings.detector = index;
             detector.run(&frame, &mut self.findings);
         }
-        let level_of = |cause: &Contention| self.stages.detectors.get(cause.detector)?.level(&frame, cause);
+        let level_of =
+            |cause: &Contention| self.stages.detectors.get(cause.detector)?.level(&frame, cause);
         self.trials.observe(now, level_of, &mut self.events);
         let names = &self.stages.names;
         let mut narrator = Narrator { names, roster: &self.roster, events: &mut self.events };
@@ -254,11 +260,14 @@ impl Pipeline {
     fn run_strategies(&mut self, sample: &Sample, now: Time) {
         let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, now);
         for (index, strategy) in self.stages.strategies.iter_mut().enumerate() {
-            let is_input = |found: &&Contention| strategy.inputs.as_ref().is_none_or(|inputs| inputs.contains(&found.detector));
+            let is_input = |found: &&Contention| {
+                strategy.inputs.as_ref().is_none_or(|inputs| inputs.contains(&found.detector))
+            };
             self.found.clear();
             self.found.extend(self.findings.contentions.iter().filter(is_input));
             self.plan.strategy = index;
-            self.plan.cooling_down = strategy.last_kill.is_some_and(|kill| now.since(kill) <= strategy.cooldown);
+            self.plan.cooling_down =
+                strategy.last_kill.is_some_and(|kill| now.since(kill) <= strategy.cooldown);
             strategy.stage.run(&frame, &self.found, &mut self.plan);
         }
     }
@@ -295,7 +304,8 @@ impl Pipeline {
             return;
         };
         let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, now);
-        let restraining = self.plan.open.iter().any(|&subject| self.plan.state(subject).limit != Limit::Free);
+        let restraining =
+            self.plan.open.iter().any(|&subject| self.plan.state(subject).limit != Limit::Free);
         let held = self.findings.unresolved || restraining || self.switches.paused || self.stopping;
         if let Some(cpus) = estimator.run(&frame, held) {
             self.estimate = Some(cpus);

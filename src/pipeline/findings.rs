@@ -31,7 +31,13 @@ pub struct Contention {
 
 impl Contention {
     /// `victim`'s `signal` is at `value`, and should be at `baseline`.
-    pub fn new(kind: ContentionKind, victim: Subject, signal: Signal, baseline: f64, value: f64) -> Self {
+    pub fn new(
+        kind: ContentionKind,
+        victim: Subject,
+        signal: Signal,
+        baseline: f64,
+        value: f64,
+    ) -> Self {
         Self {
             kind,
             victim,
@@ -110,12 +116,7 @@ impl Findings {
 
     /// Tells the operator of a change of state.
     pub fn notice(&mut self, kind: NoticeKind, subject: Subject, text: fmt::Arguments<'_>) {
-        self.notes.push(Note {
-            kind,
-            subject,
-            stage: self.detector,
-            text: text.to_string(),
-        });
+        self.notes.push(Note { kind, subject, stage: self.detector, text: text.to_string() });
     }
 
     pub(super) fn clear(&mut self) {

@@ -24,7 +24,13 @@ pub(crate) struct Switches {
 }
 
 impl<'a> Frame<'a> {
-    pub(super) fn new(sample: &'a Sample, roster: &'a Roster, columns: &'a [Column], switches: &'a Switches, now: Time) -> Self {
+    pub(super) fn new(
+        sample: &'a Sample,
+        roster: &'a Roster,
+        columns: &'a [Column],
+        switches: &'a Switches,
+        now: Time,
+    ) -> Self {
         Self { sample, roster, columns, switches, now }
     }
 

@@ -119,7 +119,8 @@ impl Review<'_, '_> {
     fn admits(&mut self, subject: Subject, entry: &mut Entry) -> bool {
         let Some(seat) = self.narrator.roster.seat(subject) else { return false };
         if !seat.is_target && !std::mem::replace(&mut entry.was_refused, true) {
-            let message = "the guard refuses to correct it: it is, or holds, work that is not revocable";
+            let message =
+                "the guard refuses to correct it: it is, or holds, work that is not revocable";
             self.narrator.notice(NoticeKind::Refused, subject, message.into());
         }
         seat.is_target
@@ -155,10 +156,6 @@ impl Review<'_, '_> {
 
     fn pass(&mut self, subject: Subject, action: Action, reason: Option<&Reason>, fallback: &str) {
         self.narrator.correction(subject, action, reason, fallback);
-        self.passed.push(Passed {
-            subject,
-            action,
-            cause: reason.and_then(|reason| reason.cause),
-        });
+        self.passed.push(Passed { subject, action, cause: reason.and_then(|reason| reason.cause) });
     }
 }

@@ -51,9 +51,16 @@ impl Narrator<'_> {
     }
 
     /// `fallback` is the reason when no strategy gave one.
-    pub(super) fn correction(&mut self, subject: Subject, action: Action, reason: Option<&Reason>, fallback: &str) {
+    pub(super) fn correction(
+        &mut self,
+        subject: Subject,
+        action: Action,
+        reason: Option<&Reason>,
+        fallback: &str,
+    ) {
         let Some(target) = self.roster.id(subject) else { return };
-        let evidence = reason.and_then(|reason| reason.cause.as_ref()).map(|cause| self.evidence(cause));
+        let evidence =
+            reason.and_then(|reason| reason.cause.as_ref()).map(|cause| self.evidence(cause));
         let strategy = reason.map(|reason| name(&self.names.strategies, reason.strategy));
         let why = match (reason, &strategy) {
             (Some(reason), Some(strategy)) => format!("{} [{strategy}]", Text(&reason.why)),

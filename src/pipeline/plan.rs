@@ -66,7 +66,13 @@ impl Plan {
     }
 
     /// Asks that `target` use at most `cpus`, which is rounded to thousandths.
-    pub fn throttle(&mut self, target: Subject, cpus: Cpus, cause: Option<&Contention>, why: fmt::Arguments<'_>) {
+    pub fn throttle(
+        &mut self,
+        target: Subject,
+        cpus: Cpus,
+        cause: Option<&Contention>,
+        why: fmt::Arguments<'_>,
+    ) {
         let cpus = (cpus.0 * 1000.0).round() / 1000.0;
         if cpus.is_finite() {
             self.limit(target, Limit::Throttled(Cpus(cpus.max(LEAST_CPUS))), cause, why);
@@ -92,12 +98,7 @@ impl Plan {
 
     /// Tells the operator of a change of state.
     pub fn notice(&mut self, kind: NoticeKind, subject: Subject, text: fmt::Arguments<'_>) {
-        self.notes.push(Note {
-            kind,
-            subject,
-            stage: self.strategy,
-            text: text.to_string(),
-        });
+        self.notes.push(Note { kind, subject, stage: self.strategy, text: text.to_string() });
     }
 
     pub(super) fn admit(&mut self, subject: Subject) {
@@ -126,11 +127,19 @@ impl Plan {
             Action::Demote => {}
             Action::Kill if failed => (entry.state.killed, entry.kill_failed) = (false, true),
             Action::Kill => {}
-            Action::Throttle { .. } | Action::Freeze | Action::Release => entry.limit_failed = failed,
+            Action::Throttle { .. } | Action::Freeze | Action::Release => {
+                entry.limit_failed = failed
+            }
         }
     }
 
-    fn limit(&mut self, target: Subject, limit: Limit, cause: Option<&Contention>, why: fmt::Arguments<'_>) {
+    fn limit(
+        &mut self,
+        target: Subject,
+        limit: Limit,
+        cause: Option<&Contention>,
+        why: fmt::Arguments<'_>,
+    ) {
         let strategy = self.strategy;
         let Some(entry) = self.entry(target) else { return };
         let unexplained = limit == entry.wants_limit && entry.limit_reason.is_none();
@@ -152,9 +161,5 @@ impl Plan {
 }
 
 fn reason(strategy: usize, cause: Option<&Contention>, why: fmt::Arguments<'_>) -> Reason {
-    Reason {
-        strategy,
-        cause: cause.copied(),
-        why: why.to_string(),
-    }
+    Reason { strategy, cause: cause.copied(), why: why.to_string() }
 }

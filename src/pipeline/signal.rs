@@ -29,7 +29,12 @@ pub(crate) struct BuiltIn {
     pub(super) build: fn() -> Box<dyn Filter>,
 }
 
-const fn of_executor(name: &'static str, doc: &'static str, needs: &'static [Need], build: fn() -> Box<dyn Filter>) -> BuiltIn {
+const fn of_executor(
+    name: &'static str,
+    doc: &'static str,
+    needs: &'static [Need],
+    build: fn() -> Box<dyn Filter>,
+) -> BuiltIn {
     BuiltIn { name, doc, scope: Scope::Executor, needs, build }
 }
 
@@ -38,31 +43,45 @@ const fn of_node(name: &'static str, doc: &'static str, build: fn() -> Box<dyn F
 }
 
 pub(crate) const BUILT_IN: &[BuiltIn] = &[
-    of_executor("cpu_usage", "CPUs in use: the rate of user and system time.", &[Need::CpuTime], || {
-        Box::new(Rate::of(Counter::CpuTime))
+    of_executor(
+        "cpu_usage",
+        "CPUs in use: the rate of user and system time.",
+        &[Need::CpuTime],
+        || Box::new(Rate::of(Counter::CpuTime)),
+    ),
+    of_executor("cpu_allocation", "CPUs granted.", &[], || {
+        gauge(|reading| Some(reading.allocation?.0))
     }),
-    of_executor("cpu_allocation", "CPUs granted.", &[], || gauge(|reading| Some(reading.allocation?.0))),
     of_executor(
         "cpu_limit",
         "Mesos's `cpus_soft_limit` or `cpus_limit` statistic, else the allocation.",
         &[],
         || gauge(|reading| Some(reading.limit.or(reading.allocation)?.0)),
     ),
-    of_executor("cpu_throttled", "Seconds held back by a quota, each second, summed over CPUs.", &[Need::Throttling], || {
-        Box::new(Rate::of(Counter::ThrottledTime))
-    }),
+    of_executor(
+        "cpu_throttled",
+        "Seconds held back by a quota, each second, summed over CPUs.",
+        &[Need::Throttling],
+        || Box::new(Rate::of(Counter::ThrottledTime)),
+    ),
     of_executor(
         "cpu_stall",
         "Share of the time spent waiting for a CPU that something else held. Its own threads and quotas do not count.",
         &[Need::CpuWait],
         || Box::<CpuStall>::default(),
     ),
-    of_executor("cpu_pressure", "Share of the time in which any task waited for a CPU, whatever the cause.", &[Need::CpuPressure], || {
-        Box::new(Rate::of(Counter::CpuPressure))
-    }),
-    of_executor("run_queue_wait", "Seconds queueing for a CPU, each second, summed over threads.", &[Need::RunQueue], || {
-        Box::new(Rate::of(Counter::RunQueueWait))
-    }),
+    of_executor(
+        "cpu_pressure",
+        "Share of the time in which any task waited for a CPU, whatever the cause.",
+        &[Need::CpuPressure],
+        || Box::new(Rate::of(Counter::CpuPressure)),
+    ),
+    of_executor(
+        "run_queue_wait",
+        "Seconds queueing for a CPU, each second, summed over threads.",
+        &[Need::RunQueue],
+        || Box::new(Rate::of(Counter::RunQueueWait)),
+    ),
     of_executor("memory", "Bytes in use, clean page cache left out.", &[Need::Memory], || {
         gauge(|reading| Some(reading.memory?.0 as f64))
     }),
@@ -78,22 +97,36 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
     of_executor("ips", "Instructions per second.", &[Need::Instructions], || {
         Box::new(PerfRate::of(|window| per_second(window, window.instructions?)))
     }),
-    of_executor("cache_misses", "Last-level cache misses per second.", &[Need::CacheMisses], || {
-        Box::new(PerfRate::of(|window| per_second(window, window.cache_misses?)))
-    }),
-    of_executor("cache_occupancy", "Bytes of last-level cache occupied.", &[Need::CacheOccupancy], || {
-        gauge(|reading| Some(reading.cache_occupancy?.0 as f64))
-    }),
+    of_executor(
+        "cache_misses",
+        "Last-level cache misses per second.",
+        &[Need::CacheMisses],
+        || Box::new(PerfRate::of(|window| per_second(window, window.cache_misses?))),
+    ),
+    of_executor(
+        "cache_occupancy",
+        "Bytes of last-level cache occupied.",
+        &[Need::CacheOccupancy],
+        || gauge(|reading| Some(reading.cache_occupancy?.0 as f64)),
+    ),
     of_executor("age", "Seconds since it started.", &[], || Box::new(ExecutorAge::new())),
-    of_node("node_cpus", "Logical CPUs.", || node_gauge(|node| Some(node.cpus?.0).filter(|cpus| *cpus > 0.0))),
-    of_node("node_cpu_usage", "CPUs in use, by executors or anything else.", || Box::<NodeUsage>::default()),
+    of_node("node_cpus", "Logical CPUs.", || {
+        node_gauge(|node| Some(node.cpus?.0).filter(|cpus| *cpus > 0.0))
+    }),
+    of_node("node_cpu_usage", "CPUs in use, by executors or anything else.", || {
+        Box::<NodeUsage>::default()
+    }),
     of_node("load_1m", "The 1-minute load average.", || node_gauge(|node| Some(node.load?[0]))),
     of_node("load_5m", "The 5-minute load average.", || node_gauge(|node| Some(node.load?[1]))),
     of_node("load_15m", "The 15-minute load average.", || node_gauge(|node| Some(node.load?[2]))),
-    of_node("node_memory", "Bytes of memory.", || node_gauge(|node| Some(node.memory_total?.0 as f64))),
-    of_node("memory_available", "Share of memory that is free or clean page cache (`MemAvailable`).", || {
-        node_gauge(|node| Some(node.memory_available?.0 as f64 / node.memory_total?.0 as f64))
+    of_node("node_memory", "Bytes of memory.", || {
+        node_gauge(|node| Some(node.memory_total?.0 as f64))
     }),
+    of_node(
+        "memory_available",
+        "Share of memory that is free or clean page cache (`MemAvailable`).",
+        || node_gauge(|node| Some(node.memory_available?.0 as f64 / node.memory_total?.0 as f64)),
+    ),
 ];
 
 fn per_second(window: &PerfWindow, count: u64) -> Option<f64> {
@@ -135,7 +168,9 @@ impl Filter for FigureSignal {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
         out.fill(&frame.roster.updated, |_| None);
         for figure in &frame.sample.figures {
-            if let Some(subject) = frame.roster.holder(figure.slot).filter(|_| *figure.name == self.0) {
+            if let Some(subject) =
+                frame.roster.holder(figure.slot).filter(|_| *figure.name == self.0)
+            {
                 out.set(subject, Some(figure.value));
             }
         }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Builder, Pipeline};
 use crate::model::{
-    Action, Arrival, Class, Cpus, Event, Executor, ExecutorId, Figure, Nanos, NodeReading, NoticeKind, Reading, Report, Sample, Slot, Slots, State, Time,
+    Action, Arrival, Class, Cpus, Event, Executor, ExecutorId, Figure, Nanos, NodeReading,
+    NoticeKind, Reading, Report, Sample, Slot, Slots, State, Time,
 };
 
 /// A node of 8 CPUs, sampled once a second. Each executor has a free signal `x`.
@@ -97,7 +98,10 @@ impl Node {
             events: tick.events().to_vec(),
             estimate: tick.estimate().map(|cpus| cpus.0),
             node: tick.node_signals().map(owned).collect(),
-            executors: tick.executors().map(|view| (view.slot(), (view.state(), view.signals().map(owned).collect()))).collect(),
+            executors: tick
+                .executors()
+                .map(|view| (view.slot(), (view.state(), view.signals().map(owned).collect())))
+                .collect(),
         };
         *sample = Sample {
             time: sample.time,
@@ -110,9 +114,17 @@ impl Node {
     }
 
     /// Feeds `values` of `x`, and gives the indices that had a contention.
-    pub(super) fn reports_at(&mut self, slot: Slot, values: impl IntoIterator<Item = f64>) -> Vec<usize> {
+    pub(super) fn reports_at(
+        &mut self,
+        slot: Slot,
+        values: impl IntoIterator<Item = f64>,
+    ) -> Vec<usize> {
         let steps = values.into_iter().map(|x| self.set(slot, x).step());
-        steps.enumerate().filter(|(_, step)| step.report().is_some()).map(|(index, _)| index).collect()
+        steps
+            .enumerate()
+            .filter(|(_, step)| step.report().is_some())
+            .map(|(index, _)| index)
+            .collect()
     }
 }
 
@@ -147,7 +159,9 @@ impl Step {
 
     pub(super) fn actions(&self) -> Vec<(&str, Action)> {
         let action = |event| match event {
-            &Event::Correction(ref correction) => Some((correction.target.executor_id(), correction.action)),
+            &Event::Correction(ref correction) => {
+                Some((correction.target.executor_id(), correction.action))
+            }
             _ => None,
         };
         self.events.iter().filter_map(action).collect()
@@ -159,13 +173,17 @@ impl Step {
     }
 
     pub(super) fn has_notice(&self, kind: NoticeKind) -> bool {
-        self.events.iter().any(|event| matches!(event, Event::Notice(notice) if notice.kind == kind))
+        self.events
+            .iter()
+            .any(|event| matches!(event, Event::Notice(notice) if notice.kind == kind))
     }
 }
 
 /// A detector that reports a contention of `kind` for each executor that has an `x`, with that as
 /// its severity unless it is negative.
-pub(super) fn severity_x(kind: crate::model::ContentionKind) -> impl super::Blueprint<dyn super::Detector> {
+pub(super) fn severity_x(
+    kind: crate::model::ContentionKind,
+) -> impl super::Blueprint<dyn super::Detector> {
     struct Echo(crate::model::ContentionKind, super::Signal);
 
     impl super::Detector for Echo {

@@ -6,7 +6,8 @@ use super::strategy::{KillAll, Seniority};
 use super::testing::{Node, build, severity_x};
 use super::*;
 use crate::model::{
-    Action, ActionResult, Arrival, Class, Command, ContentionKind, Cpus, Executor, ExecutorId, Limit, NoticeKind, Reading, Sample, Slot, Status,
+    Action, ActionResult, Arrival, Class, Command, ContentionKind, Cpus, Executor, ExecutorId,
+    Limit, NoticeKind, Reading, Sample, Slot, Status,
 };
 
 /// A strategy that does whatever it is told to everybody, production and the node included.
@@ -26,9 +27,18 @@ fn freeze(plan: &mut Plan, subject: Subject) {
     plan.freeze(subject, None, format_args!("why not"));
 }
 
-fn killing(guard: Guard, cooldown: u64, strategy: impl Blueprint<dyn Strategy>) -> impl FnOnce(&mut Builder) -> &mut Builder {
+fn killing(
+    guard: Guard,
+    cooldown: u64,
+    strategy: impl Blueprint<dyn Strategy>,
+) -> impl FnOnce(&mut Builder) -> &mut Builder {
     let trigger = Trigger::new().cooldown(Duration::from_secs(cooldown));
-    move |stages| stages.detector("harm", severity_x(ContentionKind::Drop)).strategy("evict", trigger, strategy).guard(guard)
+    move |stages| {
+        stages
+            .detector("harm", severity_x(ContentionKind::Drop))
+            .strategy("evict", trigger, strategy)
+            .guard(guard)
+    }
 }
 
 #[test]
@@ -63,10 +73,26 @@ fn a_group_is_released_as_soon_as_production_appears_inside_it() {
 fn the_strictest_request_wins() {
     let mut node = Node::new(|stages| {
         stages
-            .strategy("loose", Trigger::new(), reckless(|plan, job| plan.throttle(job, Cpus(2.0), None, format_args!("loose"))))
-            .strategy("tight", Trigger::new(), reckless(|plan, job| plan.throttle(job, Cpus(0.5), None, format_args!("tight"))))
-            .strategy("nonsense", Trigger::new(), reckless(|plan, job| plan.throttle(job, Cpus(f64::NAN), None, format_args!("?"))))
-            .strategy("lenient", Trigger::new(), reckless(|plan, job| plan.release(job, format_args!("free"))))
+            .strategy(
+                "loose",
+                Trigger::new(),
+                reckless(|plan, job| plan.throttle(job, Cpus(2.0), None, format_args!("loose"))),
+            )
+            .strategy(
+                "tight",
+                Trigger::new(),
+                reckless(|plan, job| plan.throttle(job, Cpus(0.5), None, format_args!("tight"))),
+            )
+            .strategy(
+                "nonsense",
+                Trigger::new(),
+                reckless(|plan, job| plan.throttle(job, Cpus(f64::NAN), None, format_args!("?"))),
+            )
+            .strategy(
+                "lenient",
+                Trigger::new(),
+                reckless(|plan, job| plan.release(job, format_args!("free"))),
+            )
     });
     let job = node.revocable("job");
     assert_eq!(node.step().actions(), [("job", Action::Throttle { cpus: Cpus(0.5) })]);
@@ -75,11 +101,18 @@ fn the_strictest_request_wins() {
 
 #[test]
 fn kills_of_one_executor_merge_and_frameworks_keep_theirs_apart() {
-    let mut node = Node::new(|stages| killing(Guard::new(), 0, KillAll::new())(stages).strategy("too", Trigger::new(), KillAll::new()));
+    let mut node = Node::new(|stages| {
+        killing(Guard::new(), 0, KillAll::new())(stages).strategy(
+            "too",
+            Trigger::new(),
+            KillAll::new(),
+        )
+    });
     let web = node.production("web");
     for (framework, name) in [("F1", "E1"), ("F1", "E2"), ("F2", "E1")] {
         node.revocable(name);
-        node.sample.arrivals.last_mut().unwrap().executor.id = ExecutorId::new(Some(framework), name);
+        node.sample.arrivals.last_mut().unwrap().executor.id =
+            ExecutorId::new(Some(framework), name);
     }
     assert_eq!(node.set(web, 1.0).step().killed(), ["E1", "E2", "E1"]);
 }
@@ -107,7 +140,10 @@ fn the_budget_bounds_kills_in_its_window_and_says_so() {
     ["a", "b", "c"].map(|name| node.revocable(name));
     let steps = [0; 4].map(|_| node.set(web, 1.0).step());
     assert_eq!(steps.each_ref().map(|step| step.killed().concat()), ["ab", "", "", "c"]);
-    assert_eq!(steps.each_ref().map(|step| step.has_notice(NoticeKind::Refused)), [true, false, false, false]);
+    assert_eq!(
+        steps.each_ref().map(|step| step.has_notice(NoticeKind::Refused)),
+        [true, false, false, false]
+    );
 }
 
 #[test]
@@ -116,7 +152,12 @@ fn an_executor_that_cannot_be_killed_does_not_shield_the_others() {
     let web = node.production("web");
     let [stuck, _] = ["stuck", "other"].map(|name| node.revocable(name));
     assert_eq!(node.set(web, 0.1).step().killed(), ["stuck"]);
-    node.sample.results.push(ActionResult::new(stuck, Action::Kill, Status::Failed, "permission denied"));
+    node.sample.results.push(ActionResult::new(
+        stuck,
+        Action::Kill,
+        Status::Failed,
+        "permission denied",
+    ));
     assert_eq!(node.set(web, 0.1).step().killed(), ["other"]);
 }
 
@@ -142,7 +183,9 @@ fn nothing_is_killed_during_a_pause() {
 
 #[test]
 fn a_sample_that_contradicts_the_roster_is_refused_whole() {
-    let arrival = |slot| Arrival::new(Slot(slot), Executor::new(ExecutorId::new(None, "job"), Class::Revocable));
+    let arrival = |slot| {
+        Arrival::new(Slot(slot), Executor::new(ExecutorId::new(None, "job"), Class::Revocable))
+    };
     let reading = |slot| Reading::failed(Slot(slot));
     let mut pipeline = build(|stages| stages);
     pipeline.step(&Sample { arrivals: vec![arrival(0)], ..Sample::default() }).unwrap();

@@ -94,7 +94,11 @@ impl<'a> ExecutorView<'a> {
     }
 }
 
-fn signals(pipeline: &Pipeline, subject: Subject, scope: Scope) -> impl Iterator<Item = (&str, f64)> {
+fn signals(
+    pipeline: &Pipeline,
+    subject: Subject,
+    scope: Scope,
+) -> impl Iterator<Item = (&str, f64)> {
     let stages = &pipeline.stages;
     let described = stages.names.signals.iter().zip(&stages.scopes);
     described

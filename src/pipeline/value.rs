@@ -58,10 +58,9 @@ macro_rules! bounded {
             /// Checks the range.
             pub fn new(value: $inner) -> Result<Self, OutOfRange> {
                 let allowed: fn($inner) -> bool = $allowed;
-                allowed(value).then_some(Self(value)).ok_or(OutOfRange {
-                    value: value.into(),
-                    expected: $expected,
-                })
+                allowed(value)
+                    .then_some(Self(value))
+                    .ok_or(OutOfRange { value: value.into(), expected: $expected })
             }
         }
 
@@ -195,7 +194,9 @@ impl Value for Bytes {
 
     fn parse(raw: &Raw) -> Option<Self> {
         match raw {
-            Raw::Number(bytes) if *bytes >= 0.0 && bytes.fract() == 0.0 => Some(Bytes(*bytes as u64)),
+            Raw::Number(bytes) if *bytes >= 0.0 && bytes.fract() == 0.0 => {
+                Some(Bytes(*bytes as u64))
+            }
             Raw::Text(text) => parse_size::parse_size(text).ok().map(Bytes),
             _ => None,
         }

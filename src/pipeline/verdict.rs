@@ -30,7 +30,8 @@ impl Trial {
         let (before, baseline) = (self.cause.value, self.cause.baseline);
         let halfway = before.midpoint(baseline);
         Event::Verdict(Verdict {
-            helped: after.map(|after| if before > baseline { after <= halfway } else { after >= halfway }),
+            helped: after
+                .map(|after| if before > baseline { after <= halfway } else { after >= halfway }),
             value_after: after,
             ..self.verdict.clone()
         })
@@ -43,7 +44,13 @@ pub(super) struct Trials(Vec<Trial>);
 impl Trials {
     /// Starts on a correction that answers harm. Whatever was done to its target before is judged
     /// on what has been seen so far.
-    pub(super) fn begin(&mut self, passed: &Passed, index: u64, now: Time, narrator: &mut Narrator<'_>) {
+    pub(super) fn begin(
+        &mut self,
+        passed: &Passed,
+        index: u64,
+        now: Time,
+        narrator: &mut Narrator<'_>,
+    ) {
         let (Some(cause), Some(target)) = (passed.cause, narrator.roster.id(passed.subject)) else {
             return;
         };
@@ -71,7 +78,12 @@ impl Trials {
         self.0.retain(|trial| (trial.subject, trial.verdict.action) != (subject, action));
     }
 
-    pub(super) fn observe(&mut self, now: Time, level_of: impl Fn(&Contention) -> Option<f64>, events: &mut Vec<Event>) {
+    pub(super) fn observe(
+        &mut self,
+        now: Time,
+        level_of: impl Fn(&Contention) -> Option<f64>,
+        events: &mut Vec<Event>,
+    ) {
         self.0.retain_mut(|trial| {
             let age = now.since(trial.began);
             let level = level_of(&trial.cause).filter(|_| age >= SETTLING);

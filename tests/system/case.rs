@@ -66,16 +66,10 @@ impl Boot {
 impl Machine {
     pub(crate) fn this_one() -> Self {
         let named = std::env::var(BOOT_VARIABLE).unwrap_or_default();
-        match [Boot::Portable, Boot::Pmu]
-            .into_iter()
-            .find(|boot| boot.name() == named)
-        {
+        match [Boot::Portable, Boot::Pmu].into_iter().find(|boot| boot.name() == named) {
             Some(boot) => Self::Guest(boot),
             None => Self::Host {
-                has_pmu: perf_event::Builder::new()
-                    .kind(Hardware::INSTRUCTIONS)
-                    .build()
-                    .is_ok(),
+                has_pmu: perf_event::Builder::new().kind(Hardware::INSTRUCTIONS).build().is_ok(),
                 has_v1: crate::rig::has_cgroup_v1(),
             },
         }
@@ -90,10 +84,7 @@ impl Case {
             (Machine::Host { .. }, Place::Host | Place::HostAndGuest)
                 | (Machine::Host { has_pmu: true, .. }, Place::Pmu)
                 | (Machine::Host { has_v1: true, .. }, Place::HostV1)
-                | (
-                    Machine::Guest(Boot::Portable),
-                    Place::HostAndGuest | Place::Guest
-                )
+                | (Machine::Guest(Boot::Portable), Place::HostAndGuest | Place::Guest)
                 | (Machine::Guest(Boot::Pmu), Place::Pmu | Place::GuestPmu)
         );
         let run = self.run;

@@ -15,11 +15,8 @@ use case::{Case, Machine};
 use libtest_mimic::Arguments;
 
 /// Every module of cases, under the prefix that its cases' names get.
-const GROUPS: &[(&str, &[Case])] = &[
-    ("rig", rig_checks::CASES),
-    ("pmu", pmu::CASES),
-    ("emulated", emulated::CASES),
-];
+const GROUPS: &[(&str, &[Case])] =
+    &[("rig", rig_checks::CASES), ("pmu", pmu::CASES), ("emulated", emulated::CASES)];
 
 fn main() -> ExitCode {
     rig::become_workload_if_asked();

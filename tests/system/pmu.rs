@@ -22,26 +22,14 @@ fn known_loop_executes_the_instructions_it_claims() {
 /// IPC is a constant there, so no case in the guest can rest on a change in it.
 fn emulated_pmu_counts_two_cycles_an_instruction() {
     let cycles = count_over_known_loop(Hardware::CPU_CYCLES) / INSTRUCTIONS as f64;
-    assert!(
-        (1.98..2.04).contains(&cycles),
-        "counted {cycles} cycles an instruction"
-    );
+    assert!((1.98..2.04).contains(&cycles), "counted {cycles} cycles an instruction");
 }
 
 fn count_over_known_loop(event: Hardware) -> f64 {
     let sandbox = Sandbox::new();
-    let workload = sandbox.start_on(
-        0,
-        "loop",
-        Workload::KnownLoop {
-            instructions: INSTRUCTIONS,
-        },
-    );
+    let workload = sandbox.start_on(0, "loop", Workload::KnownLoop { instructions: INSTRUCTIONS });
     let cgroup = File::open(sandbox.cgroup("loop").unified_dir()).unwrap();
-    let builder = perf_event::Builder::new()
-        .kind(event)
-        .observe_cgroup(&cgroup)
-        .one_cpu(0);
+    let builder = perf_event::Builder::new().kind(event).observe_cgroup(&cgroup).one_cpu(0);
     let mut counter = builder.build().unwrap();
     counter.enable().unwrap();
     workload.run_loop();

@@ -32,9 +32,7 @@ fn sandbox_removes_frozen_throttled_and_forking_work() {
     let spinner = sandbox.start("batch/spinner", Workload::Spin { threads: 2 });
     let forker = sandbox.start("batch/forker", Workload::Fork);
     assert_eq!(sandbox.cgroup("batch/spinner").pids(), [spinner.pid()]);
-    sandbox
-        .cgroup("batch/forker")
-        .set_quota(Quota::of_cpus(0.01));
+    sandbox.cgroup("batch/forker").set_quota(Quota::of_cpus(0.01));
     sandbox.cgroup("batch/spinner").set_frozen(true);
     let root = sandbox.cgroup("");
 
@@ -50,10 +48,7 @@ fn sandbox_removes_work_under_the_v1_freezer() {
     let spinner = sandbox.start("batch/job", Workload::Spin { threads: 1 });
     let membership = fs::read_to_string(format!("/proc/{}/cgroup", spinner.pid())).unwrap();
     let in_v2 = membership.lines().find(|line| line.starts_with("0::"));
-    assert!(
-        !in_v2.is_some_and(|line| line.ends_with("batch/job")),
-        "{membership}"
-    );
+    assert!(!in_v2.is_some_and(|line| line.ends_with("batch/job")), "{membership}");
     sandbox.cgroup("batch").set_frozen(true);
 
     sandbox.remove("batch");
@@ -68,9 +63,7 @@ fn sandbox_steps_aside_in_a_delegated_cgroup() {
     sandbox.create("scope");
     let before = sandbox.settings();
     let mut suite = Command::new(std::env::current_exe().unwrap());
-    suite
-        .args(["--exact", "rig::knobs_read_back_as_set"])
-        .stdout(Stdio::null());
+    suite.args(["--exact", "rig::knobs_read_back_as_set"]).stdout(Stdio::null());
 
     assert!(sandbox.spawn("scope", suite).wait(TIMEOUT).success());
 
@@ -83,10 +76,7 @@ fn knobs_read_back_as_set() {
     let job = sandbox.create("batch/job");
     let before = sandbox.settings();
     assert_eq!(before.len(), 3);
-    let quota = Quota {
-        runtime_us: Some(25_000),
-        period_us: 50_000,
-    };
+    let quota = Quota { runtime_us: Some(25_000), period_us: 50_000 };
 
     job.set_quota(quota);
     job.set_burst_us(5_000);
@@ -96,10 +86,7 @@ fn knobs_read_back_as_set() {
 
     let after = sandbox.settings();
     let set = &after[&sandbox.id("batch/job")];
-    assert_eq!(
-        (set.quota, set.burst_us, set.weight, set.frozen),
-        (quota, 5_000, 77, true)
-    );
+    assert_eq!((set.quota, set.burst_us, set.weight, set.frozen), (quota, 5_000, 77, true));
     assert_eq!(job.quota().cpus(), Some(0.5));
     assert!(sandbox.cgroup("batch").is_demoted() && !job.is_demoted());
 
@@ -113,13 +100,7 @@ fn knobs_read_back_as_set() {
 
 fn frozen_work_uses_no_cpu() {
     let sandbox = Sandbox::new();
-    sandbox.start(
-        "service",
-        Workload::DutyCycle {
-            busy_ms: 5,
-            sleep_ms: 5,
-        },
-    );
+    sandbox.start("service", Workload::DutyCycle { busy_ms: 5, sleep_ms: 5 });
     let service = sandbox.cgroup("service");
     let used_in_a_while = || {
         let before = service.cpu_time();
@@ -127,13 +108,9 @@ fn frozen_work_uses_no_cpu() {
         service.cpu_time() - before
     };
     service.set_frozen(true);
-    eventually("the service to stop", TIMEOUT, || {
-        used_in_a_while().is_zero()
-    });
+    eventually("the service to stop", TIMEOUT, || used_in_a_while().is_zero());
     service.set_frozen(false);
-    eventually("the service to resume", TIMEOUT, || {
-        used_in_a_while().as_millis() >= 10
-    });
+    eventually("the service to resume", TIMEOUT, || used_in_a_while().as_millis() >= 10);
 }
 
 fn forker_replaces_its_children_within_its_bound() {
@@ -155,13 +132,8 @@ fn workloads_answer_sigterm_as_named() {
     let sandbox = Sandbox::new();
     let deaf = sandbox.start("deaf", Workload::IgnoreSigterm { threads: 0 });
     let plain = sandbox.start("plain", Workload::Sleep);
-    let polite = sandbox.start(
-        "polite",
-        Workload::MarkOnSigterm {
-            marker: marker.clone(),
-            threads: 0,
-        },
-    );
+    let polite =
+        sandbox.start("polite", Workload::MarkOnSigterm { marker: marker.clone(), threads: 0 });
 
     for workload in [&deaf, &plain, &polite] {
         workload.signal(Signal::SIGTERM);
@@ -187,21 +159,14 @@ fn memory_workloads_hold_their_kind_of_memory() {
 }
 
 fn writer(path: &Path) -> Command {
-    Workload::WriteFile {
-        path: path.into(),
-        writes: 5,
-    }
-    .command()
+    Workload::WriteFile { path: path.into(), writes: 5 }.command()
 }
 
 fn stepper_kills_after_exactly_n_writes() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("file");
     for count in 1..=5 {
-        assert_eq!(
-            kill_after_step(writer(&path), count, TIMEOUT).ending,
-            Ending::Killed
-        );
+        assert_eq!(kill_after_step(writer(&path), count, TIMEOUT).ending, Ending::Killed);
         assert_eq!(fs::read(&path).unwrap().len(), count);
     }
 }
@@ -210,18 +175,12 @@ fn stepper_counts_syncs_renames_and_unlinks() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("file");
 
-    assert_eq!(
-        kill_after_step(writer(&path), 7, TIMEOUT).ending,
-        Ending::Killed
-    );
+    assert_eq!(kill_after_step(writer(&path), 7, TIMEOUT).ending, Ending::Killed);
     assert!(!path.exists() && path.with_extension("renamed").exists());
 
     let whole = kill_after_step(writer(&path), 9, TIMEOUT);
     assert_eq!(whole.ending, Ending::Finished(ExitStatus::default()));
-    assert_eq!(
-        whole.steps[5..],
-        [&format!("sync {}", path.display()), "rename", "unlink"]
-    );
+    assert_eq!(whole.steps[5..], [&format!("sync {}", path.display()), "rename", "unlink"]);
 }
 
 fn tmpfs_fills_turns_read_only_and_goes() {

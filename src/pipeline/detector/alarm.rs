@@ -47,7 +47,8 @@ impl Alarm {
     pub(super) fn update(&mut self, rule: &Rule, now: Time, value: Option<f64>) -> Option<Ringing> {
         let is_troubled = self.ringing.is_some() || self.run.0 > 0.0;
         let Some(value) = value else {
-            if is_troubled && self.last_value_at.is_some_and(|last| now.since(last) > rule.max_age) {
+            if is_troubled && self.last_value_at.is_some_and(|last| now.since(last) > rule.max_age)
+            {
                 (self.ringing, self.run) = (None, (0.0, 0.0));
             }
             return self.ringing;
@@ -60,11 +61,16 @@ impl Alarm {
             self.ringing = self.ringing.filter(|ringing| ringing.level > rule.off_at);
         } else if value > rule.on_above {
             let length = self.run.0 + step;
-            let mean = if length > 0.0 { (self.run.0 * self.run.1 + step * value) / length } else { value };
+            let mean = if length > 0.0 {
+                (self.run.0 * self.run.1 + step * value) / length
+            } else {
+                value
+            };
             self.run = (length, mean);
             if length >= rule.sustain.as_secs_f64() {
                 let usual = self.usual.unwrap_or(rule.on_above);
-                (self.ringing, self.run) = (Some(Ringing { level: mean, usual, measured_from }), (0.0, 0.0));
+                (self.ringing, self.run) =
+                    (Some(Ringing { level: mean, usual, measured_from }), (0.0, 0.0));
             }
         } else {
             self.run = (0.0, 0.0);

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use super::per_victim::{Analyzer, Fall, PerVictim};
 use super::window::{Lookback, fraction_lost};
-use crate::pipeline::{Blueprint, Count, Detector, Fraction, Positive, SignalName, Window, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Count, Detector, Fraction, Positive, SignalName, Window, Wiring, settings,
+};
 
 settings! {
     /// Reports like `rolling_fractional`, and then again after each cooldown, with the same severity,
@@ -54,7 +56,8 @@ impl Analyzer for Assurance {
         let mut baseline = history.lookback.base_for(value)?;
         if let Some(fall) = history.open {
             baseline = value;
-            history.open = Some(fall).filter(|fall| value < fall.baseline - self.near.0 * fall.baseline);
+            history.open =
+                Some(fall).filter(|fall| value < fall.baseline - self.near.0 * fall.baseline);
         }
         if history.lookback.is_silent() {
             return None;
@@ -88,7 +91,9 @@ mod tests {
     use crate::pipeline::testing::Node;
 
     fn node(detector: Assurance) -> Node {
-        Node::new(|stages| stages.detector("drop", detector.fraction(Fraction(0.3)).cooldown(Count(4))))
+        Node::new(|stages| {
+            stages.detector("drop", detector.fraction(Fraction(0.3)).cooldown(Count(4)))
+        })
     }
 
     #[test]

@@ -1,7 +1,10 @@
 //! The rule of Mesos's load-based QoS controller.
 
 use crate::model::ContentionKind;
-use crate::pipeline::{Blueprint, Contention, Detector, Findings, Frame, NonNegative, Signal, Subject, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Contention, Detector, Findings, Frame, NonNegative, Signal, Subject, Wiring,
+    settings,
+};
 
 settings! {
     /// Reports the node while its 5- or 15-minute load average is above a threshold and revocable work
@@ -19,7 +22,9 @@ settings! {
 impl Blueprint<dyn Detector> for LoadAverage {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
         let rules = [("load_5m", self.five_minutes), ("load_15m", self.fifteen_minutes)];
-        let wire = |(name, threshold): (&str, Option<NonNegative>)| threshold.map(|most| (wiring.node_signal("type", name), most.0));
+        let wire = |(name, threshold): (&str, Option<NonNegative>)| {
+            threshold.map(|most| (wiring.node_signal("type", name), most.0))
+        };
         let rules: Vec<_> = rules.into_iter().filter_map(wire).collect();
         if rules.is_empty() {
             wiring.reject("type", format_args!("give `five_minutes`, `fifteen_minutes` or both"));
@@ -37,9 +42,11 @@ struct Running {
 impl Detector for Running {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
         let broken = self.rules.iter().find_map(|&(signal, threshold)| {
-            let tolerated = threshold * self.node_cpus.map_or(Some(1.0), |cpus| frame.node(cpus))?;
+            let tolerated =
+                threshold * self.node_cpus.map_or(Some(1.0), |cpus| frame.node(cpus))?;
             let load = frame.node(signal).filter(|load| *load > tolerated)?;
-            let contention = Contention::new(ContentionKind::Load, Subject::NODE, signal, tolerated, load);
+            let contention =
+                Contention::new(ContentionKind::Load, Subject::NODE, signal, tolerated, load);
             Some(contention.with_severity(load - tolerated))
         });
         match broken {
@@ -67,7 +74,8 @@ mod tests {
 
     #[test]
     fn either_average_above_its_threshold_is_enough() {
-        let detector = LoadAverage::new().five_minutes(NonNegative(6.0)).fifteen_minutes(NonNegative(4.0));
+        let detector =
+            LoadAverage::new().five_minutes(NonNegative(6.0)).fifteen_minutes(NonNegative(4.0));
         let loads = [[99.0, 6.0, 4.0], [0.0, 7.0, 0.0], [0.0, 0.0, 4.5]];
         assert_eq!(severities(detector, &loads), [None, Some(1.0), Some(0.5)]);
     }

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use super::alarm::{Alarm, Rule};
 use crate::model::ContentionKind;
-use crate::pipeline::{Blueprint, Contention, Detector, Findings, Fraction, Frame, PerExecutor, Share, Signal, Subject, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Contention, Detector, Findings, Fraction, Frame, PerExecutor, Share, Signal,
+    Subject, Wiring, settings,
+};
 
 settings! {
     /// Reports the node when little memory is available, and a production executor that stalls on
@@ -54,19 +57,42 @@ struct Running {
 
 impl Detector for Running {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
-        let (Some(available), Some(total)) = (frame.node(self.available), frame.node(self.total)) else { return };
+        let (Some(available), Some(total)) = (frame.node(self.available), frame.node(self.total))
+        else {
+            return;
+        };
         let (least, headroom) = (self.settings.min_available.0, self.settings.headroom.0);
         if available < least && frame.updated(self.available).is_empty() {
             out.still_unresolved();
         } else if available < least {
-            let contention = Contention::new(ContentionKind::Memory, Subject::NODE, self.available, least, available);
+            let contention = Contention::new(
+                ContentionKind::Memory,
+                Subject::NODE,
+                self.available,
+                least,
+                available,
+            );
             out.report(contention.with_severity((least + headroom - available) * total));
         }
         for &victim in frame.updated(self.stall) {
-            let Some(stall) = frame.value(self.stall, victim).filter(|_| !frame.is_revocable(victim)) else { continue };
-            let ringing = self.alarms.entry(victim, Alarm::default).update(&self.rule, frame.now(), Some(stall));
+            let Some(stall) =
+                frame.value(self.stall, victim).filter(|_| !frame.is_revocable(victim))
+            else {
+                continue;
+            };
+            let ringing = self.alarms.entry(victim, Alarm::default).update(
+                &self.rule,
+                frame.now(),
+                Some(stall),
+            );
             if let Some(ringing) = ringing.filter(|_| available < self.settings.tight_below.0) {
-                let contention = Contention::new(ContentionKind::Memory, victim, self.stall, ringing.usual, ringing.level);
+                let contention = Contention::new(
+                    ContentionKind::Memory,
+                    victim,
+                    self.stall,
+                    ringing.usual,
+                    ringing.level,
+                );
                 out.report(contention.with_severity(headroom * total));
             }
         }
@@ -91,7 +117,11 @@ mod tests {
     #[test]
     fn a_node_short_of_memory_is_reported_with_the_bytes_to_free() {
         assert!(node(50).step().report().is_none());
-        assert_relative_eq!(node(30).step().report().unwrap().severity.unwrap(), 40.0, epsilon = 1e-9);
+        assert_relative_eq!(
+            node(30).step().report().unwrap().severity.unwrap(),
+            40.0,
+            epsilon = 1e-9
+        );
     }
 
     #[test]

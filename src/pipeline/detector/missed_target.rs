@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::alarm::{Alarm, Rule};
 use super::sight::Sight;
 use crate::model::ContentionKind;
-use crate::pipeline::{Blueprint, Contention, Detector, Findings, Fraction, Frame, Number, PerExecutor, Signal, SignalName, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Contention, Detector, Findings, Fraction, Frame, Number, PerExecutor, Signal,
+    SignalName, Wiring, settings,
+};
 
 settings! {
     /// Reports a production executor, or the node, whose signal has missed a target for `sustain`
@@ -73,7 +76,9 @@ impl Detector for Running {
             }
             let (alarm, sight) = self.victims.entry(victim, Default::default);
             let value = sight.check(frame.value(self.input, victim), victim, out);
-            let Some(ringing) = alarm.update(&self.rule, frame.now(), value.map(|value| self.sign * value)) else {
+            let Some(ringing) =
+                alarm.update(&self.rule, frame.now(), value.map(|value| self.sign * value))
+            else {
                 continue;
             };
             if value.is_none() {
@@ -82,7 +87,8 @@ impl Detector for Running {
                 continue;
             }
             let (baseline, level) = (self.sign * ringing.usual, self.sign * ringing.level);
-            let mut contention = Contention::new(ContentionKind::Target, victim, self.input, baseline, level);
+            let mut contention =
+                Contention::new(ContentionKind::Target, victim, self.input, baseline, level);
             contention.measured_from = Some(ringing.measured_from);
             out.report(contention.with_severity(ringing.level - self.rule.off_at));
         }
@@ -95,7 +101,8 @@ mod tests {
     use crate::pipeline::testing::Node;
 
     fn reports(detector: MissedTarget, period: f64, values: &[f64]) -> Vec<usize> {
-        let mut node = Node::new(|stages| stages.detector("slow", detector.smoothing(Duration::ZERO)));
+        let mut node =
+            Node::new(|stages| stages.detector("slow", detector.smoothing(Duration::ZERO)));
         let web = node.production("web");
         node.every(period).reports_at(web, values.iter().copied())
     }
@@ -137,6 +144,10 @@ mod tests {
         let web = node.production("web");
         assert_eq!(node.reports_at(web, [1.0, 30.0]), [1]);
         assert!((0..5).all(|_| node.step().report().is_none()));
-        assert_eq!(node.reports_at(web, [9.0]), [0; 0], "within the margin, but the alarm has lapsed");
+        assert_eq!(
+            node.reports_at(web, [9.0]),
+            [0; 0],
+            "within the margin, but the alarm has lapsed"
+        );
     }
 }

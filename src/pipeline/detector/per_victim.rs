@@ -73,15 +73,20 @@ impl<A: Analyzer> Detector for PerVictim<A> {
                 last_value_at: now,
                 tracking_since: None,
             });
-            let Some(value) = victim.sight.check(frame.value(self.input, subject), subject, out) else {
-                if victim.tracking_since.is_some_and(|since| now.since(since) < analyzer.patience()) {
+            let Some(value) = victim.sight.check(frame.value(self.input, subject), subject, out)
+            else {
+                if victim.tracking_since.is_some_and(|since| now.since(since) < analyzer.patience())
+                {
                     out.still_unresolved();
                 }
                 continue;
             };
             let measured_from = Some(std::mem::replace(&mut victim.last_value_at, now));
             let mut fall = analyzer.analyze(&mut victim.history, value);
-            if fall.is_some() && !frame.has_revocable() && !analyzer.blameless(&mut victim.history, value) {
+            if fall.is_some()
+                && !frame.has_revocable()
+                && !analyzer.blameless(&mut victim.history, value)
+            {
                 fall = None;
             }
             if !A::is_tracking(&victim.history) {
@@ -92,7 +97,10 @@ impl<A: Analyzer> Detector for PerVictim<A> {
                 analyzer.accept(&mut victim.history, value);
                 (victim.tracking_since, fall) = (None, None);
                 let waited = humantime::format_duration(analyzer.patience());
-                let text = format_args!("no recovery in {waited}, so {} is the new baseline", Approx(value));
+                let text = format_args!(
+                    "no recovery in {waited}, so {} is the new baseline",
+                    Approx(value)
+                );
                 out.notice(NoticeKind::Rebaselined, subject, text);
             }
             if let Some(Fall { baseline, severity }) = fall {
@@ -127,7 +135,8 @@ mod tests {
         let mut node = node();
         let web = node.production("web");
         node.reports_at(web, [10.0, 10.0]);
-        let said: Vec<_> = (1..=30).filter(|_| node.step().has_notice(NoticeKind::BlindSpot)).collect();
+        let said: Vec<_> =
+            (1..=30).filter(|_| node.step().has_notice(NoticeKind::BlindSpot)).collect();
         assert_eq!(said, [5]);
     }
 

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use super::per_victim::{Analyzer, Fall, PerVictim};
 use super::window::fraction_lost;
-use crate::pipeline::{Blueprint, Detector, Fraction, NonNegative, Number, PositiveCount, SignalName, Window, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Detector, Fraction, NonNegative, Number, PositiveCount, SignalName, Window, Wiring,
+    settings,
+};
 
 settings! {
     /// Compares each value with checkpoints 1, 2, 4, … samples ago. A checkpoint votes when the value
@@ -49,12 +52,18 @@ impl Blueprint<dyn Detector> for QuorumDrop {
             (None, votes) => votes,
         };
         if votes > checkpoints {
-            wiring.reject("votes", format_args!("`votes` is {votes}, but there are only {checkpoints} checkpoints"));
+            wiring.reject(
+                "votes",
+                format_args!("`votes` is {votes}, but there are only {checkpoints} checkpoints"),
+            );
         }
         if self.rebaseline_after.is_zero() {
             wiring.reject("rebaseline_after", format_args!("`rebaseline_after` must be above 0"));
         }
-        PerVictim::boxed(wiring.signal("input", &self.input), Vote { settings: self, checkpoints, votes })
+        PerVictim::boxed(
+            wiring.signal("input", &self.input),
+            Vote { settings: self, checkpoints, votes },
+        )
     }
 }
 
@@ -79,7 +88,8 @@ impl Vote {
     fn count(&self, history: &History, value: f64) -> Option<(f64, f64)> {
         let (mut votes, mut levels, mut losses) = (0, 0.0, 0.0);
         for checkpoint in 0..self.checkpoints {
-            let past = history.past[history.next.wrapping_sub(1 << checkpoint) & (history.past.len() - 1)];
+            let past =
+                history.past[history.next.wrapping_sub(1 << checkpoint) & (history.past.len() - 1)];
             if let Some(lost) = self.loss(past, value) {
                 (votes, levels, losses) = (votes + 1, levels + past, losses + lost);
             }
@@ -97,7 +107,11 @@ impl Vote {
     #[inline]
     fn loss(&self, past: f64, value: f64) -> Option<f64> {
         // A value that has not fallen needs no division.
-        if value > past { None } else { fraction_lost(past, value).filter(|lost| *lost >= self.settings.fraction.0) }
+        if value > past {
+            None
+        } else {
+            fraction_lost(past, value).filter(|lost| *lost >= self.settings.fraction.0)
+        }
     }
 }
 
@@ -119,7 +133,9 @@ impl Analyzer for Vote {
         let settings = &self.settings;
         let value = value.max(settings.floor.0);
         let fall = match history.reference {
-            Some(level) if value < level - settings.near.0 * level => Some((level, 1.0 - value / level)),
+            Some(level) if value < level - settings.near.0 * level => {
+                Some((level, 1.0 - value / level))
+            }
             _ => self.count(history, value).or_else(|| self.drift(history, value)),
         };
         history.reference = fall.map(|(level, _)| level);
@@ -130,7 +146,10 @@ impl Analyzer for Vote {
             history.long_mean += (value - history.long_mean) / f64::from(history.long_count);
         }
         let (baseline, lost) = fall?;
-        Some(Fall { baseline, severity: Some(lost * settings.severity_factor.0).filter(|severity| *severity > 0.0) })
+        Some(Fall {
+            baseline,
+            severity: Some(lost * settings.severity_factor.0).filter(|severity| *severity > 0.0),
+        })
     }
 
     fn is_tracking(history: &History) -> bool {
@@ -160,7 +179,11 @@ mod tests {
 
     /// The settings of Serenity's own tests.
     fn upstream() -> QuorumDrop {
-        QuorumDrop::new("x").severity_factor(Number(1.0)).window(Window(8)).checkpoints(PositiveCount(4)).quorum(Fraction(0.5))
+        QuorumDrop::new("x")
+            .severity_factor(Number(1.0))
+            .window(Window(8))
+            .checkpoints(PositiveCount(4))
+            .quorum(Fraction(0.5))
     }
 
     fn reports(detector: QuorumDrop, samples: i32, value_at: impl Fn(i32) -> f64) -> Vec<usize> {
@@ -180,7 +203,8 @@ mod tests {
 
     #[test]
     fn a_constant_signal_is_never_reported() {
-        let detector = upstream().near(Fraction(0.0)).severity_factor(Number(0.0)).quorum(Fraction(0.7));
+        let detector =
+            upstream().near(Fraction(0.0)).severity_factor(Number(0.0)).quorum(Fraction(0.7));
         assert_eq!(reports(detector, 30, |_| 10.0), [0; 0]);
     }
 
@@ -214,7 +238,8 @@ mod tests {
 
     #[test]
     fn a_noisy_step_is_reported_from_11() {
-        const NOISE: [f64; 16] = [0.0, 0.0, -2.0, 2.0, -4.0, 4.0, -2.0, 2.0, 0.0, 0.0, 2.0, -2.0, 4.0, -4.0, 2.0, -2.0];
+        const NOISE: [f64; 16] =
+            [0.0, 0.0, -2.0, 2.0, -4.0, 4.0, -2.0, 2.0, 0.0, 0.0, 2.0, -2.0, 4.0, -4.0, 2.0, -2.0];
         let value_at = |i| halved_at_10(i) + NOISE[i as usize % 16];
         let detector = upstream().quorum(Fraction(0.7));
         assert_eq!(reports(detector.clone(), 30, value_at), span(11, 29));
@@ -247,12 +272,15 @@ mod tests {
 
     #[test]
     fn severity_keeps_one_unit_and_a_lasting_fall_is_accepted() {
-        let detector = upstream().severity_factor(Number(2.0)).rebaseline_after(Duration::from_secs(3));
-        let mut node = Node::new(|stages| stages.detector("drop", detector.drift_window(Window(50))));
+        let detector =
+            upstream().severity_factor(Number(2.0)).rebaseline_after(Duration::from_secs(3));
+        let mut node =
+            Node::new(|stages| stages.detector("drop", detector.drift_window(Window(50))));
         let web = node.production("web");
         node.revocable("job");
         node.reports_at(web, [10.0; 10]);
-        let severities = [5.0, 5.0, 2.5].map(|x| node.set(web, x).step().report().unwrap().severity);
+        let severities =
+            [5.0, 5.0, 2.5].map(|x| node.set(web, x).step().report().unwrap().severity);
         assert_eq!(severities, [1.0, 1.0, 1.5].map(Some));
         assert!(node.set(web, 2.5).step().has_notice(NoticeKind::Rebaselined));
         assert_eq!(node.reports_at(web, [2.5; 20]), [0; 0]);

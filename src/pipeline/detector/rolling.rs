@@ -3,7 +3,9 @@
 use super::per_victim::{Analyzer, Fall, PerVictim};
 use super::window::Lookback;
 use crate::model::ContentionKind;
-use crate::pipeline::{Blueprint, Count, Detector, NonNegative, SignalName, Window, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Count, Detector, NonNegative, SignalName, Window, Wiring, settings,
+};
 
 settings! {
     /// Reports a production executor whose signal is more than `threshold` below its value
@@ -70,14 +72,16 @@ mod tests {
 
     #[test]
     fn the_base_is_one_sample_younger_than_the_window() {
-        let detector = Rolling::new("x").threshold(NonNegative(1.0)).window(Window(4)).cooldown(Count(0));
+        let detector =
+            Rolling::new("x").threshold(NonNegative(1.0)).window(Window(4)).cooldown(Count(0));
         let values = [0.0, 0.0, 9.0, 0.0, 0.0, 0.0, 0.0, 0.0];
         assert_eq!(reports(detector, values), [5]);
     }
 
     #[test]
     fn the_earliest_repeat_is_one_sample_after_the_cooldown() {
-        let detector = Rolling::new("x").threshold(NonNegative(0.5)).window(Window(2)).cooldown(Count(3));
+        let detector =
+            Rolling::new("x").threshold(NonNegative(0.5)).window(Window(2)).cooldown(Count(3));
         assert_eq!(reports(detector, (0..10).map(|i| -f64::from(i))), [1, 5, 9]);
     }
 }

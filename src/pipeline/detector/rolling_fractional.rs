@@ -2,7 +2,9 @@
 
 use super::per_victim::{Analyzer, Fall, PerVictim};
 use super::window::{Lookback, fraction_lost};
-use crate::pipeline::{Blueprint, Count, Detector, Fraction, Positive, SignalName, Window, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Count, Detector, Fraction, Positive, SignalName, Window, Wiring, settings,
+};
 
 settings! {
     /// Reports a production executor whose signal has lost more than `fraction` of its value
@@ -53,7 +55,9 @@ mod tests {
 
     #[test]
     fn exactly_the_fraction_is_tolerated_and_a_base_of_zero_has_nothing_to_lose() {
-        let mut node = Node::new(|stages| stages.detector("drop", RollingFractional::new("x").window(Window(2))));
+        let mut node = Node::new(|stages| {
+            stages.detector("drop", RollingFractional::new("x").window(Window(2)))
+        });
         let web = node.production("web");
         assert_eq!(node.reports_at(web, [0.0, -1.0, 16.0, 8.0]), [0; 0]);
         let severity = node.set(web, 2.0).step().report().unwrap().severity;

@@ -18,13 +18,19 @@ pub(super) struct Sight {
 impl Sight {
     /// Passes `value` through, and says so once when a gap has grown too long.
     #[inline]
-    pub(super) fn check(&mut self, value: Option<f64>, subject: Subject, out: &mut Findings) -> Option<f64> {
+    pub(super) fn check(
+        &mut self,
+        value: Option<f64>,
+        subject: Subject,
+        out: &mut Findings,
+    ) -> Option<f64> {
         self.missed = self.missed.saturating_add(1);
         if value.is_some() {
             self.spacing = if self.seen { self.missed } else { 0 };
             (self.seen, self.missed) = (true, 0);
         } else if self.spacing > 0 && self.missed == self.spacing.saturating_mul(LEAST_MISSES) {
-            let text = format_args!("not watched: its last {} reads gave no usable value", self.missed);
+            let text =
+                format_args!("not watched: its last {} reads gave no usable value", self.missed);
             out.notice(NoticeKind::BlindSpot, subject, text);
         }
         value

@@ -2,7 +2,10 @@
 
 use super::sight::Sight;
 use crate::model::ContentionKind;
-use crate::pipeline::{Blueprint, Contention, Detector, Findings, Frame, PerExecutor, Share, Signal, SignalName, Subject, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Contention, Detector, Findings, Frame, PerExecutor, Share, Signal, SignalName,
+    Subject, Wiring, settings,
+};
 
 settings! {
     /// Reports the node on every sample in which the executors together use more than a share of its
@@ -42,19 +45,29 @@ impl Running {
 impl Detector for Running {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
         for &subject in frame.updated(self.input) {
-            self.sight.entry(subject, Sight::default).check(frame.value(self.input, subject), subject, out);
+            self.sight.entry(subject, Sight::default).check(
+                frame.value(self.input, subject),
+                subject,
+                out,
+            );
         }
         let Some(cpus) = frame.node(self.node_cpus) else { return };
         let used = self.used(frame);
-        if used / cpus > self.threshold && frame.targets().any(|target| frame.value(self.input, target).is_some()) {
+        if used / cpus > self.threshold
+            && frame.targets().any(|target| frame.value(self.input, target).is_some())
+        {
             let tolerated = self.threshold * cpus;
-            let contention = Contention::new(ContentionKind::Cpu, Subject::NODE, self.input, tolerated, used);
+            let contention =
+                Contention::new(ContentionKind::Cpu, Subject::NODE, self.input, tolerated, used);
             out.report(contention.with_severity(used - tolerated));
         }
     }
 
     fn level(&self, frame: &Frame<'_>, _: &Contention) -> Option<f64> {
-        let any_new = frame.updated(self.input).iter().any(|&subject| frame.value(self.input, subject).is_some());
+        let any_new = frame
+            .updated(self.input)
+            .iter()
+            .any(|&subject| frame.value(self.input, subject).is_some());
         any_new.then(|| self.used(frame))
     }
 }
@@ -65,18 +78,30 @@ mod tests {
     use crate::model::Class;
     use crate::pipeline::testing::Node;
 
-    fn severities(class: Class, threshold: f64, usage: impl IntoIterator<Item = f64>) -> Vec<(usize, f64)> {
-        let mut node = Node::new(|stages| stages.detector("overload", TooHighCpu::new().threshold(Share(threshold))));
+    fn severities(
+        class: Class,
+        threshold: f64,
+        usage: impl IntoIterator<Item = f64>,
+    ) -> Vec<(usize, f64)> {
+        let mut node = Node::new(|stages| {
+            stages.detector("overload", TooHighCpu::new().threshold(Share(threshold)))
+        });
         let only = node.arrive("only", class);
         let steps = usage.into_iter().map(|cpus| node.uses(only, cpus).step());
-        steps.enumerate().filter_map(|(index, step)| Some((index, step.report()?.severity?))).collect()
+        steps
+            .enumerate()
+            .filter_map(|(index, step)| Some((index, step.report()?.severity?)))
+            .collect()
     }
 
     #[test]
     fn five_of_eight_cpus_is_never_too_high_and_six_always_is() {
         assert_eq!(severities(Class::Revocable, 0.72, [5.0; 50]), []);
         let found = severities(Class::Revocable, 0.72, [5.0; 20].into_iter().chain([6.0; 30]));
-        assert_eq!(found.iter().map(|found| found.0).collect::<Vec<_>>(), (20..50).collect::<Vec<_>>());
+        assert_eq!(
+            found.iter().map(|found| found.0).collect::<Vec<_>>(),
+            (20..50).collect::<Vec<_>>()
+        );
     }
 
     #[test]

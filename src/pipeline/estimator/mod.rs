@@ -56,10 +56,16 @@ struct Totals {
 impl Estimator {
     pub(super) fn new(settings: Slack, wiring: &mut Wiring<'_>) -> Self {
         Self {
-            lenders: settings.input.map(|input| (wiring.executor_signal("input", input), wiring.executor_signal("input", "cpu_limit"))),
+            lenders: settings.input.map(|input| {
+                (
+                    wiring.executor_signal("input", input),
+                    wiring.executor_signal("input", "cpu_limit"),
+                )
+            }),
             usage: wiring.executor_signal("usage", settings.usage),
             allocation: wiring.executor_signal("type", "cpu_allocation"),
-            node_usage: wiring.optional(|wiring| wiring.node_signal("node_usage", settings.node_usage)),
+            node_usage: wiring
+                .optional(|wiring| wiring.node_signal("node_usage", settings.node_usage)),
             node_cpus: wiring.node_signal("type", "node_cpus"),
             max_utilization: settings.max_utilization.0,
             hold: settings.hold,
@@ -74,7 +80,8 @@ impl Estimator {
         if hold_now {
             self.held_at = Some(frame.now());
         }
-        let is_held = hold_now || self.held_at.is_some_and(|held| frame.now().since(held) < self.hold);
+        let is_held =
+            hold_now || self.held_at.is_some_and(|held| frame.now().since(held) < self.hold);
         let must_withdraw = is_held && self.offer.is_some_and(|offer| offer > 0.0);
         if frame.updated(self.node_cpus).is_empty() && !must_withdraw {
             return None;
@@ -105,7 +112,9 @@ impl Estimator {
         let not_revocable = totals.protected.max(node_usage.unwrap_or(0.0) - totals.revocable_used);
         let mut offer = self.max_utilization * cpus - not_revocable - totals.revocable_claimed;
         if let Some((input, limit)) = self.lenders {
-            let unused = |&lender: &Subject| Some(-frame.value(input, lender)? + frame.value(limit, lender)?);
+            let unused = |&lender: &Subject| {
+                Some(-frame.value(input, lender)? + frame.value(limit, lender)?)
+            };
             let lenders = frame.executors().iter().filter(|&&subject| !frame.is_revocable(subject));
             offer = offer.min(lenders.filter_map(unused).sum::<f64>() - totals.revocable_allocated);
         }
@@ -137,7 +146,9 @@ mod tests {
     /// 8 CPUs, of which 6 may be used, and a service that is granted 4 and uses 1.
     fn node(slack: Slack) -> (Node, Slot) {
         let slack = slack.max_utilization(Share(0.75));
-        let mut node = Node::new(|stages| stages.detector("harm", severity_x(ContentionKind::Drop)).estimator(slack));
+        let mut node = Node::new(|stages| {
+            stages.detector("harm", severity_x(ContentionKind::Drop)).estimator(slack)
+        });
         let web = node.production("web");
         node.reading(web).allocation = Some(Cpus(4.0));
         assert_eq!(node.uses(web, 1.0).step().estimate, Some(0.0), "a first sample offers nothing");
@@ -172,7 +183,11 @@ mod tests {
             node.step().estimate
         });
         assert_eq!(offers, [Some(5.0), Some(2.0)]);
-        assert_eq!(node.step().estimate, Some(2.0), "counters that stand still are not an idle node");
+        assert_eq!(
+            node.step().estimate,
+            Some(2.0),
+            "counters that stand still are not an idle node"
+        );
     }
 
     #[test]

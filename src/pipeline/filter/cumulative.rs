@@ -1,7 +1,9 @@
 //! The one place where counters become rates.
 
 use crate::model::{Nanos, Reading, Time};
-use crate::pipeline::{Blueprint, Column, Filter, Frame, Need, PerExecutor, Subject, Wiring, choice, settings};
+use crate::pipeline::{
+    Blueprint, Column, Filter, Frame, Need, PerExecutor, Subject, Wiring, choice, settings,
+};
 
 choice! {
     /// A counter of time that readings carry.
@@ -116,7 +118,9 @@ mod tests {
 
     fn rates(points: &[(f64, Option<f64>)]) -> Vec<Option<f64>> {
         let mut meter = Meter::default();
-        let rate = |&(time, count): &(f64, Option<f64>)| meter.rate(Some(time.into()), count.map(Nanos::from_secs));
+        let rate = |&(time, count): &(f64, Option<f64>)| {
+            meter.rate(Some(time.into()), count.map(Nanos::from_secs))
+        };
         points.iter().map(rate).collect()
     }
 

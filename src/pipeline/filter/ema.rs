@@ -1,6 +1,8 @@
 //! The exponential moving average over evenly spaced samples.
 
-use crate::pipeline::{Blueprint, Column, Filter, Frame, PerExecutor, Share, Signal, SignalName, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Column, Filter, Frame, PerExecutor, Share, Signal, SignalName, Wiring, settings,
+};
 
 settings! {
     /// Smooths a signal: each value x moves the average e to `alpha`·x + (1 − `alpha`)·e. The first
@@ -35,7 +37,8 @@ impl Filter for Running {
         out.fill(frame.updated(self.input), |subject| {
             let value = frame.value(self.input, subject)?;
             let average = self.averages.entry(subject, || None);
-            *average = Some(average.map_or(value, |old| self.alpha * value + (1.0 - self.alpha) * old));
+            *average =
+                Some(average.map_or(value, |old| self.alpha * value + (1.0 - self.alpha) * old));
             *average
         });
     }
@@ -54,7 +57,8 @@ mod tests {
     fn a_gap_gives_no_value_and_keeps_the_average() {
         let mut node = halving();
         let web = node.production("web");
-        let averages = [Some(8.0), None, Some(4.0)].map(|x| node.set(web, x).step().value(web, "out"));
+        let averages =
+            [Some(8.0), None, Some(4.0)].map(|x| node.set(web, x).step().value(web, "out"));
         assert_eq!(averages, [Some(8.0), None, Some(6.0)]);
     }
 
@@ -71,7 +75,8 @@ mod tests {
 
     #[test]
     fn it_smooths_signals_of_the_node_too() {
-        let mut node = Node::new(|stages| stages.filter("out", Ema::new("load_1m").alpha(Share(0.5))));
+        let mut node =
+            Node::new(|stages| stages.filter("out", Ema::new("load_1m").alpha(Share(0.5))));
         let averages = [8.0, 4.0].map(|load| {
             node.node().load = Some([load; 3]);
             node.step().node_value("out")

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use crate::model::Time;
-use crate::pipeline::{Blueprint, Column, Filter, Frame, PerExecutor, Signal, SignalName, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Column, Filter, Frame, PerExecutor, Signal, SignalName, Wiring, settings,
+};
 
 settings! {
     /// Smooths a signal by time, not by samples, taking it to move in a straight line between
@@ -60,7 +62,9 @@ impl Filter for Running {
                     self.weights = (step, libm::exp(-scaled), -libm::expm1(-scaled) / scaled);
                 }
                 let (_, kept, mean_kept) = self.weights;
-                average = kept * last.average + (mean_kept - kept) * last.value + (1.0 - mean_kept) * value;
+                average = kept * last.average
+                    + (mean_kept - kept) * last.value
+                    + (1.0 - mean_kept) * value;
             }
             *history = Some(Last { time, value, average });
             Some(average)

@@ -46,7 +46,9 @@ impl CpuHistory {
         }
         self.unconfirmed.extend(stall.map(|stall| (time, stall.min(1.0))));
         let mut confirmed = None;
-        while let Some((_, stall)) = self.unconfirmed.pop_front_if(|(end, _)| time.secs_since(*end) >= period) {
+        while let Some((_, stall)) =
+            self.unconfirmed.pop_front_if(|(end, _)| time.secs_since(*end) >= period)
+        {
             confirmed = Some(stall);
         }
         confirmed
@@ -84,7 +86,8 @@ impl Filter for MemoryStall {
         for (subject, reading) in frame.readings() {
             let stall = reading.memory_pressure.and_then(|pressure| {
                 let (meter, hits) = self.0.entry(subject, Default::default);
-                let at_own_limit = std::mem::replace(hits, reading.memory_limit_hits) != reading.memory_limit_hits;
+                let at_own_limit =
+                    std::mem::replace(hits, reading.memory_limit_hits) != reading.memory_limit_hits;
                 meter.rate(reading.time, Some(pressure.some)).filter(|_| !at_own_limit)
             });
             out.set(subject, stall.map(|stall| stall.min(1.0)));
@@ -108,7 +111,8 @@ mod tests {
         let mut history = CpuHistory::default();
         let stall = |(step, &(full, throttled)): (usize, &(u64, u64))| {
             let mut reading = Reading::new(Slot(0), Time::from_secs(step as f64 * 0.05));
-            reading.cpu_pressure = Some(Stall { some: millis(step as u64 * 50), full: Some(millis(full)) });
+            reading.cpu_pressure =
+                Some(Stall { some: millis(step as u64 * 50), full: Some(millis(full)) });
             reading.throttled_time = Some(millis(throttled));
             reading.quota_period = period.map(millis);
             history.next(&reading)
@@ -137,7 +141,12 @@ mod tests {
         let mut history = CpuHistory::default();
         let mut at = |second: f64, run, wait| {
             let mut reading = Reading::new(Slot(0), Time::from_secs(second));
-            reading.run_queue = Some(RunQueue { run: millis(run), wait: millis(wait), active_threads: threads, cpus_allowed: 1 });
+            reading.run_queue = Some(RunQueue {
+                run: millis(run),
+                wait: millis(wait),
+                active_threads: threads,
+                cpus_allowed: 1,
+            });
             history.next(&reading)
         };
         at(0.0, 0, 0);

@@ -23,7 +23,8 @@ impl Blueprint<dyn Filter> for TooLowUsage {
         let usage = wiring.executor_signal("usage", self.usage);
         let min_usage = self.min_usage.0;
         Mask::boxed(input, move |frame, subject| {
-            frame.value(usage, subject).is_some_and(|used| used > min_usage) || frame.is_revocable(subject)
+            frame.value(usage, subject).is_some_and(|used| used > min_usage)
+                || frame.is_revocable(subject)
         })
     }
 }

@@ -1,6 +1,8 @@
 //! Shuts while the node is nearly full.
 
-use crate::pipeline::{Blueprint, Column, Filter, Frame, Share, Signal, SignalName, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Column, Filter, Frame, Share, Signal, SignalName, Wiring, settings,
+};
 
 settings! {
     /// Passes a signal only while all executors together use less than a share of the node's CPUs.
@@ -62,7 +64,8 @@ mod tests {
         let mut node = Node::new(|stages| stages.filter("out", filter));
         let web = node.production("web");
         node.reading(web).allocation = Some(Cpus(5.0));
-        let passed = [0.0, 3.9, 4.0].map(|usage| node.uses(web, usage).set(web, 1.0).step().value(web, "out"));
+        let passed = [0.0, 3.9, 4.0]
+            .map(|usage| node.uses(web, usage).set(web, 1.0).step().value(web, "out"));
         assert_eq!(passed, [None, Some(1.0), None]);
     }
 }

@@ -60,7 +60,10 @@ mod tests {
 
     #[test]
     fn open_disable_enable_is_pass_stop_pass() {
-        assert_eq!(passes(Valve::new("x"), &[&[], &[turn(false)], &[turn(true)]]), [true, false, true]);
+        assert_eq!(
+            passes(Valve::new("x"), &[&[], &[turn(false)], &[turn(true)]]),
+            [true, false, true]
+        );
     }
 
     #[test]
@@ -71,7 +74,12 @@ mod tests {
 
     #[test]
     fn resuming_does_not_open_a_valve_that_was_closed_by_name() {
-        let commands: [&[Command]; 4] = [&[Command::Pause], &[Command::Resume], &[turn(false), Command::Pause], &[Command::Resume]];
+        let commands: [&[Command]; 4] = [
+            &[Command::Pause],
+            &[Command::Resume],
+            &[turn(false), Command::Pause],
+            &[Command::Resume],
+        ];
         assert_eq!(passes(Valve::new("x"), &commands), [false, true, false, false]);
     }
 }

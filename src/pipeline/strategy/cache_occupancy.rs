@@ -2,7 +2,9 @@
 
 use super::{Lineup, worst};
 use crate::model::Bytes;
-use crate::pipeline::{Blueprint, Contention, Frame, Plan, Signal, SignalName, Strategy, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Contention, Frame, Plan, Signal, SignalName, Strategy, Wiring, settings,
+};
 
 settings! {
     /// On any contention, kills each revocable executor that occupies at least their mean share of the
@@ -42,18 +44,34 @@ impl Strategy for Running {
     fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
         let Some(cause) = worst(found, Contention::share) else { return };
         let occupancy = |target| frame.value(self.occupancy, target);
-        let (sum, count) = frame.targets().filter_map(occupancy).fold((0.0, 0.0), |(sum, count), bytes| (sum + bytes, count + 1.0));
+        let (sum, count) = frame
+            .targets()
+            .filter_map(occupancy)
+            .fold((0.0, 0.0), |(sum, count), bytes| (sum + bytes, count + 1.0));
         if count > 0.0 {
             let mean = sum / count;
-            let heavy = |target| occupancy(target).filter(|&bytes| bytes >= mean && bytes > self.min_occupancy);
+            let heavy = |target| {
+                occupancy(target).filter(|&bytes| bytes >= mean && bytes > self.min_occupancy)
+            };
             for target in self.lineup.rank(frame, plan, |target| Some(-heavy(target)?)) {
                 let held = Bytes(occupancy(target).unwrap_or(0.0) as u64);
-                plan.kill(target, Some(cause), format_args!("it holds {held} of cache, and the mean is {}", Bytes(mean as u64)));
+                plan.kill(
+                    target,
+                    Some(cause),
+                    format_args!(
+                        "it holds {held} of cache, and the mean is {}",
+                        Bytes(mean as u64)
+                    ),
+                );
             }
         } else if let Some(usage) = self.fallback {
             let busy = |target| Some(-frame.value(usage, target).filter(|used| *used > 0.0)?);
             if let Some(target) = self.lineup.rank(frame, plan, busy).next() {
-                plan.kill(target, Some(cause), format_args!("cache occupancy is not known, and it uses the most CPU"));
+                plan.kill(
+                    target,
+                    Some(cause),
+                    format_args!("cache occupancy is not known, and it uses the most CPU"),
+                );
             }
         }
     }

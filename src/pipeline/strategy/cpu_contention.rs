@@ -2,7 +2,9 @@
 
 use super::{Lineup, worst};
 use crate::model::Cpus;
-use crate::pipeline::{Blueprint, Contention, Frame, Plan, Positive, Signal, SignalName, Strategy, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Contention, Frame, Plan, Positive, Signal, SignalName, Strategy, Wiring, settings,
+};
 
 settings! {
     /// Kills until the CPU use of the dead adds up to the largest severity: first those that use more
@@ -43,7 +45,9 @@ impl Strategy for Running {
         let cpus = |contention: &Contention| contention.cpus().or(Some(self.default_cpus));
         let Some(cause) = worst(found, cpus) else { return };
         let usage = |target| frame.value(self.usage, target).filter(|used| *used > 0.0);
-        let exceeded = |target| frame.value(self.allocation, target).filter(|&granted| usage(target) > Some(granted));
+        let exceeded = |target| {
+            frame.value(self.allocation, target).filter(|&granted| usage(target) > Some(granted))
+        };
         let key = |target| match exceeded(target) {
             Some(_) => Some(f64::NEG_INFINITY),
             None => usage(target).and(frame.value(self.age, target)),
@@ -55,8 +59,16 @@ impl Strategy for Running {
             }
             let used = Cpus(usage(target).unwrap_or(0.0));
             match exceeded(target).map(Cpus) {
-                Some(granted) => plan.kill(target, Some(cause), format_args!("{need} to free, and it uses {used} with {granted} allocated")),
-                None => plan.kill(target, Some(cause), format_args!("{need} to free, and it is the youngest, using {used}")),
+                Some(granted) => plan.kill(
+                    target,
+                    Some(cause),
+                    format_args!("{need} to free, and it uses {used} with {granted} allocated"),
+                ),
+                None => plan.kill(
+                    target,
+                    Some(cause),
+                    format_args!("{need} to free, and it is the youngest, using {used}"),
+                ),
             }
             need.0 -= used.0;
         }

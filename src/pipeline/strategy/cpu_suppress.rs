@@ -1,7 +1,10 @@
 //! The quota policy of Koordinator's koordlet, as a baseline.
 
 use crate::model::Cpus;
-use crate::pipeline::{Blueprint, Contention, Frame, PerExecutor, Plan, Share, Signal, Strategy, Subject, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Contention, Frame, PerExecutor, Plan, Share, Signal, Strategy, Subject, Wiring,
+    settings,
+};
 
 const LEAST_BUDGET: f64 = 0.02;
 /// As shares of the node's CPUs: the least change that is written, and the most growth in a round.
@@ -50,11 +53,16 @@ impl Running {
     fn rebudget(&mut self, frame: &Frame<'_>) -> Option<()> {
         frame.updated(self.node_usage).first()?;
         let (cpus, node_usage) = (frame.node(self.node_cpus)?, frame.node(self.node_usage)?);
-        let revocable: f64 = frame.targets().filter_map(|target| frame.value(self.usage, target)).sum();
+        let revocable: f64 =
+            frame.targets().filter_map(|target| frame.value(self.usage, target)).sum();
         let others = (node_usage - revocable).max(0.0);
         let wanted = (self.threshold * cpus - others).max(LEAST_BUDGET);
         let budget = match self.budget {
-            Some((old, _)) if (wanted - old).abs() <= LEAST_CHANGE * cpus && wanted > LEAST_BUDGET => old,
+            Some((old, _))
+                if (wanted - old).abs() <= LEAST_CHANGE * cpus && wanted > LEAST_BUDGET =>
+            {
+                old
+            }
             Some((old, _)) => wanted.min(old + MOST_GROWTH * cpus),
             None => wanted,
         };
@@ -71,7 +79,8 @@ impl Running {
         };
         self.by_demand.clear();
         self.by_demand.extend(frame.targets().map(|target| (target, demand(target))));
-        self.by_demand.sort_unstable_by(|a, b| a.1.total_cmp(&b.1).then(a.0.index().cmp(&b.0.index())));
+        self.by_demand
+            .sort_unstable_by(|a, b| a.1.total_cmp(&b.1).then(a.0.index().cmp(&b.0.index())));
         let mut left = budget;
         for (position, &(target, demand)) in self.by_demand.iter().enumerate() {
             let sharers = self.by_demand.len() - position;
@@ -88,7 +97,11 @@ impl Strategy for Running {
         let Some((budget, others)) = self.budget else { return };
         for &target in &frame.roster.targets {
             if let Some(&cap) = self.caps.get(target) {
-                let why = format_args!("other work uses {}, which leaves {} for all revocable work", Cpus(others), Cpus(budget));
+                let why = format_args!(
+                    "other work uses {}, which leaves {} for all revocable work",
+                    Cpus(others),
+                    Cpus(budget)
+                );
                 plan.throttle(target, Cpus(cap), None, why);
             }
         }
@@ -103,13 +116,18 @@ mod tests {
     use crate::pipeline::testing::{Node, Step};
 
     fn node() -> Node {
-        Node::new(|stages| stages.strategy("suppress", Trigger::new(), CpuSuppress::new().threshold(Share(0.5))))
+        Node::new(|stages| {
+            stages.strategy("suppress", Trigger::new(), CpuSuppress::new().threshold(Share(0.5)))
+        })
     }
 
     fn step(node: &mut Node, busy: f64) -> Step {
-        let add = |total: Option<Nanos>, seconds| Some(Nanos(total.unwrap_or_default().0 + Nanos::from_secs(seconds).0));
+        let add = |total: Option<Nanos>, seconds| {
+            Some(Nanos(total.unwrap_or_default().0 + Nanos::from_secs(seconds).0))
+        };
         let reading = node.node();
-        (reading.busy_time, reading.idle_time) = (add(reading.busy_time, busy), add(reading.idle_time, 8.0 - busy));
+        (reading.busy_time, reading.idle_time) =
+            (add(reading.busy_time, busy), add(reading.idle_time, 8.0 - busy));
         node.step()
     }
 

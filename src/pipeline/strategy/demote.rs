@@ -19,7 +19,11 @@ impl Strategy for Demote {
         for &target in &frame.roster.targets {
             // A failed read starts no demotion, and ends none.
             if frame.is_measured(target) || plan.state(target).demoted {
-                plan.demote(target, None, format_args!("revocable work runs only on CPU time that nobody else wants"));
+                plan.demote(
+                    target,
+                    None,
+                    format_args!("revocable work runs only on CPU time that nobody else wants"),
+                );
             }
         }
     }

@@ -2,7 +2,9 @@
 
 use super::{Lineup, worst};
 use crate::model::{Bytes, ContentionKind};
-use crate::pipeline::{Blueprint, Contention, Fraction, Frame, Plan, Signal, Strategy, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Contention, Fraction, Frame, Plan, Signal, Strategy, Wiring, settings,
+};
 
 settings! {
     /// On a memory contention, kills the revocable executors that use the most memory, until that adds
@@ -42,7 +44,11 @@ impl Strategy for Running {
                 break;
             }
             let used = memory(target).unwrap_or(0.0);
-            let why = format_args!("{} to free, and it uses the most memory, {}", Bytes(need as u64), Bytes(used as u64));
+            let why = format_args!(
+                "{} to free, and it uses the most memory, {}",
+                Bytes(need as u64),
+                Bytes(used as u64)
+            );
             plan.kill(target, Some(cause), why);
             need -= used;
         }

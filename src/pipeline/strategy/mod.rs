@@ -34,10 +34,16 @@ struct Lineup(Vec<(Subject, f64, usize)>);
 
 impl Lineup {
     /// Orders the targets by rising `key`. One without a key is left out.
-    fn rank<K: Fn(Subject) -> Option<f64>>(&mut self, frame: &Frame<'_>, plan: &Plan, key: K) -> impl Iterator<Item = Subject> + use<'_, K> {
+    fn rank<K: Fn(Subject) -> Option<f64>>(
+        &mut self,
+        frame: &Frame<'_>,
+        plan: &Plan,
+        key: K,
+    ) -> impl Iterator<Item = Subject> + use<'_, K> {
         self.0.clear();
         let targets = frame.targets().enumerate();
-        self.0.extend(targets.filter_map(|(arrival, target)| Some((target, key(target)?, arrival))));
+        self.0
+            .extend(targets.filter_map(|(arrival, target)| Some((target, key(target)?, arrival))));
         // A stable sort would allocate.
         self.0.sort_unstable_by(|a, b| {
             let precedence = plan.kill_precedence(a.0).cmp(&plan.kill_precedence(b.0));
@@ -48,16 +54,26 @@ impl Lineup {
 }
 
 /// The first of the contentions with the largest `measure`.
-fn worst<'a>(found: impl IntoIterator<Item = &'a Contention>, measure: impl Fn(&Contention) -> Option<f64>) -> Option<&'a Contention> {
+fn worst<'a>(
+    found: impl IntoIterator<Item = &'a Contention>,
+    measure: impl Fn(&Contention) -> Option<f64>,
+) -> Option<&'a Contention> {
     let measure = |contention: &Contention| measure(contention).unwrap_or(0.0);
     found.into_iter().min_by(|a, b| measure(b).total_cmp(&measure(a)))
 }
 
 /// Kills every aggressor that a contention names, and gives a test for having been named.
-fn kill_aggressors<'a>(found: &'a [Contention], plan: &mut Plan) -> impl Fn(Subject) -> bool + use<'a> {
+fn kill_aggressors<'a>(
+    found: &'a [Contention],
+    plan: &mut Plan,
+) -> impl Fn(Subject) -> bool + use<'a> {
     for contention in found {
         if let Some(aggressor) = contention.aggressor {
-            plan.kill(aggressor, Some(contention), format_args!("the detector names it as the aggressor"));
+            plan.kill(
+                aggressor,
+                Some(contention),
+                format_args!("the detector names it as the aggressor"),
+            );
         }
     }
     move |target| found.iter().any(|contention| contention.aggressor == Some(target))
@@ -82,7 +98,9 @@ mod testing {
 
     impl Cast {
         pub(super) fn new(kind: ContentionKind, strategy: impl Blueprint<dyn Strategy>) -> Self {
-            let mut node = Node::new(|stages| stages.detector("harm", severity_x(kind)).strategy("act", Trigger::new(), strategy));
+            let mut node = Node::new(|stages| {
+                stages.detector("harm", severity_x(kind)).strategy("act", Trigger::new(), strategy)
+            });
             let victims = ["web", "db"].map(|name| node.production(name));
             let jobs = [("old", 1.0), ("middle", 0.5), ("young", 0.5)].map(|(name, cpus)| {
                 let job = node.revocable(name);

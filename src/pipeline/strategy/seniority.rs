@@ -1,7 +1,9 @@
 //! Kills the youngest, as many as the worst severity asks for.
 
 use super::{Lineup, worst};
-use crate::pipeline::{Blueprint, Contention, Frame, Plan, Share, Signal, SignalName, Strategy, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Contention, Frame, Plan, Share, Signal, SignalName, Strategy, Wiring, settings,
+};
 
 settings! {
     /// Of n revocable executors, kills the ⌈n·s⌉ youngest, where s is the largest severity as a share.
@@ -35,8 +37,14 @@ impl Strategy for Running {
         let share = cause.share().unwrap_or(0.0).max(self.min_severity);
         let total = frame.targets().count();
         let count = ((total as f64 * share).ceil() as usize).min(total);
-        for target in self.lineup.rank(frame, plan, |target| frame.value(self.age, target)).take(count) {
-            plan.kill(target, Some(cause), format_args!("the youngest {count} of {total} revocable must go"));
+        for target in
+            self.lineup.rank(frame, plan, |target| frame.value(self.age, target)).take(count)
+        {
+            plan.kill(
+                target,
+                Some(cause),
+                format_args!("the youngest {count} of {total} revocable must go"),
+            );
         }
     }
 }
@@ -60,7 +68,13 @@ mod tests {
 
     #[test]
     fn a_severity_with_a_unit_is_scaled_before_it_is_read_as_a_share() {
-        let mut contention = Contention::new(ContentionKind::Cpu, crate::pipeline::Subject::NODE, Signal::UNKNOWN, 6.0, 8.0);
+        let mut contention = Contention::new(
+            ContentionKind::Cpu,
+            crate::pipeline::Subject::NODE,
+            Signal::UNKNOWN,
+            6.0,
+            8.0,
+        );
         contention.severity = Some(2.0);
         assert_eq!(contention.share(), Some(0.25));
     }

@@ -2,7 +2,9 @@
 
 use super::{Lineup, kill_aggressors};
 use crate::model::Cpus;
-use crate::pipeline::{Blueprint, Contention, Frame, Plan, Positive, Signal, Strategy, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Contention, Frame, Plan, Positive, Signal, Strategy, Wiring, settings,
+};
 
 settings! {
     /// Takes the contentions by falling severity, one for each victim, and for each kills the
@@ -43,12 +45,14 @@ impl Strategy for Running {
         self.order.extend(0..found.len());
         self.order.sort_unstable_by(|&a, &b| cpus(b).total_cmp(&cpus(a)).then(a.cmp(&b)));
 
-        let allocation = |target| frame.value(self.allocation, target).filter(|_| !is_named(target));
+        let allocation =
+            |target| frame.value(self.allocation, target).filter(|_| !is_named(target));
         let mut largest = self.lineup.rank(frame, plan, |target| Some(-allocation(target)?));
         let mut carry = 0.0;
         for (position, &index) in self.order.iter().enumerate() {
             let cause = &found[index];
-            let is_served = self.order[..position].iter().any(|&earlier| found[earlier].victim == cause.victim);
+            let is_served =
+                self.order[..position].iter().any(|&earlier| found[earlier].victim == cause.victim);
             if is_served || cause.aggressor.is_some() {
                 continue;
             }
@@ -56,7 +60,10 @@ impl Strategy for Running {
             while need > 0.0 {
                 let Some(target) = largest.next() else { return };
                 let frees = Cpus(allocation(target).unwrap_or(0.0));
-                let why = format_args!("{} to free, and its allocation of {frees} is the largest", Cpus(need));
+                let why = format_args!(
+                    "{} to free, and its allocation of {frees} is the largest",
+                    Cpus(need)
+                );
                 plan.kill(target, Some(cause), why);
                 need -= frees.0;
             }

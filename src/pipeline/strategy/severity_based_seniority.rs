@@ -1,7 +1,9 @@
 //! Kills the youngest, as many as the mean severity asks for.
 
 use super::{Lineup, worst};
-use crate::pipeline::{Blueprint, Contention, Fraction, Frame, Plan, Signal, SignalName, Strategy, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Contention, Fraction, Frame, Plan, Signal, SignalName, Strategy, Wiring, settings,
+};
 
 settings! {
     /// Kills each aggressor that a contention names. Of the n other revocable executors it kills the
@@ -36,13 +38,18 @@ impl Strategy for Running {
         let is_named = super::kill_aggressors(found, plan);
         let unblamed = found.iter().filter(|contention| contention.aggressor.is_none());
         let Some(cause) = worst(unblamed.clone(), Contention::share) else { return };
-        let sum: f64 = unblamed.map(|contention| contention.share().unwrap_or(self.default_severity)).sum();
+        let sum: f64 =
+            unblamed.map(|contention| contention.share().unwrap_or(self.default_severity)).sum();
         let total = frame.targets().filter(|&target| !is_named(target)).count();
         let wanted = total as f64 * sum / found.len() as f64;
         let count = (wanted as usize).max(usize::from(wanted > 0.0)).min(total);
         let age = |target| frame.value(self.age, target).filter(|_| !is_named(target));
         for target in self.lineup.rank(frame, plan, age).take(count) {
-            plan.kill(target, Some(cause), format_args!("the youngest {count} of {total} revocable must go"));
+            plan.kill(
+                target,
+                Some(cause),
+                format_args!("the youngest {count} of {total} revocable must go"),
+            );
         }
     }
 }
@@ -72,13 +79,19 @@ mod tests {
         struct BlamesTheLast;
         impl Detector for BlamesTheLast {
             fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
-                let mut contention = Contention::new(ContentionKind::Drop, Subject::NODE, Signal::UNKNOWN, 1.0, 0.0).with_severity(1.0);
+                let mut contention =
+                    Contention::new(ContentionKind::Drop, Subject::NODE, Signal::UNKNOWN, 1.0, 0.0)
+                        .with_severity(1.0);
                 contention.aggressor = frame.targets().last();
                 out.report(contention);
             }
         }
         let mut node = Node::new(|stages| {
-            stages.detector("blame", |_: &mut Wiring<'_>| BlamesTheLast).strategy("act", Trigger::new(), SeverityBasedSeniority::new())
+            stages.detector("blame", |_: &mut Wiring<'_>| BlamesTheLast).strategy(
+                "act",
+                Trigger::new(),
+                SeverityBasedSeniority::new(),
+            )
         });
         node.revocable("first");
         node.revocable("last");

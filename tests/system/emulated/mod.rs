@@ -36,17 +36,12 @@ fn run_guest(boot: Boot) {
     // Kept, so that a slow guest can be followed and a passing one read.
     let log = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("guest-{}.log", boot.name()));
     let mut command = qemu(boot, &initramfs);
-    command
-        .stdin(Stdio::null())
-        .stdout(File::create(&log).unwrap());
+    command.stdin(Stdio::null()).stdout(File::create(&log).unwrap());
     let machine = Daemon::spawn(command);
     let powered_off = holds_within(BOOT_TIMEOUT, || !machine.is_alive());
 
     let console = String::from_utf8_lossy(&fs::read(&log).unwrap()).replace('\r', "");
-    assert!(
-        powered_off,
-        "the guest still ran after {BOOT_TIMEOUT:?}:\n{console}"
-    );
+    assert!(powered_off, "the guest still ran after {BOOT_TIMEOUT:?}:\n{console}");
     match cases_passed(&console) {
         Some(0) => panic!("no case ran in the guest:\n{console}"),
         Some(count) => print!("({count} in the guest) "),
@@ -56,40 +51,22 @@ fn run_guest(boot: Boot) {
 
 fn qemu(boot: Boot, initramfs: &Path) -> Command {
     let mut qemu = Command::new("qemu-system-aarch64");
-    qemu.args([
-        "-M",
-        "virt",
-        "-smp",
-        "2",
-        "-m",
-        "1024",
-        "-nic",
-        "none",
-        "-no-reboot",
-    ]);
+    qemu.args(["-M", "virt", "-smp", "2", "-m", "1024", "-nic", "none", "-no-reboot"]);
     qemu.args(["-display", "none", "-monitor", "none", "-serial", "stdio"]);
     match boot {
         Boot::Portable => qemu.args(["-cpu", "cortex-a57,pmu=off"]),
         // QEMU counts instructions only under `-icount`.
         Boot::Pmu => qemu.args(["-cpu", "cortex-a57,pmu=on", "-icount", "shift=1"]),
     };
-    qemu.arg("-kernel")
-        .arg(installed("guest/vmlinuz"))
-        .arg("-initrd")
-        .arg(initramfs);
+    qemu.arg("-kernel").arg(installed("guest/vmlinuz")).arg("-initrd").arg(initramfs);
     qemu.args(["-append", "console=ttyAMA0 quiet panic=-1"]);
     qemu
 }
 
 /// `None` unless the suite exited with success and gave its tally.
 fn cases_passed(console: &str) -> Option<u32> {
-    console
-        .lines()
-        .find(|line| *line == "suite exit status: 0")?;
-    let tally = console
-        .lines()
-        .rev()
-        .find_map(|line| line.strip_prefix("test result: ok. "))?;
+    console.lines().find(|line| *line == "suite exit status: 0")?;
+    let tally = console.lines().rev().find_map(|line| line.strip_prefix("test result: ok. "))?;
     tally.split_once(" passed")?.0.parse().ok()
 }
 
@@ -97,15 +74,9 @@ fn cases_passed(console: &str) -> Option<u32> {
 fn installed(name: &str) -> PathBuf {
     let cache = match std::env::var_os("XDG_CACHE_HOME") {
         Some(directory) if !directory.is_empty() => directory.into(),
-        _ => std::env::home_dir()
-            .expect("a home directory")
-            .join(".cache"),
+        _ => std::env::home_dir().expect("a home directory").join(".cache"),
     };
     let path = cache.join("slackwater").join(name);
-    assert!(
-        path.exists(),
-        "{} is missing; run .ci/install",
-        path.display()
-    );
+    assert!(path.exists(), "{} is missing; run .ci/install", path.display());
     path
 }

@@ -20,18 +20,12 @@ pub(crate) struct Quota {
 
 impl Quota {
     /// What a new cgroup has.
-    pub(crate) const UNLIMITED: Self = Self {
-        runtime_us: None,
-        period_us: 100_000,
-    };
+    pub(crate) const UNLIMITED: Self = Self { runtime_us: None, period_us: 100_000 };
 
     /// So many CPUs, at the default period.
     pub(crate) fn of_cpus(cpus: f64) -> Self {
         let runtime_us = Some((cpus * Self::UNLIMITED.period_us as f64).round() as u64);
-        Self {
-            runtime_us,
-            ..Self::UNLIMITED
-        }
+        Self { runtime_us, ..Self::UNLIMITED }
     }
 
     pub(crate) fn cpus(self) -> Option<f64> {
@@ -76,10 +70,7 @@ impl Cgroup {
 
     /// The directory in whichever hierarchy has the CPU controller.
     pub(crate) fn cpu_dir(&self) -> &Path {
-        self.0
-            .v1
-            .as_ref()
-            .map_or_else(|| self.unified_dir(), |v1| &v1.cpu)
+        self.0.v1.as_ref().map_or_else(|| self.unified_dir(), |v1| &v1.cpu)
     }
 
     pub(crate) fn quota(&self) -> Quota {
@@ -89,10 +80,7 @@ impl Cgroup {
             None => (&*quota, number(&self.cpu_dir().join("cpu.cfs_period_us"))),
         };
         // Neither spelling of unlimited, `-1` or `max`, is an unsigned number.
-        Quota {
-            runtime_us: runtime.parse().ok(),
-            period_us,
-        }
+        Quota { runtime_us: runtime.parse().ok(), period_us }
     }
 
     pub(crate) fn set_quota(&self, quota: Quota) {
@@ -104,14 +92,7 @@ impl Cgroup {
             }
             write(&file, runtime.as_deref().unwrap_or("-1"));
         } else {
-            write(
-                &file,
-                format!(
-                    "{} {}",
-                    runtime.as_deref().unwrap_or("max"),
-                    quota.period_us
-                ),
-            );
+            write(&file, format!("{} {}", runtime.as_deref().unwrap_or("max"), quota.period_us));
         }
     }
 
@@ -147,16 +128,8 @@ impl Cgroup {
 
     /// Whether either freezer was asked to freeze this cgroup itself, and not just an ancestor.
     pub(crate) fn is_frozen(&self) -> bool {
-        let v1 = self
-            .0
-            .v1
-            .iter()
-            .map(|v1| v1.freezer.join("freezer.self_freezing"));
-        let v2 = self
-            .0
-            .unified
-            .iter()
-            .map(|unified| unified.join("cgroup.freeze"));
+        let v1 = self.0.v1.iter().map(|v1| v1.freezer.join("freezer.self_freezing"));
+        let v2 = self.0.unified.iter().map(|unified| unified.join("cgroup.freeze"));
         v1.chain(v2).any(|file| number(&file) == 1)
     }
 
@@ -176,16 +149,8 @@ impl Cgroup {
     }
 
     pub(super) fn thaw(&self) -> std::io::Result<()> {
-        let v1 = self
-            .0
-            .v1
-            .as_ref()
-            .map(|v1| fs::write(v1.freezer.join("freezer.state"), "THAWED"));
-        let v2 = self
-            .0
-            .unified
-            .as_ref()
-            .map(|dir| fs::write(dir.join("cgroup.freeze"), "0"));
+        let v1 = self.0.v1.as_ref().map(|v1| fs::write(v1.freezer.join("freezer.state"), "THAWED"));
+        let v2 = self.0.unified.as_ref().map(|dir| fs::write(dir.join("cgroup.freeze"), "0"));
         v1.into_iter().chain(v2).collect()
     }
 
@@ -223,10 +188,7 @@ impl Cgroup {
     /// Its own processes, without those of its descendants.
     pub(crate) fn pids(&self) -> Vec<u32> {
         let listed = read(&self.cpu_dir().join("cgroup.procs"));
-        listed
-            .lines()
-            .map(|pid| pid.parse().expect("a process id"))
-            .collect()
+        listed.lines().map(|pid| pid.parse().expect("a process id")).collect()
     }
 
     /// Makes `command` join this cgroup before it executes. Spawning blocks while it is frozen.
@@ -254,9 +216,7 @@ impl Cgroup {
             .collect();
         children.sort();
         children.dedup();
-        let below = children
-            .iter()
-            .flat_map(|child| Self(self.0.join(child)).subtree());
+        let below = children.iter().flat_map(|child| Self(self.0.join(child)).subtree());
         std::iter::once(self.clone()).chain(below).collect()
     }
 
@@ -280,6 +240,5 @@ pub(super) fn write(path: &Path, value: impl Display) {
 
 fn number(path: &Path) -> u64 {
     let text = read(path);
-    text.parse()
-        .unwrap_or_else(|_| panic!("{} holds {text:?}, not a number", path.display()))
+    text.parse().unwrap_or_else(|_| panic!("{} holds {text:?}, not a number", path.display()))
 }

@@ -50,7 +50,5 @@ pub(super) fn delegate(own: &Path, refuge: &str) -> Option<Cleanup> {
 
 fn controllers_are_enabled(directory: &Path) -> bool {
     let enabled = read(&directory.join(SUBTREE_CONTROL));
-    ["cpu", "memory"]
-        .iter()
-        .all(|wanted| enabled.split(' ').any(|name| name == *wanted))
+    ["cpu", "memory"].iter().all(|wanted| enabled.split(' ').any(|name| name == *wanted))
 }

@@ -63,10 +63,7 @@ impl Location {
 
     /// Each directory once, though controllers may share a mount.
     pub(super) fn directories(&self) -> Vec<&Path> {
-        let v1 = self
-            .v1
-            .iter()
-            .flat_map(|v1| [&v1.cpu, &v1.cpuacct, &v1.freezer]);
+        let v1 = self.v1.iter().flat_map(|v1| [&v1.cpu, &v1.cpuacct, &v1.freezer]);
         let mut all: Vec<&Path> = v1.chain(&self.unified).map(PathBuf::as_path).collect();
         all.sort();
         all.dedup();

@@ -31,9 +31,7 @@ impl Process {
 
     /// `None` while it lives.
     pub(crate) fn status(&self) -> Option<ExitStatus> {
-        lock(&self.0)
-            .try_wait()
-            .expect("the status of our own child")
+        lock(&self.0).try_wait().expect("the status of our own child")
     }
 
     /// Asking reaps it, so a zombie counts as dead.
@@ -56,9 +54,7 @@ impl Process {
 
     #[track_caller]
     pub(crate) fn wait(&self, timeout: Duration) -> ExitStatus {
-        eventually(&format!("process {} to exit", self.pid()), timeout, || {
-            !self.is_alive()
-        });
+        eventually(&format!("process {} to exit", self.pid()), timeout, || !self.is_alive());
         self.status().expect("the status of a dead process")
     }
 }
@@ -80,10 +76,7 @@ impl Daemon {
                 eprintln!("process {} outlived SIGKILL", doomed.pid());
             }
         });
-        Self {
-            process,
-            _kill: kill,
-        }
+        Self { process, _kill: kill }
     }
 }
 

@@ -41,18 +41,11 @@ impl Sandbox {
     /// A tree that is missing from the v2 hierarchy, as on a host that has only v1.
     pub(crate) fn v1_only() -> Self {
         assert!(OWN_CGROUP.v1.is_some(), "this needs cgroup v1 hierarchies");
-        Self::beneath(&Location {
-            unified: None,
-            ..OWN_CGROUP.clone()
-        })
+        Self::beneath(&Location { unified: None, ..OWN_CGROUP.clone() })
     }
 
     fn beneath(own: &Location) -> Self {
-        let name = format!(
-            "slackwater-test-{}-{:08x}",
-            std::process::id(),
-            fastrand::u32(..)
-        );
+        let name = format!("slackwater-test-{}-{:08x}", std::process::id(), fastrand::u32(..));
         let delegation = match (&own.v1, &own.unified) {
             (None, Some(unified)) => delegate(unified, &format!("{name}-runner")),
             _ => None,
@@ -67,12 +60,7 @@ impl Sandbox {
                 }
             }
         });
-        let sandbox = Self {
-            root,
-            started,
-            _teardown: teardown,
-            _delegation: delegation,
-        };
+        let sandbox = Self { root, started, _teardown: teardown, _delegation: delegation };
         sandbox.create("");
         sandbox
     }
@@ -84,10 +72,7 @@ impl Sandbox {
 
     /// A handle to a cgroup, which need not exist yet.
     pub(crate) fn cgroup(&self, name: &str) -> Cgroup {
-        assert!(
-            !name.starts_with('/') && !name.contains(".."),
-            "{name} is outside the sandbox"
-        );
+        assert!(!name.starts_with('/') && !name.contains(".."), "{name} is outside the sandbox");
         Cgroup(self.root.0.join(name))
     }
 
@@ -97,10 +82,7 @@ impl Sandbox {
         uninterrupted(|| {
             for directory in cgroup.0.directories() {
                 fs::create_dir_all(directory).unwrap_or_else(|error| {
-                    panic!(
-                        "cannot create {} (are you root?): {error}",
-                        directory.display()
-                    )
+                    panic!("cannot create {} (are you root?): {error}", directory.display())
                 });
             }
         });
@@ -115,10 +97,7 @@ impl Sandbox {
 
     /// Kills everything in a cgroup and beneath it, and removes them all.
     pub(crate) fn remove(&self, name: &str) {
-        assert!(
-            destroy(&self.cgroup(name)),
-            "cannot empty and remove {name}"
-        );
+        assert!(destroy(&self.cgroup(name)), "cannot empty and remove {name}");
     }
 
     /// Starts a workload in a cgroup, created if need be, and waits until it is at work.
@@ -146,11 +125,7 @@ impl Sandbox {
 
     /// The knobs of every cgroup in the tree, by executor id.
     pub(crate) fn settings(&self) -> BTreeMap<String, Settings> {
-        self.root
-            .subtree()
-            .iter()
-            .map(|cgroup| (cgroup.id(), cgroup.settings()))
-            .collect()
+        self.root.subtree().iter().map(|cgroup| (cgroup.id(), cgroup.settings())).collect()
     }
 }
 
@@ -164,10 +139,7 @@ fn destroy(top: &Cgroup) -> bool {
             let _ = cgroup.thaw();
             let _ = cgroup.lift_quota();
         }
-        let mut children_first = subtree
-            .iter()
-            .rev()
-            .flat_map(|cgroup| cgroup.0.directories());
+        let mut children_first = subtree.iter().rev().flat_map(|cgroup| cgroup.0.directories());
         children_first.all(|directory| match fs::remove_dir(directory) {
             Ok(()) => true,
             Err(error) => error.kind() == ErrorKind::NotFound,
@@ -179,11 +151,7 @@ fn kill_members(cgroup: &Cgroup) {
     for directory in cgroup.0.directories() {
         let listed = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
         // A process of another namespace is listed as 0, which would mean our own process group.
-        for pid in listed
-            .lines()
-            .filter_map(|pid| pid.parse().ok())
-            .filter(|&pid| pid > 0)
-        {
+        for pid in listed.lines().filter_map(|pid| pid.parse().ok()).filter(|&pid| pid > 0) {
             // It may have exited since the listing.
             let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
         }
@@ -191,7 +159,5 @@ fn kill_members(cgroup: &Cgroup) {
 }
 
 fn reap(processes: &[Process]) -> bool {
-    holds_within(TEARDOWN_TIMEOUT, || {
-        !processes.iter().any(Process::is_alive)
-    })
+    holds_within(TEARDOWN_TIMEOUT, || !processes.iter().any(Process::is_alive))
 }

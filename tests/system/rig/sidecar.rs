@@ -37,11 +37,7 @@ pub(crate) fn slackwater(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>)
     command.args(arguments);
     let run = Sidecar::spawn(command, None);
     let status = run.wait_for_exit(EXIT_TIMEOUT);
-    Finished {
-        status,
-        stdout: run.stdout.text(),
-        stderr: run.stderr(),
-    }
+    Finished { status, stdout: run.stdout.text(), stderr: run.stderr() }
 }
 
 fn binary() -> Command {
@@ -61,53 +57,33 @@ pub(crate) struct Launch {
 
 impl Launch {
     pub(crate) fn new(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        let arguments = arguments
-            .into_iter()
-            .map(|argument| argument.as_ref().into())
-            .collect();
-        Self {
-            arguments,
-            ..Self::default()
-        }
+        let arguments = arguments.into_iter().map(|argument| argument.as_ref().into()).collect();
+        Self { arguments, ..Self::default() }
     }
 
     /// In place of a temporary one, which would go with the sidecar.
     pub(crate) fn state_dir(self, directory: impl Into<PathBuf>) -> Self {
-        Self {
-            state_dir: Some(directory.into()),
-            ..self
-        }
+        Self { state_dir: Some(directory.into()), ..self }
     }
 
     pub(crate) fn inside(self, cgroup: &Cgroup) -> Self {
-        Self {
-            cgroup: Some(cgroup.clone()),
-            ..self
-        }
+        Self { cgroup: Some(cgroup.clone()), ..self }
     }
 
     pub(crate) fn on_cpu(self, cpu: usize) -> Self {
-        Self {
-            cpu: Some(cpu),
-            ..self
-        }
+        Self { cpu: Some(cpu), ..self }
     }
 
     /// Sets the hard limit as well as the soft one.
     pub(crate) fn max_descriptors(self, limit: u64) -> Self {
-        Self {
-            max_descriptors: Some(limit),
-            ..self
-        }
+        Self { max_descriptors: Some(limit), ..self }
     }
 
     /// The command alone, for the crash stepper. It needs [`Self::state_dir`].
     pub(crate) fn command(&self) -> Command {
         let mut command = binary();
         command.args(["run", "--output", "json", "--state-dir"]);
-        command
-            .arg(self.state_dir.as_ref().expect("a state directory"))
-            .args(&self.arguments);
+        command.arg(self.state_dir.as_ref().expect("a state directory")).args(&self.arguments);
         if let Some(cgroup) = &self.cgroup {
             cgroup.enrol(&mut command);
         }
@@ -126,17 +102,8 @@ impl Launch {
 
     pub(crate) fn start(mut self) -> Sidecar {
         let temporary = tempfile::tempdir().expect("a temporary directory");
-        let path = self
-            .state_dir
-            .get_or_insert_with(|| temporary.path().into())
-            .clone();
-        Sidecar::spawn(
-            self.command(),
-            Some(StateDir {
-                path,
-                _temporary: temporary,
-            }),
-        )
+        let path = self.state_dir.get_or_insert_with(|| temporary.path().into()).clone();
+        Sidecar::spawn(self.command(), Some(StateDir { path, _temporary: temporary }))
     }
 }
 
@@ -162,16 +129,8 @@ impl Sidecar {
     fn spawn(mut command: Command, state_dir: Option<StateDir>) -> Self {
         let (stdout, stdout_pipe) = Lines::collect();
         let (stderr, stderr_pipe) = Lines::collect();
-        command
-            .stdin(Stdio::null())
-            .stdout(stdout_pipe)
-            .stderr(stderr_pipe);
-        Self {
-            daemon: Daemon::spawn(command),
-            stdout,
-            stderr,
-            state_dir,
-        }
+        command.stdin(Stdio::null()).stdout(stdout_pipe).stderr(stderr_pipe);
+        Self { daemon: Daemon::spawn(command), stdout, stderr, state_dir }
     }
 
     pub(crate) fn state_dir(&self) -> &Path {
@@ -228,11 +187,7 @@ impl Sidecar {
         condition: impl FnMut() -> bool,
     ) {
         let held = holds_within(timeout, condition);
-        assert!(
-            held,
-            "waited {timeout:?} in vain for: {what}\n{}",
-            self.transcript()
-        );
+        assert!(held, "waited {timeout:?} in vain for: {what}\n{}", self.transcript());
     }
 
     /// Waits for the exit, and for the last of the output.
@@ -252,29 +207,17 @@ impl Sidecar {
     }
 
     pub(crate) fn descriptors(&self) -> usize {
-        self.in_proc()
-            .fd_count()
-            .expect("the sidecar's descriptors")
+        self.in_proc().fd_count().expect("the sidecar's descriptors")
     }
 
     pub(crate) fn rss_kib(&self) -> u64 {
-        self.in_proc()
-            .status()
-            .ok()
-            .and_then(|status| status.vmrss)
-            .expect("the sidecar's RSS")
+        self.in_proc().status().ok().and_then(|status| status.vmrss).expect("the sidecar's RSS")
     }
 
     /// Everything seen so far, for a failure's message.
     pub(crate) fn transcript(&self) -> String {
-        let state = self
-            .status()
-            .map_or("running".into(), |status| status.to_string());
-        format!(
-            "sidecar: {state}\n-- stdout\n{}-- stderr\n{}",
-            self.stdout.text(),
-            self.stderr()
-        )
+        let state = self.status().map_or("running".into(), |status| status.to_string());
+        format!("sidecar: {state}\n-- stdout\n{}-- stderr\n{}", self.stdout.text(), self.stderr())
     }
 
     fn events_from(&self, first: usize) -> Vec<Value> {
@@ -319,9 +262,6 @@ impl Lines {
     }
 
     fn text(&self) -> String {
-        lock(&self.seen)
-            .iter()
-            .flat_map(|line| [line, "\n"])
-            .collect()
+        lock(&self.seen).iter().flat_map(|line| [line, "\n"]).collect()
     }
 }

@@ -41,15 +41,8 @@ pub(crate) fn kill_after_step(mut command: Command, count: usize, timeout: Durat
         command.pre_exec(|| Ok(ptrace::traceme()?));
     }
     #[expect(clippy::zombie_processes, reason = "`follow` reaps it with waitpid")]
-    let child = command
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .spawn()
-        .expect("a tracee");
-    let pidfd = pidfd_open(
-        rustix::process::Pid::from_child(&child),
-        PidfdFlags::empty(),
-    );
+    let child = command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().expect("a tracee");
+    let pidfd = pidfd_open(rustix::process::Pid::from_child(&child), PidfdFlags::empty());
     let pidfd = pidfd.expect("a pidfd");
 
     // Dropping the sender, by return or by panic, wakes the watchdog, which kills what is left.
@@ -62,20 +55,12 @@ pub(crate) fn kill_after_step(mut command: Command, count: usize, timeout: Durat
     let stepped = follow(Pid::from_raw(child.id().cast_signed()), count);
     drop(following);
     let timed_out = watchdog.join().expect("the watchdog");
-    assert!(
-        !timed_out,
-        "neither step {count} nor an exit in {timeout:?}: {:#?}",
-        stepped.steps
-    );
+    assert!(!timed_out, "neither step {count} nor an exit in {timeout:?}: {:#?}", stepped.steps);
     stepped
 }
 
 fn follow(pid: Pid, count: usize) -> Stepped {
-    assert_eq!(
-        waitpid(pid, None),
-        Ok(WaitStatus::Stopped(pid, Signal::SIGTRAP)),
-        "at its exec"
-    );
+    assert_eq!(waitpid(pid, None), Ok(WaitStatus::Stopped(pid, Signal::SIGTRAP)), "at its exec");
     let options =
         Options::PTRACE_O_TRACESYSGOOD | Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_EXITKILL;
     ptrace::setoptions(pid, options).expect("ptrace options");
@@ -95,10 +80,7 @@ fn follow(pid: Pid, count: usize) -> Stepped {
             WaitStatus::Signaled(_, signal, _) => break ExitStatus::from_raw(signal as i32),
             WaitStatus::Stopped(_, signal) => signal_to_deliver = Some(signal),
             WaitStatus::PtraceSyscall(_) => match boundary(pid) {
-                Some(Boundary::Entry {
-                    number,
-                    first_argument,
-                }) => {
+                Some(Boundary::Entry { number, first_argument }) => {
                     under_way = describe_step(pid, number, first_argument);
                 }
                 Some(Boundary::Success) => steps.extend(under_way.take()),
@@ -107,11 +89,7 @@ fn follow(pid: Pid, count: usize) -> Stepped {
             _ => {}
         }
     };
-    let ending = if steps.len() == count {
-        Ending::Killed
-    } else {
-        Ending::Finished(status)
-    };
+    let ending = if steps.len() == count { Ending::Killed } else { Ending::Finished(status) };
     Stepped { ending, steps }
 }
 
@@ -129,19 +107,12 @@ fn boundary(pid: Pid) -> Option<Boundary> {
         libc::PTRACE_SYSCALL_INFO_ENTRY => {
             // SAFETY: `op` says that the kernel filled in this member of the union.
             let entry = unsafe { info.u.entry };
-            Some(Boundary::Entry {
-                number: entry.nr.cast_signed(),
-                first_argument: entry.args[0],
-            })
+            Some(Boundary::Entry { number: entry.nr.cast_signed(), first_argument: entry.args[0] })
         }
         libc::PTRACE_SYSCALL_INFO_EXIT => {
             // SAFETY: `op` says that the kernel filled in this member of the union.
             let exit = unsafe { info.u.exit };
-            Some(if exit.is_error == 0 {
-                Boundary::Success
-            } else {
-                Boundary::Failure
-            })
+            Some(if exit.is_error == 0 { Boundary::Success } else { Boundary::Failure })
         }
         _ => None,
     }
@@ -150,11 +121,7 @@ fn boundary(pid: Pid) -> Option<Boundary> {
 /// `None` for a system call that is not a step.
 fn describe_step(pid: Pid, number: i64, descriptor: u64) -> Option<String> {
     // The libc crate leaves this number out on Arm, where the kernel has it all the same.
-    const RENAMEAT: i64 = if cfg!(target_arch = "aarch64") {
-        38
-    } else {
-        264
-    };
+    const RENAMEAT: i64 = if cfg!(target_arch = "aarch64") { 38 } else { 264 };
     let link = || format!("/proc/{pid}/fd/{descriptor}");
     match number {
         libc::SYS_write | libc::SYS_writev | libc::SYS_pwrite64 | libc::SYS_pwritev => {

@@ -19,23 +19,14 @@ impl Tmpfs {
         let directory = tempfile::tempdir().expect("a mount point");
         let path = directory.path().to_owned();
         let options = format!("size={size}k,mode=700");
-        mount(
-            Some("tmpfs"),
-            &path,
-            Some("tmpfs"),
-            MsFlags::empty(),
-            Some(&*options),
-        )
-        .expect("to mount a tmpfs (are you root?)");
+        mount(Some("tmpfs"), &path, Some("tmpfs"), MsFlags::empty(), Some(&*options))
+            .expect("to mount a tmpfs (are you root?)");
         let unmount = Cleanup::new(move || {
             if let Err(error) = umount2(directory.path(), MntFlags::MNT_DETACH) {
                 eprintln!("cannot unmount {}: {error}", directory.path().display());
             }
         });
-        Self {
-            path,
-            _unmount: unmount,
-        }
+        Self { path, _unmount: unmount }
     }
 
     pub(crate) fn path(&self) -> &Path {

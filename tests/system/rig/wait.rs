@@ -20,8 +20,5 @@ pub(crate) fn holds_within(timeout: Duration, mut condition: impl FnMut() -> boo
 /// Fails unless `condition` comes true before the timeout.
 #[track_caller]
 pub(crate) fn eventually(what: &str, timeout: Duration, condition: impl FnMut() -> bool) {
-    assert!(
-        holds_within(timeout, condition),
-        "waited {timeout:?} in vain for: {what}"
-    );
+    assert!(holds_within(timeout, condition), "waited {timeout:?} in vain for: {what}");
 }

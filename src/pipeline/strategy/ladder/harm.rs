@@ -74,15 +74,25 @@ impl Excuses {
         }
     }
 
-    pub(super) fn worst_unexcused(&mut self, found: &[Contention], now: Time, retest_after: Duration) -> Option<Contention> {
+    pub(super) fn worst_unexcused(
+        &mut self,
+        found: &[Contention],
+        now: Time,
+        retest_after: Duration,
+    ) -> Option<Contention> {
         self.0.retain_mut(|excuse| {
             if let Some(harm) = found.iter().find(|harm| harm.is_same_as(&excuse.harm)) {
                 excuse.lapses = lapse_of(harm, now);
             }
             now <= excuse.lapses && now.since(excuse.granted) < retest_after
         });
-        let is_excused = |harm: &Contention| self.0.iter().any(|excuse| excuse.harm.is_same_as(harm) && size(harm) < 2.0 * size(&excuse.harm));
-        let open = found.iter().filter(|harm| harm.kind != ContentionKind::Memory && !is_excused(harm));
+        let is_excused = |harm: &Contention| {
+            self.0
+                .iter()
+                .any(|excuse| excuse.harm.is_same_as(harm) && size(harm) < 2.0 * size(&excuse.harm))
+        };
+        let open =
+            found.iter().filter(|harm| harm.kind != ContentionKind::Memory && !is_excused(harm));
         worst(open, Contention::share).copied()
     }
 }

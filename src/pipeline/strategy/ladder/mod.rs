@@ -11,7 +11,8 @@ use self::harm::{Episode, Excuses};
 use self::track::{Rung, Track, Why};
 use crate::model::{Cpus, Limit, NoticeKind, Time};
 use crate::pipeline::{
-    Blueprint, Contention, Count, Frame, NonNegative, PerExecutor, Plan, Positive, PositiveCount, Signal, SignalName, Strategy, Subject, Wiring, settings,
+    Blueprint, Contention, Count, Frame, NonNegative, PerExecutor, Plan, Positive, PositiveCount,
+    Signal, SignalName, Strategy, Subject, Wiring, settings,
 };
 
 /// So many fresh bouts of harm, while nobody revocable runs above the throttle, clear them all.
@@ -58,7 +59,8 @@ settings! {
 impl Blueprint<dyn Strategy> for Ladder {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Strategy> {
         if self.max_freeze <= self.patience {
-            wiring.reject("max_freeze", format_args!("`max_freeze` must be longer than `patience`"));
+            wiring
+                .reject("max_freeze", format_args!("`max_freeze` must be longer than `patience`"));
         }
         if self.max_hold < self.hold {
             wiring.reject("max_hold", format_args!("`max_hold` must be at least `hold`"));
@@ -151,7 +153,13 @@ impl Running {
     }
 
     /// A sample with harm in it.
-    fn answer(&mut self, frame: &Frame<'_>, found: &[Contention], harm: &Contention, plan: &mut Plan) {
+    fn answer(
+        &mut self,
+        frame: &Frame<'_>,
+        found: &[Contention],
+        harm: &Contention,
+        plan: &mut Plan,
+    ) {
         let (now, patience) = (frame.now(), self.settings.patience);
         let is_new = self.episode.is_none_or(|episode| episode.is_over);
         let episode = Episode::after(self.episode.filter(|_| !is_new), harm, now);
@@ -164,7 +172,10 @@ impl Running {
             self.idle_bouts += 1;
         }
         for track in &mut self.tracks {
-            if matches!(track.rung, Rung::Throttled(_)) && outlasts(track) && frame.is_measured(track.target) {
+            if matches!(track.rung, Rung::Throttled(_))
+                && outlasts(track)
+                && frame.is_measured(track.target)
+            {
                 if track.is_on_trial(now) {
                     track.accuse(self.settings.max_hold);
                 }
@@ -175,9 +186,15 @@ impl Running {
         }
 
         let in_force = |track: &Track| frame.is_applied() && !plan.limit_failed(track.target);
-        let mut held = self.tracks.iter().filter(|track| track.is_held_down() && !plan.state(track.target).killed).peekable();
+        let mut held = self
+            .tracks
+            .iter()
+            .filter(|track| track.is_held_down() && !plan.state(track.target).killed)
+            .peekable();
         let is_proven = |track: &Track| {
-            in_force(track) && (self.idle_bouts >= BOUTS_TO_CLEAR || (track.rung == Rung::Frozen && outlasts(track)))
+            in_force(track)
+                && (self.idle_bouts >= BOUTS_TO_CLEAR
+                    || (track.rung == Rung::Frozen && outlasts(track)))
         };
         if held.peek().is_some() && held.all(is_proven) {
             self.clear_everybody(found, harm, now, plan);
@@ -185,23 +202,36 @@ impl Running {
     }
 
     /// Returns whether it throttled anybody.
-    fn throttle_suspects(&mut self, frame: &Frame<'_>, harm: &Contention, episode: Episode, plan: &Plan) -> bool {
+    fn throttle_suspects(
+        &mut self,
+        frame: &Frame<'_>,
+        harm: &Contention,
+        episode: Episode,
+        plan: &Plan,
+    ) -> bool {
         let (now, min_usage) = (frame.now(), self.settings.min_usage.0);
         let (floor, max_hold) = (Cpus(self.settings.throttle.0), self.settings.max_hold);
         let usage = self.usage;
-        let busy = |target, least: f64| frame.value(usage, target).filter(|used| *used >= least && *used > 0.0);
+        let busy = |target, least: f64| {
+            frame.value(usage, target).filter(|used| *used >= least && *used > 0.0)
+        };
         let is_running = |track: &Track| match track.rung {
             Rung::Free => busy(track.target, min_usage).is_some(),
             Rung::Easing { cap, .. } => busy(track.target, min_usage.min(cap.0 / 2.0)).is_some(),
             Rung::Throttled(_) | Rung::Frozen => false,
         };
         // Those just let go, and newcomers, are throttled first. The others keep their place unless that fails.
-        let has_prime_suspect = self.tracks.iter().any(|track| track.is_accused || (track.is_on_trial(now) && is_running(track)));
-        let spares_others = has_prime_suspect && !episode.has_outlasted(episode.began, self.settings.patience);
+        let has_prime_suspect = self
+            .tracks
+            .iter()
+            .any(|track| track.is_accused || (track.is_on_trial(now) && is_running(track)));
+        let spares_others =
+            has_prime_suspect && !episode.has_outlasted(episode.began, self.settings.patience);
         let (mut throttled_any, mut widened) = (false, false);
         for target in frame.targets().filter(|&target| !plan.state(target).killed) {
             let known = self.places.get(target).map(|&place| &self.tracks[place]);
-            let (is_known, on_trial) = (known.is_some(), known.is_some_and(|track| track.is_on_trial(now)));
+            let (is_known, on_trial) =
+                (known.is_some(), known.is_some_and(|track| track.is_on_trial(now)));
             let is_newcomer = frame.roster.seat(target).map(|seat| seat.arrived) > self.last_step;
             let is_spared = spares_others && !on_trial && !is_newcomer;
             if is_spared || !known.map_or(busy(target, min_usage).is_some(), is_running) {
@@ -217,7 +247,11 @@ impl Running {
                 track.lengthen_hold(max_hold);
             }
             track.cause = Some(*harm);
-            track.move_to(Rung::Throttled(floor), if on_trial { Why::Relapse } else { Why::Busy }, now);
+            track.move_to(
+                Rung::Throttled(floor),
+                if on_trial { Why::Relapse } else { Why::Busy },
+                now,
+            );
             (throttled_any, widened) = (true, widened || !on_trial);
         }
         if widened {
@@ -227,11 +261,21 @@ impl Running {
         throttled_any
     }
 
-    fn clear_everybody(&mut self, found: &[Contention], harm: &Contention, now: Time, plan: &mut Plan) {
+    fn clear_everybody(
+        &mut self,
+        found: &[Contention],
+        harm: &Contention,
+        now: Time,
+        plan: &mut Plan,
+    ) {
         for track in self.tracks.iter().filter(|track| track.rung != Rung::Free) {
-            plan.release(track.target, format_args!("holding it back did not end the harm, so it is not the cause"));
+            plan.release(
+                track.target,
+                format_args!("holding it back did not end the harm, so it is not the cause"),
+            );
         }
-        let text = format_args!("the harm goes on without revocable work, so harm of this size is let be");
+        let text =
+            format_args!("the harm goes on without revocable work, so harm of this size is let be");
         plan.notice(NoticeKind::Rebaselined, harm.victim, text);
         self.excuses.excuse(found, now);
         self.keep_tracks(|_| false);
@@ -260,12 +304,17 @@ impl Running {
         let mut worst: Option<&Track> = None;
         for track in self.tracks.iter_mut().filter(|track| track.is_accused) {
             (track.is_accused, track.relapses) = (false, track.relapses + 1);
-            if track.relapses >= self.settings.kill_on_relapse.0 && worst.is_none_or(|worst| track.demand > worst.demand) {
+            if track.relapses >= self.settings.kill_on_relapse.0
+                && worst.is_none_or(|worst| track.demand > worst.demand)
+            {
                 worst = Some(track);
             }
         }
         if let Some(track) = worst {
-            let why = format_args!("the harm came back each of the {} times that it was let go", track.relapses);
+            let why = format_args!(
+                "the harm came back each of the {} times that it was let go",
+                track.relapses
+            );
             plan.kill(track.target, track.cause.as_ref(), why);
         }
     }
@@ -282,7 +331,10 @@ impl Running {
             let rank = |track: &Track| (track.relapses, track.is_held_down());
             rank(a).cmp(&rank(b)).then(a.demand.total_cmp(&b.demand))
         });
-        let Some((target, is_clean)) = first.map(|track| (track.target, track.relapses == 0)) else { return };
+        let Some((target, is_clean)) = first.map(|track| (track.target, track.relapses == 0))
+        else {
+            return;
+        };
         let trial = self.settings.relapse_within.max(2 * step_every);
         for track in &mut self.tracks {
             track.trial_until = None;
@@ -296,14 +348,22 @@ impl Running {
 
     fn bound_freezes(&mut self, frame: &Frame<'_>, plan: &mut Plan) {
         let (now, settings) = (frame.now(), &self.settings);
-        let is_due = |track: &Track| track.rung == Rung::Frozen && now.since(track.since) >= settings.max_freeze;
-        let harm_goes_on = self.episode.is_some_and(|episode| !episode.is_over && episode.well_for(now).is_zero());
-        let never_froze = |track: &&Track| {
-            is_due(track) && !plan.state(track.target).killed && (!frame.is_applied() || plan.limit_failed(track.target))
+        let is_due = |track: &Track| {
+            track.rung == Rung::Frozen && now.since(track.since) >= settings.max_freeze
         };
-        let busiest = self.tracks.iter().filter(never_froze).min_by(|a, b| b.demand.total_cmp(&a.demand));
+        let harm_goes_on =
+            self.episode.is_some_and(|episode| !episode.is_over && episode.well_for(now).is_zero());
+        let never_froze = |track: &&Track| {
+            is_due(track)
+                && !plan.state(track.target).killed
+                && (!frame.is_applied() || plan.limit_failed(track.target))
+        };
+        let busiest =
+            self.tracks.iter().filter(never_froze).min_by(|a, b| b.demand.total_cmp(&a.demand));
         if let Some(track) = busiest.filter(|_| harm_goes_on) {
-            let why = format_args!("the harm persists, no freeze took effect, and it is the busiest suspect");
+            let why = format_args!(
+                "the harm persists, no freeze took effect, and it is the busiest suspect"
+            );
             plan.kill(track.target, track.cause.as_ref(), why);
         }
         for track in self.tracks.iter_mut().filter(|track| is_due(track)) {

@@ -12,7 +12,11 @@ const FLOOR: Action = Action::Throttle { cpus: Cpus(0.01) };
 
 fn stages(stages: &mut Builder) -> &mut Builder {
     let detector = MissedTarget::new("x").at_most(Number(0.05)).sustain(Duration::from_millis(100));
-    stages.detector("stall", detector.smoothing(Duration::ZERO)).strategy("ladder", Trigger::new(), Ladder::new())
+    stages.detector("stall", detector.smoothing(Duration::ZERO)).strategy(
+        "ladder",
+        Trigger::new(),
+        Ladder::new(),
+    )
 }
 
 struct World {
@@ -30,7 +34,10 @@ impl World {
         let mut node = Node::new(stages);
         node.every(period);
         let web = node.production("web");
-        let jobs = jobs.iter().map(|&(name, wants)| (name, (node.revocable(name), wants, f64::INFINITY))).collect();
+        let jobs = jobs
+            .iter()
+            .map(|&(name, wants)| (name, (node.revocable(name), wants, f64::INFINITY)))
+            .collect();
         let mut world = Self { node, web, jobs, now: 0.0, log: Vec::new(), steps: Vec::new() };
         world.run(2.0 * period, |_, _| 0.0);
         world
@@ -41,7 +48,11 @@ impl World {
         let end = self.now + seconds - 1e-6;
         while self.now < end {
             let applied = self.node.sample.applied;
-            let used = |name: &str| self.jobs.get(name).map_or(0.0, |&(_, wants, cap)| if applied { wants.min(cap) } else { wants });
+            let used = |name: &str| {
+                self.jobs
+                    .get(name)
+                    .map_or(0.0, |&(_, wants, cap)| if applied { wants.min(cap) } else { wants })
+            };
             for (name, &(slot, ..)) in &self.jobs {
                 self.node.uses(slot, used(name));
             }
@@ -104,7 +115,8 @@ fn the_hold_doubles_with_each_relapse_and_the_fourth_is_fatal() {
     let mut world = World::new(0.1, &[("job", 1.0)]);
     world.run(200.0, |_, used| 0.5 * used("job"));
     let (held, eased) = (world.times(FLOOR), world.times(throttle(0.25)));
-    let holds: Vec<_> = held.iter().zip(&eased).map(|(held, eased)| (eased - held).round()).collect();
+    let holds: Vec<_> =
+        held.iter().zip(&eased).map(|(held, eased)| (eased - held).round()).collect();
     assert_eq!(holds, [5.0, 10.0, 20.0, 40.0]);
     assert_eq!(world.actions("job").last(), Some(&Action::Kill));
     assert!(!world.verbs("job").contains(&"freeze"));
@@ -117,7 +129,11 @@ fn only_the_one_whose_release_brings_the_harm_back_is_killed() {
         world.run(300.0f64.max(60.0 * period), |_, used| 0.5 * used("guilty"));
         assert_eq!(world.actions("guilty").last(), Some(&Action::Kill), "at {period} s");
         for innocent in ["heavier", "lighter"] {
-            assert_eq!(world.actions(innocent).last(), Some(&Action::Release), "{innocent} at {period} s");
+            assert_eq!(
+                world.actions(innocent).last(),
+                Some(&Action::Release),
+                "{innocent} at {period} s"
+            );
         }
     }
 }
@@ -149,7 +165,10 @@ fn harm_that_a_freeze_does_not_cure_kills_nobody_and_is_let_be_until_it_doubles(
 fn a_flapping_signal_does_not_make_the_actions_flap() {
     for half_period in [0.1, 0.3, 1.0, 2.0] {
         let mut world = World::new(0.1, &[("job", 1.0)]);
-        world.run(300.0, |now, _| if (now / half_period + 1e-6) as u32 % 2 == 0 { 0.3 } else { 0.0 });
+        world.run(
+            300.0,
+            |now, _| if (now / half_period + 1e-6) as u32 % 2 == 0 { 0.3 } else { 0.0 },
+        );
         let verbs = world.verbs("job");
         assert!(verbs.len() <= 3 && !verbs.contains(&"kill"), "{verbs:?} at {half_period} s");
     }
@@ -168,7 +187,8 @@ fn where_nothing_is_applied_nobody_is_cleared_and_the_ladder_shows_every_rung() 
 fn a_freeze_that_failed_clears_nobody_and_gets_no_verdict() {
     let mut world = World::new(1.0, &[("job", 1.0)]);
     world.run(3.0, |_, _| 0.3);
-    let failure = ActionResult::new(world.jobs["job"].0, Action::Freeze, Status::Failed, "no freezer");
+    let failure =
+        ActionResult::new(world.jobs["job"].0, Action::Freeze, Status::Failed, "no freezer");
     world.node.sample.results.push(failure);
     world.run(11.0, |_, _| 0.3);
     assert_eq!(world.verbs("job"), ["throttle", "freeze", "kill"]);

@@ -13,7 +13,10 @@ use crate::pipeline::{Contention, Plan, Subject};
 pub(super) enum Rung {
     Free,
     /// On the way back, with so many throttles still to come.
-    Easing { cap: Cpus, steps_left: u32 },
+    Easing {
+        cap: Cpus,
+        steps_left: u32,
+    },
     Throttled(Cpus),
     Frozen,
 }
@@ -104,7 +107,9 @@ impl Track {
         let cause = self.cause.as_ref().filter(|_| answers_harm);
         match self.rung {
             Rung::Free => plan.release(self.target, format_args!("{self}")),
-            Rung::Easing { cap, .. } | Rung::Throttled(cap) => plan.throttle(self.target, cap, cause, format_args!("{self}")),
+            Rung::Easing { cap, .. } | Rung::Throttled(cap) => {
+                plan.throttle(self.target, cap, cause, format_args!("{self}"))
+            }
             Rung::Frozen => plan.freeze(self.target, cause, format_args!("{self}")),
         }
     }
@@ -114,8 +119,14 @@ impl fmt::Display for Track {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let hold = format_duration(self.hold);
         match self.why {
-            Why::Busy => write!(f, "it is busy, using {}; held until production has been well for {hold}", Cpus(self.demand)),
-            Why::Relapse => write!(f, "the harm came back when it was let go; the hold is now {hold}"),
+            Why::Busy => write!(
+                f,
+                "it is busy, using {}; held until production has been well for {hold}",
+                Cpus(self.demand)
+            ),
+            Why::Relapse => {
+                write!(f, "the harm came back when it was let go; the hold is now {hold}")
+            }
             Why::HarmRemains => f.write_str("the harm goes on under the throttle"),
             Why::FreezeIsOver => f.write_str("the freeze has lasted as long as one may"),
             Why::Well if self.rung == Rung::Free => f.write_str("production has stayed well"),

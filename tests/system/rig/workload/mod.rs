@@ -65,26 +65,18 @@ pub(crate) enum Workload {
 impl Workload {
     pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(std::env::current_exe().expect("this program's path"));
-        command
-            .arg(HIDDEN_ARGUMENT)
-            .arg(serde_json::to_string(self).expect("a workload as JSON"));
+        command.arg(HIDDEN_ARGUMENT).arg(serde_json::to_string(self).expect("a workload as JSON"));
         command
     }
 
     pub(super) fn start(&self, spawn: impl FnOnce(Command) -> Process) -> Running {
         // A socket, because a pipe cannot time out.
         let (ours, theirs) = UnixStream::pair().expect("a socket pair");
-        ours.set_read_timeout(Some(REPLY_TIMEOUT))
-            .expect("a read timeout");
+        ours.set_read_timeout(Some(REPLY_TIMEOUT)).expect("a read timeout");
         let theirs = OwnedFd::from(theirs);
         let mut command = self.command();
-        command
-            .stdin(theirs.try_clone().expect("a descriptor"))
-            .stdout(theirs);
-        let running = Running {
-            process: spawn(command),
-            channel: ours,
-        };
+        command.stdin(theirs.try_clone().expect("a descriptor")).stdout(theirs);
+        let running = Running { process: spawn(command), channel: ours };
         running.await_reply();
         running
     }
@@ -99,9 +91,7 @@ pub(crate) struct Running {
 impl Running {
     /// Has a [`Workload::KnownLoop`] run once, and waits until it has.
     pub(crate) fn run_loop(&self) {
-        (&self.channel)
-            .write_all(b"\n")
-            .expect("a workload that listens");
+        (&self.channel).write_all(b"\n").expect("a workload that listens");
         self.await_reply();
     }
 
@@ -114,10 +104,7 @@ impl Running {
             // Being killed early may be what the case expects; failing by itself is not.
             _ => {
                 let status = self.wait(REPLY_TIMEOUT);
-                assert!(
-                    status.code().is_none(),
-                    "the workload ended early with {status}"
-                );
+                assert!(status.code().is_none(), "the workload ended early with {status}");
             }
         }
     }
