@@ -2,3 +2,6 @@
 
 pub mod model;
 pub mod pipeline;
+pub mod source;
+mod linux;
+mod trace;

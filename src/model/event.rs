@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Action, Approx, Cpus, ExecutorId, Slot, Status};
+use super::{Action, Approx, Class, Cpus, ExecutorId, Slot, Status};
 
 /// One thing that was found, decided or learnt.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 #[non_exhaustive]
 pub enum Event {
+    /// An executor has left.
+    Departure(Presence),
+    /// An executor is new.
+    Arrival(Presence),
     /// A detector found harm.
     Contention(Report),
     /// The wanted state of an executor changed, or its kill is repeated.
@@ -33,6 +37,8 @@ impl Event {
     /// The value of `event` in JSON output.
     pub fn name(&self) -> &'static str {
         match self {
+            Event::Departure(_) => "departure",
+            Event::Arrival(_) => "arrival",
             Event::Contention(_) => "contention",
             Event::Correction(_) => "correction",
             Event::Outcome(_) => "outcome",
@@ -41,6 +47,16 @@ impl Event {
             Event::Notice(_) => "notice",
         }
     }
+}
+
+/// An executor that comes or goes.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Presence {
+    /// Its name.
+    pub executor: ExecutorId,
+    /// Its class.
+    pub class: Class,
 }
 
 /// What a contention is about, which fixes the unit of its severity.

@@ -105,7 +105,10 @@ pub struct Reading {
     /// Counter of time held back by a quota: its own, an ancestor's or a descendant's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub throttled_time: Option<Nanos>,
-    /// The longest period of those quotas. Throttling shows in the counter at most this late.
+    /// Counter of the periods in which one of those quotas ran out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throttled_periods: Option<u64>,
+    /// The longest period of those quotas. Throttling shows in the counters at most this late.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota_period: Option<Nanos>,
     /// Counters of CPU pressure.

@@ -12,7 +12,7 @@ use super::{
     Switches, Tick,
 };
 use crate::model::{
-    Arrival, Command, Cpus, Event, Limit, Nanos, Notice, NoticeKind, Outcome, Report, Sample,
+    Arrival, Command, Cpus, Event, Limit, Nanos, Notice, NoticeKind, Executor, Outcome, Presence, Report, Sample,
     Status, Text, Time,
 };
 
@@ -33,7 +33,7 @@ pub struct Pipeline {
     /// The last sample's own time, and the time that stages saw.
     clock: Option<(Time, Time)>,
     next_index: u64,
-    stopping: bool,
+    pub(super) stopping: bool,
     reloaded: bool,
     // Buffers, kept so that a steady sample allocates nothing.
     findings: Findings,
@@ -177,11 +177,13 @@ impl Pipeline {
         }
         for subject in sample.departures.iter().filter_map(|&slot| self.roster.holder(slot)) {
             self.columns.iter_mut().for_each(|column| column.set(subject, None));
+            self.events.extend(self.roster.executor(subject).map(presence).map(Event::Departure));
         }
         self.roster.apply(sample, now);
         for subject in sample.arrivals.iter().filter_map(|arrival| self.roster.holder(arrival.slot))
         {
             self.plan.admit(subject);
+            self.events.extend(self.roster.executor(subject).map(presence).map(Event::Arrival));
         }
         if std::mem::take(&mut self.reloaded) {
             // The trials refer to the old stages.
@@ -312,4 +314,8 @@ impl Pipeline {
             self.events.push(Event::Estimate { cpus });
         }
     }
+}
+
+fn presence(executor: &Executor) -> Presence {
+    Presence { executor: executor.id.clone(), class: executor.class }
 }

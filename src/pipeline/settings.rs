@@ -23,6 +23,18 @@ pub(crate) trait Settings: Sized {
     fn keys() -> Vec<KeyDoc>;
     /// A bad optional key falls back to its default, so that checking can go on.
     fn read(keys: &mut impl Keys) -> Option<Self>;
+
+    /// `None` if some key is required.
+    #[cfg(test)]
+    fn defaults() -> Option<Self> {
+        struct NoKeys;
+        impl Keys for NoKeys {
+            fn take<T: Value>(&mut self, _: &'static str, _: bool) -> Option<T> {
+                None
+            }
+        }
+        Self::read(&mut NoKeys)
+    }
 }
 
 /// Declares a settings struct. Keys in parentheses are required; those in braces have defaults.

@@ -35,6 +35,11 @@ impl<'a> Tick<'a> {
         })
     }
 
+    /// Whether corrections are off, because of a pause or because the run is ending.
+    pub fn is_halted(&self) -> bool {
+        self.pipeline.switches.paused || self.pipeline.stopping
+    }
+
     /// The latest slack estimate.
     pub fn estimate(&self) -> Option<Cpus> {
         self.pipeline.estimate

@@ -14,7 +14,7 @@ struct CpuHistory {
     full: Meter,
     run: Meter,
     wait: Meter,
-    throttled: Option<Nanos>,
+    throttled: (Option<Nanos>, Option<u64>),
     /// Values that may yet turn out to be the work of a quota, with the ends of their intervals.
     unconfirmed: VecDeque<(Time, f64)>,
 }
@@ -29,18 +29,18 @@ impl CpuHistory {
         let queueing = reading.run_queue.and_then(|queue| self.queueing(time, queue));
         let stall = if full.is_some() { pressure } else { queueing };
 
-        let throttled = reading.throttled_time;
+        let throttled = (reading.throttled_time, reading.throttled_periods);
         if std::mem::replace(&mut self.throttled, throttled) != throttled {
             self.unconfirmed.clear();
             return None;
         }
-        // The kernel counts a throttle when it ends, which is up to a period after its stall shows.
+        // The kernel counts a throttle at the end of the period, well after its stall shows.
         let period = reading.quota_period.map_or(0.0, Nanos::as_secs).min(LONGEST_PERIOD_SECS);
         if period == 0.0 {
             self.unconfirmed.clear();
             return stall.map(|stall| stall.min(1.0));
         }
-        throttled?;
+        reading.throttled_time?;
         if self.unconfirmed.back().is_some_and(|&(end, _)| end > time) {
             self.unconfirmed.clear();
         }

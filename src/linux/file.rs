@@ -1,0 +1,98 @@
+//! Reading small kernel files, often.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::io::Errno;
+
+use crate::model::Text;
+
+/// A failed operation on a file.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {} {}: {cause}", Text(verb), Text(&path.to_string_lossy()))]
+pub(crate) struct FileError {
+    verb: String,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+impl FileError {
+    pub(crate) fn new(verb: impl Into<String>, path: impl Into<PathBuf>, cause: impl Into<io::Error>) -> Self {
+        Self { verb: verb.into(), path: path.into(), cause: cause.into() }
+    }
+
+    /// Whether the file or its cgroup no longer exists.
+    pub(crate) fn is_gone(&self) -> bool {
+        self.is(Errno::NOENT) || self.is(Errno::NODEV)
+    }
+
+    pub(crate) fn is(&self, errno: Errno) -> bool {
+        Errno::from_io_error(&self.cause) == Some(errno)
+    }
+}
+
+/// A number of descriptors that may be held open. Each holder keeps a clone until it closes its own.
+#[derive(Clone, Debug)]
+pub(crate) struct Ration(Arc<usize>);
+
+impl Ration {
+    pub(crate) fn of(descriptors: usize) -> Self {
+        Self(Arc::new(descriptors))
+    }
+
+    fn take(&self) -> Option<Ration> {
+        (Arc::strong_count(&self.0) <= *self.0).then(|| self.clone())
+    }
+}
+
+/// A file that is read on every sample. It stays open while the ration lasts, which saves the
+/// path walk; beyond that it is opened each time.
+#[derive(Debug)]
+pub(crate) struct HotFile {
+    path: PathBuf,
+    open: Option<(File, Ration)>,
+}
+
+impl HotFile {
+    pub(crate) fn new(path: PathBuf) -> Self {
+        Self { path, open: None }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The file's text. `None` if it cannot be read, or is cut short: kernel files end in a newline.
+    pub(crate) fn read<'b>(&mut self, ration: &Ration, buffer: &'b mut [u8]) -> Option<&'b str> {
+        let (file, share) = match self.open.take() {
+            Some((file, share)) => (file, Some(share)),
+            None => (File::open(&self.path).ok()?, ration.take()),
+        };
+        let length = file.read_at(buffer, 0).ok()?;
+        self.open = share.map(|share| (file, share));
+        str::from_utf8(&buffer[..length]).ok().filter(|text| text.ends_with('\n'))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_beyond_the_ration_are_read_but_not_kept_open() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("cpu.stat");
+        std::fs::write(&path, "usage_usec 1\n").unwrap();
+        let (ration, mut buffer) = (Ration::of(2), [0; 64]);
+        let mut files = [0; 3].map(|_| HotFile::new(path.clone()));
+        for file in &mut files {
+            assert_eq!(file.read(&ration, &mut buffer), Some("usage_usec 1\n"));
+        }
+        assert_eq!(files.each_ref().map(|file| file.open.is_some()), [true, true, false]);
+        drop(files);
+        assert!(ration.take().is_some());
+    }
+}

@@ -1,0 +1,19 @@
+//! The kernel's files. Every path starts from a proc root that tests can replace.
+
+mod cgroup;
+mod file;
+#[cfg(test)]
+pub(crate) mod fixture;
+mod hierarchy;
+pub(crate) mod parse;
+pub(crate) mod perf;
+mod proc;
+mod run_queue;
+pub(crate) mod survey;
+mod watch;
+
+pub(crate) use cgroup::{Dir, Quota};
+pub(crate) use file::{FileError, HotFile, Ration};
+pub(crate) use hierarchy::{Controller, Hierarchy, Host};
+pub(crate) use run_queue::RunQueueMeter;
+pub(crate) use watch::Watch;

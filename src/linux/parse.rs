@@ -1,0 +1,57 @@
+//! The text of cgroup files. Anything unexpected is `None`.
+
+use crate::model::{Nanos, Stall};
+
+/// The number after `key` in a file of `key value` lines.
+pub(crate) fn field(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
+}
+
+pub(crate) fn number(text: &str) -> Option<u64> {
+    text.trim().parse().ok()
+}
+
+/// The totals of a pressure file. Its averages move only every 2 s, which is too slow to use.
+pub(crate) fn pressure(text: &str) -> Option<Stall> {
+    let total = |kind: &str| {
+        let line = text.lines().find(|line| line.starts_with(kind))?;
+        number(line.rsplit_once("total=")?.1).map(Nanos::from_micros)
+    };
+    Some(Stall { some: total("some ")?, full: total("full ") })
+}
+
+/// A list such as `0-3,8`.
+pub(crate) fn cpu_list(text: &str) -> Option<Vec<usize>> {
+    let mut cpus = Vec::new();
+    for range in text.trim().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cpus.extend((first.parse::<u16>().ok()?..=last.parse().ok()?).map(usize::from));
+    }
+    Some(cpus)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_matched_whole() {
+        let text = "inactive_file 5\nactive_file_x 6\nactive_file 7\n";
+        assert_eq!(field(text, "active_file"), Some(7));
+        assert_eq!(field("usage_usec -1\n", "usage_usec"), None);
+    }
+
+    #[test]
+    fn pressure_needs_some_but_not_full() {
+        let old = "some avg10=1.00 avg60=0.00 avg300=0.00 total=12\n";
+        assert_eq!(pressure(old), Some(Stall { some: Nanos(12_000), full: None }));
+        assert_eq!(pressure("some avg10=1.00 total=\n"), None);
+        assert_eq!(pressure(""), None);
+    }
+
+    #[test]
+    fn cpu_lists_have_ranges_and_gaps() {
+        assert_eq!(cpu_list("0-2,8\n"), Some(vec![0, 1, 2, 8]));
+        assert_eq!(cpu_list("0-99999999999"), None);
+    }
+}

@@ -1,0 +1,99 @@
+//! The node's figures, and facts about processes.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use procfs::process::Stat;
+use procfs::{FromBufRead, FromBufReadSI, FromRead, KernelStats, LoadAverage, Meminfo, ProcessCGroups, Uptime};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal};
+
+use super::{FileError, Hierarchy, Host};
+use crate::model::{Bytes, Cpus, Nanos, NodeReading};
+
+fn ticks(count: u64) -> Nanos {
+    Nanos(count.saturating_mul(1_000_000_000 / procfs::ticks_per_second().max(1)))
+}
+
+impl Host {
+    /// A file below the proc root, if it is whole.
+    pub(super) fn proc_text(&self, file: impl AsRef<Path>) -> Option<String> {
+        let bytes = fs::read(self.proc.join(file)).ok()?;
+        bytes.ends_with(b"\n").then(|| String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// Whatever can be read of the node.
+    pub(crate) fn node(&self) -> NodeReading {
+        let mut node = NodeReading::default();
+        let system = procfs::current_system_info();
+        if let Some(stats) = self.proc_text("stat").and_then(|text| KernelStats::from_buf_read(text.as_bytes(), system).ok()) {
+            let time = &stats.total;
+            let sum = |parts: &[Option<u64>]| ticks(parts.iter().flatten().fold(0, |sum, part| part.saturating_add(sum)));
+            node.cpus = (!stats.cpu_time.is_empty()).then_some(Cpus(stats.cpu_time.len() as f64));
+            // Stolen time cannot be lent out. Guest time is already part of user time.
+            node.busy_time = Some(sum(&[Some(time.user), Some(time.nice), Some(time.system), time.irq, time.softirq, time.steal]));
+            node.idle_time = Some(sum(&[Some(time.idle), time.iowait]));
+        }
+        let load = self.proc_text("loadavg").and_then(|text| LoadAverage::from_read(text.as_bytes()).ok());
+        // The file has two decimals, which `f32` does not keep.
+        let load = load.map(|load| [load.one, load.five, load.fifteen].map(|load| (f64::from(load) * 100.0).round() / 100.0));
+        node.load = load.filter(|load| load.iter().all(|load| load.is_finite()));
+        if let Some(memory) = self.proc_text("meminfo").and_then(|text| Meminfo::from_buf_read(text.as_bytes()).ok()) {
+            node.memory_total = Some(Bytes(memory.mem_total));
+            node.memory_available = memory.mem_available.map(Bytes);
+        }
+        node
+    }
+
+    /// The cgroup of `process` (an id, or `self`) in each hierarchy, as a path below its mount.
+    /// A process that has gone is in none.
+    pub(crate) fn cgroups_of(&self, process: &str) -> Result<Vec<String>, FileError> {
+        let path = self.proc.join(process).join("cgroup");
+        let bytes = match fs::read(&path).map_err(|cause| FileError::new("read", &path, cause)) {
+            Err(error) if error.is_gone() || error.is(Errno::SRCH) => return Ok(Vec::new()),
+            other => other?,
+        };
+        let memberships = ProcessCGroups::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes())
+            .map_err(|cause| FileError::new("parse", &path, io::Error::other(cause)))?;
+        let below_mount = |hierarchy: &Hierarchy| {
+            let membership = memberships.0.iter().find(|membership| match hierarchy.controllers.first() {
+                Some(controller) => membership.controllers.iter().any(|name| name == controller.name()),
+                None => membership.hierarchy == 0,
+            })?;
+            Some(Path::new(&membership.pathname).strip_prefix(&hierarchy.root).ok()?.to_str()?.to_owned())
+        };
+        Ok(self.hierarchies.iter().filter_map(below_mount).collect())
+    }
+
+    pub(crate) fn process_age(&self, pid: i32) -> Option<Duration> {
+        let stat = Stat::from_read(self.proc_text(format!("{pid}/stat"))?.as_bytes()).ok()?;
+        let uptime = Uptime::from_read(self.proc_text("uptime")?.as_bytes()).ok()?;
+        Duration::try_from_secs_f64(uptime.uptime - ticks(stat.starttime).as_secs()).ok()
+    }
+
+    /// Differs from boot to boot, as do the inodes of cgroups.
+    pub(crate) fn boot_id(&self) -> String {
+        self.proc_text("sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+    }
+
+    /// Signals a process if it is in or below the cgroup `id`. The pidfd is opened before that
+    /// check, so a process id that has been reused cannot misdirect the signal.
+    pub(crate) fn signal_within(&self, pid: i32, id: &str, signal: Signal) -> Result<(), FileError> {
+        let Some(process) = (pid > 1).then(|| Pid::from_raw(pid)).flatten() else { return Ok(()) };
+        let handle = rustix::process::pidfd_open(process, PidfdFlags::empty());
+        if !self.cgroups_of(&pid.to_string())?.iter().any(|cgroup| Path::new(cgroup).starts_with(id)) {
+            return Ok(());
+        }
+        let sent = match handle {
+            // Kernels before 5.3 have no pidfd.
+            Err(Errno::NOSYS) => rustix::process::kill_process(process, signal),
+            handle => handle.and_then(|handle| rustix::process::pidfd_send_signal(handle, signal)),
+        };
+        match sent {
+            Ok(()) | Err(Errno::SRCH) => Ok(()),
+            Err(cause) => Err(FileError::new("signal process", pid.to_string(), cause)),
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Which signals and actions a host has, and what to do about those that it lacks. It only reads.
+
+use std::io;
+
+use rustix::fs::Access;
+use rustix::io::Errno;
+use serde::Serialize;
+
+use super::perf::{self, Event};
+use super::{Controller, Dir, Host, parse};
+use crate::pipeline::Need;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Kind {
+    Signal,
+    Action,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Capability {
+    pub(crate) kind: Kind,
+    pub(crate) name: &'static str,
+    pub(crate) available: bool,
+    /// Where it comes from, or why it is missing.
+    pub(crate) detail: String,
+    pub(crate) remedy: Option<&'static str>,
+    #[serde(skip)]
+    pub(crate) need: Option<Need>,
+}
+
+/// How it is provided; or why not, and the remedy.
+type Finding = Result<String, (String, &'static str)>;
+
+fn found(how: Option<&str>, why_not: &str, remedy: &'static str) -> Finding {
+    how.map(str::to_owned).ok_or((why_not.into(), remedy))
+}
+
+pub(crate) fn survey(host: &Host) -> Vec<Capability> {
+    let survey = Survey { host };
+    let signal = |name, need, finding| (Kind::Signal, name, need, finding);
+    let action = |name, finding| (Kind::Action, name, None, finding);
+    let node = host.node();
+    let from_proc = |is_there: bool, file| found(is_there.then_some(file), "the file cannot be read", "mount /proc");
+    let no_occupancy = "replay a Mesos trace that has `llc_occupancy`; `cache_occupancy` falls back on CPU use";
+    [
+        signal("cpu_usage", Some(Need::CpuTime), survey.cpu_time()),
+        signal("cpu_throttled", Some(Need::Throttling), survey.cpu_controller("cpu.stat", "cpu.stat")),
+        signal("cpu_pressure", Some(Need::CpuPressure), survey.pressure("cpu.pressure")),
+        signal("run_queue_wait", Some(Need::RunQueue), survey.run_queue()),
+        signal("cpu_stall", Some(Need::CpuWait), survey.cpu_stall()),
+        signal("memory", Some(Need::Memory), survey.memory()),
+        signal("memory_stall", Some(Need::MemoryPressure), survey.pressure("memory.pressure")),
+        signal("ipc", Some(Need::Cycles), survey.counter(Event::Cycles)),
+        signal("ips", Some(Need::Instructions), survey.counter(Event::Instructions)),
+        signal("cache_misses", Some(Need::CacheMisses), survey.counter(Event::CacheMisses)),
+        signal("cache_occupancy", Some(Need::CacheOccupancy), found(None, "resctrl is not read", no_occupancy)),
+        signal("node_cpu_usage", None, from_proc(node.busy_time.is_some(), "/proc/stat")),
+        signal("load_5m", None, from_proc(node.load.is_some(), "/proc/loadavg")),
+        signal("memory_available", None, from_proc(node.memory_available.is_some(), "/proc/meminfo")),
+        action("demote", survey.demote()),
+        action("throttle", survey.throttle()),
+        action("freeze", survey.freeze()),
+        action("kill", survey.kill()),
+    ]
+    .into_iter()
+    .map(|(kind, name, need, finding)| {
+        let (available, detail, remedy) = match finding {
+            Ok(how) => (true, how, None),
+            Err((why_not, remedy)) => (false, why_not, Some(remedy)),
+        };
+        Capability { kind, name, available, detail, remedy, need }
+    })
+    .collect()
+}
+
+struct Survey<'a> {
+    host: &'a Host,
+}
+
+impl Survey<'_> {
+    fn root(&self, hierarchy: Option<usize>) -> Option<Dir> {
+        Dir::at(self.host.hierarchies[hierarchy?].mount.clone()).ok()
+    }
+
+    /// Whether cgroups have `file`. The root lacks many files, so a child is asked; with no child
+    /// the kernel's version decides.
+    fn has(&self, hierarchy: Option<usize>, file: &str, since: (u8, u8)) -> bool {
+        let Some(root) = self.root(hierarchy) else { return false };
+        let is_recent = || procfs::KernelVersion::current().is_ok_and(|kernel| (kernel.major, kernel.minor) >= since);
+        let children = root.children().unwrap_or_default();
+        root.has(file) || if children.is_empty() { is_recent() } else { children.iter().any(|child| child.has(file)) }
+    }
+
+    fn is_on_v2(&self, controller: Controller) -> bool {
+        let controllers = self.root(self.host.v2()).and_then(|root| root.read("cgroup.controllers").ok());
+        controllers.is_some_and(|list| list.split(' ').any(|name| name == controller.name()))
+    }
+
+    fn controller(&self, controller: Controller, v1_file: &str, v2_file: &str, remedy: &'static str) -> Finding {
+        match self.host.v1(controller) {
+            Some(_) => Ok(format!("{v1_file} on cgroup v1")),
+            None if self.is_on_v2(controller) => Ok(format!("{v2_file} on cgroup v2")),
+            None => Err((format!("no hierarchy has the {} controller", controller.name()), remedy)),
+        }
+    }
+
+    fn cpu_controller(&self, v1_file: &str, v2_file: &str) -> Finding {
+        self.controller(Controller::Cpu, v1_file, v2_file, "mount the cpu controller, or delegate it to this container")
+    }
+
+    fn cpu_time(&self) -> Finding {
+        let v1 = self.host.v1(Controller::CpuAccounting).map(|_| "cpuacct.usage on cgroup v1");
+        found(self.host.v2().map(|_| "cpu.stat on cgroup v2").or(v1), "no hierarchy counts CPU time", "mount cgroup2 or the cpuacct controller")
+    }
+
+    fn memory(&self) -> Finding {
+        self.controller(Controller::Memory, "memory.usage_in_bytes", "memory.current", "boot without cgroup_disable=memory, and mount the controller")
+    }
+
+    fn stall(&self, file: &str) -> Option<crate::model::Stall> {
+        parse::pressure(&self.root(self.host.v2())?.read(file).ok()?)
+    }
+
+    fn pressure(&self, file: &str) -> Finding {
+        found(self.stall(file).map(|_| file), "cgroups have no pressure files", "mount cgroup2, and boot Linux 4.20 or later with psi=1")
+    }
+
+    fn run_queue(&self) -> Finding {
+        let how = self.host.schedstat("self").map(|_| "/proc/PID/schedstat");
+        found(how, "the kernel keeps no scheduler statistics", "use a kernel with CONFIG_SCHED_INFO, and boot it with delayacct")
+    }
+
+    fn cpu_stall(&self) -> Finding {
+        match self.stall("cpu.pressure").and_then(|stall| stall.full) {
+            Some(_) => Ok("cpu.pressure".into()),
+            None => self.run_queue(),
+        }
+    }
+
+    fn counter(&self, event: Event) -> Finding {
+        let Some(root) = self.root(self.host.holding(Controller::PerfEvent)) else {
+            return Err(("no hierarchy has the perf_event controller".into(), "mount cgroup2"));
+        };
+        let explain = |error: io::Error| match Errno::from_io_error(&error) {
+            Some(Errno::ACCESS | Errno::PERM) => {
+                ("no permission to open hardware counters".into(), "run as root or with CAP_PERFMON, or set kernel.perf_event_paranoid to 0")
+            }
+            Some(Errno::NOENT | Errno::NODEV | Errno::OPNOTSUPP) => {
+                ("no hardware PMU counts this event".into(), "use bare metal, or a machine type that exposes the PMU")
+            }
+            _ => (format!("hardware counters cannot be opened: {error}"), "use a kernel with CONFIG_CGROUP_PERF, and allow perf_event_open"),
+        };
+        perf::try_event(event, &root.path).map_err(explain)?;
+        Ok(match self.host.proc_text("sys/kernel/nmi_watchdog").as_deref() {
+            Some("1\n") => "perf events; kernel.nmi_watchdog holds one hardware counter".into(),
+            _ => "perf events".into(),
+        })
+    }
+
+    fn writable(&self, hierarchy: Option<usize>, finding: Finding) -> Finding {
+        let how = finding?;
+        match self.root(hierarchy).filter(|root| rustix::fs::access(&root.path, Access::WRITE_OK).is_err()) {
+            Some(root) => Err((format!("{} is not writable", root.path.display()), "run as root, with the cgroup mounts writable")),
+            None => Ok(how),
+        }
+    }
+
+    fn demote(&self) -> Finding {
+        let hierarchy = self.host.holding(Controller::Cpu);
+        let (v1, v2) = if self.has(hierarchy, "cpu.idle", (5, 15)) { ("cpu.idle", "cpu.idle") } else { ("cpu.shares", "cpu.weight") };
+        self.writable(hierarchy, self.cpu_controller(v1, v2))
+    }
+
+    fn throttle(&self) -> Finding {
+        let hierarchy = self.host.holding(Controller::Cpu);
+        let how = self.cpu_controller("cpu.cfs_quota_us", "cpu.max")?;
+        if self.root(self.host.v1(Controller::Cpu)).is_some_and(|root| !root.has("cpu.cfs_quota_us")) {
+            return Err(("the kernel has no CPU quotas".into(), "use a kernel with CONFIG_CFS_BANDWIDTH"));
+        }
+        self.writable(hierarchy, Ok(how))
+    }
+
+    fn freeze(&self) -> Finding {
+        if self.has(self.host.v2(), "cgroup.freeze", (5, 2)) {
+            return self.writable(self.host.v2(), Ok("cgroup.freeze on cgroup v2".into()));
+        }
+        let freezer = self.host.v1(Controller::Freezer);
+        let how = freezer.map(|_| "freezer.state on cgroup v1");
+        self.writable(freezer, found(how, "no hierarchy has a freezer", "mount cgroup2 on Linux 5.2 or later, or the freezer controller"))
+    }
+
+    fn kill(&self) -> Finding {
+        if self.has(self.host.v2(), "cgroup.kill", (5, 14)) {
+            return self.writable(self.host.v2(), Ok("cgroup.kill on cgroup v2".into()));
+        }
+        let how = rustix::process::geteuid().is_root().then_some("a signal to each process, under the freezer if there is one");
+        found(how, "only root may signal other users' processes", "run as root")
+    }
+}

@@ -1,0 +1,45 @@
+//! The settings of the live source.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Glob;
+use crate::pipeline::{Count, Fraction, Positive, settings};
+
+settings! {
+    /// What `run` watches, and how often. `replay` ignores it.
+    pub(crate) struct SourceSettings() {
+        /// The cgroups to protect. `--production` adds to these.
+        production: Vec<Glob> = Vec::new(),
+        /// The cgroups that may be corrected. `--revocable` adds to these.
+        revocable: Vec<Glob> = Vec::new(),
+        /// The time between samples, from 10 ms to an hour. Each finds new cgroups, and reads every
+        /// executor's CPU time and production's CPU pressure.
+        interval: Duration = Duration::from_secs(1),
+        /// The time between sweeps, which are the samples that also read the node, memory, hardware
+        /// counters and cgroup settings. If it is shorter than `interval`, every sample is a sweep.
+        sweep_interval: Duration = Duration::from_secs(1),
+        /// The node's size in CPUs, where the executors cannot use all that are online.
+        cpus: Option<Positive> = None,
+        /// The most descriptors to spend on hardware counters, which take one for each executor, CPU
+        /// and event. At most half of the open-file limit is used.
+        perf_descriptors: Count = Count(16_384),
+        /// A hardware count is scaled up for the time that it was multiplexed out, but gives no value
+        /// if it ran for less than this share of the time.
+        perf_min_coverage: Fraction = Fraction(0.9),
+        /// Where procfs is mounted. It must show the sidecar's own PID namespace.
+        proc: PathBuf = PathBuf::from("/proc"),
+    }
+}
+
+settings! {
+    /// Gives executors an allocation. The first entry that matches counts. Without one, the allocation
+    /// is the cgroup's weight (1024 shares or a weight of 100 for each CPU) or its quota, whichever is
+    /// less; a weight that was left at its default yields to a quota.
+    pub(crate) struct AllocationRule(
+        /// The executors that it is for.
+        executor: Glob,
+        /// The CPUs that each is granted.
+        cpus: Positive,
+    ) {}
+}

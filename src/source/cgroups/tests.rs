@@ -1,0 +1,125 @@
+//! The live source over fixture trees.
+
+use std::time::Duration;
+
+use super::*;
+use crate::linux::fixture::Fixture;
+use crate::model::Bytes;
+
+fn arrivals(sample: &Sample) -> Vec<(&str, Class)> {
+    sample.arrivals.iter().map(|arrival| (arrival.executor.id.executor_id(), arrival.executor.class)).collect()
+}
+
+#[test]
+fn executors_come_and_go_with_their_processes_on_both_versions() {
+    for is_v2 in [false, true] {
+        let fixture = Fixture::new(is_v2);
+        fixture.populate("prod/web/worker", 10);
+        fixture.create("batch/job");
+        let mut source = CgroupSource::over(&fixture, &["prod/**"], &["batch/*"]);
+        assert_eq!(arrivals(&source.sample()), [("prod/web", Class::Production)]);
+        fixture.populate("batch/job", 11);
+        assert_eq!(arrivals(&source.sample()), [("batch/job", Class::Revocable)]);
+        std::fs::write(fixture.path("batch/job/cgroup.procs"), "").unwrap();
+        fixture.set("batch/job", "cgroup.events", "populated 0");
+        assert_eq!(source.sample().departures, [Slot(1)]);
+    }
+}
+
+#[test]
+fn a_new_job_is_seen_between_sweeps() {
+    let fixture = Fixture::new(true);
+    fixture.create("batch");
+    let mut source = CgroupSource::over(&fixture, &[], &["batch/*"]);
+    source.settings.sweep_interval = Duration::from_secs(3600);
+    source.sample();
+    fixture.populate("batch/job", 11);
+    let sample = source.sample();
+    assert_eq!((arrivals(&sample).len(), sample.node), (1, None));
+}
+
+#[test]
+fn a_recreated_cgroup_is_a_new_executor() {
+    let fixture = Fixture::new(true);
+    fixture.populate("batch/job", 11);
+    let mut source = CgroupSource::over(&fixture, &[], &["batch/*"]);
+    source.sample();
+    fixture.remove("batch/job");
+    fixture.populate("batch/job", 12);
+    let sample = source.sample();
+    assert_eq!((sample.departures.len(), sample.arrivals.len()), (1, 1));
+}
+
+#[test]
+fn what_must_never_be_a_target_is_not_revocable() {
+    let fixture = Fixture::new(true);
+    for (pid, id) in ["both", "holder/job", "sidecar/inner", "init", "system.slice/a.service", "user.slice", "plain"].into_iter().enumerate() {
+        fixture.populate(id, 10 + pid as i32);
+    }
+    fixture.create("holder/web");
+    fixture.place("self", "sidecar/inner");
+    fixture.place("1", "init");
+    let mut source = CgroupSource::over(&fixture, &["both", "*/web"], &["*", "system.slice/*"]);
+    let expected = [("both", Class::Production), ("plain", Class::Revocable), ("system.slice/a.service", Class::Revocable)];
+    assert_eq!(arrivals(&source.sample()), expected);
+    fixture.create("plain/web");
+    assert_eq!(source.sample().departures, [Slot(1)], "production is about to start inside it");
+}
+
+#[test]
+fn the_allocation_is_the_owners_setting_and_never_ours() {
+    let fixture = Fixture::new(true);
+    fixture.populate("job", 11);
+    let mut source = CgroupSource::over(&fixture, &[], &["job"]);
+    let after = |source: &mut CgroupSource, file, value| {
+        fixture.set("job", file, value);
+        source.sample().readings[0].allocation.unwrap().0
+    };
+    assert_eq!(after(&mut source, "cpu.max", "max 100000"), 1.0);
+    assert_eq!(after(&mut source, "cpu.max", "400000 100000"), 4.0);
+    assert_eq!(after(&mut source, "cpu.weight", "250"), 2.5);
+    source.set_restrained(|_| true);
+    assert_eq!(after(&mut source, "cpu.max", "1000 100000"), 2.5);
+    source.allocations.push(AllocationRule { executor: "j*".parse().unwrap(), cpus: crate::pipeline::Positive(7.0) });
+    assert_eq!(after(&mut source, "cpu.max", "1000 100000"), 7.0);
+}
+
+#[test]
+fn throttling_by_an_ancestor_or_a_descendant_counts() {
+    let fixture = Fixture::new(true);
+    fixture.populate("prod/web/worker", 10);
+    fixture.set("prod", "cpu.max", "50000 100000");
+    fixture.set("prod/web/worker", "cpu.max", "50000 250000");
+    let mut source = CgroupSource::over(&fixture, &["prod/*"], &[]);
+    source.sample();
+    fixture.set("prod", "cpu.stat", "nr_throttled 1\nthrottled_usec 30");
+    fixture.set("prod/web/worker", "cpu.stat", "nr_throttled 2\nthrottled_usec 12");
+    let reading = source.sample().readings.remove(0);
+    assert_eq!((reading.throttled_time, reading.throttled_periods), (Some(Nanos(42_000)), Some(3)));
+    assert_eq!(reading.quota_period, Some(Nanos(250_000_000)));
+}
+
+#[test]
+fn clean_page_cache_is_not_use() {
+    let fixture = Fixture::new(true);
+    fixture.populate("job", 11);
+    fixture.set("job", "memory.current", "1000");
+    fixture.set("job", "memory.stat", "active_file 300\ninactive_file 600\nfile_dirty 40\nfile_writeback 10");
+    assert_eq!(CgroupSource::over(&fixture, &[], &["job"]).sample().readings[0].memory, Some(Bytes(150)));
+}
+
+#[test]
+fn an_empty_or_cut_file_gives_no_value_and_no_departure() {
+    let fixture = Fixture::new(true);
+    fixture.populate("web", 10);
+    let mut source = CgroupSource::over(&fixture, &["web"], &[]);
+    assert_eq!(source.sample().readings[0].cpu_time, Some(Nanos(0)));
+    for text in ["", "usage_usec 12", "some avg10=0.00 total=1"] {
+        for file in ["cpu.stat", "cpu.pressure", "cgroup.events"] {
+            std::fs::write(fixture.path("web").join(file), text).unwrap();
+        }
+        let sample = source.sample();
+        assert_eq!((sample.readings[0].cpu_time, sample.readings[0].cpu_pressure), (None, None), "{text:?}");
+        assert_eq!(sample.departures, []);
+    }
+}

@@ -1,0 +1,107 @@
+//! The settings of one figure.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hyper::Uri;
+
+use crate::pipeline::{Fraction, Raw, Value, choice, settings};
+use crate::source::cgroups::Glob;
+
+choice! {
+    pub(crate) enum Statistic {
+        Value = "value",
+        Rate = "rate",
+        Mean = "mean",
+        Quantile = "quantile",
+    }
+}
+
+settings! {
+    /// An application's own figure, such as a latency, as the signal `name`. A `missed_target` detector
+    /// gives it its target. The signal has a value only on the samples that follow a successful read.
+    pub(crate) struct FigureSettings(
+        /// The production executors that it describes.
+        executor: Glob,
+    ) {
+        /// A Prometheus endpoint. Give this or `file`.
+        url: Option<Endpoint> = None,
+        /// A file that holds one number, or Prometheus text if `metric` is given.
+        file: Option<PathBuf> = None,
+        /// The Prometheus metric, without `_bucket`, `_sum` or `_count` for a mean or a quantile.
+        metric: Option<String> = None,
+        /// Labels that its series must have.
+        labels: Option<Labels> = None,
+        /// `value` is one series as it stands. The others cover the time since the read before, summed
+        /// over the series: a counter's `rate` per second, a summary's or histogram's `mean`, or a
+        /// histogram's `quantile`.
+        statistic: Statistic = Statistic::Value,
+        /// Which quantile.
+        quantile: Fraction = Fraction(0.99),
+        /// The time between reads, at least 10 ms.
+        interval: Duration = Duration::from_secs(1),
+        /// How long an endpoint may take to answer.
+        timeout: Duration = Duration::from_secs(2),
+        /// A file that has not been written for this long gives no value.
+        max_age: Duration = Duration::from_secs(30),
+    }
+}
+
+impl FigureSettings {
+    /// The keys that do not fit together, each with the reason.
+    pub(crate) fn faults(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let needs_metric = self.url.is_some() || self.labels.is_some() || self.statistic != Statistic::Value;
+        [
+            (self.url.is_some() == self.file.is_some(), "file", "give exactly one of `url` and `file`"),
+            (needs_metric && self.metric.is_none(), "metric", "`url`, `labels` and `statistic` need a `metric`"),
+            (self.interval < Duration::from_millis(10), "interval", "`interval` must be at least 10ms"),
+            (self.timeout.is_zero(), "timeout", "`timeout` must be above 0"),
+        ]
+        .into_iter()
+        .filter_map(|(is_broken, key, message)| is_broken.then_some((key, message)))
+    }
+
+    pub(super) fn origin(&self) -> String {
+        let file = self.file.as_ref().map(|file| file.display().to_string());
+        self.url.as_ref().map(|url| url.0.to_string()).or(file).unwrap_or_default()
+    }
+}
+
+/// A plain HTTP address. It has no password, since recordings hold the config.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Endpoint(pub(super) Uri);
+
+impl Value for Endpoint {
+    fn expected() -> String {
+        "an http:// address with no user or password".into()
+    }
+
+    fn parse(raw: &Raw) -> Option<Self> {
+        let uri: Uri = String::parse(raw)?.parse().ok()?;
+        let authority = uri.authority()?;
+        let is_plain = authority.as_str() == authority.host() || authority.port().is_some();
+        (uri.scheme_str() == Some("http") && is_plain && !authority.as_str().contains('@')).then_some(Self(uri))
+    }
+
+    fn to_raw(&self) -> Option<Raw> {
+        Some(Raw::Text(self.0.to_string()))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Labels(pub(super) Vec<(String, String)>);
+
+impl Value for Labels {
+    fn expected() -> String {
+        "a table of text, such as { route = \"/pay\" }".into()
+    }
+
+    fn parse(raw: &Raw) -> Option<Self> {
+        let Raw::Table(pairs) = raw else { return None };
+        pairs.iter().map(|(name, value)| Some((name.clone(), String::parse(value)?))).collect::<Option<_>>().map(Self)
+    }
+
+    fn to_raw(&self) -> Option<Raw> {
+        Some(Raw::Table(self.0.iter().map(|(name, value)| (name.clone(), Raw::Text(value.clone()))).collect()))
+    }
+}

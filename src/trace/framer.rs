@@ -1,0 +1,308 @@
+//! Cuts a stream of JSON into single values, holding only one at a time.
+//!
+//! It follows brackets and strings and nothing else; `serde_json` judges each value.
+
+use std::io::{self, BufRead};
+
+use serde::Deserialize;
+
+use super::{Position, Problem};
+
+/// About a hundred times a snapshot of 1,000 executors.
+const MAX_VALUE_BYTES: usize = 64 << 20;
+const WRAPPER_KEYS: [&[u8]; 2] = [b"\"resource_usage\"", b"\"resourceUsage\""];
+
+/// What the values are held in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Layout {
+    /// Nothing: they follow one another.
+    Sequence,
+    /// `[…]`
+    Array,
+    /// `{"resource_usage": […]}`
+    Wrapped,
+}
+
+/// Where a scan is within one value.
+#[derive(Default)]
+struct Nesting {
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+}
+
+/// Why a scan stopped.
+#[derive(Clone, Copy, PartialEq)]
+enum Stop {
+    Closed,
+    /// A list opens directly inside the value.
+    ListOpens,
+    /// The input, or a line that had to hold all of it, ended first.
+    Cut,
+}
+
+impl Nesting {
+    /// Takes bytes up to the first stop, and gives how many.
+    fn scan(&mut self, bytes: &[u8], one_line: bool) -> (usize, Option<Stop>) {
+        for (index, &byte) in bytes.iter().enumerate() {
+            match byte {
+                b'\n' if one_line || self.in_string => return (index, Some(Stop::Cut)),
+                _ if self.escaped => self.escaped = false,
+                b'"' => self.in_string = !self.in_string,
+                b'\\' => self.escaped = self.in_string,
+                _ if self.in_string => {}
+                b'{' | b'[' => {
+                    self.depth += 1;
+                    if byte == b'[' && self.depth == 2 {
+                        return (index + 1, Some(Stop::ListOpens));
+                    }
+                }
+                b'}' | b']' if self.depth <= 1 => return (index + 1, Some(Stop::Closed)),
+                b'}' | b']' => self.depth -= 1,
+                _ => {}
+            }
+        }
+        (bytes.len(), None)
+    }
+}
+
+pub(crate) struct Framer {
+    input: Box<dyn BufRead>,
+    position: Position,
+    layout: Layout,
+    /// Whether the open list has had an item, so that a comma must come before the next.
+    after_item: bool,
+    /// Whether values stand one to a line, as the first did. A line that is cut short is then an
+    /// error at once, where otherwise it would swallow the lines after it.
+    one_a_line: Option<bool>,
+    value: Vec<u8>,
+    start: Position,
+    at_end: bool,
+}
+
+impl Framer {
+    pub(crate) fn new(input: Box<dyn BufRead>) -> Self {
+        let start = Position { line: 1, column: 1 };
+        Self {
+            input,
+            position: start,
+            layout: Layout::Sequence,
+            after_item: false,
+            one_a_line: None,
+            value: Vec::new(),
+            start,
+            at_end: false,
+        }
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    pub(crate) fn value(&self) -> &[u8] {
+        &self.value
+    }
+
+    pub(crate) fn start(&self) -> Position {
+        self.start
+    }
+
+    /// Whether the input ended in the middle of the current value's line.
+    pub(crate) fn is_torn(&self) -> bool {
+        self.at_end && self.position.line == self.start.line
+    }
+
+    pub(crate) fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Problem> {
+        serde_json::from_slice(&self.value).map_err(|error| {
+            let (line, column) = (error.line().max(1) as u64, error.column().max(1) as u64);
+            let message = error.to_string();
+            let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+            let cause = if error.is_eof() { "the JSON breaks off here" } else { cause };
+            match line {
+                1 => Problem::at(Position { column: self.start.column + column - 1, ..self.start }, cause),
+                _ => {
+                    let position = Position { line: self.start.line + line - 1, column };
+                    Problem::at(position, format_args!("{cause}, in the object that starts on line {}", self.start.line))
+                }
+            }
+        })
+    }
+
+    /// Moves to the next object. `false` at the end of the input.
+    pub(crate) fn advance(&mut self) -> Result<bool, Problem> {
+        loop {
+            let in_list = self.layout != Layout::Sequence;
+            match self.peek()? {
+                None if in_list => return Err(Problem::at(self.position, "the JSON breaks off here: the list of snapshots is not closed")),
+                None => return Ok(false),
+                Some(b']') if in_list => self.close_list()?,
+                Some(b',') if self.after_item => {
+                    self.skip_byte();
+                    if self.peek()? == Some(b']') {
+                        return Err(Problem::at(self.position, "a comma comes before the end of the list"));
+                    }
+                    self.after_item = false;
+                }
+                Some(_) if self.after_item => return Err(Problem::at(self.position, "expected `,` or `]` after a snapshot")),
+                Some(b'[') if !in_list => {
+                    self.skip_byte();
+                    self.layout = Layout::Array;
+                }
+                Some(b'{') => {
+                    if self.read_object()? {
+                        self.after_item = in_list;
+                        return Ok(true);
+                    }
+                }
+                Some(other) => {
+                    let cause = format_args!("expected a snapshot, which starts with `{{`, and found `{}`", other.escape_ascii());
+                    return Err(Problem::at(self.position, cause));
+                }
+            }
+        }
+    }
+
+    /// `false` if the object turns out to be the wrapper, whose list is then open.
+    fn read_object(&mut self) -> Result<bool, Problem> {
+        self.value.clear();
+        self.start = self.position;
+        let is_outermost = self.layout == Layout::Sequence;
+        let mut nesting = Nesting::default();
+        while self.scan(&mut nesting, is_outermost && self.one_a_line == Some(true))? == Stop::ListOpens {
+            let key = self.value[..self.value.len() - 1].trim_ascii_end().strip_suffix(b":").unwrap_or_default();
+            if is_outermost && WRAPPER_KEYS.iter().any(|wrapper| key.trim_ascii_end().ends_with(wrapper)) {
+                self.value.extend(b"]}");
+                self.parse::<serde::de::IgnoredAny>()?;
+                self.layout = Layout::Wrapped;
+                return Ok(false);
+            }
+        }
+        if is_outermost {
+            self.one_a_line.get_or_insert(self.position.line == self.start.line);
+        }
+        Ok(true)
+    }
+
+    fn close_list(&mut self) -> Result<(), Problem> {
+        self.skip_byte();
+        if self.layout == Layout::Wrapped {
+            // What is left of the wrapper is checked as the tail of a stand-in object.
+            const STAND_IN: &[u8] = b"{\"\":[]";
+            self.value.clear();
+            self.value.extend(STAND_IN);
+            self.start = Position { column: self.position.column.saturating_sub(STAND_IN.len() as u64).max(1), ..self.position };
+            let mut nesting = Nesting { depth: 1, ..Nesting::default() };
+            while self.scan(&mut nesting, false)? == Stop::ListOpens {}
+            self.parse::<serde::de::IgnoredAny>()?;
+        }
+        (self.layout, self.after_item) = (Layout::Sequence, false);
+        Ok(())
+    }
+
+    fn scan(&mut self, nesting: &mut Nesting, one_line: bool) -> Result<Stop, Problem> {
+        loop {
+            let bytes = fill(&mut self.input, self.position)?;
+            self.at_end = bytes.is_empty();
+            let (length, stop) = nesting.scan(bytes, one_line);
+            self.value.extend_from_slice(&bytes[..length]);
+            self.position.pass(&bytes[..length]);
+            self.input.consume(length);
+            if let Some(stop) = stop.or(self.at_end.then_some(Stop::Cut)) {
+                return Ok(stop);
+            }
+            if self.value.len() > MAX_VALUE_BYTES {
+                // A missing bracket is the likelier cause, and the parser can say where.
+                let broken = serde_json::from_slice::<serde::de::IgnoredAny>(&self.value).is_err_and(|error| !error.is_eof());
+                let too_large = Problem::at(self.start, format_args!("this object is larger than {} MiB", MAX_VALUE_BYTES >> 20));
+                return if broken { Ok(Stop::Cut) } else { Err(too_large) };
+            }
+        }
+    }
+
+    /// The next byte that is not white space.
+    fn peek(&mut self) -> Result<Option<u8>, Problem> {
+        loop {
+            let bytes = fill(&mut self.input, self.position)?;
+            let rest = bytes.trim_ascii_start();
+            let (blank, next) = (bytes.len() - rest.len(), rest.first().copied());
+            self.position.pass(&bytes[..blank]);
+            self.input.consume(blank);
+            if next.is_some() || blank == 0 {
+                return Ok(next);
+            }
+        }
+    }
+
+    fn skip_byte(&mut self) {
+        self.input.consume(1);
+        self.position.column += 1;
+    }
+}
+
+fn fill(input: &mut Box<dyn BufRead>, position: Position) -> Result<&[u8], Problem> {
+    input.fill_buf().map_err(|error: io::Error| Problem { at: Some(position), ..error.into() })
+}
+
+impl Position {
+    fn pass(&mut self, bytes: &[u8]) {
+        match memchr::memrchr(b'\n', bytes) {
+            Some(last) => {
+                self.line += memchr::memchr_iter(b'\n', bytes).count() as u64;
+                self.column = (bytes.len() - last) as u64;
+            }
+            None => self.column += bytes.len() as u64,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The `n` of each object, and the error that ended the stream, if one did.
+    fn read(text: &str) -> (Vec<u64>, Option<(u64, String)>) {
+        // A buffer of one byte puts a boundary at every place.
+        let mut framer = Framer::new(Box::new(io::BufReader::with_capacity(1, io::Cursor::new(text.to_owned()))));
+        let mut numbers = Vec::new();
+        let mut read_all = || {
+            while framer.advance()? {
+                numbers.push(framer.parse::<serde_json::Value>()?["n"].as_u64().unwrap());
+            }
+            Ok(())
+        };
+        let problem = read_all().err().map(|problem: Problem| (problem.at.unwrap().line, problem.cause));
+        (numbers, problem)
+    }
+
+    #[test]
+    fn every_layout_gives_the_same_values() {
+        for text in [
+            r#"{"resource_usage":[{"n":1,"a":[[]]},{"n":2,"s":"]}\"\\"}]}"#,
+            "{\"note\": [0], \"resource_usage\" :\r\n [ {\"n\":1} , {\"n\":2} ], \"after\": [{}]}\n",
+            r#"[{"n":1},{"n":2,"resource_usage":[]}]"#,
+            "{\"n\":1}\r\n\n{\"n\":2}",
+            "{\n\"n\":1\n}{\n\"n\":2\n}\n",
+            "[{\"n\":1}]\n[]\n[{\"n\":2}]",
+        ] {
+            assert_eq!(read(text), (vec![1, 2], None), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_error_names_its_line_after_the_good_values() {
+        for (text, line, cause) in [
+            ("{\"n\":1}\n{\"n\":2\n{\"n\":3}\n", 2, "breaks off"),
+            ("{\"n\":1}\n\nnonsense\n", 3, "found `n`"),
+            ("[\n{\"n\":1},\n{\"n\":\n,}]", 4, "starts on line 3"),
+            ("[{\"n\":1}\n{\"n\":2}]", 2, "expected `,`"),
+            ("[{\"n\":1},\n]", 2, "comma"),
+            ("{\"resource_usage\":[\n{\"n\":1}\n", 3, "not closed"),
+            ("{\"resource_usage\":[\n{\"n\":1}\n]", 3, "breaks off"),
+        ] {
+            let (numbers, problem) = read(text);
+            let problem = problem.unwrap();
+            assert_eq!((numbers, problem.0), (vec![1], line), "{text}");
+            assert!(problem.1.contains(cause), "{text}: {}", problem.1);
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Writes a recording on a thread of its own, so that no disk can delay or stop protection.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use serde::Serialize;
+use tracing::{info, warn};
+
+use super::{Checkpoint, ConfigText, Line, segments};
+use crate::linux::FileError;
+use crate::model::{Bytes, Sample, Time};
+use crate::pipeline::{Pipeline, settings};
+
+const QUEUED_LINES: usize = 256;
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+const LARGEST_PART: u64 = 64 << 20;
+
+settings! {
+    /// How `--record FILE` rotates. `FILE` is the newest part, in plain JSON Lines. At a quarter of
+    /// `max_size`, or at 64 MiB, it becomes `FILE.part-000001.zst` and so on.
+    pub(crate) struct RecorderSettings() {
+        /// The most that all parts take together, at least 64 KiB. The oldest are deleted first.
+        max_size: Bytes = Bytes(1 << 30),
+    }
+}
+
+impl RecorderSettings {
+    pub(crate) const LEAST_SIZE: Bytes = Bytes(64 << 10);
+
+    fn part_size(&self) -> u64 {
+        (self.max_size.0 / 4).min(LARGEST_PART)
+    }
+
+    /// What is left for older parts beside the newest and one that is being compressed.
+    fn room_for_older(&self) -> u64 {
+        self.max_size.0 - 2 * self.part_size()
+    }
+}
+
+enum Message {
+    Line(Vec<u8>),
+    /// Writing resumes here after a failure. With `room`, it goes into a new part.
+    Checkpoint { line: Vec<u8>, room: Option<u64> },
+}
+
+pub(crate) struct Recorder {
+    queue: SyncSender<Message>,
+    writer: JoinHandle<()>,
+    /// Set by the writer when it has lost a line.
+    has_failed: Arc<AtomicBool>,
+    pub(crate) settings: RecorderSettings,
+    run: String,
+    part_bytes: u64,
+    /// Lines are left out until a checkpoint is written, which is not tried before this time.
+    gap_until: Option<Time>,
+}
+
+impl Recorder {
+    /// A recording that is already at `path` is kept as an older part. Any other file is refused.
+    pub(crate) fn create(path: &Path, run: String, settings: RecorderSettings) -> Result<Self, FileError> {
+        let has_failed = Arc::new(AtomicBool::new(false));
+        let mut writer = Writer { file: open(path)?, path: path.into(), length: 0, is_broken: false, has_failed: Arc::clone(&has_failed) };
+        if writer.file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0) {
+            if segments::first_checkpoint(path).is_none() {
+                return Err(FileError::new("record to", path, io::Error::other("it holds something other than a recording; move it away")));
+            }
+            writer.rotate(settings.room_for_older())?;
+        }
+        let (queue, messages) = mpsc::sync_channel(QUEUED_LINES);
+        let writer = thread::Builder::new().name("recorder".into()).spawn(move || writer.serve(&messages));
+        let writer = writer.map_err(|cause| FileError::new("start the writer of", path, cause))?;
+        Ok(Self { queue, writer, has_failed, settings, run, part_bytes: 0, gap_until: Some(Time::default()) })
+    }
+
+    /// Records a sample that `pipeline` has not taken yet.
+    pub(crate) fn sample(&mut self, sample: &Sample, pipeline: &Pipeline, config: &ConfigText) {
+        if self.has_failed.swap(false, Ordering::Relaxed) {
+            self.gap_until = Some(sample.time + RETRY_AFTER);
+        }
+        if self.gap_until.is_some_and(|until| sample.time < until) {
+            return;
+        }
+        let line = encode(&Line::<_, ()>::Sample(sample));
+        let is_full = self.part_bytes > 0 && self.part_bytes + line.len() as u64 > self.settings.part_size();
+        if self.gap_until.take().is_some() || is_full {
+            let line = encode(&Checkpoint::of(&self.run, pipeline, config));
+            let length = line.len();
+            let is_sent = self.send(Message::Checkpoint { line, room: is_full.then(|| self.settings.room_for_older()) }, length);
+            if is_sent && is_full {
+                self.part_bytes = length as u64;
+            }
+        }
+        self.send_line(line);
+    }
+
+    pub(crate) fn reload(&mut self, config: &ConfigText) {
+        self.send_line(encode(&Line::<(), _>::Reload(config)));
+    }
+
+    /// Waits until every line is written.
+    pub(crate) fn finish(self) {
+        drop(self.queue);
+        let _ = self.writer.join();
+    }
+
+    fn send_line(&mut self, line: Vec<u8>) {
+        if self.gap_until.is_none() {
+            let length = line.len();
+            self.send(Message::Line(line), length);
+        }
+    }
+
+    fn send(&mut self, message: Message, length: usize) -> bool {
+        let is_sent = self.queue.try_send(message).is_ok();
+        if is_sent {
+            self.part_bytes += length as u64;
+        } else {
+            warn!("the recording's disk is too slow; the recording has a gap, and protection goes on");
+            self.gap_until = Some(Time::default());
+            self.has_failed.store(true, Ordering::Relaxed);
+        }
+        is_sent
+    }
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    // These types have only string keys and write to memory, so this cannot fail.
+    let mut line = serde_json::to_vec(value).unwrap_or_default();
+    line.push(b'\n');
+    line
+}
+
+fn open(path: &Path) -> Result<File, FileError> {
+    let file = OpenOptions::new().append(true).create(true).open(path).map_err(|cause| FileError::new("record to", path, cause))?;
+    let is_file = file.metadata().is_ok_and(|metadata| metadata.is_file());
+    if is_file && matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
+        return Err(FileError::new("record to", path, io::Error::other("another sidecar is recording there")));
+    }
+    Ok(file)
+}
+
+struct Writer {
+    file: File,
+    path: PathBuf,
+    /// The end of the last whole line.
+    length: u64,
+    is_broken: bool,
+    has_failed: Arc<AtomicBool>,
+}
+
+impl Writer {
+    fn serve(mut self, messages: &Receiver<Message>) {
+        let mut lines_since_failure = None;
+        for message in messages {
+            let written = match message {
+                Message::Line(_) if self.is_broken => continue,
+                Message::Line(line) => self.append(&line),
+                Message::Checkpoint { line, room } => {
+                    let rotated = room.filter(|_| self.length > 0).map_or(Ok(()), |room| self.rotate(room));
+                    rotated.and_then(|()| self.append(&line))
+                }
+            };
+            self.is_broken = written.is_err();
+            lines_since_failure = lines_since_failure.map(|lines: u32| lines + 1);
+            match written {
+                Err(error) => {
+                    self.has_failed.store(true, Ordering::Relaxed);
+                    if lines_since_failure.replace(0).is_none() {
+                        warn!("{error}; the recording has a gap until that is mended, and protection goes on");
+                    }
+                }
+                // A line or two may fit into the last block of a disk that is still full.
+                Ok(()) if lines_since_failure == Some(16) => {
+                    lines_since_failure = None;
+                    info!("the recording goes on");
+                }
+                Ok(()) => {}
+            }
+        }
+    }
+
+    fn append(&mut self, line: &[u8]) -> Result<(), FileError> {
+        match self.file.write_all(line) {
+            Ok(()) => {
+                self.length += line.len() as u64;
+                Ok(())
+            }
+            Err(cause) => {
+                // Half a line in the middle would make all that follows it unreadable.
+                let _ = self.file.set_len(self.length);
+                Err(FileError::new("write to", &self.path, cause))
+            }
+        }
+    }
+
+    fn rotate(&mut self, room: u64) -> Result<(), FileError> {
+        // A pipe, a device or a link to one is not ours to rename.
+        if !self.path.symlink_metadata().map_or(true, |metadata| metadata.is_file()) {
+            return Ok(());
+        }
+        // The file may be missing because its successor could not be made last time.
+        let retired = self.path.exists().then(|| segments::retire(&self.path)).transpose()?;
+        (self.file, self.length) = (open(&self.path)?, 0);
+        let compressed = retired.map_or(Ok(()), |retired| segments::compress(&self.path, &retired));
+        if let Err(error) = segments::prune(&self.path, room).and(compressed) {
+            warn!("{error}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,97 @@
+//! The files of a rotated recording: `FILE` is the newest part, and `FILE.part-000001.zst` and so on
+//! are the older ones.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::{Checkpoint, Framer, decode, is_checkpoint};
+use crate::linux::FileError;
+
+const INFIX: &str = ".part-";
+const COMPRESSION_LEVEL: i32 = 3;
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// Splits the name of an older part into the newest part's name and the number.
+fn split(name: &str) -> Option<(&str, u64)> {
+    let (base, rest) = name.rsplit_once(INFIX)?;
+    let digits = rest.strip_suffix(".zst").unwrap_or(rest);
+    Some((base, digits.parse().ok().filter(|_| digits.len() >= 6)?))
+}
+
+/// The older parts beside `newest`, oldest first. A crash can leave one both plain and compressed,
+/// and then the plain one comes first.
+fn parts(newest: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+    let directory = newest.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let own_name = newest.file_name().unwrap_or_default().to_string_lossy();
+    let mut parts = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        let name = entry?.file_name();
+        if let Some((_, number)) = split(&name.to_string_lossy()).filter(|(base, _)| *base == own_name) {
+            parts.push((number, newest.with_file_name(&name)));
+        }
+    }
+    parts.sort();
+    Ok(parts)
+}
+
+/// The first line of a file, if it is a recording.
+pub(super) fn first_checkpoint(path: &Path) -> Option<Checkpoint> {
+    let mut framer = Framer::new(decode(File::open(path).ok()?).ok()?);
+    (framer.advance().ok()? && is_checkpoint(framer.value())).then(|| Checkpoint::parse(&framer).ok())?
+}
+
+/// The parts that the same run wrote before `path`, oldest first. `start` is `path`'s first line.
+pub(crate) fn earlier_parts(path: &Path, start: &Checkpoint) -> Vec<PathBuf> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let newest = split(&name).map_or(path.into(), |(base, _)| path.with_file_name(base));
+    let mut parts = parts(&newest).unwrap_or_default();
+    parts.dedup_by_key(|part| part.0);
+    let is_earlier = |part: &PathBuf| first_checkpoint(part).is_some_and(|first| first.run == start.run && first.index < start.index);
+    parts.into_iter().map(|(_, part)| part).filter(is_earlier).collect()
+}
+
+/// Renames the newest part to be the last of the older ones, and gives its new path.
+pub(super) fn retire(newest: &Path) -> Result<PathBuf, FileError> {
+    let rename = || {
+        let number = parts(newest)?.last().map_or(1, |(last, _)| last.saturating_add(1));
+        let retired = with_suffix(newest, &format!("{INFIX}{number:06}"));
+        fs::rename(newest, &retired).map(|()| retired)
+    };
+    rename().map_err(|cause| FileError::new("rotate", newest, cause))
+}
+
+/// Replaces a retired part with its compressed form. If that fails, the plain part stays.
+pub(super) fn compress(newest: &Path, plain: &Path) -> Result<(), FileError> {
+    let partial = with_suffix(newest, ".compressing");
+    let replace = || {
+        let _ = fs::remove_file(&partial);
+        let (source, target) = (File::open(plain)?, File::create_new(&partial)?);
+        target.set_permissions(source.metadata()?.permissions())?;
+        zstd::stream::copy_encode(source, &target, COMPRESSION_LEVEL)?;
+        target.sync_all()?;
+        fs::rename(&partial, with_suffix(plain, ".zst"))?;
+        fs::remove_file(plain)
+    };
+    replace().map_err(|cause| {
+        let _ = fs::remove_file(&partial);
+        FileError::new("compress", plain, cause)
+    })
+}
+
+/// Deletes the oldest parts until the older ones together take at most `room` bytes.
+pub(super) fn prune(newest: &Path, room: u64) -> Result<(), FileError> {
+    let mut used = 0u64;
+    for (_, part) in parts(newest).map_err(|cause| FileError::new("list the parts of", newest, cause))?.iter().rev() {
+        used = used.saturating_add(fs::metadata(part).map_or(0, |metadata| metadata.len()));
+        if used > room {
+            fs::remove_file(part).map_err(|cause| FileError::new("delete", part, cause))?;
+        }
+    }
+    Ok(())
+}
