@@ -1,3 +1,5 @@
 //! The `slackwater` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    slackwater::run_command_line()
+}

@@ -54,11 +54,21 @@ impl Dir {
 
     /// Opens a file of this very cgroup. If the path now names another, it is gone.
     fn open(&self, file: &str, flags: OFlags) -> io::Result<File> {
-        let directory = rustix::fs::open(&self.path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        let directory = rustix::fs::open(
+            &self.path,
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
         if rustix::fs::fstat(&directory)?.st_ino != self.inode {
             return Err(Errno::NOENT.into());
         }
-        Ok(rustix::fs::openat(&directory, file, flags | OFlags::CLOEXEC | OFlags::NOFOLLOW, Mode::empty())?.into())
+        Ok(rustix::fs::openat(
+            &directory,
+            file,
+            flags | OFlags::CLOEXEC | OFlags::NOFOLLOW,
+            Mode::empty(),
+        )?
+        .into())
     }
 
     pub(crate) fn has(&self, file: &str) -> bool {
@@ -69,10 +79,14 @@ impl Dir {
     pub(crate) fn read(&self, file: &str) -> Result<String, FileError> {
         let mut text = String::with_capacity(256);
         // `take` hides the file's size, which kernel files do not know, and saves asking for it.
-        let read = self.open(file, OFlags::RDONLY).and_then(|opened| opened.take(u64::MAX).read_to_string(&mut text));
+        let read = self
+            .open(file, OFlags::RDONLY)
+            .and_then(|opened| opened.take(u64::MAX).read_to_string(&mut text));
         match read.map(|_| text.pop()) {
             Ok(None | Some('\n')) => Ok(text),
-            Ok(Some(_)) => Err(FileError::new("read", self.path.join(file), io::ErrorKind::UnexpectedEof)),
+            Ok(Some(_)) => {
+                Err(FileError::new("read", self.path.join(file), io::ErrorKind::UnexpectedEof))
+            }
             Err(cause) => Err(FileError::new("read", self.path.join(file), cause)),
         }
     }
@@ -84,13 +98,17 @@ impl Dir {
     pub(crate) fn write(&self, file: &str, value: &str) -> Result<(), FileError> {
         self.open(file, OFlags::WRONLY | OFlags::TRUNC)
             .and_then(|mut opened| opened.write_all(format!("{value}\n").as_bytes()))
-            .map_err(|cause| FileError::new(format!("write \"{value}\" to"), self.path.join(file), cause))
+            .map_err(|cause| {
+                FileError::new(format!("write \"{value}\" to"), self.path.join(file), cause)
+            })
     }
 
     /// Whether the kernel is behind this directory, and not a fixture.
     pub(crate) fn is_real(&self) -> bool {
         const CGROUP_MAGICS: [i64; 2] = [0x0027_e0eb, 0x6367_7270];
-        rustix::fs::statfs(&self.path).is_ok_and(|stat| CGROUP_MAGICS.iter().any(|&magic| i128::from(magic) == i128::from(stat.f_type)))
+        rustix::fs::statfs(&self.path).is_ok_and(|stat| {
+            CGROUP_MAGICS.iter().any(|&magic| i128::from(magic) == i128::from(stat.f_type))
+        })
     }
 
     /// The child cgroups, by name. One that has been removed has none.
@@ -149,7 +167,8 @@ impl Dir {
     pub(crate) fn is_populated(&self, is_v2: bool) -> Option<bool> {
         if is_v2 {
             let events = or_empty(self.read("cgroup.events").map(Some)).ok()?;
-            return events.map_or(Some(false), |events| Some(parse::field(&events, "populated")? == 1));
+            return events
+                .map_or(Some(false), |events| Some(parse::field(&events, "populated")? == 1));
         }
         if !self.processes().ok()?.is_empty() {
             return Some(true);
@@ -167,7 +186,11 @@ impl Dir {
         if is_v2 {
             return Quota::parse(&self.read("cpu.max").ok()?);
         }
-        Quota::parse(&format!("{} {}", self.read("cpu.cfs_quota_us").ok()?, self.read("cpu.cfs_period_us").ok()?))
+        Quota::parse(&format!(
+            "{} {}",
+            self.read("cpu.cfs_quota_us").ok()?,
+            self.read("cpu.cfs_period_us").ok()?
+        ))
     }
 }
 
@@ -193,7 +216,10 @@ mod tests {
         fs::create_dir(&path).unwrap();
         fs::write(path.join("cpu.max"), "max 100000\n").unwrap();
         assert!(old.write("cpu.max", "1000 100000").unwrap_err().is_gone());
-        assert_eq!(Dir::at(path).unwrap().quota(true), Some(Quota { runtime: None, period: 100_000 }));
+        assert_eq!(
+            Dir::at(path).unwrap().quota(true),
+            Some(Quota { runtime: None, period: 100_000 })
+        );
     }
 
     #[test]

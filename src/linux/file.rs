@@ -20,7 +20,11 @@ pub(crate) struct FileError {
 }
 
 impl FileError {
-    pub(crate) fn new(verb: impl Into<String>, path: impl Into<PathBuf>, cause: impl Into<io::Error>) -> Self {
+    pub(crate) fn new(
+        verb: impl Into<String>,
+        path: impl Into<PathBuf>,
+        cause: impl Into<io::Error>,
+    ) -> Self {
         Self { verb: verb.into(), path: path.into(), cause: cause.into() }
     }
 

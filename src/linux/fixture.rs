@@ -32,8 +32,12 @@ const V1_FILES: &[(&str, &str)] = &[
 impl Fixture {
     pub(crate) fn new(is_v2: bool) -> Self {
         let fixture = Self { root: tempfile::tempdir().unwrap(), is_v2 };
-        let kind = if is_v2 { "cgroup2 cgroup2 rw" } else { "cgroup cgroup rw,cpu,cpuacct,freezer" };
-        fixture.set_proc("self/mountinfo", &format!("1 0 0:1 / {} rw - {kind}", fixture.path("").display()));
+        let kind =
+            if is_v2 { "cgroup2 cgroup2 rw" } else { "cgroup cgroup rw,cpu,cpuacct,freezer" };
+        fixture.set_proc(
+            "self/mountinfo",
+            &format!("1 0 0:1 / {} rw - {kind}", fixture.path("").display()),
+        );
         fixture.set_proc("sys/kernel/random/boot_id", "boot-1");
         fs::create_dir(fixture.path("")).unwrap();
         fixture

@@ -21,7 +21,8 @@ pub(crate) enum Controller {
 }
 
 impl Controller {
-    const ALL: [Self; 5] = [Self::Cpu, Self::CpuAccounting, Self::Freezer, Self::Memory, Self::PerfEvent];
+    const ALL: [Self; 5] =
+        [Self::Cpu, Self::CpuAccounting, Self::Freezer, Self::Memory, Self::PerfEvent];
 
     pub(super) fn name(self) -> &'static str {
         match self {
@@ -51,7 +52,8 @@ impl Hierarchy {
     fn from_mount(mount: &MountInfo) -> Option<Self> {
         let has = |controller: &Controller| mount.super_options.contains_key(controller.name());
         let controllers: Vec<_> = Controller::ALL.into_iter().filter(has).collect();
-        let is_useful = mount.fs_type == "cgroup2" || (mount.fs_type == "cgroup" && !controllers.is_empty());
+        let is_useful =
+            mount.fs_type == "cgroup2" || (mount.fs_type == "cgroup" && !controllers.is_empty());
         is_useful.then(|| Self {
             mount: unescape(&mount.mount_point.to_string_lossy()).into(),
             root: unescape(&mount.root).into(),
@@ -82,7 +84,9 @@ impl Host {
         for found in mounts.iter().filter_map(Hierarchy::from_mount) {
             // Of several mounts of one hierarchy, the one that shows the most of it serves.
             match hierarchies.iter_mut().find(|known| known.controllers == found.controllers) {
-                Some(known) if known.root != found.root && known.root.starts_with(&found.root) => *known = found,
+                Some(known) if known.root != found.root && known.root.starts_with(&found.root) => {
+                    *known = found
+                }
                 Some(_) => {}
                 None => hierarchies.push(found),
             }
@@ -120,7 +124,9 @@ mod tests {
             4 0 0:3 / /sys/fs/cgroup/unified rw shared:4 - cgroup2 cgroup2 rw\n";
         fs::write(proc.path().join("self/mountinfo"), mounts).unwrap();
         let host = Host::discover(proc.path()).unwrap();
-        let mount = |controller| host.hierarchies[host.holding(controller).unwrap()].mount.to_str().unwrap();
+        let mount = |controller| {
+            host.hierarchies[host.holding(controller).unwrap()].mount.to_str().unwrap()
+        };
         assert_eq!(host.hierarchies.len(), 2);
         assert_eq!(mount(Controller::CpuAccounting), "/my cgroups/cpu");
         assert_eq!(mount(Controller::Memory), "/sys/fs/cgroup/unified");

@@ -21,7 +21,8 @@ pub(crate) enum Event {
 /// The CPUs to count on. A cgroup's counter has to name one.
 pub(crate) fn online_cpus() -> io::Result<Vec<usize>> {
     let text = fs::read_to_string("/sys/devices/system/cpu/online")?;
-    parse::cpu_list(&text).ok_or_else(|| io::Error::other(format!("{text:?} is not a list of CPUs")))
+    parse::cpu_list(&text)
+        .ok_or_else(|| io::Error::other(format!("{text:?} is not a list of CPUs")))
 }
 
 /// Whether `event` can be counted for cgroups of the hierarchy at `mount`.
@@ -56,12 +57,12 @@ struct Counter {
 
 impl Counter {
     fn open(cgroup: &File, event: Event, cpu: usize) -> io::Result<Self> {
-        let mut builder = perf_event::Builder::new().observe_cgroup(cgroup).one_cpu(cpu).kind(match event {
-            Event::Cycles => Hardware::CPU_CYCLES,
-            Event::Instructions => Hardware::INSTRUCTIONS,
-            Event::CacheMisses => Hardware::CACHE_MISSES,
-        });
-
+        let mut builder =
+            perf_event::Builder::new().observe_cgroup(cgroup).one_cpu(cpu).kind(match event {
+                Event::Cycles => Hardware::CPU_CYCLES,
+                Event::Instructions => Hardware::INSTRUCTIONS,
+                Event::CacheMisses => Hardware::CACHE_MISSES,
+            });
 
         builder.enabled(true);
         let descriptor = builder.build()?.into_raw_fd();
@@ -97,7 +98,8 @@ fn scaled_sum(cpus: &[Option<Raw>], min_coverage: f64) -> Option<u64> {
         (enabled, running) = (enabled + raw.enabled as f64, running + ran);
     }
     // Never enabled means that the cgroup never ran, which is a true zero.
-    (running >= enabled * min_coverage && (running > 0.0 || enabled == 0.0)).then_some(count.round() as u64)
+    (running >= enabled * min_coverage && (running > 0.0 || enabled == 0.0))
+        .then_some(count.round() as u64)
 }
 
 /// One counter for each event on each CPU. Dropping it closes them.
@@ -110,17 +112,33 @@ pub(crate) struct Counters {
 impl Counters {
     fn open(cgroup: &Path, events: &[Event], cpus: &[usize]) -> io::Result<Self> {
         let cgroup = File::open(cgroup)?;
-        let on_each_cpu = |&event| Ok((event, cpus.iter().map(|&cpu| Counter::open(&cgroup, event, cpu)).collect::<io::Result<_>>()?));
-        Ok(Self { events: events.iter().map(on_each_cpu).collect::<io::Result<_>>()?, window_start: Time::default() })
+        let on_each_cpu = |&event| {
+            Ok((
+                event,
+                cpus.iter()
+                    .map(|&cpu| Counter::open(&cgroup, event, cpu))
+                    .collect::<io::Result<_>>()?,
+            ))
+        };
+        Ok(Self {
+            events: events.iter().map(on_each_cpu).collect::<io::Result<_>>()?,
+            window_start: Time::default(),
+        })
     }
 
-    pub(crate) fn start(cgroup: &Path, events: &[Event], cpus: &[usize], now: Time) -> io::Result<Self> {
+    pub(crate) fn start(
+        cgroup: &Path,
+        events: &[Event],
+        cpus: &[usize],
+        now: Time,
+    ) -> io::Result<Self> {
         Ok(Self { window_start: now, ..Self::open(cgroup, events, cpus)? })
     }
 
     /// Closes the current window and starts the next.
     pub(crate) fn read(&mut self, now: Time, min_coverage: f64) -> PerfWindow {
-        let duration = Nanos::from_secs(now.secs_since(std::mem::replace(&mut self.window_start, now)));
+        let duration =
+            Nanos::from_secs(now.secs_since(std::mem::replace(&mut self.window_start, now)));
         let counts = self.events.iter_mut().map(|(event, counters)| {
             let differences: Vec<_> = counters.iter_mut().map(Counter::read_difference).collect();
             (*event, scaled_sum(&differences, min_coverage))
@@ -129,7 +147,11 @@ impl Counters {
     }
 }
 
-fn window(time: Time, duration: Nanos, counts: impl Iterator<Item = (Event, Option<u64>)>) -> PerfWindow {
+fn window(
+    time: Time,
+    duration: Nanos,
+    counts: impl Iterator<Item = (Event, Option<u64>)>,
+) -> PerfWindow {
     let empty = PerfWindow { time, duration: Some(duration), ..PerfWindow::default() };
     let mut window = empty;
     for (event, count) in counts {
@@ -140,7 +162,8 @@ fn window(time: Time, duration: Nanos, counts: impl Iterator<Item = (Event, Opti
         }
     }
     // Nothing runs on no cycles, or for cycles without an instruction: one counter is dead.
-    let is_half = matches!((window.cycles, window.instructions), (Some(0), Some(1..)) | (Some(1..), Some(0)));
+    let is_half =
+        matches!((window.cycles, window.instructions), (Some(0), Some(1..)) | (Some(1..), Some(0)));
     if is_half { empty } else { window }
 }
 
@@ -154,7 +177,10 @@ mod tests {
 
     #[test]
     fn each_cpu_is_scaled_by_its_own_share_of_time() {
-        assert_eq!(scaled_sum(&[raw(950, 100, 95), raw(500, 50, 50), raw(0, 0, 0)], 0.9), Some(1500));
+        assert_eq!(
+            scaled_sum(&[raw(950, 100, 95), raw(500, 50, 50), raw(0, 0, 0)], 0.9),
+            Some(1500)
+        );
     }
 
     #[test]

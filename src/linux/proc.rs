@@ -6,7 +6,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use procfs::process::Stat;
-use procfs::{FromBufRead, FromBufReadSI, FromRead, KernelStats, LoadAverage, Meminfo, ProcessCGroups, Uptime};
+use procfs::{
+    FromBufRead, FromBufReadSI, FromRead, KernelStats, LoadAverage, Meminfo, ProcessCGroups, Uptime,
+};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal};
 
@@ -28,19 +30,37 @@ impl Host {
     pub(crate) fn node(&self) -> NodeReading {
         let mut node = NodeReading::default();
         let system = procfs::current_system_info();
-        if let Some(stats) = self.proc_text("stat").and_then(|text| KernelStats::from_buf_read(text.as_bytes(), system).ok()) {
+        if let Some(stats) = self
+            .proc_text("stat")
+            .and_then(|text| KernelStats::from_buf_read(text.as_bytes(), system).ok())
+        {
             let time = &stats.total;
-            let sum = |parts: &[Option<u64>]| ticks(parts.iter().flatten().fold(0, |sum, part| part.saturating_add(sum)));
+            let sum = |parts: &[Option<u64>]| {
+                ticks(parts.iter().flatten().fold(0, |sum, part| part.saturating_add(sum)))
+            };
             node.cpus = (!stats.cpu_time.is_empty()).then_some(Cpus(stats.cpu_time.len() as f64));
             // Stolen time cannot be lent out. Guest time is already part of user time.
-            node.busy_time = Some(sum(&[Some(time.user), Some(time.nice), Some(time.system), time.irq, time.softirq, time.steal]));
+            node.busy_time = Some(sum(&[
+                Some(time.user),
+                Some(time.nice),
+                Some(time.system),
+                time.irq,
+                time.softirq,
+                time.steal,
+            ]));
             node.idle_time = Some(sum(&[Some(time.idle), time.iowait]));
         }
-        let load = self.proc_text("loadavg").and_then(|text| LoadAverage::from_read(text.as_bytes()).ok());
+        let load =
+            self.proc_text("loadavg").and_then(|text| LoadAverage::from_read(text.as_bytes()).ok());
         // The file has two decimals, which `f32` does not keep.
-        let load = load.map(|load| [load.one, load.five, load.fifteen].map(|load| (f64::from(load) * 100.0).round() / 100.0));
+        let load = load.map(|load| {
+            [load.one, load.five, load.fifteen]
+                .map(|load| (f64::from(load) * 100.0).round() / 100.0)
+        });
         node.load = load.filter(|load| load.iter().all(|load| load.is_finite()));
-        if let Some(memory) = self.proc_text("meminfo").and_then(|text| Meminfo::from_buf_read(text.as_bytes()).ok()) {
+        if let Some(memory) =
+            self.proc_text("meminfo").and_then(|text| Meminfo::from_buf_read(text.as_bytes()).ok())
+        {
             node.memory_total = Some(Bytes(memory.mem_total));
             node.memory_available = memory.mem_available.map(Bytes);
         }
@@ -58,11 +78,20 @@ impl Host {
         let memberships = ProcessCGroups::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes())
             .map_err(|cause| FileError::new("parse", &path, io::Error::other(cause)))?;
         let below_mount = |hierarchy: &Hierarchy| {
-            let membership = memberships.0.iter().find(|membership| match hierarchy.controllers.first() {
-                Some(controller) => membership.controllers.iter().any(|name| name == controller.name()),
-                None => membership.hierarchy == 0,
-            })?;
-            Some(Path::new(&membership.pathname).strip_prefix(&hierarchy.root).ok()?.to_str()?.to_owned())
+            let membership =
+                memberships.0.iter().find(|membership| match hierarchy.controllers.first() {
+                    Some(controller) => {
+                        membership.controllers.iter().any(|name| name == controller.name())
+                    }
+                    None => membership.hierarchy == 0,
+                })?;
+            Some(
+                Path::new(&membership.pathname)
+                    .strip_prefix(&hierarchy.root)
+                    .ok()?
+                    .to_str()?
+                    .to_owned(),
+            )
         };
         Ok(self.hierarchies.iter().filter_map(below_mount).collect())
     }
@@ -80,10 +109,19 @@ impl Host {
 
     /// Signals a process if it is in or below the cgroup `id`. The pidfd is opened before that
     /// check, so a process id that has been reused cannot misdirect the signal.
-    pub(crate) fn signal_within(&self, pid: i32, id: &str, signal: Signal) -> Result<(), FileError> {
+    pub(crate) fn signal_within(
+        &self,
+        pid: i32,
+        id: &str,
+        signal: Signal,
+    ) -> Result<(), FileError> {
         let Some(process) = (pid > 1).then(|| Pid::from_raw(pid)).flatten() else { return Ok(()) };
         let handle = rustix::process::pidfd_open(process, PidfdFlags::empty());
-        if !self.cgroups_of(&pid.to_string())?.iter().any(|cgroup| Path::new(cgroup).starts_with(id)) {
+        if !self
+            .cgroups_of(&pid.to_string())?
+            .iter()
+            .any(|cgroup| Path::new(cgroup).starts_with(id))
+        {
             return Ok(());
         }
         let sent = match handle {

@@ -21,7 +21,8 @@ pub(crate) struct RunQueueMeter {
 impl Host {
     /// A thread's run and wait time in nanoseconds. A kernel with accounting off prints zeros.
     pub(super) fn schedstat(&self, thread: &str) -> Option<(u64, u64)> {
-        let stat = Schedstat::from_read(self.proc_text(format!("{thread}/schedstat"))?.as_bytes()).ok()?;
+        let stat =
+            Schedstat::from_read(self.proc_text(format!("{thread}/schedstat"))?.as_bytes()).ok()?;
         (stat.pcount > 0).then_some((stat.sum_exec_runtime, stat.run_delay))
     }
 }
@@ -31,15 +32,24 @@ impl RunQueueMeter {
         let mut threads = BTreeMap::new();
         let mut allowed = CpuSet::new();
         self.total.active_threads = 0;
-        for thread in cgroup.subtree().ok()?.iter().flat_map(|dir| dir.threads(is_v2).unwrap_or_default()) {
+        for thread in
+            cgroup.subtree().ok()?.iter().flat_map(|dir| dir.threads(is_v2).unwrap_or_default())
+        {
             let Some(now) = host.schedstat(&thread.to_string()) else { continue };
             threads.insert(thread, now);
-            let Some(&(run, wait)) = self.threads.get(&thread).filter(|&&before| before != now) else { continue };
+            let Some(&(run, wait)) = self.threads.get(&thread).filter(|&&before| before != now)
+            else {
+                continue;
+            };
             self.total.run.0 = self.total.run.0.saturating_add(now.0.saturating_sub(run));
             self.total.wait.0 = self.total.wait.0.saturating_add(now.1.saturating_sub(wait));
             self.total.active_threads += 1;
-            if let Some(affinity) = Pid::from_raw(thread.max(0)).and_then(|thread| sched_getaffinity(Some(thread)).ok()) {
-                (0..CpuSet::MAX_CPU).filter(|&cpu| affinity.is_set(cpu)).for_each(|cpu| allowed.set(cpu));
+            if let Some(affinity) =
+                Pid::from_raw(thread.max(0)).and_then(|thread| sched_getaffinity(Some(thread)).ok())
+            {
+                (0..CpuSet::MAX_CPU)
+                    .filter(|&cpu| affinity.is_set(cpu))
+                    .for_each(|cpu| allowed.set(cpu));
             }
         }
         self.total.cpus_allowed = allowed.count();

@@ -41,11 +41,18 @@ pub(crate) fn survey(host: &Host) -> Vec<Capability> {
     let signal = |name, need, finding| (Kind::Signal, name, need, finding);
     let action = |name, finding| (Kind::Action, name, None, finding);
     let node = host.node();
-    let from_proc = |is_there: bool, file| found(is_there.then_some(file), "the file cannot be read", "mount /proc");
-    let no_occupancy = "replay a Mesos trace that has `llc_occupancy`; `cache_occupancy` falls back on CPU use";
+    let from_proc = |is_there: bool, file| {
+        found(is_there.then_some(file), "the file cannot be read", "mount /proc")
+    };
+    let no_occupancy =
+        "replay a Mesos trace that has `llc_occupancy`; `cache_occupancy` falls back on CPU use";
     [
         signal("cpu_usage", Some(Need::CpuTime), survey.cpu_time()),
-        signal("cpu_throttled", Some(Need::Throttling), survey.cpu_controller("cpu.stat", "cpu.stat")),
+        signal(
+            "cpu_throttled",
+            Some(Need::Throttling),
+            survey.cpu_controller("cpu.stat", "cpu.stat"),
+        ),
         signal("cpu_pressure", Some(Need::CpuPressure), survey.pressure("cpu.pressure")),
         signal("run_queue_wait", Some(Need::RunQueue), survey.run_queue()),
         signal("cpu_stall", Some(Need::CpuWait), survey.cpu_stall()),
@@ -54,10 +61,18 @@ pub(crate) fn survey(host: &Host) -> Vec<Capability> {
         signal("ipc", Some(Need::Cycles), survey.counter(Event::Cycles)),
         signal("ips", Some(Need::Instructions), survey.counter(Event::Instructions)),
         signal("cache_misses", Some(Need::CacheMisses), survey.counter(Event::CacheMisses)),
-        signal("cache_occupancy", Some(Need::CacheOccupancy), found(None, "resctrl is not read", no_occupancy)),
+        signal(
+            "cache_occupancy",
+            Some(Need::CacheOccupancy),
+            found(None, "resctrl is not read", no_occupancy),
+        ),
         signal("node_cpu_usage", None, from_proc(node.busy_time.is_some(), "/proc/stat")),
         signal("load_5m", None, from_proc(node.load.is_some(), "/proc/loadavg")),
-        signal("memory_available", None, from_proc(node.memory_available.is_some(), "/proc/meminfo")),
+        signal(
+            "memory_available",
+            None,
+            from_proc(node.memory_available.is_some(), "/proc/meminfo"),
+        ),
         action("demote", survey.demote()),
         action("throttle", survey.throttle()),
         action("freeze", survey.freeze()),
@@ -87,17 +102,32 @@ impl Survey<'_> {
     /// the kernel's version decides.
     fn has(&self, hierarchy: Option<usize>, file: &str, since: (u8, u8)) -> bool {
         let Some(root) = self.root(hierarchy) else { return false };
-        let is_recent = || procfs::KernelVersion::current().is_ok_and(|kernel| (kernel.major, kernel.minor) >= since);
+        let is_recent = || {
+            procfs::KernelVersion::current()
+                .is_ok_and(|kernel| (kernel.major, kernel.minor) >= since)
+        };
         let children = root.children().unwrap_or_default();
-        root.has(file) || if children.is_empty() { is_recent() } else { children.iter().any(|child| child.has(file)) }
+        root.has(file)
+            || if children.is_empty() {
+                is_recent()
+            } else {
+                children.iter().any(|child| child.has(file))
+            }
     }
 
     fn is_on_v2(&self, controller: Controller) -> bool {
-        let controllers = self.root(self.host.v2()).and_then(|root| root.read("cgroup.controllers").ok());
+        let controllers =
+            self.root(self.host.v2()).and_then(|root| root.read("cgroup.controllers").ok());
         controllers.is_some_and(|list| list.split(' ').any(|name| name == controller.name()))
     }
 
-    fn controller(&self, controller: Controller, v1_file: &str, v2_file: &str, remedy: &'static str) -> Finding {
+    fn controller(
+        &self,
+        controller: Controller,
+        v1_file: &str,
+        v2_file: &str,
+        remedy: &'static str,
+    ) -> Finding {
         match self.host.v1(controller) {
             Some(_) => Ok(format!("{v1_file} on cgroup v1")),
             None if self.is_on_v2(controller) => Ok(format!("{v2_file} on cgroup v2")),
@@ -106,16 +136,30 @@ impl Survey<'_> {
     }
 
     fn cpu_controller(&self, v1_file: &str, v2_file: &str) -> Finding {
-        self.controller(Controller::Cpu, v1_file, v2_file, "mount the cpu controller, or delegate it to this container")
+        self.controller(
+            Controller::Cpu,
+            v1_file,
+            v2_file,
+            "mount the cpu controller, or delegate it to this container",
+        )
     }
 
     fn cpu_time(&self) -> Finding {
         let v1 = self.host.v1(Controller::CpuAccounting).map(|_| "cpuacct.usage on cgroup v1");
-        found(self.host.v2().map(|_| "cpu.stat on cgroup v2").or(v1), "no hierarchy counts CPU time", "mount cgroup2 or the cpuacct controller")
+        found(
+            self.host.v2().map(|_| "cpu.stat on cgroup v2").or(v1),
+            "no hierarchy counts CPU time",
+            "mount cgroup2 or the cpuacct controller",
+        )
     }
 
     fn memory(&self) -> Finding {
-        self.controller(Controller::Memory, "memory.usage_in_bytes", "memory.current", "boot without cgroup_disable=memory, and mount the controller")
+        self.controller(
+            Controller::Memory,
+            "memory.usage_in_bytes",
+            "memory.current",
+            "boot without cgroup_disable=memory, and mount the controller",
+        )
     }
 
     fn stall(&self, file: &str) -> Option<crate::model::Stall> {
@@ -123,12 +167,20 @@ impl Survey<'_> {
     }
 
     fn pressure(&self, file: &str) -> Finding {
-        found(self.stall(file).map(|_| file), "cgroups have no pressure files", "mount cgroup2, and boot Linux 4.20 or later with psi=1")
+        found(
+            self.stall(file).map(|_| file),
+            "cgroups have no pressure files",
+            "mount cgroup2, and boot Linux 4.20 or later with psi=1",
+        )
     }
 
     fn run_queue(&self) -> Finding {
         let how = self.host.schedstat("self").map(|_| "/proc/PID/schedstat");
-        found(how, "the kernel keeps no scheduler statistics", "use a kernel with CONFIG_SCHED_INFO, and boot it with delayacct")
+        found(
+            how,
+            "the kernel keeps no scheduler statistics",
+            "use a kernel with CONFIG_SCHED_INFO, and boot it with delayacct",
+        )
     }
 
     fn cpu_stall(&self) -> Finding {
@@ -143,13 +195,18 @@ impl Survey<'_> {
             return Err(("no hierarchy has the perf_event controller".into(), "mount cgroup2"));
         };
         let explain = |error: io::Error| match Errno::from_io_error(&error) {
-            Some(Errno::ACCESS | Errno::PERM) => {
-                ("no permission to open hardware counters".into(), "run as root or with CAP_PERFMON, or set kernel.perf_event_paranoid to 0")
-            }
-            Some(Errno::NOENT | Errno::NODEV | Errno::OPNOTSUPP) => {
-                ("no hardware PMU counts this event".into(), "use bare metal, or a machine type that exposes the PMU")
-            }
-            _ => (format!("hardware counters cannot be opened: {error}"), "use a kernel with CONFIG_CGROUP_PERF, and allow perf_event_open"),
+            Some(Errno::ACCESS | Errno::PERM) => (
+                "no permission to open hardware counters".into(),
+                "run as root or with CAP_PERFMON, or set kernel.perf_event_paranoid to 0",
+            ),
+            Some(Errno::NOENT | Errno::NODEV | Errno::OPNOTSUPP) => (
+                "no hardware PMU counts this event".into(),
+                "use bare metal, or a machine type that exposes the PMU",
+            ),
+            _ => (
+                format!("hardware counters cannot be opened: {error}"),
+                "use a kernel with CONFIG_CGROUP_PERF, and allow perf_event_open",
+            ),
         };
         perf::try_event(event, &root.path).map_err(explain)?;
         Ok(match self.host.proc_text("sys/kernel/nmi_watchdog").as_deref() {
@@ -160,23 +217,39 @@ impl Survey<'_> {
 
     fn writable(&self, hierarchy: Option<usize>, finding: Finding) -> Finding {
         let how = finding?;
-        match self.root(hierarchy).filter(|root| rustix::fs::access(&root.path, Access::WRITE_OK).is_err()) {
-            Some(root) => Err((format!("{} is not writable", root.path.display()), "run as root, with the cgroup mounts writable")),
+        match self
+            .root(hierarchy)
+            .filter(|root| rustix::fs::access(&root.path, Access::WRITE_OK).is_err())
+        {
+            Some(root) => Err((
+                format!("{} is not writable", root.path.display()),
+                "run as root, with the cgroup mounts writable",
+            )),
             None => Ok(how),
         }
     }
 
     fn demote(&self) -> Finding {
         let hierarchy = self.host.holding(Controller::Cpu);
-        let (v1, v2) = if self.has(hierarchy, "cpu.idle", (5, 15)) { ("cpu.idle", "cpu.idle") } else { ("cpu.shares", "cpu.weight") };
+        let (v1, v2) = if self.has(hierarchy, "cpu.idle", (5, 15)) {
+            ("cpu.idle", "cpu.idle")
+        } else {
+            ("cpu.shares", "cpu.weight")
+        };
         self.writable(hierarchy, self.cpu_controller(v1, v2))
     }
 
     fn throttle(&self) -> Finding {
         let hierarchy = self.host.holding(Controller::Cpu);
         let how = self.cpu_controller("cpu.cfs_quota_us", "cpu.max")?;
-        if self.root(self.host.v1(Controller::Cpu)).is_some_and(|root| !root.has("cpu.cfs_quota_us")) {
-            return Err(("the kernel has no CPU quotas".into(), "use a kernel with CONFIG_CFS_BANDWIDTH"));
+        if self
+            .root(self.host.v1(Controller::Cpu))
+            .is_some_and(|root| !root.has("cpu.cfs_quota_us"))
+        {
+            return Err((
+                "the kernel has no CPU quotas".into(),
+                "use a kernel with CONFIG_CFS_BANDWIDTH",
+            ));
         }
         self.writable(hierarchy, Ok(how))
     }
@@ -187,14 +260,23 @@ impl Survey<'_> {
         }
         let freezer = self.host.v1(Controller::Freezer);
         let how = freezer.map(|_| "freezer.state on cgroup v1");
-        self.writable(freezer, found(how, "no hierarchy has a freezer", "mount cgroup2 on Linux 5.2 or later, or the freezer controller"))
+        self.writable(
+            freezer,
+            found(
+                how,
+                "no hierarchy has a freezer",
+                "mount cgroup2 on Linux 5.2 or later, or the freezer controller",
+            ),
+        )
     }
 
     fn kill(&self) -> Finding {
         if self.has(self.host.v2(), "cgroup.kill", (5, 14)) {
             return self.writable(self.host.v2(), Ok("cgroup.kill on cgroup v2".into()));
         }
-        let how = rustix::process::geteuid().is_root().then_some("a signal to each process, under the freezer if there is one");
+        let how = rustix::process::geteuid()
+            .is_root()
+            .then_some("a signal to each process, under the freezer if there is one");
         found(how, "only root may signal other users' processes", "run as root")
     }
 }

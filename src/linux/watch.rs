@@ -15,13 +15,17 @@ pub(crate) struct Watch {
 
 impl Watch {
     pub(crate) fn new() -> Self {
-        Self { inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok(), is_incomplete: true }
+        Self {
+            inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok(),
+            is_incomplete: true,
+        }
     }
 
     /// Watches for changes among the children of `directory`, until it is removed.
     pub(crate) fn add(&mut self, directory: &Path) {
         let changes = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
-        let added = self.inotify.as_ref().map(|inotify| inotify::add_watch(inotify, directory, changes));
+        let added =
+            self.inotify.as_ref().map(|inotify| inotify::add_watch(inotify, directory, changes));
         self.is_incomplete |= !matches!(added, Some(Ok(_) | Err(Errno::NOENT)));
     }
 

@@ -9,7 +9,8 @@ mod units;
 
 pub use action::{Action, Limit, State};
 pub use event::{
-    ContentionKind, Correction, Event, Evidence, Notice, NoticeKind, Outcome, Presence, Report, Verdict,
+    ContentionKind, Correction, Event, Evidence, Notice, NoticeKind, Outcome, Presence, Report,
+    Verdict,
 };
 pub use executor::{Class, Executor, ExecutorId, Slot};
 pub use sample::{

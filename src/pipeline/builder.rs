@@ -82,7 +82,8 @@ pub(super) struct Stages {
     /// Every named stage, with its sources.
     pub(super) readers: Vec<(Arc<str>, Sources)>,
     pub(super) needs: Vec<(usize, Need)>,
-    pub(super) valves: Vec<String>,
+    /// Each valve, and whether it starts open.
+    pub(super) valves: Vec<(String, bool)>,
 }
 
 impl Stages {
@@ -173,7 +174,17 @@ impl Builder {
         if !built.faults.is_empty() {
             return Err(BuildError(built.faults));
         }
-        Ok(Pipeline::new(built.stages, built.guard.unwrap_or_else(Guard::new)))
+        Ok(built.assemble())
+    }
+
+    /// For a builder whose faults have been dealt with.
+    pub(crate) fn assemble(self) -> Pipeline {
+        Pipeline::new(self.stages, self.guard.unwrap_or_else(Guard::new))
+    }
+
+    /// The number of named stages.
+    pub(crate) fn len(&self) -> usize {
+        self.stages.readers.len()
     }
 
     /// Takes the name of a filter that has errors of its own.
@@ -257,8 +268,8 @@ impl Wiring<'_> {
     }
 
     /// Lets the operator open and close this stage, and gives the name to do it by.
-    pub(super) fn valve(&mut self) -> String {
-        self.builder.stages.valves.push(self.stage.into());
+    pub(super) fn valve(&mut self, starts_open: bool) -> String {
+        self.builder.stages.valves.push((self.stage.into(), starts_open));
         self.stage.into()
     }
 

@@ -12,8 +12,8 @@ use super::{
     Switches, Tick,
 };
 use crate::model::{
-    Arrival, Command, Cpus, Event, Limit, Nanos, Notice, NoticeKind, Executor, Outcome, Presence, Report, Sample,
-    Status, Text, Time,
+    Arrival, Command, Cpus, Event, Executor, Limit, Nanos, Notice, NoticeKind, Outcome, Presence,
+    Report, Sample, Status, Text, Time,
 };
 
 /// Filters, detectors, strategies, the guard and the estimator, with all that they remember.
@@ -82,25 +82,35 @@ impl Pipeline {
         self.run_strategies(sample, now);
         self.run_guard(sample, now);
         self.run_estimator(sample, now);
-        self.next_index += 1;
-        Ok(Tick { pipeline: self, index: self.next_index - 1, time: sample.time })
+        self.next_index = self.next_index.saturating_add(1);
+        Ok(self.last_tick())
+    }
+
+    pub(crate) fn last_tick(&self) -> Tick<'_> {
+        let time = self.clock.unwrap_or_default().0;
+        Tick { pipeline: self, index: self.next_index.saturating_sub(1), time }
     }
 
     /// Takes over the stages of `next`. The executors, the limits in force, the kill budget, the
     /// operator's switches and running cooldowns carry over; the stages' history starts afresh.
-    pub fn reload(&mut self, mut next: Pipeline) {
+    pub fn reload(&mut self, next: Pipeline) {
+        self.replace_stages(next);
+        self.reloaded = true;
+    }
+
+    pub(crate) fn replace_stages(&mut self, mut next: Pipeline) {
         for (name, stage) in next.stages.names.strategies.iter().zip(&mut next.stages.strategies) {
             let old = self.stages.names.strategies.iter().position(|old| old == name);
             stage.last_kill = old.and_then(|index| self.stages.strategies[index].last_kill);
         }
         (self.stages, self.guard) = (next.stages, next.guard);
         (self.columns, self.seen) = (next.columns, next.seen);
-        self.reloaded = true;
+        self.trials.orphan();
     }
 
     /// Carries on the count of samples and the operator's switches from a recording's checkpoint.
     pub(crate) fn resume(&mut self, next_index: u64, switches: Switches) {
-        (self.next_index, self.switches) = (next_index, switches);
+        (self.next_index, self.switches, self.stopping) = (next_index, switches, false);
     }
 
     /// The arrivals that would give another pipeline the executors of this one.
@@ -126,8 +136,12 @@ impl Pipeline {
         &self.switches
     }
 
-    pub(crate) fn valves(&self) -> &[String] {
-        &self.stages.valves
+    /// Each valve, and whether it is open apart from any pause.
+    pub(crate) fn valve_positions(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.stages
+            .valves
+            .iter()
+            .map(|(name, starts_open)| (&**name, self.switches.is_open(name, *starts_open)))
     }
 
     /// What a source has to read for these stages.
@@ -186,8 +200,6 @@ impl Pipeline {
             self.events.extend(self.roster.executor(subject).map(presence).map(Event::Arrival));
         }
         if std::mem::take(&mut self.reloaded) {
-            // The trials refer to the old stages.
-            self.trials.conclude_all(&mut self.events);
             self.tell_operator("the config is reloaded".into());
         }
         sample.commands.iter().for_each(|command| self.obey(command));

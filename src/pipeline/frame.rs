@@ -23,6 +23,12 @@ pub(crate) struct Switches {
     pub(crate) valves: std::collections::BTreeMap<String, bool>,
 }
 
+impl Switches {
+    pub(super) fn is_open(&self, valve: &str, starts_open: bool) -> bool {
+        self.valves.get(valve).copied().unwrap_or(starts_open)
+    }
+}
+
 impl<'a> Frame<'a> {
     pub(super) fn new(
         sample: &'a Sample,

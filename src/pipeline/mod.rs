@@ -37,8 +37,12 @@ pub(crate) use frame::Switches;
 pub use guard::Guard;
 pub use plan::Plan;
 pub use roster::SampleError;
-pub(crate) use settings::{KeyDoc, Keys, Settings, settings};
-pub(crate) use signal::{BUILT_IN, Need};
+#[cfg(test)]
+pub(crate) use settings::KeyDoc;
+pub(crate) use settings::{Keys, Settings, settings};
+#[cfg(test)]
+pub(crate) use signal::BUILT_IN;
+pub(crate) use signal::Need;
 pub use stage::{Blueprint, Detector, Filter, Strategy};
 pub use tick::{ExecutorView, Tick};
 pub use value::{

@@ -8,7 +8,8 @@ pub(crate) trait Keys {
     fn take<T: Value>(&mut self, key: &'static str, required: bool) -> Option<T>;
 }
 
-/// One key's entry in the reference.
+/// One key's entry in the reference, which a test writes.
+#[cfg(test)]
 pub(crate) struct KeyDoc {
     pub(crate) name: &'static str,
     pub(crate) doc: &'static str,
@@ -19,8 +20,12 @@ pub(crate) struct KeyDoc {
 
 /// A struct declared with [`settings!`].
 pub(crate) trait Settings: Sized {
+    #[cfg(test)]
     const DOC: &'static str;
+    #[cfg(test)]
     fn keys() -> Vec<KeyDoc>;
+    /// Each key, with its value unless that is left out.
+    fn values(&self) -> Vec<(&'static str, Option<Raw>)>;
     /// A bad optional key falls back to its default, so that checking can go on.
     fn read(keys: &mut impl Keys) -> Option<Self>;
 
@@ -89,8 +94,17 @@ macro_rules! settings {
         }
 
         impl $crate::pipeline::Settings for $name {
+            #[cfg(test)]
             const DOC: &'static str = concat!($($doc, "\n"),+);
 
+            fn values(&self) -> Vec<(&'static str, Option<$crate::pipeline::Raw>)> {
+                vec![
+                    $((stringify!($needed), $crate::pipeline::Value::to_raw(&self.$needed)),)*
+                    $((stringify!($key), $crate::pipeline::Value::to_raw(&self.$key)),)*
+                ]
+            }
+
+            #[cfg(test)]
             fn keys() -> Vec<$crate::pipeline::KeyDoc> {
                 vec![
                     $($crate::pipeline::KeyDoc {

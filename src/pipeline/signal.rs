@@ -23,6 +23,7 @@ pub(crate) enum Need {
 
 pub(crate) struct BuiltIn {
     pub(crate) name: &'static str,
+    #[cfg_attr(not(test), expect(dead_code, reason = "the reference is written by a test"))]
     pub(crate) doc: &'static str,
     pub(crate) scope: Scope,
     pub(crate) needs: &'static [Need],

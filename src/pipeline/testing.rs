@@ -157,9 +157,9 @@ impl Step {
         })
     }
 
-    pub(super) fn actions(&self) -> Vec<(&str, Action)> {
-        let action = |event| match event {
-            &Event::Correction(ref correction) => {
+    pub(super) fn actions<'a>(&'a self) -> Vec<(&'a str, Action)> {
+        let action = |event: &'a Event| match event {
+            Event::Correction(correction) => {
                 Some((correction.target.executor_id(), correction.action))
             }
             _ => None,

@@ -137,7 +137,9 @@ fn the_budget_bounds_kills_in_its_window_and_says_so() {
     let guard = Guard::new().max_kills(Count(2)).window(Duration::from_secs(3));
     let mut node = Node::new(killing(guard, 0, KillAll::new()));
     let web = node.production("web");
-    ["a", "b", "c"].map(|name| node.revocable(name));
+    for name in ["a", "b", "c"] {
+        node.revocable(name);
+    }
     let steps = [0; 4].map(|_| node.set(web, 1.0).step());
     assert_eq!(steps.each_ref().map(|step| step.killed().concat()), ["ab", "", "", "c"]);
     assert_eq!(

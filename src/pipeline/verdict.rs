@@ -20,6 +20,7 @@ struct Trial {
     began: Time,
     sum: f64,
     count: u32,
+    is_orphaned: bool,
     verdict: Verdict,
 }
 
@@ -62,6 +63,7 @@ impl Trials {
             began: now,
             sum: 0.0,
             count: 0,
+            is_orphaned: false,
             verdict: Verdict {
                 action: passed.action,
                 target,
@@ -78,6 +80,11 @@ impl Trials {
         self.0.retain(|trial| (trial.subject, trial.verdict.action) != (subject, action));
     }
 
+    /// The detectors have been replaced, so each trial ends on what has been seen so far.
+    pub(super) fn orphan(&mut self) {
+        self.0.iter_mut().for_each(|trial| trial.is_orphaned = true);
+    }
+
     pub(super) fn observe(
         &mut self,
         now: Time,
@@ -86,12 +93,13 @@ impl Trials {
     ) {
         self.0.retain_mut(|trial| {
             let age = now.since(trial.began);
-            let level = level_of(&trial.cause).filter(|_| age >= SETTLING);
+            let level =
+                (age >= SETTLING && !trial.is_orphaned).then(|| level_of(&trial.cause)).flatten();
             if let Some(level) = level {
                 trial.sum += level;
                 trial.count += 1;
             }
-            let over = (level.is_some() && age >= TRIAL) || age >= GIVE_UP;
+            let over = (level.is_some() && age >= TRIAL) || age >= GIVE_UP || trial.is_orphaned;
             events.extend(over.then(|| trial.conclude()));
             !over
         });

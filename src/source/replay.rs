@@ -10,7 +10,10 @@ use tracing::warn;
 
 use super::Source;
 use crate::model::{Arrival, Sample, Slot, Text};
-use crate::trace::{Checkpoint, ConfigText, Framer, Layout, Line, Problem, Snapshot, TraceError, Tracker, decode, earlier_parts, is_checkpoint};
+use crate::trace::{
+    Checkpoint, ConfigText, Framer, Layout, Line, Problem, Snapshot, TraceError, Tracker, decode,
+    earlier_parts, is_checkpoint,
+};
 
 /// What a trace has next.
 pub(crate) enum Item {
@@ -57,7 +60,8 @@ impl Replay {
 
     /// Reads from anything else. `name` stands for it in messages.
     pub fn from_reader(name: &str, bytes: impl Read + 'static) -> Result<Self, TraceError> {
-        let text = decode(bytes).map_err(|error| TraceError { file: name.into(), problem: error.into() })?;
+        let text = decode(bytes)
+            .map_err(|error| TraceError { file: name.into(), problem: error.into() })?;
         Ok(Self::new(Framer::new(text), name.into()))
     }
 
@@ -99,18 +103,22 @@ impl Replay {
                 continue;
             }
             let is_first = !std::mem::replace(&mut self.has_begun, true);
-            let item = if (is_first || self.recording.is_some()) && is_checkpoint(self.framer.value()) {
-                self.checkpoint()
-            } else if self.recording.is_some() {
-                self.line(sample).map(Some)
-            } else {
-                self.snapshot(sample).map(|()| Some(Item::Sample))
-            };
+            let item =
+                if (is_first || self.recording.is_some()) && is_checkpoint(self.framer.value()) {
+                    self.checkpoint()
+                } else if self.recording.is_some() {
+                    self.line(sample).map(Some)
+                } else {
+                    self.snapshot(sample).map(|()| Some(Item::Sample))
+                };
             match item {
                 Ok(Some(item)) => return Ok(item),
                 Ok(None) => {}
                 Err(_) if self.recording.is_some() && self.framer.is_torn() => {
-                    warn!("{}", self.error("the last line is torn, as by a crash, and is left out"));
+                    warn!(
+                        "{}",
+                        self.error("the last line is torn, as by a crash, and is left out")
+                    );
                 }
                 Err(problem) => return Err(self.locate(problem)),
             }
@@ -121,12 +129,17 @@ impl Replay {
         let (snapshot, start) = (self.framer.parse::<Snapshot<'_>>()?, self.framer.start());
         // Protobuf leaves out what is empty, so a bare `{}` is a node with nothing on it.
         if !snapshot.has_known_member() && self.framer.value().contains(&b':') {
-            return Err(Problem::at(start, "this is not a snapshot: it has neither `executors` nor `total`"));
+            return Err(Problem::at(
+                start,
+                "this is not a snapshot: it has neither `executors` nor `total`",
+            ));
         }
         sample.clear();
         sample.applied = self.is_closed_loop && self.framer.layout() == Layout::Sequence;
         let mut warn = |warning| warn!("{}: line {}: {warning}", Text(&self.name), start.line);
-        self.tracker.convert(&snapshot, sample, &mut warn).map_err(|cause| Problem::at(start, cause))
+        self.tracker
+            .convert(&snapshot, sample, &mut warn)
+            .map_err(|cause| Problem::at(start, cause))
     }
 
     fn checkpoint(&mut self) -> Result<Option<Item>, Problem> {
@@ -142,11 +155,18 @@ impl Replay {
         let differs = "so decisions from here on may differ from those made live";
         let (name, index) = (Text(&self.name), checkpoint.index);
         match &self.recording {
-            Some(progress) if progress.run == checkpoint.run && progress.next_index == index => return Ok(None),
-            Some(progress) if progress.run == checkpoint.run => {
-                warn!("{name}: the recording has a gap from sample {} to sample {index}, {differs}", progress.next_index);
+            Some(progress) if progress.run == checkpoint.run && progress.next_index == index => {
+                return Ok(None);
             }
-            _ if index > 0 => warn!("{name}: the start of this recording has rotated away: it begins at sample {index}, {differs}"),
+            Some(progress) if progress.run == checkpoint.run => {
+                warn!(
+                    "{name}: the recording has a gap from sample {} to sample {index}, {differs}",
+                    progress.next_index
+                );
+            }
+            _ if index > 0 => warn!(
+                "{name}: the start of this recording has rotated away: it begins at sample {index}, {differs}"
+            ),
             _ => {}
         }
         let progress = self.recording.get_or_insert_default();

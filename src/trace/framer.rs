@@ -119,10 +119,19 @@ impl Framer {
             let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
             let cause = if error.is_eof() { "the JSON breaks off here" } else { cause };
             match line {
-                1 => Problem::at(Position { column: self.start.column + column - 1, ..self.start }, cause),
+                1 => Problem::at(
+                    Position { column: self.start.column + column - 1, ..self.start },
+                    cause,
+                ),
                 _ => {
                     let position = Position { line: self.start.line + line - 1, column };
-                    Problem::at(position, format_args!("{cause}, in the object that starts on line {}", self.start.line))
+                    Problem::at(
+                        position,
+                        format_args!(
+                            "{cause}, in the object that starts on line {}",
+                            self.start.line
+                        ),
+                    )
                 }
             }
         })
@@ -133,17 +142,27 @@ impl Framer {
         loop {
             let in_list = self.layout != Layout::Sequence;
             match self.peek()? {
-                None if in_list => return Err(Problem::at(self.position, "the JSON breaks off here: the list of snapshots is not closed")),
+                None if in_list => {
+                    return Err(Problem::at(
+                        self.position,
+                        "the JSON breaks off here: the list of snapshots is not closed",
+                    ));
+                }
                 None => return Ok(false),
                 Some(b']') if in_list => self.close_list()?,
                 Some(b',') if self.after_item => {
                     self.skip_byte();
                     if self.peek()? == Some(b']') {
-                        return Err(Problem::at(self.position, "a comma comes before the end of the list"));
+                        return Err(Problem::at(
+                            self.position,
+                            "a comma comes before the end of the list",
+                        ));
                     }
                     self.after_item = false;
                 }
-                Some(_) if self.after_item => return Err(Problem::at(self.position, "expected `,` or `]` after a snapshot")),
+                Some(_) if self.after_item => {
+                    return Err(Problem::at(self.position, "expected `,` or `]` after a snapshot"));
+                }
                 Some(b'[') if !in_list => {
                     self.skip_byte();
                     self.layout = Layout::Array;
@@ -155,7 +174,10 @@ impl Framer {
                     }
                 }
                 Some(other) => {
-                    let cause = format_args!("expected a snapshot, which starts with `{{`, and found `{}`", other.escape_ascii());
+                    let cause = format_args!(
+                        "expected a snapshot, which starts with `{{`, and found `{}`",
+                        other.escape_ascii()
+                    );
                     return Err(Problem::at(self.position, cause));
                 }
             }
@@ -168,9 +190,16 @@ impl Framer {
         self.start = self.position;
         let is_outermost = self.layout == Layout::Sequence;
         let mut nesting = Nesting::default();
-        while self.scan(&mut nesting, is_outermost && self.one_a_line == Some(true))? == Stop::ListOpens {
-            let key = self.value[..self.value.len() - 1].trim_ascii_end().strip_suffix(b":").unwrap_or_default();
-            if is_outermost && WRAPPER_KEYS.iter().any(|wrapper| key.trim_ascii_end().ends_with(wrapper)) {
+        while self.scan(&mut nesting, is_outermost && self.one_a_line == Some(true))?
+            == Stop::ListOpens
+        {
+            let key = self.value[..self.value.len() - 1]
+                .trim_ascii_end()
+                .strip_suffix(b":")
+                .unwrap_or_default();
+            if is_outermost
+                && WRAPPER_KEYS.iter().any(|wrapper| key.trim_ascii_end().ends_with(wrapper))
+            {
                 self.value.extend(b"]}");
                 self.parse::<serde::de::IgnoredAny>()?;
                 self.layout = Layout::Wrapped;
@@ -190,7 +219,10 @@ impl Framer {
             const STAND_IN: &[u8] = b"{\"\":[]";
             self.value.clear();
             self.value.extend(STAND_IN);
-            self.start = Position { column: self.position.column.saturating_sub(STAND_IN.len() as u64).max(1), ..self.position };
+            self.start = Position {
+                column: self.position.column.saturating_sub(STAND_IN.len() as u64).max(1),
+                ..self.position
+            };
             let mut nesting = Nesting { depth: 1, ..Nesting::default() };
             while self.scan(&mut nesting, false)? == Stop::ListOpens {}
             self.parse::<serde::de::IgnoredAny>()?;
@@ -212,8 +244,12 @@ impl Framer {
             }
             if self.value.len() > MAX_VALUE_BYTES {
                 // A missing bracket is the likelier cause, and the parser can say where.
-                let broken = serde_json::from_slice::<serde::de::IgnoredAny>(&self.value).is_err_and(|error| !error.is_eof());
-                let too_large = Problem::at(self.start, format_args!("this object is larger than {} MiB", MAX_VALUE_BYTES >> 20));
+                let broken = serde_json::from_slice::<serde::de::IgnoredAny>(&self.value)
+                    .is_err_and(|error| !error.is_eof());
+                let too_large = Problem::at(
+                    self.start,
+                    format_args!("this object is larger than {} MiB", MAX_VALUE_BYTES >> 20),
+                );
                 return if broken { Ok(Stop::Cut) } else { Err(too_large) };
             }
         }
@@ -262,7 +298,10 @@ mod tests {
     /// The `n` of each object, and the error that ended the stream, if one did.
     fn read(text: &str) -> (Vec<u64>, Option<(u64, String)>) {
         // A buffer of one byte puts a boundary at every place.
-        let mut framer = Framer::new(Box::new(io::BufReader::with_capacity(1, io::Cursor::new(text.to_owned()))));
+        let mut framer = Framer::new(Box::new(io::BufReader::with_capacity(
+            1,
+            io::Cursor::new(text.to_owned()),
+        )));
         let mut numbers = Vec::new();
         let mut read_all = || {
             while framer.advance()? {
@@ -270,7 +309,8 @@ mod tests {
             }
             Ok(())
         };
-        let problem = read_all().err().map(|problem: Problem| (problem.at.unwrap().line, problem.cause));
+        let problem =
+            read_all().err().map(|problem: Problem| (problem.at.unwrap().line, problem.cause));
         (numbers, problem)
     }
 

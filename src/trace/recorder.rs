@@ -46,7 +46,10 @@ impl RecorderSettings {
 enum Message {
     Line(Vec<u8>),
     /// Writing resumes here after a failure. With `room`, it goes into a new part.
-    Checkpoint { line: Vec<u8>, room: Option<u64> },
+    Checkpoint {
+        line: Vec<u8>,
+        room: Option<u64>,
+    },
 }
 
 pub(crate) struct Recorder {
@@ -63,19 +66,42 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     /// A recording that is already at `path` is kept as an older part. Any other file is refused.
-    pub(crate) fn create(path: &Path, run: String, settings: RecorderSettings) -> Result<Self, FileError> {
+    pub(crate) fn create(
+        path: &Path,
+        run: String,
+        settings: RecorderSettings,
+    ) -> Result<Self, FileError> {
         let has_failed = Arc::new(AtomicBool::new(false));
-        let mut writer = Writer { file: open(path)?, path: path.into(), length: 0, is_broken: false, has_failed: Arc::clone(&has_failed) };
+        let mut writer = Writer {
+            file: open(path)?,
+            path: path.into(),
+            length: 0,
+            is_broken: false,
+            has_failed: Arc::clone(&has_failed),
+        };
         if writer.file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0) {
             if segments::first_checkpoint(path).is_none() {
-                return Err(FileError::new("record to", path, io::Error::other("it holds something other than a recording; move it away")));
+                return Err(FileError::new(
+                    "record to",
+                    path,
+                    io::Error::other("it holds something other than a recording; move it away"),
+                ));
             }
             writer.rotate(settings.room_for_older())?;
         }
         let (queue, messages) = mpsc::sync_channel(QUEUED_LINES);
-        let writer = thread::Builder::new().name("recorder".into()).spawn(move || writer.serve(&messages));
+        let writer =
+            thread::Builder::new().name("recorder".into()).spawn(move || writer.serve(&messages));
         let writer = writer.map_err(|cause| FileError::new("start the writer of", path, cause))?;
-        Ok(Self { queue, writer, has_failed, settings, run, part_bytes: 0, gap_until: Some(Time::default()) })
+        Ok(Self {
+            queue,
+            writer,
+            has_failed,
+            settings,
+            run,
+            part_bytes: 0,
+            gap_until: Some(Time::default()),
+        })
     }
 
     /// Records a sample that `pipeline` has not taken yet.
@@ -87,11 +113,15 @@ impl Recorder {
             return;
         }
         let line = encode(&Line::<_, ()>::Sample(sample));
-        let is_full = self.part_bytes > 0 && self.part_bytes + line.len() as u64 > self.settings.part_size();
+        let is_full =
+            self.part_bytes > 0 && self.part_bytes + line.len() as u64 > self.settings.part_size();
         if self.gap_until.take().is_some() || is_full {
             let line = encode(&Checkpoint::of(&self.run, pipeline, config));
             let length = line.len();
-            let is_sent = self.send(Message::Checkpoint { line, room: is_full.then(|| self.settings.room_for_older()) }, length);
+            let is_sent = self.send(
+                Message::Checkpoint { line, room: is_full.then(|| self.settings.room_for_older()) },
+                length,
+            );
             if is_sent && is_full {
                 self.part_bytes = length as u64;
             }
@@ -121,7 +151,9 @@ impl Recorder {
         if is_sent {
             self.part_bytes += length as u64;
         } else {
-            warn!("the recording's disk is too slow; the recording has a gap, and protection goes on");
+            warn!(
+                "the recording's disk is too slow; the recording has a gap, and protection goes on"
+            );
             self.gap_until = Some(Time::default());
             self.has_failed.store(true, Ordering::Relaxed);
         }
@@ -137,10 +169,18 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
 }
 
 fn open(path: &Path) -> Result<File, FileError> {
-    let file = OpenOptions::new().append(true).create(true).open(path).map_err(|cause| FileError::new("record to", path, cause))?;
+    let file = OpenOptions::new()
+        .append(true)
+        .create(true)
+        .open(path)
+        .map_err(|cause| FileError::new("record to", path, cause))?;
     let is_file = file.metadata().is_ok_and(|metadata| metadata.is_file());
     if is_file && matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
-        return Err(FileError::new("record to", path, io::Error::other("another sidecar is recording there")));
+        return Err(FileError::new(
+            "record to",
+            path,
+            io::Error::other("another sidecar is recording there"),
+        ));
     }
     Ok(file)
 }
@@ -162,7 +202,8 @@ impl Writer {
                 Message::Line(_) if self.is_broken => continue,
                 Message::Line(line) => self.append(&line),
                 Message::Checkpoint { line, room } => {
-                    let rotated = room.filter(|_| self.length > 0).map_or(Ok(()), |room| self.rotate(room));
+                    let rotated =
+                        room.filter(|_| self.length > 0).map_or(Ok(()), |room| self.rotate(room));
                     rotated.and_then(|()| self.append(&line))
                 }
             };
@@ -172,7 +213,9 @@ impl Writer {
                 Err(error) => {
                     self.has_failed.store(true, Ordering::Relaxed);
                     if lines_since_failure.replace(0).is_none() {
-                        warn!("{error}; the recording has a gap until that is mended, and protection goes on");
+                        warn!(
+                            "{error}; the recording has a gap until that is mended, and protection goes on"
+                        );
                     }
                 }
                 // A line or two may fit into the last block of a disk that is still full.

@@ -60,7 +60,9 @@ impl Checkpoint {
         match framer.parse::<Versioned>()?.slackwater_recording {
             version if version == u64::from(VERSION) => framer.parse(),
             version => {
-                let cause = format_args!("this is a recording of format version {version}, and this release reads version {VERSION}; upgrade slackwater");
+                let cause = format_args!(
+                    "this is a recording of format version {version}, and this release reads version {VERSION}; upgrade slackwater"
+                );
                 Err(Problem::at(framer.start(), cause))
             }
         }
@@ -70,7 +72,8 @@ impl Checkpoint {
 /// Whether an object is a [`Checkpoint`]. Inside a JSON string the marker's quotes would be
 /// escaped, but an executor may have it as its whole name, so it must be a key.
 pub(crate) fn is_checkpoint(object: &[u8]) -> bool {
-    memchr::memmem::find_iter(object, MARKER).any(|start| object[start + MARKER.len()..].trim_ascii_start().starts_with(b":"))
+    memchr::memmem::find_iter(object, MARKER)
+        .any(|start| object[start + MARKER.len()..].trim_ascii_start().starts_with(b":"))
         && !object.starts_with(b"{\"sample\"")
 }
 

@@ -27,12 +27,15 @@ fn split(name: &str) -> Option<(&str, u64)> {
 /// The older parts beside `newest`, oldest first. A crash can leave one both plain and compressed,
 /// and then the plain one comes first.
 fn parts(newest: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
-    let directory = newest.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let directory =
+        newest.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let own_name = newest.file_name().unwrap_or_default().to_string_lossy();
     let mut parts = Vec::new();
     for entry in fs::read_dir(directory)? {
         let name = entry?.file_name();
-        if let Some((_, number)) = split(&name.to_string_lossy()).filter(|(base, _)| *base == own_name) {
+        if let Some((_, number)) =
+            split(&name.to_string_lossy()).filter(|(base, _)| *base == own_name)
+        {
             parts.push((number, newest.with_file_name(&name)));
         }
     }
@@ -43,7 +46,8 @@ fn parts(newest: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
 /// The first line of a file, if it is a recording.
 pub(super) fn first_checkpoint(path: &Path) -> Option<Checkpoint> {
     let mut framer = Framer::new(decode(File::open(path).ok()?).ok()?);
-    (framer.advance().ok()? && is_checkpoint(framer.value())).then(|| Checkpoint::parse(&framer).ok())?
+    (framer.advance().ok()? && is_checkpoint(framer.value()))
+        .then(|| Checkpoint::parse(&framer).ok())?
 }
 
 /// The parts that the same run wrote before `path`, oldest first. `start` is `path`'s first line.
@@ -52,7 +56,10 @@ pub(crate) fn earlier_parts(path: &Path, start: &Checkpoint) -> Vec<PathBuf> {
     let newest = split(&name).map_or(path.into(), |(base, _)| path.with_file_name(base));
     let mut parts = parts(&newest).unwrap_or_default();
     parts.dedup_by_key(|part| part.0);
-    let is_earlier = |part: &PathBuf| first_checkpoint(part).is_some_and(|first| first.run == start.run && first.index < start.index);
+    let is_earlier = |part: &PathBuf| {
+        first_checkpoint(part)
+            .is_some_and(|first| first.run == start.run && first.index < start.index)
+    };
     parts.into_iter().map(|(_, part)| part).filter(is_earlier).collect()
 }
 
@@ -87,7 +94,11 @@ pub(super) fn compress(newest: &Path, plain: &Path) -> Result<(), FileError> {
 /// Deletes the oldest parts until the older ones together take at most `room` bytes.
 pub(super) fn prune(newest: &Path, room: u64) -> Result<(), FileError> {
     let mut used = 0u64;
-    for (_, part) in parts(newest).map_err(|cause| FileError::new("list the parts of", newest, cause))?.iter().rev() {
+    for (_, part) in parts(newest)
+        .map_err(|cause| FileError::new("list the parts of", newest, cause))?
+        .iter()
+        .rev()
+    {
         used = used.saturating_add(fs::metadata(part).map_or(0, |metadata| metadata.len()));
         if used > room {
             fs::remove_file(part).map_err(|cause| FileError::new("delete", part, cause))?;

@@ -62,7 +62,10 @@ pub(super) struct Resource<'a> {
 /// An object whose presence is all that it says. `"revocable": false` must not pass for one.
 #[derive(Debug, Deserialize)]
 #[serde(transparent)]
-pub(super) struct Marker(#[expect(dead_code, reason = "only its shape is checked")] std::collections::BTreeMap<String, IgnoredAny>);
+pub(super) struct Marker(
+    #[expect(dead_code, reason = "only its shape is checked")]
+    std::collections::BTreeMap<String, IgnoredAny>,
+);
 
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "a scalar such as {\"value\": 1}")]
@@ -73,7 +76,9 @@ struct Scalar {
 /// The sum of the `cpus` entries, if there are any.
 pub(super) fn cpus(resources: &[Resource<'_>]) -> Option<f64> {
     let entries = resources.iter().filter(|resource| resource.name == "cpus");
-    entries.filter_map(|resource| resource.scalar.as_ref()?.value?.get()).reduce(|sum, cpus| sum + cpus)
+    entries
+        .filter_map(|resource| resource.scalar.as_ref()?.value?.get())
+        .reduce(|sum, cpus| sum + cpus)
 }
 
 #[derive(Debug, Deserialize)]

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::snapshot::{self, Amount, Snapshot, Statistics, Usage};
-use crate::model::{Arrival, Bytes, Class, Cpus, Executor, ExecutorId, Nanos, NodeReading, PerfWindow, Reading, Sample, Slot, Slots, Time};
+use crate::model::{
+    Arrival, Bytes, Class, Cpus, Executor, ExecutorId, Nanos, NodeReading, PerfWindow, Reading,
+    Sample, Slot, Slots, Time,
+};
 
 /// An agent leaves out an executor whose statistics it could not read, so one may be missing from
 /// this many snapshots in a row before it counts as gone.
@@ -44,12 +47,18 @@ impl Tracker {
     }
 
     /// Fills `sample`. `warn` is called at most once for each executor.
-    pub(crate) fn convert(&mut self, snapshot: &Snapshot<'_>, sample: &mut Sample, warn: &mut dyn FnMut(String)) -> Result<(), String> {
+    pub(crate) fn convert(
+        &mut self,
+        snapshot: &Snapshot<'_>,
+        sample: &mut Sample,
+        warn: &mut dyn FnMut(String),
+    ) -> Result<(), String> {
         self.snapshots += 1;
         let mut latest = None;
         for listed in self.list(snapshot, warn) {
             let mut reading = listed.usage.statistics.as_ref().map(read).unwrap_or_default();
-            reading.allocation = listed.usage.allocated.as_deref().and_then(snapshot::cpus).map(Cpus);
+            reading.allocation =
+                listed.usage.allocated.as_deref().and_then(snapshot::cpus).map(Cpus);
             latest = latest.max(reading.time);
             let complaint = self.complaint(&listed, &reading);
             let known = self.recognise(&listed, &reading, sample)?;
@@ -63,7 +72,9 @@ impl Tracker {
         self.known.retain(|_, known| match self.snapshots - known.last_listed {
             0 => true,
             1..=GRACE_SNAPSHOTS => {
-                sample.readings.push(Reading { allocation: known.allocation, ..Reading::failed(known.slot) });
+                sample
+                    .readings
+                    .push(Reading { allocation: known.allocation, ..Reading::failed(known.slot) });
                 true
             }
             _ => {
@@ -74,28 +85,48 @@ impl Tracker {
         });
         self.time = latest.unwrap_or(self.time);
         sample.time = self.time;
-        sample.node = Some(NodeReading { cpus: snapshot.total.as_deref().and_then(snapshot::cpus).map(Cpus), ..NodeReading::default() });
+        sample.node = Some(NodeReading {
+            cpus: snapshot.total.as_deref().and_then(snapshot::cpus).map(Cpus),
+            ..NodeReading::default()
+        });
         Ok(())
     }
 
     /// The identities in the order of the snapshot. Of one that is listed twice, the entry that
     /// protects it the most counts.
-    fn list<'a>(&mut self, snapshot: &'a Snapshot<'a>, warn: &mut dyn FnMut(String)) -> Vec<Listed<'a>> {
+    fn list<'a>(
+        &mut self,
+        snapshot: &'a Snapshot<'a>,
+        warn: &mut dyn FnMut(String),
+    ) -> Vec<Listed<'a>> {
         let (mut listed, mut places) = (Vec::<Listed>::new(), BTreeMap::new());
         for (position, usage) in snapshot.executors.iter().flatten().enumerate() {
             let info = usage.executor_info.as_ref();
             let Some(name) = info.and_then(|info| info.executor_id.as_ref()) else {
                 if !std::mem::replace(&mut self.warned_of_nameless, true) {
-                    let lacks = if info.is_some() { "executor_info.executor_id" } else { "executor_info" };
-                    warn(format!("executor number {} is skipped, and so is any like it: it has no `{lacks}`", position + 1));
+                    let lacks =
+                        if info.is_some() { "executor_info.executor_id" } else { "executor_info" };
+                    warn(format!(
+                        "executor number {} is skipped, and so is any like it: it has no `{lacks}`",
+                        position + 1
+                    ));
                 }
                 continue;
             };
             let framework = info.and_then(|info| info.framework_id.as_ref()).map(|id| &*id.value);
-            let entry = Listed { id: ExecutorId::new(framework, &name.value), usage, class: self.classify(usage, &name.value), is_repeated: false };
+            let entry = Listed {
+                id: ExecutorId::new(framework, &name.value),
+                usage,
+                class: self.classify(usage, &name.value),
+                is_repeated: false,
+            };
             let place = *places.entry((framework, &*name.value)).or_insert(listed.len());
             match listed.get_mut(place) {
-                Some(first) if first.class == Class::Revocable && entry.class != Class::Revocable => *first = Listed { is_repeated: true, ..entry },
+                Some(first)
+                    if first.class == Class::Revocable && entry.class != Class::Revocable =>
+                {
+                    *first = Listed { is_repeated: true, ..entry }
+                }
                 Some(first) => first.is_repeated = true,
                 None => listed.push(entry),
             }
@@ -104,7 +135,8 @@ impl Tracker {
     }
 
     fn is_named_revocable(&self, name: &str) -> bool {
-        let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+        let options =
+            glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
         self.revocable.iter().any(|pattern| pattern.matches_with(name, options))
     }
 
@@ -112,7 +144,9 @@ impl Tracker {
         match usage.allocated.as_deref().unwrap_or_default() {
             [] if self.is_named_revocable(name) => Class::Revocable,
             [] => Class::Unmarked,
-            allocated if allocated.iter().any(|resource| resource.revocable.is_some()) => Class::Revocable,
+            allocated if allocated.iter().any(|resource| resource.revocable.is_some()) => {
+                Class::Revocable
+            }
             _ => Class::Production,
         }
     }
@@ -126,7 +160,9 @@ impl Tracker {
             "is listed more than once: one entry counts, and it is revocable only if all say so"
         } else if reading.cpu_time.is_none() && reading.perf.is_none() {
             "has no CPU use: it lacks a usable `cpus_user_time_secs` or `cpus_system_time_secs`"
-        } else if listed.class == Class::Production && self.is_named_revocable(listed.id.executor_id()) {
+        } else if listed.class == Class::Production
+            && self.is_named_revocable(listed.id.executor_id())
+        {
             "stays production although --revocable matches it: its allocation in the trace is not revocable"
         } else {
             return None;
@@ -134,7 +170,12 @@ impl Tracker {
     }
 
     /// A new container, a new class or a counter that went back is a restart, and begins afresh.
-    fn recognise(&mut self, listed: &Listed<'_>, reading: &Reading, sample: &mut Sample) -> Result<&mut Known, String> {
+    fn recognise(
+        &mut self,
+        listed: &Listed<'_>,
+        reading: &Reading,
+        sample: &mut Sample,
+    ) -> Result<&mut Known, String> {
         let container_id = listed.usage.container_id.as_ref().map(|id| &*id.value);
         let has_restarted = |known: &Known| {
             let old_container = known.executor.container_id.as_deref();
@@ -153,10 +194,22 @@ impl Tracker {
         let known = match self.known.entry(listed.id.clone()) {
             std::collections::btree_map::Entry::Occupied(entry) => entry.into_mut(),
             std::collections::btree_map::Entry::Vacant(entry) => {
-                let slot = self.slots.take().ok_or("more than 65,536 executors are present at once")?;
-                let executor = Executor { id: listed.id.clone(), class: listed.class, container_id: container_id.map(Into::into) };
+                let slot =
+                    self.slots.take().ok_or("more than 65,536 executors are present at once")?;
+                let executor = Executor {
+                    id: listed.id.clone(),
+                    class: listed.class,
+                    container_id: container_id.map(Into::into),
+                };
                 sample.arrivals.push(Arrival::new(slot, executor.clone()));
-                entry.insert(Known { slot, executor, last_listed: 0, allocation: None, cpu_time: None, warned })
+                entry.insert(Known {
+                    slot,
+                    executor,
+                    last_listed: 0,
+                    allocation: None,
+                    cpu_time: None,
+                    warned,
+                })
             }
         };
         (known.last_listed, known.allocation) = (self.snapshots, reading.allocation);
@@ -207,8 +260,13 @@ mod tests {
     }
 
     fn convert(tracker: &mut Tracker, executors: &[Value]) -> (Sample, Vec<String>) {
-        let (text, mut sample, mut warnings) = (json!({"executors": executors}).to_string(), Sample::default(), Vec::new());
-        tracker.convert(&serde_json::from_str(&text).unwrap(), &mut sample, &mut |warning| warnings.push(warning)).unwrap();
+        let (text, mut sample, mut warnings) =
+            (json!({"executors": executors}).to_string(), Sample::default(), Vec::new());
+        tracker
+            .convert(&serde_json::from_str(&text).unwrap(), &mut sample, &mut |warning| {
+                warnings.push(warning)
+            })
+            .unwrap();
         (sample, warnings)
     }
 
@@ -221,7 +279,10 @@ mod tests {
     #[test]
     fn a_short_absence_is_a_failed_read_and_a_long_one_a_departure() {
         let job = [entry(true, 5.0)];
-        assert_eq!(comings_and_goings(&[&job, &[], &job, &[], &[], &[]]), [(1, 0), (0, 0), (0, 0), (0, 0), (0, 0), (0, 1)]);
+        assert_eq!(
+            comings_and_goings(&[&job, &[], &job, &[], &[], &[]]),
+            [(1, 0), (0, 0), (0, 0), (0, 0), (0, 0), (0, 1)]
+        );
     }
 
     #[test]
@@ -231,14 +292,26 @@ mod tests {
             job["container_id"] = json!({"value": name});
             [job]
         };
-        assert_eq!(comings_and_goings(&[&[entry(true, 5.0)], &[entry(true, 1.0)], &[entry(false, 1.0)]]), [(1, 0), (1, 1), (1, 1)]);
-        assert_eq!(comings_and_goings(&[&in_container("a"), &in_container("a"), &in_container("b")]), [(1, 0), (0, 0), (1, 1)]);
+        assert_eq!(
+            comings_and_goings(&[&[entry(true, 5.0)], &[entry(true, 1.0)], &[entry(false, 1.0)]]),
+            [(1, 0), (1, 1), (1, 1)]
+        );
+        assert_eq!(
+            comings_and_goings(&[&in_container("a"), &in_container("a"), &in_container("b")]),
+            [(1, 0), (0, 0), (1, 1)]
+        );
     }
 
     #[test]
     fn an_identity_listed_as_both_classes_is_production() {
-        let (sample, warnings) = convert(&mut Tracker::default(), &[entry(true, 0.0), entry(false, 0.0), entry(true, 0.0)]);
-        assert_eq!(sample.arrivals.iter().map(|arrival| arrival.executor.class).collect::<Vec<_>>(), [Class::Production]);
+        let (sample, warnings) = convert(
+            &mut Tracker::default(),
+            &[entry(true, 0.0), entry(false, 0.0), entry(true, 0.0)],
+        );
+        assert_eq!(
+            sample.arrivals.iter().map(|arrival| arrival.executor.class).collect::<Vec<_>>(),
+            [Class::Production]
+        );
         assert_eq!(warnings.len(), 1);
     }
 

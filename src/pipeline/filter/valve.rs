@@ -19,7 +19,7 @@ impl Blueprint<dyn Filter> for Valve {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
         Box::new(Running {
             input: wiring.signal("input", self.input),
-            name: wiring.valve(),
+            name: wiring.valve(self.open),
             starts_open: self.open,
         })
     }
@@ -33,7 +33,7 @@ struct Running {
 
 impl Filter for Running {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
-        let open = frame.switches.valves.get(&self.name).copied().unwrap_or(self.starts_open);
+        let open = frame.switches.is_open(&self.name, self.starts_open);
         frame.gate(self.input, open && !frame.is_paused(), out);
     }
 }

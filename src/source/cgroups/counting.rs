@@ -23,17 +23,38 @@ pub(super) struct Counting {
 impl Counting {
     pub(super) fn new(host: &Host, needs: &BTreeSet<Need>, descriptors: usize) -> Self {
         let Some(hierarchy) = host.holding(Controller::PerfEvent) else { return Self::default() };
-        let wanted = [(Need::Cycles, Event::Cycles), (Need::Instructions, Event::Instructions), (Need::CacheMisses, Event::CacheMisses)];
-        let events = wanted.into_iter().filter(|(need, _)| needs.contains(need)).map(|(_, event)| event);
-        let events = events.filter(|&event| perf::try_event(event, &host.hierarchies[hierarchy].mount).is_ok()).collect();
-        Self { events, cpus: perf::online_cpus().unwrap_or_default(), descriptors, ..Self::default() }
+        let wanted = [
+            (Need::Cycles, Event::Cycles),
+            (Need::Instructions, Event::Instructions),
+            (Need::CacheMisses, Event::CacheMisses),
+        ];
+        let events =
+            wanted.into_iter().filter(|(need, _)| needs.contains(need)).map(|(_, event)| event);
+        let events = events
+            .filter(|&event| perf::try_event(event, &host.hierarchies[hierarchy].mount).is_ok())
+            .collect();
+        Self {
+            events,
+            cpus: perf::online_cpus().unwrap_or_default(),
+            descriptors,
+            ..Self::default()
+        }
     }
 
     /// Gives counters to as many executors as the budget allows, production first.
-    pub(super) fn assign(&mut self, host: &Host, members: &mut BTreeMap<String, Member>, now: Time) {
-        let Some(affordable) = self.descriptors.checked_div(self.events.len() * self.cpus.len()) else { return };
+    pub(super) fn assign(
+        &mut self,
+        host: &Host,
+        members: &mut BTreeMap<String, Member>,
+        now: Time,
+    ) {
+        let Some(affordable) = self.descriptors.checked_div(self.events.len() * self.cpus.len())
+        else {
+            return;
+        };
         let hierarchy = host.holding(Controller::PerfEvent);
-        let mut queue: Vec<_> = members.values_mut().filter(|member| member.cgroup.dir(hierarchy).is_some()).collect();
+        let mut queue: Vec<_> =
+            members.values_mut().filter(|member| member.cgroup.dir(hierarchy).is_some()).collect();
         queue.sort_by_key(|member| (member.class == Class::Revocable, member.counters.is_none()));
         let uncounted = queue.split_off(affordable.min(queue.len()));
         if !uncounted.is_empty() && !std::mem::replace(&mut self.said_over_budget, true) {
@@ -48,7 +69,9 @@ impl Counting {
             let Some(dir) = member.cgroup.dir(hierarchy) else { continue };
             match Counters::start(&dir.path, &self.events, &self.cpus, now) {
                 Ok(counters) => member.counters = Some(counters),
-                Err(error) if dir.path.exists() && !std::mem::replace(&mut self.said_failure, true) => {
+                Err(error)
+                    if dir.path.exists() && !std::mem::replace(&mut self.said_failure, true) =>
+                {
                     warn!("cannot open hardware counters for {}: {error}", Text(&member.cgroup.id));
                 }
                 Err(_) => {}

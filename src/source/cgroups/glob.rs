@@ -23,14 +23,21 @@ impl FromStr for Glob {
 
     fn from_str(text: &str) -> Result<Self, String> {
         if text.starts_with("/sys/fs/cgroup") {
-            return Err("give the path below the hierarchy's root, such as prod/*, without the mount point".into());
+            return Err(
+                "give the path below the hierarchy's root, such as prod/*, without the mount point"
+                    .into(),
+            );
         }
         let part = |name: &str| match name {
             "." | ".." => Err(format!("`{name}` cannot be part of a cgroup's path")),
             "**" => Ok(Part::AnyDepth),
             _ => glob::Pattern::new(name).map(Part::Name).map_err(|error| error.msg.to_owned()),
         };
-        let parts = text.split('/').filter(|name| !name.is_empty()).map(part).collect::<Result<Vec<_>, _>>()?;
+        let parts = text
+            .split('/')
+            .filter(|name| !name.is_empty())
+            .map(part)
+            .collect::<Result<Vec<_>, _>>()?;
         match parts.len() {
             0 => Err("the root cgroup cannot be an executor".into()),
             64.. => Err("it has 64 levels or more".into()),
@@ -51,7 +58,8 @@ impl Glob {
         // A last `**` needs a level of its own, so that `batch/**` does not match `batch`.
         let skip_empty = |mut reached: u64| {
             for (index, part) in self.parts[..self.parts.len() - 1].iter().enumerate() {
-                reached |= u64::from(*part == Part::AnyDepth && reached >> index & 1 == 1) << (index + 1);
+                reached |=
+                    u64::from(*part == Part::AnyDepth && reached >> index & 1 == 1) << (index + 1);
             }
             reached
         };

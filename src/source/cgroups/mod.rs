@@ -25,7 +25,9 @@ pub(crate) use self::settings::{AllocationRule, SourceSettings};
 use super::Source;
 use crate::linux::perf::Counters;
 use crate::linux::{Host, Ration, Watch};
-use crate::model::{Arrival, Class, Cpus, Executor, ExecutorId, Nanos, Reading, Sample, Slot, Slots, Text, Time};
+use crate::model::{
+    Arrival, Class, Cpus, Executor, ExecutorId, Nanos, Reading, Sample, Slot, Slots, Text, Time,
+};
 use crate::pipeline::Need;
 
 /// How many of a newcomer's processes are asked for their age. The lowest ids tend to be the oldest.
@@ -65,11 +67,18 @@ pub(crate) struct CgroupSource {
 }
 
 fn descriptor_limit() -> usize {
-    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| usize::try_from(limit).unwrap_or(usize::MAX))
+    getrlimit(Resource::Nofile)
+        .current
+        .map_or(usize::MAX, |limit| usize::try_from(limit).unwrap_or(usize::MAX))
 }
 
 impl CgroupSource {
-    pub(crate) fn new(host: Host, settings: SourceSettings, allocations: Vec<AllocationRule>, needs: BTreeSet<Need>) -> Self {
+    pub(crate) fn new(
+        host: Host,
+        settings: SourceSettings,
+        allocations: Vec<AllocationRule>,
+        needs: BTreeSet<Need>,
+    ) -> Self {
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let mut source = Self {
             host,
@@ -92,11 +101,19 @@ impl CgroupSource {
     }
 
     /// Takes effect with the next sample, which is a sweep.
-    pub(crate) fn configure(&mut self, settings: SourceSettings, allocations: Vec<AllocationRule>, needs: BTreeSet<Need>) {
+    pub(crate) fn configure(
+        &mut self,
+        settings: SourceSettings,
+        allocations: Vec<AllocationRule>,
+        needs: BTreeSet<Need>,
+    ) {
         self.members.values_mut().for_each(|member| member.counters = None);
         let descriptors = (settings.perf_descriptors.0 as usize).min(descriptor_limit() / 2);
         self.counting = Counting::new(&self.host, &needs, descriptors);
-        self.selection = Selection { production: settings.production.clone(), revocable: settings.revocable.clone() };
+        self.selection = Selection {
+            production: settings.production.clone(),
+            revocable: settings.revocable.clone(),
+        };
         (self.settings, self.allocations, self.needs) = (settings, allocations, needs);
         self.next_sweep = Time::default();
     }
@@ -111,7 +128,10 @@ impl CgroupSource {
 
     /// The cgroup of an executor that is present and revocable.
     pub(crate) fn revocable(&self, id: &str) -> Option<&Cgroup> {
-        self.members.get(id).filter(|member| member.class == Class::Revocable).map(|member| &member.cgroup)
+        self.members
+            .get(id)
+            .filter(|member| member.class == Class::Revocable)
+            .map(|member| &member.cgroup)
     }
 
     pub(crate) fn is_shielded(&self, id: &str) -> bool {
@@ -129,10 +149,12 @@ impl CgroupSource {
 
     /// Says whose cgroup settings are ours, and so tell nothing of their allocation.
     pub(crate) fn set_restrained(&mut self, is_restrained: impl Fn(Slot) -> bool) {
-        self.members.values_mut().for_each(|member| member.is_restrained = is_restrained(member.slot));
+        self.members
+            .values_mut()
+            .for_each(|member| member.is_restrained = is_restrained(member.slot));
     }
 
-    fn now(&self) -> Time {
+    pub(crate) fn now(&self) -> Time {
         self.started.0 + self.started.1.elapsed()
     }
 
@@ -144,7 +166,11 @@ impl CgroupSource {
         match self.selection.scan(&self.host, &mut self.watch) {
             Ok(scan) => {
                 for (id, why) in scan.shielded.iter().filter(|(id, _)| !self.is_shielded(id)) {
-                    warn!("{} matches a revocable glob, but is never a target: {}", Text(id), Text(why));
+                    warn!(
+                        "{} matches a revocable glob, but is never a target: {}",
+                        Text(id),
+                        Text(why)
+                    );
                 }
                 if std::mem::take(&mut self.scan_has_failed) {
                     info!("the cgroup tree can be read again");
@@ -164,10 +190,12 @@ impl CgroupSource {
     /// `cgroup` without the directories that have no process. Where that cannot be told, it is as
     /// it was for `known`.
     fn populated(host: &Host, cgroup: &Cgroup, known: Option<&Cgroup>) -> Cgroup {
-        let dirs = cgroup.dirs.iter().zip(&host.hierarchies).enumerate().map(|(index, (dir, hierarchy))| {
-            let was = || known.is_some_and(|known| known.dirs[index] == *dir);
-            dir.clone().filter(|dir| dir.is_populated(hierarchy.is_v2()).unwrap_or_else(was))
-        });
+        let dirs = cgroup.dirs.iter().zip(&host.hierarchies).enumerate().map(
+            |(index, (dir, hierarchy))| {
+                let was = || known.is_some_and(|known| known.dirs[index] == *dir);
+                dir.clone().filter(|dir| dir.is_populated(hierarchy.is_v2()).unwrap_or_else(was))
+            },
+        );
         Cgroup { id: cgroup.id.clone(), dirs: dirs.collect() }
     }
 
@@ -175,12 +203,16 @@ impl CgroupSource {
     fn see_off(&mut self, is_sweep: bool, is_rescanned: bool, sample: &mut Sample) {
         self.members.retain(|id, member| {
             let is_same = |(class, cgroup): &(Class, Cgroup)| {
-                let is_there = |(known, now): (&Option<_>, &Option<_>)| known.is_none() || known == now;
+                let is_there =
+                    |(known, now): (&Option<_>, &Option<_>)| known.is_none() || known == now;
                 *class == member.class
                     && member.cgroup.dirs.iter().zip(&cgroup.dirs).all(is_there)
-                    && (!is_sweep || Self::populated(&self.host, cgroup, Some(&member.cgroup)) == member.cgroup)
+                    && (!is_sweep
+                        || Self::populated(&self.host, cgroup, Some(&member.cgroup))
+                            == member.cgroup)
             };
-            let stays = !member.must_depart && (!is_rescanned || self.scan.candidates.get(id).is_some_and(is_same));
+            let stays = !member.must_depart
+                && (!is_rescanned || self.scan.candidates.get(id).is_some_and(is_same));
             if !stays {
                 sample.departures.push(member.slot);
                 self.slots.give_back(member.slot);
@@ -195,18 +227,44 @@ impl CgroupSource {
         }
         for (id, (class, candidate)) in &self.scan.candidates {
             // Between sweeps one hierarchy answers for all, which keeps empty cgroups cheap.
-            let may_have_started = || candidate.each(&self.host).next().is_some_and(|(dir, is_v2)| dir.is_populated(is_v2) == Some(true));
+            let may_have_started = || {
+                candidate
+                    .each(&self.host)
+                    .next()
+                    .is_some_and(|(dir, is_v2)| dir.is_populated(is_v2) == Some(true))
+            };
             if self.members.contains_key(id) || !(is_sweep || may_have_started()) {
                 continue;
             }
             let cgroup = Self::populated(&self.host, candidate, None);
             let Some((dir, _)) = cgroup.each(&self.host).next() else { continue };
             let Some(slot) = self.slots.take() else { return };
-            let processes = dir.subtree().unwrap_or_default().into_iter().flat_map(|dir| dir.processes().unwrap_or_default());
-            let age = processes.take(AGE_WITNESSES).filter_map(|pid| self.host.process_age(pid)).max().unwrap_or_default();
-            sample.arrivals.push(Arrival { slot, executor: Executor::new(ExecutorId::new(None, id), *class), age: Nanos::from_secs(age.as_secs_f64()) });
+            let processes = dir
+                .subtree()
+                .unwrap_or_default()
+                .into_iter()
+                .flat_map(|dir| dir.processes().unwrap_or_default());
+            let age = processes
+                .take(AGE_WITNESSES)
+                .filter_map(|pid| self.host.process_age(pid))
+                .max()
+                .unwrap_or_default();
+            sample.arrivals.push(Arrival {
+                slot,
+                executor: Executor::new(ExecutorId::new(None, id), *class),
+                age: Nanos::from_secs(age.as_secs_f64()),
+            });
             let probe = Probe::new(&self.host, &cgroup);
-            let member = Member { slot, class: *class, cgroup, probe, counters: None, allocation: None, is_restrained: false, must_depart: false };
+            let member = Member {
+                slot,
+                class: *class,
+                cgroup,
+                probe,
+                counters: None,
+                allocation: None,
+                is_restrained: false,
+                must_depart: false,
+            };
             self.members.insert(id.clone(), member);
         }
     }
@@ -222,17 +280,26 @@ impl CgroupSource {
         for (id, member) in &mut self.members {
             let now = self.started.0 + self.started.1.elapsed();
             let mut reading = Reading::new(member.slot, now);
-            member.probe.read(&round, &member.cgroup, member.class != Class::Revocable, &mut reading);
+            member.probe.read(
+                &round,
+                &member.cgroup,
+                member.class != Class::Revocable,
+                &mut reading,
+            );
             if is_sweep || sample.arrivals.iter().any(|arrival| arrival.slot == member.slot) {
-                member.allocation = match self.allocations.iter().find(|rule| rule.executor.matches(id)) {
-                    Some(rule) => Some(Cpus(rule.cpus.0)),
-                    None if member.is_restrained => member.allocation,
-                    None => probe::allocation(&self.host, &member.cgroup).or(member.allocation),
-                };
+                member.allocation =
+                    match self.allocations.iter().find(|rule| rule.executor.matches(id)) {
+                        Some(rule) => Some(Cpus(rule.cpus.0)),
+                        None if member.is_restrained => member.allocation,
+                        None => probe::allocation(&self.host, &member.cgroup).or(member.allocation),
+                    };
             }
             reading.allocation = member.allocation;
             if is_sweep {
-                reading.perf = member.counters.as_mut().map(|counters| counters.read(now, self.settings.perf_min_coverage.0));
+                reading.perf = member
+                    .counters
+                    .as_mut()
+                    .map(|counters| counters.read(now, self.settings.perf_min_coverage.0));
             }
             sample.readings.push(reading);
         }
@@ -268,7 +335,11 @@ impl Source for CgroupSource {
 #[cfg(test)]
 impl CgroupSource {
     /// A source over a fixture, on which every sample is a sweep.
-    pub(crate) fn over(fixture: &crate::linux::fixture::Fixture, production: &[&str], revocable: &[&str]) -> Self {
+    pub(crate) fn over(
+        fixture: &crate::linux::fixture::Fixture,
+        production: &[&str],
+        revocable: &[&str],
+    ) -> Self {
         let globs = |texts: &[&str]| texts.iter().map(|text| text.parse().unwrap()).collect();
         let mut settings: SourceSettings = crate::pipeline::Settings::defaults().unwrap();
         (settings.production, settings.revocable) = (globs(production), globs(revocable));

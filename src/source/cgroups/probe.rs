@@ -1,7 +1,7 @@
 //! Reads one executor's cgroup files.
 
 use super::Cgroup;
-use crate::linux::{Controller, Dir, HotFile, Host, Ration, RunQueueMeter, parse};
+use crate::linux::{Controller, Dir, Host, HotFile, Ration, RunQueueMeter, parse};
 use crate::model::{Bytes, Cpus, Nanos, Reading, Stall, Time};
 
 /// With more of an interval stalled than this, a quota that is new since the sweep is looked for.
@@ -41,38 +41,57 @@ pub(super) struct Probe {
 impl Probe {
     pub(super) fn new(host: &Host, cgroup: &Cgroup) -> Self {
         let v2 = cgroup.dir(host.v2());
-        let v1_usage = cgroup.dir(host.v1(Controller::CpuAccounting)).map(|dir| (dir.path.join("cpuacct.usage"), false));
+        let v1_usage = cgroup
+            .dir(host.v1(Controller::CpuAccounting))
+            .map(|dir| (dir.path.join("cpuacct.usage"), false));
         let cpu_time = v2.map(|dir| (dir.path.join("cpu.stat"), true)).or(v1_usage);
         Self {
             cpu_time: cpu_time.map(|(path, is_v2)| (HotFile::new(path), is_v2)),
-            pressure: v2.filter(|dir| dir.has("cpu.pressure")).map(|dir| HotFile::new(dir.path.join("cpu.pressure"))),
+            pressure: v2
+                .filter(|dir| dir.has("cpu.pressure"))
+                .map(|dir| HotFile::new(dir.path.join("cpu.pressure"))),
             ..Self::default()
         }
     }
 
     /// CPU time is read every time, and so is what harms production. The rest waits for a sweep.
-    pub(super) fn read(&mut self, round: &Round<'_>, cgroup: &Cgroup, is_production: bool, reading: &mut Reading) {
+    pub(super) fn read(
+        &mut self,
+        round: &Round<'_>,
+        cgroup: &Cgroup,
+        is_production: bool,
+        reading: &mut Reading,
+    ) {
         let is_sweep = !std::mem::replace(&mut self.has_been_read, true) || round.is_sweep;
         let mut buffer = [0; 1024];
         if let Some((file, is_v2)) = &mut self.cpu_time {
             let text = file.read(round.ration, &mut buffer);
             let micros = |text| parse::field(text, "usage_usec").map(Nanos::from_micros);
-            reading.cpu_time = text.and_then(|text| if *is_v2 { micros(text) } else { parse::number(text).map(Nanos) });
+            reading.cpu_time =
+                text.and_then(
+                    |text| if *is_v2 { micros(text) } else { parse::number(text).map(Nanos) },
+                );
         }
         if is_production || is_sweep {
-            reading.cpu_pressure = self.pressure.as_mut().and_then(|file| parse::pressure(file.read(round.ration, &mut buffer)?));
+            reading.cpu_pressure = self
+                .pressure
+                .as_mut()
+                .and_then(|file| parse::pressure(file.read(round.ration, &mut buffer)?));
             let full = reading.cpu_pressure.and_then(|pressure| pressure.full);
             if round.wants_run_queue || (round.wants_stall && is_production && full.is_none()) {
                 let listing = cgroup.each(round.host).next();
-                reading.run_queue = listing.and_then(|(dir, is_v2)| self.run_queue.read(round.host, dir, is_v2));
+                reading.run_queue =
+                    listing.and_then(|(dir, is_v2)| self.run_queue.read(round.host, dir, is_v2));
             }
-            let is_stalling = self.is_stalling(reading.time, full.or(reading.run_queue.map(|queue| queue.wait)));
+            let is_stalling =
+                self.is_stalling(reading.time, full.or(reading.run_queue.map(|queue| queue.wait)));
             self.read_throttling(round, cgroup, is_sweep || is_stalling, reading);
         }
         if is_sweep {
             let memory = cgroup.holding(round.host, Controller::Memory);
             self.memory = memory.and_then(|(dir, is_v2)| memory_in_use(dir, is_v2));
-            reading.memory_limit_hits = memory.and_then(|(dir, is_v2)| memory_limit_hits(dir, is_v2));
+            reading.memory_limit_hits =
+                memory.and_then(|(dir, is_v2)| memory_limit_hits(dir, is_v2));
             reading.memory_pressure = cgroup.dir(round.host.v2()).and_then(memory_pressure);
         }
         reading.memory = self.memory;
@@ -81,17 +100,30 @@ impl Probe {
     fn is_stalling(&mut self, time: Option<Time>, total: Option<Nanos>) -> bool {
         let now = time.zip(total);
         let before = std::mem::replace(&mut self.last_stall, now);
-        now.zip(before).is_some_and(|(now, before)| now.1.as_secs() - before.1.as_secs() > STALL_WORTH_A_LOOK * now.0.secs_since(before.0))
+        now.zip(before).is_some_and(|(now, before)| {
+            now.1.as_secs() - before.1.as_secs() > STALL_WORTH_A_LOOK * now.0.secs_since(before.0)
+        })
     }
 
-    fn read_throttling(&mut self, round: &Round<'_>, cgroup: &Cgroup, look_for_quotas: bool, reading: &mut Reading) {
+    fn read_throttling(
+        &mut self,
+        round: &Round<'_>,
+        cgroup: &Cgroup,
+        look_for_quotas: bool,
+        reading: &mut Reading,
+    ) {
         let Some((dir, is_v2)) = cgroup.holding(round.host, Controller::Cpu) else { return };
         if look_for_quotas && let Some(hierarchy) = round.host.holding(Controller::Cpu) {
-            let family = dir.ancestors(&round.host.hierarchies[hierarchy].mount).chain(dir.subtree().unwrap_or_default());
+            let family = dir
+                .ancestors(&round.host.hierarchies[hierarchy].mount)
+                .chain(dir.subtree().unwrap_or_default());
             let mut old = std::mem::take(&mut self.holders);
             self.quota_period = None;
             for member in family {
-                let Some(quota) = member.quota(is_v2).filter(|quota| quota.runtime.is_some()) else { continue };
+                let Some(quota) = member.quota(is_v2).filter(|quota| quota.runtime.is_some())
+                else {
+                    continue;
+                };
                 self.quota_period = self.quota_period.max(Some(Nanos::from_micros(quota.period)));
                 let path = member.path.join("cpu.stat");
                 self.holders.push(match old.iter().position(|holder| holder.stat.path() == path) {
@@ -103,7 +135,11 @@ impl Probe {
         let (mut buffer, mut is_complete) = ([0; 1024], true);
         for holder in &mut self.holders {
             let now = holder.stat.read(round.ration, &mut buffer).and_then(|text| {
-                let time = if is_v2 { Nanos::from_micros(parse::field(text, "throttled_usec")?).0 } else { parse::field(text, "throttled_time")? };
+                let time = if is_v2 {
+                    Nanos::from_micros(parse::field(text, "throttled_usec")?).0
+                } else {
+                    parse::field(text, "throttled_time")?
+                };
                 Some((time, parse::field(text, "nr_throttled")?))
             });
             is_complete &= now.is_some();
@@ -121,8 +157,13 @@ impl Probe {
 /// Clean page cache is given up on demand, so it is not use.
 fn memory_in_use(dir: &Dir, is_v2: bool) -> Option<Bytes> {
     let (usage, keys) = match is_v2 {
-        true => ("memory.current", ["active_file", "inactive_file", "file_dirty", "file_writeback"]),
-        false => ("memory.usage_in_bytes", ["total_active_file", "total_inactive_file", "total_dirty", "total_writeback"]),
+        true => {
+            ("memory.current", ["active_file", "inactive_file", "file_dirty", "file_writeback"])
+        }
+        false => (
+            "memory.usage_in_bytes",
+            ["total_active_file", "total_inactive_file", "total_dirty", "total_writeback"],
+        ),
     };
     let (usage, stat) = (dir.number(usage)?, dir.read("memory.stat").ok()?);
     let [active, inactive, dirty, writeback] = keys.map(|key| parse::field(&stat, key));

@@ -31,7 +31,10 @@ impl Cgroup {
 
     /// Each directory, and whether it is on v2.
     pub(crate) fn each<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = (&'a Dir, bool)> {
-        self.dirs.iter().zip(&host.hierarchies).filter_map(|(dir, hierarchy)| Some((dir.as_ref()?, hierarchy.is_v2())))
+        self.dirs
+            .iter()
+            .zip(&host.hierarchies)
+            .filter_map(|(dir, hierarchy)| Some((dir.as_ref()?, hierarchy.is_v2())))
     }
 }
 
@@ -78,7 +81,9 @@ impl Selection {
         let mut residents = Vec::new();
         for (process, who) in [("self", "this sidecar"), ("1", "PID 1")] {
             // With `hidepid`, PID 1 is hidden from all but root, who alone could harm it.
-            let cgroups = host.cgroups_of(process).or_else(|error| if process == "1" { Ok(Vec::new()) } else { Err(error) })?;
+            let cgroups = host
+                .cgroups_of(process)
+                .or_else(|error| if process == "1" { Ok(Vec::new()) } else { Err(error) })?;
             residents.extend(cgroups.into_iter().map(|cgroup| (cgroup, who)));
         }
         let mut holders = BTreeMap::new();
@@ -94,7 +99,9 @@ impl Selection {
                 Some("it matches a production glob too".into())
             } else if let Some(held) = holders.get(&id) {
                 Some(format!("it holds the production cgroup {held}"))
-            } else if let Some((_, who)) = residents.iter().find(|(cgroup, _)| is_within(cgroup, &id)) {
+            } else if let Some((_, who)) =
+                residents.iter().find(|(cgroup, _)| is_within(cgroup, &id))
+            {
                 Some(format!("it holds {who}"))
             } else {
                 is_system_group(&id).then(|| "it is a system slice as a whole".into())
@@ -106,7 +113,11 @@ impl Selection {
             };
             scan.shielded.extend(shield.map(|why| (id.clone(), why)));
             // A cgroup's figures include its children's, so only the outermost of a class counts.
-            let is_inner = |class| lineage(&id).any(|ancestor| scan.candidates.get(ancestor).is_some_and(|outer| outer.0 == class));
+            let is_inner = |class| {
+                lineage(&id).any(|ancestor| {
+                    scan.candidates.get(ancestor).is_some_and(|outer| outer.0 == class)
+                })
+            };
             if let Some(class) = class.filter(|&class| !is_inner(class)) {
                 scan.candidates.insert(id, (class, cgroup));
             }
@@ -123,12 +134,18 @@ impl Selection {
                 // Watched before it is listed, so that no child slips in between.
                 watch.add(&parent.path);
                 for dir in parent.children()? {
-                    let id = dir.path.strip_prefix(&hierarchy.mount).unwrap_or(&dir.path).to_string_lossy().into_owned();
+                    let id = dir
+                        .path
+                        .strip_prefix(&hierarchy.mount)
+                        .unwrap_or(&dir.path)
+                        .to_string_lossy()
+                        .into_owned();
                     if globs().any(|glob| glob.may_match_below(&id)) {
                         pending.push(dir.clone());
                     }
                     if globs().any(|glob| glob.matches(&id)) {
-                        let new = || Cgroup { id: id.clone(), dirs: vec![None; host.hierarchies.len()] };
+                        let new =
+                            || Cgroup { id: id.clone(), dirs: vec![None; host.hierarchies.len()] };
                         matches.entry(id.clone()).or_insert_with(new).dirs[index] = Some(dir);
                     }
                 }

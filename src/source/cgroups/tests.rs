@@ -7,7 +7,11 @@ use crate::linux::fixture::Fixture;
 use crate::model::Bytes;
 
 fn arrivals(sample: &Sample) -> Vec<(&str, Class)> {
-    sample.arrivals.iter().map(|arrival| (arrival.executor.id.executor_id(), arrival.executor.class)).collect()
+    sample
+        .arrivals
+        .iter()
+        .map(|arrival| (arrival.executor.id.executor_id(), arrival.executor.class))
+        .collect()
 }
 
 #[test]
@@ -53,14 +57,29 @@ fn a_recreated_cgroup_is_a_new_executor() {
 #[test]
 fn what_must_never_be_a_target_is_not_revocable() {
     let fixture = Fixture::new(true);
-    for (pid, id) in ["both", "holder/job", "sidecar/inner", "init", "system.slice/a.service", "user.slice", "plain"].into_iter().enumerate() {
+    for (pid, id) in [
+        "both",
+        "holder/job",
+        "sidecar/inner",
+        "init",
+        "system.slice/a.service",
+        "user.slice",
+        "plain",
+    ]
+    .into_iter()
+    .enumerate()
+    {
         fixture.populate(id, 10 + pid as i32);
     }
     fixture.create("holder/web");
     fixture.place("self", "sidecar/inner");
     fixture.place("1", "init");
     let mut source = CgroupSource::over(&fixture, &["both", "*/web"], &["*", "system.slice/*"]);
-    let expected = [("both", Class::Production), ("plain", Class::Revocable), ("system.slice/a.service", Class::Revocable)];
+    let expected = [
+        ("both", Class::Production),
+        ("plain", Class::Revocable),
+        ("system.slice/a.service", Class::Revocable),
+    ];
     assert_eq!(arrivals(&source.sample()), expected);
     fixture.create("plain/web");
     assert_eq!(source.sample().departures, [Slot(1)], "production is about to start inside it");
@@ -80,7 +99,10 @@ fn the_allocation_is_the_owners_setting_and_never_ours() {
     assert_eq!(after(&mut source, "cpu.weight", "250"), 2.5);
     source.set_restrained(|_| true);
     assert_eq!(after(&mut source, "cpu.max", "1000 100000"), 2.5);
-    source.allocations.push(AllocationRule { executor: "j*".parse().unwrap(), cpus: crate::pipeline::Positive(7.0) });
+    source.allocations.push(AllocationRule {
+        executor: "j*".parse().unwrap(),
+        cpus: crate::pipeline::Positive(7.0),
+    });
     assert_eq!(after(&mut source, "cpu.max", "1000 100000"), 7.0);
 }
 
@@ -104,8 +126,15 @@ fn clean_page_cache_is_not_use() {
     let fixture = Fixture::new(true);
     fixture.populate("job", 11);
     fixture.set("job", "memory.current", "1000");
-    fixture.set("job", "memory.stat", "active_file 300\ninactive_file 600\nfile_dirty 40\nfile_writeback 10");
-    assert_eq!(CgroupSource::over(&fixture, &[], &["job"]).sample().readings[0].memory, Some(Bytes(150)));
+    fixture.set(
+        "job",
+        "memory.stat",
+        "active_file 300\ninactive_file 600\nfile_dirty 40\nfile_writeback 10",
+    );
+    assert_eq!(
+        CgroupSource::over(&fixture, &[], &["job"]).sample().readings[0].memory,
+        Some(Bytes(150))
+    );
 }
 
 #[test]
@@ -119,7 +148,11 @@ fn an_empty_or_cut_file_gives_no_value_and_no_departure() {
             std::fs::write(fixture.path("web").join(file), text).unwrap();
         }
         let sample = source.sample();
-        assert_eq!((sample.readings[0].cpu_time, sample.readings[0].cpu_pressure), (None, None), "{text:?}");
+        assert_eq!(
+            (sample.readings[0].cpu_time, sample.readings[0].cpu_pressure),
+            (None, None),
+            "{text:?}"
+        );
         assert_eq!(sample.departures, []);
     }
 }

@@ -35,18 +35,29 @@ impl Figures {
         let mut started = Self::default();
         for (name, settings) in figures {
             let (sender, latest) = watch::channel(f64::NAN);
-            started.feeds.push(Feed { name: name.as_str().into(), executor: settings.executor.clone(), latest });
+            started.feeds.push(Feed {
+                name: name.as_str().into(),
+                executor: settings.executor.clone(),
+                latest,
+            });
             started.tasks.spawn(poll(name.clone(), settings.clone(), sender));
         }
         started
     }
 
     /// Adds the values that have come since the last sample.
-    pub(crate) fn add_to<'a, I: Iterator<Item = (&'a str, Slot)>>(&mut self, sample: &mut Sample, executors: impl Fn() -> I) {
-        for feed in self.feeds.iter_mut().filter(|feed| feed.latest.has_changed().unwrap_or(false)) {
+    pub(crate) fn add_to<'a, I: Iterator<Item = (&'a str, Slot)>>(
+        &mut self,
+        sample: &mut Sample,
+        executors: impl Fn() -> I,
+    ) {
+        for feed in self.feeds.iter_mut().filter(|feed| feed.latest.has_changed().unwrap_or(false))
+        {
             let value = *feed.latest.borrow_and_update();
             let described = executors().filter(|(id, _)| feed.executor.matches(id));
-            sample.figures.extend(described.map(|(_, slot)| Figure::new(slot, Arc::clone(&feed.name), value)));
+            sample.figures.extend(
+                described.map(|(_, slot)| Figure::new(slot, Arc::clone(&feed.name), value)),
+            );
         }
     }
 }
@@ -62,7 +73,9 @@ async fn poll(name: String, settings: FigureSettings, latest: watch::Sender<f64>
             None => fetch::lone_number(&text),
         });
         match (&value, std::mem::replace(&mut is_failing, value.is_err())) {
-            (Err(cause), false) => warn!("figure {name} has no value: {}: {}", Text(&settings.origin()), Text(cause)),
+            (Err(cause), false) => {
+                warn!("figure {name} has no value: {}: {}", Text(&settings.origin()), Text(cause))
+            }
             (Ok(_), true) => info!("figure {name} can be read again"),
             _ => {}
         }

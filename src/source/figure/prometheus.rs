@@ -20,7 +20,9 @@ fn series(mut rest: &str) -> Option<Series> {
             loop {
                 value.push(match characters.next()? {
                     '"' => break,
-                    '\\' => characters.next().map(|escaped| if escaped == 'n' { '\n' } else { escaped })?,
+                    '\\' => characters
+                        .next()
+                        .map(|escaped| if escaped == 'n' { '\n' } else { escaped })?,
                     other => other,
                 });
             }
@@ -37,8 +39,13 @@ fn select(text: &str, name: &str, settings: &FigureSettings) -> Result<Vec<Serie
     let wanted = settings.labels.as_ref().map_or(&[][..], |labels| &labels.0);
     let mut found = Vec::new();
     for (number, line) in text.lines().enumerate() {
-        let Some(rest) = line.trim_start().strip_prefix(name).filter(|rest| rest.starts_with(['{', ' ', '\t'])) else { continue };
-        let series = series(rest).ok_or_else(|| format!("line {} is not a Prometheus sample", number + 1))?;
+        let Some(rest) =
+            line.trim_start().strip_prefix(name).filter(|rest| rest.starts_with(['{', ' ', '\t']))
+        else {
+            continue;
+        };
+        let series = series(rest)
+            .ok_or_else(|| format!("line {} is not a Prometheus sample", number + 1))?;
         if wanted.iter().all(|label| series.labels.contains(label)) {
             found.push(series);
         }
@@ -56,19 +63,32 @@ pub(super) struct Reducer(Option<Totals>);
 
 impl Reducer {
     /// `Ok(None)` for a first read, a restart, or a time in which nothing was observed.
-    pub(super) fn reduce(&mut self, text: &str, metric: &str, settings: &FigureSettings, seconds: f64) -> Result<Option<f64>, String> {
+    pub(super) fn reduce(
+        &mut self,
+        text: &str,
+        metric: &str,
+        settings: &FigureSettings,
+        seconds: f64,
+    ) -> Result<Option<f64>, String> {
         let select = |suffix| select(text, &format!("{metric}{suffix}"), settings);
-        let sum = |suffix| select(suffix).map(|found| found.iter().map(|series| series.value).sum::<f64>());
+        let sum = |suffix| {
+            select(suffix).map(|found| found.iter().map(|series| series.value).sum::<f64>())
+        };
         let totals = match settings.statistic {
             Statistic::Value => {
                 return match &select("")?[..] {
                     [only] => Ok(Some(only.value)),
-                    several => Err(format!("{} series of `{metric}` match; narrow them to one with `labels`", several.len())),
+                    several => Err(format!(
+                        "{} series of `{metric}` match; narrow them to one with `labels`",
+                        several.len()
+                    )),
                 };
             }
             Statistic::Rate => vec![(0.0, sum("")?), (1.0, seconds)],
             Statistic::Mean => vec![(0.0, sum("_sum")?), (1.0, sum("_count")?)],
-            Statistic::Quantile => buckets(&select("_bucket")?).ok_or("a bucket has no numeric `le` label")?,
+            Statistic::Quantile => {
+                buckets(&select("_bucket")?).ok_or("a bucket has no numeric `le` label")?
+            }
         };
         Ok(self.growth(totals).and_then(|grown| match (settings.statistic, &grown[..]) {
             (Statistic::Quantile, _) => quantile(&grown, settings.quantile.0),
@@ -79,15 +99,19 @@ impl Reducer {
 
     fn growth(&mut self, now: Totals) -> Option<Totals> {
         let before = self.0.replace(now.clone()).filter(|before| before.len() == now.len())?;
-        let grown = |(now, before): ((f64, f64), (f64, f64))| (now.0 == before.0 && now.1 >= before.1).then_some((now.0, now.1 - before.1));
+        let grown = |(now, before): ((f64, f64), (f64, f64))| {
+            (now.0 == before.0 && now.1 >= before.1).then_some((now.0, now.1 - before.1))
+        };
         now.into_iter().zip(before).map(grown).collect()
     }
 }
 
 /// The cumulative count under each bound, summed over the series, by rising bound.
 fn buckets(found: &[Series]) -> Option<Totals> {
-    let bound = |series: &Series| series.labels.iter().find(|label| label.0 == "le")?.1.parse::<f64>().ok();
-    let mut totals: Totals = found.iter().map(|series| Some((bound(series)?, series.value))).collect::<Option<_>>()?;
+    let bound =
+        |series: &Series| series.labels.iter().find(|label| label.0 == "le")?.1.parse::<f64>().ok();
+    let mut totals: Totals =
+        found.iter().map(|series| Some((bound(series)?, series.value))).collect::<Option<_>>()?;
     totals.sort_by(|a, b| a.0.total_cmp(&b.0));
     let same_bound = totals.chunk_by(|a, b| a.0 == b.0);
     Some(same_bound.map(|same| (same[0].0, same.iter().map(|bucket| bucket.1).sum())).collect())
@@ -100,7 +124,11 @@ fn quantile(buckets: &Totals, quantile: f64) -> Option<f64> {
     for &(bound, count) in buckets {
         if count >= rank && count > below.1 {
             let share = (rank - below.1) / (count - below.1);
-            return Some(if bound.is_finite() { below.0 + (bound - below.0) * share } else { below.0 });
+            return Some(if bound.is_finite() {
+                below.0 + (bound - below.0) * share
+            } else {
+                below.0
+            });
         }
         below = (bound, count);
     }
@@ -115,13 +143,19 @@ mod tests {
     use super::*;
     use crate::pipeline::Fraction;
 
-    fn reduce(statistic: Statistic, labels: &[(&str, &str)], texts: &[&str]) -> Vec<Result<Option<f64>, String>> {
+    fn reduce(
+        statistic: Statistic,
+        labels: &[(&str, &str)],
+        texts: &[&str],
+    ) -> Vec<Result<Option<f64>, String>> {
         let settings = FigureSettings {
             executor: "web".parse().unwrap(),
             url: None,
             file: None,
             metric: None,
-            labels: Some(Labels(labels.iter().map(|&(name, value)| (name.into(), value.into())).collect())),
+            labels: Some(Labels(
+                labels.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+            )),
             statistic,
             quantile: Fraction(0.9),
             interval: Duration::ZERO,
@@ -129,22 +163,44 @@ mod tests {
             max_age: Duration::ZERO,
         };
         let mut reducer = Reducer::default();
-        texts.iter().enumerate().map(|(read, text)| reducer.reduce(text, "m", &settings, 2.0 * read as f64)).collect()
+        texts
+            .iter()
+            .enumerate()
+            .map(|(read, text)| reducer.reduce(text, "m", &settings, 2.0 * read as f64))
+            .collect()
     }
 
     #[test]
     fn labels_pick_one_series_whatever_they_hold() {
         let text = "# HELP m m 9\nm_total 8\nm{a=\"x\\\"},\",b=\"\\n\",} 1.5e-3 1700000000\r\nm{a=\"y\"} 7\n";
-        assert_eq!(reduce(Statistic::Value, &[("a", "x\"},"), ("b", "\n")], &[text]), [Ok(Some(0.0015))]);
-        assert!(reduce(Statistic::Value, &[], &[text])[0].as_ref().unwrap_err().contains("2 series"));
-        assert!(reduce(Statistic::Value, &[("a", "z")], &[text])[0].as_ref().unwrap_err().contains("no series"));
-        assert!(reduce(Statistic::Value, &[], &["\nm{a=\"x"])[0].as_ref().unwrap_err().contains("line 2"));
+        assert_eq!(
+            reduce(Statistic::Value, &[("a", "x\"},"), ("b", "\n")], &[text]),
+            [Ok(Some(0.0015))]
+        );
+        assert!(
+            reduce(Statistic::Value, &[], &[text])[0].as_ref().unwrap_err().contains("2 series")
+        );
+        assert!(
+            reduce(Statistic::Value, &[("a", "z")], &[text])[0]
+                .as_ref()
+                .unwrap_err()
+                .contains("no series")
+        );
+        assert!(
+            reduce(Statistic::Value, &[], &["\nm{a=\"x"])[0]
+                .as_ref()
+                .unwrap_err()
+                .contains("line 2")
+        );
     }
 
     #[test]
     fn a_rate_sums_the_series_and_skips_a_restart() {
         let texts = ["m{a=\"1\"} 10\nm{a=\"2\"} 10", "m{a=\"1\"} 14\nm{a=\"2\"} 16", "m 3", "m 5"];
-        assert_eq!(reduce(Statistic::Rate, &[], &texts), [None, Some(5.0), None, Some(1.0)].map(Ok));
+        assert_eq!(
+            reduce(Statistic::Rate, &[], &texts),
+            [None, Some(5.0), None, Some(1.0)].map(Ok)
+        );
     }
 
     #[test]
@@ -155,7 +211,11 @@ mod tests {
 
     #[test]
     fn a_quantile_is_interpolated_among_new_observations() {
-        let text = |[low, high, all]: [u32; 3]| format!("m_bucket{{le=\"+Inf\"}} {all}\nm_bucket{{le=\"1\"}} {low}\nm_bucket{{le=\"3\"}} {high}");
+        let text = |[low, high, all]: [u32; 3]| {
+            format!(
+                "m_bucket{{le=\"+Inf\"}} {all}\nm_bucket{{le=\"1\"}} {low}\nm_bucket{{le=\"3\"}} {high}"
+            )
+        };
         let texts = [[500, 500, 500], [580, 600, 600], [580, 600, 700]].map(text);
         let texts = texts.each_ref().map(String::as_str);
         assert_eq!(reduce(Statistic::Quantile, &[], &texts), [None, Some(2.0), Some(3.0)].map(Ok));

@@ -50,11 +50,24 @@ settings! {
 impl FigureSettings {
     /// The keys that do not fit together, each with the reason.
     pub(crate) fn faults(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        let needs_metric = self.url.is_some() || self.labels.is_some() || self.statistic != Statistic::Value;
+        let needs_metric =
+            self.url.is_some() || self.labels.is_some() || self.statistic != Statistic::Value;
         [
-            (self.url.is_some() == self.file.is_some(), "file", "give exactly one of `url` and `file`"),
-            (needs_metric && self.metric.is_none(), "metric", "`url`, `labels` and `statistic` need a `metric`"),
-            (self.interval < Duration::from_millis(10), "interval", "`interval` must be at least 10ms"),
+            (
+                self.url.is_some() == self.file.is_some(),
+                "file",
+                "give exactly one of `url` and `file`",
+            ),
+            (
+                needs_metric && self.metric.is_none(),
+                "metric",
+                "`url`, `labels` and `statistic` need a `metric`",
+            ),
+            (
+                self.interval < Duration::from_millis(10),
+                "interval",
+                "`interval` must be at least 10ms",
+            ),
             (self.timeout.is_zero(), "timeout", "`timeout` must be above 0"),
         ]
         .into_iter()
@@ -80,7 +93,8 @@ impl Value for Endpoint {
         let uri: Uri = String::parse(raw)?.parse().ok()?;
         let authority = uri.authority()?;
         let is_plain = authority.as_str() == authority.host() || authority.port().is_some();
-        (uri.scheme_str() == Some("http") && is_plain && !authority.as_str().contains('@')).then_some(Self(uri))
+        (uri.scheme_str() == Some("http") && is_plain && !authority.as_str().contains('@'))
+            .then_some(Self(uri))
     }
 
     fn to_raw(&self) -> Option<Raw> {
@@ -98,10 +112,16 @@ impl Value for Labels {
 
     fn parse(raw: &Raw) -> Option<Self> {
         let Raw::Table(pairs) = raw else { return None };
-        pairs.iter().map(|(name, value)| Some((name.clone(), String::parse(value)?))).collect::<Option<_>>().map(Self)
+        pairs
+            .iter()
+            .map(|(name, value)| Some((name.clone(), String::parse(value)?)))
+            .collect::<Option<_>>()
+            .map(Self)
     }
 
     fn to_raw(&self) -> Option<Raw> {
-        Some(Raw::Table(self.0.iter().map(|(name, value)| (name.clone(), Raw::Text(value.clone()))).collect()))
+        Some(Raw::Table(
+            self.0.iter().map(|(name, value)| (name.clone(), Raw::Text(value.clone()))).collect(),
+        ))
     }
 }

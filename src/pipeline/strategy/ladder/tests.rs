@@ -87,8 +87,8 @@ impl World {
 
     fn verdicts(&self) -> Vec<(&str, Option<bool>)> {
         let events = self.steps.iter().flat_map(|step| &step.events);
-        let verdict = |event| match event {
-            &Event::Verdict(ref verdict) => Some((verdict.action.verb(), verdict.helped)),
+        let verdict = |event: &Event| match event {
+            Event::Verdict(verdict) => Some((verdict.action.verb(), verdict.helped)),
             _ => None,
         };
         events.filter_map(verdict).collect()
@@ -167,7 +167,7 @@ fn a_flapping_signal_does_not_make_the_actions_flap() {
         let mut world = World::new(0.1, &[("job", 1.0)]);
         world.run(
             300.0,
-            |now, _| if (now / half_period + 1e-6) as u32 % 2 == 0 { 0.3 } else { 0.0 },
+            |now, _| if ((now / half_period + 1e-6) as u32).is_multiple_of(2) { 0.3 } else { 0.0 },
         );
         let verbs = world.verbs("job");
         assert!(verbs.len() <= 3 && !verbs.contains(&"kill"), "{verbs:?} at {half_period} s");

@@ -1,0 +1,46 @@
+//! Logs on standard error.
+
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::sink::BackgroundWriter;
+
+/// Shared with the subscriber. Once it is empty, logs go straight to standard error.
+#[derive(Clone, Default)]
+struct Outlet(Arc<Mutex<Option<BackgroundWriter>>>);
+
+impl Write for Outlet {
+    /// The subscriber writes each record whole. A record that cannot be written has nowhere else to go.
+    fn write(&mut self, record: &[u8]) -> io::Result<usize> {
+        let _ = match &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(background) => background.write_all(record).and_then(|()| background.flush()),
+            None => io::stderr().write_all(record),
+        };
+        Ok(record.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Dropping it waits for the logs that are queued.
+pub(super) struct Log(Outlet);
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+    }
+}
+
+/// A live run stamps its logs with the time, and must not wait for their reader.
+pub(super) fn start(is_live: bool) -> Log {
+    let background = is_live.then(|| BackgroundWriter::spawn("log", io::stderr()).ok()).flatten();
+    let outlet = Outlet(Arc::new(Mutex::new(background)));
+    let log = Log(outlet.clone());
+    let subscriber =
+        tracing_subscriber::fmt().with_target(false).with_writer(move || outlet.clone());
+    // This fails only if a program that embeds the command line has a subscriber of its own.
+    let _ = if is_live { subscriber.try_init() } else { subscriber.without_time().try_init() };
+    log
+}

@@ -1,0 +1,140 @@
+//! The command line.
+
+mod check;
+mod doctor;
+mod log;
+mod operate;
+mod replay;
+mod run;
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::config::ConfigError;
+use crate::sidecar::Misuse;
+use crate::sink::{JsonSink, QosSink, Sink, TextSink};
+use crate::source::TraceError;
+
+/// Fills a node's idle capacity with revocable work, without hurting production.
+///
+/// Results go to standard output and logs to standard error. The exit status is 0 when done, 1 for a
+/// failure while running, and 2 for bad usage, config or input.
+#[derive(Parser)]
+#[command(name = "slackwater", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch this node's cgroups, and with --enforce protect production
+    Run(run::Arguments),
+    /// Run the same pipeline over a trace or a recording
+    Replay(replay::Arguments),
+    /// Report every error in a config
+    Check(check::Arguments),
+    /// Print a built-in config, or list them all
+    Preset(check::PresetArguments),
+    /// Say which signals and actions this host has
+    Doctor(Format),
+    /// Show a running sidecar's executors, signals, limits and recent decisions
+    Status(operate::Arguments),
+    /// Have a running sidecar lift its limits and correct nothing
+    Pause(operate::SwitchArguments),
+    /// End a pause
+    Resume(operate::SwitchArguments),
+    /// Undo every limit that an earlier run left behind
+    Restore(operate::Arguments),
+}
+
+#[derive(Args)]
+struct Format {
+    /// The form of the results
+    #[arg(long, value_enum, default_value = "text")]
+    output: Output,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum EventOutput {
+    /// A timeline
+    Text,
+    /// One object for each event
+    Json,
+    /// Kills only, as Mesos QoSCorrection messages
+    Qos,
+}
+
+/// The arguments of the commands that run a pipeline.
+#[derive(Args)]
+struct Policy {
+    /// A TOML file, or a preset's name [default: the preset `default`]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    overrides: Overrides,
+    /// The form of the results
+    #[arg(long, value_enum, default_value = "text")]
+    output: EventOutput,
+}
+
+#[derive(Args)]
+struct Overrides {
+    /// Override one value of the config
+    #[arg(long, value_name = "STAGE.KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl EventOutput {
+    fn sink(self, out: impl Write + 'static, with_ticks: bool, is_dry_run: bool) -> Box<dyn Sink> {
+        match self {
+            EventOutput::Text => {
+                Box::new(TextSink::new(out).with_ticks(with_ticks).dry_run(is_dry_run))
+            }
+            EventOutput::Json => Box::new(JsonSink::new(out).with_ticks(with_ticks)),
+            EventOutput::Qos => Box::new(QosSink::new(out)),
+        }
+    }
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let log = log::start(matches!(command, Command::Run(_)));
+    let mut out = BufWriter::new(io::stdout());
+    let result = match command {
+        Command::Run(arguments) => run::run(arguments),
+        Command::Replay(arguments) => replay::replay(arguments),
+        Command::Check(arguments) => check::check(&arguments, &mut out),
+        Command::Preset(arguments) => check::preset(&arguments, &mut out),
+        Command::Doctor(format) => doctor::doctor(format.output, &mut out),
+        Command::Status(arguments) => operate::status(&arguments, &mut out),
+        Command::Pause(arguments) => operate::switch(arguments, false, &mut out),
+        Command::Resume(arguments) => operate::switch(arguments, true, &mut out),
+        Command::Restore(arguments) => operate::restore(&arguments, &mut out),
+    };
+    let flushed = out.flush();
+    drop(log);
+    let Err(error) = result.and(flushed.map_err(Into::into)) else { return ExitCode::SUCCESS };
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    // A config's errors bring their own prefixes.
+    let prefix = if error.is::<ConfigError>() { "" } else { "error: " };
+    let _ = writeln!(io::stderr(), "{prefix}{error:#}");
+    let is_bad_input =
+        error.is::<ConfigError>() || error.is::<TraceError>() || error.is::<Misuse>();
+    ExitCode::from(if is_bad_input { 2 } else { 1 })
+}

@@ -1,0 +1,158 @@
+//! `slackwater replay`
+
+use std::io::{self, BufWriter};
+use std::path::PathBuf;
+
+use tracing::warn;
+
+use super::Policy;
+use crate::config::{self, Config, ConfigError};
+use crate::model::{Command, Sample};
+use crate::pipeline::Pipeline;
+use crate::sink::Sink;
+use crate::source::{Item, Replay};
+use crate::trace::{Checkpoint, ConfigText};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// A trace or a recording, or - for standard input
+    trace: PathBuf,
+    /// Executor ids that are revocable, where the trace gives no allocation
+    #[arg(long, value_name = "GLOB")]
+    revocable: Vec<glob::Pattern>,
+    /// Close every sample with a `tick` line, and flush. With JSON Lines on standard input,
+    /// corrections count as applied
+    #[arg(long)]
+    ticks: bool,
+    #[command(flatten)]
+    policy: Policy,
+}
+
+pub(super) fn replay(arguments: Arguments) -> anyhow::Result<()> {
+    let Arguments { trace, revocable, ticks, policy } = arguments;
+    let mut player = Player::new(&policy)?;
+    let is_stdin = trace.as_os_str() == "-";
+    let source = if is_stdin {
+        Replay::from_reader("standard input", io::stdin())?
+    } else {
+        Replay::open(&trace)?
+    };
+    let mut source = source.with_revocable(revocable).closed_loop(is_stdin && ticks);
+    let mut sink = policy.output.sink(BufWriter::new(io::stdout()), ticks, false);
+    let played = player.play(&mut source, &mut *sink, ticks);
+    // The results up to an error come out before it.
+    played.and(sink.flush().map_err(Into::into))?;
+    player.say_what_was_never_seen();
+    Ok(sink.finish()?)
+}
+
+struct Player<'a> {
+    policy: &'a Policy,
+    /// What `--config` and `--set` come to.
+    chosen: ConfigText,
+    /// An error here counts only if the trace brings no config of its own.
+    pipeline: Result<Pipeline, ConfigError>,
+    /// Whether a recording's samples were taken under another config or other commands, so that
+    /// they show nothing of these corrections.
+    has_diverged: bool,
+    samples: u64,
+}
+
+impl<'a> Player<'a> {
+    fn new(policy: &'a Policy) -> anyhow::Result<Self> {
+        let chosen = config::choose(policy.config.as_deref(), &policy.overrides.set)?;
+        let pipeline = match Config::from_text(chosen.clone()) {
+            // Without `--config`, an override may be meant for the config in a recording.
+            Err(error) if policy.config.is_some() => return Err(error.into()),
+            checked => checked.map(Config::into_pipeline),
+        };
+        Ok(Self { policy, chosen, pipeline, has_diverged: false, samples: 0 })
+    }
+
+    fn play(
+        &mut self,
+        source: &mut Replay,
+        sink: &mut dyn Sink,
+        flushes: bool,
+    ) -> anyhow::Result<()> {
+        let mut sample = Sample::default();
+        loop {
+            match source.next_item(&mut sample)? {
+                Item::Start(checkpoint) => self.start(*checkpoint)?,
+                Item::Reload(_) if self.policy.config.is_some() => self.has_diverged = true,
+                Item::Reload(recorded) => {
+                    let next = self.pipeline_for(Some(recorded))?;
+                    self.pipeline()?.reload(next);
+                }
+                Item::Sample => {
+                    self.adapt(&mut sample);
+                    self.samples += 1;
+                    sink.emit(
+                        &self.pipeline()?.step(&sample).map_err(|cause| source.error(cause))?,
+                    )?;
+                    if flushes {
+                        sink.flush()?;
+                    }
+                }
+                Item::End => return Ok(self.pipeline().map(drop)?),
+            }
+        }
+    }
+
+    fn pipeline(&mut self) -> Result<&mut Pipeline, ConfigError> {
+        self.pipeline.as_mut().map_err(|error| error.clone())
+    }
+
+    fn pipeline_for(&mut self, recorded: Option<ConfigText>) -> Result<Pipeline, ConfigError> {
+        let text = match &recorded {
+            Some(recorded) if self.policy.config.is_none() => ConfigText {
+                name: format!("{}, as recorded", recorded.name),
+                overrides: [&recorded.overrides[..], &self.chosen.overrides].concat(),
+                toml: recorded.toml.clone(),
+            },
+            _ => self.chosen.clone(),
+        };
+        let config = Config::from_text(text)?;
+        let is_as_recorded = |recorded| {
+            Config::from_text(recorded).is_ok_and(|recorded| recorded.decides_like(&config))
+        };
+        self.has_diverged |= !recorded.is_none_or(is_as_recorded);
+        Ok(config.into_pipeline())
+    }
+
+    fn start(&mut self, checkpoint: Checkpoint) -> Result<(), ConfigError> {
+        let next = self.pipeline_for(checkpoint.config)?;
+        let switches =
+            if self.policy.config.is_some() { Default::default() } else { checkpoint.switches };
+        match &mut self.pipeline {
+            Ok(pipeline) if self.samples > 0 => pipeline.replace_stages(next),
+            pipeline => *pipeline = Ok(next),
+        }
+        self.pipeline()?.resume(checkpoint.index, switches);
+        Ok(())
+    }
+
+    fn adapt(&mut self, sample: &mut Sample) {
+        if self.policy.config.is_some() {
+            let recorded = sample.commands.len();
+            sample.commands.retain(|command| *command == Command::Stop);
+            self.has_diverged |= sample.commands.len() != recorded;
+        }
+        if self.has_diverged {
+            sample.applied = false;
+            sample.results.clear();
+        }
+    }
+
+    fn say_what_was_never_seen(&self) {
+        // One sample has no rates, which is no news.
+        for (signal, stages) in
+            self.pipeline.iter().filter(|_| self.samples > 1).flat_map(Pipeline::unseen_signals)
+        {
+            warn!(
+                "the trace never gave a value of {signal}, which these stages read: {}",
+                stages.join(", ")
+            );
+        }
+    }
+}

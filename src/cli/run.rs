@@ -1,0 +1,53 @@
+//! `slackwater run`
+
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+use super::Policy;
+use crate::sidecar::{self, Options};
+use crate::sink::BackgroundWriter;
+use crate::source::cgroups::Glob;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Cgroups to protect, as paths below the hierarchy's root, such as 'prod/*'
+    #[arg(long, value_name = "GLOB")]
+    production: Vec<Glob>,
+    /// Cgroups that may be demoted, throttled, frozen or killed
+    #[arg(long, value_name = "GLOB")]
+    revocable: Vec<Glob>,
+    /// Carry the corrections out. Without this they are only reported
+    #[arg(long)]
+    enforce: bool,
+    /// Write a recording that `replay` turns into the same corrections
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Where the undo journal and the control socket are [default: /run/slackwater]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Stop after this long, such as 30s
+    #[arg(long)]
+    duration: Option<humantime::Duration>,
+    #[command(flatten)]
+    policy: Policy,
+}
+
+pub(super) fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let Arguments { production, revocable, enforce, record, state_dir, duration, policy } =
+        arguments;
+    let out = BackgroundWriter::spawn("output", io::stdout())
+        .context("cannot start the output's thread")?;
+    let options = Options {
+        config: policy.config,
+        overrides: policy.overrides.set,
+        production,
+        revocable,
+        enforce,
+        record,
+        state_dir,
+        duration: duration.map(Into::into),
+    };
+    sidecar::run(options, policy.output.sink(out, false, !enforce))
+}

@@ -1,0 +1,131 @@
+//! A config's errors, each with its place.
+
+use std::fmt;
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use serde::Serialize;
+
+use crate::model::Text;
+use crate::trace::ConfigText;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    /// Bytes of the file.
+    Span(Range<usize>),
+    /// The argument of the nth `--set`.
+    Override(usize),
+}
+
+/// Gathers errors, so that all can be shown at once.
+#[derive(Debug, Default)]
+pub(super) struct Errors(Vec<(Place, String, Option<String>)>);
+
+impl Errors {
+    pub(super) fn add(&mut self, place: &Place, message: impl Into<String>, help: Option<String>) {
+        self.0.push((place.clone(), message.into(), help));
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn has(&self, place: &Place) -> bool {
+        self.0.iter().any(|error| error.0 == *place)
+    }
+
+    pub(super) fn finish(mut self, text: &ConfigText) -> ConfigError {
+        self.0.sort_by_key(|(place, ..)| match place {
+            Place::Span(span) => (0, span.start),
+            Place::Override(index) => (1, *index),
+        });
+        self.0.dedup();
+        let diagnostic = |(place, message, help)| match place {
+            Place::Span(span) => {
+                let span = text.toml.floor_char_boundary(span.start)
+                    ..text.toml.ceil_char_boundary(span.end);
+                let mut before = text.toml[..span.start].split('\n');
+                let (line, column) =
+                    (before.clone().count(), before.next_back().map(|line| line.chars().count() + 1));
+                Diagnostic {
+                    file: text.name.clone(),
+                    line: Some(line),
+                    column,
+                    message,
+                    help,
+                    span: Some(span),
+                }
+            }
+            Place::Override(index) => {
+                Diagnostic::unplaced(&format!("--set {}", text.overrides[index]), message, help)
+            }
+        };
+        ConfigError {
+            diagnostics: self.0.into_iter().map(diagnostic).collect(),
+            toml: text.toml.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Diagnostic {
+    file: String,
+    pub(super) line: Option<usize>,
+    pub(super) column: Option<usize>,
+    pub(super) message: String,
+    pub(super) help: Option<String>,
+    #[serde(skip)]
+    span: Option<Range<usize>>,
+}
+
+impl Diagnostic {
+    fn unplaced(file: &str, message: String, help: Option<String>) -> Self {
+        Self { file: file.into(), line: None, column: None, message, help, span: None }
+    }
+}
+
+/// Everything that is wrong with a config. It displays each error under its line of the file.
+#[derive(Clone, Debug, thiserror::Error)]
+pub struct ConfigError {
+    pub(crate) diagnostics: Vec<Diagnostic>,
+    toml: String,
+}
+
+impl ConfigError {
+    pub(super) fn about_file(file: &str, message: String, help: Option<String>) -> Self {
+        Self { diagnostics: vec![Diagnostic::unplaced(file, message, help)], toml: String::new() }
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        /// A file that is not TOML at all has an error on every line.
+        const MOST_SHOWN: usize = 100;
+        for (number, diagnostic) in self.diagnostics.iter().take(MOST_SHOWN).enumerate() {
+            let (file, message) = (Text(&diagnostic.file).to_string(), Text(&diagnostic.message));
+            let title = if diagnostic.span.is_some() {
+                message.to_string()
+            } else {
+                format!("{file}: {message}")
+            };
+            let snippet = diagnostic.span.clone().map(|span| {
+                Snippet::source(&self.toml)
+                    .path(&file)
+                    .annotation(AnnotationKind::Primary.span(span))
+            });
+            let help =
+                diagnostic.help.as_ref().map(|help| Level::HELP.message(Text(help).to_string()));
+            let report = [Level::ERROR.primary_title(title).elements(snippet).elements(help)];
+            write!(
+                f,
+                "{}{}",
+                if number == 0 { "" } else { "\n\n" },
+                Renderer::plain().render(&report)
+            )?;
+        }
+        match self.diagnostics.len().checked_sub(MOST_SHOWN) {
+            Some(more @ 1..) => write!(f, "\n\nand {more} more errors"),
+            _ => Ok(()),
+        }
+    }
+}

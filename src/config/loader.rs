@@ -1,0 +1,182 @@
+//! Reads each section into its settings, and wires the stages.
+
+use std::time::Duration;
+
+use super::catalog::STAGE_TYPES;
+use super::diagnostic::{Errors, Place};
+use super::section::{Reading, Section};
+use super::{Config, ConfigError, HostSettings, document};
+use crate::pipeline::estimator::Slack;
+use crate::pipeline::{Builder, Guard, Keys, Settings, choice, suggest};
+use crate::source::cgroups::SourceSettings;
+use crate::source::figure::FigureSettings;
+use crate::trace::{ConfigText, RecorderSettings};
+
+choice! {
+    pub(super) enum EstimatorType {
+        Slack = "slack",
+    }
+}
+
+pub(super) fn load(text: ConfigText) -> Result<Config, ConfigError> {
+    let mut errors = Errors::default();
+    let sections = document::parse(&text, &mut errors);
+    let mut loader = Loader {
+        sections: &sections,
+        errors,
+        effective: String::new(),
+        stages: Builder::default(),
+    };
+    let settings = loader.host_settings();
+    let stages_from = loader.effective.len();
+    loader.pipeline();
+    let Loader { errors, effective, stages, .. } = loader;
+    match settings {
+        Some(settings) if errors.is_empty() => {
+            Ok(Config { text, settings, effective, stages_from, stages })
+        }
+        _ => Err(errors.finish(&text)),
+    }
+}
+
+struct Loader<'a> {
+    sections: &'a [Section],
+    errors: Errors,
+    effective: String,
+    stages: Builder,
+}
+
+impl<'a> Loader<'a> {
+    fn all(&self, kind: &'static str) -> impl Iterator<Item = &'a Section> + use<'a> {
+        self.sections.iter().filter(move |section| section.kind == kind)
+    }
+
+    /// Reads one section. `read` also says whether it knew every key that the section may have.
+    fn read<T>(
+        &mut self,
+        section: &Section,
+        read: impl FnOnce(&mut Reading<'_>, &mut Builder) -> (T, bool),
+    ) -> T {
+        let mut reading = Reading::new(section, &mut self.errors, &mut self.effective);
+        let (value, all_keys_are_known) = read(&mut reading, &mut self.stages);
+        for fault in self.stages.faults.drain(..) {
+            // A key whose value was refused has its default, and that is not the user's fault too.
+            let place = section.place_of(&fault.key);
+            let is_about_names =
+                fault.help.is_some() || fault.key == "name" || fault.key == "inputs";
+            if (is_about_names && !reading.errors.has(place))
+                || fault.key == "inputs"
+                || !reading.has_bad_value
+            {
+                reading.errors.add(place, fault.message, fault.help);
+            }
+        }
+        reading.finish(all_keys_are_known);
+        value
+    }
+
+    /// A section that every config has, if only with its defaults.
+    fn single<T: Settings>(
+        &mut self,
+        kind: &'static str,
+        check: impl FnOnce(&T, &mut Reading<'_>),
+    ) -> Option<T> {
+        let absent = Section::new(kind, Place::Span(0..0), Vec::new());
+        let section = self.all(kind).next().unwrap_or(&absent);
+        self.read(section, |keys, _| {
+            (keys.settings().inspect(|settings| check(settings, keys)), true)
+        })
+    }
+
+    fn host_settings(&mut self) -> Option<HostSettings> {
+        let source = self.single("source", |source: &SourceSettings, keys| {
+            if !(Duration::from_millis(10)..=Duration::from_secs(3600)).contains(&source.interval) {
+                keys.reject("interval", "`interval` must be from 10ms to 1h");
+            }
+        });
+        let enforce = self.single("enforce", |_, _| {});
+        let record = self.single("record", |record: &RecorderSettings, keys| {
+            if record.max_size < RecorderSettings::LEAST_SIZE {
+                keys.reject(
+                    "max_size",
+                    format!("`max_size` must be at least {}", RecorderSettings::LEAST_SIZE),
+                );
+            }
+        });
+        let allocations = self
+            .all("allocation")
+            .filter_map(|section| self.read(section, |keys, _| (keys.settings(), true)))
+            .collect();
+        let figures = self
+            .all("figure")
+            .filter_map(|section| self.read(section, |keys, stages| (figure(keys, stages), true)))
+            .collect();
+        Some(HostSettings {
+            source: source?,
+            allocations,
+            figures,
+            enforce: enforce?,
+            record: record?,
+        })
+    }
+
+    fn pipeline(&mut self) {
+        for section in ["filter", "detector", "strategy"]
+            .into_iter()
+            .flat_map(|kind| self.sections.iter().filter(move |section| section.kind == kind))
+        {
+            self.read(section, |keys, stages| ((), stage(keys, stages)));
+        }
+        if let Some(section) = self.all("estimator").next() {
+            self.read(section, |keys, stages| {
+                keys.take::<EstimatorType>("type", false);
+                (keys.settings::<Slack>().map(|slack| _ = stages.estimator(slack)), true)
+            });
+        }
+        if let Some(guard) = self.single::<Guard>("guard", |_, _| {}) {
+            self.stages.guard(guard);
+        }
+    }
+}
+
+fn figure(keys: &mut Reading<'_>, stages: &mut Builder) -> Option<(String, FigureSettings)> {
+    let name = keys.label("name").inspect(|name| _ = stages.figure(name));
+    let settings = keys.settings::<FigureSettings>()?;
+    for (key, message) in settings.faults().filter(|_| !keys.has_bad_value).collect::<Vec<_>>() {
+        keys.reject(key, message);
+    }
+    Some((name?, settings))
+}
+
+/// Returns whether the stage's type is known.
+fn stage(keys: &mut Reading<'_>, stages: &mut Builder) -> bool {
+    let kind = keys.section.kind;
+    // A stage without a name is still checked, under one that nothing can refer to.
+    let name = keys.label("name").unwrap_or_else(|| format!("-{}", stages.len()));
+    let type_name = keys.label("type");
+    let of_kind = || STAGE_TYPES.iter().filter(|stage| stage.section == kind);
+    let stage_type = of_kind().find(|stage| Some(stage.name) == type_name.as_deref());
+    if let (None, Some(unknown)) = (stage_type, &type_name) {
+        let elsewhere = STAGE_TYPES
+            .iter()
+            .find(|stage| stage.name == unknown)
+            .map(|stage| format!("`{unknown}` is a [[{}]]", stage.section));
+        let names = || of_kind().map(|stage| stage.name);
+        let help = elsewhere
+            .or_else(|| suggest(unknown, names()))
+            .unwrap_or_else(|| format!("the types are {}", names().collect::<Vec<_>>().join(", ")));
+        keys.errors.add(
+            keys.section.place_of("type"),
+            format!("unknown {kind} type `{unknown}`"),
+            Some(help),
+        );
+    }
+    if stage_type.and_then(|stage| (stage.add)(keys, stages, &name)).is_none() {
+        // The name is kept, so that the stages that read this one are not blamed for it.
+        match kind {
+            "filter" => stages.broken_filter(&name),
+            _ => stages.broken_detector(&name),
+        }
+    }
+    stage_type.is_some()
+}

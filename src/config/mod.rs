@@ -1,0 +1,133 @@
+//! From TOML to a checked pipeline.
+
+mod catalog;
+mod diagnostic;
+mod document;
+mod loader;
+mod presets;
+#[cfg(test)]
+mod reference;
+mod section;
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+pub use diagnostic::ConfigError;
+pub(crate) use presets::PRESETS;
+
+use crate::pipeline::{Builder, Pipeline, suggest};
+use crate::sink::enforce::EnforceSettings;
+use crate::source::cgroups::{AllocationRule, SourceSettings};
+use crate::source::figure::FigureSettings;
+use crate::trace::{ConfigText, RecorderSettings};
+
+/// A hundred times the longest preset, and small enough to go into every part of a recording.
+const MAX_BYTES: u64 = 1 << 20;
+
+/// A config that has been checked.
+pub struct Config {
+    pub(crate) text: ConfigText,
+    pub(crate) settings: HostSettings,
+    /// The config as TOML, with every default filled in.
+    pub(crate) effective: String,
+    /// Where in that text the host's sections end and the pipeline's begin.
+    stages_from: usize,
+    stages: Builder,
+}
+
+/// What only a live run needs.
+#[derive(Clone, Debug)]
+pub(crate) struct HostSettings {
+    pub(crate) source: SourceSettings,
+    pub(crate) allocations: Vec<AllocationRule>,
+    pub(crate) figures: Vec<(String, FigureSettings)>,
+    pub(crate) enforce: EnforceSettings,
+    pub(crate) record: RecorderSettings,
+}
+
+impl Config {
+    /// Checks `toml`. `name` stands for it in messages.
+    pub fn parse(name: &str, toml: &str) -> Result<Self, ConfigError> {
+        Self::from_text(ConfigText { name: name.into(), toml: toml.into(), overrides: Vec::new() })
+    }
+
+    /// Reads and checks a file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        Self::from_text(read(path.as_ref())?)
+    }
+
+    /// One of the configs that are built in, such as `default` or `serenity`.
+    pub fn preset(name: &str) -> Result<Self, ConfigError> {
+        Self::from_text(preset(name)?)
+    }
+
+    /// The config's stages, to which more can be added.
+    pub fn into_builder(self) -> Builder {
+        self.stages
+    }
+
+    /// The config's stages, ready to run.
+    pub fn into_pipeline(self) -> Pipeline {
+        self.stages.assemble()
+    }
+
+    /// Whether both have the same stages with the same settings, however they are written.
+    pub(crate) fn decides_like(&self, other: &Config) -> bool {
+        self.effective[self.stages_from..] == other.effective[other.stages_from..]
+    }
+
+    pub(crate) fn from_text(text: ConfigText) -> Result<Self, ConfigError> {
+        loader::load(text)
+    }
+}
+
+/// What `--config` and `--set` come to. A name that is no file may be a preset's.
+pub(crate) fn choose(path: Option<&Path>, overrides: &[String]) -> Result<ConfigText, ConfigError> {
+    let text = match path {
+        None => preset("default")?,
+        Some(path)
+            if !path.is_file() && path.components().count() == 1 && path.extension().is_none() =>
+        {
+            preset(&path.to_string_lossy())?
+        }
+        Some(path) => read(path)?,
+    };
+    Ok(ConfigText { overrides: overrides.into(), ..text })
+}
+
+pub(crate) fn preset(name: &str) -> Result<ConfigText, ConfigError> {
+    let names = || PRESETS.iter().map(|preset| preset.0);
+    let Some((_, toml)) = PRESETS.iter().find(|preset| preset.0 == name) else {
+        let help = suggest(name, names()).unwrap_or_else(|| {
+            format!("the presets are {}", names().collect::<Vec<_>>().join(", "))
+        });
+        return Err(ConfigError::about_file(
+            name,
+            "no file or preset has this name".into(),
+            Some(help),
+        ));
+    };
+    Ok(ConfigText { name: format!("preset {name}"), toml: (*toml).into(), overrides: Vec::new() })
+}
+
+fn read(path: &Path) -> Result<ConfigText, ConfigError> {
+    let name = path.display().to_string();
+    let refuse = |message| ConfigError::about_file(&name, message, None);
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| refuse(format!("cannot read it: {error}")))?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(refuse(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
+    }
+    let (toml, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        let line =
+            toml.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().split('\n').count();
+        return Err(refuse(format!("line {line} is not UTF-8; save the file as UTF-8")));
+    }
+    Ok(ConfigText { toml: toml.into_owned(), name, overrides: Vec::new() })
+}

@@ -1,0 +1,375 @@
+//! The live loop: read a sample, decide, act, report.
+
+pub(crate) mod control;
+mod restore;
+mod state_dir;
+mod status;
+
+use std::future;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::time::{Interval, MissedTickBehavior};
+use tracing::{error, info, warn};
+
+use self::control::{Call, Request};
+pub(crate) use self::restore::{describe_undo, restore};
+pub(crate) use self::state_dir::StateDir;
+use self::status::History;
+use crate::config::{self, Config, HostSettings};
+use crate::linux::Host;
+use crate::linux::survey::{Kind, survey};
+use crate::model::{Command, Sample, Text};
+use crate::pipeline::{Pipeline, suggest};
+use crate::sink::Sink;
+use crate::sink::enforce::{Enforcer, Ledger};
+use crate::source::Source;
+use crate::source::cgroups::{CgroupSource, Glob};
+use crate::source::figure::Figures;
+use crate::trace::{ConfigText, Recorder};
+
+/// What the command line asked for.
+pub(crate) struct Options {
+    pub(crate) config: Option<PathBuf>,
+    pub(crate) overrides: Vec<String>,
+    pub(crate) production: Vec<Glob>,
+    pub(crate) revocable: Vec<Glob>,
+    pub(crate) enforce: bool,
+    pub(crate) record: Option<PathBuf>,
+    pub(crate) state_dir: Option<PathBuf>,
+    pub(crate) duration: Option<Duration>,
+}
+
+/// A mistake in the command line, as against a failure while running.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Misuse(pub(crate) String);
+
+/// A config with the command line's globs added.
+struct Policy {
+    text: ConfigText,
+    settings: HostSettings,
+    pipeline: Pipeline,
+}
+
+impl Options {
+    fn policy(&self) -> anyhow::Result<Policy> {
+        let config = Config::from_text(config::choose(self.config.as_deref(), &self.overrides)?)?;
+        let (text, mut settings) = (config.text.clone(), config.settings.clone());
+        settings.source.production.extend_from_slice(&self.production);
+        settings.source.revocable.extend_from_slice(&self.revocable);
+        if settings.source.production.is_empty() && settings.source.revocable.is_empty() {
+            bail!(Misuse("nothing to watch: give --production and --revocable, as in --production 'prod/*' --revocable 'batch/*'".into()));
+        }
+        Ok(Policy { text, settings, pipeline: config.into_pipeline() })
+    }
+}
+
+/// Runs until the duration is over, a signal says stop, or the output's reader has gone.
+pub(crate) fn run(options: Options, sink: Box<dyn Sink>) -> anyhow::Result<()> {
+    let policy = options.policy()?;
+    // Hardware counters take a descriptor for each executor, CPU and event.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    // The loop has this thread to itself. The worker serves figures and the control socket.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
+        .context("cannot start the runtime")?;
+    let result = runtime.block_on(async {
+        let signals = Signals::listen().context("cannot listen for signals")?;
+        Sidecar::start(options, policy, sink)?.serve(signals).await
+    });
+    // A read of a figure may be stuck on a dead mount.
+    runtime.shutdown_background();
+    result
+}
+
+struct Signals {
+    reload: tokio::signal::unix::Signal,
+    stop: [tokio::signal::unix::Signal; 3],
+}
+
+impl Signals {
+    fn listen() -> io::Result<Self> {
+        let stop = [
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::quit())?,
+        ];
+        // By default these would end the sidecar with its limits in force.
+        let too_large = SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw());
+        for ignored in [SignalKind::user_defined1(), SignalKind::user_defined2(), too_large] {
+            drop(signal(ignored)?);
+        }
+        Ok(Self { reload: signal(SignalKind::hangup())?, stop })
+    }
+}
+
+struct Sidecar {
+    options: Options,
+    config: ConfigText,
+    pipeline: Pipeline,
+    source: CgroupSource,
+    figures: Figures,
+    enforcer: Option<Enforcer>,
+    recorder: Option<Recorder>,
+    sink: Box<dyn Sink>,
+    output: Output,
+    history: History,
+    calls: mpsc::Receiver<Call>,
+    /// Dropped after the enforcer has undone its limits, which frees the lock.
+    _state_dir: Option<StateDir>,
+    ticks: Interval,
+    sample: Sample,
+}
+
+#[derive(PartialEq)]
+enum Output {
+    Working,
+    HasFailed,
+    Closed,
+}
+
+fn ticks(interval: Duration) -> Interval {
+    let mut ticks = tokio::time::interval(interval);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks
+}
+
+impl Sidecar {
+    fn start(options: Options, policy: Policy, sink: Box<dyn Sink>) -> anyhow::Result<Self> {
+        let Policy { text, settings, pipeline } = policy;
+        let host = Host::discover(&settings.source.proc)?;
+        if host.hierarchies.is_empty() {
+            bail!("no cgroup hierarchy is mounted; `slackwater doctor` says more");
+        }
+        let state_dir = match StateDir::lock(options.state_dir.as_deref()) {
+            // Watching needs no state, and should work for anybody.
+            Err(error) if !options.enforce && options.state_dir.is_none() => {
+                warn!("{error}; watching goes on, without `status` and `pause`");
+                None
+            }
+            locked => Some(locked?),
+        };
+        let ledger =
+            state_dir.as_ref().map(|state_dir| restore::on_start(state_dir, &host)).transpose()?;
+        let (caller, calls) = mpsc::channel(control::MOST_CLIENTS);
+        if let Some(Err(error)) =
+            state_dir.as_ref().map(|state_dir| control::serve(state_dir, caller))
+        {
+            error!("{error}; `status` and `pause` will not work");
+        }
+        let run = format!(
+            "{}-{}",
+            std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros(),
+            std::process::id()
+        );
+        let recorder = options
+            .record
+            .as_deref()
+            .map(|path| Recorder::create(path, run, settings.record.clone()));
+        let recorder = recorder.transpose().map_err(|error| Misuse(error.to_string()))?;
+
+        let mode = if options.enforce { "enforcing" } else { "observing only; --enforce acts" };
+        info!("{mode} ({})", Text(&text.name));
+        let sidecar = Self {
+            config: text,
+            source: CgroupSource::new(
+                host,
+                settings.source.clone(),
+                settings.allocations,
+                pipeline.needs(),
+            ),
+            pipeline,
+            figures: Figures::start(&settings.figures),
+            enforcer: ledger
+                .filter(|_| options.enforce)
+                .map(|ledger: Ledger| Enforcer::new(settings.enforce, ledger)),
+            recorder,
+            sink,
+            output: Output::Working,
+            history: History::default(),
+            calls,
+            _state_dir: state_dir,
+            ticks: ticks(settings.source.interval),
+            sample: Sample::default(),
+            options,
+        };
+        sidecar.say_what_is_missing();
+        Ok(sidecar)
+    }
+
+    /// One warning for each cause, however many signals it takes away.
+    fn say_what_is_missing(&self) {
+        let mut missing = survey(self.source.host());
+        missing.retain(|capability| !capability.available);
+        for same_cause in missing.chunk_by(|a, b| (a.kind, &a.detail) == (b.kind, &b.detail)) {
+            let (cause, remedy) = (&same_cause[0].detail, same_cause[0].remedy.unwrap_or_default());
+            let needs: Vec<_> =
+                same_cause.iter().filter_map(|capability| capability.need).collect();
+            let blinded = self.pipeline.stages_needing(&needs).join(", ");
+            let names =
+                same_cause.iter().map(|capability| capability.name).collect::<Vec<_>>().join(", ");
+            if !blinded.is_empty() {
+                warn!(
+                    "{cause}, so there is no {names}. That blinds these stages: {blinded}. The rest carry on. Remedy: {remedy}"
+                );
+            } else if same_cause[0].kind == Kind::Action && self.options.enforce {
+                warn!("{cause}, so these actions may fail: {names}. Remedy: {remedy}");
+            }
+        }
+    }
+
+    async fn serve(mut self, mut signals: Signals) -> anyhow::Result<()> {
+        let duration = self.options.duration;
+        let mut time_is_up = std::pin::pin!(async {
+            match duration {
+                Some(duration) => tokio::time::sleep(duration).await,
+                None => future::pending().await,
+            }
+        });
+        self.ticks.tick().await;
+        self.step(None)?;
+        self.say_what_matches_nothing();
+        let [terminate, interrupt, quit] = &mut signals.stop;
+        while self.output != Output::Closed {
+            tokio::select! {
+                biased;
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+                _ = quit.recv() => break,
+                () = &mut time_is_up => break,
+                _ = signals.reload.recv() => self.reload(),
+                _ = self.ticks.tick() => self.step(None)?,
+                Some(call) = self.calls.recv() => self.answer(call)?,
+            }
+        }
+        self.stop()
+    }
+
+    fn step(&mut self, command: Option<Command>) -> anyhow::Result<()> {
+        let Self { sample, source, .. } = self;
+        if let Some(command) = command {
+            // This sample comes out of turn, and a rate over a sliver of time would be noise.
+            sample.clear();
+            sample.time = source.now();
+            sample.commands.push(command);
+        } else {
+            let Ok(_) = source.read(sample);
+            self.figures.add_to(sample, || source.executors());
+        }
+        if let Some(enforcer) = &mut self.enforcer {
+            enforcer.report(sample, source);
+        }
+        if let Some(recorder) = &mut self.recorder {
+            recorder.sample(sample, &self.pipeline, &self.config);
+        }
+        let tick = self.pipeline.step(sample).context("the source contradicts itself")?;
+        // Said before it is done, so that a crash leaves no action unexplained.
+        match self.sink.emit(&tick).and_then(|()| self.sink.flush()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.output = Output::Closed,
+            Err(error) if self.output == Output::Working => {
+                error!(
+                    "cannot write to standard output: {error}; lines are lost, and protection goes on"
+                );
+                self.output = Output::HasFailed;
+            }
+            _ => {}
+        }
+        if let Some(enforcer) = &mut self.enforcer {
+            enforcer.enforce(&tick, source);
+        }
+        self.history.note(&tick);
+        Ok(())
+    }
+
+    fn say_what_matches_nothing(&self) {
+        let selection = self.source.selection();
+        for glob in selection.production.iter().chain(&selection.revocable) {
+            if !self.source.executors().any(|(id, _)| glob.matches(id)) {
+                info!("{glob} matches no executor yet");
+            }
+        }
+    }
+
+    fn answer(&mut self, call: Call) -> anyhow::Result<()> {
+        let valves = || self.pipeline.valve_positions().map(|(name, _)| name);
+        let refusal = match &call.request {
+            Request::Command(Command::Valve { name, .. })
+                if valves().all(|valve| valve != name) =>
+            {
+                let help = suggest(name, valves()).map(|help| format!("; {help}"));
+                Some(format!("the config has no valve named `{name}`{}", help.unwrap_or_default()))
+            }
+            Request::Command(Command::Stop) => Some("send SIGTERM to stop the sidecar".into()),
+            Request::Command(command) => self.step(Some(command.clone())).map(|()| None)?,
+            Request::Status => None,
+        };
+        let status =
+            || self.history.status(&self.pipeline, &self.config.name, self.enforcer.as_ref());
+        let _ = call
+            .reply
+            .send(refusal.map_or_else(status, |refusal| serde_json::json!({"error": refusal})));
+        Ok(())
+    }
+
+    fn reload(&mut self) {
+        let Policy { text, settings, pipeline } = match self.options.policy() {
+            Ok(policy) if policy.text == self.config => return info!("the config is unchanged"),
+            Ok(policy) if policy.settings.source.proc != self.source.host().proc => {
+                return error!(
+                    "the old config stays in force: source.proc changes only with a restart"
+                );
+            }
+            Ok(policy) => policy,
+            Err(error) => {
+                return error!(
+                    "the old config stays in force, since the new one is bad:\n{error:#}"
+                );
+            }
+        };
+        self.ticks = ticks(settings.source.interval);
+        self.ticks.reset();
+        self.source.configure(settings.source, settings.allocations, pipeline.needs());
+        self.figures = Figures::start(&settings.figures);
+        self.pipeline.reload(pipeline);
+        if let Some(enforcer) = &mut self.enforcer {
+            enforcer.settings = settings.enforce;
+        }
+        if let Some(recorder) = &mut self.recorder {
+            recorder.settings = settings.record;
+            recorder.reload(&text);
+        }
+        info!("reloaded {}", Text(&text.name));
+        self.config = text;
+        self.say_what_is_missing();
+    }
+
+    fn stop(mut self) -> anyhow::Result<()> {
+        self.step(Some(Command::Stop))?;
+        let undone = self
+            .enforcer
+            .as_mut()
+            .map_or(Ok(()), |enforcer| restore::on_exit(&mut enforcer.ledger));
+        self.recorder.take().into_iter().for_each(Recorder::finish);
+        // The summary is the least of what a failing output loses.
+        let _ = self.sink.finish();
+        undone
+    }
+}
+
+/// Covers the ways out that do not pass through [`Sidecar::stop`]: an error, or a panic.
+impl Drop for Sidecar {
+    fn drop(&mut self) {
+        if let Some(enforcer) = &mut self.enforcer {
+            enforcer.ledger.undo_all();
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The undo journal: the original value of every file that may hold one of ours.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Knob;
+use crate::linux::{Dir, FileError};
+
+const VERSION: u64 = 1;
+const FILE: &str = "journal.json";
+const NEXT_FILE: &str = "journal.next";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) cgroup: PathBuf,
+    pub(super) inode: u64,
+    pub(crate) file: Knob,
+    pub(crate) original: String,
+    /// Ours, newest last. Just after a change is journalled, the file may still hold the one before.
+    pub(crate) ours: Vec<String>,
+    /// For `cpu.idle`, the owner's weight, which the kernel resets when idle is turned off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) weight: Option<String>,
+}
+
+impl Entry {
+    pub(super) fn dir(&self) -> Dir {
+        Dir { path: self.cgroup.clone(), inode: self.inode }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    slackwater_journal: u64,
+    boot_id: String,
+    limits: Vec<Entry>,
+}
+
+/// The caller holds the state directory's lock.
+#[derive(Debug)]
+pub(crate) struct Journal {
+    directory: PathBuf,
+    boot_id: String,
+}
+
+impl Journal {
+    pub(crate) fn new(directory: &Path, boot_id: String) -> Self {
+        Self { directory: directory.into(), boot_id }
+    }
+
+    /// Entries of an earlier boot are left out: their cgroups are gone, and their inodes reused.
+    pub(super) fn load(&self) -> Result<Vec<Entry>, FileError> {
+        let path = self.directory.join(FILE);
+        match read(&path).map_err(|cause| FileError::new("read the undo journal", &path, cause)) {
+            Ok(stored)
+                if stored.boot_id == self.boot_id
+                    || stored.boot_id.is_empty()
+                    || self.boot_id.is_empty() =>
+            {
+                Ok(stored.limits)
+            }
+            Err(error) if !error.is_gone() => Err(error),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// Replaces the journal, all or nothing, and returns once that is on the disk. An empty one
+    /// is removed, which needs no free space.
+    pub(super) fn store(&self, limits: Vec<Entry>) -> Result<(), FileError> {
+        let (path, next) = (self.directory.join(FILE), self.directory.join(NEXT_FILE));
+        let replace = || {
+            let _ = fs::remove_file(&next);
+            if limits.is_empty() {
+                return fs::remove_file(&path)
+                    .or_else(|error| if path.exists() { Err(error) } else { Ok(()) });
+            }
+            let stored =
+                Stored { slackwater_journal: VERSION, boot_id: self.boot_id.clone(), limits };
+            let mut file = File::create_new(&next)?;
+            file.write_all(&serde_json::to_vec_pretty(&stored)?)?;
+            file.sync_all()?;
+            fs::rename(&next, &path)?;
+            File::open(&self.directory)?.sync_all()
+        };
+        replace().map_err(|cause| FileError::new("write the undo journal", &path, cause))
+    }
+}
+
+fn read(path: &Path) -> io::Result<Stored> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        slackwater_journal: u64,
+    }
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    // Whoever can write the journal decides what root writes to any cgroup.
+    if file.metadata()?.uid() != rustix::process::geteuid().as_raw() {
+        return Err(io::Error::other("it belongs to another user"));
+    }
+    file.read_to_end(&mut bytes)?;
+    let damaged = |error| {
+        io::Error::other(format!("{error}; undo the limits that it lists by hand, then remove it"))
+    };
+    match serde_json::from_slice::<Versioned>(&bytes).map_err(damaged)?.slackwater_journal {
+        VERSION => serde_json::from_slice(&bytes).map_err(damaged),
+        version => Err(io::Error::other(format!(
+            "it has format version {version}, and this release reads version {VERSION}; run `restore` with the release that wrote it"
+        ))),
+    }
+}

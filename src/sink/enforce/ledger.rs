@@ -1,0 +1,249 @@
+//! Makes cgroup files hold what is wanted, and nothing else of ours. Undo comes first: no value is
+//! written before the journal has the one that it replaces.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{Entry, Journal, Knob};
+use crate::linux::{Dir, FileError};
+use crate::model::Cpus;
+
+/// One file. Parents sort before their children, which is the order for loosening on cgroup v1.
+pub(super) type Key = (Dir, Knob);
+
+/// The files to restrain, each with the cap, which matters only to quotas.
+pub(super) type Wanted = BTreeMap<Key, Cpus>;
+
+/// How one file stands after a round.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Standing {
+    /// It holds this value of ours.
+    Ours(String),
+    /// Its owner had written the first value over ours, and now it holds the second.
+    Reapplied(String, String),
+    /// The owner's own value is as strict.
+    OwnersSuffices(String),
+    Undone(Undone),
+    Failed(String),
+}
+
+/// What undoing one entry came to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Undone {
+    Restored,
+    /// The file no longer holds our value, so it is left as it is.
+    NotOurs,
+    /// The cgroup has been removed.
+    Gone,
+}
+
+#[derive(Debug)]
+pub(crate) struct Ledger {
+    journal: Journal,
+    held: BTreeMap<Key, Entry>,
+    /// The journal has entries that are no longer held.
+    is_stale: bool,
+}
+
+/// A value that is to be journalled and then written.
+struct Change {
+    entry: Entry,
+    current: String,
+    is_drift: bool,
+}
+
+enum Step {
+    Stay(Standing),
+    Undo,
+    Write(Change),
+}
+
+impl Ledger {
+    /// Takes over what an earlier run left in the journal.
+    pub(crate) fn open(journal: Journal) -> Result<Self, FileError> {
+        let held =
+            journal.load()?.into_iter().map(|entry| ((entry.dir(), entry.file), entry)).collect();
+        Ok(Self { journal, held, is_stale: true })
+    }
+
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.held.values()
+    }
+
+    /// Undoes everything. An entry that fails stays in the journal.
+    pub(crate) fn undo_all(&mut self) -> Vec<(Entry, Result<Undone, FileError>)> {
+        let entries: Vec<_> = self.held.values().cloned().collect();
+        let results = entries
+            .into_iter()
+            .map(|entry| (entry.clone(), self.undo(&(entry.dir(), entry.file))))
+            .collect();
+        self.drop_stale_entries();
+        results
+    }
+
+    /// Gives the standing of every file that is wanted or was held.
+    pub(super) fn reconcile(&mut self, wanted: &Wanted) -> BTreeMap<Key, Standing> {
+        let mut standings = BTreeMap::new();
+        let mut undo: Vec<Key> =
+            self.held.keys().filter(|key| !wanted.contains_key(key)).cloned().collect();
+        let mut changes = Vec::new();
+        for (key, &cap) in wanted {
+            match self.decide(key, cap).unwrap_or_else(|error| Step::Stay(failed(&error))) {
+                Step::Stay(standing) => drop(standings.insert(key.clone(), standing)),
+                Step::Undo => undo.push(key.clone()),
+                Step::Write(change) => changes.push((key.clone(), change)),
+            }
+        }
+        if let Err(error) = self.journal_ahead(&changes) {
+            let refusal =
+                Standing::Failed(format!("no limit is set without its undo record: {error}"));
+            standings.extend(changes.drain(..).map(|(key, _)| (key, refusal.clone())));
+        }
+
+        // Tightening goes from the leaves up, and before anything is lifted, so that work is never
+        // free between two limits. Loosening goes from the root down.
+        let (looser, tighter): (Vec<_>, Vec<_>) = changes
+            .into_iter()
+            .partition(|(key, change)| key.1.loosens(&change.current, change.value()));
+        for (key, change) in tighter.into_iter().rev() {
+            standings.insert(key.clone(), self.write(&key, change));
+        }
+        let mut easing: BTreeMap<Key, Option<Change>> =
+            undo.into_iter().map(|key| (key, None)).collect();
+        easing.extend(looser.into_iter().map(|(key, change)| (key, Some(change))));
+        for (key, change) in easing {
+            let standing = match change {
+                Some(change) => self.write(&key, change),
+                None => self.undo(&key).map_or_else(|error| failed(&error), Standing::Undone),
+            };
+            standings.insert(key, standing);
+        }
+        self.drop_stale_entries();
+        standings
+    }
+
+    fn decide(&self, key: &Key, cap: Cpus) -> Result<Step, FileError> {
+        let (dir, knob) = key;
+        let current = knob.read(dir)?;
+        let held = self.held.get(key);
+        let still_ours = held.filter(|entry| entry.ours.contains(&current));
+        let original = still_ours.map_or(&current, |entry| &entry.original).clone();
+        let Some(value) = knob.restraint(dir, &original, cap)? else {
+            return Ok(if held.is_some() {
+                Step::Undo
+            } else {
+                Step::Stay(Standing::OwnersSuffices(current))
+            });
+        };
+        if value == current {
+            return Ok(Step::Stay(Standing::Ours(value)));
+        }
+        if dir.path.to_str().is_none() {
+            return Err(FileError::new(
+                "journal",
+                &dir.path,
+                std::io::Error::other("its name is not UTF-8"),
+            ));
+        }
+        let weight = (*knob == Knob::Idle).then(|| owners_weight(dir, held)).transpose()?;
+        let ours = still_ours.map(|_| current.clone()).into_iter().chain([value]).collect();
+        let entry = Entry {
+            cgroup: dir.path.clone(),
+            inode: dir.inode,
+            file: *knob,
+            original,
+            ours,
+            weight,
+        };
+        Ok(Step::Write(Change { entry, current, is_drift: held.is_some() && still_ours.is_none() }))
+    }
+
+    fn journal_ahead(&mut self, changes: &[(Key, Change)]) -> Result<(), FileError> {
+        let is_journalled =
+            |(key, change): &(Key, Change)| self.held.get(key) == Some(&change.entry);
+        if !changes.iter().all(is_journalled) {
+            let mut next = self.held.clone();
+            next.extend(changes.iter().map(|(key, change)| (key.clone(), change.entry.clone())));
+            self.journal.store(next.values().cloned().collect())?;
+            (self.held, self.is_stale) = (next, false);
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, key: &Key, change: Change) -> Standing {
+        let value = change.value().to_owned();
+        match key.0.write(key.1.file(), &value) {
+            Ok(()) => {
+                // The older value is not ours any more, if the owner happens to write the same.
+                self.held.entry(key.clone()).and_modify(|entry| entry.ours = vec![value.clone()]);
+                if change.is_drift {
+                    Standing::Reapplied(change.current, value)
+                } else {
+                    Standing::Ours(value)
+                }
+            }
+            Err(error) => {
+                if change.entry.ours.len() == 1 {
+                    // Nothing of ours is in the file, so the next try must not look like drift.
+                    self.held.remove(key);
+                    self.is_stale = true;
+                }
+                failed(&error)
+            }
+        }
+    }
+
+    fn undo(&mut self, key: &Key) -> Result<Undone, FileError> {
+        let undone = match self.held.get(key).map_or(Ok(Undone::NotOurs), put_back) {
+            Err(error) if error.is_gone() => Undone::Gone,
+            other => other?,
+        };
+        self.held.remove(key);
+        self.is_stale = true;
+        Ok(undone)
+    }
+
+    /// A stale entry does little harm, since a value is put back only over ours. So a failure here
+    /// is let pass, and tried again on the next round.
+    fn drop_stale_entries(&mut self) {
+        self.is_stale =
+            self.is_stale && self.journal.store(self.held.values().cloned().collect()).is_err();
+    }
+}
+
+impl Change {
+    fn value(&self) -> &str {
+        self.entry.ours.last().map_or("", String::as_str)
+    }
+}
+
+fn failed(error: &FileError) -> Standing {
+    Standing::Failed(error.to_string())
+}
+
+/// An owner who only turned idle off has had the weight reset, and did not choose that.
+fn owners_weight(dir: &Dir, held: Option<&Entry>) -> Result<String, FileError> {
+    let (knob, reset) = Knob::weight_of(dir);
+    let weight = knob.read(dir)?;
+    Ok(held.and_then(|entry| entry.weight.clone()).filter(|_| weight == reset).unwrap_or(weight))
+}
+
+fn put_back(entry: &Entry) -> Result<Undone, FileError> {
+    let dir = entry.dir();
+    let mut undone = Undone::NotOurs;
+    if entry.ours.contains(&entry.file.read(&dir)?) {
+        entry.file.put_back(&dir, &entry.original)?;
+        undone = Undone::Restored;
+    }
+    // Checked on its own, since a crash can come between the two writes.
+    if let Some(weight) = &entry.weight {
+        let (knob, reset) = Knob::weight_of(&dir);
+        if weight != reset && knob.read(&dir)? == reset {
+            knob.put_back(&dir, weight)?;
+            undone = Undone::Restored;
+        }
+    }
+    Ok(undone)
+}

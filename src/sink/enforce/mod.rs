@@ -1,0 +1,279 @@
+//! The one place that changes the host. Each sample's wanted states become writes to cgroup files
+//! and signals, and what came of them goes into the next sample.
+
+mod journal;
+mod kill;
+mod knob;
+mod ledger;
+mod order;
+mod placement;
+#[cfg(test)]
+mod tests;
+mod vet;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+use tracing::error;
+
+pub(crate) use self::journal::{Entry, Journal};
+use self::kill::{Kill, Means};
+pub(crate) use self::knob::Knob;
+pub(crate) use self::ledger::{Ledger, Undone};
+use self::ledger::{Standing, Wanted};
+use self::order::Order;
+use self::placement::{DemoteWith, Demotions};
+use crate::model::{Action, ActionResult, Limit, Sample, Slot, Status, Text};
+use crate::pipeline::{Tick, settings};
+use crate::source::cgroups::{Cgroup, CgroupSource};
+
+settings! {
+    /// How `run --enforce` acts.
+    pub(crate) struct EnforceSettings() {
+        /// The time between SIGTERM and SIGKILL. At 0 there is no SIGTERM. During it a freeze is
+        /// lifted and a throttle stays.
+        grace: Duration = Duration::ZERO,
+        /// `idle` sets `cpu.idle` where the kernel has it. While that is set, the cgroup's owner
+        /// cannot write a weight; `weight` sets the lowest weight instead.
+        demote_with: DemoteWith = DemoteWith::Idle,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub(crate) struct Counts {
+    /// Actions that could not be put in force.
+    pub(crate) failures: u64,
+    /// Times that another owner overwrote a limit, which was then put back.
+    pub(crate) drifts: u64,
+}
+
+/// What is asked of one executor's cgroup.
+struct Restraint {
+    cgroup: Cgroup,
+    demotion: Option<Order>,
+    /// It stays beneath a freeze, which may fail and will end.
+    throttle: Option<Order>,
+    freeze: Option<Order>,
+    release: Option<Order>,
+}
+
+pub(crate) struct Enforcer {
+    pub(crate) settings: EnforceSettings,
+    pub(crate) ledger: Ledger,
+    pub(crate) counts: Counts,
+    restraints: BTreeMap<Slot, Restraint>,
+    in_force: Wanted,
+    kills: Vec<Kill>,
+    results: Vec<ActionResult>,
+    said_stuck: bool,
+}
+
+impl Enforcer {
+    pub(crate) fn new(settings: EnforceSettings, ledger: Ledger) -> Self {
+        Self {
+            settings,
+            ledger,
+            counts: Counts::default(),
+            restraints: BTreeMap::new(),
+            in_force: Wanted::new(),
+            kills: Vec::new(),
+            results: Vec::new(),
+            said_stuck: false,
+        }
+    }
+
+    /// Adds to a sample that the source has just read what became of earlier actions.
+    pub(crate) fn report(&mut self, sample: &mut Sample, source: &mut CgroupSource) {
+        sample.applied = true;
+        self.kills.retain_mut(|kill| {
+            let result = kill.result(source.host(), sample.time);
+            let departs = kill.slot.is_some_and(|slot| sample.departures.contains(&slot));
+            let called_off = (departs && !kill.has_struck())
+                .then(|| Err("called off: it is no longer the same revocable executor".into()));
+            let Some(result) = result.or(called_off) else {
+                kill.slot = kill.slot.filter(|_| !departs);
+                return true;
+            };
+            if result.is_ok() && kill.slot.is_some() && !departs {
+                source.retire(&kill.cgroup.id);
+            }
+            self.results.extend(kill_result(kill, result));
+            false
+        });
+        for result in &self.results {
+            self.counts.failures += u64::from(result.status == Status::Failed);
+            self.counts.drifts += u64::from(result.status == Status::Reapplied);
+        }
+        sample.results.append(&mut self.results);
+        self.restraints.retain(|slot, _| !sample.departures.contains(slot));
+    }
+
+    pub(crate) fn enforce(&mut self, tick: &Tick<'_>, source: &mut CgroupSource) {
+        self.advance_kills(tick, source);
+        self.take_orders(tick, source);
+        self.in_force = self.place(tick, source);
+        let standings = self.ledger.reconcile(&self.in_force);
+        for (&slot, restraint) in &mut self.restraints {
+            let Restraint { cgroup, demotion, throttle, freeze, release } = restraint;
+            for order in [demotion, throttle, freeze, release].into_iter().flatten() {
+                let is_complete = || placement::is_frozen(source.host(), cgroup);
+                self.results.extend(order.follow_up(slot, &standings, tick.time(), is_complete));
+            }
+        }
+        let stuck = standings.iter().find_map(|(key, standing)| match standing {
+            Standing::Failed(why) if !self.in_force.contains_key(key) => Some(why),
+            _ => None,
+        });
+        if let (Some(why), false) =
+            (stuck, std::mem::replace(&mut self.said_stuck, stuck.is_some()))
+        {
+            error!("a limit cannot be undone, and that is tried again on every sample: {why}");
+        }
+        source.set_restrained(|slot| self.restraints.contains_key(&slot));
+        self.restraints.retain(|_, restraint| {
+            restraint.release.take_if(|release| release.is_done());
+            [&restraint.demotion, &restraint.throttle, &restraint.freeze, &restraint.release]
+                .iter()
+                .any(|order| order.is_some())
+        });
+    }
+
+    fn advance_kills(&mut self, tick: &Tick<'_>, source: &CgroupSource) {
+        let mut means =
+            Means { source, ledger: &mut self.ledger, in_force: &self.in_force, now: tick.time() };
+        self.kills.retain_mut(|kill| {
+            let is_called_off = tick.is_halted() && !kill.has_struck();
+            let pressed = if is_called_off {
+                Err("called off after SIGTERM, by a pause or a stop".into())
+            } else {
+                kill.press_on(&mut means)
+            };
+            let Err(why) = pressed else { return true };
+            self.results.extend(kill_result(kill, Err(why)));
+            false
+        });
+        for correction in tick.corrections().filter(|correction| correction.action == Action::Kill)
+        {
+            let slot = correction.slot;
+            let Some(cgroup) = source.revocable(correction.target.executor_id()) else { continue };
+            if self.kills.iter().all(|kill| kill.slot != Some(slot)) {
+                match Kill::begin(slot, cgroup, self.settings.grace, &mut means) {
+                    Ok(kill) => self.kills.push(kill),
+                    Err(why) => self.results.push(ActionResult::new(
+                        slot,
+                        Action::Kill,
+                        Status::Failed,
+                        why,
+                    )),
+                }
+            }
+        }
+    }
+
+    /// Brings the orders in line with the wanted states.
+    fn take_orders(&mut self, tick: &Tick<'_>, source: &CgroupSource) {
+        let mut states = BTreeMap::new();
+        for view in tick.restrained() {
+            let Some(cgroup) = source.revocable(view.executor().id.executor_id()) else { continue };
+            let new = || Restraint {
+                cgroup: cgroup.clone(),
+                demotion: None,
+                throttle: None,
+                freeze: None,
+                release: None,
+            };
+            self.restraints.entry(view.slot()).or_insert_with(new);
+            states.insert(view.slot(), view.state());
+        }
+        for (slot, restraint) in &mut self.restraints {
+            let state = states.get(slot).copied().unwrap_or_default();
+            let now = tick.time();
+            let order = |order: &mut Option<Order>, action: Option<Action>| {
+                if order.as_ref().map(|order| order.action) != action {
+                    *order = action.map(|action| Order::new(action, now));
+                }
+            };
+            order(&mut restraint.demotion, state.demoted.then_some(Action::Demote));
+            if state.killed && !tick.is_halted() {
+                // A frozen process cannot handle SIGTERM, and exiting takes CPU time.
+                let is_in_grace =
+                    self.kills.iter().any(|kill| kill.slot == Some(*slot) && !kill.has_struck());
+                let has_failed = self
+                    .results
+                    .iter()
+                    .any(|result| result.slot == *slot && result.action == Action::Kill);
+                restraint.freeze.take_if(|_| !has_failed);
+                restraint.throttle.take_if(|_| !is_in_grace && !has_failed);
+                continue;
+            }
+            let was_frozen = restraint.freeze.is_some();
+            match state.limit {
+                Limit::Free => {
+                    let lifted: Vec<_> = restraint
+                        .throttle
+                        .take()
+                        .into_iter()
+                        .chain(restraint.freeze.take())
+                        .collect();
+                    restraint.release = Order::release(lifted, now).or(restraint.release.take());
+                }
+                Limit::Throttled(_) => {
+                    // A thaw is reported as the throttle that takes its place.
+                    restraint.throttle.take_if(|_| was_frozen);
+                    order(&mut restraint.throttle, Some(state.limit.action()));
+                    (restraint.freeze, restraint.release) = (None, None);
+                }
+                Limit::Frozen => {
+                    order(&mut restraint.freeze, Some(Action::Freeze));
+                    restraint.release = None;
+                }
+            }
+        }
+    }
+
+    fn place(&mut self, tick: &Tick<'_>, source: &CgroupSource) -> Wanted {
+        for restraint in self.restraints.values_mut() {
+            let Restraint { cgroup, demotion, throttle, freeze, .. } = restraint;
+            for order in [demotion, throttle, freeze].into_iter().flatten() {
+                order.vet(tick.time(), || vet::vet(source, cgroup));
+            }
+        }
+        let demoted = self
+            .restraints
+            .values()
+            .filter(|restraint| restraint.demotion.as_ref().is_some_and(Order::is_vetted));
+        let demoted = demoted
+            .filter_map(|restraint| Some(&*source.revocable(&restraint.cgroup.id)?.id))
+            .collect();
+        let mut demotions = Demotions::new(source, demoted, self.settings.demote_with);
+        let mut wanted = Wanted::new();
+        for Restraint { cgroup, demotion, throttle, freeze, .. } in self.restraints.values_mut() {
+            for order in
+                [demotion, throttle, freeze].into_iter().flatten().filter(|order| order.is_vetted())
+            {
+                order.place(
+                    &mut wanted,
+                    match order.action {
+                        Action::Throttle { cpus } => {
+                            placement::throttle(source.host(), cgroup, cpus)
+                        }
+                        Action::Freeze => placement::freeze(source.host(), cgroup),
+                        _ => demotions.place(cgroup),
+                    },
+                );
+            }
+        }
+        wanted
+    }
+}
+
+/// A kill whose executor has departed has no slot to be reported under, so only the log can tell.
+fn kill_result(kill: &Kill, result: Result<String, String>) -> Option<ActionResult> {
+    if let (None, Err(why)) = (kill.slot, &result) {
+        error!("the kill of {} failed: {}", Text(&kill.cgroup.id), Text(why));
+    }
+    let (status, detail) =
+        result.map_or_else(|why| (Status::Failed, why), |how| (Status::Done, how));
+    Some(ActionResult::new(kill.slot?, Action::Kill, status, detail))
+}

@@ -1,0 +1,290 @@
+//! The enforcer over fixture trees. The kernel's own rules, and kills, are in the system suite.
+
+use std::fs;
+use std::sync::{Arc, Mutex};
+
+use super::*;
+use crate::linux::fixture::Fixture;
+use crate::model::{Cpus, Event, Outcome};
+use crate::pipeline::{Contention, Frame, Pipeline, Plan, Settings, Strategy, Trigger, Wiring};
+
+/// Asks for the same of every target.
+struct Obedient(Arc<Mutex<Vec<Action>>>);
+
+impl Strategy for Obedient {
+    fn run(&mut self, frame: &Frame<'_>, _: &[Contention], plan: &mut Plan) {
+        for (target, action) in frame.targets().flat_map(|target| {
+            self.0.lock().unwrap().clone().into_iter().map(move |action| (target, action))
+        }) {
+            match action {
+                Action::Demote => plan.demote(target, None, format_args!("test")),
+                Action::Throttle { cpus } => {
+                    plan.throttle(target, cpus, None, format_args!("test"))
+                }
+                Action::Freeze => plan.freeze(target, None, format_args!("test")),
+                _ => plan.kill(target, None, format_args!("test")),
+            }
+        }
+    }
+}
+
+struct Rig {
+    fixture: Fixture,
+    source: CgroupSource,
+    pipeline: Pipeline,
+    enforcer: Enforcer,
+    asked: Arc<Mutex<Vec<Action>>>,
+}
+
+fn ledger(fixture: &Fixture) -> Result<Ledger, crate::linux::FileError> {
+    Ledger::open(Journal::new(&fixture.state_dir(), fixture.host().boot_id()))
+}
+
+fn throttle(cpus: f64) -> Action {
+    Action::Throttle { cpus: Cpus(cpus) }
+}
+
+impl Rig {
+    /// Production `prod/web` and revocable `tier/batch/job`.
+    fn new(is_v2: bool) -> Self {
+        let fixture = Fixture::new(is_v2);
+        fixture.populate("prod/web", 10);
+        fixture.populate("tier/batch/job", 11);
+        fs::create_dir(fixture.state_dir()).unwrap();
+        let asked = Arc::<Mutex<Vec<Action>>>::default();
+        let strategy = Obedient(Arc::clone(&asked));
+        Self {
+            source: CgroupSource::over(&fixture, &["prod/*", "tier/**/db"], &["tier/batch/job*"]),
+            pipeline: Pipeline::builder()
+                .strategy("obey", Trigger::new(), |_: &mut Wiring<'_>| strategy)
+                .build()
+                .unwrap(),
+            enforcer: Enforcer::new(
+                EnforceSettings::defaults().unwrap(),
+                ledger(&fixture).unwrap(),
+            ),
+            fixture,
+            asked,
+        }
+    }
+
+    /// Takes two samples, so that the second has the results of the first.
+    fn ask(&mut self, actions: &[Action]) -> Vec<Outcome> {
+        *self.asked.lock().unwrap() = actions.into();
+        let mut outcomes = Vec::new();
+        for _ in 0..2 {
+            let mut sample = self.source.sample();
+            self.enforcer.report(&mut sample, &mut self.source);
+            let tick = self.pipeline.step(&sample).unwrap();
+            outcomes.extend(tick.events().iter().filter_map(|event| {
+                if let Event::Outcome(outcome) = event { Some(outcome.clone()) } else { None }
+            }));
+            self.enforcer.enforce(&tick, &mut self.source);
+        }
+        outcomes
+    }
+
+    fn statuses(&mut self, actions: &[Action]) -> Vec<Status> {
+        self.ask(actions).iter().map(|outcome| outcome.status).collect()
+    }
+
+    fn job(&self, file: &str) -> String {
+        self.fixture.get("tier/batch/job", file)
+    }
+
+    fn idle(&self) -> Vec<&str> {
+        ["tier", "tier/batch", "tier/batch/job"]
+            .into_iter()
+            .filter(|id| self.fixture.get(id, "cpu.idle") == "1")
+            .collect()
+    }
+
+    fn has_journal(&self) -> bool {
+        self.fixture.state_dir().join("journal.json").exists()
+    }
+}
+
+#[test]
+fn a_demotion_sits_as_high_as_nothing_else_is_beneath_it() {
+    let mut rig = Rig::new(true);
+    assert_eq!(rig.statuses(&[Action::Demote]), [Status::Done]);
+    assert_eq!(rig.idle(), ["tier"]);
+    rig.fixture.create("tier/unknown");
+    rig.ask(&[Action::Demote]);
+    assert_eq!(rig.idle(), ["tier/batch"]);
+    rig.fixture.set("tier/batch", "cgroup.procs", "12");
+    rig.ask(&[Action::Demote]);
+    assert_eq!(rig.idle(), ["tier/batch/job"]);
+    rig.ask(&[]);
+    assert!(rig.idle().is_empty() && !rig.has_journal());
+}
+
+#[test]
+fn without_cpu_idle_the_lowest_weight_serves() {
+    let mut rig = Rig::new(false);
+    rig.fixture.set("tier", "cpu.shares", "512");
+    rig.ask(&[Action::Demote]);
+    assert_eq!(rig.fixture.get("tier", "cpu.shares"), "2");
+    rig.ask(&[]);
+    assert_eq!(rig.fixture.get("tier", "cpu.shares"), "512");
+}
+
+#[test]
+fn a_throttle_keeps_the_owners_period_and_never_loosens_the_owners_quota() {
+    let mut rig = Rig::new(true);
+    rig.fixture.set("tier/batch/job", "cpu.max", "10000 50000");
+    let quotas = [0.1, 0.001, 0.5].map(|cpus| {
+        assert_eq!(rig.statuses(&[throttle(cpus)]), [Status::Done]);
+        rig.job("cpu.max")
+    });
+    assert_eq!(quotas, ["5000 50000", "1000 50000", "10000 50000"]);
+    assert!(!rig.has_journal());
+}
+
+#[test]
+fn an_overwritten_limit_is_put_back_counted_and_undone_to_the_new_value() {
+    let mut rig = Rig::new(true);
+    rig.ask(&[throttle(0.1)]);
+    rig.fixture.set("tier/batch/job", "cpu.max", "70000 100000");
+    assert_eq!(rig.statuses(&[throttle(0.1)]), [Status::Reapplied]);
+    assert_eq!((rig.job("cpu.max"), rig.enforcer.counts.drifts), ("10000 100000".into(), 1));
+    assert_eq!(rig.statuses(&[]), [Status::Done]);
+    assert_eq!(rig.job("cpu.max"), "70000 100000");
+}
+
+#[test]
+fn an_owners_tighter_value_is_left_alone_during_and_after() {
+    let mut rig = Rig::new(true);
+    rig.ask(&[throttle(0.5)]);
+    rig.fixture.set("tier/batch/job", "cpu.max", "2000 100000");
+    rig.ask(&[throttle(0.5)]);
+    rig.ask(&[]);
+    assert_eq!(rig.job("cpu.max"), "2000 100000");
+}
+
+#[test]
+fn on_v1_the_cap_is_split_among_the_cgroups_that_hold_processes() {
+    let mut rig = Rig::new(false);
+    fs::write(rig.fixture.path("tier/batch/job/cgroup.procs"), "").unwrap();
+    rig.fixture.populate("tier/batch/job/a", 11);
+    rig.fixture.populate("tier/batch/job/b", 12);
+    rig.fixture.create("tier/batch/job/b/inner");
+    rig.fixture.set("tier/batch/job/b/inner", "cpu.cfs_quota_us", "90000");
+    rig.ask(&[throttle(0.5)]);
+    let quotas = ["", "a", "b", "b/inner"]
+        .map(|child| rig.fixture.get(&format!("tier/batch/job/{child}"), "cpu.cfs_quota_us"));
+    assert_eq!(quotas, ["-1", "25000", "25000", "25000"]);
+}
+
+#[test]
+fn a_freeze_is_done_only_when_the_kernel_says_so() {
+    let mut rig = Rig::new(true);
+    assert_eq!(rig.statuses(&[Action::Freeze]), []);
+    rig.fixture.set("tier/batch/job", "cgroup.events", "populated 1\nfrozen 1");
+    assert_eq!(rig.statuses(&[Action::Freeze]), [Status::Done]);
+}
+
+#[test]
+fn without_a_journal_nothing_is_limited_and_the_failure_is_reported() {
+    let mut rig = Rig::new(true);
+    fs::remove_dir(rig.fixture.state_dir()).unwrap();
+    let outcomes = rig.ask(&[throttle(0.1)]);
+    assert!(
+        outcomes[0].status == Status::Failed && outcomes[0].detail.contains("journal"),
+        "{outcomes:?}"
+    );
+    assert_eq!((outcomes.len(), rig.job("cpu.max")), (1, "max 100000".into()));
+    fs::create_dir(rig.fixture.state_dir()).unwrap();
+    assert_eq!(rig.statuses(&[throttle(0.1)]), [Status::Done]);
+}
+
+#[test]
+fn a_process_that_is_production_in_another_hierarchy_protects_its_cgroup() {
+    let mut rig = Rig::new(true);
+    rig.fixture.place("11", "prod/web");
+    let outcomes = rig.ask(&[throttle(0.1), Action::Demote]);
+    assert!(
+        outcomes.len() == 2
+            && outcomes.iter().all(|outcome| outcome.detail.contains("production cgroup prod/web")),
+        "{outcomes:?}"
+    );
+    assert!(rig.idle().is_empty() && !rig.has_journal());
+}
+
+#[test]
+fn no_signal_is_sent_on_the_word_of_an_ordinary_file() {
+    let outcomes = Rig::new(true).ask(&[Action::Kill]);
+    assert!(outcomes[0].detail.contains("not on a cgroup filesystem"), "{outcomes:?}");
+}
+
+#[test]
+fn the_next_run_restores_only_files_that_still_hold_ours_in_the_same_cgroup() {
+    let mut rig = Rig::new(true);
+    for (pid, id) in [(12, "tier/batch/job-changed"), (13, "tier/batch/job-remade")] {
+        rig.fixture.populate(id, pid);
+    }
+    rig.ask(&[throttle(0.1)]);
+    rig.fixture.set("tier/batch/job-changed", "cpu.max", "5000 100000");
+    rig.fixture.remove("tier/batch/job-remade");
+    rig.fixture.create("tier/batch/job-remade");
+    rig.fixture.set("tier/batch/job-remade", "cpu.max", "10000 100000");
+    let undone: Vec<_> = ledger(&rig.fixture)
+        .unwrap()
+        .undo_all()
+        .into_iter()
+        .map(|(_, result)| result.unwrap())
+        .collect();
+    assert_eq!(undone, [Undone::Restored, Undone::NotOurs, Undone::Gone]);
+    let quotas = ["", "-changed", "-remade"]
+        .map(|suffix| rig.fixture.get(&format!("tier/batch/job{suffix}"), "cpu.max"));
+    assert_eq!(quotas, ["max 100000", "5000 100000", "10000 100000"]);
+    assert!(!rig.has_journal());
+}
+
+#[test]
+fn a_journal_from_another_boot_touches_nothing() {
+    let mut rig = Rig::new(true);
+    rig.ask(&[throttle(0.1)]);
+    rig.fixture.set_proc("sys/kernel/random/boot_id", "boot-2");
+    assert!(ledger(&rig.fixture).unwrap().undo_all().is_empty());
+    assert_eq!(rig.job("cpu.max"), "10000 100000");
+}
+
+#[test]
+fn a_newer_or_damaged_journal_is_refused_by_name_and_kept() {
+    let rig = Rig::new(true);
+    for (text, cause) in [
+        (r#"{"slackwater_journal": 2}"#, "format version 2"),
+        ("{\n\"slackwater_journal\": 1,", "line 2"),
+    ] {
+        fs::write(rig.fixture.state_dir().join("journal.json"), text).unwrap();
+        let error = ledger(&rig.fixture).unwrap_err().to_string();
+        assert!(
+            error.contains("journal.json") && error.contains(cause) && rig.has_journal(),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn the_stored_sample_of_version_1_opens_whole() {
+    let rig = Rig::new(true);
+    fs::write(
+        rig.fixture.state_dir().join("journal.json"),
+        include_str!("../../../fixtures/journal-v1.json"),
+    )
+    .unwrap();
+    let ledger = ledger(&rig.fixture).unwrap();
+    let entries: Vec<_> = ledger
+        .entries()
+        .map(|entry| (entry.file, &*entry.original, entry.weight.as_deref()))
+        .collect();
+    assert_eq!(
+        entries,
+        [
+            (Knob::Idle, "0", Some("250")),
+            (Knob::Freeze, "0", None),
+            (Knob::Max, "max 100000", None)
+        ]
+    );
+}

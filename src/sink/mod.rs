@@ -1,0 +1,60 @@
+//! Where a pipeline's decisions go.
+
+mod background;
+pub(crate) mod enforce;
+mod json;
+mod qos;
+mod text;
+
+use std::io;
+
+pub(crate) use background::BackgroundWriter;
+pub use json::JsonSink;
+pub(crate) use json::{ExecutorLine, Stamped};
+pub use qos::QosSink;
+pub use text::TextSink;
+pub(crate) use text::{clock, describe};
+
+use serde::Serialize;
+
+use crate::model::{Action, Event};
+use crate::pipeline::Tick;
+
+/// Reports ticks.
+pub trait Sink {
+    /// Writes what happened in one sample.
+    fn emit(&mut self, tick: &Tick<'_>) -> io::Result<()>;
+
+    /// Passes on whatever is buffered.
+    fn flush(&mut self) -> io::Result<()>;
+
+    /// Closes the report with a summary, and flushes.
+    fn finish(&mut self) -> io::Result<()>;
+}
+
+/// The counts of a summary.
+#[derive(Debug, Default, Serialize)]
+struct Tally {
+    samples: u64,
+    contentions: u64,
+    corrections: u64,
+    kills: u64,
+}
+
+impl Tally {
+    fn add(&mut self, tick: &Tick<'_>) {
+        self.samples += 1;
+        self.contentions +=
+            tick.events().iter().filter(|event| matches!(event, Event::Contention(_))).count()
+                as u64;
+        self.corrections += tick.corrections().count() as u64;
+        self.kills +=
+            tick.corrections().filter(|correction| correction.action == Action::Kill).count()
+                as u64;
+    }
+}
+
+pub(crate) fn write_json_line(out: &mut impl io::Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, value)?;
+    out.write_all(b"\n")
+}

@@ -1,0 +1,241 @@
+//! Events as a timeline for a person.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+use std::time::{Duration, SystemTime};
+
+use super::{Sink, Tally};
+use crate::model::{Action, Approx, Class, Cpus, Event, Evidence, Status, Text, Time};
+use crate::pipeline::Tick;
+
+/// A contention that has not been reported for this long is taken to be over.
+const QUIET: Duration = Duration::from_secs(3);
+/// More arrivals than this in one sample are counted and not listed.
+const MOST_ARRIVALS: usize = 12;
+/// A change of the estimate by less than this share, and less than this many CPUs, is not shown.
+const NOTABLE: f64 = 0.25;
+
+/// Reports of one contention, of which only the first was shown.
+struct Run {
+    evidence: Evidence,
+    reports: u64,
+    last_index: u64,
+    last_time: Time,
+}
+
+/// Writes a line for each change: a lasting contention shows where it starts and where it ends.
+pub struct TextSink<W> {
+    out: W,
+    is_dry_run: bool,
+    with_ticks: bool,
+    tally: Tally,
+    runs: Vec<Run>,
+    estimate: Option<Cpus>,
+}
+
+impl<W: Write> TextSink<W> {
+    /// Writes to `out`, which should be buffered.
+    pub fn new(out: W) -> Self {
+        Self {
+            out,
+            is_dry_run: false,
+            with_ticks: false,
+            tally: Tally::default(),
+            runs: Vec::new(),
+            estimate: None,
+        }
+    }
+
+    /// Words corrections as "would kill".
+    #[must_use]
+    pub fn dry_run(self, is_dry_run: bool) -> Self {
+        Self { is_dry_run, ..self }
+    }
+
+    /// Closes each sample with a `tick` line.
+    #[must_use]
+    pub fn with_ticks(self, with_ticks: bool) -> Self {
+        Self { with_ticks, ..self }
+    }
+
+    fn line(&mut self, tick: &Tick<'_>, label: &str, text: impl Display) -> io::Result<()> {
+        writeln!(
+            self.out,
+            "{} {:>6}  {label:<14} {text}",
+            clock(tick.time()),
+            format!("#{}", tick.index())
+        )
+    }
+
+    /// Whether the event says something that earlier lines have not.
+    fn is_news(&mut self, tick: &Tick<'_>, event: &Event) -> bool {
+        match event {
+            Event::Contention(report) => {
+                let (evidence, last_index, last_time) =
+                    (&report.evidence, tick.index(), tick.time());
+                let is_same = |run: &&mut Run| {
+                    run.evidence.detector == evidence.detector
+                        && run.evidence.victim == evidence.victim
+                };
+                if let Some(run) = self.runs.iter_mut().find(is_same) {
+                    (run.reports, run.last_index, run.last_time) =
+                        (run.reports + 1, last_index, last_time);
+                    return false;
+                }
+                self.runs.push(Run {
+                    evidence: evidence.clone(),
+                    reports: 1,
+                    last_index,
+                    last_time,
+                });
+                true
+            }
+            &Event::Estimate { cpus } => {
+                let is_notable = |old: Cpus| {
+                    (old.0 == 0.0) != (cpus.0 == 0.0)
+                        || (old.0 - cpus.0).abs() >= NOTABLE * old.0.max(1.0)
+                };
+                let is_news = is_notable(self.estimate.unwrap_or_default());
+                self.estimate = if is_news { Some(cpus) } else { self.estimate };
+                is_news
+            }
+            _ => true,
+        }
+    }
+}
+
+impl<W: Write> Sink for TextSink<W> {
+    fn emit(&mut self, tick: &Tick<'_>) -> io::Result<()> {
+        self.tally.add(tick);
+        let arrivals = || {
+            tick.events()
+                .iter()
+                .filter_map(|event| if let Event::Arrival(who) = event { Some(who) } else { None })
+        };
+        let is_crowd = arrivals().count() > MOST_ARRIVALS;
+        if is_crowd {
+            let revocable = arrivals().filter(|who| who.class == Class::Revocable).count();
+            self.line(
+                tick,
+                "arrived",
+                format_args!("{} executors, {revocable} of them revocable", arrivals().count()),
+            )?;
+        }
+        for event in
+            tick.events().iter().filter(|event| !(is_crowd && matches!(event, Event::Arrival(_))))
+        {
+            if self.is_news(tick, event) {
+                let (label, text) = describe(event, self.is_dry_run);
+                self.line(tick, &label, text)?;
+            }
+        }
+        let ended: Vec<_> =
+            self.runs.extract_if(.., |run| tick.time().since(run.last_time) >= QUIET).collect();
+        for Run { evidence, reports, last_index, .. } in
+            ended.into_iter().filter(|run| run.reports > 1)
+        {
+            let subject = evidence.subject();
+            self.line(
+                tick,
+                "quiet",
+                format_args!(
+                    "{subject} was reported {reports} times, last at #{last_index} [{}]",
+                    evidence.detector
+                ),
+            )?;
+        }
+        if self.with_ticks {
+            self.line(tick, "tick", format_args!("{} executors", tick.executors().count()))?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        let Tally { samples, contentions, corrections, kills } = self.tally;
+        let count = |number: u64, noun: &str| {
+            format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+        };
+        let (samples, contentions) =
+            (count(samples, "sample"), count(contentions, "contention report"));
+        let (corrections, kills) = (count(corrections, "correction"), count(kills, "kill"));
+        writeln!(self.out, "{samples}, {contentions}, {corrections}, {kills}")?;
+        self.flush()
+    }
+}
+
+/// The time in UTC, or in bare seconds if no calendar has it.
+pub(crate) fn clock(time: Time) -> String {
+    const YEAR_9999: f64 = 253_402_214_400.0;
+    if !(0.0..YEAR_9999).contains(&time.as_secs()) {
+        return format!("{}s", time.as_secs());
+    }
+    humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + time.since(Time::default()))
+        .to_string()
+}
+
+fn aimed(action: Action, target: impl Display) -> impl Display {
+    fmt::from_fn(move |f| match action {
+        Action::Throttle { cpus } => write!(f, "{target} to {cpus}"),
+        _ => write!(f, "{target}"),
+    })
+}
+
+/// An event's label, and the rest of its line.
+pub(crate) fn describe(event: &Event, is_dry_run: bool) -> (String, String) {
+    let (label, text) = match event {
+        Event::Arrival(who) => ("arrived", format!("{}, {}", who.executor, who.class)),
+        Event::Departure(who) => ("left", who.executor.to_string()),
+        Event::Contention(report) => {
+            let severity =
+                report.severity.map(|severity| format!(", severity {}", Approx(severity)));
+            ("contention", format!("{}{}", report.evidence, severity.unwrap_or_default()))
+        }
+        Event::Correction(correction) => {
+            let would = if is_dry_run { "would " } else { "" };
+            let text =
+                format!("{}: {}", aimed(correction.action, &correction.target), correction.reason);
+            return (format!("{would}{}", correction.action.verb()), text);
+        }
+        Event::Outcome(outcome) => {
+            let label = match outcome.status {
+                Status::Done => "done",
+                Status::Failed => "FAILED",
+                Status::Reapplied => "reapplied",
+            };
+            (
+                label,
+                format!(
+                    "{} {}: {}",
+                    outcome.action.verb(),
+                    aimed(outcome.action, &outcome.target),
+                    Text(&outcome.detail)
+                ),
+            )
+        }
+        Event::Verdict(verdict) => {
+            let label = verdict
+                .helped
+                .map_or("unjudged", |helped| if helped { "helped" } else { "did not help" });
+            let after = verdict
+                .value_after
+                .map_or("was not seen again".into(), |after| format!("is now {}", Approx(after)));
+            let (verb, evidence) = (verdict.action.verb(), &verdict.evidence);
+            let change =
+                format!("{} was {} and {after}", evidence.subject(), Approx(evidence.value));
+            (
+                label,
+                format!("{verb} of {} at #{}: {change}", verdict.target, verdict.correction_index),
+            )
+        }
+        Event::Estimate { cpus } => ("slack", format!("{cpus} on offer")),
+        Event::Notice(notice) => {
+            let who = notice.executor.as_ref().map(|executor| format!("{executor}: "));
+            ("notice", format!("{}{}", who.unwrap_or_default(), notice.message))
+        }
+    };
+    (label.into(), text)
+}
