@@ -11,7 +11,7 @@ use crate::layout::Layout;
 /// Redis beside stress-ng, with and without each policy.
 #[derive(Parser)]
 pub(crate) struct Options {
-    /// The first three take about 15 minutes together.
+    /// The first three take about half an hour together.
     #[arg(long, value_delimiter = ',', default_value = "separate,mixed,memory,harmless")]
     pub(crate) layouts: Vec<Layout>,
     /// `alone` always runs, as the reference. `harmless` runs ours alone, once.
@@ -28,7 +28,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     pub(crate) rounds: u32,
     /// How long a run is measured, from the start of the batch job.
-    #[arg(long, default_value = "10", value_parser = whole_seconds)]
+    #[arg(long, default_value = "20", value_parser = whole_seconds)]
     pub(crate) seconds: Duration,
     /// The same for the `harmless` layout.
     #[arg(long, default_value = "600", value_parser = whole_seconds)]

@@ -145,12 +145,13 @@ impl<'a> Player<'a> {
     }
 
     fn say_what_was_never_seen(&self) {
+        let Ok(pipeline) = &self.pipeline else { return };
+        let (signals, stages) = pipeline.unseen_signals();
         // One sample has no rates, which is no news.
-        for (signal, stages) in
-            self.pipeline.iter().filter(|_| self.samples > 1).flat_map(Pipeline::unseen_signals)
-        {
+        if self.samples > 1 && !stages.is_empty() {
             warn!(
-                "the trace never gave a value of {signal}, which these stages read: {}",
+                "the trace has no {}. That blinds these stages: {}",
+                signals.join(", "),
                 stages.join(", ")
             );
         }

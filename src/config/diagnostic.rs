@@ -45,8 +45,10 @@ impl Errors {
                 let span = text.toml.floor_char_boundary(span.start)
                     ..text.toml.ceil_char_boundary(span.end);
                 let mut before = text.toml[..span.start].split('\n');
-                let (line, column) =
-                    (before.clone().count(), before.next_back().map(|line| line.chars().count() + 1));
+                let (line, column) = (
+                    before.clone().count(),
+                    before.next_back().map(|line| line.chars().count() + 1),
+                );
                 Diagnostic {
                     file: text.name.clone(),
                     line: Some(line),

@@ -157,14 +157,13 @@ impl Pipeline {
         })
     }
 
-    /// Each signal that has never had a value, with the stages that read it.
-    pub(crate) fn unseen_signals(&self) -> Vec<(&str, Vec<&str>)> {
-        let names = self.stages.names.signals.iter().enumerate();
-        names
-            .filter(|&(column, _)| !self.seen[column])
-            .map(|(column, name)| (&**name, self.readers(|source| source == column)))
-            .filter(|(_, readers)| !readers.is_empty())
-            .collect()
+    /// The signals that stages read and that have never had a value, and those stages.
+    pub(crate) fn unseen_signals(&self) -> (Vec<&str>, Vec<&str>) {
+        let is_missed = |&(column, _): &(usize, _)| {
+            !self.seen[column] && !self.readers(|source| source == column).is_empty()
+        };
+        let signals = self.stages.names.signals.iter().enumerate().filter(is_missed);
+        (signals.map(|(_, name)| &**name).collect(), self.readers(|column| !self.seen[column]))
     }
 
     fn readers(&self, reads: impl Fn(usize) -> bool) -> Vec<&str> {

@@ -57,27 +57,42 @@ pub(super) struct Review<'a, 'n> {
 impl Review<'_, '_> {
     /// Moves each executor to its wanted state, and leaves the plan ready for the next sample.
     pub(super) fn settle(mut self, plan: &mut Plan) {
-        let mut killed_now = 0;
-        for (subject, reason) in plan.kills.drain(..) {
-            if let Some(entry) = plan.entries.get_mut(subject)
-                && self.halt.is_none()
-                && self.admits(subject, entry)
-                && self.may_kill(entry, killed_now)
-            {
-                (entry.state.killed, entry.killed_at) = (true, self.now);
-                killed_now += 1;
-                self.pass(subject, Action::Kill, Some(&reason), "");
-            }
-            // Two strategies that name one executor make one kill, and both have had their way.
-            let is_target = |passed: &Passed| passed.subject == subject;
-            plan.killers.extend(self.passed.iter().any(is_target).then_some(reason.strategy));
-        }
+        self.settle_kills(plan);
         plan.open.retain(|&subject| {
             let Some(entry) = plan.entries.get_mut(subject) else { return false };
             self.settle_limits(subject, entry);
             entry.is_open = entry.state != Default::default();
             entry.is_open
         });
+    }
+
+    fn settle_kills(&mut self, plan: &mut Plan) {
+        let mut killed_now = 0;
+        let most = self.guard.max_kills_at_once.map_or(u32::MAX, |most| most.0);
+        let mut spared = 0;
+        for (subject, reason) in plan.kills.drain(..) {
+            if let Some(entry) = plan.entries.get_mut(subject)
+                && self.halt.is_none()
+                && self.admits(subject, entry)
+                && self.is_due(entry)
+            {
+                if killed_now == most {
+                    spared += 1;
+                } else if entry.state.killed || self.charge_budget() {
+                    (entry.state.killed, entry.killed_at) = (true, self.now);
+                    killed_now += 1;
+                    self.pass(subject, Action::Kill, Some(&reason), "");
+                }
+            }
+            // Two strategies that name one executor make one kill, and both have had their way.
+            let is_target = |passed: &Passed| passed.subject == subject;
+            plan.killers.extend(self.passed.iter().any(is_target).then_some(reason.strategy));
+        }
+        if spared > 0 {
+            let message =
+                format!("the guard kills at most {most} at once, and spares {spared} more");
+            self.narrator.notice(NoticeKind::Refused, Subject::NODE, message);
+        }
     }
 
     fn settle_limits(&mut self, subject: Subject, entry: &mut Entry) {
@@ -126,15 +141,14 @@ impl Review<'_, '_> {
         seat.is_target
     }
 
-    /// Charges the budget if the answer is yes.
-    fn may_kill(&mut self, entry: &Entry, killed_now: u32) -> bool {
-        if self.guard.max_kills_at_once.is_some_and(|most| killed_now >= most.0) {
-            return false;
-        }
-        if entry.state.killed {
-            let waited = self.now.since(entry.killed_at);
-            return !waited.is_zero() && waited >= self.guard.repeat_after;
-        }
+    /// A pending kill is not repeated at once.
+    fn is_due(&self, entry: &Entry) -> bool {
+        let waited = self.now.since(entry.killed_at);
+        !entry.state.killed || (!waited.is_zero() && waited >= self.guard.repeat_after)
+    }
+
+    /// Returns whether the budget had room for one more kill.
+    fn charge_budget(&mut self) -> bool {
         let recent = &mut self.memory.recent_kills;
         while recent.front().is_some_and(|&time| self.now.since(time) >= self.guard.window) {
             recent.pop_front();

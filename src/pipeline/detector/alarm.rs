@@ -13,6 +13,8 @@ pub(super) struct Rule {
     pub(super) on_above: f64,
     pub(super) off_at: f64,
     pub(super) sustain: Duration,
+    /// How much bad time each second of good time cancels. `None` cancels all of it.
+    pub(super) leak: Option<f64>,
     pub(super) smoothing: Duration,
     pub(super) max_age: Duration,
 }
@@ -30,7 +32,7 @@ pub(super) struct Ringing {
 pub(super) struct Alarm {
     last_value_at: Option<Time>,
     usual: Option<f64>,
-    /// The unbroken run of bad values: its length in seconds, and their mean.
+    /// The bad time so far in seconds, and the mean of its values.
     run: (f64, f64),
     ringing: Option<Ringing>,
 }
@@ -73,7 +75,7 @@ impl Alarm {
                     (Some(Ringing { level: mean, usual, measured_from }), (0.0, 0.0));
             }
         } else {
-            self.run = (0.0, 0.0);
+            self.run.0 = rule.leak.map_or(0.0, |leak| (self.run.0 - leak * step).max(0.0));
             let usual = self.usual.get_or_insert(value);
             *usual += (value - *usual) * weight(step, USUAL_SECS);
         }

@@ -37,6 +37,7 @@ impl Blueprint<dyn Detector> for LowMemory {
                 on_above: self.max_stall.0,
                 off_at: self.max_stall.0,
                 sustain: self.sustain,
+                leak: None,
                 smoothing: Duration::ZERO,
                 max_age: self.sustain,
             },

@@ -6,13 +6,13 @@ use super::alarm::{Alarm, Rule};
 use super::sight::Sight;
 use crate::model::ContentionKind;
 use crate::pipeline::{
-    Blueprint, Contention, Detector, Findings, Fraction, Frame, Number, PerExecutor, Signal,
-    SignalName, Wiring, settings,
+    Blueprint, Contention, Detector, Findings, Fraction, Frame, Number, PerExecutor, Positive,
+    Signal, SignalName, Wiring, settings,
 };
 
 settings! {
-    /// Reports a production executor, or the node, whose signal has missed a target for `sustain`
-    /// without a break, and goes on reporting until its smoothed level is clear of the target by
+    /// Reports a production executor, or the node, whose signal has missed a target for `sustain`,
+    /// and goes on reporting until its smoothed level is clear of the target by
     /// `margin`. The baseline is its level while it met the target. Severity is the distance from
     /// being clear, in the signal's unit.
     pub struct MissedTarget(
@@ -25,6 +25,10 @@ settings! {
         at_least: Option<Number> = None,
         /// How long the target must be missed. Each value stands for the time since the one before.
         sustain: Duration = Duration::from_secs(1),
+        /// Lets short misses add up, as those from a neighbour that runs in bursts: each second of
+        /// meeting the target cancels only this many seconds of missing it. Without it, one good
+        /// value cancels all.
+        leak: Option<Positive> = None,
         /// The hysteresis, as a fraction of the target.
         margin: Fraction = Fraction(0.05),
         /// The time constant of the level that decides when the contention is over.
@@ -52,6 +56,7 @@ impl Blueprint<dyn Detector> for MissedTarget {
                 on_above: sign * target,
                 off_at: sign * target - self.margin.0 * target.abs(),
                 sustain: self.sustain,
+                leak: self.leak.map(|leak| leak.0),
                 smoothing: self.smoothing,
                 max_age: self.max_age,
             },
@@ -116,6 +121,16 @@ mod tests {
         let values = [1.0, 20.0, 20.0, 20.0, 1.0, 20.0, 20.0, 20.0, 20.0];
         assert_eq!(reports(latency(), 0.25, &values), [8]);
         assert_eq!(reports(latency(), 60.0, &values[..2]), [1]);
+    }
+
+    #[test]
+    fn with_a_leak_frequent_misses_add_up_and_rare_ones_do_not() {
+        let every =
+            |nth: usize| (0..40).map(|i| if i % nth == 1 { 20.0 } else { 1.0 }).collect::<Vec<_>>();
+        let leaky = latency().leak(Positive(0.25));
+        assert_eq!(reports(latency(), 0.5, &every(2)), [0; 0]);
+        assert_eq!(reports(leaky.clone(), 0.5, &every(2))[0], 5);
+        assert_eq!(reports(leaky, 0.5, &every(5)), [0; 0]);
     }
 
     #[test]

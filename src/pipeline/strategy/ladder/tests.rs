@@ -165,10 +165,9 @@ fn harm_that_a_freeze_does_not_cure_kills_nobody_and_is_let_be_until_it_doubles(
 fn a_flapping_signal_does_not_make_the_actions_flap() {
     for half_period in [0.1, 0.3, 1.0, 2.0] {
         let mut world = World::new(0.1, &[("job", 1.0)]);
-        world.run(
-            300.0,
-            |now, _| if ((now / half_period + 1e-6) as u32).is_multiple_of(2) { 0.3 } else { 0.0 },
-        );
+        world.run(300.0, |now, _| {
+            if ((now / half_period + 1e-6) as u32).is_multiple_of(2) { 0.3 } else { 0.0 }
+        });
         let verbs = world.verbs("job");
         assert!(verbs.len() <= 3 && !verbs.contains(&"kill"), "{verbs:?} at {half_period} s");
     }
