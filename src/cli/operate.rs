@@ -62,7 +62,7 @@ pub(super) fn switch(
         Output::Json => write_json_line(out, &status)?,
         Output::Text => writeln!(
             out,
-            "{result}; {} limits in force",
+            "{result}; limits in force: {}",
             status["limits"].as_array().map_or(0, Vec::len)
         )?,
     }

@@ -111,6 +111,14 @@ impl Dir {
         })
     }
 
+    /// Whether it, or the nearest ancestor that still exists, is a cgroup.
+    pub(crate) fn is_in_a_hierarchy(&self) -> bool {
+        self.path
+            .ancestors()
+            .find(|path| path.exists())
+            .is_some_and(|path| path.join("cgroup.procs").exists())
+    }
+
     /// The child cgroups, by name. One that has been removed has none.
     pub(crate) fn children(&self) -> Result<Vec<Dir>, FileError> {
         let list = || -> io::Result<Vec<Dir>> {

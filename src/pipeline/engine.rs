@@ -103,6 +103,15 @@ impl Pipeline {
             let old = self.stages.names.strategies.iter().position(|old| old == name);
             stage.last_kill = old.and_then(|index| self.stages.strategies[index].last_kill);
         }
+        for (name, seen) in next.stages.names.signals.iter().zip(&mut next.seen) {
+            *seen = self
+                .stages
+                .names
+                .signals
+                .iter()
+                .zip(&self.seen)
+                .any(|(old, seen)| old == name && *seen);
+        }
         (self.stages, self.guard) = (next.stages, next.guard);
         (self.columns, self.seen) = (next.columns, next.seen);
         self.trials.orphan();

@@ -14,6 +14,12 @@ const TRIAL: Duration = Duration::from_millis(1500);
 /// Two of Mesos's perf intervals, and a little more.
 const GIVE_UP: Duration = Duration::from_secs(150);
 
+/// Whether a signal that had gone from `baseline` to `before` has come at least half way back.
+pub(super) fn is_half_way_back(baseline: f64, before: f64, after: f64) -> bool {
+    let half_way = before.midpoint(baseline);
+    if before > baseline { after <= half_way } else { after >= half_way }
+}
+
 struct Trial {
     subject: Subject,
     cause: Contention,
@@ -29,10 +35,8 @@ impl Trial {
         let after = (self.count > 0).then(|| self.sum / f64::from(self.count));
         let after = after.filter(|after| after.is_finite());
         let (before, baseline) = (self.cause.value, self.cause.baseline);
-        let halfway = before.midpoint(baseline);
         Event::Verdict(Verdict {
-            helped: after
-                .map(|after| if before > baseline { after <= halfway } else { after >= halfway }),
+            helped: after.map(|after| is_half_way_back(baseline, before, after)),
             value_after: after,
             ..self.verdict.clone()
         })

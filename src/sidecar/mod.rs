@@ -72,7 +72,9 @@ impl Options {
 
 /// Runs until the duration is over, a signal says stop, or the output's reader has gone.
 pub(crate) fn run(options: Options, sink: Box<dyn Sink>) -> anyhow::Result<()> {
-    let policy = options.policy()?;
+    let policy = options
+        .policy()
+        .inspect_err(|_| restore::despite_bad_config(options.state_dir.as_deref()))?;
     // Hardware counters take a descriptor for each executor, CPU and event.
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
@@ -241,7 +243,6 @@ impl Sidecar {
         let [terminate, interrupt, quit] = &mut signals.stop;
         while self.output != Output::Closed {
             tokio::select! {
-                biased;
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
                 _ = quit.recv() => break,
@@ -300,6 +301,10 @@ impl Sidecar {
     }
 
     fn answer(&mut self, call: Call) -> anyhow::Result<()> {
+        if call.reply.is_closed() {
+            // Its client has been told that it failed.
+            return Ok(());
+        }
         let valves = || self.pipeline.valve_positions().map(|(name, _)| name);
         let refusal = match &call.request {
             Request::Command(Command::Valve { name, .. })
@@ -320,12 +325,20 @@ impl Sidecar {
         Ok(())
     }
 
+    /// An idle cgroup hides its weight, so the two ways to demote cannot hand over to each other.
+    fn needs_restart_for(&self, settings: &HostSettings) -> bool {
+        let demotes_otherwise =
+            |enforcer: &Enforcer| enforcer.settings.demote_with != settings.enforce.demote_with;
+        settings.source.proc != self.source.host().proc
+            || self.enforcer.as_ref().is_some_and(demotes_otherwise)
+    }
+
     fn reload(&mut self) {
         let Policy { text, settings, pipeline } = match self.options.policy() {
             Ok(policy) if policy.text == self.config => return info!("the config is unchanged"),
-            Ok(policy) if policy.settings.source.proc != self.source.host().proc => {
+            Ok(policy) if self.needs_restart_for(&policy.settings) => {
                 return error!(
-                    "the old config stays in force: source.proc changes only with a restart"
+                    "the old config stays in force: source.proc and enforce.demote_with change only with a restart"
                 );
             }
             Ok(policy) => policy,

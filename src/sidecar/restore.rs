@@ -1,5 +1,7 @@
 //! Undoing what is in the journal: on start, on exit and on request.
 
+use std::path::Path;
+
 use anyhow::bail;
 use tracing::{error, info};
 
@@ -10,14 +12,18 @@ use crate::sink::enforce::{Entry, Journal, Ledger, Undone};
 
 pub(crate) type Undo = (Entry, Result<Undone, FileError>);
 
-fn open(state_dir: &StateDir, boot_id: String) -> Result<Ledger, FileError> {
-    Ledger::open(Journal::new(&state_dir.path, boot_id))
+/// The journal has whole paths, so undoing needs no config and no hierarchy.
+fn this_host() -> Host {
+    Host { proc: "/proc".into(), hierarchies: Vec::new() }
+}
+
+fn open(state_dir: &StateDir, host: &Host) -> Result<Ledger, FileError> {
+    Ledger::open(Journal::new(&state_dir.path, host.boot_id()))
 }
 
 /// Undoes every limit of an earlier run.
 pub(crate) fn restore(state_dir: &StateDir) -> Result<Vec<Undo>, FileError> {
-    let host = Host { proc: "/proc".into(), hierarchies: Vec::new() };
-    Ok(open(state_dir, host.boot_id())?.undo_all())
+    Ok(open(state_dir, &this_host())?.undo_all())
 }
 
 pub(crate) fn describe_undo((entry, result): &Undo) -> String {
@@ -42,9 +48,19 @@ fn undo_and_log(ledger: &mut Ledger, context: &str) {
 
 /// What cannot be undone stays in the ledger, and an enforcing sidecar keeps trying.
 pub(super) fn on_start(state_dir: &StateDir, host: &Host) -> Result<Ledger, FileError> {
-    let mut ledger = open(state_dir, host.boot_id())?;
+    let mut ledger = open(state_dir, host)?;
     undo_and_log(&mut ledger, "left by an earlier run");
     Ok(ledger)
+}
+
+/// A start that fails on its config must not leave an earlier run's freeze in force.
+pub(super) fn despite_bad_config(state_dir: Option<&Path>) {
+    let has_run = StateDir::resolve(state_dir).exists();
+    if let Some(Ok(state_dir)) = has_run.then(|| StateDir::lock(state_dir))
+        && let Err(error) = on_start(&state_dir, &this_host())
+    {
+        error!("{error}");
+    }
 }
 
 pub(super) fn on_exit(ledger: &mut Ledger) -> anyhow::Result<()> {

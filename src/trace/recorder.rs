@@ -71,9 +71,12 @@ impl Recorder {
         run: String,
         settings: RecorderSettings,
     ) -> Result<Self, FileError> {
+        // Through a link, it is the file at the other end that rotates.
+        let file = open(path)?;
+        let path = &path.canonicalize().unwrap_or_else(|_| path.into());
         let has_failed = Arc::new(AtomicBool::new(false));
         let mut writer = Writer {
-            file: open(path)?,
+            file,
             path: path.into(),
             length: 0,
             is_broken: false,
@@ -243,7 +246,7 @@ impl Writer {
     }
 
     fn rotate(&mut self, room: u64) -> Result<(), FileError> {
-        // A pipe, a device or a link to one is not ours to rename.
+        // A pipe or a device is not ours to rename.
         if !self.path.symlink_metadata().map_or(true, |metadata| metadata.is_file()) {
             return Ok(());
         }

@@ -52,6 +52,7 @@ pub(super) fn first_checkpoint(path: &Path) -> Option<Checkpoint> {
 
 /// The parts that the same run wrote before `path`, oldest first. `start` is `path`'s first line.
 pub(crate) fn earlier_parts(path: &Path, start: &Checkpoint) -> Vec<PathBuf> {
+    let path = &path.canonicalize().unwrap_or_else(|_| path.into());
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let newest = split(&name).map_or(path.into(), |(base, _)| path.with_file_name(base));
     let mut parts = parts(&newest).unwrap_or_default();

@@ -6,6 +6,8 @@ use crate::model::Time;
 
 /// How long the usual level remembers.
 const USUAL_SECS: f64 = 60.0;
+/// How fast the usual time between values can grow.
+const SPACING_GROWTH: f64 = 1.5;
 
 /// When an alarm goes on and off. High values are the bad ones.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +33,8 @@ pub(super) struct Ringing {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Alarm {
     last_value_at: Option<Time>,
+    /// The usual seconds between values; 0 until there have been two.
+    spacing: f64,
     usual: Option<f64>,
     /// The bad time so far in seconds, and the mean of its values.
     run: (f64, f64),
@@ -57,14 +61,21 @@ impl Alarm {
         };
         let measured_from = self.last_value_at.replace(now).unwrap_or(now);
         let step = now.secs_since(measured_from);
+        // After a gap, one value must not stand for all the time in which there was none.
+        self.spacing = if self.spacing > 0.0 && step > 0.0 {
+            step.min(SPACING_GROWTH * self.spacing)
+        } else {
+            step.max(self.spacing)
+        };
+        let covered = step.min(self.spacing);
         if let Some(ringing) = &mut self.ringing {
             ringing.level += (value - ringing.level) * weight(step, rule.smoothing.as_secs_f64());
             ringing.measured_from = measured_from;
             self.ringing = self.ringing.filter(|ringing| ringing.level > rule.off_at);
         } else if value > rule.on_above {
-            let length = self.run.0 + step;
+            let length = self.run.0 + covered;
             let mean = if length > 0.0 {
-                (self.run.0 * self.run.1 + step * value) / length
+                (self.run.0 * self.run.1 + covered * value) / length
             } else {
                 value
             };

@@ -134,6 +134,12 @@ mod tests {
     }
 
     #[test]
+    fn one_value_after_a_gap_is_not_a_lasting_miss() {
+        let values = [[1.0; 4], [f64::NAN; 4], [20.0; 4]].concat();
+        assert_eq!(reports(latency(), 0.25, &values), [11]);
+    }
+
+    #[test]
     fn it_ends_only_when_the_signal_is_clear_of_the_target() {
         assert_eq!(reports(latency(), 1.0, &[1.0, 11.0, 9.0, 11.0, 8.0, 9.0, 10.0]), [1, 2, 3]);
     }

@@ -197,7 +197,8 @@ impl Ledger {
 
     fn undo(&mut self, key: &Key) -> Result<Undone, FileError> {
         let undone = match self.held.get(key).map_or(Ok(Undone::NotOurs), put_back) {
-            Err(error) if error.is_gone() => Undone::Gone,
+            // Where the hierarchy is not mounted at that path, the limit is out of sight and not gone.
+            Err(error) if error.is_gone() && key.0.is_in_a_hierarchy() => Undone::Gone,
             other => other?,
         };
         self.held.remove(key);

@@ -19,7 +19,7 @@ use tracing::error;
 
 pub(crate) use self::journal::{Entry, Journal};
 use self::kill::{Kill, Means};
-pub(crate) use self::knob::Knob;
+use self::knob::Knob;
 pub(crate) use self::ledger::{Ledger, Undone};
 use self::ledger::{Standing, Wanted};
 use self::order::Order;
@@ -35,7 +35,7 @@ settings! {
         /// lifted and a throttle stays.
         grace: Duration = Duration::ZERO,
         /// `idle` sets `cpu.idle` where the kernel has it. While that is set, the cgroup's owner
-        /// cannot write a weight; `weight` sets the lowest weight instead.
+        /// cannot write a weight; `weight` sets the lowest weight instead. A reload cannot change it.
         demote_with: DemoteWith = DemoteWith::Idle,
     }
 }

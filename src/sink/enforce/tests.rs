@@ -242,6 +242,21 @@ fn the_next_run_restores_only_files_that_still_hold_ours_in_the_same_cgroup() {
 }
 
 #[test]
+fn a_limit_whose_hierarchy_is_not_mounted_stays_in_the_journal() {
+    let mut rig = Rig::new(true);
+    rig.ask(&[throttle(0.1)]);
+    rig.fixture.remove("");
+    assert!(ledger(&rig.fixture).unwrap().undo_all()[0].1.is_err() && rig.has_journal());
+}
+
+#[test]
+fn a_threaded_cgroup_is_refused() {
+    let mut rig = Rig::new(true);
+    rig.fixture.set("tier/batch/job", "cgroup.type", "threaded");
+    assert_eq!(rig.statuses(&[Action::Freeze]), [Status::Failed]);
+}
+
+#[test]
 fn a_journal_from_another_boot_touches_nothing() {
     let mut rig = Rig::new(true);
     rig.ask(&[throttle(0.1)]);

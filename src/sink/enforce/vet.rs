@@ -22,7 +22,13 @@ pub(super) fn vet(source: &CgroupSource, cgroup: &Cgroup) -> Result<(), String> 
     let (host, selection) = (source.host(), source.selection());
     let unverified =
         |error: FileError| format!("refused, since its contents cannot be checked: {error}");
-    for (top, _) in cgroup.each(host) {
+    for (top, is_v2) in cgroup.each(host) {
+        if is_v2 && top.read("cgroup.type").is_ok_and(|kind| kind == "threaded") {
+            return Err(
+                "refused: it is a threaded cgroup, whose threads belong to processes outside it"
+                    .into(),
+            );
+        }
         for dir in top.subtree().map_err(unverified)?.iter().skip(1) {
             let id = format!(
                 "{}/{}",

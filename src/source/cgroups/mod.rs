@@ -126,11 +126,11 @@ impl CgroupSource {
         &self.selection
     }
 
-    /// The cgroup of an executor that is present and revocable.
+    /// The cgroup of an executor that is revocable, and not about to depart.
     pub(crate) fn revocable(&self, id: &str) -> Option<&Cgroup> {
         self.members
             .get(id)
-            .filter(|member| member.class == Class::Revocable)
+            .filter(|member| member.class == Class::Revocable && !member.must_depart)
             .map(|member| &member.cgroup)
     }
 

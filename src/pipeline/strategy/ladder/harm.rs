@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::super::worst;
 use crate::model::{ContentionKind, Time};
-use crate::pipeline::Contention;
+use crate::pipeline::verdict::is_half_way_back;
+use crate::pipeline::{Contention, Frame, Scope, Subject};
 
 /// An excuse lapses when its contention has not been seen for this long, or for three of its values.
 const EXCUSE_LINGERS: Duration = Duration::from_secs(60);
@@ -18,6 +19,10 @@ pub(super) struct Episode {
     /// How long silence means nothing, because the signal's next value is not due yet.
     pub(super) lag: Duration,
     pub(super) is_over: bool,
+    first: Contention,
+    /// The victim has been seen at least half way back since the last harm. Silence alone may
+    /// only mean that its signal has gone missing.
+    pub(super) has_recovered: bool,
 }
 
 fn spacing(harm: &Contention, now: Time) -> Duration {
@@ -34,7 +39,23 @@ impl Episode {
             measured_from: harm.measured_from.unwrap_or(now),
             lag: spacing(harm, now).min(most).mul_f64(1.25),
             is_over: false,
+            first: ongoing.map_or(*harm, |episode| episode.first),
+            has_recovered: false,
         }
+    }
+
+    pub(super) fn look_for_recovery(&mut self, frame: &Frame<'_>) {
+        let Contention { signal, victim, baseline, value, .. } = self.first;
+        let level = match (victim, signal.scope) {
+            // The contention is about a sum over the executors.
+            (Subject::NODE, Scope::Executor) => frame
+                .executors()
+                .iter()
+                .filter_map(|&executor| frame.value(signal, executor))
+                .reduce(|sum, value| sum + value),
+            _ => frame.value(signal, victim),
+        };
+        self.has_recovered |= level.is_some_and(|level| is_half_way_back(baseline, value, level));
     }
 
     pub(super) fn well_for(&self, now: Time) -> Duration {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::model::{Action, ActionResult, Command, Event, Slot, Status};
+use crate::model::{Action, ActionResult, Command, Event, NoticeKind, Slot, Status};
 use crate::pipeline::detector::MissedTarget;
 use crate::pipeline::testing::{Node, Step, build};
 use crate::pipeline::{Builder, Number, Trigger};
@@ -214,4 +214,44 @@ fn a_reload_keeps_the_throttle_and_releases_it_in_steps() {
     assert_eq!(world.actions("job"), [FLOOR]);
     world.run(10.0, |_, _| 0.0);
     assert_eq!(world.actions("job")[1..], [throttle(0.25), throttle(0.5), Action::Release]);
+}
+
+#[test]
+fn a_heavier_bystander_outlives_one_whom_only_a_freeze_stops() {
+    let mut world = World::new(0.1, &[("guilty", 1.0), ("heavier", 4.0), ("lighter", 0.5)]);
+    world.run(600.0, |_, used| if used("guilty") > 0.0 { 0.5 } else { 0.0 });
+    assert_eq!(world.actions("guilty").last(), Some(&Action::Kill));
+    assert!(
+        ["heavier", "lighter"]
+            .iter()
+            .all(|job| world.actions(job).last() == Some(&Action::Release))
+    );
+}
+
+#[test]
+fn a_bystander_does_not_die_for_a_neighbours_short_bursts() {
+    for gap in [3.0, 7.0, 10.0, 13.0, 25.0] {
+        let mut world = World::new(0.1, &[("bursty", 1.0), ("bystander", 4.0)]);
+        world.run(1500.0, |now, used| if now % gap < 1.0 { 0.5 * used("bursty") } else { 0.0 });
+        assert!(!world.verbs("bystander").contains(&"kill"), "with bursts {gap} s apart");
+    }
+}
+
+#[test]
+fn a_stream_of_newcomers_does_not_keep_the_innocent_frozen() {
+    let names = ["a", "b", "c", "d", "e"];
+    let mut world = World::new(0.1, &names.map(|name| (name, 0.0)));
+    for name in names {
+        world.jobs.get_mut(name).unwrap().1 = 1.0;
+        world.run(3.0, |_, _| 0.3);
+    }
+    assert_eq!(world.verbs("a"), ["throttle", "freeze", "release"]);
+}
+
+#[test]
+fn a_signal_that_goes_missing_convicts_nobody() {
+    let mut world = World::new(0.1, &[("job", 1.0)]);
+    world.run(600.0, |_, used| if used("job") > 0.1 { 0.5 } else { f64::NAN });
+    let verbs = world.verbs("job");
+    assert!(verbs.len() > 10 && !verbs.contains(&"kill"), "{verbs:?}");
 }

@@ -7,7 +7,7 @@ use humantime::format_duration;
 
 use super::Ladder;
 use crate::model::{Cpus, Time};
-use crate::pipeline::{Contention, Plan, Subject};
+use crate::pipeline::{Contention, Frame, Plan, Subject};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Rung {
@@ -43,6 +43,7 @@ pub(super) struct Track {
     pub(super) demand: f64,
     pub(super) hold: Duration,
     pub(super) relapses: u32,
+    pub(super) eased_at: Option<Time>,
     /// It took the latest step of a release, so harm before this time is put down to it.
     pub(super) trial_until: Option<Time>,
     /// Harm came during its trial. It counts as a relapse if holding it down again ends that harm.
@@ -60,6 +61,7 @@ impl Track {
             demand: 0.0,
             hold,
             relapses: 0,
+            eased_at: None,
             trial_until: None,
             is_accused: false,
         }
@@ -67,6 +69,11 @@ impl Track {
 
     pub(super) fn is_held_down(&self) -> bool {
         matches!(self.rung, Rung::Throttled(_) | Rung::Frozen)
+    }
+
+    /// Whether its limit really holds it, so that what follows says something about it.
+    pub(super) fn is_in_force(&self, frame: &Frame<'_>, plan: &Plan) -> bool {
+        frame.is_applied() && !plan.limit_failed(self.target)
     }
 
     pub(super) fn is_on_trial(&self, now: Time) -> bool {
@@ -100,6 +107,7 @@ impl Track {
             Rung::Free => Rung::Free,
         };
         self.move_to(rung, Why::Well, now);
+        self.eased_at = Some(now);
     }
 
     pub(super) fn ask(&self, plan: &mut Plan) {
