@@ -3,11 +3,18 @@
 //! Run it with `cargo test --test system [FILTER]`. A missing prerequisite is a failure.
 
 mod case;
+mod churn;
 mod emulated;
+mod killing;
+mod limits;
+mod operating;
 mod pmu;
-#[expect(dead_code, unused_imports, reason = "no case runs the sidecar yet")]
+mod policy;
+mod recovery;
 mod rig;
 mod rig_checks;
+mod scene;
+mod shared_data;
 
 use std::process::ExitCode;
 
@@ -15,8 +22,18 @@ use case::{Case, Machine};
 use libtest_mimic::Arguments;
 
 /// Every module of cases, under the prefix that its cases' names get.
-const GROUPS: &[(&str, &[Case])] =
-    &[("rig", rig_checks::CASES), ("pmu", pmu::CASES), ("emulated", emulated::CASES)];
+const GROUPS: &[(&str, &[Case])] = &[
+    ("rig", rig_checks::CASES),
+    ("shared_data", shared_data::CASES),
+    ("killing", killing::CASES),
+    ("limits", limits::CASES),
+    ("recovery", recovery::CASES),
+    ("operating", operating::CASES),
+    ("policy", policy::CASES),
+    ("churn", churn::CASES),
+    ("pmu", pmu::CASES),
+    ("emulated", emulated::CASES),
+];
 
 fn main() -> ExitCode {
     rig::become_workload_if_asked();

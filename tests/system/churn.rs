@@ -1,0 +1,85 @@
+//! Cgroups come and go, and the sidecar keeps nothing of them.
+
+use std::process::Command;
+
+use crate::case::cases;
+use crate::rig::{Sandbox, Sidecar, Workload};
+use crate::scene::{SOON, let_samples_pass, watch};
+
+cases![
+    HostAndGuest: a_thousand_cgroups_leave_no_descriptor_or_memory_behind,
+    Pmu: nor_do_their_counters_under_a_low_descriptor_limit,
+];
+
+const CGROUPS: usize = 1000;
+const AT_ONCE: usize = 50;
+
+fn come_and_go(sandbox: &Sandbox, sidecar: &Sidecar, round: usize) -> usize {
+    let names: Vec<_> = (0..AT_ONCE)
+        .map(|number| format!("{}/{round}-{number}", ["prod", "batch"][number % 2]))
+        .collect();
+    for name in &names {
+        let mut sleep = Command::new("sleep");
+        sleep.arg("600");
+        sandbox.spawn(name, sleep);
+    }
+    let await_all = |event: &str| {
+        let (event, of_round) = (format!("{{\"event\":\"{event}\""), format!("/{round}-"));
+        let seen = || {
+            sidecar
+                .lines()
+                .iter()
+                .filter(|line| line.starts_with(&event) && line.contains(&of_round))
+                .count()
+        };
+        sidecar.eventually(&event, SOON, || seen() >= AT_ONCE);
+    };
+    await_all("arrival");
+    let peak = sidecar.descriptors();
+    names.iter().for_each(|name| sandbox.remove(name));
+    await_all("departure");
+    peak
+}
+
+/// Gives the sidecar, and the most descriptors that it held.
+fn churn(max_descriptors: u64) -> (Sidecar, usize, Sandbox) {
+    let sandbox = Sandbox::new();
+    sandbox.start("prod/web", Workload::Sleep);
+    let sidecar = watch(&sandbox, &["--enforce", "--set", "source.sweep_interval=200ms"])
+        .max_descriptors(max_descriptors)
+        .start();
+    let at_rest = || {
+        let_samples_pass(&sidecar, 6);
+        // A sample opens a file for a moment, so the least of a few looks counts.
+        ((0..20).map(|_| sidecar.descriptors()).min().unwrap(), sidecar.rss_kib())
+    };
+    let (descriptors, _) = at_rest();
+    // The first round grows the buffers to their working size.
+    come_and_go(&sandbox, &sidecar, 0);
+    let (_, memory) = at_rest();
+    let peak =
+        (1..=CGROUPS / AT_ONCE).map(|round| come_and_go(&sandbox, &sidecar, round)).max().unwrap();
+    let (descriptors_after, memory_after) = at_rest();
+    println!(
+        "descriptors {descriptors}, {peak} at most, {descriptors_after} after; memory {memory} KiB, {memory_after} KiB after"
+    );
+    assert_eq!(descriptors_after, descriptors);
+    assert!(memory_after <= memory + 512, "from {memory} KiB to {memory_after} KiB");
+    assert!(!sidecar.stderr().contains("Too many open files"), "{}", sidecar.stderr());
+    (sidecar, peak - descriptors, sandbox)
+}
+
+fn a_thousand_cgroups_leave_no_descriptor_or_memory_behind() {
+    let (_, held, _) = churn(1024);
+    assert!(held >= AT_ONCE, "each executor did hold a descriptor");
+}
+
+fn nor_do_their_counters_under_a_low_descriptor_limit() {
+    let (sidecar, _, _sandbox) = churn(128);
+    assert_eq!(
+        sidecar.stderr().matches("are enough to count only").count(),
+        1,
+        "{}",
+        sidecar.stderr()
+    );
+}

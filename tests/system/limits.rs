@@ -1,0 +1,152 @@
+//! Demotions, throttles and freezes against the kernel's rules and other owners.
+
+use std::time::Duration;
+
+use crate::case::cases;
+use crate::rig::{Quota, Sandbox, Workload};
+use crate::scene::{LADDER, SOON, Scene, let_samples_pass, outcome, tell};
+
+cases![
+    HostAndGuest: a_demotion_steps_down_when_production_appears_and_the_weight_comes_back,
+    HostAndGuest: a_quota_that_another_owner_resets_is_back_within_a_tick,
+    HostAndGuest: an_owners_tighter_quota_is_never_loosened,
+    HostAndGuest: a_child_that_asks_for_every_cpu_starts_and_is_limited,
+    HostAndGuest: a_large_burst_does_not_stop_the_smallest_throttle,
+    HostV1: a_childs_larger_v1_quota_is_lowered_first_and_raised_last,
+    Guest: a_throttle_without_the_cpu_controller_is_reported_as_failed,
+    HostAndGuest: harm_that_a_throttle_does_not_cure_brings_a_freeze_and_then_a_release,
+    HostV1: the_v1_freezer_serves_where_there_is_no_other,
+];
+
+fn a_demotion_steps_down_when_production_appears_and_the_weight_comes_back() {
+    let (scene, job) = Scene::with_job();
+    let tier = scene.sandbox.cgroup("batch");
+    tier.set_weight(250);
+    let sidecar = scene.launch(&["--production", &scene.sandbox.id("batch/db")]).start();
+    outcome(&sidecar, "demote", "done");
+    assert!(tier.is_idle() && !job.is_demoted() && !scene.sandbox.cgroup("").is_demoted());
+
+    scene.sandbox.start("batch/db", Workload::Sleep);
+    sidecar.eventually("the demotion to move", SOON, || {
+        job.is_idle() && !tier.is_idle() && tier.weight() == 250
+    });
+    assert!(!scene.sandbox.cgroup("batch/db").is_demoted());
+    assert!(sidecar.stop().success() && !job.is_demoted());
+}
+
+fn a_quota_that_another_owner_resets_is_back_within_a_tick() {
+    let (scene, job) = Scene::with_job();
+    let sidecar = scene.throttled(&[]);
+    job.set_quota(Quota::of_cpus(0.7));
+    let written_by = tell(&sidecar, &["status"])["index"].as_u64().unwrap();
+    // The next sample puts it back, and the one after reports that.
+    assert!(
+        outcome(&sidecar, "throttle", "reapplied")["index"].as_u64().unwrap() <= written_by + 2
+    );
+    assert_eq!(job.quota(), Quota::of_cpus(0.1));
+    assert_eq!(tell(&sidecar, &["status"])["counts"]["drifts"], 1);
+    scene.set_harm(false);
+    outcome(&sidecar, "release", "done");
+    assert_eq!(job.quota(), Quota::of_cpus(0.7));
+}
+
+fn an_owners_tighter_quota_is_never_loosened() {
+    for owner in ["batch/job", "batch"] {
+        let (scene, _) = Scene::with_job();
+        scene.sandbox.cgroup(owner).set_quota(Quota::of_cpus(0.05));
+        let sidecar = scene.throttled(&[]);
+        assert_eq!(scene.sandbox.cgroup(owner).quota(), Quota::of_cpus(0.05));
+        assert!(sidecar.stop().success());
+        assert_eq!(scene.sandbox.cgroup(owner).quota(), Quota::of_cpus(0.05));
+    }
+}
+
+fn a_child_that_asks_for_every_cpu_starts_and_is_limited() {
+    let scene = Scene::new(Sandbox::new(), LADDER);
+    scene.sandbox.start("batch/job/first", Workload::Spin { threads: 1 });
+    let sidecar = scene.throttled(&[]);
+    let every_cpu = Quota::of_cpus(std::thread::available_parallelism().unwrap().get() as f64);
+    for newcomer in ["batch/job/second", "batch/other"] {
+        scene.sandbox.create(newcomer).set_quota(every_cpu);
+        scene.sandbox.start(newcomer, Workload::Spin { threads: 2 });
+    }
+    sidecar.eventually("a second throttle", SOON, || sidecar.corrections("throttle").len() == 2);
+    let_samples_pass(&sidecar, 3);
+    let (tier, began) = (scene.sandbox.cgroup("batch"), std::time::Instant::now());
+    let before = tier.cpu_time();
+    std::thread::sleep(Duration::from_secs(2));
+    let used = (tier.cpu_time() - before).div_duration_f64(began.elapsed());
+    assert!(used < 0.3, "two executors at 0.1 CPUs each used {used}");
+    assert!(sidecar.stop().success());
+    assert_eq!(scene.sandbox.cgroup("batch/job/second").quota(), every_cpu);
+}
+
+fn a_large_burst_does_not_stop_the_smallest_throttle() {
+    let (scene, job) = Scene::with_job();
+    job.set_quota(Quota::of_cpus(2.0));
+    job.set_burst_us(150_000);
+    let before = scene.sandbox.settings();
+    let sidecar = scene.throttled(&["--set", "ladder.throttle=0.001"]);
+    assert_eq!((job.quota().runtime_us, job.burst_us()), (Some(1000), 0), "the kernel's least");
+    assert!(sidecar.stop().success());
+    assert_eq!(scene.sandbox.settings(), before);
+}
+
+fn a_childs_larger_v1_quota_is_lowered_first_and_raised_last() {
+    let (scene, job) = Scene::with_job();
+    let child = scene.sandbox.create("batch/job/child");
+    job.set_quota(Quota::of_cpus(0.9));
+    child.set_quota(Quota::of_cpus(0.8));
+    let before = scene.sandbox.settings();
+    let sidecar = scene.throttled(&[]);
+    assert_eq!([job.quota(), child.quota()], [Quota::of_cpus(0.1); 2]);
+    assert!(sidecar.stop().success());
+    assert_eq!(scene.sandbox.settings(), before);
+}
+
+fn a_throttle_without_the_cpu_controller_is_reported_as_failed() {
+    let (scene, _) = Scene::with_job();
+    std::fs::write(
+        scene.sandbox.cgroup("batch").unified_dir().join("cgroup.subtree_control"),
+        "-cpu",
+    )
+    .unwrap();
+    scene.set_harm(true);
+    let sidecar = scene.launch(&[]).start();
+    assert!(
+        outcome(&sidecar, "throttle", "failed")["detail"]
+            .as_str()
+            .unwrap()
+            .contains("subtree_control")
+    );
+    let_samples_pass(&sidecar, 40);
+    let claims_success = |event: &serde_json::Value| {
+        event["action"] == "throttle" && (event["status"] == "done" || event["event"] == "verdict")
+    };
+    assert!(!sidecar.events().iter().any(claims_success), "{}", sidecar.transcript());
+}
+
+fn assert_freezes_and_releases(sandbox: Sandbox) {
+    let scene = Scene::new(sandbox, LADDER);
+    let spinner = scene.sandbox.start("batch/job", Workload::Spin { threads: 1 });
+    let job = scene.sandbox.cgroup("batch/job");
+    let sidecar = scene.throttled(&["--set", "ladder.patience=2s"]);
+    outcome(&sidecar, "freeze", "done");
+    assert!(job.is_frozen());
+    outcome(&sidecar, "release", "done");
+    assert!(!job.is_frozen() && job.quota() == Quota::UNLIMITED && spinner.is_alive());
+    sidecar.wait_for(
+        |event| {
+            event["event"] == "verdict" && event["action"] == "freeze" && event["helped"] == false
+        },
+        SOON,
+    );
+}
+
+fn harm_that_a_throttle_does_not_cure_brings_a_freeze_and_then_a_release() {
+    assert_freezes_and_releases(Sandbox::new());
+}
+
+fn the_v1_freezer_serves_where_there_is_no_other() {
+    assert_freezes_and_releases(Sandbox::v1_only());
+}

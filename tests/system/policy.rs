@@ -1,0 +1,181 @@
+//! `default.toml` on real contention, and on what only looks like it.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use procfs::{Current, Meminfo};
+use serde_json::Value;
+
+use crate::case::cases;
+use crate::rig::{Quota, Sandbox, Workload};
+use crate::scene::{SOON, arrival, assert_no_limit, let_samples_pass, outcome, tell, watch};
+
+cases![
+    HostAndGuest: in_a_mixed_subtree_the_neighbour_is_throttled_and_that_helps,
+    HostV1: run_queue_wait_stands_in_for_pressure,
+    HostAndGuest: in_separate_subtrees_demotion_is_enough,
+    HostAndGuest: production_held_back_by_its_own_quota_or_threads_causes_no_action,
+    HostAndGuest: clean_page_cache_is_not_use_and_anonymous_memory_is,
+    HostAndGuest: an_empty_cut_or_frozen_input_file_never_raises_the_slack,
+];
+
+/// Apart from the sidecar and this suite, which the scheduler keeps on the other CPUs.
+const SHARED_CPU: usize = 1;
+const SPIN: Workload = Workload::Spin { threads: 1 };
+
+fn assert_throttle_helps(sandbox: &Sandbox) {
+    let web = sandbox.start_on(SHARED_CPU, "prod/web", SPIN);
+    sandbox.start("batch/db", Workload::Sleep);
+    sandbox.start("batch/idle", Workload::Sleep);
+    let sidecar =
+        watch(sandbox, &["--enforce", "--production", &sandbox.id("batch/db")]).on_cpu(0).start();
+    arrival(&sidecar, &sandbox.id("prod/web"));
+    let job = sandbox.start_on(SHARED_CPU, "batch/job", SPIN);
+
+    let verdict = sidecar.wait_for(|event| event["event"] == "verdict", SOON);
+    assert!(
+        verdict["action"] == "throttle" && verdict["helped"] == true,
+        "{}",
+        sidecar.transcript()
+    );
+    assert_eq!(verdict["evidence"]["victim"]["executor_id"], sandbox.id("prod/web"));
+    assert_eq!(sandbox.cgroup("batch/job").quota(), Quota::of_cpus(0.01));
+    // The throttle raises the pressure on the job and its ancestors, which must not count as harm.
+    let_samples_pass(&sidecar, 60);
+    assert_eq!(
+        ["throttle", "freeze"].map(|action| sidecar.corrections(action).len()),
+        [1, 0],
+        "{}",
+        sidecar.transcript()
+    );
+    assert!(!sandbox.cgroup("batch").is_demoted() && web.is_alive() && job.is_alive());
+}
+
+fn in_a_mixed_subtree_the_neighbour_is_throttled_and_that_helps() {
+    assert_throttle_helps(&Sandbox::new());
+}
+
+fn run_queue_wait_stands_in_for_pressure() {
+    assert_throttle_helps(&Sandbox::v1_only());
+}
+
+fn in_separate_subtrees_demotion_is_enough() {
+    let sandbox = Sandbox::new();
+    sandbox.start_on(SHARED_CPU, "prod/web", Workload::DutyCycle { busy_ms: 10, sleep_ms: 20 });
+    sandbox.start_on(SHARED_CPU, "batch/job", SPIN);
+    let sidecar = watch(&sandbox, &["--enforce"]).on_cpu(0).start();
+    outcome(&sidecar, "demote", "done");
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    assert_no_limit(&sidecar);
+    assert!(sandbox.cgroup("batch").is_demoted());
+}
+
+fn production_held_back_by_its_own_quota_or_threads_causes_no_action() {
+    for (limited, threads) in
+        [(Some("prod/web"), 1), (Some("prod"), 1), (Some("prod/web/worker"), 1), (None, 4)]
+    {
+        let sandbox = Sandbox::new();
+        sandbox.start_on(SHARED_CPU, "prod/web/worker", Workload::Spin { threads });
+        limited.inspect(|name| sandbox.cgroup(name).set_quota(Quota::of_cpus(0.2)));
+        sandbox.start_on(0, "batch/job", Workload::DutyCycle { busy_ms: 5, sleep_ms: 10 });
+        let sidecar = watch(&sandbox, &["--enforce"]).on_cpu(0).start();
+        outcome(&sidecar, "demote", "done");
+        let stalled = || {
+            let pressure =
+                fs::read_to_string(sandbox.cgroup("prod/web").unified_dir().join("cpu.pressure"))
+                    .unwrap();
+            pressure.lines().next().unwrap().rsplit('=').next().unwrap().parse::<u64>().unwrap()
+        };
+        let before = stalled();
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        assert!(stalled() - before > 1_000_000, "the kernel does show pressure");
+        assert_no_limit(&sidecar);
+    }
+}
+
+fn clean_page_cache_is_not_use_and_anonymous_memory_is() {
+    let memory = Meminfo::current().unwrap();
+    let (available, total) = (memory.mem_available.unwrap() >> 20, memory.mem_total >> 20);
+    // Nine tenths of a small machine; on a large one the threshold comes to meet a smaller load.
+    let cache = (available * 9 / 10).min(2048);
+    let threshold =
+        format!("memory_short.min_available={}", (available - cache / 3) as f64 / total as f64);
+    let sandbox = Sandbox::new();
+    sandbox.start("prod/web", Workload::Sleep);
+    let sidecar = watch(
+        &sandbox,
+        &["--enforce", "--set", &threshold, "--set", "source.sweep_interval=200ms"],
+    )
+    .start();
+    let reader = sandbox.start("batch/reader", Workload::FillPageCache { mib: cache });
+    let_samples_pass(&sidecar, 25);
+    let is_short = |event: &Value| event["event"] == "contention" && event["kind"] == "memory";
+    assert!(!sidecar.events().iter().any(is_short), "{}", sidecar.transcript());
+    assert!(tell(&sidecar, &["status"])["estimate"].is_f64());
+
+    let hog = sandbox.start("batch/hog", Workload::HoldMemory { mib: cache as usize * 2 / 3 });
+    sidecar.wait_for(is_short, SOON);
+    // A hybrid host keeps memory in a hierarchy that the sandbox is not part of.
+    if !sandbox.cgroup("").is_v1() {
+        outcome(&sidecar, "kill", "done");
+        assert!(!hog.is_alive());
+    }
+    assert!(reader.is_alive());
+}
+
+/// An ordinary file in place of one of the sandbox's own.
+struct Overlay(PathBuf);
+
+impl Drop for Overlay {
+    fn drop(&mut self) {
+        let _ = umount2(&self.0, MntFlags::MNT_DETACH);
+    }
+}
+
+fn an_empty_cut_or_frozen_input_file_never_raises_the_slack() {
+    let sandbox = Sandbox::new();
+    sandbox.start_on(SHARED_CPU, "prod/web", SPIN);
+    let cpus = std::thread::available_parallelism().unwrap().get() as f64;
+    let in_cgroup = ["cpu.stat", "cpu.pressure", "cgroup.events"]
+        .map(|file| sandbox.cgroup("prod/web").unified_dir().join(file));
+    let in_proc = ["stat", "meminfo", "loadavg"].map(|file| PathBuf::from("/proc").join(file));
+    for (input, kept) in in_cgroup
+        .iter()
+        .chain(&in_proc)
+        .flat_map(|input| [0, 11, usize::MAX].map(|kept| (input, kept)))
+    {
+        let proc = tempfile::tempdir().unwrap();
+        let (text, damaged) =
+            (fs::read(input).unwrap(), proc.path().join(input.file_name().unwrap()));
+        fs::write(&damaged, &text[..kept.min(text.len())]).unwrap();
+        for file in ["self", "1", "stat", "meminfo", "loadavg"]
+            .into_iter()
+            .filter(|file| !damaged.ends_with(file))
+        {
+            symlink(PathBuf::from("/proc").join(file), proc.path().join(file)).unwrap();
+        }
+        let _overlay = (!input.starts_with("/proc")).then(|| {
+            mount(Some(&damaged), input, None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
+            Overlay(input.clone())
+        });
+        let proc = format!("source.proc={}", proc.path().display());
+        let sidecar = watch(
+            &sandbox,
+            &["--set", &proc, "--set", "source.sweep_interval=250ms", "--duration", "700ms"],
+        )
+        .on_cpu(0)
+        .start();
+        assert!(sidecar.wait_for_exit(SOON).success(), "{}", sidecar.transcript());
+        // Taken for idle, the spinner would add a whole CPU to the offer.
+        let is_honest = |event: &Value| {
+            event["event"] != "estimate" || event["cpus"].as_f64().unwrap() < 0.8 * cpus - 0.5
+        };
+        assert!(
+            sidecar.events().iter().all(is_honest),
+            "{input:?} cut to {kept}\n{}",
+            sidecar.transcript()
+        );
+    }
+}
