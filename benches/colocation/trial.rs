@@ -15,7 +15,7 @@ use crate::generator::{self, Request, sleep_until};
 use crate::layout::Layout;
 use crate::reaction::{self, Reaction};
 use crate::redis::{Dataset, Redis};
-use crate::rig::{Sandbox, Sidecar, Workload, pin_command};
+use crate::rig::{Launch, Sandbox, Sidecar, Workload, pin_command};
 use crate::statistics::quantile;
 use crate::{figure, schedule};
 
@@ -189,7 +189,7 @@ impl Trial<'_> {
             let file = directory.join(format!("{}.jsonl", self.name()));
             arguments.extend(["--record".into(), file.display().to_string()]);
         }
-        Sidecar::start(arguments)
+        Launch::new(arguments).start()
     }
 }
 

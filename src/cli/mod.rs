@@ -132,7 +132,12 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     // A config's errors bring their own prefixes.
-    let prefix = if error.is::<ConfigError>() { "" } else { "error: " };
+    let prefix = match error.downcast_ref::<io::Error>() {
+        _ if error.is::<ConfigError>() => "",
+        // Every other failure of I/O comes with its file.
+        Some(_) if error.chain().count() == 1 => "error: cannot write to standard output: ",
+        _ => "error: ",
+    };
     let _ = writeln!(io::stderr(), "{prefix}{error:#}");
     let is_bad_input =
         error.is::<ConfigError>() || error.is::<TraceError>() || error.is::<Misuse>();

@@ -31,6 +31,7 @@ pub(super) struct Arguments {
 pub(super) fn replay(arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { trace, revocable, ticks, policy } = arguments;
     let mut player = Player::new(&policy)?;
+    let has_globs = !revocable.is_empty();
     let is_stdin = trace.as_os_str() == "-";
     let source = if is_stdin {
         Replay::from_reader("standard input", io::stdin())?
@@ -38,8 +39,15 @@ pub(super) fn replay(arguments: Arguments) -> anyhow::Result<()> {
         Replay::open(&trace)?
     };
     let mut source = source.with_revocable(revocable).closed_loop(is_stdin && ticks);
-    let mut sink = policy.output.sink(BufWriter::new(io::stdout()), ticks, false);
-    let played = player.play(&mut source, &mut *sink, ticks);
+    let mut sample = Sample::default();
+    let first = source.next_item(&mut sample)?;
+    // The replay of a run that only observed says "would kill", as that run did.
+    let is_dry_run = matches!(&first, Item::Start(checkpoint) if checkpoint.observing);
+    if matches!(first, Item::Start(_)) && has_globs {
+        warn!("--revocable is ignored: a recording carries each executor's class");
+    }
+    let mut sink = policy.output.sink(BufWriter::new(io::stdout()), ticks, is_dry_run);
+    let played = player.play(first, sample, &mut source, &mut *sink, ticks);
     // The results up to an error come out before it.
     played.and(sink.flush().map_err(Into::into))?;
     player.say_what_was_never_seen();
@@ -71,13 +79,14 @@ impl<'a> Player<'a> {
 
     fn play(
         &mut self,
+        mut item: Item,
+        mut sample: Sample,
         source: &mut Replay,
         sink: &mut dyn Sink,
         flushes: bool,
     ) -> anyhow::Result<()> {
-        let mut sample = Sample::default();
         loop {
-            match source.next_item(&mut sample)? {
+            match item {
                 Item::Start(checkpoint) => self.start(*checkpoint)?,
                 Item::Reload(_) if self.policy.config.is_some() => self.has_diverged = true,
                 Item::Reload(recorded) => {
@@ -96,6 +105,7 @@ impl<'a> Player<'a> {
                 }
                 Item::End => return Ok(self.pipeline().map(drop)?),
             }
+            item = source.next_item(&mut sample)?;
         }
     }
 
@@ -148,7 +158,9 @@ impl<'a> Player<'a> {
         let Ok(pipeline) = &self.pipeline else { return };
         let (signals, stages) = pipeline.unseen_signals();
         // One sample has no rates, which is no news.
-        if self.samples > 1 && !stages.is_empty() {
+        if self.samples == 0 {
+            warn!("the trace holds no sample");
+        } else if self.samples > 1 && !stages.is_empty() {
             warn!(
                 "the trace has no {}. That blinds these stages: {}",
                 signals.join(", "),

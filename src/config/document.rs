@@ -157,7 +157,14 @@ fn apply_override(
     let Some(index) = sections.iter().position(|section| section.name() == Some(stage)) else {
         let names = || sections.iter().filter_map(Section::name);
         let help = suggest(stage, names().chain(SINGLE)).unwrap_or_else(|| {
-            format!("this config has {}", names().collect::<Vec<_>>().join(", "))
+            format!(
+                "the names are {}",
+                names()
+                    .filter(|name| !SINGLE.contains(name))
+                    .chain(SINGLE)
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            )
         });
         return Err((format!("no stage or section is named `{stage}`"), Some(help)));
     };

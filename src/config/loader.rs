@@ -30,6 +30,11 @@ pub(super) fn load(text: ConfigText) -> Result<Config, ConfigError> {
     let settings = loader.host_settings();
     let stages_from = loader.effective.len();
     loader.pipeline();
+    // A file that an editor has truncated must not replace a policy on a reload.
+    if loader.errors.is_empty() && loader.stages.len() == 0 {
+        let help = "`slackwater preset default` prints one to start from";
+        loader.errors.add(&Place::Span(0..0), "this config has no stage", Some(help.into()));
+    }
     let Loader { errors, effective, stages, .. } = loader;
     match settings {
         Some(settings) if errors.is_empty() => {
@@ -133,9 +138,15 @@ impl<'a> Loader<'a> {
                 (keys.settings::<Slack>().map(|slack| _ = stages.estimator(slack)), true)
             });
         }
-        if let Some(guard) = self.single::<Guard>("guard", |_, _| {}) {
+        if let Some(guard) = self.single("guard", check_guard) {
             self.stages.guard(guard);
         }
+    }
+}
+
+fn check_guard(guard: &Guard, keys: &mut Reading<'_>) {
+    if guard.window.is_zero() {
+        keys.reject("window", "`window` must be above 0, or the budget would bound nothing");
     }
 }
 

@@ -94,6 +94,14 @@ cooldown = 10
 }
 
 #[test]
+fn a_config_that_would_protect_nothing_by_mistake_is_refused() {
+    assert!(errors("", &[])[0].contains("has no stage"));
+    assert!(errors(PRESETS[0].1, &["ladder.inputs=[]"])[0].contains("is empty"));
+    assert!(errors(SMOOTH, &["guard.window=0s"])[0].contains("above 0"));
+    assert!(errors(SMOOTH, &["smooth.input=icp"])[0].contains("did you mean `ipc`"));
+}
+
+#[test]
 fn a_syntax_error_does_not_hide_the_others() {
     let found = errors(&format!("{SMOOTH}alpha = 0,5\n[guard]\nmax_kils = 1\n"), &[]);
     assert_eq!(found.len(), 2, "{found:?}");

@@ -66,8 +66,15 @@ pub(crate) fn survey(host: &Host) -> Vec<Capability> {
             Some(Need::CacheOccupancy),
             found(None, "resctrl is not read", no_occupancy),
         ),
+        signal("cpu_allocation", None, survey.cpu_controller("shares or quota", "weight or quota")),
+        signal("cpu_limit", None, survey.cpu_controller("shares or quota", "weight or quota")),
+        signal("age", None, from_proc(host.proc_text("uptime").is_some(), "/proc/PID/stat")),
+        signal("node_cpus", None, from_proc(node.cpus.is_some(), "/proc/stat")),
         signal("node_cpu_usage", None, from_proc(node.busy_time.is_some(), "/proc/stat")),
+        signal("load_1m", None, from_proc(node.load.is_some(), "/proc/loadavg")),
         signal("load_5m", None, from_proc(node.load.is_some(), "/proc/loadavg")),
+        signal("load_15m", None, from_proc(node.load.is_some(), "/proc/loadavg")),
+        signal("node_memory", None, from_proc(node.memory_total.is_some(), "/proc/meminfo")),
         signal(
             "memory_available",
             None,
@@ -278,5 +285,26 @@ impl Survey<'_> {
             .is_root()
             .then_some("a signal to each process, under the freezer if there is one");
         found(how, "only root may signal other users' processes", "run as root")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::linux::fixture::Fixture;
+    use crate::pipeline::BUILT_IN;
+
+    #[test]
+    fn every_built_in_signal_is_listed_and_what_is_missing_has_a_remedy() {
+        let found = survey(&Fixture::new(false).host());
+        for signal in BUILT_IN {
+            assert!(
+                found.iter().any(|capability| capability.name == signal.name),
+                "{}",
+                signal.name
+            );
+        }
+        let pressure = found.iter().find(|capability| capability.name == "cpu_pressure").unwrap();
+        assert!(!pressure.available && pressure.remedy.is_some());
     }
 }

@@ -54,7 +54,13 @@ impl fmt::Display for BuildError {
 /// "did you mean …?", if any of `known` is close enough to `name`.
 pub(crate) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let name = name.to_lowercase();
-    let scored = known.into_iter().map(|known| (strsim::jaro_winkler(&name, known), known));
+    // Jaro-Winkler forgives a missing word, but not one slip in a short name.
+    let likeness = |known: &str| match strsim::damerau_levenshtein(&name, known) {
+        0 => 2.0,
+        1 => 1.0 + strsim::jaro_winkler(&name, known) / 2.0,
+        _ => strsim::jaro_winkler(&name, known),
+    };
+    let scored = known.into_iter().map(|known| (likeness(known), known));
     let (score, nearest) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
     (score >= 0.75).then(|| format!("did you mean `{nearest}`?"))
 }
@@ -330,6 +336,12 @@ impl Wiring<'_> {
     }
 
     fn detectors(&mut self, names: &[String]) -> Vec<usize> {
+        if names.is_empty() {
+            self.reject(
+                "inputs",
+                format_args!("`inputs` is empty; leave it out to take every detector"),
+            );
+        }
         let mut found = Vec::new();
         for name in names {
             let known = &self.builder.stages.names.detectors;

@@ -16,7 +16,7 @@ settings! {
     pub struct Guard() {
         /// The kill budget: the most executors killed in any `window`. 0 forbids killing.
         max_kills: Count = Count(10),
-        /// The span over which the budget counts.
+        /// The span over which the budget counts, above 0.
         window: Duration = Duration::from_secs(60),
         /// The most executors killed on one sample. Without it, only the budget limits them.
         max_kills_at_once: Option<PositiveCount> = None,

@@ -31,7 +31,7 @@ use crate::sink::enforce::{Enforcer, Ledger};
 use crate::source::Source;
 use crate::source::cgroups::{CgroupSource, Glob};
 use crate::source::figure::Figures;
-use crate::trace::{ConfigText, Recorder};
+use crate::trace::{ConfigText, Recorder, Run};
 
 /// What the command line asked for.
 pub(crate) struct Options {
@@ -168,11 +168,7 @@ impl Sidecar {
         {
             error!("{error}; `status` and `pause` will not work");
         }
-        let run = format!(
-            "{}-{}",
-            std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros(),
-            std::process::id()
-        );
+        let run = Run::starting_now(!options.enforce);
         let recorder = options
             .record
             .as_deref()
@@ -264,7 +260,7 @@ impl Sidecar {
             sample.commands.push(command);
         } else {
             let Ok(_) = source.read(sample);
-            self.figures.add_to(sample, || source.executors());
+            self.figures.add_to(sample, || source.production());
         }
         if let Some(enforcer) = &mut self.enforcer {
             enforcer.report(sample, source);
@@ -294,7 +290,7 @@ impl Sidecar {
     fn say_what_matches_nothing(&self) {
         let selection = self.source.selection();
         for glob in selection.production.iter().chain(&selection.revocable) {
-            if !self.source.executors().any(|(id, _)| glob.matches(id)) {
+            if !self.source.ids().any(|id| glob.matches(id)) {
                 info!("{glob} matches no executor yet");
             }
         }

@@ -13,7 +13,7 @@ use std::fmt;
 pub(crate) use framer::{Framer, Layout};
 pub(crate) use input::decode;
 pub(crate) use recorder::{Recorder, RecorderSettings};
-pub(crate) use recording::{Checkpoint, ConfigText, Line, is_checkpoint};
+pub(crate) use recording::{Checkpoint, ConfigText, Line, Run, is_checkpoint};
 pub(crate) use segments::earlier_parts;
 pub(crate) use snapshot::Snapshot;
 pub(crate) use tracker::Tracker;

@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde::Serialize;
 use tracing::{info, warn};
 
-use super::{Checkpoint, ConfigText, Line, segments};
+use super::{Checkpoint, ConfigText, Line, Run, segments};
 use crate::linux::FileError;
 use crate::model::{Bytes, Sample, Time};
 use crate::pipeline::{Pipeline, settings};
@@ -58,7 +58,7 @@ pub(crate) struct Recorder {
     /// Set by the writer when it has lost a line.
     has_failed: Arc<AtomicBool>,
     pub(crate) settings: RecorderSettings,
-    run: String,
+    run: Run,
     part_bytes: u64,
     /// Lines are left out until a checkpoint is written, which is not tried before this time.
     gap_until: Option<Time>,
@@ -68,7 +68,7 @@ impl Recorder {
     /// A recording that is already at `path` is kept as an older part. Any other file is refused.
     pub(crate) fn create(
         path: &Path,
-        run: String,
+        run: Run,
         settings: RecorderSettings,
     ) -> Result<Self, FileError> {
         // Through a link, it is the file at the other end that rotates.

@@ -20,6 +20,19 @@ pub(crate) struct ConfigText {
     pub(crate) overrides: Vec<String>,
 }
 
+/// What stays the same throughout one run of the sidecar.
+pub(crate) struct Run {
+    id: String,
+    is_observing: bool,
+}
+
+impl Run {
+    pub(crate) fn starting_now(is_observing: bool) -> Self {
+        let micros = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
+        Self { id: format!("{micros}-{}", std::process::id()), is_observing }
+    }
+}
+
 /// Starts each part of a recording, and follows each gap. A replay can begin at any of them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
@@ -27,6 +40,9 @@ pub(crate) struct Checkpoint {
     /// Shared by the parts that one run wrote.
     #[serde(default)]
     pub(crate) run: String,
+    /// The run only reported its corrections.
+    #[serde(default)]
+    pub(crate) observing: bool,
     /// The index of the next sample.
     #[serde(default)]
     pub(crate) index: u64,
@@ -40,10 +56,11 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub(super) fn of(run: &str, pipeline: &Pipeline, config: &ConfigText) -> Self {
+    pub(super) fn of(run: &Run, pipeline: &Pipeline, config: &ConfigText) -> Self {
         Self {
             slackwater_recording: VERSION,
-            run: run.into(),
+            run: run.id.clone(),
+            observing: run.is_observing,
             index: pipeline.next_index(),
             config: Some(config.clone()),
             executors: pipeline.restate(),

@@ -156,6 +156,8 @@ impl Tracker {
             "is skipped: it has no `statistics`"
         } else if reading.time.is_none() {
             "is skipped: it has no usable `statistics.timestamp`"
+        } else if reading.time.is_some_and(|time| time.as_secs() > 1e11) {
+            "has a timestamp beyond the year 5000; timestamps must be in seconds, or every rate is wrong"
         } else if listed.is_repeated {
             "is listed more than once: one entry counts, and it is revocable only if all say so"
         } else if reading.cpu_time.is_none() && reading.perf.is_none() {

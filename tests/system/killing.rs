@@ -1,7 +1,7 @@
 //! Kills: that they reach all of the target, and nothing else.
 
 use crate::case::cases;
-use crate::rig::{Sandbox, Signal, Workload};
+use crate::rig::{Sandbox, Signal, Workload, slackwater};
 use crate::scene::{
     KILL_ALL, SOON, Scene, arrival, assert_replays_equal, let_samples_pass, outcome, tell, watch,
 };
@@ -45,7 +45,10 @@ fn without_enforce_nothing_is_touched() {
     let (scene, _) = Scene::with_job();
     scene.write_config(&format!("{}{KILL_ALL}", crate::scene::LADDER));
     let before = scene.sandbox.settings();
-    let sidecar = watch(&scene.sandbox, &["--config", &scene.path("config.toml")]).start();
+    let recording = scene.path("recording");
+    let sidecar =
+        watch(&scene.sandbox, &["--config", &scene.path("config.toml"), "--record", &recording])
+            .start();
     sidecar.wait_for(|event| event["action"] == "demote", SOON);
     scene.set_harm(true);
     sidecar.wait_for(|event| event["action"] == "kill", SOON);
@@ -53,6 +56,8 @@ fn without_enforce_nothing_is_touched() {
     assert_eq!(scene.sandbox.settings(), before);
     assert_eq!(scene.sandbox.cgroup("batch/job").pids().len(), 1);
     assert!(sidecar.events().iter().all(|event| event["event"] != "outcome"));
+    assert_replays_equal(&sidecar, &recording);
+    assert!(slackwater(["replay", &recording]).stdout.contains("would kill"));
 }
 
 fn assert_emptied(sandbox: Sandbox, freeze: fn(&crate::rig::Cgroup)) {

@@ -9,7 +9,7 @@ use procfs::{Current, Meminfo};
 use serde_json::Value;
 
 use crate::case::cases;
-use crate::rig::{Quota, Sandbox, Workload};
+use crate::rig::{Pinned, Quota, Sandbox, Workload};
 use crate::scene::{SOON, arrival, assert_no_limit, let_samples_pass, outcome, tell, watch};
 
 cases![
@@ -21,11 +21,12 @@ cases![
     HostAndGuest: an_empty_cut_or_frozen_input_file_never_raises_the_slack,
 ];
 
-/// Apart from the sidecar and this suite, which the scheduler keeps on the other CPUs.
+/// Apart from the sidecar and this suite, which would be neighbours too and so stay on CPU 0.
 const SHARED_CPU: usize = 1;
 const SPIN: Workload = Workload::Spin { threads: 1 };
 
 fn assert_throttle_helps(sandbox: &Sandbox) {
+    let _out_of_the_way = Pinned::to(0);
     let web = sandbox.start_on(SHARED_CPU, "prod/web", SPIN);
     sandbox.start("batch/db", Workload::Sleep);
     sandbox.start("batch/idle", Workload::Sleep);
@@ -62,6 +63,7 @@ fn run_queue_wait_stands_in_for_pressure() {
 }
 
 fn in_separate_subtrees_demotion_is_enough() {
+    let _out_of_the_way = Pinned::to(0);
     let sandbox = Sandbox::new();
     sandbox.start_on(SHARED_CPU, "prod/web", Workload::DutyCycle { busy_ms: 10, sleep_ms: 20 });
     sandbox.start_on(SHARED_CPU, "batch/job", SPIN);
@@ -73,6 +75,7 @@ fn in_separate_subtrees_demotion_is_enough() {
 }
 
 fn production_held_back_by_its_own_quota_or_threads_causes_no_action() {
+    let _out_of_the_way = Pinned::to(0);
     for (limited, threads) in
         [(Some("prod/web"), 1), (Some("prod"), 1), (Some("prod/web/worker"), 1), (None, 4)]
     {
@@ -104,16 +107,25 @@ fn clean_page_cache_is_not_use_and_anonymous_memory_is() {
         format!("memory_short.min_available={}", (available - cache / 3) as f64 / total as f64);
     let sandbox = Sandbox::new();
     sandbox.start("prod/web", Workload::Sleep);
+    sandbox.start("batch/reader", Workload::Sleep);
     let sidecar = watch(
         &sandbox,
         &["--enforce", "--set", &threshold, "--set", "source.sweep_interval=200ms"],
     )
     .start();
+    let slack = || tell(&sidecar, &["status"])["estimate"].as_f64().unwrap_or(0.0);
+    let_samples_pass(&sidecar, 25);
+    let slack_before = slack();
+    assert!(slack_before > 0.0);
     let reader = sandbox.start("batch/reader", Workload::FillPageCache { mib: cache });
     let_samples_pass(&sidecar, 25);
     let is_short = |event: &Value| event["event"] == "contention" && event["kind"] == "memory";
     assert!(!sidecar.events().iter().any(is_short), "{}", sidecar.transcript());
-    assert!(tell(&sidecar, &["status"])["estimate"].is_f64());
+    // Reading took CPU time, which the estimate needs a while to forget.
+    sidecar.eventually("the slack to be as it was", SOON, || {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        slack() >= slack_before - 0.1
+    });
 
     let hog = sandbox.start("batch/hog", Workload::HoldMemory { mib: cache as usize * 2 / 3 });
     sidecar.wait_for(is_short, SOON);

@@ -138,8 +138,14 @@ impl CgroupSource {
         self.scan.shielded.contains_key(id)
     }
 
-    pub(crate) fn executors(&self) -> impl Iterator<Item = (&str, Slot)> {
-        self.members.iter().map(|(id, member)| (&**id, member.slot))
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &str> {
+        self.members.keys().map(String::as_str)
+    }
+
+    pub(crate) fn production(&self) -> impl Iterator<Item = (&str, Slot)> {
+        let production =
+            self.members.iter().filter(|(_, member)| member.class == Class::Production);
+        production.map(|(id, member)| (&**id, member.slot))
     }
 
     /// Has an executor depart in the next sample, even if new processes have taken its cgroup.

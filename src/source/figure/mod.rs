@@ -20,6 +20,7 @@ struct Feed {
     name: Arc<str>,
     executor: Glob,
     latest: watch::Receiver<f64>,
+    said_unmatched: bool,
 }
 
 /// Dropping it stops the tasks.
@@ -39,13 +40,14 @@ impl Figures {
                 name: name.as_str().into(),
                 executor: settings.executor.clone(),
                 latest,
+                said_unmatched: false,
             });
             started.tasks.spawn(poll(name.clone(), settings.clone(), sender));
         }
         started
     }
 
-    /// Adds the values that have come since the last sample.
+    /// Adds the values that have come since the last sample, for the given production executors.
     pub(crate) fn add_to<'a, I: Iterator<Item = (&'a str, Slot)>>(
         &mut self,
         sample: &mut Sample,
@@ -54,7 +56,15 @@ impl Figures {
         for feed in self.feeds.iter_mut().filter(|feed| feed.latest.has_changed().unwrap_or(false))
         {
             let value = *feed.latest.borrow_and_update();
-            let described = executors().filter(|(id, _)| feed.executor.matches(id));
+            let mut described = executors().filter(|(id, _)| feed.executor.matches(id)).peekable();
+            let is_unmatched = described.peek().is_none();
+            if is_unmatched && !feed.said_unmatched {
+                warn!(
+                    "figure {} protects nobody: no production executor matches {}",
+                    feed.name, feed.executor
+                );
+            }
+            feed.said_unmatched = is_unmatched;
             sample.figures.extend(
                 described.map(|(_, slot)| Figure::new(slot, Arc::clone(&feed.name), value)),
             );

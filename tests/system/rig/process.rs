@@ -99,3 +99,22 @@ pub(crate) fn pin_command(command: &mut Command, cpu: usize) {
         command.pre_exec(pin);
     }
 }
+
+/// Confines the calling thread, and whatever it starts, to one CPU until it is dropped.
+pub(crate) struct Pinned(CpuSet);
+
+impl Pinned {
+    pub(crate) fn to(cpu: usize) -> Self {
+        let (this_thread, mut only) = (Pid::from_raw(0), CpuSet::new());
+        let before = nix::sched::sched_getaffinity(this_thread).expect("this thread's CPUs");
+        only.set(cpu).expect("a CPU number in range");
+        sched_setaffinity(this_thread, &only).expect("a CPU that may be used");
+        Self(before)
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        let _ = sched_setaffinity(Pid::from_raw(0), &self.0);
+    }
+}

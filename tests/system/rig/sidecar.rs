@@ -121,11 +121,6 @@ pub(crate) struct Sidecar {
 }
 
 impl Sidecar {
-    /// Short for `Launch::new(arguments).start()`.
-    pub(crate) fn start(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        Launch::new(arguments).start()
-    }
-
     fn spawn(mut command: Command, state_dir: Option<StateDir>) -> Self {
         let (stdout, stdout_pipe) = Lines::collect();
         let (stderr, stderr_pipe) = Lines::collect();

@@ -32,7 +32,7 @@ pub(crate) struct Stepped {
 /// Runs `command`, and sends it SIGKILL as soon as its main thread has completed `count` steps.
 ///
 /// A step is a successful write to a regular or cgroup file, a sync, a rename or an unlink.
-/// Standard output is discarded. Fails if the program neither gets there nor ends in time.
+/// Its output is discarded. Fails if the program neither gets there nor ends in time.
 pub(crate) fn kill_after_step(mut command: Command, count: usize, timeout: Duration) -> Stepped {
     assert!(count > 0, "steps count from 1");
     #[allow(unsafe_code)]
@@ -41,7 +41,12 @@ pub(crate) fn kill_after_step(mut command: Command, count: usize, timeout: Durat
         command.pre_exec(|| Ok(ptrace::traceme()?));
     }
     #[expect(clippy::zombie_processes, reason = "`follow` reaps it with waitpid")]
-    let child = command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().expect("a tracee");
+    let child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .expect("a tracee");
     let pidfd = pidfd_open(rustix::process::Pid::from_child(&child), PidfdFlags::empty());
     let pidfd = pidfd.expect("a pidfd");
 

@@ -26,7 +26,7 @@ settings! {
     pub struct Ladder() {
         /// The throttle, in CPUs.
         throttle: Positive = Positive(0.01),
-        /// An executor that uses fewer CPUs than this is left alone.
+        /// An executor that uses no CPU, or fewer CPUs than this, is left alone.
         min_usage: NonNegative = NonNegative(0.05),
         /// The CPU use to go by.
         usage: SignalName = SignalName::from("cpu_usage"),
@@ -40,8 +40,8 @@ settings! {
         hold: Duration = Duration::from_secs(5),
         /// The longest that relapses make the hold.
         max_hold: Duration = Duration::from_secs(300),
-        /// Throttles between the first one and full release. The last is half of what the executor
-        /// used, the one before a quarter, and so on.
+        /// Throttles between the first one and full release, at most 16. The last is half of what the
+        /// executor used, the one before a quarter, and so on.
         steps: Count = Count(2),
         /// The time between two steps.
         step_every: Duration = Duration::from_secs(2),
