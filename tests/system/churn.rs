@@ -3,26 +3,24 @@
 use std::process::Command;
 
 use crate::case::cases;
-use crate::rig::{Sandbox, Sidecar, Workload};
+use crate::rig::{Process, Sandbox, Sidecar, Workload};
 use crate::scene::{SOON, let_samples_pass, watch};
 
 cases![
-    HostAndGuest: a_thousand_cgroups_leave_no_descriptor_or_memory_behind,
+    Host: a_thousand_cgroups_leave_no_descriptor_or_memory_behind,
     Pmu: nor_do_their_counters_under_a_low_descriptor_limit,
 ];
 
 const CGROUPS: usize = 1000;
 const AT_ONCE: usize = 50;
 
-fn come_and_go(sandbox: &Sandbox, sidecar: &Sidecar, round: usize) -> usize {
+/// The same sleepers move through every round's cgroups, which is far quicker under emulation
+/// than starting new ones.
+fn come_and_go(sandbox: &Sandbox, sidecar: &Sidecar, sleepers: &[Process], round: usize) -> usize {
     let names: Vec<_> = (0..AT_ONCE)
         .map(|number| format!("{}/{round}-{number}", ["prod", "batch"][number % 2]))
         .collect();
-    for name in &names {
-        let mut sleep = Command::new("sleep");
-        sleep.arg("600");
-        sandbox.spawn(name, sleep);
-    }
+    names.iter().zip(sleepers).for_each(|(name, sleeper)| sandbox.create(name).adopt(sleeper));
     let await_all = |event: &str| {
         let (event, of_round) = (format!("{{\"event\":\"{event}\""), format!("/{round}-"));
         let seen = || {
@@ -32,10 +30,14 @@ fn come_and_go(sandbox: &Sandbox, sidecar: &Sidecar, round: usize) -> usize {
                 .filter(|line| line.starts_with(&event) && line.contains(&of_round))
                 .count()
         };
-        sidecar.eventually(&event, SOON, || seen() >= AT_ONCE);
+        sidecar.eventually(&event, SOON, || {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            seen() >= AT_ONCE
+        });
     };
     await_all("arrival");
     let peak = sidecar.descriptors();
+    sleepers.iter().for_each(|sleeper| sandbox.cgroup("waiting").adopt(sleeper));
     names.iter().for_each(|name| sandbox.remove(name));
     await_all("departure");
     peak
@@ -45,9 +47,18 @@ fn come_and_go(sandbox: &Sandbox, sidecar: &Sidecar, round: usize) -> usize {
 fn churn(max_descriptors: u64) -> (Sidecar, usize, Sandbox) {
     let sandbox = Sandbox::new();
     sandbox.start("prod/web", Workload::Sleep);
-    let sidecar = watch(&sandbox, &["--enforce", "--set", "source.sweep_interval=200ms"])
-        .max_descriptors(max_descriptors)
-        .start();
+    let sleeper = |_| {
+        let mut sleep = Command::new("sleep");
+        sleep.arg("3600");
+        sandbox.spawn("waiting", sleep)
+    };
+    let sleepers: Vec<_> = (0..AT_ONCE).map(sleeper).collect();
+    let sidecar = watch(
+        &sandbox,
+        &["--enforce", "--set", "source.interval=100ms", "--set", "source.sweep_interval=200ms"],
+    )
+    .max_descriptors(max_descriptors)
+    .start();
     let at_rest = || {
         let_samples_pass(&sidecar, 6);
         // A sample opens a file for a moment, so the least of a few looks counts.
@@ -55,10 +66,12 @@ fn churn(max_descriptors: u64) -> (Sidecar, usize, Sandbox) {
     };
     let (descriptors, _) = at_rest();
     // The first round grows the buffers to their working size.
-    come_and_go(&sandbox, &sidecar, 0);
+    come_and_go(&sandbox, &sidecar, &sleepers, 0);
     let (_, memory) = at_rest();
-    let peak =
-        (1..=CGROUPS / AT_ONCE).map(|round| come_and_go(&sandbox, &sidecar, round)).max().unwrap();
+    let peak = (1..=CGROUPS / AT_ONCE)
+        .map(|round| come_and_go(&sandbox, &sidecar, &sleepers, round))
+        .max()
+        .unwrap();
     let (descriptors_after, memory_after) = at_rest();
     println!(
         "descriptors {descriptors}, {peak} at most, {descriptors_after} after; memory {memory} KiB, {memory_after} KiB after"

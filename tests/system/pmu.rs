@@ -6,7 +6,7 @@ use perf_event::events::Hardware;
 use serde_json::Value;
 
 use crate::case::cases;
-use crate::rig::{Sandbox, Sidecar, Workload};
+use crate::rig::{Pinned, Sandbox, Sidecar, Workload};
 use crate::scene::{SOON, assert_replays_equal, outcome, watch};
 
 cases![
@@ -77,6 +77,8 @@ fn scratch() -> (tempfile::TempDir, String) {
 }
 
 fn each_cgroups_instructions_are_read_within_two_percent() {
+    // QEMU has one instruction count for all its CPUs, so work on another would be counted too.
+    let _one_cpu = Pinned::to(0);
     let (sandbox, (_files, recording)) = (Sandbox::new(), scratch());
     let loops = [("prod/a", 100_000_000), ("prod/b", 300_000_000)];
     let workloads =

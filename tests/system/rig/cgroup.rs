@@ -191,6 +191,13 @@ impl Cgroup {
         listed.lines().map(|pid| pid.parse().expect("a process id")).collect()
     }
 
+    /// Moves a process here, in every hierarchy.
+    pub(crate) fn adopt(&self, process: &super::Process) {
+        for directory in self.0.directories() {
+            write(&directory.join("cgroup.procs"), process.pid());
+        }
+    }
+
     /// Makes `command` join this cgroup before it executes. Spawning blocks while it is frozen.
     pub(crate) fn enrol(&self, command: &mut Command) {
         let open = |directory: &Path| {

@@ -18,9 +18,9 @@ pub(crate) use cgroup::{Cgroup, Quota};
 pub(crate) use cleanup::clean_up_on_signals;
 pub(crate) use hierarchy::has_cgroup_v1;
 pub(crate) use nix::sys::signal::Signal;
-pub(crate) use process::{Daemon, Pinned};
-#[allow(unused_imports, reason = "only the benchmark names these")]
-pub(crate) use process::{Process, pin_command};
+#[allow(unused_imports, reason = "only the benchmark names it")]
+pub(crate) use process::pin_command;
+pub(crate) use process::{Daemon, Pinned, Process};
 pub(crate) use sandbox::Sandbox;
 pub(crate) use sidecar::{Launch, Sidecar, slackwater};
 pub(crate) use stepper::{Ending, kill_after_step};
