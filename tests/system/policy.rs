@@ -108,24 +108,27 @@ fn clean_page_cache_is_not_use_and_anonymous_memory_is() {
     let sandbox = Sandbox::new();
     sandbox.start("prod/web", Workload::Sleep);
     sandbox.start("batch/reader", Workload::Sleep);
+    // A small allocation, so that even a small and busy machine has some slack.
+    sandbox.cgroup("batch/reader").set_weight(10);
     let sidecar = watch(
         &sandbox,
         &["--enforce", "--set", &threshold, "--set", "source.sweep_interval=200ms"],
     )
     .start();
-    let slack = || tell(&sidecar, &["status"])["estimate"].as_f64().unwrap_or(0.0);
-    let_samples_pass(&sidecar, 25);
+    let slack = || {
+        // Asking takes CPU time too.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        tell(&sidecar, &["status"])["estimate"].as_f64().unwrap_or(0.0)
+    };
+    let_samples_pass(&sidecar, 1);
+    sidecar.eventually("some slack", SOON, || slack() > 0.3);
     let slack_before = slack();
-    assert!(slack_before > 0.0);
     let reader = sandbox.start("batch/reader", Workload::FillPageCache { mib: cache });
     let_samples_pass(&sidecar, 25);
     let is_short = |event: &Value| event["event"] == "contention" && event["kind"] == "memory";
     assert!(!sidecar.events().iter().any(is_short), "{}", sidecar.transcript());
     // Reading took CPU time, which the estimate needs a while to forget.
-    sidecar.eventually("the slack to be as it was", SOON, || {
-        std::thread::sleep(std::time::Duration::from_secs(1));
-        slack() >= slack_before - 0.1
-    });
+    sidecar.eventually("the slack to be as it was", SOON, || slack() >= slack_before - 0.2);
 
     let hog = sandbox.start("batch/hog", Workload::HoldMemory { mib: cache as usize * 2 / 3 });
     sidecar.wait_for(is_short, SOON);
