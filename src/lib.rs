@@ -31,7 +31,12 @@
 // A module imports only from those above it.
 pub mod model;
 
+#[macro_use]
+pub mod mesos;
+
 pub mod pipeline;
+
+pub mod cluster;
 
 mod linux;
 mod trace;
@@ -43,6 +48,8 @@ pub mod sink;
 pub mod config;
 
 mod sidecar;
+
+pub mod serve;
 
 mod cli;
 

@@ -1,0 +1,98 @@
+//! What an agent asks of the node that it runs on, and what it hears back.
+
+use std::time::Duration;
+
+use crate::mesos::ContainerId;
+use crate::model::{Bytes, Class, Cpus, ExecutorId};
+
+/// Who a container is to the pipeline. None of this changes while it lives.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Identity {
+    /// Made by the agent, and safe as a file's name.
+    pub(crate) container: ContainerId,
+    pub(crate) executor: ExecutorId,
+    pub(crate) class: Class,
+}
+
+/// What a container was granted, and what it may not exceed.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Size {
+    pub(crate) cpus: Cpus,
+    pub(crate) memory: Bytes,
+    pub(crate) cpu_limit: Option<Cpus>,
+    pub(crate) memory_limit: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Launch {
+    pub(crate) identity: Identity,
+    pub(crate) size: Size,
+    /// Looked up in the container's own `PATH`.
+    pub(crate) program: String,
+    /// Those after the program's name.
+    pub(crate) arguments: Vec<String>,
+    pub(crate) environment: Vec<(String, String)>,
+    /// Empty for the node's default.
+    pub(crate) user: String,
+    /// Whether the master vouches for `user`, having checked the framework's credentials.
+    pub(crate) is_user_vouched_for: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Order {
+    /// Answered by `Started` and later `Ended`, or by `Ended` alone.
+    Launch(Box<Launch>),
+    /// Takes charge again of a container that an earlier run launched. Answered like a launch.
+    Adopt {
+        identity: Identity,
+        size: Size,
+    },
+    /// Follows the last `Adopt`: whatever else an earlier run left is to be ended.
+    EndStrays,
+    Resize {
+        container: ContainerId,
+        size: Size,
+    },
+    /// SIGTERM to all of its processes, and SIGKILL after `grace`. A repeat can only bring that nearer.
+    Terminate {
+        container: ContainerId,
+        grace: Duration,
+    },
+    Signal {
+        container: ContainerId,
+        signal: i32,
+    },
+}
+
+/// How a container's command ended.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Ending {
+    Exited(i32),
+    Signalled(i32),
+    /// The pipeline killed it, for this reason.
+    Preempted(String),
+    OutOfMemory,
+    /// It never ran, for this reason.
+    LaunchFailed(String),
+    /// It ended while no agent was watching, and left no word of how.
+    Vanished,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Report {
+    Started {
+        container: ContainerId,
+        pid: u32,
+    },
+    /// Sent once, when none of its processes is left.
+    Ended {
+        container: ContainerId,
+        ending: Ending,
+    },
+    /// The pipeline's estimate of how much `more` can be lent, beside the CPUs that the revocable
+    /// containers of the same sample were `granted`.
+    Slack {
+        more: Cpus,
+        granted: Cpus,
+    },
+}

@@ -1,0 +1,3 @@
+//! The embedded cluster over HTTP, with real processes.
+
+mod node;
