@@ -97,9 +97,12 @@ impl Resources {
 
     /// Whether all of `other` can be taken out of these.
     pub fn contains(&self, other: &Resources) -> bool {
-        other.iter().all(|wanted| {
-            self.position(wanted).is_ok_and(|at| self.entries[at].value.contains(&wanted.value))
-        })
+        other.iter().all(|wanted| self.holds(&wanted.key, &wanted.value))
+    }
+
+    /// Whether all of `value` can be taken out from under `key`.
+    pub(crate) fn holds(&self, key: &Key, value: &Value) -> bool {
+        self.position(key, value).is_ok_and(|at| self.entries[at].value.contains(value))
     }
 
     pub(crate) fn scalar(key: Key, amount: Milli) -> Self {
@@ -181,8 +184,8 @@ impl Resources {
         always.into_iter().chain(present).collect()
     }
 
-    fn position(&self, entry: &Entry) -> Result<usize, usize> {
-        let wanted = (&entry.key, entry.value.rank());
+    fn position(&self, key: &Key, value: &Value) -> Result<usize, usize> {
+        let wanted = (key, value.rank());
         self.entries.binary_search_by(|held| (&held.key, held.value.rank()).cmp(&wanted))
     }
 }
@@ -206,7 +209,7 @@ impl FromIterator<Entry> for Resources {
 impl AddAssign<&Resources> for Resources {
     fn add_assign(&mut self, other: &Resources) {
         for entry in other.iter() {
-            match self.position(entry) {
+            match self.position(&entry.key, &entry.value) {
                 Ok(at) => self.entries[at].value.add(&entry.value),
                 Err(at) => self.entries.insert(at, entry.clone()),
             }
@@ -217,7 +220,7 @@ impl AddAssign<&Resources> for Resources {
 impl SubAssign<&Resources> for Resources {
     fn sub_assign(&mut self, other: &Resources) {
         for entry in other.iter() {
-            if let Ok(at) = self.position(entry) {
+            if let Ok(at) = self.position(&entry.key, &entry.value) {
                 self.entries[at].value.subtract(&entry.value);
             }
         }

@@ -1,0 +1,183 @@
+//! One agent's books: what it has, and who holds what of it.
+
+use std::collections::BTreeMap;
+
+use super::amounts::Change;
+use super::filters::Filters;
+use super::ledger::{Ledger, Stage};
+use super::maintenance::Maintenance;
+use super::table::Table;
+use super::{Framework, InverseGrant};
+use crate::mesos::{AgentId, FrameworkId, Milli, Resources};
+use crate::model::Time;
+
+/// Counts of the changes elsewhere that can give an unchanged agent a taker. A grant is not one,
+/// since it only tightens quota.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Epochs {
+    /// A framework may want more than it did.
+    pub(super) demand: u64,
+    /// Quota may allow more than it did.
+    pub(super) books: u64,
+}
+
+/// When nobody would take what was free.
+#[derive(Clone, Copy, Debug)]
+struct Unwanted {
+    since: Epochs,
+    may_be_for_quota: bool,
+}
+
+/// With allocation roles.
+#[derive(Debug, Default)]
+pub(super) struct Holding {
+    pub(super) offered: Resources,
+    pub(super) used: Resources,
+}
+
+#[derive(Debug)]
+pub(super) struct Agent {
+    pub(super) id: AgentId,
+    /// Unlike a slot, it is never reused.
+    pub(super) serial: u64,
+    pub(super) is_active: bool,
+    pub(super) has_gpus: bool,
+    pub(super) filters: Filters,
+    pub(super) maintenance: Option<Maintenance>,
+    total: Resources,
+    /// By the framework's slot. None is empty.
+    holdings: BTreeMap<usize, Holding>,
+    free: Resources,
+    unwanted: Option<Unwanted>,
+}
+
+impl Agent {
+    pub(super) fn new(id: AgentId, serial: u64) -> Self {
+        Self {
+            id,
+            serial,
+            is_active: true,
+            has_gpus: false,
+            filters: Filters::default(),
+            maintenance: None,
+            total: Resources::default(),
+            holdings: BTreeMap::new(),
+            free: Resources::default(),
+            unwanted: None,
+        }
+    }
+
+    pub(super) fn free(&self) -> &Resources {
+        &self.free
+    }
+
+    pub(super) fn holders(&self) -> impl Iterator<Item = usize> {
+        self.holdings.keys().copied()
+    }
+
+    #[cfg(test)]
+    pub(super) fn books(&self) -> (&Resources, &BTreeMap<usize, Holding>) {
+        (&self.total, &self.holdings)
+    }
+
+    pub(super) fn is_worth_a_visit(&self, now: Epochs) -> bool {
+        let still_holds = |Unwanted { since, may_be_for_quota }| {
+            since.demand == now.demand && (!may_be_for_quota || since.books == now.books)
+        };
+        self.is_active && !self.free.is_empty() && !self.unwanted.is_some_and(still_holds)
+    }
+
+    pub(super) fn set_unwanted(&mut self, since: Epochs, may_be_for_quota: bool) {
+        self.unwanted = Some(Unwanted { since, may_be_for_quota });
+    }
+
+    /// Has the next round look at it again.
+    pub(super) fn wake(&mut self) {
+        self.unwanted = None;
+    }
+
+    pub(super) fn set_total(&mut self, ledger: &mut Ledger, total: Resources) {
+        ledger.post_total(Change::Add, &total);
+        ledger.post_total(Change::Subtract, &self.total);
+        self.has_gpus = total.amount("gpus") > Milli::ZERO;
+        self.total = total;
+        self.recount(ledger);
+    }
+
+    /// `taken` is part of what is free, and `allocated` is the same with its role.
+    pub(super) fn offer(&mut self, framework: usize, taken: &Resources, allocated: &Resources) {
+        self.free -= taken;
+        self.holdings.entry(framework).or_default().offered += allocated;
+    }
+
+    pub(super) fn amend(
+        &mut self,
+        ledger: &mut Ledger,
+        (framework, id): (usize, &FrameworkId),
+        stage: Stage,
+        change: Change,
+        resources: &Resources,
+    ) {
+        let holding = self.holdings.entry(framework).or_default();
+        let held = match stage {
+            Stage::Offered => &mut holding.offered,
+            Stage::Used => &mut holding.used,
+        };
+        let before = held.clone();
+        match change {
+            Change::Add => *held += resources,
+            Change::Subtract => *held -= resources,
+        }
+        // Posting the outcome keeps the sums true when more is returned than was held.
+        ledger.post_held(Change::Add, id, stage, held);
+        ledger.post_held(Change::Subtract, id, stage, &before);
+        if holding.offered.is_empty() && holding.used.is_empty() {
+            self.holdings.remove(&framework);
+        }
+        self.recount(ledger);
+    }
+
+    /// Frees all that a framework holds, and forgets its inverse offer.
+    pub(super) fn evict(&mut self, ledger: &mut Ledger, framework: usize, id: &FrameworkId) {
+        if let Some(maintenance) = &mut self.maintenance {
+            maintenance.close(framework, None);
+        }
+        if let Some(holding) = self.holdings.remove(&framework) {
+            ledger.post_held(Change::Subtract, id, Stage::Offered, &holding.offered);
+            ledger.post_held(Change::Subtract, id, Stage::Used, &holding.used);
+            self.recount(ledger);
+        }
+    }
+
+    pub(super) fn ask_to_leave(
+        &mut self,
+        frameworks: &Table<FrameworkId, Framework>,
+        now: Time,
+        asked: &mut Vec<InverseGrant>,
+    ) {
+        let Some(maintenance) = &mut self.maintenance else { return };
+        for &slot in self.holdings.keys() {
+            if frameworks[slot].is_active && maintenance.open(slot, now) {
+                asked.push(InverseGrant {
+                    framework: frameworks[slot].id.clone(),
+                    agent: self.id.clone(),
+                    unavailability: maintenance.unavailability,
+                });
+            }
+        }
+    }
+
+    /// Starts from the total, because what is returned is not free while more is held than exists.
+    fn recount(&mut self, ledger: &mut Ledger) {
+        let mut free = self.total.clone();
+        for held in self.holdings.values().flat_map(|holding| [&holding.offered, &holding.used]) {
+            if !held.is_empty() {
+                free -= &held.unallocated();
+            }
+        }
+        ledger.post_free(Change::Add, &free);
+        ledger.post_free(Change::Subtract, &self.free);
+        self.free = free;
+        self.wake();
+    }
+}

@@ -1,0 +1,203 @@
+//! The sums of the agents' books: for the cluster, for each role and for each framework in a role.
+
+use std::collections::BTreeMap;
+use std::iter::successors;
+
+use super::amounts::{Amounts, Change, is_plain, scalars};
+use super::table::Table;
+use crate::mesos::{FrameworkId, Key, Milli, Quantities, Resources, Role};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Stage {
+    Offered,
+    Used,
+}
+
+/// What fairness is judged by.
+#[derive(Debug, Default)]
+pub(super) struct Account {
+    /// Every scalar offered or used, revocable or not.
+    pub(super) held: Amounts,
+    pub(super) grants: u64,
+}
+
+/// A framework in a role. It stays one while it subscribes to the role or holds a scalar in it.
+#[derive(Debug, Default)]
+pub(super) struct Member {
+    pub(super) account: Account,
+    /// The framework's slot, while it subscribes.
+    pub(super) subscriber: Option<usize>,
+}
+
+/// A role is listed while it or a descendant has a member.
+#[derive(Debug)]
+pub(super) struct RoleBooks {
+    pub(super) role: Role,
+    pub(super) parent: Option<usize>,
+    pub(super) children: usize,
+    pub(super) members: BTreeMap<FrameworkId, Member>,
+    /// Of its members alone. The sums below include its descendants.
+    pub(super) own: Account,
+    pub(super) subtree: Account,
+    pub(super) ordinary: Amounts,
+    pub(super) plain_offered: Amounts,
+    pub(super) plain_used: Amounts,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    pub(super) roles: Table<Role, RoleBooks>,
+    /// Every scalar of every agent.
+    pub(super) total: Amounts,
+    /// What guarantees can still be met from.
+    pub(super) plain_free: Amounts,
+    /// The ordinary scalars reserved for each role and its descendants.
+    pub(super) reserved: BTreeMap<Role, Amounts>,
+}
+
+impl Ledger {
+    pub(super) fn subscribe(&mut self, role: &Role, id: &FrameworkId, framework: usize) {
+        let role = self.open(role);
+        self.roles[role].members.entry(id.clone()).or_default().subscriber = Some(framework);
+    }
+
+    pub(super) fn unsubscribe(&mut self, role: &Role, id: &FrameworkId) {
+        let Some(role) = self.roles.slot(role) else { return };
+        if let Some(member) = self.roles[role].members.get_mut(id) {
+            member.subscriber = None;
+        }
+        self.prune(role, id);
+    }
+
+    pub(super) fn post_total(&mut self, change: Change, total: &Resources) {
+        for (key, amount) in scalars(total) {
+            self.total.apply(change, &key.name, amount);
+            let owner = key.reserved_for().filter(|_| !key.revocable);
+            for role in successors(owner.cloned(), Role::parent) {
+                let reserved = self.reserved.entry(role.clone()).or_default();
+                reserved.apply(change, &key.name, amount);
+                if reserved.is_empty() {
+                    self.reserved.remove(&role);
+                }
+            }
+        }
+    }
+
+    pub(super) fn post_free(&mut self, change: Change, free: &Resources) {
+        for (key, amount) in scalars(free).filter(|(key, _)| is_plain(key)) {
+            self.plain_free.apply(change, &key.name, amount);
+        }
+    }
+
+    /// What has no allocation role counts against `*`.
+    pub(super) fn post_held(
+        &mut self,
+        change: Change,
+        id: &FrameworkId,
+        stage: Stage,
+        held: &Resources,
+    ) {
+        for (key, amount) in scalars(held) {
+            let role = self.open(&key.allocation.clone().unwrap_or_else(Role::default_role));
+            self.post(change, (role, id), stage, [(key, amount)].into_iter(), 0);
+            if change == Change::Subtract {
+                self.prune(role, id);
+            }
+        }
+    }
+
+    pub(super) fn post_grant(&mut self, role: usize, id: &FrameworkId, granted: &Resources) {
+        self.post_free(Change::Subtract, granted);
+        self.post(Change::Add, (role, id), Stage::Offered, scalars(granted), 1);
+    }
+
+    /// What quota is enforced on: what is consumed, and outstanding offers too.
+    pub(super) fn charged(&self, role: &Role) -> impl Fn(&str) -> u128 {
+        let (books, reserved) = (self.roles.get(role), self.reserved.get(role));
+        move |name| {
+            books.map_or(0, |books| books.plain_offered.get(name) + books.plain_used.get(name))
+                + reserved.map_or(0, |reserved| reserved.get(name))
+        }
+    }
+
+    pub(super) fn consumed(&self) -> BTreeMap<Role, Quantities> {
+        let used = self.roles.iter().map(|(_, books)| (&books.role, &books.plain_used));
+        let mut consumed = BTreeMap::<Role, Quantities>::new();
+        for (role, amounts) in used.chain(&self.reserved).filter(|(_, some)| !some.is_empty()) {
+            *consumed.entry(role.clone()).or_default() += &amounts.quantities();
+        }
+        consumed
+    }
+
+    fn post<'a>(
+        &mut self,
+        change: Change,
+        (role, id): (usize, &FrameworkId),
+        stage: Stage,
+        amounts: impl Iterator<Item = (&'a Key, Milli)> + Clone,
+        grants: u64,
+    ) {
+        let enter = |account: &mut Account| {
+            account.grants += grants;
+            amounts.clone().for_each(|(key, amount)| account.held.apply(change, &key.name, amount));
+        };
+        enter(&mut self.roles[role].members.entry(id.clone()).or_default().account);
+        enter(&mut self.roles[role].own);
+        let mut next = Some(role);
+        while let Some(role) = next {
+            let books = &mut self.roles[role];
+            enter(&mut books.subtree);
+            let plain = match stage {
+                Stage::Offered => &mut books.plain_offered,
+                Stage::Used => &mut books.plain_used,
+            };
+            for (key, amount) in amounts.clone().filter(|(key, _)| !key.revocable) {
+                books.ordinary.apply(change, &key.name, amount);
+                if is_plain(key) {
+                    plain.apply(change, &key.name, amount);
+                }
+            }
+            next = books.parent;
+        }
+    }
+
+    fn open(&mut self, role: &Role) -> usize {
+        if let Some(slot) = self.roles.slot(role) {
+            return slot;
+        }
+        let parent = role.parent().map(|parent| self.open(&parent));
+        if let Some(parent) = parent {
+            self.roles[parent].children += 1;
+        }
+        let books = RoleBooks {
+            role: role.clone(),
+            parent,
+            children: 0,
+            members: BTreeMap::new(),
+            own: Account::default(),
+            subtree: Account::default(),
+            ordinary: Amounts::default(),
+            plain_offered: Amounts::default(),
+            plain_used: Amounts::default(),
+        };
+        self.roles.insert(role.clone(), books)
+    }
+
+    /// Forgets the member if nothing keeps it, and then each role that is left empty.
+    fn prune(&mut self, mut role: usize, id: &FrameworkId) {
+        let books = &mut self.roles[role];
+        let is_over = |it: &Member| it.subscriber.is_none() && it.account.held.is_empty();
+        if books.members.get(id).is_some_and(is_over) {
+            books.members.remove(id);
+        }
+        if books.members.is_empty() {
+            books.own = Account::default();
+        }
+        while self.roles[role].members.is_empty() && self.roles[role].children == 0 {
+            let name = self.roles[role].role.clone();
+            let Some(parent) = self.roles.remove(&name).and_then(|gone| gone.parent) else { break };
+            self.roles[parent].children -= 1;
+            role = parent;
+        }
+    }
+}
