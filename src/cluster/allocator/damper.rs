@@ -77,3 +77,91 @@ fn round_down(Cpus(cpus): Cpus) -> Milli {
     let thousandths = (cpus.clamp(0.0, MOST_CPUS) * 1000.0).round() as u64;
     Milli(thousandths - thousandths % STEP.0)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// When each publication came, and its CPUs.
+    fn published(
+        damper: &mut Damper,
+        period: f64,
+        totals: impl IntoIterator<Item = f64>,
+    ) -> Vec<(f64, f64)> {
+        let updates = totals.into_iter().enumerate().filter_map(|(index, total)| {
+            let now = Time::from_secs(index as f64 * period);
+            Some((now.as_secs(), damper.update(now, Cpus(total))?.as_f64()))
+        });
+        updates.collect()
+    }
+
+    fn at(thousandths: u64) -> Damper {
+        Damper { published: Milli(thousandths), ..Damper::default() }
+    }
+
+    #[test]
+    fn a_fall_is_published_at_once_and_rounded_down() {
+        let mut damper = at(2000);
+        let falls = published(&mut damper, 1.0, [2.09, 1.99, 1.9, 0.7 - 0.4]);
+        assert_eq!((falls, damper.published()), (vec![(1.0, 1.9), (3.0, 0.3)], Milli(300)));
+    }
+
+    #[test]
+    fn a_rise_waits_two_seconds_and_counts_as_its_least() {
+        assert_eq!(published(&mut at(0), 0.04, [1.55; 200]), [(2.0, 1.5)]);
+        assert_eq!(published(&mut at(1000), 0.5, [4.0, 3.0, 2.0, 4.0, 4.0]), [(2.0, 2.0)]);
+    }
+
+    #[test]
+    fn a_dip_starts_the_wait_again() {
+        let totals = [3.0, 3.0, 1.0, 3.0, 3.0, 3.0];
+        assert_eq!(published(&mut at(1000), 1.0, totals), [(5.0, 3.0)]);
+    }
+
+    #[test]
+    fn a_small_rise_is_not_worth_a_rescind_unless_nothing_is_offered() {
+        let cases = [(500, 0.6, 0), (500, 0.7, 1), (8000, 8.7, 0), (8000, 8.8, 1), (0, 0.1, 1)];
+        for (from, to, changes) in cases {
+            assert_eq!(published(&mut at(from), 1.0, [to; 60]).len(), changes, "{from} to {to}");
+        }
+    }
+
+    #[test]
+    fn sparse_samples_must_agree_three_times() {
+        let totals = [3.0, 3.0, 1.0, 3.0, 2.0, 3.0];
+        assert_eq!(published(&mut at(1000), 60.0, totals), [(300.0, 2.0)]);
+    }
+
+    #[test]
+    fn jitter_settles_at_the_floor_of_its_band_and_stays_silent() {
+        for (period, width) in [(0.04, 1.0), (0.25, 0.5), (1.0, 0.4), (60.0, 0.4)] {
+            let (mut damper, mut random) = (at(0), fastrand::Rng::with_seed(1));
+            let jitter = (0..5000).map(|_| 4.0 + width * random.f64());
+            let changes = published(&mut damper, period, jitter);
+            assert_eq!(damper.published(), Milli(4000), "every {period} s");
+            assert!(changes.iter().all(|(at, _)| *at < 200.0 * period), "{period}: {changes:?}");
+        }
+    }
+
+    #[test]
+    fn nonsense_is_zero_and_infinity_is_a_valid_scalar() {
+        for nonsense in [f64::NAN, -1.0, f64::NEG_INFINITY] {
+            assert_eq!(published(&mut at(1000), 1.0, [nonsense; 9]), [(0.0, 0.0)]);
+        }
+        assert_eq!(published(&mut at(0), 1.0, [f64::INFINITY; 9]), [(2.0, MOST_CPUS)]);
+    }
+
+    #[test]
+    fn a_clock_that_steps_back_starts_the_wait_again() {
+        let mut damper = at(0);
+        assert_eq!(damper.update(Time::from_secs(9e9), Cpus(1.0)), None);
+        assert_eq!(published(&mut damper, 1.0, [1.0; 3]), [(2.0, 1.0)]);
+    }
+
+    #[test]
+    fn memory_is_bounded_however_fast_samples_come() {
+        let mut damper = at(8000);
+        assert_eq!(published(&mut damper, 0.0001, std::iter::repeat_n(8.1, 50_000)), []);
+        assert!(damper.rise.len() <= 202, "{}", damper.rise.len());
+    }
+}

@@ -16,8 +16,12 @@ mod maintenance;
 mod pace;
 mod portion;
 mod ranking;
+mod reference;
 mod round;
 mod table;
+#[cfg(test)]
+mod tests;
+pub mod workload;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
