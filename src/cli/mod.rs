@@ -1,11 +1,14 @@
 //! The command line.
 
 mod check;
+mod cluster;
 mod doctor;
+mod interrupt;
 mod log;
 mod operate;
 mod replay;
 mod run;
+mod shared_output;
 
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
@@ -49,6 +52,12 @@ enum Command {
     Resume(operate::SwitchArguments),
     /// Undo every limit that an earlier run left behind
     Restore(operate::Arguments),
+    /// Run a Mesos-compatible master and its agents in one process
+    Cluster(cluster::ClusterArguments),
+    /// Run a Mesos-compatible master
+    Master(cluster::MasterArguments),
+    /// Run an agent, which launches tasks and hosts the pipeline
+    Agent(cluster::AgentArguments),
 }
 
 #[derive(Args)]
@@ -109,7 +118,7 @@ impl EventOutput {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let log = log::start(matches!(command, Command::Run(_)));
+    let log = log::start(matches!(command, Command::Run(_) | Command::Cluster(_) | Command::Master(_) | Command::Agent(_)));
     let mut out = BufWriter::new(io::stdout());
     let result = match command {
         Command::Run(arguments) => run::run(arguments),
@@ -121,6 +130,9 @@ pub fn main() -> ExitCode {
         Command::Pause(arguments) => operate::switch(arguments, false, &mut out),
         Command::Resume(arguments) => operate::switch(arguments, true, &mut out),
         Command::Restore(arguments) => operate::restore(&arguments, &mut out),
+        Command::Cluster(arguments) => cluster::cluster(arguments),
+        Command::Master(arguments) => cluster::master(&arguments),
+        Command::Agent(arguments) => cluster::agent(arguments),
     };
     let flushed = out.flush();
     drop(log);

@@ -43,7 +43,7 @@ macro_rules! ids {
     )+};
 }
 
-ids!(AgentId, ContainerId, ExecutorId, FrameworkId, OfferId, TaskId);
+ids!(AgentId, ContainerId, ExecutorId, FrameworkId, OfferId, OperationId, TaskId);
 
 fn check(id: &str) -> Result<(), String> {
     if id.is_empty() || id.len() > LONGEST {
@@ -63,6 +63,11 @@ fn check(id: &str) -> Result<(), String> {
 pub(crate) struct Uuid(uuid::Uuid);
 
 impl Uuid {
+    /// From its usual form, with hyphens.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        text.parse().ok().map(Self)
+    }
+
     pub(crate) fn random(random: &mut impl Rng) -> Self {
         let mut bytes = [0; 16];
         random.fill_bytes(&mut bytes);
@@ -73,6 +78,12 @@ impl Uuid {
 impl fmt::Display for Uuid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+impl From<uuid::Uuid> for Uuid {
+    fn from(uuid: uuid::Uuid) -> Self {
+        Self(uuid)
     }
 }
 

@@ -94,6 +94,17 @@ tagged! {
     }
 }
 
+impl MasterCall {
+    pub(crate) fn is_read(&self) -> bool {
+        use MasterCall::*;
+        matches!(
+            self,
+            GetHealth | GetVersion | GetFlags | GetMaster | GetMetrics {} | GetState | GetAgents | GetFrameworks | GetExecutors
+                | GetTasks | GetRoles | GetWeights | GetQuota | GetMaintenanceStatus | GetMaintenanceSchedule
+        )
+    }
+}
+
 impl Quota {
     pub(crate) fn is_unset(&self) -> bool {
         self.guarantees.is_empty() && self.limits.is_empty()

@@ -1,11 +1,12 @@
 //! The calls and events of `POST /api/v1/scheduler`.
 
-use serde::Serialize;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::json::{self, Blob};
 use super::{
     AgentId, ExecutorId, Filters, FrameworkId, FrameworkInfo, InverseOffer, KillPolicy, MasterInfo,
-    Offer, OfferId, Opaque, Resource, TaskId, TaskInfo, TaskStatus, Uuid,
+    Offer, OfferId, Opaque, OperationId, Resource, TaskId, TaskInfo, TaskStatus, Uuid,
 };
 
 message! {
@@ -22,7 +23,7 @@ message! {
 
     pub(crate) struct Accept {
         offer_ids: Vec<OfferId>,
-        operations: Vec<Operation>,
+        operations: Vec<Step>,
         filters: Option<Filters>,
     }
 
@@ -49,6 +50,25 @@ message! {
     pub(crate) struct Reconcile { tasks: Vec<TaskQuery> }
 
     pub(crate) struct Message { agent_id: AgentId, executor_id: ExecutorId, data: Blob }
+
+    pub(crate) struct AcknowledgeOperation { operation_id: OperationId, uuid: Uuid }
+
+    pub(crate) struct OperationQuery { operation_id: OperationId, agent_id: Option<AgentId> }
+
+    /// No operation means every one that the master lists.
+    pub(crate) struct ReconcileOperations { operations: Vec<OperationQuery> }
+
+    pub(crate) struct OperationStatus {
+        operation_id: Option<OperationId>,
+        state: OperationState,
+        message: Option<String>,
+        converted_resources: Vec<Resource>,
+        /// Present if it must be acknowledged.
+        uuid: Option<OperationUuid>,
+        agent_id: Option<AgentId>,
+    }
+
+    pub(crate) struct OperationUuid { value: Uuid }
 
     pub(crate) struct Subscribed {
         framework_id: FrameworkId,
@@ -95,6 +115,8 @@ tagged! {
         Acknowledge(Acknowledge),
         Reconcile(Reconcile),
         Message(Message),
+        AcknowledgeOperationStatus(AcknowledgeOperation),
+        ReconcileOperations(ReconcileOperations),
         Request(Option<Opaque>),
         #[serde(other)]
         Unknown,
@@ -108,11 +130,67 @@ tagged! {
         RescindInverseOffer { inverse_offer_id: OfferId },
         Update { status: TaskStatus },
         Message(Message),
+        UpdateOperationStatus { status: OperationStatus },
         Failure(Failure),
         Error { message: String },
         Heartbeat,
         #[serde(other)]
         Unknown,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum OperationState {
+    #[serde(rename = "OPERATION_PENDING")]
+    Pending,
+    #[serde(rename = "OPERATION_FINISHED")]
+    Finished,
+    #[serde(rename = "OPERATION_ERROR")]
+    Error,
+    #[serde(rename = "OPERATION_UNKNOWN", other)]
+    Unknown,
+}
+
+/// One operation of an `ACCEPT`. An id asks for news of it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Step {
+    #[serde(flatten)]
+    pub(crate) operation: Operation,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) id: Option<OperationId>,
+}
+
+impl From<Operation> for Step {
+    fn from(operation: Operation) -> Self {
+        Self { operation, id: None }
+    }
+}
+
+impl<'de> Deserialize<'de> for Step {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let step = Opaque::deserialize(input)?;
+        let operation = json::from_value(&step).map_err(D::Error::custom)?;
+        Ok(Self { operation, id: json::from_value(&step["id"]).map_err(D::Error::custom)? })
+    }
+}
+
+impl Event {
+    /// As metrics spell it.
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Subscribed(_) => "subscribed",
+            Self::Offers(_) => "offers",
+            Self::InverseOffers(_) => "inverse_offers",
+            Self::Rescind { .. } => "rescind",
+            Self::RescindInverseOffer { .. } => "rescind_inverse_offer",
+            Self::Update { .. } => "update",
+            Self::Message(_) => "message",
+            Self::UpdateOperationStatus { .. } => "update_operation_status",
+            Self::Failure(_) => "failure",
+            Self::Error { .. } => "error",
+            Self::Heartbeat => "heartbeat",
+            Self::Unknown => "unknown",
+        }
     }
 }
 

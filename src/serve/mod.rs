@@ -1,3 +1,39 @@
-//! The embedded cluster over HTTP, with real processes.
+//! The embedded cluster over HTTP, with real processes. It runs on threads of its own, so it can be
+//! started from any test.
+//!
+//! ```no_run
+//! use slackwater::serve::{AgentOptions, Cluster, MasterOptions};
+//!
+//! let mut agent = AgentOptions::new("work");
+//! agent.resources = Some("cpus:2;mem:1024".parse()?);
+//! let cluster = Cluster::start(&MasterOptions::new("work"), &agent, 3)?;
+//! println!("subscribe at http://{}/api/v1/scheduler", cluster.master().address());
+//! cluster.shut_down()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod actor;
+mod credentials;
+mod http;
+mod runtime;
+mod store;
+mod system;
 
 mod node;
+
+mod agent;
+mod master;
+
+mod cluster;
+
+pub use self::agent::{Agent, AgentOptions};
+pub use self::cluster::Cluster;
+pub(crate) use self::http::client::parse_address;
+pub use self::master::{Master, MasterOptions};
+pub(crate) use self::node::Isolation;
+pub(crate) use self::runtime::Runtime;
+
+/// Why a part of the cluster could not start, or had failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+pub struct ServeError(pub(crate) anyhow::Error);

@@ -1,3 +1,290 @@
-//! The agent.
+//! The agent: it runs what the master launches, and reports on it until it has been heard.
 
+mod checkpoint;
 pub(crate) mod container;
+mod executors;
+mod launching;
+mod session;
+mod stopping;
+mod updates;
+mod view;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rand::SeedableRng;
+use rand_pcg::Pcg64Mcg;
+
+pub(crate) use self::checkpoint::{Checkpoint, FORMAT};
+use self::checkpoint::{ContainerEntry, Name, TaskEntry};
+use self::container::{Order, Report};
+use self::session::Link;
+pub(crate) use self::session::Session;
+pub(crate) use self::view::Usage;
+use super::allocator::damper::Damper;
+use super::link::{Numbered, Register, ToAgent, ToMaster};
+use super::stored::Change;
+use super::task::Task;
+use super::timers::Timers;
+use super::{Rejection, StreamId};
+use crate::mesos::operator::KillContainer;
+use crate::mesos::{
+    Capability, ContainerId, FrameworkId, FrameworkInfo, Key, KillPolicy, Milli, Resources, TaskInfo,
+    TaskState, Uuid, executor,
+};
+use crate::model::{Cpus, Time};
+
+pub(crate) struct Settings {
+    pub(crate) hostname: String,
+    pub(crate) address: SocketAddr,
+    pub(crate) resources: Resources,
+    /// It makes the ids of status updates, so it must differ from start to start.
+    pub(crate) seed: u64,
+}
+
+#[derive(Debug)]
+pub(crate) enum Input {
+    FromMaster { session: Session, message: Numbered<ToAgent> },
+    /// `is_refusal` if the master turned the credentials down, which trying again will not mend.
+    LinkBroken { session: Session, why: String, is_refusal: bool },
+    Node(Report),
+    /// A custom executor's call. `stream` is opened if it subscribes, and `proof` is the container
+    /// that it has shown itself to be in, where that is checked.
+    FromExecutor { stream: Option<StreamId>, proof: Option<ContainerId>, request: Box<executor::Request> },
+    /// An executor has closed its stream, or has stopped reading it.
+    Closed(StreamId),
+    KillContainer(KillContainer),
+    /// End every task, and tell the master.
+    ShutDown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Output {
+    Store(Change),
+    Node(Order),
+    /// Opens a session, and ends any earlier one.
+    Connect { session: Session, register: Box<Register> },
+    /// To be delivered in order, once the session is open.
+    ToMaster { session: Session, message: Numbered<ToMaster> },
+    Executor(StreamId, Box<executor::Event>),
+    Close(StreamId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Connect,
+    Silence,
+    Resend(Uuid),
+    CompletionTime(Uuid),
+    /// An executor's time to subscribe is up.
+    Subscription(Uuid),
+    /// An executor's time to shut down is up.
+    Grace(Uuid),
+    Heartbeat(Uuid),
+    /// No longer wait for acknowledgements.
+    Leave,
+}
+
+/// A container, with what is not stored of it.
+#[derive(Debug)]
+struct Container {
+    entry: ContainerEntry,
+    pid: Option<u32>,
+    /// A custom executor's stream.
+    stream: Option<StreamId>,
+    /// An operator has sent it a signal.
+    was_signalled: bool,
+    /// An earlier run launched it.
+    is_adopted: bool,
+}
+
+/// A task, with what is not stored of it.
+#[derive(Debug)]
+struct Run {
+    entry: TaskEntry,
+    /// How long the update in flight may go unacknowledged.
+    patience: Duration,
+    /// What a custom executor is to launch, until it has said anything of the task.
+    undelivered: Option<TaskInfo>,
+    /// A kill that a custom executor has been asked for.
+    kill: Option<Option<KillPolicy>>,
+    /// The latest updates of a custom executor, which may send one twice.
+    heard: VecDeque<Uuid>,
+}
+
+#[derive(Debug, Default)]
+struct Counts {
+    tasks_ended: BTreeMap<TaskState, u64>,
+    executors_terminated: u64,
+    executors_preempted: u64,
+}
+
+pub(crate) struct Agent {
+    hostname: String,
+    address: SocketAddr,
+    declared: Resources,
+    /// What is declared, with dynamic reservations.
+    total: Resources,
+    name: Name,
+    started: Time,
+    /// The time of the input or deadline that is being handled.
+    now: Time,
+    link: Link,
+    frameworks: BTreeMap<FrameworkId, FrameworkInfo>,
+    containers: BTreeMap<Uuid, Container>,
+    /// By launch.
+    runs: BTreeMap<Uuid, Run>,
+    completed: VecDeque<(Task, FrameworkInfo)>,
+    damper: Damper,
+    /// The revocable CPUs that the master has been told of.
+    revocable: Milli,
+    /// When it stops waiting for acknowledgements, once it has been told to shut down.
+    leaving_by: Option<Time>,
+    failure: Option<String>,
+    timers: Timers<Timer>,
+    random: Pcg64Mcg,
+    counts: Counts,
+    out: VecDeque<Output>,
+}
+
+fn container_id(container: Uuid) -> ContainerId {
+    ContainerId::new(container.to_string())
+}
+
+impl Agent {
+    pub(crate) fn new(settings: Settings, checkpoint: Checkpoint, now: Time) -> Self {
+        let Settings { hostname, address, resources, seed } = settings;
+        let mut random = Pcg64Mcg::seed_from_u64(seed);
+        let name = checkpoint.name.unwrap_or_else(|| Name { key: Uuid::random(&mut random), agent_id: None });
+        let mut agent = Self {
+            hostname,
+            address,
+            total: resources.clone(),
+            declared: resources,
+            out: [Output::Store(checkpoint::put_name(&name))].into(),
+            name,
+            started: now,
+            now,
+            link: Link::default(),
+            frameworks: checkpoint.frameworks,
+            containers: BTreeMap::new(),
+            runs: BTreeMap::new(),
+            completed: VecDeque::new(),
+            damper: Damper::default(),
+            revocable: Milli::ZERO,
+            leaving_by: None,
+            failure: None,
+            timers: Timers::default(),
+            random,
+            counts: Counts::default(),
+        };
+        agent.recover(checkpoint.containers, checkpoint.tasks);
+        agent.timers.set(Timer::Connect, now);
+        agent
+    }
+
+    pub(crate) fn handle(&mut self, now: Time, input: Input) -> Result<(), Rejection> {
+        self.now = now;
+        match input {
+            Input::FromMaster { session, message } => self.hear_master(session, message),
+            Input::LinkBroken { session, why, is_refusal } => self.lose_link(session, &why, is_refusal),
+            Input::Node(Report::Started { container, pid }) => self.hear_started(&container, pid),
+            Input::Node(Report::Ended { container, ending }) => self.hear_ended(&container, &ending),
+            Input::Node(Report::Slack { more, granted }) => self.estimate(Cpus(more.0 + granted.0)),
+            Input::FromExecutor { stream, proof, request } => self.hear_executor(stream, proof, *request)?,
+            Input::Closed(stream) => self.lose_executor(stream),
+            Input::KillContainer(call) => self.signal(&call)?,
+            Input::ShutDown => self.shut_down(),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn handle_timeout(&mut self, now: Time) {
+        self.now = now;
+        while let Some(timer) = self.timers.pop_due(now) {
+            match timer {
+                Timer::Connect => self.connect(),
+                Timer::Silence => self.lose_link(self.link.session, "the master has gone silent", false),
+                Timer::Resend(launch) => self.resend(launch),
+                Timer::CompletionTime(launch) => self.time_out(launch),
+                Timer::Subscription(container) => self.give_up_on_executor(container),
+                Timer::Grace(container) => self.terminate(container, Duration::ZERO),
+                Timer::Heartbeat(container) => self.beat(container),
+                // It only wakes the driver, which then finds the outcome.
+                Timer::Leave => {}
+            }
+        }
+    }
+
+    pub(crate) fn poll_output(&mut self) -> Option<Output> {
+        self.out.pop_front()
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Time> {
+        self.timers.next()
+    }
+
+    pub(crate) fn is_registered(&self) -> bool {
+        self.link.is_registered
+    }
+
+    /// `Some` once it has shut down, or has found that it cannot join.
+    pub(crate) fn outcome(&self) -> Option<Result<(), String>> {
+        let has_reported = self.runs.is_empty() || !self.link.is_registered;
+        let has_left = self.leaving_by.is_some_and(|by| self.now >= by || (has_reported && self.containers.is_empty()));
+        self.failure.clone().map(Err).or(has_left.then_some(Ok(())))
+    }
+
+    fn store(&mut self, change: Change) {
+        self.out.push_back(Output::Store(change));
+    }
+
+    fn order(&mut self, order: Order) {
+        self.out.push_back(Output::Node(order));
+    }
+
+    fn has(&self, framework: &FrameworkId, capability: Capability) -> bool {
+        self.frameworks.get(framework).is_some_and(|info| info.has(capability))
+    }
+
+    fn live_runs(&self) -> impl Iterator<Item = &Run> {
+        self.runs.values().filter(|run| run.entry.task.state.holds_resources())
+    }
+
+    fn live_runs_in(&self, container: Uuid) -> impl Iterator<Item = &Run> {
+        self.live_runs().filter(move |run| run.entry.task.container == container)
+    }
+
+    fn in_use(&self) -> Resources {
+        let executors = self.containers.values().filter_map(|container| container.entry.custom.as_ref());
+        let tasks = self.live_runs().map(|run| &run.entry.task.resources);
+        tasks.chain(executors.map(|executor| &executor.resources)).sum()
+    }
+
+    fn revocable_total(&self) -> Resources {
+        Resources::scalar(Key { revocable: true, ..Key::plain("cpus") }, self.revocable)
+    }
+
+    fn estimate(&mut self, total: Cpus) {
+        self.damper.update(self.now, total);
+        self.publish_revocable();
+    }
+
+    /// What is in use stays in the total, so that it adds up, and leaves it before it is freed.
+    fn publish_revocable(&mut self) {
+        let total = self.damper.published().max(self.in_use().revocable().amount("cpus"));
+        if std::mem::replace(&mut self.revocable, total) != total {
+            self.tell_master(ToMaster::Revocable(self.revocable_total()));
+        }
+    }
+
+    /// Forgets a framework that has nothing left here.
+    fn tidy(&mut self, framework: &FrameworkId) {
+        let is_here = self.runs.values().any(|run| run.entry.task.framework_id == *framework)
+            || self.containers.values().any(|container| container.entry.framework_id == *framework);
+        if !is_here && self.frameworks.remove(framework).is_some() {
+            self.store(checkpoint::put_framework(framework, None));
+        }
+    }
+}

@@ -1,1 +1,293 @@
-//! The master.
+//! The master: it offers agents' resources to frameworks, and keeps the books of what they run.
+
+mod accept;
+mod agents;
+#[cfg(test)]
+mod audit;
+mod broken;
+mod calls;
+mod framework;
+mod holdings;
+mod maintenance;
+mod offers;
+mod operate;
+mod operations;
+mod outbox;
+mod registration;
+mod registry;
+mod roles;
+mod subscription;
+mod tasks;
+mod validate;
+mod view;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rand::SeedableRng;
+use rand_pcg::Pcg64Mcg;
+use serde_json::json;
+use tracing::error;
+
+use self::agents::Agent;
+use self::broken::Broken;
+use self::framework::Framework;
+use self::outbox::Outbox;
+pub(crate) use self::outbox::Output;
+pub(crate) use self::registry::{FORMAT, Registry};
+use self::roles::Roles;
+pub(crate) use self::view::TaskPage;
+use super::access::Access;
+use super::allocator::{self, Allocator};
+use super::link::{Numbered, Register, ToAgent, ToMaster};
+use super::timers::Timers;
+use super::{Rejection, StreamId};
+use crate::mesos::operator::MasterCall;
+use crate::mesos::scheduler::{Call, Event, Subscribe};
+use crate::mesos::{AgentId, FrameworkId, KillPolicy, OfferId, Role, TaskState, Uuid};
+use crate::model::Time;
+
+const MOST_FRAMEWORKS: usize = 10_000;
+
+pub(crate) struct Settings {
+    pub(crate) address: SocketAddr,
+    /// The time between heartbeats on each stream.
+    pub(crate) heartbeat: Duration,
+    /// How long an offer may go unanswered before it is rescinded.
+    pub(crate) offer_timeout: Option<Duration>,
+    /// How long an agent may be silent, or away after a restart of ours, before it is unreachable.
+    pub(crate) agent_timeout: Duration,
+    /// The only roles that may be used, besides `*`.
+    pub(crate) roles: Option<BTreeSet<Role>>,
+    /// Its seed also makes the master's ids, so it must differ from start to start.
+    pub(crate) allocator: allocator::Settings,
+}
+
+impl Settings {
+    /// With Mesos's defaults.
+    pub(crate) fn new(address: SocketAddr, seed: u64) -> Self {
+        Self {
+            address,
+            heartbeat: Duration::from_secs(15),
+            offer_timeout: None,
+            agent_timeout: Duration::from_secs(75),
+            roles: None,
+            allocator: allocator::Settings { seed, ..allocator::Settings::default() },
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Input {
+    /// A scheduler opens a stream.
+    Subscribe { stream: StreamId, access: Access, subscribe: Box<Subscribe> },
+    /// Any other call of a scheduler, with the stream id that it gave.
+    Call { framework: FrameworkId, stream: Option<StreamId>, access: Access, call: Box<Call> },
+    /// An operator opens a stream of events.
+    Watch { stream: StreamId, access: Access },
+    /// An operator's call that changes something.
+    Operate { access: Access, call: MasterCall },
+    /// An agent opens a session.
+    Register { stream: StreamId, access: Access, register: Box<Register> },
+    FromAgent { stream: StreamId, message: Numbered<ToMaster> },
+    /// The other end has closed a stream, or has stopped reading it.
+    Closed(StreamId),
+}
+
+/// Who is at the other end of a stream.
+#[derive(Clone, Debug)]
+enum Peer {
+    Scheduler(FrameworkId),
+    Agent(AgentId),
+    Watcher,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Heartbeat(StreamId),
+    OfferTimeout(OfferId),
+    Failover(FrameworkId),
+    AgentTimeout(AgentId),
+    OperationRetry(FrameworkId, Uuid),
+}
+
+/// What a framework's record changes along with itself.
+struct Books {
+    roles: Roles,
+    allocator: Allocator,
+    out: Outbox,
+}
+
+#[derive(Debug, Default)]
+struct Counts {
+    frameworks: u64,
+    agents: u64,
+    offers: u64,
+    broken_invariants: u64,
+    tasks_ended: BTreeMap<TaskState, u64>,
+    /// By `state/source/reason`.
+    endings: BTreeMap<String, u64>,
+}
+
+pub(crate) struct Master {
+    id: String,
+    address: SocketAddr,
+    heartbeat: Duration,
+    offer_timeout: Option<Duration>,
+    agent_timeout: Duration,
+    started: Time,
+    /// The time of the input or deadline that is being handled.
+    now: Time,
+    books: Books,
+    registry: Registry,
+    frameworks: BTreeMap<FrameworkId, Framework>,
+    completed_frameworks: VecDeque<Framework>,
+    agents: BTreeMap<AgentId, Agent>,
+    /// Those in the registry that have not come back since this master started.
+    awaited: BTreeSet<AgentId>,
+    /// Whose each offer and inverse offer is.
+    offers: BTreeMap<OfferId, FrameworkId>,
+    /// Kills, by launch, to be sent again if the agent's session breaks.
+    kills: BTreeMap<Uuid, Option<KillPolicy>>,
+    peers: BTreeMap<StreamId, Peer>,
+    timers: Timers<Timer>,
+    random: Pcg64Mcg,
+    counts: Counts,
+}
+
+impl Master {
+    pub(crate) fn new(settings: Settings, registry: Registry, now: Time) -> Self {
+        let Settings { address, heartbeat, offer_timeout, agent_timeout, roles, allocator } = settings;
+        let mut random = Pcg64Mcg::seed_from_u64(allocator.seed);
+        let mut allocator = Allocator::new(allocator);
+        registry.quotas.iter().for_each(|(role, quota)| allocator.set_quota(role, quota.clone()));
+        registry.weights.iter().for_each(|(role, weight)| allocator.set_weight(role, *weight));
+        let present = registry.agents.values().filter(|agent| agent.absent_since.is_none());
+        let awaited: BTreeSet<_> = present.map(|agent| agent.id.clone()).collect();
+        let mut timers = Timers::default();
+        awaited.iter().for_each(|id| timers.set(Timer::AgentTimeout(id.clone()), now + agent_timeout));
+        Self {
+            id: Uuid::random(&mut random).to_string(),
+            address,
+            heartbeat,
+            offer_timeout,
+            agent_timeout,
+            started: now,
+            now,
+            books: Books { roles: Roles::new(roles), allocator, out: Outbox::default() },
+            registry,
+            frameworks: BTreeMap::new(),
+            completed_frameworks: VecDeque::new(),
+            agents: BTreeMap::new(),
+            awaited,
+            offers: BTreeMap::new(),
+            kills: BTreeMap::new(),
+            peers: BTreeMap::new(),
+            timers,
+            random,
+            counts: Counts::default(),
+        }
+    }
+
+    pub(crate) fn handle(&mut self, now: Time, input: Input) -> Result<(), Rejection> {
+        self.now = now;
+        let result = match input {
+            Input::Subscribe { stream, access, subscribe } => self.subscribe(stream, access, *subscribe),
+            Input::Call { framework, stream, access, call } => self.call(&framework, stream, &access, *call),
+            Input::Watch { stream, access } => self.watch(stream, &access),
+            Input::Operate { access, call } => self.operate(&access, call),
+            Input::Register { stream, access, register } => self.register(stream, &access, *register),
+            Input::FromAgent { stream, message } => self.hear_agent(stream, message),
+            Input::Closed(stream) => self.close(stream).map_err(Into::into),
+        };
+        if let Err(Rejection::Internal(fault)) = &result {
+            self.confess(fault);
+        }
+        result
+    }
+
+    pub(crate) fn handle_timeout(&mut self, now: Time) {
+        self.now = now;
+        while let Some(timer) = self.timers.pop_due(now) {
+            let result = match timer {
+                Timer::Heartbeat(stream) => {
+                    self.beat(stream);
+                    Ok(())
+                }
+                Timer::OfferTimeout(id) => self.rescind([id]),
+                Timer::Failover(id) => self.remove_framework(&id, "it did not come back within its failover timeout"),
+                Timer::AgentTimeout(id) => self.give_up_on(&id, false),
+                Timer::OperationRetry(framework, uuid) => {
+                    self.send_operation_status(&framework, uuid);
+                    Ok(())
+                }
+            };
+            if let Err(broken) = result {
+                self.confess(&broken.to_string());
+            }
+        }
+        if self.next_allocation().is_some_and(|due| due <= now)
+            && let Err(broken) = self.allocate()
+        {
+            self.confess(&broken.to_string());
+        }
+    }
+
+    pub(crate) fn poll_output(&mut self) -> Option<Output> {
+        self.books.out.queue.pop_front()
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Time> {
+        self.timers.next().into_iter().chain(self.next_allocation()).min()
+    }
+
+    fn confess(&mut self, fault: &str) {
+        self.counts.broken_invariants += 1;
+        error!("the master refused a change to its own books, which is a bug: {fault}");
+    }
+
+    /// A listed framework, with what its record changes.
+    fn framework(&mut self, id: &FrameworkId) -> Result<(&mut Framework, &mut Books), Broken> {
+        let framework = self.frameworks.get_mut(id).ok_or_else(|| Broken::UnknownFramework(id.clone()))?;
+        Ok((framework, &mut self.books))
+    }
+
+    fn tell(&mut self, framework: &FrameworkId, event: Event) {
+        if let Some(framework) = self.frameworks.get_mut(framework) {
+            framework.send(event, &mut self.books.out);
+        }
+    }
+
+    /// Sends a stream its heartbeat, and sets the time of the next.
+    fn beat(&mut self, stream: StreamId) {
+        let mut interval = self.heartbeat;
+        match self.peers.get(&stream).cloned() {
+            Some(Peer::Scheduler(id)) => self.tell(&id, Event::Heartbeat),
+            Some(Peer::Agent(id)) => {
+                interval = interval.min(self.agent_timeout / 5);
+                self.tell_agent(&id, ToAgent::Ping);
+            }
+            Some(Peer::Watcher) => {
+                self.books.out.push(Output::Operator(stream, Arc::new(json!({"type": "HEARTBEAT"}))));
+            }
+            None => return,
+        }
+        self.timers.set(Timer::Heartbeat(stream), self.now + interval.max(Duration::from_millis(1)));
+    }
+
+    fn forget_stream(&mut self, stream: StreamId) -> Option<Peer> {
+        self.timers.cancel(&Timer::Heartbeat(stream));
+        self.books.out.watchers.remove(&stream);
+        self.peers.remove(&stream)
+    }
+
+    fn close(&mut self, stream: StreamId) -> Result<(), Broken> {
+        match self.forget_stream(stream) {
+            Some(Peer::Scheduler(id)) => self.disconnect_framework(&id),
+            Some(Peer::Agent(id)) => self.disconnect_agent(&id),
+            Some(Peer::Watcher) | None => Ok(()),
+        }
+    }
+}

@@ -159,6 +159,11 @@ impl Resources {
         self.map(|key| drop(key.reservations.pop()))
     }
 
+    /// What these are with only their static reservations.
+    pub(crate) fn without_dynamic_reservations(&self) -> Self {
+        self.map(|key| key.reservations.retain(|each| each.kind == ReservationKind::Static))
+    }
+
     /// The scalars of this name, whether reserved, revocable or neither.
     pub(crate) fn amount(&self, name: &str) -> Milli {
         let named = self.iter().filter(|entry| &*entry.key.name == name);

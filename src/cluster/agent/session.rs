@@ -1,0 +1,149 @@
+//! The agent's end of the link to the master.
+
+use std::time::Duration;
+
+use rand::RngExt;
+use tracing::{info, warn};
+
+use super::checkpoint::{self, Fate};
+use super::{Agent, Output, Timer};
+use crate::cluster::link::{self, Numbered, Register, Registered, Sequence, ToAgent, ToMaster};
+use crate::mesos::{FrameworkInfo, Reason, TaskState};
+use crate::model::Text;
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Numbers each attempt to register, so that news of an old one is ignored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Session(u64);
+
+#[derive(Debug, Default)]
+pub(super) struct Link {
+    pub(super) session: Session,
+    /// `None` between sessions.
+    sequence: Option<Sequence>,
+    pub(super) is_registered: bool,
+    has_ever_registered: bool,
+    pub(super) has_credentials: bool,
+    patience: Duration,
+    retry: Duration,
+    /// Why the last session ended, so that one cause is logged once.
+    complaint: String,
+}
+
+impl Agent {
+    pub(super) fn connect(&mut self) {
+        self.link.session.0 += 1;
+        self.link.sequence = Some(Sequence::default());
+        self.timers.set(Timer::Silence, self.now + REGISTRATION_TIMEOUT);
+        let register = Register {
+            version: link::VERSION,
+            key: self.name.key,
+            agent_id: self.name.agent_id.clone(),
+            hostname: self.hostname.clone(),
+            address: self.address,
+            resources: self.declared.clone(),
+            revocable: self.revocable_total(),
+            frameworks: self.frameworks.values().cloned().collect(),
+            executors: self.containers.values().filter_map(|container| container.entry.custom.clone()).collect(),
+            tasks: self.runs.values().map(|run| run.entry.task.clone()).collect(),
+        };
+        self.out.push_back(Output::Connect { session: self.link.session, register: Box::new(register) });
+        if self.leaving_by.is_some() {
+            self.tell_master(ToMaster::Leaving);
+        }
+    }
+
+    /// Between sessions it is dropped. The next registration makes up for that.
+    pub(super) fn tell_master(&mut self, message: ToMaster) {
+        if let Some(sequence) = &mut self.link.sequence {
+            self.out.push_back(Output::ToMaster { session: self.link.session, message: sequence.stamp(message) });
+        }
+    }
+
+    pub(super) fn lose_link(&mut self, session: Session, why: &str, is_refusal: bool) {
+        if session != self.link.session || self.link.sequence.take().is_none() {
+            return;
+        }
+        self.link.is_registered = false;
+        self.timers.cancel(&Timer::Silence);
+        // To stop would end its tasks, so with any it waits for the operator to mend things.
+        if is_refusal && !self.link.has_ever_registered && self.containers.is_empty() {
+            self.failure = Some(format!("the master refuses this agent: {}", Text(why)));
+            return;
+        }
+        if self.link.complaint != why && self.leaving_by.is_none() {
+            warn!("no link to the master, and trying again: {}", Text(why));
+            self.link.complaint = why.into();
+        }
+        self.link.retry = (self.link.retry * 2).clamp(FIRST_RETRY, LONGEST_RETRY);
+        let wait = self.link.retry.mul_f64(self.random.random_range(0.5..1.0));
+        self.timers.set(Timer::Connect, self.now + wait);
+    }
+
+    pub(super) fn hear_master(&mut self, session: Session, numbered: Numbered<ToAgent>) {
+        let Some(sequence) = self.link.sequence.as_mut().filter(|_| session == self.link.session) else { return };
+        let Some(message) = sequence.accept(numbered) else {
+            return self.lose_link(session, "a message from the master went missing", false);
+        };
+        match message {
+            ToAgent::Registered(registered) => self.hear_registered(*registered),
+            ToAgent::Refused { message } => return self.lose_link(session, &message, true),
+            ToAgent::Dismissed => {
+                let why = "this machine is down for maintenance";
+                self.abandon_where(|_| true, &Fate::by_agent(TaskState::Lost, Reason::AgentRemoved, why));
+                return self.lose_link(session, why, false);
+            }
+            ToAgent::Launch(launch) => self.launch(*launch),
+            ToAgent::Kill { launch, kill_policy } => self.kill(launch, kill_policy),
+            ToAgent::Acknowledge { launch, uuid } => self.acknowledge(launch, uuid),
+            ToAgent::ShutDownExecutor { container } => self.shut_down_executor(container),
+            ToAgent::UpdateFramework(info) => self.update_framework(*info),
+            ToAgent::RemoveFramework(id) => self.remove_framework(&id),
+            ToAgent::Message(message) => self.pass_to_executor(message),
+            ToAgent::Total(total) => self.total = total,
+            ToAgent::Ping => self.tell_master(ToMaster::Pong),
+        }
+        self.timers.set(Timer::Silence, self.now + self.link.patience);
+    }
+
+    fn hear_registered(&mut self, registered: Registered) {
+        let Registered { agent_id, total, patience, has_credentials, frameworks, removed_frameworks, abandoned } = registered;
+        info!("registered as agent {agent_id}");
+        if self.name.agent_id.replace(agent_id) != self.name.agent_id {
+            self.store(checkpoint::put_name(&self.name));
+        }
+        self.total = total;
+        self.link = Link {
+            session: self.link.session,
+            sequence: self.link.sequence.take(),
+            is_registered: true,
+            has_ever_registered: true,
+            has_credentials,
+            patience: patience.as_duration(),
+            ..Link::default()
+        };
+        removed_frameworks.iter().for_each(|id| self.remove_framework(id));
+        abandoned.into_iter().for_each(|launch| self.abandon(launch));
+        frameworks.into_iter().for_each(|info| self.update_framework(info));
+    }
+
+    /// Its scheduler may have missed updates, so they go again at once.
+    fn update_framework(&mut self, info: FrameworkInfo) {
+        let Some(id) = info.id.clone().filter(|id| self.frameworks.contains_key(id)) else { return };
+        self.note_framework(info);
+        let runs = self.runs.iter().filter(|(_, run)| run.entry.task.framework_id == id);
+        for launch in runs.map(|(launch, _)| *launch).collect::<Vec<_>>() {
+            self.send_first(launch);
+        }
+    }
+
+    pub(super) fn note_framework(&mut self, info: FrameworkInfo) {
+        if let Some(id) = info.id.clone().filter(|id| self.frameworks.get(id) != Some(&info)) {
+            self.store(checkpoint::put_framework(&id, Some(&info)));
+            self.frameworks.insert(id, info);
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Ending containers, and saying how they ended.
+
+use std::time::Duration;
+
+use tracing::info;
+
+use super::checkpoint::{self, ContainerEntry, Fate};
+use super::container::{Ending, Order};
+use super::{Agent, Container, Output, Timer, container_id};
+use crate::cluster::Rejection;
+use crate::cluster::link::{self, ToMaster};
+use crate::mesos::operator::KillContainer;
+use crate::mesos::{ContainerId, FrameworkId, KillPolicy, Reason, TaskState, Uuid, executor};
+use crate::model::{Cpus, Text};
+
+const SIGKILL: i32 = 9;
+const LAST_SIGNAL: i32 = 64;
+/// Mesos's defaults for a command and for an executor.
+const KILL_GRACE: Duration = Duration::from_secs(3);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+/// Once tasks have had their grace, this much is left for the master to hear of their ends.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+impl ContainerEntry {
+    pub(super) fn shutdown_grace(&self) -> Duration {
+        let asked = self.custom.as_ref().and_then(|executor| executor.info.shutdown_grace_period);
+        asked.map_or(SHUTDOWN_GRACE, |span| span.as_duration())
+    }
+}
+
+fn grace_of(policy: Option<KillPolicy>) -> Option<Duration> {
+    Some(policy?.grace_period?.as_duration())
+}
+
+/// How to report the live tasks of a container that has ended.
+fn fate_of(container: &Container, ending: &Ending) -> Fate {
+    use TaskState::{Failed, Finished, Gone};
+    let is_command = container.entry.custom.is_none();
+    let how = match ending {
+        Ending::Exited(status) => format!("exited with status {status}"),
+        Ending::Signalled(signal) => format!("terminated with signal {signal}"),
+        _ => String::new(),
+    };
+    match (&container.entry.fate, ending) {
+        // It ended by itself while no agent was there, and so before it was told to.
+        (Some(fate), Ending::Exited(_)) if fate.reason == Some(Reason::AgentRestarted) && container.pid.is_none() && is_command => {
+            Fate::by_executor(if *ending == Ending::Exited(0) { Finished } else { Failed }, format!("Command {how}"))
+        }
+        (Some(fate), _) => fate.clone(),
+        (None, Ending::Preempted(why)) => {
+            Fate::by_agent(Gone, Reason::ContainerPreempted, format!("Container preempted by QoS correction: {why}"))
+        }
+        (None, Ending::OutOfMemory) => Fate::by_agent(Failed, Reason::ContainerLimitationMemory, "Memory limit exceeded"),
+        (None, Ending::LaunchFailed(why)) => {
+            Fate::by_agent(Failed, Reason::ContainerLaunchFailed, format!("Failed to launch container: {why}"))
+        }
+        (None, Ending::Vanished) => {
+            let reason = if container.is_adopted { Reason::AgentRestarted } else { Reason::ExecutorTerminated };
+            Fate::by_agent(Gone, reason, "its processes are gone, and left no word of how they ended")
+        }
+        (None, Ending::Exited(0)) if is_command => Fate::by_executor(Finished, format!("Command {how}")),
+        (None, _) if is_command && !container.was_signalled => Fate::by_executor(Failed, format!("Command {how}")),
+        (None, _) => Fate::by_agent(Failed, Reason::ExecutorTerminated, format!("Executor {how}")),
+    }
+}
+
+impl Agent {
+    /// Begins to end a container. The first fate stands.
+    pub(super) fn stop(&mut self, id: Uuid, fate: Fate, grace: Option<Duration>) {
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        let is_first = container.entry.fate.is_none();
+        container.entry.fate.get_or_insert(fate);
+        let (entry, is_subscribed) = (container.entry.clone(), container.stream.is_some());
+        self.store(checkpoint::put_container(id, Some(&entry)));
+        let own = grace_of(self.runs.get(&id).and_then(|run| run.entry.kill_policy));
+        let mut grace = grace.unwrap_or(if entry.custom.is_some() { entry.shutdown_grace() } else { own.unwrap_or(KILL_GRACE) });
+        if self.leaving_by.is_some() {
+            grace = grace.min(SHUTDOWN_GRACE);
+        }
+        if is_subscribed && is_first {
+            self.tell_executor(id, executor::Event::Shutdown);
+            self.timers.set(Timer::Grace(id), self.now + grace);
+        } else {
+            self.terminate(id, grace);
+        }
+    }
+
+    pub(super) fn terminate(&mut self, id: Uuid, grace: Duration) {
+        self.order(Order::Terminate { container: container_id(id), grace });
+    }
+
+    pub(super) fn kill(&mut self, launch: Uuid, policy: Option<KillPolicy>) {
+        let Some(run) = self.runs.get_mut(&launch).filter(|run| run.entry.task.state.holds_resources()) else { return };
+        let task = run.entry.task.clone();
+        let Some(container) = self.containers.get(&task.container) else { return };
+        if container.entry.custom.is_none() {
+            self.kill_command(launch, Fate::by_executor(TaskState::Killed, "Command killed by its framework"), grace_of(policy));
+        } else if container.stream.is_none() && run.undelivered.is_some() {
+            let fate = Fate::by_agent(TaskState::Killed, Reason::TaskKilledDuringLaunch, "Killed before delivery to the executor");
+            self.report(launch, &fate);
+            // An executor with nothing to launch might wait for good.
+            if self.live_runs_in(task.container).next().is_none() {
+                self.shut_down_executor(task.container);
+            }
+        } else {
+            run.kill = Some(policy);
+            let kill = executor::Kill { task_id: task.task_id, kill_policy: policy };
+            self.tell_executor(task.container, executor::Event::Kill(kill));
+        }
+    }
+
+    fn kill_command(&mut self, launch: Uuid, fate: Fate, grace: Option<Duration>) {
+        let Some(task) = self.runs.get(&launch).map(|run| &run.entry.task) else { return };
+        if task.state == TaskState::Running && self.has(&task.framework_id, crate::mesos::Capability::TaskKillingState) {
+            self.report(launch, &Fate::by_executor(TaskState::Killing, ""));
+        }
+        self.stop(launch, fate, grace);
+    }
+
+    pub(super) fn time_out(&mut self, launch: Uuid) {
+        let fate = Fate::by_executor(TaskState::Failed, "Command ran for longer than its max_completion_time");
+        self.kill_command(launch, Fate { reason: Some(Reason::MaxCompletionTimeReached), ..fate }, Some(Duration::ZERO));
+    }
+
+    pub(super) fn shut_down_executor(&mut self, id: Uuid) {
+        let why = "its framework shut the executor down";
+        let fate = match self.containers.get(&id).is_some_and(|container| container.entry.custom.is_some()) {
+            true => Fate::by_agent(TaskState::Gone, Reason::ExecutorTerminated, why),
+            false => Fate::by_executor(TaskState::Killed, why),
+        };
+        self.stop(id, fate, None);
+    }
+
+    pub(super) fn give_up_on_executor(&mut self, id: Uuid) {
+        let fate = Fate::by_agent(TaskState::Failed, Reason::ExecutorRegistrationTimeout, "the executor did not subscribe in time");
+        self.stop(id, fate, Some(Duration::ZERO));
+    }
+
+    pub(super) fn signal(&mut self, call: &KillContainer) -> Result<(), Rejection> {
+        let signal = call.signal.unwrap_or(SIGKILL);
+        if !(1..=LAST_SIGNAL).contains(&signal) {
+            return Err(Rejection::Invalid(format!("{signal} is not a signal")));
+        }
+        let container = Uuid::parse(call.container_id.as_str()).and_then(|id| self.containers.get_mut(&id));
+        let container = container.ok_or_else(|| Rejection::NotFound(format!("Container '{}' cannot be found", call.container_id)))?;
+        container.was_signalled = true;
+        info!("an operator sends signal {signal} to executor {}", container.entry.executor_id);
+        let container = container_id(container.entry.id);
+        self.order(Order::Signal { container, signal });
+        Ok(())
+    }
+
+    /// Ends a task whose framework believes that it has ended, and says no more of it.
+    pub(super) fn abandon(&mut self, launch: Uuid) {
+        let Some(task) = self.runs.get(&launch).map(|run| run.entry.task.clone()) else { return };
+        if task.state.holds_resources() {
+            info!("task {} is ended, since its framework has been told that it is lost", task.task_id);
+            let why = "it shared an executor with a task that had been reported lost";
+            self.stop(task.container, Fate::by_agent(TaskState::Gone, Reason::AgentReregistered, why), None);
+        }
+        self.retire(launch, TaskState::Lost);
+    }
+
+    pub(super) fn remove_framework(&mut self, id: &FrameworkId) {
+        let fate = Fate::by_agent(TaskState::Killed, Reason::FrameworkRemoved, "its framework is removed");
+        self.abandon_where(|framework| framework == id, &fate);
+    }
+
+    /// Ends all that some frameworks run, with no update.
+    pub(super) fn abandon_where(&mut self, is_meant: impl Fn(&FrameworkId) -> bool, fate: &Fate) {
+        let containers = self.containers.values().map(|container| &container.entry);
+        let containers = containers.filter(|entry| is_meant(&entry.framework_id) && entry.fate.is_none());
+        for entry in containers.cloned().collect::<Vec<_>>() {
+            info!("executor {} is ended: {}", entry.executor_id, fate.message);
+            self.stop(entry.id, fate.clone(), None);
+        }
+        let runs = self.runs.iter().filter(|(_, run)| is_meant(&run.entry.task.framework_id));
+        for launch in runs.map(|(launch, _)| *launch).collect::<Vec<_>>() {
+            self.retire(launch, fate.state);
+        }
+    }
+
+    pub(super) fn shut_down(&mut self) {
+        if self.leaving_by.is_some() {
+            return;
+        }
+        self.tell_master(ToMaster::Leaving);
+        self.leave_within(if self.containers.is_empty() { FAREWELL } else { SHUTDOWN_GRACE + FAREWELL });
+        for id in self.containers.keys().copied().collect::<Vec<_>>() {
+            self.stop(id, Fate::by_agent(TaskState::Gone, Reason::AgentRemoved, "the agent has shut down"), None);
+        }
+    }
+
+    fn leave_within(&mut self, span: Duration) {
+        let by = self.leaving_by.map_or(self.now + span, |by| by.min(self.now + span));
+        self.leaving_by = Some(by);
+        self.timers.set(Timer::Leave, by);
+    }
+
+    pub(super) fn hear_ended(&mut self, id: &ContainerId, ending: &Ending) {
+        let Some(container) = Uuid::parse(id.as_str()).and_then(|id| self.containers.remove(&id)) else { return };
+        let (id, fate) = (container.entry.id, fate_of(&container, ending));
+        self.counts.executors_terminated += 1;
+        if fate.reason == Some(Reason::ContainerPreempted) {
+            self.counts.executors_preempted += 1;
+            // What it held must not be lent again before the next estimate has seen the harm.
+            self.estimate(Cpus(0.0));
+        } else if fate.reason == Some(Reason::ContainerLaunchFailed) {
+            info!("executor {}: {}", container.entry.executor_id, Text(&fate.message));
+        }
+        for timer in [Timer::Subscription(id), Timer::Grace(id), Timer::Heartbeat(id), Timer::CompletionTime(id)] {
+            self.timers.cancel(&timer);
+        }
+        self.out.extend(container.stream.map(Output::Close));
+        for launch in self.live_runs_in(id).map(|run| run.entry.task.launch).collect::<Vec<_>>() {
+            self.report(launch, &fate);
+        }
+        self.store(checkpoint::put_container(id, None));
+        self.publish_revocable();
+        let wait_status = match ending {
+            Ending::Exited(status) => (status & 0xff) << 8,
+            Ending::Signalled(signal) => *signal,
+            Ending::Preempted(_) | Ending::OutOfMemory => SIGKILL,
+            Ending::LaunchFailed(_) | Ending::Vanished => link::UNKNOWN_WAIT_STATUS,
+        };
+        self.report_exit(&container.entry, wait_status);
+        self.tidy(&container.entry.framework_id);
+        if self.leaving_by.is_some() && self.containers.is_empty() {
+            self.leave_within(FAREWELL);
+        }
+    }
+}

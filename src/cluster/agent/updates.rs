@@ -1,0 +1,126 @@
+//! Each task's status updates: stored, then sent one at a time until each is acknowledged.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::checkpoint::{self, Fate};
+use super::{Agent, Timer, container_id};
+use crate::cluster::link::{ToMaster, Update};
+use crate::cluster::view::without_nulls;
+use crate::mesos::{Capability, ExecutorId, TaskState, TaskStatus, Uuid};
+
+const FIRST_RETRY: Duration = Duration::from_secs(10);
+const LONGEST_RETRY: Duration = Duration::from_secs(600);
+const COMPLETED_TASKS: usize = 200;
+
+impl Agent {
+    /// Makes an update of the agent's own.
+    pub(super) fn report(&mut self, launch: Uuid, fate: &Fate) {
+        let Some(run) = self.runs.get(&launch) else { return };
+        let status = TaskStatus {
+            reason: fate.reason,
+            message: Some(fate.message.clone()).filter(|message| !message.is_empty()),
+            uuid: Some(Uuid::random(&mut self.random)),
+            ..TaskStatus::new(run.entry.task.task_id.clone(), fate.state, fate.source, self.now)
+        };
+        self.enqueue(launch, status);
+    }
+
+    /// Nothing follows a task's end.
+    pub(super) fn enqueue(&mut self, launch: Uuid, mut status: TaskStatus) {
+        let Some(task) = self.runs.get(&launch).map(|run| &run.entry.task) else { return };
+        if task.state.is_terminal() {
+            return;
+        }
+        let container = task.container;
+        status.state = status.state.as_seen(self.has(&task.framework_id, Capability::PartitionAware));
+        status.agent_id = Some(task.agent_id.clone());
+        status.executor_id = Some(task.executor_id.clone().unwrap_or_else(|| ExecutorId::new(task.task_id.as_str())));
+        status.container_status = Some(self.container_status(container));
+        let state = status.state;
+
+        let Some(run) = self.runs.get_mut(&launch) else { return };
+        let is_first = run.entry.unacknowledged.is_empty();
+        if is_first {
+            run.entry.task.note(&status);
+        }
+        (run.entry.task.state, run.undelivered) = (state, None);
+        run.entry.unacknowledged.push_back(status);
+        let change = checkpoint::put_task(launch, Some(&run.entry));
+        self.store(change);
+        if state.is_terminal() {
+            *self.counts.tasks_ended.entry(state).or_default() += 1;
+            self.resize(container);
+            self.publish_revocable();
+        }
+        if is_first {
+            self.send_first(launch);
+        } else if state.is_terminal() {
+            // Its resources are free now, however long its framework takes to catch up.
+            self.send(launch, true);
+        }
+    }
+
+    pub(super) fn container_status(&self, id: Uuid) -> serde_json::Value {
+        without_nulls(json!({
+            "container_id": container_id(id),
+            "executor_pid": self.containers.get(&id).and_then(|container| container.pid),
+            "network_infos": [{"ip_addresses": [{"ip_address": self.address.ip()}]}],
+        }))
+    }
+
+    /// Sends the oldest unacknowledged update, as if for the first time.
+    pub(super) fn send_first(&mut self, launch: Uuid) {
+        self.runs.entry(launch).and_modify(|run| run.patience = Duration::ZERO);
+        self.resend(launch);
+    }
+
+    pub(super) fn resend(&mut self, launch: Uuid) {
+        let Some(run) = self.runs.get_mut(&launch).filter(|run| !run.entry.unacknowledged.is_empty()) else { return };
+        run.patience = (run.patience * 2).clamp(FIRST_RETRY, LONGEST_RETRY);
+        self.timers.set(Timer::Resend(launch), self.now + run.patience);
+        self.send(launch, false);
+    }
+
+    fn send(&mut self, launch: Uuid, is_for_master_only: bool) {
+        let Some(entry) = self.runs.get(&launch).map(|run| &run.entry) else { return };
+        let Some(status) = entry.unacknowledged.front().cloned() else { return };
+        let (framework_id, latest_state) = (entry.task.framework_id.clone(), entry.task.state);
+        let update = Update { framework_id, launch, status, latest_state, is_for_master_only };
+        self.tell_master(ToMaster::Update(Box::new(update)));
+    }
+
+    pub(super) fn acknowledge(&mut self, launch: Uuid, uuid: Uuid) {
+        let Some(entry) = self.runs.get_mut(&launch).map(|run| &mut run.entry) else { return };
+        let Some(heard) = entry.unacknowledged.pop_front_if(|first| first.uuid == Some(uuid)) else { return };
+        self.timers.cancel(&Timer::Resend(launch));
+        if heard.state.is_terminal() {
+            return self.retire(launch, heard.state);
+        }
+        if let Some(next) = entry.unacknowledged.front() {
+            entry.task.note(next);
+        }
+        let change = checkpoint::put_task(launch, Some(entry));
+        self.store(change);
+        self.send_first(launch);
+    }
+
+    /// Lists a task as completed: in `state`, unless it has ended already.
+    pub(super) fn retire(&mut self, launch: Uuid, state: TaskState) {
+        let Some(mut task) = self.runs.remove(&launch).map(|run| run.entry.task) else { return };
+        self.timers.cancel(&Timer::Resend(launch));
+        self.store(checkpoint::put_task(launch, None));
+        if !task.state.is_terminal() {
+            task.state = state;
+            *self.counts.tasks_ended.entry(state).or_default() += 1;
+            self.publish_revocable();
+        }
+        if self.completed.len() == COMPLETED_TASKS {
+            self.completed.pop_front();
+        }
+        let framework = task.framework_id.clone();
+        self.completed.extend(self.frameworks.get(&framework).map(|info| (task, info.clone())));
+        self.tidy(&framework);
+    }
+}

@@ -1,0 +1,236 @@
+//! What the agent shows of itself, in the shapes of a Mesos agent.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{Agent, Container, Run, container_id};
+use crate::cluster::metrics::{self, Metrics, add_resources, add_tasks};
+use crate::cluster::task::Task;
+use crate::cluster::view::{agent_resources_v0, flags_v1, framework_v0, merged, reply_v1, version, without_nulls};
+use crate::mesos::operator::AgentCall;
+use crate::mesos::{AgentInfo, ContainerId, ExecutorInfo, Form, FrameworkId, FrameworkInfo, Uuid};
+use crate::model::Time;
+
+/// Each container's statistics, as Mesos's `ResourceStatistics`.
+pub(crate) type Usage = BTreeMap<ContainerId, Value>;
+
+impl Container {
+    fn name(&self) -> String {
+        match &self.entry.custom {
+            Some(executor) => executor.info.name.clone().unwrap_or_default(),
+            None => format!("Command Executor (Task: {})", self.entry.executor_id.as_str()),
+        }
+    }
+
+    fn source(&self) -> &str {
+        let custom = self.entry.custom.as_ref().map(|executor| executor.info.source.as_deref().unwrap_or_default());
+        custom.unwrap_or(self.entry.executor_id.as_str())
+    }
+
+    /// How both usage endpoints name it.
+    fn heading(&self) -> Value {
+        json!({
+            "framework_id": self.entry.framework_id.as_str(),
+            "executor_id": self.entry.executor_id.as_str(),
+            "executor_name": self.name(),
+            "source": self.source(),
+        })
+    }
+}
+
+impl Run {
+    /// It waits for its executor to subscribe.
+    fn is_queued(&self, agent: &Agent) -> bool {
+        let container = agent.containers.get(&self.entry.task.container);
+        self.undelivered.is_some() && container.is_some_and(|container| container.stream.is_none())
+    }
+}
+
+impl Agent {
+    pub(super) fn info(&self) -> AgentInfo {
+        AgentInfo {
+            hostname: self.hostname.clone(),
+            port: Some(self.address.port()),
+            id: self.name.agent_id.clone(),
+            resources: self.declared.to_wire(Form::Both),
+        }
+    }
+
+    fn flags(&self) -> BTreeMap<&'static str, String> {
+        BTreeMap::from([
+            ("hostname", self.hostname.clone()),
+            ("ip", self.address.ip().to_string()),
+            ("port", self.address.port().to_string()),
+            ("resources", self.declared.to_string()),
+        ])
+    }
+
+    /// `/monitor/statistics`
+    pub(crate) fn statistics(&self, usage: &Usage) -> Value {
+        let each = self.containers.values().filter_map(|container| {
+            let statistics = usage.get(&container_id(container.entry.id))?;
+            Some(merged(container.heading(), json!({"statistics": statistics})))
+        });
+        each.collect()
+    }
+
+    /// `/containers`
+    pub(crate) fn containers(&self, usage: &Usage, only: Option<&str>) -> Value {
+        let each = self.containers.iter().filter(|(id, _)| only.is_none_or(|only| id.to_string() == only));
+        let each = each.map(|(id, container)| {
+            let own = json!({
+                "container_id": id.to_string(),
+                "status": self.container_status(*id),
+                "statistics": usage.get(&container_id(*id)),
+            });
+            merged(container.heading(), own)
+        });
+        each.collect()
+    }
+
+    /// Those with completed tasks, and nothing else here.
+    fn completed_frameworks(&self) -> BTreeMap<&FrameworkId, &FrameworkInfo> {
+        let all = self.completed.iter().map(|(task, info)| (&task.framework_id, info));
+        all.filter(|(id, _)| !self.frameworks.contains_key(id)).collect()
+    }
+
+    /// `/state`
+    pub(crate) fn state(&self, sandbox: impl Fn(&ContainerId) -> String) -> Value {
+        let framework = |(id, info): (&FrameworkId, &FrameworkInfo)| {
+            let (mut running, mut completed) = (BTreeMap::new(), BTreeMap::new());
+            for container in self.containers.values().filter(|container| container.entry.framework_id == *id) {
+                running.insert(container.entry.id, (container.entry.executor_id.as_str(), Some(container)));
+            }
+            let tasks = self.runs.values().map(|run| &run.entry.task).chain(self.completed.iter().map(|it| &it.0));
+            for task in tasks.filter(|task| task.framework_id == *id && !running.contains_key(&task.container)) {
+                let name = task.executor_id.as_ref().map_or(task.task_id.as_str(), |id| id.as_str());
+                completed.insert(task.container, (name, None));
+            }
+            let [running, completed] = [running, completed].map(|executors| {
+                let show = |(id, (name, container))| self.executor_v0(id, name, container, sandbox(&container_id(id)));
+                executors.into_iter().map(show).collect::<Value>()
+            });
+            merged(framework_v0(id, info), json!({"executors": running, "completed_executors": completed}))
+        };
+        let own = json!({
+            "id": self.name.agent_id.as_ref().map_or("", |id| id.as_str()),
+            "pid": format!("slave(1)@{}", self.address),
+            "hostname": self.hostname,
+            "start_time": self.started,
+            "flags": self.flags(),
+            "frameworks": self.frameworks.iter().map(framework).collect::<Value>(),
+            "completed_frameworks": self.completed_frameworks().into_iter().map(framework).collect::<Value>(),
+        });
+        [version(), agent_resources_v0(&self.total)].into_iter().fold(own, merged)
+    }
+
+    fn executor_v0(&self, id: Uuid, name: &str, container: Option<&Container>, directory: String) -> Value {
+        let runs = || self.runs.values().filter(move |run| run.entry.task.container == id);
+        let live = |is_queued| {
+            let runs = self.live_runs_in(id).filter(|run| run.is_queued(self) == is_queued);
+            runs.map(|run| run.entry.task.v0()).collect::<Value>()
+        };
+        let ended = runs().map(|run| &run.entry.task).filter(|task| task.state.is_terminal());
+        let completed = self.completed.iter().map(|it| &it.0).filter(|task| task.container == id);
+        let resources = self.resources_of(id);
+        without_nulls(json!({
+            "id": name,
+            "name": container.map(Container::name).unwrap_or_default(),
+            "source": container.map_or(name, Container::source),
+            "container": id.to_string(),
+            "directory": directory,
+            "role": resources.allocation_roles().first(),
+            "resources": resources.summary(),
+            "tasks": live(false),
+            "queued_tasks": live(true),
+            "completed_tasks": completed.chain(ended).map(Task::v0).collect::<Value>(),
+        }))
+    }
+
+    pub(crate) fn metrics(&self, now: Time) -> Metrics {
+        let terminating = self.containers.values().filter(|container| container.entry.fate.is_some()).count();
+        let figures = [
+            ("registered", f64::from(u8::from(self.link.is_registered))),
+            ("uptime_secs", now.secs_since(self.started)),
+            ("frameworks_active", self.frameworks.len() as f64),
+            ("executors_running", (self.containers.len() - terminating) as f64),
+            ("executors_terminating", terminating as f64),
+            ("executors_terminated", self.counts.executors_terminated as f64),
+            ("executors_preempted", self.counts.executors_preempted as f64),
+        ];
+        let mut metrics = figures.map(|(name, value)| (format!("slave/{name}"), value)).into();
+        add_resources(&mut metrics, "slave", &(self.revocable_total() + &self.total), &self.in_use());
+        let states = self.runs.values().map(|run| run.entry.task.state);
+        add_tasks(&mut metrics, "slave", states, &self.counts.tasks_ended);
+        metrics
+    }
+
+    /// `None` if the call is not a read.
+    pub(crate) fn read(&self, now: Time, call: &AgentCall, usage: &Usage) -> Option<Value> {
+        let (name, payload) = match call {
+            AgentCall::GetHealth => ("GET_HEALTH", json!({"healthy": true})),
+            AgentCall::GetVersion => ("GET_VERSION", json!({"version_info": version()})),
+            AgentCall::GetFlags => ("GET_FLAGS", flags_v1(self.flags())),
+            AgentCall::GetMetrics {} => ("GET_METRICS", metrics::listed(self.metrics(now))),
+            AgentCall::GetAgent => ("GET_AGENT", json!({"agent_info": self.info()})),
+            AgentCall::GetContainers => ("GET_CONTAINERS", self.containers_v1(usage)),
+            AgentCall::GetFrameworks => ("GET_FRAMEWORKS", self.frameworks_v1()),
+            AgentCall::GetExecutors => ("GET_EXECUTORS", self.executors_v1()),
+            AgentCall::GetTasks => ("GET_TASKS", self.tasks_v1()),
+            AgentCall::GetState => {
+                let (tasks, executors, frameworks) = (self.tasks_v1(), self.executors_v1(), self.frameworks_v1());
+                ("GET_STATE", json!({"get_tasks": tasks, "get_executors": executors, "get_frameworks": frameworks}))
+            }
+            AgentCall::KillContainer(_) | AgentCall::Unknown => return None,
+        };
+        Some(reply_v1(name, payload))
+    }
+
+    fn containers_v1(&self, usage: &Usage) -> Value {
+        let each = self.containers.iter().map(|(id, container)| {
+            without_nulls(json!({
+                "framework_id": container.entry.framework_id,
+                "executor_id": container.entry.executor_id,
+                "executor_name": container.name(),
+                "container_id": container_id(*id),
+                "container_status": self.container_status(*id),
+                "resource_statistics": usage.get(&container_id(*id)),
+            }))
+        });
+        json!({"containers": each.collect::<Value>()})
+    }
+
+    fn frameworks_v1(&self) -> Value {
+        let show = |info| json!({"framework_info": info});
+        json!({
+            "frameworks": self.frameworks.values().map(show).collect::<Value>(),
+            "completed_frameworks": self.completed_frameworks().into_values().map(show).collect::<Value>(),
+        })
+    }
+
+    fn executors_v1(&self) -> Value {
+        let each = self.containers.values().map(|container| {
+            let of_command = || ExecutorInfo {
+                framework_id: Some(container.entry.framework_id.clone()),
+                name: Some(container.name()),
+                source: Some(container.source().into()),
+                ..ExecutorInfo::new(container.entry.executor_id.clone())
+            };
+            json!({"executor_info": container.entry.custom.as_ref().map_or_else(of_command, |it| it.info.clone())})
+        });
+        json!({"executors": each.collect::<Value>()})
+    }
+
+    fn tasks_v1(&self) -> Value {
+        let tasks = |is_wanted: &dyn Fn(&Run) -> bool| {
+            self.runs.values().filter(|run| is_wanted(run)).map(|run| run.entry.task.v1()).collect::<Value>()
+        };
+        json!({
+            "queued_tasks": tasks(&|run| run.is_queued(self)),
+            "launched_tasks": tasks(&|run| !run.is_queued(self) && !run.entry.task.state.is_terminal()),
+            "terminated_tasks": tasks(&|run| run.entry.task.state.is_terminal()),
+            "completed_tasks": self.completed.iter().map(|(task, _)| task.v1()).collect::<Value>(),
+        })
+    }
+}

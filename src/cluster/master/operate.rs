@@ -1,0 +1,181 @@
+//! The operator's calls that change something, quota and weights among them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde_json::json;
+use tracing::info;
+
+use super::{Broken, Master, Output, Peer};
+use crate::cluster::access::{Access, Permission};
+use crate::cluster::view::reply_v1;
+use crate::cluster::{Rejection, StreamId};
+use crate::mesos::operator::{MasterCall, QuotaConfig, QuotaRequest, WeightInfo};
+use crate::mesos::{Key, Milli, OfferId, Quantities, Resources, Role};
+
+fn invalid<T>(message: String) -> Result<T, Rejection> {
+    Err(Rejection::Invalid(message))
+}
+
+/// What a guarantee can be met from, and what an offer adds to its role's consumption.
+fn is_common(key: &Key) -> bool {
+    !key.revocable && key.reservations.is_empty()
+}
+
+impl Master {
+    pub(super) fn watch(&mut self, stream: StreamId, access: &Access) -> Result<(), Rejection> {
+        access.check(Permission::Read)?;
+        let subscribed = json!({"get_state": self.state_v1(), "heartbeat_interval_seconds": self.heartbeat.as_secs_f64()});
+        self.books.out.push(Output::Operator(stream, Arc::new(reply_v1("SUBSCRIBED", subscribed))));
+        self.books.out.watchers.insert(stream);
+        self.peers.insert(stream, Peer::Watcher);
+        self.beat(stream);
+        Ok(())
+    }
+
+    pub(super) fn operate(&mut self, access: &Access, call: MasterCall) -> Result<(), Rejection> {
+        match &call {
+            MasterCall::ReserveResources(call) => return self.reserve_for_operator(access, call, true),
+            MasterCall::UnreserveResources(call) => return self.reserve_for_operator(access, call, false),
+            _ => access.check(Permission::Operate)?,
+        }
+        match call {
+            MasterCall::UpdateWeights(weights) => self.update_weights(access, &weights.weight_infos),
+            MasterCall::UpdateQuota(update) => self.update_quota(access, &update.quota_configs, update.force),
+            MasterCall::SetQuota { quota_request } => self.set_quota(access, quota_request),
+            MasterCall::RemoveQuota { role } if !self.registry.quotas.contains_key(&role) => {
+                invalid(format!("the role '{role}' has no quota"))
+            }
+            MasterCall::RemoveQuota { role } => {
+                let none = QuotaConfig { role, guarantees: Quantities::default(), limits: Quantities::default() };
+                self.update_quota(access, &[none], Some(true))
+            }
+            MasterCall::UpdateMaintenanceSchedule { schedule } => self.update_schedule(schedule),
+            MasterCall::StartMaintenance(call) => self.start_maintenance(call.machines),
+            MasterCall::StopMaintenance(call) => self.stop_maintenance(call.machines),
+            MasterCall::Teardown { framework_id } => match self.frameworks.get(&framework_id) {
+                Some(framework) => {
+                    framework.roles.iter().try_for_each(|role| access.check_role(role))?;
+                    let message = "Framework has been removed".into();
+                    self.tell(&framework_id, crate::mesos::scheduler::Event::Error { message });
+                    Ok(self.remove_framework(&framework_id, "an operator tore it down")?)
+                }
+                None => invalid(format!("no framework has the id {framework_id}")),
+            },
+            _ => Err(Rejection::Unsupported("this call is not supported".into())),
+        }
+    }
+
+    pub(super) fn check_role(&self, role: &Role) -> Result<(), Rejection> {
+        self.books.roles.check(role).or_else(|_| invalid(format!("the role '{role}' is not among the master's --roles")))
+    }
+
+    fn update_weights(&mut self, access: &Access, weights: &[WeightInfo]) -> Result<(), Rejection> {
+        for WeightInfo { role, weight } in weights {
+            self.check_role(role)?;
+            access.check_role(role)?;
+            if !(*weight > 0.0 && weight.is_finite()) {
+                return invalid(format!("the weight of '{role}' is {weight}, and must be above 0"));
+            }
+        }
+        for info in weights {
+            info!("the role '{}' now has a weight of {}", info.role, info.weight);
+            self.registry.put_weight(info, &mut self.books.out);
+            self.books.allocator.set_weight(&info.role, info.weight);
+        }
+        let mut in_use = self.books.roles.frameworks.keys();
+        if in_use.any(|role| weights.iter().any(|info| role.is_within(&info.role))) {
+            self.rescind(self.plain_offers())?;
+        }
+        Ok(())
+    }
+
+    fn plain_offers(&self) -> Vec<OfferId> {
+        self.offers.keys().filter(|id| self.offer(id).is_some()).cloned().collect()
+    }
+
+    fn set_quota(&mut self, access: &Access, request: QuotaRequest) -> Result<(), Rejection> {
+        let QuotaRequest { force, role, guarantee } = request;
+        let resources = Resources::from_wire(&guarantee).or_else(|error| invalid(error.to_string()))?;
+        if resources.iter().any(|entry| !is_common(&entry.key) || entry.value.as_scalar().is_none()) {
+            return invalid("a quota holds only scalars that are neither reserved nor revocable".into());
+        } else if self.registry.quotas.contains_key(&role) {
+            return invalid(format!("the role '{role}' has a quota already"));
+        }
+        let config = QuotaConfig { role, guarantees: resources.quantities(), limits: resources.quantities() };
+        self.update_quota(access, &[config], force)
+    }
+
+    fn update_quota(&mut self, access: &Access, configs: &[QuotaConfig], force: Option<bool>) -> Result<(), Rejection> {
+        let is_forced = force == Some(true);
+        let (consumed, mut roles) = (self.books.allocator.consumed(), BTreeSet::new());
+        let mut promised = Quantities::default();
+        for QuotaConfig { role, guarantees, limits } in configs {
+            self.check_role(role)?;
+            access.check_role(role)?;
+            if role.is_default() || role.parent().is_some() {
+                return invalid(format!("'{role}' cannot have a quota: only a top-level role other than '*' can"));
+            } else if !roles.insert(role) {
+                return invalid(format!("'{role}' is given twice"));
+            } else if !guarantees.is_within(limits) {
+                return invalid(format!("the guarantees of '{role}' ({guarantees}) exceed its limits ({limits})"));
+            } else if let Some(consumed) = consumed.get(role).filter(|it| !is_forced && !it.is_within(limits)) {
+                return invalid(format!("'{role}' consumes {consumed}, which exceeds the limits {limits}; 'force' allows that"));
+            }
+            promised += guarantees;
+        }
+        let adds_guarantees = !promised.is_empty();
+        let others = self.registry.quotas.iter().filter(|(role, _)| !roles.contains(role));
+        others.for_each(|(_, quota)| promised += &quota.guarantees);
+        let present = self.registry.agents.values().filter(|agent| agent.absent_since.is_none());
+        let capacity = present.map(|agent| &agent.total).sum::<Resources>().quantities();
+        if adds_guarantees && !is_forced && !capacity.contains(&promised) {
+            return invalid(format!("the guarantees come to {promised}, but the cluster has {capacity}; 'force' allows that"));
+        }
+        for config in configs {
+            info!("the role '{}' is now guaranteed {}, and limited in {}", config.role, config.guarantees, config.limits);
+            let quota = self.registry.put_quota(config, &mut self.books.out);
+            self.books.allocator.set_quota(&config.role, quota);
+        }
+        Ok(self.rescind_for_quota()?)
+    }
+
+    /// Takes back the offers that would let a role pass its limits, and then enough of the rest to
+    /// meet every guarantee.
+    fn rescind_for_quota(&mut self) -> Result<(), Broken> {
+        let common = |resources: &Resources| resources.filter(is_common).quantities();
+        let consumed = self.books.allocator.consumed();
+        let offers: Vec<_> = (self.plain_offers().into_iter())
+            .filter_map(|id| self.offer(&id).map(|offer| (offer.role.clone(), common(&offer.resources))).zip(Some(id)))
+            .collect();
+        let (mut doomed, mut owed, mut spoken_for) = (Vec::new(), Quantities::default(), BTreeSet::new());
+        for (role, quota) in &self.registry.quotas {
+            let mut charged = consumed.get(role).cloned().unwrap_or_default();
+            for ((_, amounts), id) in offers.iter().filter(|((to, _), _)| to.is_within(role)) {
+                let mut with_offer = charged.clone();
+                with_offer += amounts;
+                if !with_offer.is_within(&quota.limits) {
+                    doomed.push(id.clone());
+                    continue;
+                }
+                if !charged.contains(&quota.guarantees) {
+                    spoken_for.insert(id);
+                }
+                charged = with_offer;
+            }
+            let mut unmet = quota.guarantees.clone();
+            unmet -= &charged;
+            owed += &unmet;
+        }
+        self.rescind(doomed)?;
+        self.agents.keys().for_each(|agent| owed -= &common(&self.books.allocator.available(agent)));
+        for ((_, amounts), id) in offers.iter().filter(|(_, id)| !spoken_for.contains(id)) {
+            let helps = owed.iter().any(|(name, _)| amounts.get(name) > Some(Milli::ZERO));
+            if helps && self.offers.contains_key(id) {
+                owed -= amounts;
+                self.rescind([id.clone()])?;
+            }
+        }
+        Ok(())
+    }
+}

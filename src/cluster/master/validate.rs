@@ -1,0 +1,169 @@
+//! Checks on what frameworks send, which need nothing of the master's state.
+
+use std::collections::BTreeSet;
+
+use crate::cluster::allocator::Appetite;
+use crate::mesos::{
+    Capability, CommandInfo, ExecutorInfo, ExecutorType, FrameworkId, FrameworkInfo, Opaque,
+    Resource, Resources, Role, TaskInfo, json,
+};
+use crate::model::Text;
+
+const MOST_ROLES: usize = 1000;
+/// These are kept for as long as their framework or task is, and some for longer.
+const LARGEST_FRAMEWORK_INFO: usize = 256 << 10;
+const LARGEST_TASK_INFO: usize = 1 << 20;
+const LARGEST_TASK_DESCRIPTION: usize = 32 << 10;
+
+fn roles(names: &[String]) -> Result<BTreeSet<Role>, String> {
+    names.iter().map(|name| Role::new(name)).collect()
+}
+
+pub(super) fn framework(info: &FrameworkInfo, suppressed: &[String]) -> Result<Appetite, String> {
+    if json::encode(info).len() > LARGEST_FRAMEWORK_INFO || info.roles.len() > MOST_ROLES {
+        return Err(format!("a FrameworkInfo has at most {} KiB and {MOST_ROLES} roles", LARGEST_FRAMEWORK_INFO >> 10));
+    }
+    if let Some(Err(fault)) = info.id.as_ref().map(FrameworkId::check) {
+        return Err(format!("a framework's id {fault}"));
+    }
+    if !(info.failover_timeout >= 0.0 && info.failover_timeout.is_finite()) {
+        return Err("'failover_timeout' must be a number of seconds, not below 0".into());
+    }
+    // Clients that fill in protobuf's defaults send "*" for no role.
+    let single = info.role.as_deref().filter(|role| *role != "*");
+    let subscribed = match (info.has(Capability::MultiRole), single) {
+        (true, None) => roles(&info.roles)?,
+        (true, Some(_)) => return Err("with MULTI_ROLE, give 'roles' and not 'role'".into()),
+        (false, _) if !info.roles.is_empty() => return Err("'roles' needs the capability MULTI_ROLE".into()),
+        (false, role) => [Role::new(role.unwrap_or("*"))?].into(),
+    };
+    if subscribed.len() < info.roles.len() {
+        return Err("'roles' lists a role twice".into());
+    }
+    let suppressed = roles(suppressed)?;
+    if let Some(role) = suppressed.difference(&subscribed).next() {
+        return Err(format!("the suppressed role '{role}' is not one of the framework's"));
+    }
+    let mut appetite = Appetite {
+        roles: subscribed,
+        suppressed,
+        takes_revocable: info.has(Capability::RevocableResources),
+        takes_refined: info.has(Capability::ReservationRefinement),
+        takes_gpus: info.has(Capability::GpuResources),
+        ..Appetite::default()
+    };
+    for (role, filters) in &info.offer_filters {
+        if let Some(least) = &filters.min_allocatable_resources {
+            let each = least.quantities.iter().map(|least| least.quantities.clone());
+            appetite.least_offers.insert(Role::new(role)?, each.collect());
+        }
+    }
+    Ok(appetite)
+}
+
+/// Resources to be taken from an offer to `role`.
+pub(super) fn resources(list: &[Resource], role: &Role) -> Result<Resources, String> {
+    let resources = Resources::from_wire(list).map_err(|error| error.to_string())?;
+    match resources.allocation_roles().into_iter().find(|named| *named != role) {
+        Some(named) => Err(format!("a resource is allocated to '{named}', but the offer is to '{role}'")),
+        None => Ok(resources.allocated_to(role)),
+    }
+}
+
+/// Resources in their reserved form, to be reserved or unreserved.
+pub(super) fn reserved(resources: &Resources) -> Result<(), String> {
+    if resources.is_empty() {
+        Err("no resources are given".into())
+    } else if resources.any(|key| !key.is_dynamically_reserved()) {
+        Err(format!("not all of {resources} have a dynamic reservation"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Returns the task's own resources.
+pub(super) fn task(info: &TaskInfo, framework: &FrameworkId, role: &Role) -> Result<Resources, String> {
+    info.task_id.check().map_err(|fault| format!("a task's id {fault}"))?;
+    if json::encode(info).len() > LARGEST_TASK_INFO {
+        return Err(format!("a TaskInfo has at most {} MiB", LARGEST_TASK_INFO >> 20));
+    }
+    if json::encode(&(&info.name, &info.labels, &info.resources)).len() > LARGEST_TASK_DESCRIPTION {
+        return Err(format!("a task's name, labels and resources have at most {} KiB", LARGEST_TASK_DESCRIPTION >> 10));
+    }
+    match (&info.command, &info.executor) {
+        (Some(info), None) => command(info)?,
+        (None, Some(info)) => executor(info, framework)?,
+        _ => return Err("a task needs exactly one of 'command' and 'executor'".into()),
+    }
+    container(info.container.as_ref())?;
+    if info.command.is_some() && (info.health_check.is_some() || info.check.is_some()) {
+        return Err("checks and health checks are not supported, except by a custom executor".into());
+    }
+    let grace = info.kill_policy.and_then(|policy| policy.grace_period);
+    if grace.iter().chain(&info.max_completion_time).any(|span| span.nanoseconds < 0) {
+        return Err("a grace period or a completion time cannot be negative".into());
+    }
+    let resources = resources(&info.resources, role)?;
+    if resources.is_empty() {
+        return Err("the task uses no resources".into());
+    }
+    for (name, limit) in &info.limits {
+        if name != "cpus" && name != "mem" {
+            return Err(format!("only cpus and mem can be limited, not '{}'", Text(name)));
+        } else if limit.value.is_nan() || limit.value < resources.amount(name).as_f64().max(0.001) {
+            return Err(format!("the limit on {name} is below what the task asks for"));
+        }
+    }
+    Ok(resources)
+}
+
+/// A task and its executor together.
+pub(super) fn revocability(resources: &Resources) -> Result<(), String> {
+    let ordinary = resources.ordinary();
+    let both = resources.iter().find(|entry| entry.key.revocable && ordinary.any(|key| key.name == entry.key.name));
+    both.map_or(Ok(()), |entry| {
+        Err(format!("a task and its executor may not use both revocable and ordinary {}", Text(&entry.key.name)))
+    })
+}
+
+fn executor(info: &ExecutorInfo, framework: &FrameworkId) -> Result<(), String> {
+    info.executor_id.check().map_err(|fault| format!("an executor's id {fault}"))?;
+    if info.r#type == Some(ExecutorType::Default) {
+        return Err("the default executor is not supported".into());
+    }
+    if info.framework_id.as_ref().is_some_and(|id| id != framework) {
+        return Err("the executor names another framework".into());
+    }
+    container(info.container.as_ref())?;
+    command(info.command.as_ref().ok_or("a custom executor needs a command")?)
+}
+
+fn command(info: &CommandInfo) -> Result<(), String> {
+    let variables = || info.environment.iter().flat_map(|environment| &environment.variables);
+    let mut texts = info.value.iter().chain(&info.arguments).chain(&info.user).chain(
+        variables().flat_map(|variable| [&variable.name].into_iter().chain(&variable.value)),
+    );
+    if info.value.as_ref().is_none_or(String::is_empty) {
+        Err("the command has no 'value'".into())
+    } else if !info.uris.is_empty() {
+        Err("fetching 'uris' is not supported".into())
+    } else if texts.any(|text| text.contains('\0')) {
+        Err("the command holds a NUL character".into())
+    } else if variables().any(|each| each.name.is_empty() || each.name.contains('=') || each.value.is_none()) {
+        Err("each environment variable needs a name without '=', and a value".into())
+    } else {
+        Ok(())
+    }
+}
+
+/// A task that asks for an image or a volume must not run without it.
+fn container(info: Option<&Opaque>) -> Result<(), String> {
+    let is_plain = |info: &Opaque| {
+        info["type"] == "MESOS" && info["mesos"]["image"].is_null() && info["volumes"][0].is_null()
+    };
+    if info.is_none_or(is_plain) {
+        Ok(())
+    } else {
+        Err("container images and volumes are not supported".into())
+    }
+}

@@ -1,0 +1,121 @@
+//! Carries out what the agent asks for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use subtle::ConstantTimeEq;
+
+use crate::cluster::agent::container::{Order, Report};
+use crate::cluster::agent::{Agent, Input, Output, Session};
+use crate::cluster::link::Register;
+use crate::cluster::stored::Change;
+use crate::mesos::ContainerId;
+use crate::model::Time;
+use crate::serve::actor::{Driver, Mailbox};
+use crate::serve::http::Outlets;
+use crate::serve::http::client::{Endpoint, Heard, Subscription};
+use crate::serve::node::Node;
+use crate::serve::runtime::Runtime;
+
+pub(crate) const TOKEN_VARIABLE: &str = "MESOS_EXECUTOR_AUTHENTICATION_TOKEN";
+
+pub(super) struct AgentDriver {
+    pub(super) agent: Agent,
+    pub(super) node: Arc<Node>,
+    pub(super) outlets: Outlets,
+    pub(super) master: Endpoint,
+    pub(super) link: Option<(Session, Subscription)>,
+    /// By which each container proves who it is. `None` where no credentials are set.
+    pub(super) tokens: Option<BTreeMap<ContainerId, String>>,
+    pub(super) is_registered: Arc<AtomicBool>,
+    pub(super) held: Vec<Output>,
+    pub(super) mailbox: Mailbox<Self>,
+    pub(super) runtime: Arc<Runtime>,
+}
+
+impl AgentDriver {
+    /// For inputs that come with nobody to refuse.
+    pub(super) fn feed(&mut self, now: Time, input: Input) {
+        if let (Input::Node(Report::Ended { container, .. }), Some(tokens)) = (&input, &mut self.tokens) {
+            tokens.remove(container);
+        }
+        let _ = self.agent.handle(now, input);
+    }
+
+    pub(super) fn holder_of(&self, token: &str) -> Option<ContainerId> {
+        let found = self.tokens.as_ref()?.iter().find(|(_, known)| known.as_bytes().ct_eq(token.as_bytes()).into());
+        found.map(|(container, _)| container.clone())
+    }
+
+    fn connect(&mut self, session: Session, register: &Register) {
+        let mailbox = self.mailbox.clone();
+        let hear = move |heard| {
+            let input = match heard {
+                Heard::Event(message) => Input::FromMaster { session, message },
+                Heard::Refused { status, body, .. } => {
+                    Input::LinkBroken { session, why: format!("{status}: {body}"), is_refusal: matches!(status, 401 | 403 | 404) }
+                }
+                Heard::Broken(why) => Input::LinkBroken { session, why, is_refusal: false },
+            };
+            mailbox.tell(|driver, now| driver.feed(now, input));
+        };
+        self.link = Some((session, Subscription::open(&self.runtime.handle, self.master.clone(), register, hear)));
+    }
+
+    fn order(&mut self, mut order: Order) {
+        if let (Order::Launch(launch), Some(tokens)) = (&mut order, &mut self.tokens) {
+            let token = uuid::Uuid::new_v4().to_string();
+            launch.environment.push((TOKEN_VARIABLE.into(), token.clone()));
+            tokens.insert(launch.identity.container.clone(), token);
+        }
+        self.node.order(order);
+    }
+}
+
+impl Driver for AgentDriver {
+    fn next_deadline(&self) -> Option<Time> {
+        self.agent.next_deadline()
+    }
+
+    fn handle_timeout(&mut self, now: Time) {
+        self.agent.handle_timeout(now);
+    }
+
+    fn collect(&mut self) -> Vec<Change> {
+        let mut changes = Vec::new();
+        while let Some(output) = self.agent.poll_output() {
+            match output {
+                Output::Store(change) => changes.push(change),
+                other => self.held.push(other),
+            }
+        }
+        changes
+    }
+
+    fn deliver(&mut self, _: Time) {
+        for output in std::mem::take(&mut self.held) {
+            match output {
+                Output::Node(order) => self.order(order),
+                Output::Connect { session, register } => self.connect(session, &register),
+                Output::ToMaster { session, message } => {
+                    if let Some((_, link)) = self.link.as_ref().filter(|(open, _)| *open == session) {
+                        link.post(&message);
+                    }
+                }
+                Output::Executor(stream, event) => self.outlets.send(stream, &event),
+                Output::Close(stream) => self.outlets.close(stream),
+                Output::Store(_) => {}
+            }
+        }
+        self.is_registered.store(self.agent.is_registered(), Ordering::Relaxed);
+    }
+
+    fn outcome(&self) -> Option<Result<(), String>> {
+        self.agent.outcome()
+    }
+
+    fn stop(&mut self, now: Time) {
+        self.feed(now, Input::ShutDown);
+    }
+}

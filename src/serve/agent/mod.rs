@@ -1,0 +1,212 @@
+//! An agent that listens, and runs real processes.
+
+mod driver;
+mod routes;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, bail};
+use tracing::info;
+
+use self::driver::AgentDriver;
+pub(crate) use self::driver::TOKEN_VARIABLE;
+use self::routes::AgentRoutes;
+use super::actor::{self, Actor};
+use super::credentials::{Credentials, Login};
+use super::http::client::{Endpoint, parse_address};
+use super::http::{LINK_PATH, Listener, Outlets, Server};
+use super::node::{self, Abilities, Isolation, Node, Users};
+use super::runtime::{self, Clock, Runtime};
+use super::store::Store;
+use super::{ServeError, system};
+use crate::cluster::agent::{self, Checkpoint, Input, Settings};
+use crate::config::{self, Config};
+use crate::mesos::Resources;
+use crate::model::{Bytes, Cpus, Text};
+use crate::sidecar::Misuse;
+use crate::sink::{JsonSink, Sink};
+use crate::trace::ConfigText;
+
+/// How to run an agent. Each field is a flag of `slackwater agent`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AgentOptions {
+    /// Where to listen. Anything but loopback needs `credentials`.
+    pub listen: SocketAddr,
+    /// Where sandboxes and the checkpoint are kept.
+    pub work_dir: PathBuf,
+    /// What it offers. With `None` that is the whole host, whose other work then counts as load.
+    pub resources: Option<Resources>,
+    /// Its name in offers and maintenance schedules. With `None` it is the host's.
+    pub hostname: Option<String>,
+    /// A file of the principals that may call it.
+    pub credentials: Option<PathBuf>,
+    /// A file with the `NAME:SECRET` that it gives the master.
+    pub login: Option<PathBuf>,
+    /// Users besides `nobody` that a root agent may run tasks as.
+    pub allow_users: Vec<String>,
+    /// Whether tasks may run as root.
+    pub allow_root: bool,
+    /// Where to write a recording.
+    pub record: Option<PathBuf>,
+    pub(crate) isolation: Isolation,
+    /// `None` for the default preset.
+    pub(crate) config: Option<ConfigText>,
+}
+
+impl AgentOptions {
+    /// On a free port of loopback, with the default config.
+    pub fn new(work_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            work_dir: work_dir.into(),
+            resources: None,
+            hostname: None,
+            credentials: None,
+            login: None,
+            allow_users: Vec::new(),
+            allow_root: false,
+            record: None,
+            isolation: Isolation::default(),
+            config: None,
+        }
+    }
+
+    /// Sets the pipeline that it hosts.
+    pub fn set_config(&mut self, config: &Config) {
+        self.config = Some(config.text.clone());
+    }
+
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        let Some(resources) = &self.resources else { return Ok(()) };
+        if resources.is_empty() {
+            bail!(Misuse("--resources names nothing; give some, as in 'cpus:2;mem:1024'".into()));
+        } else if resources.any(|key| key.revocable || key.is_dynamically_reserved() || key.allocation.is_some()) {
+            bail!(Misuse("--resources may be neither revocable, nor allocated, nor dynamically reserved".into()));
+        }
+        Ok(())
+    }
+}
+
+/// What an agent is given by whoever starts it.
+pub(crate) struct Wiring {
+    pub(crate) master: String,
+    pub(crate) login: Option<Login>,
+    /// Where its pipeline's events go.
+    pub(crate) sink: Box<dyn Sink + Send>,
+    pub(crate) runtime: Arc<Runtime>,
+}
+
+pub(super) fn no_sink() -> Box<dyn Sink + Send> {
+    Box::new(JsonSink::new(io::sink()))
+}
+
+/// A running agent. Dropping it ends its tasks, and stops it.
+pub struct Agent {
+    // In the order in which they stop.
+    actor: Actor<AgentDriver>,
+    node: Arc<Node>,
+    _server: Server,
+    address: SocketAddr,
+    is_registered: Arc<AtomicBool>,
+}
+
+/// An agent that listens on every address gives out the one by which it reaches the master.
+fn advertised(address: SocketAddr, master: &str) -> io::Result<SocketAddr> {
+    if !address.ip().is_unspecified() {
+        return Ok(address);
+    }
+    // This only picks a route, and sends nothing.
+    let socket = UdpSocket::bind((address.ip(), 0))?;
+    socket.connect(master)?;
+    Ok((socket.local_addr()?.ip(), address.port()).into())
+}
+
+impl Agent {
+    /// Returns once it listens. It joins the master at `master`, a `host:port`, as soon as it can.
+    pub fn start(master: &str, options: &AgentOptions) -> Result<Self, ServeError> {
+        Self::start_reporting(master, options, no_sink()).map_err(ServeError)
+    }
+
+    pub(crate) fn start_reporting(master: &str, options: &AgentOptions, sink: Box<dyn Sink + Send>) -> anyhow::Result<Self> {
+        let master = parse_address(master).map_err(|fault| Misuse(format!("the master '{}': {fault}", Text(master))))?;
+        let login = options.login.as_deref().map(Login::read).transpose()?;
+        Self::start_with(options, Wiring { master, login, sink, runtime: Runtime::start()? })
+    }
+
+    pub(super) fn start_with(options: &AgentOptions, wiring: Wiring) -> anyhow::Result<Self> {
+        let Wiring { master, login, sink, runtime } = wiring;
+        options.check()?;
+        let credentials = Credentials::read(options.credentials.as_deref())?;
+        let listener = Listener::bind(options.listen, &credentials, runtime.clone())?;
+        let address = advertised(listener.address, &master).with_context(|| format!("cannot find a route to {master}"))?;
+        let (store, checkpoint) = Store::open(options.work_dir.join("checkpoint.redb"), agent::FORMAT, Checkpoint::read)?;
+
+        let resources = options.resources.clone().unwrap_or_else(|| system::share_of_host(0, 1));
+        let node = node::Options {
+            work_dir: options.work_dir.clone(),
+            config: options.config.clone().map_or_else(|| config::preset("default"), Ok)?,
+            cpus: Cpus(resources.amount("cpus").as_f64()),
+            memory: Bytes((resources.amount("mem").as_f64() * f64::from(1 << 20)) as u64),
+            has_host_to_itself: options.resources.is_none(),
+            isolation: options.isolation,
+            users: Users { allow_root: options.allow_root, listed: options.allow_users.clone() },
+            record: options.record.clone(),
+            sink,
+        };
+        let (mailbox, inbox) = actor::mailbox::<AgentDriver>();
+        let reports = mailbox.clone();
+        let node = Node::start(node, Box::new(move |report| reports.tell(|driver, now| driver.feed(now, Input::Node(report)))))?;
+
+        let (node, clock, is_registered) = (Arc::new(node), Clock::start(), Arc::<AtomicBool>::default());
+        let hostname = options.hostname.clone().unwrap_or_else(system::hostname);
+        let settings = Settings { hostname, address, resources, seed: runtime::seed() };
+        let driver = AgentDriver {
+            agent: agent::Agent::new(settings, checkpoint, clock.now()),
+            node: node.clone(),
+            outlets: Outlets::default(),
+            master: Endpoint { address: master, path: LINK_PATH, login },
+            link: None,
+            tokens: (!credentials.is_open()).then(BTreeMap::new),
+            is_registered: is_registered.clone(),
+            held: Vec::new(),
+            mailbox: mailbox.clone(),
+            runtime,
+        };
+        let actor = Actor::spawn("agent", driver, store, clock, inbox)?;
+        info!("an agent listens on {address}, and runs tasks in {}", node.abilities().isolation);
+        Ok(Self { actor, node, _server: listener.serve(AgentRoutes { mailbox, credentials }), address, is_registered })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Whether it has a session with the master.
+    pub fn is_registered(&self) -> bool {
+        self.is_registered.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn abilities(&self) -> Abilities {
+        self.node.abilities()
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.actor.has_ended()
+    }
+
+    pub(super) fn begin_to_stop(&self) {
+        self.actor.begin_to_stop();
+    }
+
+    /// Ends its tasks, tells the master, stops it, and says whether anything had failed.
+    pub fn shut_down(mut self) -> Result<(), ServeError> {
+        self.actor.stop().and(self.node.shut_down()).map_err(ServeError)
+    }
+}

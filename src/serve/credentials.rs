@@ -1,0 +1,194 @@
+//! Who may call a master or an agent, and how a client says who it is.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use hyper::header::HeaderValue;
+use serde::Deserialize;
+use subtle::ConstantTimeEq;
+use toml::Spanned;
+
+use crate::cluster::access::{Access, Permission, Principal};
+use crate::mesos::Role;
+use crate::model::Text;
+use crate::sidecar::Misuse;
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+/// Tasks run on this host as other users, and must not be able to read a secret.
+fn read_secret(path: &Path) -> Result<String, String> {
+    let (file, mut bytes) = (File::open(path).map_err(|error| format!("cannot read it: {error}"))?, Vec::new());
+    if file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o006 != 0) {
+        return Err("it holds secrets, and any user can read or write it; run chmod 600 on it".into());
+    }
+    file.take(LARGEST_FILE + 1).read_to_end(&mut bytes).map_err(|error| format!("cannot read it: {error}"))?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        _ if bytes.len() as u64 > LARGEST_FILE => Err(format!("it is larger than {} MiB", LARGEST_FILE >> 20)),
+        (_, _, true) => Err("it is not UTF-8; save it as UTF-8".into()),
+        (text, ..) => Ok(text.into_owned()),
+    }
+}
+
+fn refusal(path: &Path, fault: &str) -> Misuse {
+    Misuse(format!("{}: {}", Text(&path.to_string_lossy()), Text(fault)))
+}
+
+/// A principal's name and secret, ready for an `Authorization` header.
+#[derive(Clone)]
+pub(crate) struct Login(pub(super) HeaderValue);
+
+impl Login {
+    /// From a file whose one line is `NAME:SECRET`.
+    pub(crate) fn read(path: &Path) -> Result<Self, Misuse> {
+        let text = read_secret(path).map_err(|fault| refusal(path, &fault))?;
+        let pair = Some(text.trim()).filter(|pair| pair.contains(':') && !pair.contains(['\r', '\n']));
+        pair.and_then(Self::basic).ok_or_else(|| refusal(path, "it must hold one line, NAME:SECRET"))
+    }
+
+    fn basic(pair: &str) -> Option<Self> {
+        Self::new(format!("Basic {}", STANDARD.encode(pair)))
+    }
+
+    pub(crate) fn bearer(token: &str) -> Option<Self> {
+        Self::new(format!("Bearer {token}"))
+    }
+
+    fn new(text: String) -> Option<Self> {
+        let mut header = HeaderValue::try_from(text).ok()?;
+        header.set_sensitive(true);
+        Some(Self(header))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document {
+    #[serde(default)]
+    principal: Vec<Spanned<Entry>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    name: String,
+    /// Of any type, since the error for a wrong one would quote it.
+    secret: toml::Value,
+    may: BTreeSet<Permission>,
+    roles: Option<Vec<Role>>,
+    #[serde(default)]
+    users: Vec<String>,
+}
+
+/// The principals that a server knows. With none, it is open to whoever can reach it.
+#[derive(Clone, Default)]
+pub(super) struct Credentials(Vec<(String, Principal)>);
+
+impl Credentials {
+    pub(super) fn read(path: Option<&Path>) -> Result<Self, Misuse> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        read_secret(path).and_then(|text| Self::parse(&text)).map_err(|fault| refusal(path, &fault))
+    }
+
+    /// An error gives its line by number only, since the line may hold a secret.
+    fn parse(text: &str) -> Result<Self, String> {
+        let at = |offset: usize, fault: &str| {
+            let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+            format!("line {line}: {fault}")
+        };
+        let document: Document =
+            toml::from_str(text).map_err(|error| at(error.span().map_or(0, |span| span.start), error.message()))?;
+        let mut credentials = Self::default();
+        for entry in document.principal {
+            let (start, Entry { name, secret, may, roles, users }) = (entry.span().start, entry.into_inner());
+            let Some(secret) = secret.as_str().filter(|secret| !secret.is_empty()) else {
+                return Err(at(start, "`secret` must be text in quotes, and not empty"));
+            };
+            if name.is_empty() || name.contains(':') {
+                return Err(at(start, "`name` must not be empty, or hold a colon"));
+            } else if credentials.0.iter().any(|(_, known)| known.name == name) {
+                return Err(at(start, &format!("the principal '{name}' is listed twice")));
+            }
+            credentials.0.push((format!("{name}:{secret}"), Principal { name, may, roles, users }));
+        }
+        if credentials.is_open() { Err("it lists no [[principal]]".into()) } else { Ok(credentials) }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Adds a principal for agents in this process, whose secret nobody else learns.
+    pub(super) fn admit_own_agents(&mut self) -> Option<Login> {
+        if self.is_open() {
+            return None;
+        }
+        let name = "embedded agents".to_owned();
+        let pair = format!("{name}:{}", uuid::Uuid::new_v4());
+        let login = Login::basic(&pair);
+        self.0.push((pair, Principal { name, may: [Permission::Agent].into(), roles: None, users: Vec::new() }));
+        login
+    }
+
+    /// `None` if the header is missing or wrong.
+    pub(super) fn check(&self, authorization: Option<&HeaderValue>) -> Option<Access> {
+        if self.is_open() {
+            return Some(Access::Open);
+        }
+        let pair = STANDARD.decode(credential(authorization?, "Basic")?).ok()?;
+        let found = self.0.iter().find(|(known, _)| known.as_bytes().ct_eq(&pair).into());
+        found.map(|(_, principal)| Access::As(principal.clone()))
+    }
+}
+
+/// What follows `scheme` in an `Authorization` header.
+pub(super) fn credential<'a>(header: &'a HeaderValue, scheme: &str) -> Option<&'a str> {
+    let (given, credential) = header.to_str().ok()?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then(|| credential.trim())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, Permissions};
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    const OPS: &str = "[[principal]]\nname = 'ops'\nsecret = 'a:b'\nmay = ['read']\n";
+
+    #[test]
+    fn only_the_whole_secret_gives_access() {
+        let credentials = Credentials::parse(OPS).unwrap();
+        let check = |pair| credentials.check(Some(&Login::basic(pair).unwrap().0));
+        assert_eq!(check("ops:a:b").unwrap().principal(), Some("ops"));
+        assert_eq!(["ops:a", "ops:a:bc", "ops:", ":"].map(check), [None, None, None, None]);
+        assert_eq!(credentials.check(None), None);
+    }
+
+    #[test]
+    fn an_error_gives_the_line_and_never_the_secret() {
+        for (text, cause) in [
+            (OPS.replace("'a:b'", "8675309"), "line 1: `secret` must be text"),
+            (OPS.replace("'a:b'", "8675309x"), "line 3: "),
+            (OPS.replace("read", "reed"), "line 4: unknown variant `reed`"),
+            (OPS.repeat(2), "line 5: the principal 'ops' is listed twice"),
+            (String::new(), "no [[principal]]"),
+        ] {
+            let error = Credentials::parse(&text).err().unwrap();
+            assert!(error.contains(cause) && !error.contains("8675309"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_anybody_can_read_is_refused() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "\u{feff}ops:a:b\r\n").unwrap();
+        assert_eq!(Login::read(file.path()).ok().unwrap().0, Login::basic("ops:a:b").unwrap().0);
+        fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap();
+        assert!(Login::read(file.path()).err().unwrap().0.contains("chmod 600"));
+    }
+}
