@@ -1,51 +1,93 @@
 //! `slackwater replay`
 
 use std::io::{self, BufWriter};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tracing::warn;
 
 use super::Policy;
 use crate::config::{self, Config, ConfigError};
-use crate::model::{Command, Sample};
+use crate::model::{Command, Cpus, Sample};
 use crate::pipeline::Pipeline;
 use crate::sink::Sink;
-use crate::source::{Item, Replay};
-use crate::trace::{Checkpoint, ConfigText};
+use crate::source::{Item, Replay, TraceError};
+use crate::trace::{Checkpoint, ColumnMapping, ConfigText, DecimalMark, ReadOptions, read_states};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// A trace or a recording, or - for standard input
     trace: PathBuf,
-    /// Executor ids that are revocable, where the trace gives no allocation
-    #[arg(long, value_name = "GLOB")]
-    revocable: Vec<glob::Pattern>,
     /// Close every sample with a `tick` line, and flush. With JSON Lines on standard input,
     /// corrections count as applied
     #[arg(long)]
     ticks: bool,
     #[command(flatten)]
     policy: Policy,
+    #[command(flatten)]
+    reading: ReadArguments,
+}
+
+/// The arguments of the commands that read traces.
+#[derive(clap::Args)]
+pub(super) struct ReadArguments {
+    /// Executor ids that are revocable, where the trace does not give the class
+    #[arg(long, value_name = "GLOB", help_heading = READING)]
+    revocable: Vec<glob::Pattern>,
+    /// A Mesos agent's /state, which gives the classes for its captures
+    #[arg(long, value_name = "FILE", help_heading = READING)]
+    state: Vec<PathBuf>,
+    /// The CSV column that holds a field, as in executor=pod or cpu_time=used:ms:delta
+    #[arg(long, value_name = "FIELD=HEADER[:FORM]", help_heading = READING, long_help = ColumnMapping::help())]
+    column: Vec<ColumnMapping>,
+    /// The decimal mark of a CSV file whose numbers do not show it: point or comma
+    #[arg(long, value_name = "MARK", help_heading = READING)]
+    decimal: Option<DecimalMark>,
+    /// The node's logical CPUs, where the trace does not give them
+    #[arg(long, value_name = "N", help_heading = READING, value_parser = node_size)]
+    cpus: Option<Cpus>,
+}
+
+const READING: &str = "Reading a trace";
+
+fn node_size(text: &str) -> Result<Cpus, &'static str> {
+    let cpus = text.parse().ok().filter(|cpus: &f64| cpus.is_finite() && *cpus > 0.0);
+    cpus.map(Cpus).ok_or("expected a number above 0")
+}
+
+fn is_stdin(trace: &Path) -> bool {
+    trace.as_os_str() == "-"
+}
+
+impl ReadArguments {
+    /// Opens a file, or standard input for `-`.
+    pub(super) fn open(&self, trace: &Path) -> Result<Replay, TraceError> {
+        let mut options = ReadOptions {
+            revocable: self.revocable.clone(),
+            grants: None,
+            columns: self.column.clone(),
+            decimal_mark: self.decimal,
+            cpus: self.cpus,
+        };
+        for file in &self.state {
+            read_states(file, options.grants.get_or_insert_default())?;
+        }
+        let replay = if is_stdin(trace) {
+            Replay::from_reader("standard input", io::stdin())?
+        } else {
+            Replay::open(trace)?
+        };
+        Ok(replay.with_options(options))
+    }
 }
 
 pub(super) fn replay(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { trace, revocable, ticks, policy } = arguments;
+    let Arguments { trace, ticks, policy, reading } = arguments;
     let mut player = Player::new(&policy)?;
-    let has_globs = !revocable.is_empty();
-    let is_stdin = trace.as_os_str() == "-";
-    let source = if is_stdin {
-        Replay::from_reader("standard input", io::stdin())?
-    } else {
-        Replay::open(&trace)?
-    };
-    let mut source = source.with_revocable(revocable).closed_loop(is_stdin && ticks);
+    let mut source = reading.open(&trace)?.closed_loop(is_stdin(&trace) && ticks);
     let mut sample = Sample::default();
     let first = source.next_item(&mut sample)?;
     // The replay of a run that only observed says "would kill", as that run did.
     let is_dry_run = matches!(&first, Item::Start(checkpoint) if checkpoint.observing);
-    if matches!(first, Item::Start(_)) && has_globs {
-        warn!("--revocable is ignored: a recording carries each executor's class");
-    }
     let mut sink = policy.output.sink(BufWriter::new(io::stdout()), ticks, is_dry_run);
     let played = player.play(first, sample, &mut source, &mut *sink, ticks);
     // The results up to an error come out before it.

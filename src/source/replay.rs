@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufRead, Read};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
@@ -11,8 +11,8 @@ use tracing::warn;
 use super::Source;
 use crate::model::{Arrival, Sample, Slot, Text};
 use crate::trace::{
-    Checkpoint, ConfigText, Framer, Layout, Line, Problem, Snapshot, TraceError, Tracker, decode,
-    earlier_parts, is_checkpoint,
+    CensusReader, Checkpoint, ConfigText, Format, Framer, Line, Problem, ReadOptions, TraceError,
+    Tracker, Warnings, decode, detect, earlier_parts, is_checkpoint,
 };
 
 /// What a trace has next.
@@ -26,19 +26,40 @@ pub(crate) enum Item {
     End,
 }
 
-/// Reads a trace as a stream: Serenity's `{"resource_usage": […]}`, an array of snapshots, JSON
-/// Lines, or a recording with its older parts. Warnings go to `tracing`.
+/// Reads a trace as a stream, and detects its format: Serenity's snapshots, captures of a Mesos
+/// agent, the output of `perf stat -I`, CSV, or a recording with its older parts. Any of them may be
+/// compressed with gzip or zstd. Warnings go to `tracing`.
 pub struct Replay {
+    name: String,
+    /// The file to look for older parts beside, if it turns out to be a recording.
+    path: Option<PathBuf>,
+    options: ReadOptions,
+    /// Whether corrections count as applied, for snapshots that come one after another.
+    is_closed_loop: bool,
+    reader: Reader,
+}
+
+enum Reader {
+    Unexamined(Box<dyn BufRead>),
+    Recording(Box<Recording>),
+    Censuses {
+        censuses: Box<dyn CensusReader>,
+        tracker: Tracker,
+        warnings: Warnings,
+        line: u64,
+    },
+    /// Its format is none that is read.
+    Refused,
+}
+
+struct Recording {
     framer: Framer,
+    /// The part that is being read.
     name: String,
     /// The file to look for older parts beside, until its first line has been read.
     unexamined: Option<PathBuf>,
     later_parts: VecDeque<PathBuf>,
-    tracker: Tracker,
-    recording: Option<Progress>,
-    /// Whether corrections count as applied, for snapshots that come one after another.
-    is_closed_loop: bool,
-    has_begun: bool,
+    progress: Option<Progress>,
 }
 
 /// How far a recording has been read.
@@ -54,32 +75,30 @@ impl Replay {
     /// Opens a file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, TraceError> {
         let path = path.as_ref();
-        let (framer, name) = open_part(path)?;
-        Ok(Self { unexamined: Some(path.into()), ..Self::new(framer, name) })
+        let (text, name) = open_text(path)?;
+        Ok(Self { path: Some(path.into()), ..Self::new(text, name) })
     }
 
     /// Reads from anything else. `name` stands for it in messages.
     pub fn from_reader(name: &str, bytes: impl Read + 'static) -> Result<Self, TraceError> {
         let text = decode(bytes)
             .map_err(|error| TraceError { file: name.into(), problem: error.into() })?;
-        Ok(Self::new(Framer::new(text), name.into()))
+        Ok(Self::new(text, name.into()))
     }
 
-    fn new(framer: Framer, name: String) -> Self {
+    fn new(text: Box<dyn BufRead>, name: String) -> Self {
         Self {
-            framer,
             name,
-            unexamined: None,
-            later_parts: VecDeque::new(),
-            tracker: Tracker::default(),
-            recording: None,
+            path: None,
+            options: ReadOptions::default(),
             is_closed_loop: false,
-            has_begun: false,
+            reader: Reader::Unexamined(text),
         }
     }
 
-    pub(crate) fn with_revocable(self, patterns: Vec<glob::Pattern>) -> Self {
-        Self { tracker: Tracker::new(patterns), ..self }
+    /// Takes effect only before the first item is read.
+    pub(crate) fn with_options(self, options: ReadOptions) -> Self {
+        Self { options, ..self }
     }
 
     pub(crate) fn closed_loop(self, is_closed_loop: bool) -> Self {
@@ -88,6 +107,74 @@ impl Replay {
 
     /// An error about the item that was read last.
     pub(crate) fn error(&self, cause: impl std::fmt::Display) -> TraceError {
+        let problem = match &self.reader {
+            Reader::Recording(recording) => return recording.error(cause),
+            Reader::Censuses { line, .. } => Problem::on_line(*line, cause),
+            Reader::Unexamined(_) | Reader::Refused => Problem::of_file(cause),
+        };
+        TraceError { file: self.name.clone(), problem }
+    }
+
+    pub(crate) fn next_item(&mut self, sample: &mut Sample) -> Result<Item, TraceError> {
+        let item = match &mut self.reader {
+            Reader::Recording(recording) => return recording.next_item(sample),
+            Reader::Censuses { censuses, tracker, warnings, line } => {
+                let item = censuses.next(warnings).and_then(|census| {
+                    let Some(census) = census else {
+                        tracker.finish(warnings);
+                        return Ok(Item::End);
+                    };
+                    sample.clear();
+                    sample.applied = self.is_closed_loop && census.may_close_loop;
+                    *line = census.line;
+                    tracker.convert(census, sample, warnings).map(|()| Item::Sample)
+                });
+                log(&self.name, warnings);
+                item
+            }
+            Reader::Unexamined(_) => match self.examine() {
+                Ok(()) => return self.next_item(sample),
+                Err(problem) => Err(problem),
+            },
+            Reader::Refused => Ok(Item::End),
+        };
+        item.map_err(|problem| TraceError { file: self.name.clone(), problem })
+    }
+
+    fn examine(&mut self) -> Result<(), Problem> {
+        let Reader::Unexamined(text) = std::mem::replace(&mut self.reader, Reader::Refused) else {
+            return Ok(());
+        };
+        let mut warnings = Warnings::default();
+        let format = detect(text, &self.options, &mut warnings)?;
+        log(&self.name, &mut warnings);
+        self.reader = match format {
+            Format::Recording(framer) => Reader::Recording(Box::new(Recording {
+                framer: *framer,
+                name: self.name.clone(),
+                unexamined: self.path.take(),
+                later_parts: VecDeque::new(),
+                progress: None,
+            })),
+            Format::Censuses(censuses) => Reader::Censuses {
+                censuses,
+                tracker: Tracker::new(&self.options),
+                warnings,
+                line: 1,
+            },
+        };
+        Ok(())
+    }
+}
+
+fn log(file: &str, warnings: &mut Warnings) {
+    for problem in warnings.take() {
+        warn!("{}", TraceError { file: file.into(), problem });
+    }
+}
+
+impl Recording {
+    fn error(&self, cause: impl std::fmt::Display) -> TraceError {
         self.locate(Problem::at(self.framer.start(), cause))
     }
 
@@ -95,26 +182,23 @@ impl Replay {
         TraceError { file: self.name.clone(), problem }
     }
 
-    pub(crate) fn next_item(&mut self, sample: &mut Sample) -> Result<Item, TraceError> {
+    fn next_item(&mut self, sample: &mut Sample) -> Result<Item, TraceError> {
         loop {
             if !self.framer.advance().map_err(|problem| self.locate(problem))? {
                 let Some(part) = self.later_parts.pop_front() else { return Ok(Item::End) };
-                (self.framer, self.name) = open_part(&part)?;
+                let (text, name) = open_text(&part)?;
+                (self.framer, self.name) = (Framer::new(text), name);
                 continue;
             }
-            let is_first = !std::mem::replace(&mut self.has_begun, true);
-            let item =
-                if (is_first || self.recording.is_some()) && is_checkpoint(self.framer.value()) {
-                    self.checkpoint()
-                } else if self.recording.is_some() {
-                    self.line(sample).map(Some)
-                } else {
-                    self.snapshot(sample).map(|()| Some(Item::Sample))
-                };
+            let item = if is_checkpoint(self.framer.value()) {
+                self.checkpoint()
+            } else {
+                self.line(sample).map(Some)
+            };
             match item {
                 Ok(Some(item)) => return Ok(item),
                 Ok(None) => {}
-                Err(_) if self.recording.is_some() && self.framer.is_torn() => {
+                Err(_) if self.progress.is_some() && self.framer.is_torn() => {
                     warn!(
                         "{}",
                         self.error("the last line is torn, as by a crash, and is left out")
@@ -125,36 +209,19 @@ impl Replay {
         }
     }
 
-    fn snapshot(&mut self, sample: &mut Sample) -> Result<(), Problem> {
-        let (snapshot, start) = (self.framer.parse::<Snapshot<'_>>()?, self.framer.start());
-        // Protobuf leaves out what is empty, so a bare `{}` is a node with nothing on it.
-        if !snapshot.has_known_member() && self.framer.value().contains(&b':') {
-            return Err(Problem::at(
-                start,
-                "this is not a snapshot: it has neither `executors` nor `total`",
-            ));
-        }
-        sample.clear();
-        sample.applied = self.is_closed_loop && self.framer.layout() == Layout::Sequence;
-        let mut warn = |warning| warn!("{}: line {}: {warning}", Text(&self.name), start.line);
-        self.tracker
-            .convert(&snapshot, sample, &mut warn)
-            .map_err(|cause| Problem::at(start, cause))
-    }
-
     fn checkpoint(&mut self) -> Result<Option<Item>, Problem> {
         let checkpoint = Checkpoint::parse(&self.framer)?;
         if let Some(path) = self.unexamined.take().filter(|_| checkpoint.index > 0) {
             self.later_parts = earlier_parts(&path, &checkpoint).into();
             if !self.later_parts.is_empty() {
                 self.later_parts.push_back(path);
-                (self.framer, self.has_begun) = (Framer::new(Box::new(std::io::empty())), false);
+                self.framer = Framer::new(Box::new(std::io::empty()));
                 return Ok(None);
             }
         }
         let differs = "so decisions from here on may differ from those made live";
         let (name, index) = (Text(&self.name), checkpoint.index);
-        match &self.recording {
+        match &self.progress {
             Some(progress) if progress.run == checkpoint.run && progress.next_index == index => {
                 return Ok(None);
             }
@@ -169,7 +236,7 @@ impl Replay {
             ),
             _ => {}
         }
-        let progress = self.recording.get_or_insert_default();
+        let progress = self.progress.get_or_insert_default();
         (progress.run, progress.next_index) = (checkpoint.run.clone(), index);
         progress.restated = Some(checkpoint.executors.clone());
         Ok(Some(Item::Start(Box::new(checkpoint))))
@@ -180,7 +247,7 @@ impl Replay {
             Line::<Box<Sample>>::Sample(sample) => *sample,
             Line::Reload(config) => return Ok(Item::Reload(config)),
         };
-        let progress = self.recording.get_or_insert_default();
+        let progress = self.progress.get_or_insert_default();
         progress.next_index = progress.next_index.saturating_add(1);
         if let Some(mut restated) = progress.restated.take() {
             restated.retain(|arrival| !sample.departures.contains(&arrival.slot));
@@ -196,10 +263,10 @@ impl Replay {
     }
 }
 
-fn open_part(path: &Path) -> Result<(Framer, String), TraceError> {
+fn open_text(path: &Path) -> Result<(Box<dyn BufRead>, String), TraceError> {
     let name = path.display().to_string();
     match File::open(path).and_then(decode) {
-        Ok(text) => Ok((Framer::new(text), name)),
+        Ok(text) => Ok((text, name)),
         Err(error) => Err(TraceError { file: name, problem: error.into() }),
     }
 }

@@ -6,21 +6,35 @@ use std::io::{self, BufRead};
 
 use serde::Deserialize;
 
+use super::problem::Quoted;
 use super::{Position, Problem};
 
 /// About a hundred times a snapshot of 1,000 executors.
 const MAX_VALUE_BYTES: usize = 64 << 20;
-const WRAPPER_KEYS: [&[u8]; 2] = [b"\"resource_usage\"", b"\"resourceUsage\""];
+/// As deep as `serde_json` goes. An agent's `/state` is about fifteen deep.
+const MAX_DEPTH: usize = 128;
+/// A list of an agent's replies, each a list itself, as `jq --slurp` makes.
+const MAX_OPEN_LISTS: u8 = 2;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const WRAPPER_KEYS: [&[u8]; 2] = [b"\"resource_usage\"", b"\"resourceusage\""];
 
 /// What the values are held in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Layout {
+pub(super) enum Layout {
     /// Nothing: they follow one another.
     Sequence,
     /// `[…]`
     Array,
     /// `{"resource_usage": […]}`
     Wrapped,
+}
+
+/// What comes next in the stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Piece {
+    Object,
+    ListEnd { is_empty: bool },
+    End,
 }
 
 /// Where a scan is within one value.
@@ -39,6 +53,7 @@ enum Stop {
     ListOpens,
     /// The input, or a line that had to hold all of it, ended first.
     Cut,
+    TooDeep,
 }
 
 impl Nesting {
@@ -53,6 +68,9 @@ impl Nesting {
                 _ if self.in_string => {}
                 b'{' | b'[' => {
                     self.depth += 1;
+                    if self.depth > MAX_DEPTH {
+                        return (index, Some(Stop::TooDeep));
+                    }
                     if byte == b'[' && self.depth == 2 {
                         return (index + 1, Some(Stop::ListOpens));
                     }
@@ -70,6 +88,7 @@ pub(crate) struct Framer {
     input: Box<dyn BufRead>,
     position: Position,
     layout: Layout,
+    open_lists: u8,
     /// Whether the open list has had an item, so that a comma must come before the next.
     after_item: bool,
     /// Whether values stand one to a line, as the first did. A line that is cut short is then an
@@ -78,24 +97,61 @@ pub(crate) struct Framer {
     value: Vec<u8>,
     start: Position,
     at_end: bool,
+    repeated: Option<Piece>,
+    folds_keys: bool,
+    follows_comment: bool,
 }
 
 impl Framer {
     pub(crate) fn new(input: Box<dyn BufRead>) -> Self {
-        let start = Position { line: 1, column: 1 };
+        Self::from_line(input, 1)
+    }
+
+    /// For input whose earlier lines have been read.
+    pub(super) fn from_line(input: Box<dyn BufRead>, line: u64) -> Self {
+        let start = Position { line, column: 1 };
         Self {
             input,
             position: start,
             layout: Layout::Sequence,
+            open_lists: 0,
             after_item: false,
             one_a_line: None,
             value: Vec::new(),
             start,
             at_end: false,
+            repeated: None,
+            folds_keys: false,
+            follows_comment: false,
         }
     }
 
-    pub(crate) fn layout(&self) -> Layout {
+    /// Puts the keys of the current object, and of all that follow, into lower case.
+    pub(super) fn fold_keys(&mut self) {
+        self.folds_keys = true;
+        lower_keys(&mut self.value);
+    }
+
+    /// For files whose objects come from several programs, of which some may pretty-print.
+    pub(super) fn allow_mixed_styles(&mut self) {
+        self.one_a_line = Some(false);
+    }
+
+    /// Has the piece that was read last come once more.
+    pub(super) fn repeat(&mut self, piece: Piece) {
+        self.repeated = Some(piece);
+    }
+
+    /// Whether a line that starts with `#` came just before the current piece.
+    pub(super) fn follows_comment(&self) -> bool {
+        self.follows_comment
+    }
+
+    pub(super) fn position(&self) -> Position {
+        self.position
+    }
+
+    pub(super) fn layout(&self) -> Layout {
         self.layout
     }
 
@@ -140,16 +196,33 @@ impl Framer {
     /// Moves to the next object. `false` at the end of the input.
     pub(crate) fn advance(&mut self) -> Result<bool, Problem> {
         loop {
+            match self.next_piece()? {
+                Piece::ListEnd { .. } => {}
+                piece => return Ok(piece == Piece::Object),
+            }
+        }
+    }
+
+    pub(super) fn next_piece(&mut self) -> Result<Piece, Problem> {
+        if let Some(piece) = self.repeated.take() {
+            return Ok(piece);
+        }
+        self.follows_comment = false;
+        loop {
             let in_list = self.layout != Layout::Sequence;
             match self.peek()? {
                 None if in_list => {
                     return Err(Problem::at(
                         self.position,
-                        "the JSON breaks off here: the list of snapshots is not closed",
+                        "the JSON breaks off here: the list is not closed",
                     ));
                 }
-                None => return Ok(false),
-                Some(b']') if in_list => self.close_list()?,
+                None => return Ok(Piece::End),
+                Some(b']') if in_list => {
+                    let is_empty = !self.after_item;
+                    self.close_list()?;
+                    return Ok(Piece::ListEnd { is_empty });
+                }
                 Some(b',') if self.after_item => {
                     self.skip_byte();
                     if self.peek()? == Some(b']') {
@@ -161,27 +234,55 @@ impl Framer {
                     self.after_item = false;
                 }
                 Some(_) if self.after_item => {
-                    return Err(Problem::at(self.position, "expected `,` or `]` after a snapshot"));
+                    return Err(Problem::at(
+                        self.position,
+                        "expected `,` or `]` after an item of the list",
+                    ));
                 }
-                Some(b'[') if !in_list => {
+                Some(b'[')
+                    if self.layout != Layout::Wrapped && self.open_lists < MAX_OPEN_LISTS =>
+                {
                     self.skip_byte();
-                    self.layout = Layout::Array;
+                    (self.layout, self.open_lists) = (Layout::Array, self.open_lists + 1);
                 }
+                Some(b'#') if !in_list => {
+                    self.input
+                        .skip_until(b'\n')
+                        .map_err(|error| unreadable(error, self.position))?;
+                    self.position.pass(b"\n");
+                    self.follows_comment = true;
+                }
+                // Files that were joined keep their marks.
+                Some(0xef) if !in_list => self.skip_byte_order_mark()?,
                 Some(b'{') => {
                     if self.read_object()? {
                         self.after_item = in_list;
-                        return Ok(true);
+                        if self.folds_keys {
+                            lower_keys(&mut self.value);
+                        }
+                        return Ok(Piece::Object);
                     }
                 }
-                Some(other) => {
-                    let cause = format_args!(
-                        "expected a snapshot, which starts with `{{`, and found `{}`",
-                        other.escape_ascii()
-                    );
-                    return Err(Problem::at(self.position, cause));
-                }
+                Some(_) => return Err(self.not_an_object()),
             }
         }
+    }
+
+    fn not_an_object(&mut self) -> Problem {
+        let rest = String::from_utf8_lossy(self.input.fill_buf().unwrap_or_default());
+        let found = Quoted(rest.lines().next().unwrap_or_default());
+        let cause = format_args!("expected an object, which starts with `{{`, and found {found}");
+        Problem::at(self.position, cause)
+    }
+
+    fn skip_byte_order_mark(&mut self) -> Result<(), Problem> {
+        for byte in BYTE_ORDER_MARK {
+            if fill(&mut self.input, self.position)?.first() != Some(byte) {
+                return Err(self.not_an_object());
+            }
+            self.skip_byte();
+        }
+        Ok(())
     }
 
     /// `false` if the object turns out to be the wrapper, whose list is then open.
@@ -196,13 +297,15 @@ impl Framer {
             let key = self.value[..self.value.len() - 1]
                 .trim_ascii_end()
                 .strip_suffix(b":")
-                .unwrap_or_default();
-            if is_outermost
-                && WRAPPER_KEYS.iter().any(|wrapper| key.trim_ascii_end().ends_with(wrapper))
-            {
+                .unwrap_or_default()
+                .trim_ascii_end();
+            let ends_with = |name: &&[u8]| {
+                key[key.len().saturating_sub(name.len())..].eq_ignore_ascii_case(name)
+            };
+            if is_outermost && WRAPPER_KEYS.iter().any(ends_with) {
                 self.value.extend(b"]}");
                 self.parse::<serde::de::IgnoredAny>()?;
-                self.layout = Layout::Wrapped;
+                (self.layout, self.open_lists) = (Layout::Wrapped, 1);
                 return Ok(false);
             }
         }
@@ -227,7 +330,11 @@ impl Framer {
             while self.scan(&mut nesting, false)? == Stop::ListOpens {}
             self.parse::<serde::de::IgnoredAny>()?;
         }
-        (self.layout, self.after_item) = (Layout::Sequence, false);
+        self.open_lists -= 1;
+        self.after_item = self.open_lists > 0;
+        if self.open_lists == 0 {
+            self.layout = Layout::Sequence;
+        }
         Ok(())
     }
 
@@ -239,6 +346,10 @@ impl Framer {
             self.value.extend_from_slice(&bytes[..length]);
             self.position.pass(&bytes[..length]);
             self.input.consume(length);
+            if stop == Some(Stop::TooDeep) {
+                let cause = format_args!("the JSON is nested more than {MAX_DEPTH} deep");
+                return Err(Problem::at(self.position, cause));
+            }
             if let Some(stop) = stop.or(self.at_end.then_some(Stop::Cut)) {
                 return Ok(stop);
             }
@@ -276,7 +387,29 @@ impl Framer {
 }
 
 fn fill(input: &mut Box<dyn BufRead>, position: Position) -> Result<&[u8], Problem> {
-    input.fill_buf().map_err(|error: io::Error| Problem { at: Some(position), ..error.into() })
+    input.fill_buf().map_err(|error| unreadable(error, position))
+}
+
+fn unreadable(error: io::Error, position: Position) -> Problem {
+    Problem::at(position, Problem::from(error).cause)
+}
+
+/// Works in place, so that every position in a message stays true.
+fn lower_keys(json: &mut [u8]) {
+    let (mut next, mut opened) = (0, None);
+    while let Some(offset) = json.get(next..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+        let found = next + offset;
+        next = found + 1;
+        if json[found] == b'\\' {
+            next += 1;
+        } else if let Some(start) = opened.take() {
+            if json[next..].trim_ascii_start().starts_with(b":") {
+                json[start..found].make_ascii_lowercase();
+            }
+        } else {
+            opened = Some(next);
+        }
+    }
 }
 
 impl Position {
@@ -310,7 +443,7 @@ mod tests {
             Ok(())
         };
         let problem =
-            read_all().err().map(|problem: Problem| (problem.at.unwrap().line, problem.cause));
+            read_all().err().map(|problem: Problem| (problem.line.unwrap(), problem.cause));
         (numbers, problem)
     }
 
@@ -323,9 +456,19 @@ mod tests {
             "{\"n\":1}\r\n\n{\"n\":2}",
             "{\n\"n\":1\n}{\n\"n\":2\n}\n",
             "[{\"n\":1}]\n[]\n[{\"n\":2}]",
+            r#"[[{"n":1}], [], [{"n":2}]]"#,
+            r#"{"ResourceUsage":[{"n":1},{"n":2}]}"#,
+            "# note\n{\"n\":1}\n\u{feff}{\"n\":2}",
         ] {
             assert_eq!(read(text), (vec![1, 2], None), "{text}");
         }
+    }
+
+    #[test]
+    fn keys_are_lowered_and_values_are_not() {
+        let mut json = *br#"{"Id" : "Web \"A\": B\\", "ALL":["X"]}"#;
+        lower_keys(&mut json);
+        assert_eq!(&json, br#"{"id" : "Web \"A\": B\\", "all":["X"]}"#);
     }
 
     #[test]

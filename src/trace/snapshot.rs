@@ -1,155 +1,99 @@
-//! Mesos's `ResourceUsage` message in JSON, cut to what is read. Unknown members are ignored.
-
-use std::borrow::Cow;
-use std::fmt;
+//! Traces of Mesos's `ResourceUsage` message in JSON. Unknown members are ignored.
 
 use serde::Deserialize;
-use serde::de::{self, Deserializer, IgnoredAny, Visitor};
+
+use super::census::{Census, CensusReader, Sighting};
+use super::framer::Layout;
+use super::messages::{self, ExecutorInfo, Id, Resource, Statistics};
+use super::{Framer, Problem, Warnings};
+use crate::model::ExecutorId;
 
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "a snapshot")]
-pub(crate) struct Snapshot<'a> {
+struct Snapshot<'a> {
     #[serde(borrow)]
-    pub(super) total: Option<Vec<Resource<'a>>>,
+    total: Option<Vec<Resource<'a>>>,
     #[serde(borrow)]
-    pub(super) executors: Option<Vec<Usage<'a>>>,
-}
-
-impl Snapshot<'_> {
-    /// Every member is optional, so any object at all would otherwise pass for an idle node.
-    pub(crate) fn has_known_member(&self) -> bool {
-        self.total.is_some() || self.executors.is_some()
-    }
+    executors: Option<Vec<Usage<'a>>>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "an executor")]
-pub(super) struct Usage<'a> {
-    #[serde(borrow, alias = "executorInfo")]
-    pub(super) executor_info: Option<ExecutorInfo<'a>>,
-    #[serde(borrow, alias = "containerId")]
-    pub(super) container_id: Option<Id<'a>>,
+struct Usage<'a> {
+    #[serde(borrow, alias = "executorinfo")]
+    executor_info: Option<ExecutorInfo<'a>>,
+    #[serde(borrow, alias = "containerid")]
+    container_id: Option<Id<'a>>,
     #[serde(borrow)]
-    pub(super) allocated: Option<Vec<Resource<'a>>>,
-    pub(super) statistics: Option<Statistics>,
+    allocated: Option<Vec<Resource<'a>>>,
+    statistics: Option<Statistics>,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(expecting = "an `executor_info` object")]
-pub(super) struct ExecutorInfo<'a> {
-    #[serde(borrow, alias = "executorId")]
-    pub(super) executor_id: Option<Id<'a>>,
-    #[serde(borrow, alias = "frameworkId")]
-    pub(super) framework_id: Option<Id<'a>>,
+/// `None` if the framer's object is something else.
+fn parse(framer: &Framer) -> Result<Option<Snapshot<'_>>, Problem> {
+    let snapshot = framer.parse::<Snapshot<'_>>()?;
+    // Every member is optional, so any object at all would otherwise pass for an idle node. But
+    // protobuf leaves out what is empty, so a bare `{}` is one.
+    let has_known_member = snapshot.total.is_some() || snapshot.executors.is_some();
+    Ok((has_known_member || !framer.value().contains(&b':')).then_some(snapshot))
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(expecting = "an id such as {\"value\": \"web\"}")]
-pub(super) struct Id<'a> {
-    #[serde(borrow)]
-    pub(super) value: Cow<'a, str>,
+pub(super) fn is_snapshot(framer: &Framer) -> Result<bool, Problem> {
+    Ok(framer.layout() == Layout::Wrapped || parse(framer)?.is_some())
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(expecting = "a resource")]
-pub(super) struct Resource<'a> {
-    #[serde(borrow, default)]
-    name: Cow<'a, str>,
-    scalar: Option<Scalar>,
-    pub(super) revocable: Option<Marker>,
-}
+pub(super) struct Snapshots(pub(super) Framer);
 
-/// An object whose presence is all that it says. `"revocable": false` must not pass for one.
-#[derive(Debug, Deserialize)]
-#[serde(transparent)]
-pub(super) struct Marker(
-    #[expect(dead_code, reason = "only its shape is checked")]
-    std::collections::BTreeMap<String, IgnoredAny>,
-);
-
-#[derive(Debug, Deserialize)]
-#[serde(expecting = "a scalar such as {\"value\": 1}")]
-struct Scalar {
-    value: Option<Amount>,
-}
-
-/// The sum of the `cpus` entries, if there are any.
-pub(super) fn cpus(resources: &[Resource<'_>]) -> Option<f64> {
-    let entries = resources.iter().filter(|resource| resource.name == "cpus");
-    entries
-        .filter_map(|resource| resource.scalar.as_ref()?.value?.get())
-        .reduce(|sum, cpus| sum + cpus)
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(expecting = "a `statistics` object")]
-pub(super) struct Statistics {
-    pub(super) timestamp: Option<Amount>,
-    #[serde(alias = "cpusUserTimeSecs")]
-    pub(super) cpus_user_time_secs: Option<Amount>,
-    #[serde(alias = "cpusSystemTimeSecs")]
-    pub(super) cpus_system_time_secs: Option<Amount>,
-    #[serde(alias = "cpusLimit")]
-    pub(super) cpus_limit: Option<Amount>,
-    #[serde(alias = "cpusSoftLimit")]
-    pub(super) cpus_soft_limit: Option<Amount>,
-    #[serde(alias = "cpusThrottledTimeSecs")]
-    pub(super) cpus_throttled_time_secs: Option<Amount>,
-    #[serde(alias = "memRssBytes")]
-    pub(super) mem_rss_bytes: Option<Amount>,
-    pub(super) perf: Option<Perf>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(expecting = "a `perf` object")]
-pub(super) struct Perf {
-    pub(super) timestamp: Option<Amount>,
-    pub(super) duration: Option<Amount>,
-    pub(super) cycles: Option<Amount>,
-    pub(super) instructions: Option<Amount>,
-    #[serde(alias = "cacheMisses")]
-    pub(super) cache_misses: Option<Amount>,
-    #[serde(alias = "llcOccupancy")]
-    pub(super) llc_occupancy: Option<Amount>,
-}
-
-/// A number, which protobuf's JSON may put in quotes.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Amount(f64);
-
-impl Amount {
-    /// Nothing in a snapshot can be negative or infinite, so such a number is no value.
-    pub(super) fn get(self) -> Option<f64> {
-        Some(self.0).filter(|amount| amount.is_finite() && *amount >= 0.0)
+impl CensusReader for Snapshots {
+    fn next(&mut self, warnings: &mut Warnings) -> Result<Option<Census>, Problem> {
+        if !self.0.advance()? {
+            return Ok(None);
+        }
+        let start = self.0.start();
+        let snapshot = parse(&self.0)?.ok_or_else(|| {
+            Problem::at(start, "this is not a snapshot: it has neither `executors` nor `total`")
+        })?;
+        let mut census = Census::on_line(start.line);
+        census.cpus = snapshot.total.as_deref().and_then(messages::cpus);
+        census.may_close_loop = self.0.layout() == Layout::Sequence;
+        for (number, usage) in (1_usize..).zip(snapshot.executors.iter().flatten()) {
+            match usage.sighting() {
+                Ok(sighting) => census.add(sighting).map_err(|cause| Problem::at(start, cause))?,
+                Err(lacks) => warnings.once(
+                    "nameless",
+                    start.line,
+                    format_args!(
+                        "executor number {number} is skipped, and so is any like it: it has no `{lacks}`"
+                    ),
+                ),
+            }
+        }
+        Ok(Some(census))
     }
 }
 
-impl<'de> Deserialize<'de> for Amount {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Amount(0.0))
+impl Usage<'_> {
+    /// The error is the member that it lacks.
+    fn sighting(&self) -> Result<Sighting, &'static str> {
+        let info = self.executor_info.as_ref().ok_or("executor_info")?;
+        let name = info.executor_id.as_ref().ok_or("executor_info.executor_id")?;
+        let id = ExecutorId::new(info.framework_id.as_ref().map(|id| &*id.value), &name.value);
+        let allocated = self.allocated.as_deref().unwrap_or_default();
+        let mut sighting = messages::sighting(id, self.statistics.as_ref());
+        sighting.container_id = self.container_id.as_ref().map(|id| (*id.value).into());
+        sighting.class = Some(messages::class(allocated));
+        sighting.reading.allocation = messages::cpus(allocated);
+        Ok(sighting)
     }
 }
 
-impl Visitor<'_> for Amount {
-    type Value = Amount;
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a number")
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<Amount, E> {
-        Ok(Amount(value))
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<Amount, E> {
-        Ok(Amount(value as f64))
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<Amount, E> {
-        Ok(Amount(value as f64))
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Amount, E> {
-        text.parse().map(Amount).map_err(|_| E::invalid_value(de::Unexpected::Str(text), &self))
+    #[test]
+    fn revocable_false_is_refused_and_not_taken_for_true() {
+        let text = r#"{"executors":[{"allocated":[{"name":"cpus","revocable":false}]}]}"#;
+        assert!(serde_json::from_str::<Snapshot<'_>>(text).is_err());
     }
 }

@@ -1,77 +1,116 @@
-//! Turns snapshots, which only list who is there, into samples, which say who came and went.
+//! Turns censuses, which only list who is there, into samples, which say who came and went.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
-use super::snapshot::{self, Amount, Snapshot, Statistics, Usage};
+use super::census::{Census, Sighting, TOO_MANY_EXECUTORS};
+use super::problem::Quoted;
+use super::{Problem, ReadOptions, Warnings};
 use crate::model::{
-    Arrival, Bytes, Class, Cpus, Executor, ExecutorId, Nanos, NodeReading, PerfWindow, Reading,
-    Sample, Slot, Slots, Time,
+    Arrival, Class, Cpus, Executor, ExecutorId, Figure, Nanos, NodeReading, Reading, Sample, Slot,
+    Slots, Time,
 };
-
-/// An agent leaves out an executor whose statistics it could not read, so one may be missing from
-/// this many snapshots in a row before it counts as gone.
-const GRACE_SNAPSHOTS: u64 = 2;
 
 #[derive(Debug)]
 struct Known {
     slot: Slot,
     executor: Executor,
-    last_listed: u64,
+    last_round: u64,
+    grace_rounds: u64,
     allocation: Option<Cpus>,
     cpu_time: Option<Nanos>,
     warned: bool,
 }
 
-/// One identity's entries in one snapshot.
-struct Listed<'a> {
-    id: ExecutorId,
-    usage: &'a Usage<'a>,
+/// One identity's sightings in one census.
+struct Listed {
+    sighting: Sighting,
     class: Class,
+    is_named_revocable: bool,
     is_repeated: bool,
+}
+
+/// A glob of `--revocable`.
+struct Glob {
+    pattern: glob::Pattern,
+    has_matched: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Tracker {
     known: BTreeMap<ExecutorId, Known>,
     slots: Slots,
-    snapshots: u64,
+    round: u64,
     time: Time,
-    warned_of_nameless: bool,
-    /// Which executors are revocable, where a snapshot does not say.
-    revocable: Vec<glob::Pattern>,
+    /// Which executors are revocable, where a trace does not say.
+    revocable: Vec<Glob>,
+    /// The node's size, where a trace does not say.
+    cpus: Option<Cpus>,
+    /// The first executor of the trace.
+    example: Option<ExecutorId>,
+    has_classes: bool,
 }
 
 impl Tracker {
-    pub(crate) fn new(revocable: Vec<glob::Pattern>) -> Self {
-        Self { revocable, ..Self::default() }
+    pub(crate) fn new(options: &ReadOptions) -> Self {
+        let globs = options.revocable.iter().cloned();
+        let revocable = globs.map(|pattern| Glob { pattern, has_matched: false }).collect();
+        Self { revocable, cpus: options.cpus, ..Self::default() }
     }
 
-    /// Fills `sample`. `warn` is called at most once for each executor.
+    /// Fills `sample`, and warns at most once of each executor.
     pub(crate) fn convert(
         &mut self,
-        snapshot: &Snapshot<'_>,
+        census: Census,
         sample: &mut Sample,
-        warn: &mut dyn FnMut(String),
-    ) -> Result<(), String> {
-        self.snapshots += 1;
-        let mut latest = None;
-        for listed in self.list(snapshot, warn) {
-            let mut reading = listed.usage.statistics.as_ref().map(read).unwrap_or_default();
-            reading.allocation =
-                listed.usage.allocated.as_deref().and_then(snapshot::cpus).map(Cpus);
-            latest = latest.max(reading.time);
-            let complaint = self.complaint(&listed, &reading);
-            let known = self.recognise(&listed, &reading, sample)?;
-            if let Some(complaint) = complaint.filter(|_| !known.warned) {
+        warnings: &mut Warnings,
+    ) -> Result<(), Problem> {
+        self.time = census.time().unwrap_or(self.time);
+        for listed in self.list(census.sightings) {
+            let known = self
+                .recognise(&listed, sample)
+                .ok_or_else(|| Problem::on_line(census.line, TOO_MANY_EXECUTORS))?;
+            if let Some(complaint) = listed.complaint().filter(|_| !known.warned) {
                 known.warned = true;
-                warn(format!("executor {} {complaint}", listed.id));
+                let cause = format_args!("executor {} {complaint}", listed.sighting.id);
+                warnings.push(Problem::on_line(census.line, cause));
             }
-            reading.slot = known.slot;
-            sample.readings.push(reading);
+            let figures = listed.sighting.figures.into_iter();
+            sample
+                .figures
+                .extend(figures.map(|(name, value)| Figure::new(known.slot, name, value)));
+            sample.readings.push(Reading { slot: known.slot, ..listed.sighting.reading });
         }
-        self.known.retain(|_, known| match self.snapshots - known.last_listed {
+        if census.ends_round {
+            self.end_round(sample);
+        }
+        sample.time = self.time;
+        sample.node =
+            Some(NodeReading { cpus: census.cpus.or(self.cpus), ..NodeReading::default() });
+        Ok(())
+    }
+
+    /// Warns of what would pass for a node on which nothing needed correcting.
+    pub(crate) fn finish(&mut self, warnings: &mut Warnings) {
+        let Some(example) = self.example.take() else { return };
+        if self.revocable.is_empty() && !self.has_classes {
+            warnings.push(Problem::of_file(
+                "it does not say who is revocable, so all count as production and none can be corrected; give --revocable GLOB",
+            ));
+        }
+        for glob in self.revocable.iter().filter(|glob| !glob.has_matched) {
+            warnings.push(Problem::of_file(format_args!(
+                "--revocable {} matches no executor; their ids look like {}",
+                Quoted(glob.pattern.as_str()),
+                Quoted(example.executor_id())
+            )));
+        }
+    }
+
+    fn end_round(&mut self, sample: &mut Sample) {
+        self.known.retain(|_, known| match self.round - known.last_round {
             0 => true,
-            1..=GRACE_SNAPSHOTS => {
+            missed if missed <= known.grace_rounds => {
                 sample
                     .readings
                     .push(Reading { allocation: known.allocation, ..Reading::failed(known.slot) });
@@ -83,44 +122,16 @@ impl Tracker {
                 false
             }
         });
-        self.time = latest.unwrap_or(self.time);
-        sample.time = self.time;
-        sample.node = Some(NodeReading {
-            cpus: snapshot.total.as_deref().and_then(snapshot::cpus).map(Cpus),
-            ..NodeReading::default()
-        });
-        Ok(())
+        self.round += 1;
     }
 
-    /// The identities in the order of the snapshot. Of one that is listed twice, the entry that
+    /// The identities in the order of the census. Of one that is listed twice, the entry that
     /// protects it the most counts.
-    fn list<'a>(
-        &mut self,
-        snapshot: &'a Snapshot<'a>,
-        warn: &mut dyn FnMut(String),
-    ) -> Vec<Listed<'a>> {
+    fn list(&mut self, sightings: Vec<Sighting>) -> Vec<Listed> {
         let (mut listed, mut places) = (Vec::<Listed>::new(), BTreeMap::new());
-        for (position, usage) in snapshot.executors.iter().flatten().enumerate() {
-            let info = usage.executor_info.as_ref();
-            let Some(name) = info.and_then(|info| info.executor_id.as_ref()) else {
-                if !std::mem::replace(&mut self.warned_of_nameless, true) {
-                    let lacks =
-                        if info.is_some() { "executor_info.executor_id" } else { "executor_info" };
-                    warn(format!(
-                        "executor number {} is skipped, and so is any like it: it has no `{lacks}`",
-                        position + 1
-                    ));
-                }
-                continue;
-            };
-            let framework = info.and_then(|info| info.framework_id.as_ref()).map(|id| &*id.value);
-            let entry = Listed {
-                id: ExecutorId::new(framework, &name.value),
-                usage,
-                class: self.classify(usage, &name.value),
-                is_repeated: false,
-            };
-            let place = *places.entry((framework, &*name.value)).or_insert(listed.len());
+        for sighting in sightings {
+            let place = *places.entry(sighting.id.clone()).or_insert(listed.len());
+            let entry = self.classify(sighting);
             match listed.get_mut(place) {
                 Some(first)
                     if first.class == Class::Revocable && entry.class != Class::Revocable =>
@@ -134,116 +145,81 @@ impl Tracker {
         listed
     }
 
-    fn is_named_revocable(&self, name: &str) -> bool {
+    fn classify(&mut self, sighting: Sighting) -> Listed {
         let options =
             glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
-        self.revocable.iter().any(|pattern| pattern.matches_with(name, options))
-    }
-
-    fn classify(&self, usage: &Usage<'_>, name: &str) -> Class {
-        match usage.allocated.as_deref().unwrap_or_default() {
-            [] if self.is_named_revocable(name) => Class::Revocable,
-            [] => Class::Unmarked,
-            allocated if allocated.iter().any(|resource| resource.revocable.is_some()) => {
-                Class::Revocable
+        let mut is_named_revocable = false;
+        for glob in &mut self.revocable {
+            if glob.pattern.matches_with(sighting.id.executor_id(), options) {
+                (glob.has_matched, is_named_revocable) = (true, true);
             }
-            _ => Class::Production,
         }
-    }
-
-    fn complaint(&self, listed: &Listed<'_>, reading: &Reading) -> Option<&'static str> {
-        Some(if listed.usage.statistics.is_none() {
-            "is skipped: it has no `statistics`"
-        } else if reading.time.is_none() {
-            "is skipped: it has no usable `statistics.timestamp`"
-        } else if reading.time.is_some_and(|time| time.as_secs() > 1e11) {
-            "has a timestamp beyond the year 5000; timestamps must be in seconds, or every rate is wrong"
-        } else if listed.is_repeated {
-            "is listed more than once: one entry counts, and it is revocable only if all say so"
-        } else if reading.cpu_time.is_none() && reading.perf.is_none() {
-            "has no CPU use: it lacks a usable `cpus_user_time_secs` or `cpus_system_time_secs`"
-        } else if listed.class == Class::Production
-            && self.is_named_revocable(listed.id.executor_id())
-        {
-            "stays production although --revocable matches it: its allocation in the trace is not revocable"
-        } else {
-            return None;
-        })
+        self.example.get_or_insert_with(|| sighting.id.clone());
+        self.has_classes |= sighting.class.is_some();
+        let class = match sighting.class {
+            None | Some(Class::Unmarked) if is_named_revocable => Class::Revocable,
+            stated => stated.unwrap_or(Class::Production),
+        };
+        Listed { sighting, class, is_named_revocable, is_repeated: false }
     }
 
     /// A new container, a new class or a counter that went back is a restart, and begins afresh.
-    fn recognise(
-        &mut self,
-        listed: &Listed<'_>,
-        reading: &Reading,
-        sample: &mut Sample,
-    ) -> Result<&mut Known, String> {
-        let container_id = listed.usage.container_id.as_ref().map(|id| &*id.value);
+    /// `None` if no slot is left.
+    fn recognise(&mut self, listed: &Listed, sample: &mut Sample) -> Option<&mut Known> {
+        let Sighting { id, container_id, reading, grace_rounds, .. } = &listed.sighting;
         let has_restarted = |known: &Known| {
-            let old_container = known.executor.container_id.as_deref();
+            let old_container = known.executor.container_id.as_ref();
             known.executor.class != listed.class
-                || container_id.zip(old_container).is_some_and(|(new, old)| new != old)
+                || container_id.as_ref().zip(old_container).is_some_and(|(new, old)| new != old)
                 || reading.cpu_time.is_some_and(|now| Some(now) < known.cpu_time)
         };
         let mut warned = false;
-        if self.known.get(&listed.id).is_some_and(has_restarted)
-            && let Some(old) = self.known.remove(&listed.id)
+        if self.known.get(id).is_some_and(has_restarted)
+            && let Some(old) = self.known.remove(id)
         {
             sample.departures.push(old.slot);
             self.slots.give_back(old.slot);
             warned = old.warned;
         }
-        let known = match self.known.entry(listed.id.clone()) {
-            std::collections::btree_map::Entry::Occupied(entry) => entry.into_mut(),
-            std::collections::btree_map::Entry::Vacant(entry) => {
-                let slot =
-                    self.slots.take().ok_or("more than 65,536 executors are present at once")?;
+        let known = match self.known.entry(id.clone()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let slot = self.slots.take()?;
                 let executor = Executor {
-                    id: listed.id.clone(),
+                    id: id.clone(),
                     class: listed.class,
-                    container_id: container_id.map(Into::into),
+                    container_id: container_id.clone(),
                 };
                 sample.arrivals.push(Arrival::new(slot, executor.clone()));
                 entry.insert(Known {
                     slot,
                     executor,
-                    last_listed: 0,
+                    last_round: 0,
+                    grace_rounds: 0,
                     allocation: None,
                     cpu_time: None,
                     warned,
                 })
             }
         };
-        (known.last_listed, known.allocation) = (self.snapshots, reading.allocation);
+        (known.last_round, known.grace_rounds) = (self.round, *grace_rounds);
+        known.allocation = reading.allocation;
         known.cpu_time = reading.cpu_time.or(known.cpu_time);
-        Ok(known)
+        Some(known)
     }
 }
 
-fn read(statistics: &Statistics) -> Reading {
-    let get = |amount: Option<Amount>| amount?.get();
-    let count = |amount| get(amount).map(|count| count as u64);
-    let Some(time) = get(statistics.timestamp) else { return Reading::default() };
-    let cpu_time = get(statistics.cpus_user_time_secs).zip(get(statistics.cpus_system_time_secs));
-    let perf = statistics.perf.as_ref();
-    Reading {
-        time: Some(time.into()),
-        // From Mesos 1.10 `cpus_limit` is the hard cap, and the grant is `cpus_soft_limit`.
-        limit: get(statistics.cpus_soft_limit).or(get(statistics.cpus_limit)).map(Cpus),
-        cpu_time: cpu_time.map(|(user, system)| Nanos::from_secs(user + system)),
-        throttled_time: get(statistics.cpus_throttled_time_secs).map(Nanos::from_secs),
-        memory: count(statistics.mem_rss_bytes).map(Bytes),
-        cache_occupancy: perf.and_then(|perf| count(perf.llc_occupancy)).map(Bytes),
-        perf: perf.and_then(|perf| {
-            Some(PerfWindow {
-                time: get(perf.timestamp)?.into(),
-                duration: get(perf.duration).map(Nanos::from_secs),
-                cycles: count(perf.cycles),
-                instructions: count(perf.instructions),
-                cache_misses: count(perf.cache_misses),
-            })
-        }),
-        ..Reading::default()
+impl Listed {
+    fn complaint(&self) -> Option<&'static str> {
+        let is_overruled = self.is_named_revocable && self.class == Class::Production;
+        self.sighting
+            .flaw
+            .or(self.is_repeated.then_some(
+                "is listed more than once: one entry counts, and it is revocable only if all say so",
+            ))
+            .or(is_overruled.then_some(
+                "stays production although --revocable matches it: the trace says that it is not revocable",
+            ))
     }
 }
 
@@ -252,6 +228,8 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::trace::snapshot::Snapshots;
+    use crate::trace::{CensusReader, Framer};
 
     fn entry(revocable: bool, cpu_secs: f64) -> Value {
         json!({
@@ -261,15 +239,12 @@ mod tests {
         })
     }
 
-    fn convert(tracker: &mut Tracker, executors: &[Value]) -> (Sample, Vec<String>) {
-        let (text, mut sample, mut warnings) =
-            (json!({"executors": executors}).to_string(), Sample::default(), Vec::new());
-        tracker
-            .convert(&serde_json::from_str(&text).unwrap(), &mut sample, &mut |warning| {
-                warnings.push(warning)
-            })
-            .unwrap();
-        (sample, warnings)
+    fn convert(tracker: &mut Tracker, executors: &[Value]) -> (Sample, Vec<Problem>) {
+        let text = std::io::Cursor::new(json!({"executors": executors}).to_string());
+        let (mut sample, mut warnings) = (Sample::default(), Warnings::default());
+        let census = Snapshots(Framer::new(Box::new(text))).next(&mut warnings).unwrap().unwrap();
+        tracker.convert(census, &mut sample, &mut warnings).unwrap();
+        (sample, warnings.take())
     }
 
     fn comings_and_goings(snapshots: &[&[Value]]) -> Vec<(usize, usize)> {
@@ -320,17 +295,14 @@ mod tests {
     #[test]
     fn a_glob_classes_only_what_the_trace_does_not() {
         let class = |executor: Value| {
-            let mut tracker = Tracker::new(vec![glob::Pattern::new("j*").unwrap()]);
+            let mut tracker = Tracker::new(&ReadOptions {
+                revocable: vec!["j*".parse().unwrap()],
+                ..ReadOptions::default()
+            });
             convert(&mut tracker, &[executor]).0.arrivals[0].executor.class
         };
         let mut bare = entry(false, 0.0);
         bare["allocated"].take();
         assert_eq!([class(bare), class(entry(false, 0.0))], [Class::Revocable, Class::Production]);
-    }
-
-    #[test]
-    fn revocable_false_is_refused_and_not_taken_for_true() {
-        let text = r#"{"executors":[{"allocated":[{"name":"cpus","revocable":false}]}]}"#;
-        assert!(serde_json::from_str::<Snapshot<'_>>(text).is_err());
     }
 }

@@ -1,6 +1,10 @@
 //! The forms that a trace may have, and what becomes of a broken one.
 
-use std::io::{BufRead, BufReader};
+mod captures;
+mod perf;
+mod tables;
+
+use std::io::{BufRead, BufReader, Write};
 
 use serde_json::{Value, json};
 
@@ -12,6 +16,141 @@ fn replay(input: impl AsRef<[u8]>) -> Run {
 
 fn lines(snapshots: &[Value]) -> String {
     snapshots.iter().map(|snapshot| format!("{snapshot}\n")).collect()
+}
+
+/// The traces in `fixtures/formats` tell one story: at sample 12 the job takes more CPU, and the
+/// service's IPC halves.
+fn fixture(name: &str) -> String {
+    read(&format!("fixtures/formats/{name}"))
+}
+
+/// Replays under a config that shows each signal in the ticks, and kills on a drop in IPC.
+fn ticks(input: impl AsRef<[u8]>, arguments: &[&str]) -> Run {
+    let config = ["--config", "fixtures/formats/signals.toml", "--output", "json", "--ticks"];
+    run(&[&["replay", "-"], &config[..], arguments].concat(), input)
+}
+
+const BATCH: [&str; 2] = ["--revocable", "batch/*"];
+
+/// One executor's signal in each sample.
+fn signal(replay: &Run, executor: &str, name: &str) -> Vec<Option<f64>> {
+    assert_eq!(replay.code, Some(0), "{}", replay.stderr);
+    let value = |tick: &Value| {
+        let mut executors = tick["executors"].as_array()?.iter();
+        executors.find(|one| one["executor"]["executor_id"] == executor)?["signals"][name].as_f64()
+    };
+    replay.events("tick").iter().map(value).collect()
+}
+
+fn classes(replay: &Run) -> Vec<Value> {
+    replay.events("arrival").iter().map(|arrival| arrival["class"].clone()).collect()
+}
+
+/// Whether nothing was said about the trace itself.
+fn is_quiet(replay: &Run) -> bool {
+    !replay.stderr.contains("standard input")
+}
+
+#[track_caller]
+fn assert_refused(replay: &Run, cause: &str) {
+    assert!(replay.code == Some(2) && replay.stderr.contains(cause), "{cause}: {}", replay.stderr);
+}
+
+const TRACES: [&str; 4] = ["containers.jsonl", "perf.csv", "perf.jsonl", "counters.csv"];
+
+#[test]
+fn every_format_gives_the_same_signals_and_the_same_kill() {
+    let around_the_drop = |before, after| [vec![Some(before); 11], vec![Some(after); 2]].concat();
+    for name in TRACES {
+        let replay = ticks(fixture(name), &BATCH);
+        assert_eq!(signal(&replay, "prod/web", "ipc")[1..], around_the_drop(1.0, 0.5), "{name}");
+        assert_eq!(signal(&replay, "prod/web", "ips")[1..], around_the_drop(2e9, 1e9), "{name}");
+        let usage = signal(&replay, "batch/job", "cpu_usage");
+        assert_eq!(usage, [vec![None], around_the_drop(0.25, 1.5)].concat(), "{name}");
+        assert_eq!(replay.indices("correction"), [12], "{name}");
+        assert_eq!(replay.events("correction")[0]["target"]["executor_id"], "batch/job");
+        assert!(is_quiet(&replay), "{name}: {}", replay.stderr);
+    }
+}
+
+#[test]
+fn every_format_may_be_saved_in_every_way() {
+    for name in TRACES {
+        let text = fixture(name);
+        let windows = format!("\u{feff}\r\n{}", text.replace('\n', "\r\n\r\n"));
+        let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(&utf16).unwrap();
+        let shouted =
+            text.to_uppercase().replace("PROD/WEB", "prod/web").replace("BATCH/JOB", "batch/job");
+        let reference = ticks(&text, &BATCH).stdout;
+        for (way, bytes) in [
+            ("a mark, CRLF and blank lines", windows.into()),
+            ("UTF-16", utf16),
+            ("UTF-16 in gzip", gzip.finish().unwrap()),
+            ("zstd", zstd::encode_all(text.as_bytes(), 1).unwrap()),
+            ("carriage returns", text.replace('\n', "\r").into()),
+            ("no last line end", text.trim_end().into()),
+            ("capitals", shouted.replace("\"FW\"", "\"fw\"").into()),
+        ] {
+            let replay = ticks(bytes, &BATCH);
+            assert!(replay.stdout == reference, "{name} with {way}: {}", replay.stderr);
+        }
+    }
+}
+
+#[test]
+fn a_trace_in_which_nobody_can_be_corrected_says_so() {
+    for name in TRACES {
+        let unnamed = ticks(fixture(name), &[]);
+        assert_eq!(classes(&unnamed), ["production"; 2]);
+        assert!(unnamed.stderr.contains("give --revocable"), "{}", unnamed.stderr);
+        let stderr = ticks(fixture(name), &["--revocable", "job"]).stderr;
+        assert!(
+            stderr.contains("`job` matches no executor; their ids look like `prod/web`"),
+            "{stderr}"
+        );
+    }
+}
+
+#[test]
+fn an_option_for_another_format_is_not_dropped_in_silence() {
+    let stderr = ticks(
+        fixture("perf.csv"),
+        &["--column", "time=t", "--state", "fixtures/formats/state.json"],
+    )
+    .stderr;
+    assert!(
+        stderr.contains("--column is ignored") && stderr.contains("--state is ignored"),
+        "{stderr}"
+    );
+}
+
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config { cases: 600, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_damaged_trace_gives_sound_samples_or_an_error_with_its_name(
+        name in proptest::sample::select(&TRACES[..]),
+        edits in proptest::collection::vec((0..900_usize, 0..12_usize, "[-,;.\"/#\\[\\]{}\r\n0-9eé ]{0,4}"), 1..4),
+    ) {
+        use slackwater::source::{Replay, Source};
+
+        let mut bytes = fixture(name).into_bytes();
+        for (start, length, text) in edits {
+            bytes.splice(start..start + length, text.bytes());
+        }
+        let mut trace = Replay::from_reader("damaged", std::io::Cursor::new(bytes)).unwrap();
+        let mut pipeline = slackwater::pipeline::Pipeline::builder().build().unwrap();
+        let mut sample = Default::default();
+        loop {
+            match trace.read(&mut sample) {
+                Ok(flow) if flow.is_break() => break,
+                Ok(_) => proptest::prop_assert!(pipeline.step(&sample).is_ok()),
+                Err(error) => break proptest::prop_assert!(error.to_string().starts_with("damaged: ")),
+            }
+        }
+    }
 }
 
 #[test]
@@ -66,10 +205,17 @@ fn broken_json_ends_with_status_2_and_its_line_after_the_results_so_far() {
 fn what_is_not_a_trace_is_refused_and_not_taken_for_an_idle_node() {
     let deep = format!("{{\"executors\":{}", "[".repeat(100_000));
     for (text, cause) in [
-        ("[{\"executor_id\":\"a\"}]", "not a snapshot"),
-        ("time,cpu\n", "found `t`"),
+        ("[{\"name\":\"a\"}]", "not a snapshot"),
+        ("{\"executors\":[]}\n{\"name\":\"a\"}", "line 2, column 1: this is not a snapshot"),
+        ("time,cpu\n", "names no executor"),
+        ("nonsense\n", "`nonsense` starts no trace"),
+        ("\"cpus\"}]},\n{\"executors\":[]}", "comes before the JSON on line 2"),
+        ("<html>503</html>", "error page"),
+        ("PK\u{3}\u{4}", "zip archive"),
+        ("{\0\"\0", "UTF-16 without a byte-order mark"),
+        (&"x".repeat(2 << 20), "longer than 1 MiB"),
         ("{\"executors\":7}", "invalid type"),
-        (&deep, "line 1"),
+        (&deep, "nested more than 128 deep"),
     ] {
         let replay = replay(text);
         assert!(replay.code == Some(2) && replay.stderr.contains(cause), "{replay:?}");

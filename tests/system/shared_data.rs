@@ -1,4 +1,7 @@
-//! Serenity's own test files, from `../shared/data/serenity`, against what its tests expect of them.
+//! Public data from `../shared/data`. Here Serenity's own test files are held against what its tests
+//! expect of them.
+
+mod formats;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,6 +16,7 @@ use slackwater::pipeline::{
 };
 use slackwater::source::{Replay, Source};
 
+use self::formats::*;
 use crate::case::cases;
 use crate::rig::slackwater;
 
@@ -27,10 +31,20 @@ cases![
     Host: the_ema_uses_the_first_value_and_invents_none,
     Host: seniority_takes_the_first_of_equals,
     Host: severity_based_cpu_takes_the_largest_allocations,
+    Host: real_agent_replies_list_their_executors,
+    Host: a_real_state_joins_with_its_containers,
+    Host: real_perf_lines_give_their_counts,
+    Host: kepler_pods_are_read_without_a_mapping,
+    Host: keplers_totals_agree_with_its_counts_per_interval,
+    Host: azure_throughput_is_a_figure_once_it_is_sorted,
 ];
 
 fn data(file: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data/serenity").join(file);
+    shared(&format!("serenity/{file}"))
+}
+
+fn shared(file: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data").join(file);
     assert!(path.exists(), "{} is missing", path.display());
     path
 }

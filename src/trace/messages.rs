@@ -1,0 +1,190 @@
+//! The Mesos messages that snapshots and an agent's replies share, cut to what is read.
+//!
+//! Unknown members are ignored. An alias is protobuf's camelCase name once the keys are in lower case.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{self, Deserializer, IgnoredAny, Visitor};
+
+use super::census::Sighting;
+use crate::model::{Bytes, Class, Cpus, ExecutorId, Nanos, PerfWindow, Reading};
+
+#[derive(Debug, Deserialize)]
+#[serde(expecting = "an `executor_info` object")]
+pub(super) struct ExecutorInfo<'a> {
+    #[serde(borrow, alias = "executorid")]
+    pub(super) executor_id: Option<Id<'a>>,
+    #[serde(borrow, alias = "frameworkid")]
+    pub(super) framework_id: Option<Id<'a>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(expecting = "an id such as {\"value\": \"web\"}")]
+pub(super) struct Id<'a> {
+    #[serde(borrow)]
+    pub(super) value: Cow<'a, str>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(expecting = "a resource")]
+pub(super) struct Resource<'a> {
+    #[serde(borrow, default)]
+    name: Cow<'a, str>,
+    scalar: Option<Scalar>,
+    revocable: Option<Marker>,
+}
+
+/// An object whose presence is all that it says. `"revocable": false` must not pass for one.
+#[derive(Debug, Deserialize)]
+#[serde(transparent)]
+struct Marker(
+    #[expect(dead_code, reason = "only its shape is checked")]
+    std::collections::BTreeMap<String, IgnoredAny>,
+);
+
+#[derive(Debug, Deserialize)]
+#[serde(expecting = "a scalar such as {\"value\": 1}")]
+struct Scalar {
+    value: Option<Amount>,
+}
+
+/// The sum of the `cpus` entries, if there are any.
+pub(super) fn cpus(resources: &[Resource<'_>]) -> Option<Cpus> {
+    let entries =
+        resources.iter().filter(|resource| resource.name.trim().eq_ignore_ascii_case("cpus"));
+    entries
+        .filter_map(|resource| resource.scalar.as_ref()?.value?.get())
+        .reduce(|sum, cpus| sum + cpus)
+        .map(Cpus)
+}
+
+/// The class of whoever holds `resources`.
+pub(super) fn class(resources: &[Resource<'_>]) -> Class {
+    match resources {
+        [] => Class::Unmarked,
+        _ if resources.iter().any(|resource| resource.revocable.is_some()) => Class::Revocable,
+        _ => Class::Production,
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(expecting = "a `statistics` object")]
+pub(super) struct Statistics {
+    timestamp: Option<Amount>,
+    #[serde(alias = "cpususertimesecs")]
+    cpus_user_time_secs: Option<Amount>,
+    #[serde(alias = "cpussystemtimesecs")]
+    cpus_system_time_secs: Option<Amount>,
+    #[serde(alias = "cpuslimit")]
+    cpus_limit: Option<Amount>,
+    #[serde(alias = "cpussoftlimit")]
+    cpus_soft_limit: Option<Amount>,
+    #[serde(alias = "cpusthrottledtimesecs")]
+    cpus_throttled_time_secs: Option<Amount>,
+    #[serde(alias = "memrssbytes")]
+    mem_rss_bytes: Option<Amount>,
+    perf: Option<Perf>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(expecting = "a `perf` object")]
+struct Perf {
+    timestamp: Option<Amount>,
+    duration: Option<Amount>,
+    cycles: Option<Amount>,
+    instructions: Option<Amount>,
+    #[serde(alias = "cachemisses")]
+    cache_misses: Option<Amount>,
+    #[serde(alias = "llcoccupancy")]
+    llc_occupancy: Option<Amount>,
+}
+
+/// An executor with these statistics, and no class yet.
+pub(super) fn sighting(id: ExecutorId, statistics: Option<&Statistics>) -> Sighting {
+    let reading = statistics.map(read).unwrap_or_default();
+    let flaw = match reading.time {
+        _ if statistics.is_none() => Some("is skipped: it has no `statistics`"),
+        None => Some("is skipped: it has no usable `statistics.timestamp`"),
+        Some(time) if time.as_secs() > 1e11 => Some(
+            "has a timestamp beyond the year 5000; timestamps must be in seconds, or every rate is wrong",
+        ),
+        Some(_) if reading.cpu_time.is_none() && reading.perf.is_none() => Some(
+            "has no CPU use: it lacks a usable `cpus_user_time_secs` or `cpus_system_time_secs`",
+        ),
+        Some(_) => None,
+    };
+    Sighting { flaw, ..Sighting::new(id, reading) }
+}
+
+fn read(statistics: &Statistics) -> Reading {
+    let get = |amount: Option<Amount>| amount?.get();
+    let count = |amount| get(amount).map(|count| count as u64);
+    let Some(time) = get(statistics.timestamp) else { return Reading::default() };
+    let cpu_time = get(statistics.cpus_user_time_secs).zip(get(statistics.cpus_system_time_secs));
+    let perf = statistics.perf.as_ref();
+    Reading {
+        time: Some(time.into()),
+        // From Mesos 1.10 `cpus_limit` is the hard cap, and the grant is `cpus_soft_limit`.
+        limit: get(statistics.cpus_soft_limit).or(get(statistics.cpus_limit)).map(Cpus),
+        cpu_time: cpu_time.map(|(user, system)| Nanos::from_secs(user + system)),
+        throttled_time: get(statistics.cpus_throttled_time_secs).map(Nanos::from_secs),
+        memory: count(statistics.mem_rss_bytes).map(Bytes),
+        cache_occupancy: perf.and_then(|perf| count(perf.llc_occupancy)).map(Bytes),
+        perf: perf.and_then(|perf| {
+            Some(PerfWindow {
+                time: get(perf.timestamp)?.into(),
+                duration: get(perf.duration).map(Nanos::from_secs),
+                cycles: count(perf.cycles),
+                instructions: count(perf.instructions),
+                cache_misses: count(perf.cache_misses),
+            })
+        }),
+        ..Reading::default()
+    }
+}
+
+/// A number, which protobuf's JSON may put in quotes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Amount(f64);
+
+impl Amount {
+    /// Nothing that is read can be negative or infinite, so such a number is no value.
+    pub(super) fn get(self) -> Option<f64> {
+        Some(self.0).filter(|amount| amount.is_finite() && *amount >= 0.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Amount(0.0))
+    }
+}
+
+impl Visitor<'_> for Amount {
+    type Value = Amount;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a number")
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Amount, E> {
+        Ok(Amount(value))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Amount, E> {
+        Ok(Amount(value as f64))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Amount, E> {
+        Ok(Amount(value as f64))
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Amount, E> {
+        text.trim()
+            .parse()
+            .map(Amount)
+            .map_err(|_| E::invalid_value(de::Unexpected::Str(text), &self))
+    }
+}
