@@ -129,5 +129,23 @@ fn read(path: &Path) -> Result<ConfigText, ConfigError> {
             toml.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().split('\n').count();
         return Err(refuse(format!("line {line} is not UTF-8; save the file as UTF-8")));
     }
+    if toml.contains('\0') {
+        let cause =
+            "it holds NUL bytes, as UTF-16 without a byte-order mark does; save it as UTF-8";
+        return Err(refuse(cause.into()));
+    }
+    // Text from a web page has these, and the parser's own message points at what looks right.
+    if toml.contains('\u{a0}')
+        && toml.parse::<toml::Table>().is_err()
+        && toml.replace('\u{a0}', " ").parse::<toml::Table>().is_ok()
+    {
+        let lines = (1..).zip(toml.lines()).filter(|(_, line)| line.contains('\u{a0}'));
+        let lines: Vec<_> =
+            lines.take(10).map(|(number, _): (u32, _)| number.to_string()).collect();
+        return Err(refuse(format!(
+            "it has a no-break space on line {}; type a plain one",
+            lines.join(", ")
+        )));
+    }
     Ok(ConfigText { toml: toml.into_owned(), name, overrides: Vec::new() })
 }
