@@ -44,7 +44,7 @@ enum Reader {
     Recording(Box<Recording>),
     Censuses {
         censuses: Box<dyn CensusReader>,
-        tracker: Tracker,
+        tracker: Box<Tracker>,
         warnings: Warnings,
         line: u64,
     },
@@ -158,7 +158,7 @@ impl Replay {
             })),
             Format::Censuses(censuses) => Reader::Censuses {
                 censuses,
-                tracker: Tracker::new(&self.options),
+                tracker: Box::new(Tracker::new(&self.options)),
                 warnings,
                 line: 1,
             },

@@ -5,12 +5,15 @@
 use std::io::{self, BufRead};
 
 use serde::Deserialize;
+use serde_json::error::Category;
 
 use super::problem::Quoted;
 use super::{Position, Problem};
 
 /// About a hundred times a snapshot of 1,000 executors.
 const MAX_VALUE_BYTES: usize = 64 << 20;
+/// An object takes a hundred times more room once it is parsed than `{}` does.
+const MAX_OBJECTS: usize = 1 << 20;
 /// As deep as `serde_json` goes. An agent's `/state` is about fifteen deep.
 const MAX_DEPTH: usize = 128;
 /// A list of an agent's replies, each a list itself, as `jq --slurp` makes.
@@ -41,6 +44,7 @@ pub(super) enum Piece {
 #[derive(Default)]
 struct Nesting {
     depth: usize,
+    objects: usize,
     in_string: bool,
     escaped: bool,
 }
@@ -68,6 +72,7 @@ impl Nesting {
                 _ if self.in_string => {}
                 b'{' | b'[' => {
                     self.depth += 1;
+                    self.objects += usize::from(byte == b'{');
                     if self.depth > MAX_DEPTH {
                         return (index, Some(Stop::TooDeep));
                     }
@@ -173,7 +178,11 @@ impl Framer {
             let (line, column) = (error.line().max(1) as u64, error.column().max(1) as u64);
             let message = error.to_string();
             let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-            let cause = if error.is_eof() { "the JSON breaks off here" } else { cause };
+            let cause = match error.classify() {
+                Category::Eof => "the JSON breaks off here".into(),
+                Category::Syntax => format!("{cause} at {}", Quoted(&self.text_at(line, column))),
+                Category::Data | Category::Io => cause.into(),
+            };
             match line {
                 1 => Problem::at(
                     Position { column: self.start.column + column - 1, ..self.start },
@@ -191,6 +200,14 @@ impl Framer {
                 }
             }
         })
+    }
+
+    /// A few bytes from a place in the current value.
+    fn text_at(&self, line: u64, column: u64) -> String {
+        let line =
+            self.value.split(|&byte| byte == b'\n').nth(line as usize - 1).unwrap_or_default();
+        let rest = line.get(column as usize - 1..).unwrap_or_default();
+        String::from_utf8_lossy(&rest[..rest.len().min(16)]).trim_end().into()
     }
 
     /// Moves to the next object. `false` at the end of the input.
@@ -346,6 +363,10 @@ impl Framer {
             self.value.extend_from_slice(&bytes[..length]);
             self.position.pass(&bytes[..length]);
             self.input.consume(length);
+            if nesting.objects > MAX_OBJECTS {
+                let cause = format_args!("this object holds more than {MAX_OBJECTS} others");
+                return Err(Problem::at(self.start, cause));
+            }
             if stop == Some(Stop::TooDeep) {
                 let cause = format_args!("the JSON is nested more than {MAX_DEPTH} deep");
                 return Err(Problem::at(self.position, cause));

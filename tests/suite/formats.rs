@@ -114,6 +114,23 @@ fn a_trace_in_which_nobody_can_be_corrected_says_so() {
 }
 
 #[test]
+fn what_cannot_be_seen_in_a_config_is_refused_by_name() {
+    let check = |bytes: Vec<u8>| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        run(&["check", file.path().to_str().unwrap()], "")
+    };
+    let text = fixture("signals.toml");
+    let unmarked = check(text.encode_utf16().flat_map(u16::to_le_bytes).collect());
+    assert_refused(&unmarked, "UTF-16 without a byte-order mark");
+    assert_refused(
+        &check(text.replace("filter =", "filter\u{a0}=").into()),
+        "no-break space on line 2",
+    );
+    assert_eq!(check(text.replace("A tick", "A\u{a0}tick").into()).code, Some(0));
+}
+
+#[test]
 fn an_option_for_another_format_is_not_dropped_in_silence() {
     let stderr = ticks(
         fixture("perf.csv"),
@@ -208,6 +225,9 @@ fn what_is_not_a_trace_is_refused_and_not_taken_for_an_idle_node() {
         ("[{\"name\":\"a\"}]", "not a snapshot"),
         ("{\"executors\":[]}\n{\"name\":\"a\"}", "line 2, column 1: this is not a snapshot"),
         ("time,cpu\n", "names no executor"),
+        ("{\"total\":[{\"scalar\":{\"value\":NaN}}]}", "expected value at `NaN"),
+        (&format!("{{\"executors\":[{}", "{},".repeat(1 << 21)), "holds more than 1048576 others"),
+        ("time,group,cycles\n1,a,b,c,500,50\n", "names no executor"),
         ("nonsense\n", "`nonsense` starts no trace"),
         ("\"cpus\"}]},\n{\"executors\":[]}", "comes before the JSON on line 2"),
         ("<html>503</html>", "error page"),

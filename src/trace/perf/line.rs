@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::trace::messages::Amount;
 use crate::trace::problem::Quoted;
-use crate::trace::rows::Row;
+use crate::trace::rows::{MAX_ROW_BYTES, Row};
 use crate::trace::{Framer, Problem};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,7 +73,8 @@ impl Line {
         let is_stamp = number(first).is_some() || first.eq_ignore_ascii_case("summary");
         let timed = Self::of_cells(rest, separator).filter(|_| is_stamp);
         let timed = timed.map(|line| Self { elapsed: number(first), ..line });
-        if let Some(line) = timed.or_else(|| Self::of_cells(&cells, separator)) {
+        let totals = || Self::of_cells(&cells, separator).filter(|_| !super::has_stamp(first));
+        if let Some(line) = timed.or_else(totals) {
             return Ok(Some(line));
         }
         let is_metric = |cells: &[&str]| {
@@ -87,7 +88,7 @@ impl Line {
         Err(Problem::on_line(
             row.line,
             format_args!(
-                "{} is cut short, or is not from perf, whose lines have a time, a count, a unit, an event, a cgroup, a run time and a percentage",
+                "{} is cut short, damaged or not from perf, whose lines have a time, a count, a unit, an event, a cgroup, a run time and a percentage",
                 Quoted(&text)
             ),
         ))
@@ -139,6 +140,10 @@ impl Line {
 
     /// `Ok(None)` for a line that holds only a derived metric.
     pub(super) fn of_json(framer: &Framer) -> Result<Option<Self>, Problem> {
+        if framer.value().len() > MAX_ROW_BYTES {
+            let cause = format_args!("this line is longer than {} MiB", MAX_ROW_BYTES >> 20);
+            return Err(Problem::at(framer.start(), cause));
+        }
         let mended = |problem| serde_json::from_slice(&mend(framer.value())).map_err(|_| problem);
         let object: Object = framer.parse().or_else(mended)?;
         let refuse = |cause: &str| Problem::at(framer.start(), cause);

@@ -7,6 +7,7 @@ mod line;
 use std::collections::BTreeMap;
 
 use counts::Counts;
+use event::Event;
 use line::Line;
 
 use super::census::{Census, CensusReader, MAX_EXECUTORS, Sighting, TOO_MANY_EXECUTORS};
@@ -26,10 +27,16 @@ const LINE_BYTES: usize = 128;
 pub(super) fn separator(line: &str) -> Option<u8> {
     SEPARATORS.iter().copied().find(|&separator| {
         let parsed = Line::of_row(&Row::split(line, separator), separator);
-        // A table's row can have the same shape, but no event's name.
-        parsed.is_ok_and(|parsed| {
-            parsed.is_some_and(|parsed| parsed.event.contains(char::is_alphabetic))
-        })
+        // A table's row can have the same shape.
+        let is_perfs = |parsed: Line| has_stamp(line) || Event::parse(&parsed.event).is_some();
+        parsed.is_ok_and(|parsed| parsed.is_some_and(is_perfs))
+    })
+}
+
+/// Whether `text` starts with a time as perf writes it, to nine places.
+fn has_stamp(text: &str) -> bool {
+    text.split_once('.').is_some_and(|(seconds, rest)| {
+        seconds.parse::<u32>().is_ok() && rest.bytes().take_while(u8::is_ascii_digit).count() == 9
     })
 }
 
@@ -45,11 +52,8 @@ pub(super) fn unreadable_form(line: &str) -> Option<&'static str> {
     let words: Vec<_> = line.split_whitespace().collect();
     let is_for_people = line.starts_with("Performance counter stats")
         || (words.starts_with(&["#", "time"]) && words.contains(&"counts"));
-    let has_stamp = line.split_once('.').is_some_and(|(seconds, rest)| {
-        seconds.parse::<u32>().is_ok() && rest.bytes().take_while(u8::is_ascii_digit).count() == 9
-    });
-    (is_for_people || has_stamp).then_some(
-        "this looks like `perf stat` in a form that is not read; run it with -I, with `-x,` or -j, and without --metric-only or --per-thread",
+    (is_for_people || has_stamp(line)).then_some(
+        "this looks like `perf stat`, but edited or in a form that is not read; run it with -I, with `-x,` or -j, and without --metric-only or --per-thread",
     )
 }
 
@@ -103,7 +107,7 @@ impl Intervals {
         if let Some(ahead) = self.ahead.take() {
             return Ok(Some(ahead));
         }
-        let mut may_start_run = false;
+        let (mut may_start_run, mut totals) = (false, None);
         loop {
             let (number, line) = match &mut self.lines {
                 Lines::Separated(rows) => match rows.next()? {
@@ -123,6 +127,12 @@ impl Intervals {
                 }
             };
             let Some(line) = line else { continue };
+            if let Some(totals) = totals.filter(|_| line.elapsed.is_some() && !may_start_run) {
+                return Err(Problem::on_line(
+                    totals,
+                    "this count from perf has no time, and more intervals follow it",
+                ));
+            }
             let lacks = match line.elapsed {
                 Some(elapsed) if line.cgroup.is_some() => {
                     self.has_begun = true;
@@ -130,7 +140,10 @@ impl Intervals {
                 }
                 Some(_) => "no cgroup; run `perf stat` with -a and --for-each-cgroup or -G",
                 // The totals of `--summary`.
-                None if self.has_begun => continue,
+                None if self.has_begun => {
+                    totals.get_or_insert(number);
+                    continue;
+                }
                 None => "no time; run `perf stat` with an interval, such as -I 1000",
             };
             return Err(Problem::on_line(number, format_args!("this count from perf has {lacks}")));

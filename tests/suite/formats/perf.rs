@@ -123,6 +123,14 @@ fn other_output_of_perf_is_refused_with_the_flag_that_it_lacks() {
         ("#           time             counts unit events\n", "with `-x,` or -j"),
         (" time,\n     0.200266713,,\n", "without --metric-only"),
         (&(fixture("perf.csv") + "15.000000000,20"), "line 87: `15.000000000,20` is cut short"),
+        (
+            &fixture("perf.csv").replace("3.000000000,500.00", "3.000000000,NaN"),
+            "line 15: `3.000000000,NaN",
+        ),
+        (
+            &fixture("perf.csv").replace("3.000000000,500.00", "500.00"),
+            "line 15: this count from perf has no time",
+        ),
         (&unmarked_runs, "line 85: time goes back from 14 to 1"),
     ] {
         assert_refused(&ticks(text, &BATCH), cause);
