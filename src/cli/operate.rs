@@ -150,7 +150,10 @@ impl Status {
         for limit in &self.limits {
             let [cgroup, file, value, original] = ["cgroup", "file", "value", "original"]
                 .map(|key| Text(limit.get(key).map_or("", String::as_str)));
-            writeln!(out, "  {cgroup}/{file} is {value}, and was {original}")?;
+            match limit.get("process_group") {
+                Some(group) => writeln!(out, "  process group {} is {value}", Text(group))?,
+                None => writeln!(out, "  {cgroup}/{file} is {value}, and was {original}")?,
+            }
         }
         writeln!(out, "\nRecent decisions:{}", if self.recent.is_empty() { " none" } else { "" })?;
         let shown = &self.recent[self.recent.len().saturating_sub(RECENT_SHOWN)..];
@@ -162,9 +165,25 @@ pub(super) fn restore(arguments: &Arguments, out: &mut impl Write) -> anyhow::Re
     let path = StateDir::resolve(arguments.state_dir.as_deref());
     let has_run =
         path.try_exists().with_context(|| format!("cannot look for {}", path.display()))?;
-    let undone =
-        if has_run { sidecar::restore(&StateDir::lock(Some(&path))?)? } else { Vec::new() };
-    let failures = undone.iter().filter(|(_, result)| result.is_err()).count();
+    let (mut undone, mut lifted) = (Vec::new(), Vec::new());
+    if has_run {
+        let state_dir = StateDir::lock(Some(&path))?;
+        undone = sidecar::restore(&state_dir)?;
+        lifted = sidecar::restore::lift_holds(&state_dir)?;
+    }
+    let failures = undone.iter().filter(|(_, result)| result.is_err()).count()
+        + lifted.iter().filter(|lifted| lifted.error.is_some()).count();
+    let limits = undone.len() + lifted.len();
+    for lifted in &lifted {
+        match arguments.format.output {
+            Output::Text => writeln!(out, "{lifted}")?,
+            Output::Json => {
+                let result = if lifted.error.is_some() { "failed" } else { "restored" };
+                let line = json!({"event": "restore", "process_group": lifted.leader.pid, "result": result, "error": lifted.error});
+                write_json_line(out, &line)?;
+            }
+        }
+    }
     for undo in &undone {
         let (entry, result) = undo;
         match arguments.format.output {
@@ -180,13 +199,11 @@ pub(super) fn restore(arguments: &Arguments, out: &mut impl Write) -> anyhow::Re
         }
     }
     match arguments.format.output {
-        Output::Text if undone.is_empty() => {
-            writeln!(out, "nothing to restore in {}", path.display())?
-        }
+        Output::Text if limits == 0 => writeln!(out, "nothing to restore in {}", path.display())?,
         Output::Text => {}
         Output::Json => write_json_line(
             out,
-            &json!({"event": "summary", "limits": undone.len(), "failures": failures}),
+            &json!({"event": "summary", "limits": limits, "failures": failures}),
         )?,
     }
     if failures > 0 {

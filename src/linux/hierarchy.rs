@@ -38,6 +38,8 @@ impl Controller {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Hierarchy {
     pub(crate) mount: PathBuf,
+    /// The highest cgroup in sight. It is above `mount` in a view from [`Host::beneath`].
+    pub(crate) top: PathBuf,
     /// The cgroup that is mounted there, which inside a container is not the true root.
     pub(super) root: PathBuf,
     /// Empty for the v2 hierarchy.
@@ -54,8 +56,10 @@ impl Hierarchy {
         let controllers: Vec<_> = Controller::ALL.into_iter().filter(has).collect();
         let is_useful =
             mount.fs_type == "cgroup2" || (mount.fs_type == "cgroup" && !controllers.is_empty());
+        let mount_point = PathBuf::from(unescape(&mount.mount_point.to_string_lossy()));
         is_useful.then(|| Self {
-            mount: unescape(&mount.mount_point.to_string_lossy()).into(),
+            top: mount_point.clone(),
+            mount: mount_point,
             root: unescape(&mount.root).into(),
             controllers,
         })
@@ -93,6 +97,19 @@ impl Host {
         }
         hierarchies.sort_by_key(|hierarchy| !hierarchy.is_v2());
         Ok(Self { proc: proc.into(), hierarchies })
+    }
+
+    /// A view in which `bases`, a cgroup in each hierarchy, are the roots and nothing else is in
+    /// reach. `None` if they are not in these hierarchies.
+    pub(crate) fn beneath(&self, bases: &[PathBuf]) -> Option<Self> {
+        let narrowed = |(hierarchy, base): (&Hierarchy, &PathBuf)| {
+            let root = hierarchy.root.join(base.strip_prefix(&hierarchy.mount).ok()?);
+            Some(Hierarchy { mount: base.clone(), root, ..hierarchy.clone() })
+        };
+        let hierarchies =
+            self.hierarchies.iter().zip(bases).map(narrowed).collect::<Option<_>>()?;
+        (bases.len() == self.hierarchies.len())
+            .then(|| Self { proc: self.proc.clone(), hierarchies })
     }
 
     pub(crate) fn v2(&self) -> Option<usize> {

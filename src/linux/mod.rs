@@ -1,19 +1,27 @@
 //! The kernel's files. Every path starts from a proc root that tests can replace.
 
 mod cgroup;
+pub(crate) mod descriptors;
+mod family;
 mod file;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod hierarchy;
 pub(crate) mod parse;
 pub(crate) mod perf;
+mod priority;
 mod proc;
+mod process;
 mod run_queue;
+pub(crate) mod stored;
 pub(crate) mod survey;
 mod watch;
 
 pub(crate) use cgroup::{Dir, Quota};
+pub(crate) use family::Family;
 pub(crate) use file::{FileError, HotFile, Ration};
 pub(crate) use hierarchy::{Controller, Hierarchy, Host};
+pub(crate) use proc::ticks;
+pub(crate) use process::{ProcessId, send};
 pub(crate) use run_queue::RunQueueMeter;
 pub(crate) use watch::Watch;

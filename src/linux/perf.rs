@@ -1,21 +1,36 @@
-//! Hardware counters for one cgroup. All use of `perf-event` is here.
+//! Hardware counters for a cgroup, or for threads and their offspring. All use of `perf-event` is here.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{FromRawFd, IntoRawFd};
 use std::path::Path;
 
+use perf_event::Builder;
 use perf_event::events::Hardware;
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::parse;
+use super::{descriptors, parse};
 use crate::model::{Nanos, PerfWindow, Time};
+use crate::pipeline::Need;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Event {
     Cycles,
     Instructions,
     CacheMisses,
+}
+
+impl Event {
+    /// Those that give what a pipeline `needs`.
+    pub(crate) fn meeting(needs: &BTreeSet<Need>) -> impl Iterator<Item = Event> {
+        let all = [
+            (Need::Cycles, Event::Cycles),
+            (Need::Instructions, Event::Instructions),
+            (Need::CacheMisses, Event::CacheMisses),
+        ];
+        all.into_iter().filter(|(need, _)| needs.contains(need)).map(|(_, event)| event)
+    }
 }
 
 /// The CPUs to count on. A cgroup's counter has to name one.
@@ -29,6 +44,11 @@ pub(crate) fn online_cpus() -> io::Result<Vec<usize>> {
 pub(crate) fn try_event(event: Event, mount: &Path) -> io::Result<()> {
     let cpus = online_cpus()?;
     Counters::open(mount, &[event], cpus.get(..1).unwrap_or_default()).map(drop)
+}
+
+/// Whether `event` can be counted for this user's processes.
+pub(crate) fn try_event_on_self(event: Event) -> io::Result<()> {
+    Counter::open(Builder::new(), event).map(drop)
 }
 
 /// What one counter read as: its count, and the time that it was wanted and that it really ran.
@@ -56,21 +76,20 @@ struct Counter {
 }
 
 impl Counter {
-    fn open(cgroup: &File, event: Event, cpu: usize) -> io::Result<Self> {
-        let mut builder =
-            perf_event::Builder::new().observe_cgroup(cgroup).one_cpu(cpu).kind(match event {
-                Event::Cycles => Hardware::CPU_CYCLES,
-                Event::Instructions => Hardware::INSTRUCTIONS,
-                Event::CacheMisses => Hardware::CACHE_MISSES,
-            });
+    fn open(target: Builder<'_>, event: Event) -> io::Result<Self> {
+        let mut builder = target.kind(match event {
+            Event::Cycles => Hardware::CPU_CYCLES,
+            Event::Instructions => Hardware::INSTRUCTIONS,
+            Event::CacheMisses => Hardware::CACHE_MISSES,
+        });
 
         builder.enabled(true);
+        // The crate leaves close-on-exec off, so no program may start until it is set.
+        let _no_launch = descriptors::inheritance_lock();
         let descriptor = builder.build()?.into_raw_fd();
         #[allow(unsafe_code)]
         // SAFETY: `into_raw_fd` has just given up the only ownership of this open descriptor.
         let file = unsafe { File::from_raw_fd(descriptor) };
-        // The crate leaves close-on-exec off. Nothing in this process starts a program, so no child
-        // can come between the open and this.
         fcntl_setfd(&file, FdFlags::CLOEXEC)?;
         Ok(Self { file, last: Some(Raw::default()) })
     }
@@ -102,7 +121,7 @@ fn scaled_sum(cpus: &[Option<Raw>], min_coverage: f64) -> Option<u64> {
         .then_some(count.round() as u64)
 }
 
-/// One counter for each event on each CPU. Dropping it closes them.
+/// One counter for each event on each CPU or thread. Dropping it closes them.
 #[derive(Debug)]
 pub(crate) struct Counters {
     events: Vec<(Event, Vec<Counter>)>,
@@ -116,7 +135,9 @@ impl Counters {
             Ok((
                 event,
                 cpus.iter()
-                    .map(|&cpu| Counter::open(&cgroup, event, cpu))
+                    .map(|&cpu| {
+                        Counter::open(Builder::new().observe_cgroup(&cgroup).one_cpu(cpu), event)
+                    })
                     .collect::<io::Result<_>>()?,
             ))
         };
@@ -133,6 +154,28 @@ impl Counters {
         now: Time,
     ) -> io::Result<Self> {
         Ok(Self { window_start: now, ..Self::open(cgroup, events, cpus)? })
+    }
+
+    /// Counts `threads`, and every thread and process that they start from now on.
+    pub(crate) fn start_inherited(
+        threads: &[i32],
+        events: &[Event],
+        now: Time,
+    ) -> io::Result<Self> {
+        let on_each_thread = |&event| {
+            let open = |&thread| {
+                let mut target = Builder::new().observe_pid(thread);
+                target.inherit(true);
+                Counter::open(target, event)
+            };
+            Ok((event, threads.iter().map(open).collect::<io::Result<_>>()?))
+        };
+        let events = events.iter().map(on_each_thread).collect::<io::Result<_>>()?;
+        Ok(Self { events, window_start: now })
+    }
+
+    pub(crate) fn descriptors(&self) -> usize {
+        self.events.iter().map(|(_, counters)| counters.len()).sum()
     }
 
     /// Closes the current window and starts the next.

@@ -15,7 +15,8 @@ use rustix::process::{Pid, PidfdFlags, Signal};
 use super::{FileError, Hierarchy, Host};
 use crate::model::{Bytes, Cpus, Nanos, NodeReading};
 
-fn ticks(count: u64) -> Nanos {
+/// Clock ticks, in which procfs gives times.
+pub(crate) fn ticks(count: u64) -> Nanos {
     Nanos(count.saturating_mul(1_000_000_000 / procfs::ticks_per_second().max(1)))
 }
 

@@ -1,4 +1,4 @@
-//! Run-queue wait of a cgroup's threads, for hosts without pressure files.
+//! Run-queue wait of an executor's threads, for hosts without pressure files.
 
 use std::collections::BTreeMap;
 
@@ -29,12 +29,19 @@ impl Host {
 
 impl RunQueueMeter {
     pub(crate) fn read(&mut self, host: &Host, cgroup: &Dir, is_v2: bool) -> Option<RunQueue> {
+        let dirs = cgroup.subtree().ok()?;
+        self.read_threads(host, dirs.iter().flat_map(|dir| dir.threads(is_v2).unwrap_or_default()))
+    }
+
+    pub(crate) fn read_threads(
+        &mut self,
+        host: &Host,
+        ids: impl Iterator<Item = i32>,
+    ) -> Option<RunQueue> {
         let mut threads = BTreeMap::new();
         let mut allowed = CpuSet::new();
         self.total.active_threads = 0;
-        for thread in
-            cgroup.subtree().ok()?.iter().flat_map(|dir| dir.threads(is_v2).unwrap_or_default())
-        {
+        for thread in ids {
             let Some(now) = host.schedstat(&thread.to_string()) else { continue };
             threads.insert(thread, now);
             let Some(&(run, wait)) = self.threads.get(&thread).filter(|&&before| before != now)

@@ -16,7 +16,7 @@ use super::StateDir;
 use crate::linux::FileError;
 use crate::model::Command;
 
-pub(super) const MOST_CLIENTS: usize = 16;
+pub(crate) const MOST_CLIENTS: usize = 16;
 const MAX_REQUEST_BYTES: u64 = 4096;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -28,13 +28,13 @@ pub(crate) enum Request {
     Command(Command),
 }
 
-pub(super) struct Call {
+pub(crate) struct Call {
     pub(super) request: Request,
     pub(super) reply: oneshot::Sender<Value>,
 }
 
 /// Listens on the runtime's worker, and passes requests to the loop.
-pub(super) fn serve(state_dir: &StateDir, calls: mpsc::Sender<Call>) -> Result<(), FileError> {
+pub(crate) fn serve(state_dir: &StateDir, calls: mpsc::Sender<Call>) -> Result<(), FileError> {
     let path = state_dir.socket_path();
     let bind = || {
         // The lock is ours, so any socket here is a dead sidecar's.

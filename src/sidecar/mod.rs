@@ -1,7 +1,9 @@
 //! The live loop: read a sample, decide, act, report.
 
 pub(crate) mod control;
-mod restore;
+mod cycle;
+mod machine;
+pub(crate) mod restore;
 mod state_dir;
 mod status;
 
@@ -11,24 +13,24 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{Interval, MissedTickBehavior};
 use tracing::{error, info, warn};
 
-use self::control::{Call, Request};
+use self::control::Call;
+pub(crate) use self::cycle::Cycle;
+use self::machine::CgroupMachine;
+pub(crate) use self::machine::{Enforcement, Machine};
 pub(crate) use self::restore::{describe_undo, restore};
 pub(crate) use self::state_dir::StateDir;
-use self::status::History;
 use crate::config::{self, Config, HostSettings};
-use crate::linux::Host;
 use crate::linux::survey::{Kind, survey};
-use crate::model::{Command, Sample, Text};
-use crate::pipeline::{Pipeline, suggest};
+use crate::linux::{Host, descriptors};
+use crate::model::{Command, Text};
+use crate::pipeline::Pipeline;
 use crate::sink::Sink;
 use crate::sink::enforce::{Enforcer, Ledger};
-use crate::source::Source;
 use crate::source::cgroups::{CgroupSource, Glob};
 use crate::source::figure::Figures;
 use crate::trace::{ConfigText, Recorder, Run};
@@ -75,9 +77,7 @@ pub(crate) fn run(options: Options, sink: Box<dyn Sink>) -> anyhow::Result<()> {
     let policy = options
         .policy()
         .inspect_err(|_| restore::despite_bad_config(options.state_dir.as_deref()))?;
-    // Hardware counters take a descriptor for each executor, CPU and event.
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    descriptors::raise_limit();
     // The loop has this thread to itself. The worker serves figures and the control socket.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(1)
@@ -116,27 +116,12 @@ impl Signals {
 
 struct Sidecar {
     options: Options,
-    config: ConfigText,
-    pipeline: Pipeline,
-    source: CgroupSource,
-    figures: Figures,
-    enforcer: Option<Enforcer>,
-    recorder: Option<Recorder>,
-    sink: Box<dyn Sink>,
-    output: Output,
-    history: History,
+    cycle: Cycle,
+    machine: CgroupMachine,
     calls: mpsc::Receiver<Call>,
     /// Dropped after the enforcer has undone its limits, which frees the lock.
     _state_dir: Option<StateDir>,
     ticks: Interval,
-    sample: Sample,
-}
-
-#[derive(PartialEq)]
-enum Output {
-    Working,
-    HasFailed,
-    Closed,
 }
 
 fn ticks(interval: Duration) -> Interval {
@@ -177,27 +162,21 @@ impl Sidecar {
 
         let mode = if options.enforce { "enforcing" } else { "observing only; --enforce acts" };
         info!("{mode} ({})", Text(&text.name));
+        let source = CgroupSource::new(
+            host,
+            settings.source.clone(),
+            settings.allocations,
+            pipeline.needs(),
+        );
+        let enforcer = ledger
+            .filter(|_| options.enforce)
+            .map(|ledger: Ledger| Enforcer::new(settings.enforce, ledger));
         let sidecar = Self {
-            config: text,
-            source: CgroupSource::new(
-                host,
-                settings.source.clone(),
-                settings.allocations,
-                pipeline.needs(),
-            ),
-            pipeline,
-            figures: Figures::start(&settings.figures),
-            enforcer: ledger
-                .filter(|_| options.enforce)
-                .map(|ledger: Ledger| Enforcer::new(settings.enforce, ledger)),
-            recorder,
-            sink,
-            output: Output::Working,
-            history: History::default(),
+            cycle: Cycle::new(text, pipeline, Figures::start(&settings.figures), recorder, sink),
+            machine: CgroupMachine { source, enforcer },
             calls,
             _state_dir: state_dir,
             ticks: ticks(settings.source.interval),
-            sample: Sample::default(),
             options,
         };
         sidecar.say_what_is_missing();
@@ -206,13 +185,13 @@ impl Sidecar {
 
     /// One warning for each cause, however many signals it takes away.
     fn say_what_is_missing(&self) {
-        let mut missing = survey(self.source.host());
+        let mut missing = survey(self.machine.source.host());
         missing.retain(|capability| !capability.available);
         for same_cause in missing.chunk_by(|a, b| (a.kind, &a.detail) == (b.kind, &b.detail)) {
             let (cause, remedy) = (&same_cause[0].detail, same_cause[0].remedy.unwrap_or_default());
             let needs: Vec<_> =
                 same_cause.iter().filter_map(|capability| capability.need).collect();
-            let blinded = self.pipeline.stages_needing(&needs).join(", ");
+            let blinded = self.cycle.pipeline.stages_needing(&needs).join(", ");
             let names =
                 same_cause.iter().map(|capability| capability.name).collect::<Vec<_>>().join(", ");
             if !blinded.is_empty() {
@@ -234,104 +213,45 @@ impl Sidecar {
             }
         });
         self.ticks.tick().await;
-        self.step(None)?;
+        self.cycle.step(&mut self.machine, None)?;
         self.say_what_matches_nothing();
         let [terminate, interrupt, quit] = &mut signals.stop;
-        while self.output != Output::Closed {
+        while !self.cycle.is_output_closed() {
             tokio::select! {
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
                 _ = quit.recv() => break,
                 () = &mut time_is_up => break,
                 _ = signals.reload.recv() => self.reload(),
-                _ = self.ticks.tick() => self.step(None)?,
-                Some(call) = self.calls.recv() => self.answer(call)?,
+                _ = self.ticks.tick() => self.cycle.step(&mut self.machine, None)?,
+                Some(call) = self.calls.recv() => self.cycle.answer(&mut self.machine, call)?,
             }
         }
         self.stop()
     }
 
-    fn step(&mut self, command: Option<Command>) -> anyhow::Result<()> {
-        let Self { sample, source, .. } = self;
-        if let Some(command) = command {
-            // This sample comes out of turn, and a rate over a sliver of time would be noise.
-            sample.clear();
-            sample.time = source.now();
-            sample.commands.push(command);
-        } else {
-            let Ok(_) = source.read(sample);
-            self.figures.add_to(sample, || source.production());
-        }
-        if let Some(enforcer) = &mut self.enforcer {
-            enforcer.report(sample, source);
-        }
-        if let Some(recorder) = &mut self.recorder {
-            recorder.sample(sample, &self.pipeline, &self.config);
-        }
-        let tick = self.pipeline.step(sample).context("the source contradicts itself")?;
-        // Said before it is done, so that a crash leaves no action unexplained.
-        match self.sink.emit(&tick).and_then(|()| self.sink.flush()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.output = Output::Closed,
-            Err(error) if self.output == Output::Working => {
-                error!(
-                    "cannot write to standard output: {error}; lines are lost, and protection goes on"
-                );
-                self.output = Output::HasFailed;
-            }
-            _ => {}
-        }
-        if let Some(enforcer) = &mut self.enforcer {
-            enforcer.enforce(&tick, source);
-        }
-        self.history.note(&tick);
-        Ok(())
-    }
-
     fn say_what_matches_nothing(&self) {
-        let selection = self.source.selection();
+        let selection = self.machine.source.selection();
         for glob in selection.production.iter().chain(&selection.revocable) {
-            if !self.source.ids().any(|id| glob.matches(id)) {
+            if !self.machine.source.ids().any(|id| glob.matches(id)) {
                 info!("{glob} matches no executor yet");
             }
         }
-    }
-
-    fn answer(&mut self, call: Call) -> anyhow::Result<()> {
-        if call.reply.is_closed() {
-            // Its client has been told that it failed.
-            return Ok(());
-        }
-        let valves = || self.pipeline.valve_positions().map(|(name, _)| name);
-        let refusal = match &call.request {
-            Request::Command(Command::Valve { name, .. })
-                if valves().all(|valve| valve != name) =>
-            {
-                let help = suggest(name, valves()).map(|help| format!("; {help}"));
-                Some(format!("the config has no valve named `{name}`{}", help.unwrap_or_default()))
-            }
-            Request::Command(Command::Stop) => Some("send SIGTERM to stop the sidecar".into()),
-            Request::Command(command) => self.step(Some(command.clone())).map(|()| None)?,
-            Request::Status => None,
-        };
-        let status =
-            || self.history.status(&self.pipeline, &self.config.name, self.enforcer.as_ref());
-        let _ = call
-            .reply
-            .send(refusal.map_or_else(status, |refusal| serde_json::json!({"error": refusal})));
-        Ok(())
     }
 
     /// An idle cgroup hides its weight, so the two ways to demote cannot hand over to each other.
     fn needs_restart_for(&self, settings: &HostSettings) -> bool {
         let demotes_otherwise =
             |enforcer: &Enforcer| enforcer.settings.demote_with != settings.enforce.demote_with;
-        settings.source.proc != self.source.host().proc
-            || self.enforcer.as_ref().is_some_and(demotes_otherwise)
+        settings.source.proc != self.machine.source.host().proc
+            || self.machine.enforcer.as_ref().is_some_and(demotes_otherwise)
     }
 
     fn reload(&mut self) {
         let Policy { text, settings, pipeline } = match self.options.policy() {
-            Ok(policy) if policy.text == self.config => return info!("the config is unchanged"),
+            Ok(policy) if policy.text == self.cycle.config => {
+                return info!("the config is unchanged");
+            }
             Ok(policy) if self.needs_restart_for(&policy.settings) => {
                 return error!(
                     "the old config stays in force: source.proc and enforce.demote_with change only with a restart"
@@ -346,39 +266,29 @@ impl Sidecar {
         };
         self.ticks = ticks(settings.source.interval);
         self.ticks.reset();
-        self.source.configure(settings.source, settings.allocations, pipeline.needs());
-        self.figures = Figures::start(&settings.figures);
-        self.pipeline.reload(pipeline);
-        if let Some(enforcer) = &mut self.enforcer {
+        self.machine.source.configure(settings.source, settings.allocations, pipeline.needs());
+        self.cycle.figures = Figures::start(&settings.figures);
+        self.cycle.pipeline.reload(pipeline);
+        if let Some(enforcer) = &mut self.machine.enforcer {
             enforcer.settings = settings.enforce;
         }
-        if let Some(recorder) = &mut self.recorder {
+        if let Some(recorder) = &mut self.cycle.recorder {
             recorder.settings = settings.record;
             recorder.reload(&text);
         }
         info!("reloaded {}", Text(&text.name));
-        self.config = text;
+        self.cycle.config = text;
         self.say_what_is_missing();
     }
 
     fn stop(mut self) -> anyhow::Result<()> {
-        self.step(Some(Command::Stop))?;
+        self.cycle.step(&mut self.machine, Some(Command::Stop))?;
         let undone = self
+            .machine
             .enforcer
             .as_mut()
             .map_or(Ok(()), |enforcer| restore::on_exit(&mut enforcer.ledger));
-        self.recorder.take().into_iter().for_each(Recorder::finish);
-        // The summary is the least of what a failing output loses.
-        let _ = self.sink.finish();
+        self.cycle.finish();
         undone
-    }
-}
-
-/// Covers the ways out that do not pass through [`Sidecar::stop`]: an error, or a panic.
-impl Drop for Sidecar {
-    fn drop(&mut self) {
-        if let Some(enforcer) = &mut self.enforcer {
-            enforcer.ledger.undo_all();
-        }
     }
 }

@@ -8,7 +8,7 @@ use tracing::{error, info};
 use super::StateDir;
 use crate::linux::{FileError, Host};
 use crate::model::Text;
-use crate::sink::enforce::{Entry, Journal, Ledger, Undone};
+use crate::sink::enforce::{Entry, Holds, Journal, Ledger, Lifted, Undone};
 
 pub(crate) type Undo = (Entry, Result<Undone, FileError>);
 
@@ -24,6 +24,11 @@ fn open(state_dir: &StateDir, host: &Host) -> Result<Ledger, FileError> {
 /// Undoes every limit of an earlier run.
 pub(crate) fn restore(state_dir: &StateDir) -> Result<Vec<Undo>, FileError> {
     Ok(open(state_dir, &this_host())?.undo_all())
+}
+
+/// Lets go of the process groups that an earlier run of an agent had stopped or demoted.
+pub(crate) fn lift_holds(state_dir: &StateDir) -> Result<Vec<Lifted>, FileError> {
+    Holds::lift_all(&state_dir.path, &this_host())
 }
 
 pub(crate) fn describe_undo((entry, result): &Undo) -> String {
@@ -47,9 +52,12 @@ fn undo_and_log(ledger: &mut Ledger, context: &str) {
 }
 
 /// What cannot be undone stays in the ledger, and an enforcing sidecar keeps trying.
-pub(super) fn on_start(state_dir: &StateDir, host: &Host) -> Result<Ledger, FileError> {
+pub(crate) fn on_start(state_dir: &StateDir, host: &Host) -> Result<Ledger, FileError> {
     let mut ledger = open(state_dir, host)?;
     undo_and_log(&mut ledger, "left by an earlier run");
+    for lifted in lift_holds(state_dir)? {
+        info!("left by an earlier run: {lifted}");
+    }
     Ok(ledger)
 }
 
@@ -63,7 +71,7 @@ pub(super) fn despite_bad_config(state_dir: Option<&Path>) {
     }
 }
 
-pub(super) fn on_exit(ledger: &mut Ledger) -> anyhow::Result<()> {
+pub(crate) fn on_exit(ledger: &mut Ledger) -> anyhow::Result<()> {
     undo_and_log(ledger, "on exit");
     match ledger.entries().count() {
         0 => Ok(()),

@@ -69,6 +69,8 @@ impl Drop for StateDir {
     fn drop(&mut self) {
         if self.is_locked {
             let _ = fs::remove_file(self.socket_path());
+            // A child that is between fork and exec shares the lock, and closing would leave it held.
+            let _ = self.handle.unlock();
         }
     }
 }

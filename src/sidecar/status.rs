@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use serde_json::{Value, json};
 
+use super::Enforcement;
 use crate::model::{Event, Time};
 use crate::pipeline::{Pipeline, Tick};
-use crate::sink::enforce::Enforcer;
 use crate::sink::{ExecutorLine, Stamped, clock, describe};
 
 const RECENT: usize = 50;
@@ -39,13 +39,13 @@ impl History {
         &self,
         pipeline: &Pipeline,
         config: &str,
-        enforcer: Option<&Enforcer>,
+        enforcement: Option<Enforcement>,
     ) -> Value {
         let tick = pipeline.last_tick();
-        let limits = enforcer.into_iter().flat_map(|enforcer| enforcer.ledger.entries());
-        let limits = limits.map(|entry| json!({"cgroup": entry.cgroup, "file": entry.file, "value": entry.ours.last(), "original": entry.original}));
+        let is_enforcing = enforcement.is_some();
+        let Enforcement { limits, counts } = enforcement.unwrap_or_default();
         let recent = self.recent.iter().map(|line| {
-            let (label, text) = describe(&line.body, enforcer.is_none());
+            let (label, text) = describe(&line.body, !is_enforcing);
             let mut decision = json!(line);
             decision["text"] = format!("{}  {label:<14} {text}", clock(line.time)).into();
             decision
@@ -57,14 +57,14 @@ impl History {
             "started": self.started,
             "pid": std::process::id(),
             "config": config,
-            "enforcing": enforcer.is_some(),
+            "enforcing": is_enforcing,
             "paused": pipeline.switches().paused,
             "valves": pipeline.valve_positions().collect::<std::collections::BTreeMap<_, _>>(),
             "estimate": tick.estimate(),
             "node": tick.node_signals().collect::<std::collections::BTreeMap<_, _>>(),
             "executors": tick.executors().map(ExecutorLine::from).collect::<Vec<_>>(),
-            "limits": limits.collect::<Vec<_>>(),
-            "counts": enforcer.map(|enforcer| enforcer.counts).unwrap_or_default(),
+            "limits": limits,
+            "counts": counts,
             "recent": recent.collect::<Vec<_>>(),
         })
     }

@@ -1,11 +1,13 @@
 //! Where samples come from.
 
 pub(crate) mod cgroups;
+mod clock;
 pub(crate) mod figure;
 mod replay;
 
 use std::ops::ControlFlow;
 
+pub(crate) use clock::Clock;
 pub(crate) use replay::Item;
 pub use replay::Replay;
 

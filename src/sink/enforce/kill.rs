@@ -7,14 +7,14 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::ledger::{Ledger, Wanted};
-use super::vet::{processes, vet};
+use super::vet::vet;
 use super::{Knob, placement};
 use crate::linux::{Controller, FileError, Host};
 use crate::model::{Slot, Time};
 use crate::source::cgroups::{Cgroup, CgroupSource};
 
 /// How long killed processes may take to exit. One that is waiting on a dead disk never does.
-const EXIT_TIMEOUT: Duration = Duration::from_secs(20);
+pub(crate) const EXIT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The v1 freezer can stick, so the wait for it is short, and the kill goes ahead without it.
 const FREEZE_POLLS: u32 = 20;
 const FREEZE_POLL: Duration = Duration::from_millis(1);
@@ -64,7 +64,8 @@ impl Kill {
         } else {
             vet(means.source, cgroup)?;
             let terminate = |pid| host.signal_within(pid, &cgroup.id, Signal::TERM);
-            processes(host, cgroup)
+            cgroup
+                .processes(host)
                 .and_then(|all| all.into_iter().try_for_each(terminate))
                 .map_err(|error| error.to_string())?;
         }
@@ -87,7 +88,7 @@ impl Kill {
 
     /// How it ended, if it has.
     pub(super) fn result(&self, host: &Host, now: Time) -> Option<Result<String, String>> {
-        let left = match processes(host, &self.cgroup) {
+        let left = match self.cgroup.processes(host) {
             Ok(left) => left,
             Err(error) => return Some(Err(error.to_string())),
         };
@@ -138,7 +139,7 @@ impl Kill {
     fn signal_all(&self, host: &Host) -> Result<BTreeSet<i32>, FileError> {
         let mut struck = BTreeSet::new();
         for _ in 0..MOST_ROUNDS {
-            let fresh = &processes(host, &self.cgroup)? - &struck;
+            let fresh = &self.cgroup.processes(host)? - &struck;
             if fresh.is_empty() {
                 return Ok(struck);
             }

@@ -83,6 +83,18 @@ impl Ledger {
         results
     }
 
+    /// Gives a cgroup's weight and quota back to its owner, who is about to change them. The next
+    /// round then journals the new values as the originals.
+    pub(crate) fn yield_cpu_settings(&mut self, cgroup: &Dir) -> Result<(), FileError> {
+        let is_meant = |(dir, knob): &&Key| {
+            dir == cgroup && !matches!(knob, Knob::Freeze | Knob::FreezerState)
+        };
+        let keys: Vec<_> = self.held.keys().filter(is_meant).cloned().collect();
+        let undone = keys.iter().try_for_each(|key| self.undo(key).map(drop));
+        self.drop_stale_entries();
+        undone
+    }
+
     /// Gives the standing of every file that is wanted or was held.
     pub(super) fn reconcile(&mut self, wanted: &Wanted) -> BTreeMap<Key, Standing> {
         let mut standings = BTreeMap::new();

@@ -1,6 +1,7 @@
 //! The one place that changes the host. Each sample's wanted states become writes to cgroup files
 //! and signals, and what came of them goes into the next sample.
 
+mod holds;
 mod journal;
 mod kill;
 mod knob;
@@ -11,13 +12,15 @@ mod placement;
 mod tests;
 mod vet;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::Serialize;
 use tracing::error;
 
+pub(crate) use self::holds::{Hold, Holds, Lifted};
 pub(crate) use self::journal::{Entry, Journal};
+pub(crate) use self::kill::EXIT_TIMEOUT;
 use self::kill::{Kill, Means};
 use self::knob::Knob;
 pub(crate) use self::ledger::{Ledger, Undone};
@@ -62,6 +65,8 @@ pub(crate) struct Enforcer {
     pub(crate) settings: EnforceSettings,
     pub(crate) ledger: Ledger,
     pub(crate) counts: Counts,
+    /// The ids of cgroups that have a signal to handle, and so are not frozen whatever is wanted.
+    pub(crate) kept_awake: BTreeSet<String>,
     restraints: BTreeMap<Slot, Restraint>,
     in_force: Wanted,
     kills: Vec<Kill>,
@@ -75,6 +80,7 @@ impl Enforcer {
             settings,
             ledger,
             counts: Counts::default(),
+            kept_awake: BTreeSet::new(),
             restraints: BTreeMap::new(),
             in_force: Wanted::new(),
             kills: Vec::new(),
@@ -111,6 +117,11 @@ impl Enforcer {
 
     pub(crate) fn enforce(&mut self, tick: &Tick<'_>, source: &mut CgroupSource) {
         self.advance_kills(tick, source);
+        self.apply_limits(tick, source);
+    }
+
+    /// Brings the limits in line with `tick`. It may be called again between samples.
+    pub(crate) fn apply_limits(&mut self, tick: &Tick<'_>, source: &mut CgroupSource) {
         self.take_orders(tick, source);
         self.in_force = self.place(tick, source);
         let standings = self.ledger.reconcile(&self.in_force);
@@ -156,7 +167,7 @@ impl Enforcer {
         for correction in tick.corrections().filter(|correction| correction.action == Action::Kill)
         {
             let slot = correction.slot;
-            let Some(cgroup) = source.revocable(correction.target.executor_id()) else { continue };
+            let Some(cgroup) = source.revocable_in(slot) else { continue };
             if self.kills.iter().all(|kill| kill.slot != Some(slot)) {
                 match Kill::begin(slot, cgroup, self.settings.grace, &mut means) {
                     Ok(kill) => self.kills.push(kill),
@@ -175,7 +186,7 @@ impl Enforcer {
     fn take_orders(&mut self, tick: &Tick<'_>, source: &CgroupSource) {
         let mut states = BTreeMap::new();
         for view in tick.restrained() {
-            let Some(cgroup) = source.revocable(view.executor().id.executor_id()) else { continue };
+            let Some(cgroup) = source.revocable_in(view.slot()) else { continue };
             let new = || Restraint {
                 cgroup: cgroup.clone(),
                 demotion: None,
@@ -223,6 +234,10 @@ impl Enforcer {
                     restraint.throttle.take_if(|_| was_frozen);
                     order(&mut restraint.throttle, Some(state.limit.action()));
                     (restraint.freeze, restraint.release) = (None, None);
+                }
+                Limit::Frozen if self.kept_awake.contains(&restraint.cgroup.id) => {
+                    let lifted = restraint.freeze.take().into_iter().collect();
+                    restraint.release = Order::release(lifted, now).or(restraint.release.take());
                 }
                 Limit::Frozen => {
                     order(&mut restraint.freeze, Some(Action::Freeze));

@@ -1,20 +1,7 @@
 //! The last look at a cgroup before anything is done to it.
 
-use std::collections::BTreeSet;
-
-use crate::linux::{FileError, Host};
+use crate::linux::FileError;
 use crate::source::cgroups::{Cgroup, CgroupSource, is_within, lineage};
-
-/// The processes in or below a cgroup, in any hierarchy.
-pub(super) fn processes(host: &Host, cgroup: &Cgroup) -> Result<BTreeSet<i32>, FileError> {
-    let mut found = BTreeSet::new();
-    for (top, _) in cgroup.each(host) {
-        for dir in top.subtree()? {
-            found.extend(dir.processes()?);
-        }
-    }
-    Ok(found)
-}
 
 /// Refuses a cgroup that holds the sidecar, PID 1 or production work. The tree may have changed
 /// since the sample, and on v1 a process can be revocable in one hierarchy and production in another.
@@ -40,7 +27,7 @@ pub(super) fn vet(source: &CgroupSource, cgroup: &Cgroup) -> Result<(), String> 
             }
         }
     }
-    for pid in processes(host, cgroup).map_err(unverified)? {
+    for pid in cgroup.processes(host).map_err(unverified)? {
         if pid == 1 || pid == std::process::id().cast_signed() {
             return Err(format!(
                 "refused: it holds {}",

@@ -23,14 +23,7 @@ pub(super) struct Counting {
 impl Counting {
     pub(super) fn new(host: &Host, needs: &BTreeSet<Need>, descriptors: usize) -> Self {
         let Some(hierarchy) = host.holding(Controller::PerfEvent) else { return Self::default() };
-        let wanted = [
-            (Need::Cycles, Event::Cycles),
-            (Need::Instructions, Event::Instructions),
-            (Need::CacheMisses, Event::CacheMisses),
-        ];
-        let events =
-            wanted.into_iter().filter(|(need, _)| needs.contains(need)).map(|(_, event)| event);
-        let events = events
+        let events = Event::meeting(needs)
             .filter(|&event| perf::try_event(event, &host.hierarchies[hierarchy].mount).is_ok())
             .collect();
         Self {

@@ -11,9 +11,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::ops::ControlFlow;
-use std::time::{Instant, SystemTime};
 
-use rustix::process::{Resource, getrlimit};
 use tracing::{info, warn};
 
 use self::counting::Counting;
@@ -22,9 +20,9 @@ use self::probe::{Probe, Round};
 use self::selection::Scan;
 pub(crate) use self::selection::{Cgroup, Selection, is_system_group, is_within, lineage};
 pub(crate) use self::settings::{AllocationRule, SourceSettings};
-use super::Source;
+use super::{Clock, Source};
 use crate::linux::perf::Counters;
-use crate::linux::{Host, Ration, Watch};
+use crate::linux::{Host, Ration, Watch, descriptors};
 use crate::model::{
     Arrival, Class, Cpus, Executor, ExecutorId, Nanos, Reading, Sample, Slot, Slots, Text, Time,
 };
@@ -48,6 +46,13 @@ struct Member {
     must_depart: bool,
 }
 
+/// What the maker of a cgroup knows of it.
+#[derive(Debug)]
+pub(crate) struct Enrolment {
+    pub(crate) executor: Executor,
+    pub(crate) allocation: Cpus,
+}
+
 pub(crate) struct CgroupSource {
     host: Host,
     settings: SourceSettings,
@@ -58,18 +63,14 @@ pub(crate) struct CgroupSource {
     scan: Scan,
     scan_has_failed: bool,
     members: BTreeMap<String, Member>,
+    /// The id of the member in each slot.
+    seated: BTreeMap<Slot, String>,
+    /// Where there is a roll, only the cgroups on it are executors.
+    roll: Option<BTreeMap<String, Enrolment>>,
     slots: Slots,
     ration: Ration,
     counting: Counting,
-    /// Time is the wall clock at the start plus monotonic time, so a step of the clock is not seen.
-    started: (Time, Instant),
-    next_sweep: Time,
-}
-
-fn descriptor_limit() -> usize {
-    getrlimit(Resource::Nofile)
-        .current
-        .map_or(usize::MAX, |limit| usize::try_from(limit).unwrap_or(usize::MAX))
+    clock: Clock,
 }
 
 impl CgroupSource {
@@ -79,7 +80,6 @@ impl CgroupSource {
         allocations: Vec<AllocationRule>,
         needs: BTreeSet<Need>,
     ) -> Self {
-        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let mut source = Self {
             host,
             settings: settings.clone(),
@@ -90,14 +90,31 @@ impl CgroupSource {
             scan: Scan::default(),
             scan_has_failed: false,
             members: BTreeMap::new(),
+            seated: BTreeMap::new(),
+            roll: None,
             slots: Slots::default(),
-            ration: Ration::of(descriptor_limit() / 4),
+            ration: Ration::of(descriptors::limit() / 4),
             counting: Counting::default(),
-            started: (Time::default() + since_epoch, Instant::now()),
-            next_sweep: Time::default(),
+            clock: Clock::start(),
         };
         source.configure(settings, allocations, needs);
         source
+    }
+
+    /// A source whose executors are only those that are enrolled.
+    pub(crate) fn with_roll(host: Host, settings: SourceSettings, needs: BTreeSet<Need>) -> Self {
+        Self { roll: Some(BTreeMap::new()), ..Self::new(host, settings, Vec::new(), needs) }
+    }
+
+    /// Puts a cgroup on the roll, or changes its allocation.
+    pub(crate) fn enrol(&mut self, id: &str, enrolment: Enrolment) {
+        self.roll.get_or_insert_default().insert(id.into(), enrolment);
+    }
+
+    /// Takes a cgroup off the roll. Its executor departs in the next sample.
+    pub(crate) fn strike_off(&mut self, id: &str) {
+        self.roll.as_mut().and_then(|roll| roll.remove(id));
+        self.retire(id);
     }
 
     /// Takes effect with the next sample, which is a sweep.
@@ -108,14 +125,14 @@ impl CgroupSource {
         needs: BTreeSet<Need>,
     ) {
         self.members.values_mut().for_each(|member| member.counters = None);
-        let descriptors = (settings.perf_descriptors.0 as usize).min(descriptor_limit() / 2);
+        let descriptors = (settings.perf_descriptors.0 as usize).min(descriptors::limit() / 2);
         self.counting = Counting::new(&self.host, &needs, descriptors);
         self.selection = Selection {
             production: settings.production.clone(),
             revocable: settings.revocable.clone(),
         };
         (self.settings, self.allocations, self.needs) = (settings, allocations, needs);
-        self.next_sweep = Time::default();
+        self.clock.sweep_next();
     }
 
     pub(crate) fn host(&self) -> &Host {
@@ -134,6 +151,11 @@ impl CgroupSource {
             .map(|member| &member.cgroup)
     }
 
+    /// As [`CgroupSource::revocable`], for the executor in `slot`.
+    pub(crate) fn revocable_in(&self, slot: Slot) -> Option<&Cgroup> {
+        self.revocable(self.seated.get(&slot)?)
+    }
+
     pub(crate) fn is_shielded(&self, id: &str) -> bool {
         self.scan.shielded.contains_key(id)
     }
@@ -142,10 +164,14 @@ impl CgroupSource {
         self.members.keys().map(String::as_str)
     }
 
+    /// Each production executor's name and slot.
     pub(crate) fn production(&self) -> impl Iterator<Item = (&str, Slot)> {
         let production =
             self.members.iter().filter(|(_, member)| member.class == Class::Production);
-        production.map(|(id, member)| (&**id, member.slot))
+        production.map(|(id, member)| {
+            let enrolment = self.roll.as_ref().and_then(|roll| roll.get(id));
+            (enrolment.map_or(&**id, |enrolment| enrolment.executor.id.executor_id()), member.slot)
+        })
     }
 
     /// Has an executor depart in the next sample, even if new processes have taken its cgroup.
@@ -161,7 +187,7 @@ impl CgroupSource {
     }
 
     pub(crate) fn now(&self) -> Time {
-        self.started.0 + self.started.1.elapsed()
+        self.clock.now()
     }
 
     /// Returns whether the scan is new. While the tree cannot be read, nobody is revocable.
@@ -221,6 +247,7 @@ impl CgroupSource {
                 && (!is_rescanned || self.scan.candidates.get(id).is_some_and(is_same));
             if !stays {
                 sample.departures.push(member.slot);
+                self.seated.remove(&member.slot);
                 self.slots.give_back(member.slot);
             }
             stays
@@ -239,7 +266,9 @@ impl CgroupSource {
                     .next()
                     .is_some_and(|(dir, is_v2)| dir.is_populated(is_v2) == Some(true))
             };
-            if self.members.contains_key(id) || !(is_sweep || may_have_started()) {
+            let enrolment = self.roll.as_ref().map(|roll| roll.get(id));
+            let is_unknown = matches!(enrolment, Some(None));
+            if is_unknown || self.members.contains_key(id) || !(is_sweep || may_have_started()) {
                 continue;
             }
             let cgroup = Self::populated(&self.host, candidate, None);
@@ -257,7 +286,10 @@ impl CgroupSource {
                 .unwrap_or_default();
             sample.arrivals.push(Arrival {
                 slot,
-                executor: Executor::new(ExecutorId::new(None, id), *class),
+                executor: match enrolment.flatten() {
+                    Some(enrolment) => enrolment.executor.clone(),
+                    None => Executor::new(ExecutorId::new(None, id), *class),
+                },
                 age: Nanos::from_secs(age.as_secs_f64()),
             });
             let probe = Probe::new(&self.host, &cgroup);
@@ -272,6 +304,7 @@ impl CgroupSource {
                 must_depart: false,
             };
             self.members.insert(id.clone(), member);
+            self.seated.insert(slot, id.clone());
         }
     }
 
@@ -284,7 +317,7 @@ impl CgroupSource {
             wants_stall: self.needs.contains(&Need::CpuWait),
         };
         for (id, member) in &mut self.members {
-            let now = self.started.0 + self.started.1.elapsed();
+            let now = self.clock.now();
             let mut reading = Reading::new(member.slot, now);
             member.probe.read(
                 &round,
@@ -292,7 +325,10 @@ impl CgroupSource {
                 member.class != Class::Revocable,
                 &mut reading,
             );
-            if is_sweep || sample.arrivals.iter().any(|arrival| arrival.slot == member.slot) {
+            if let Some(enrolment) = self.roll.as_ref().and_then(|roll| roll.get(id)) {
+                member.allocation = Some(enrolment.allocation);
+            } else if is_sweep || sample.arrivals.iter().any(|arrival| arrival.slot == member.slot)
+            {
                 member.allocation =
                     match self.allocations.iter().find(|rule| rule.executor.matches(id)) {
                         Some(rule) => Some(Cpus(rule.cpus.0)),
@@ -319,14 +355,12 @@ impl Source for CgroupSource {
     fn read(&mut self, into: &mut Sample) -> Result<ControlFlow<()>, Infallible> {
         into.clear();
         into.time = self.now();
-        // Half an interval early, or jitter would put off every other sweep by a whole one.
-        let is_sweep = into.time + self.settings.interval / 2 >= self.next_sweep;
+        let is_sweep = self.clock.take_sweep(into.time, &self.settings);
         let is_rescanned = self.rescan(is_sweep);
         self.see_off(is_sweep, is_rescanned, into);
         self.welcome(is_sweep, into);
         self.measure(is_sweep, into);
         if is_sweep {
-            self.next_sweep = into.time + self.settings.sweep_interval;
             let mut node = self.host.node();
             node.cpus = self.settings.cpus.map(|cpus| Cpus(cpus.0)).or(node.cpus);
             into.node = Some(node);

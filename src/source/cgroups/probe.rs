@@ -115,7 +115,7 @@ impl Probe {
         let Some((dir, is_v2)) = cgroup.holding(round.host, Controller::Cpu) else { return };
         if look_for_quotas && let Some(hierarchy) = round.host.holding(Controller::Cpu) {
             let family = dir
-                .ancestors(&round.host.hierarchies[hierarchy].mount)
+                .ancestors(&round.host.hierarchies[hierarchy].top)
                 .chain(dir.subtree().unwrap_or_default());
             let mut old = std::mem::take(&mut self.holders);
             self.quota_period = None;

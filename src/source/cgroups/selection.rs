@@ -1,6 +1,6 @@
 //! Which cgroups are executors, and of which class.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::Glob;
@@ -27,6 +27,17 @@ impl Cgroup {
     /// The directory with the files of `controller`, and whether it is on v2.
     pub(crate) fn holding(&self, host: &Host, controller: Controller) -> Option<(&Dir, bool)> {
         Some((self.dir(host.holding(controller))?, host.v1(controller).is_none()))
+    }
+
+    /// The processes in or below it, in any hierarchy.
+    pub(crate) fn processes(&self, host: &Host) -> Result<BTreeSet<i32>, FileError> {
+        let mut found = BTreeSet::new();
+        for (top, _) in self.each(host) {
+            for dir in top.subtree()? {
+                found.extend(dir.processes()?);
+            }
+        }
+        Ok(found)
     }
 
     /// Each directory, and whether it is on v2.

@@ -1,0 +1,65 @@
+//! Small files about processes and cgroups, for the next run to find. What they tell of does not
+//! outlive a reboot, so they are not synced, and one that a power cut has emptied counts as absent.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::FileError;
+
+const VERSION: u64 = 1;
+
+/// Replaces the file, all or nothing. Its first key is `format`, with the version.
+pub(crate) fn write(path: &Path, format: &str, body: &impl Serialize) -> Result<(), FileError> {
+    #[derive(Serialize)]
+    struct Versioned<'a, T> {
+        #[serde(flatten)]
+        version: BTreeMap<&'a str, u64>,
+        #[serde(flatten)]
+        body: T,
+    }
+    let next = path.with_extension("next");
+    let replace = || -> io::Result<()> {
+        let _ = fs::remove_file(&next);
+        let text =
+            serde_json::to_vec_pretty(&Versioned { version: [(format, VERSION)].into(), body })?;
+        File::create_new(&next)?.write_all(&text)?;
+        fs::rename(&next, path)
+    };
+    replace().map_err(|cause| FileError::new("write", path, cause))
+}
+
+pub(crate) fn read<T: DeserializeOwned>(path: &Path, format: &str) -> Result<Option<T>, FileError> {
+    let load = || -> io::Result<Option<T>> {
+        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+        // Whoever can write it decides which processes are signalled.
+        if file.metadata()?.uid() != rustix::process::geteuid().as_raw() {
+            return Err(io::Error::other("it belongs to another user"));
+        }
+        file.read_to_end(&mut bytes)?;
+        if bytes.iter().all(|&byte| byte == 0) {
+            return Ok(None);
+        }
+        let damaged = |error| {
+            io::Error::other(format!("{error}; deal with what it lists by hand, then remove it"))
+        };
+        let value: Value = serde_json::from_slice(&bytes).map_err(damaged)?;
+        match value[format].as_u64() {
+            Some(VERSION) => serde_json::from_value(value).map(Some).map_err(damaged),
+            Some(version) => Err(io::Error::other(format!(
+                "it has format version {version}, and this release reads version {VERSION}; use the release that wrote it"
+            ))),
+            None => Err(io::Error::other(format!("it has no `{format}` version; move it away"))),
+        }
+    };
+    match load().map_err(|cause| FileError::new("read", path, cause)) {
+        Err(error) if error.is_gone() => Ok(None),
+        other => other,
+    }
+}

@@ -1,0 +1,220 @@
+//! Containers in cgroups, measured and restrained as the sidecar does it.
+
+mod contents;
+mod sizing;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Instant;
+
+use rustix::process::Signal;
+
+pub(super) use self::tree::Tree;
+use super::Abilities;
+use super::keeper::{Keeper, Site};
+use super::notes::{Note, Notes};
+use super::statistics::Statistics;
+use crate::cluster::agent::container::Size;
+use crate::linux::survey::{Kind, survey};
+use crate::linux::{Controller, FileError, ProcessId};
+use crate::mesos::ContainerId;
+use crate::model::{Executor, Sample, Time};
+use crate::pipeline::Tick;
+use crate::sidecar::{Enforcement, Machine, restore};
+use crate::sink::enforce::{Enforcer, Ledger};
+use crate::source::Source;
+use crate::source::cgroups::{Cgroup, CgroupSource, Enrolment};
+use crate::source::figure::Figures;
+
+struct Kept {
+    /// Its path below the bases.
+    id: String,
+    is_revocable: bool,
+    supervisor: Option<ProcessId>,
+    /// With only the limits that are enforced.
+    size: Size,
+    /// While it is watched.
+    executor: Option<Executor>,
+}
+
+pub(super) struct Cgroups {
+    tree: Tree,
+    source: CgroupSource,
+    enforcer: Enforcer,
+    kept: BTreeMap<ContainerId, Kept>,
+}
+
+impl Cgroups {
+    pub(super) fn new(tree: Tree, site: Site<'_>, ledger: Ledger) -> Self {
+        let all_in = |branch| format!("{branch}/*").parse().into_iter().collect();
+        let mut settings = site.settings.source.clone();
+        (settings.production, settings.revocable) =
+            (all_in(tree::PRODUCTION), all_in(tree::REVOCABLE));
+        Self {
+            source: CgroupSource::with_roll(tree.host.clone(), settings, site.needs),
+            enforcer: Enforcer::new(site.settings.enforce.clone(), ledger),
+            tree,
+            kept: BTreeMap::new(),
+        }
+    }
+
+    fn find(&self, container: &ContainerId) -> Result<Option<(&Kept, Cgroup)>, FileError> {
+        self.kept.get(container).map(|kept| Ok((kept, self.tree.find(&kept.id)?))).transpose()
+    }
+}
+
+impl Machine for Cgroups {
+    fn now(&self) -> Time {
+        self.source.now()
+    }
+
+    fn read(&mut self, sample: &mut Sample, figures: &mut Figures) {
+        let Ok(_) = self.source.read(sample);
+        figures.add_to(sample, || self.source.production());
+    }
+
+    fn report(&mut self, sample: &mut Sample) {
+        self.enforcer.report(sample, &mut self.source);
+    }
+
+    fn enforce(&mut self, tick: &Tick<'_>) {
+        self.enforcer.enforce(tick, &mut self.source);
+    }
+
+    fn enforcement(&self) -> Option<Enforcement> {
+        Some(Enforcement::from(&self.enforcer))
+    }
+}
+
+impl Keeper for Cgroups {
+    fn abilities(&self) -> Abilities {
+        let found = survey(&self.tree.host);
+        let names = |kind| {
+            // An allocation is the container's size, whatever controllers there are.
+            let given = ["cpu_allocation", "cpu_limit"];
+            let there = found.iter().filter(|found| found.available || given.contains(&found.name));
+            there.filter(|found| found.kind == kind).map(|found| found.name).collect()
+        };
+        Abilities {
+            isolation: "cgroups",
+            signals: names(Kind::Signal),
+            actions: names(Kind::Action),
+        }
+    }
+
+    fn take(&mut self, container: &ContainerId, note: &Note, _: &Path) {
+        let Note { is_revocable, supervisor, .. } = *note;
+        let id = tree::id(container, is_revocable);
+        let kept = Kept { id, is_revocable, supervisor, size: Size::default(), executor: None };
+        self.kept.insert(container.clone(), kept);
+    }
+
+    fn enclose(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError> {
+        let Some(kept) = self.kept.get_mut(container) else { return Ok(()) };
+        let cgroup = self.tree.add(&kept.id)?;
+        kept.size = sizing::apply(&self.tree.host, &cgroup, size, kept.is_revocable)?;
+        // The supervisor is a child that has not been reaped, so its id is still its own.
+        let Some(supervisor) = kept.supervisor else { return Ok(()) };
+        cgroup
+            .dirs
+            .iter()
+            .flatten()
+            .try_for_each(|dir| dir.write("cgroup.procs", &supervisor.pid.to_string()))
+    }
+
+    fn watch(&mut self, container: &ContainerId, executor: Executor, size: Size) {
+        if let Some(kept) = self.kept.get_mut(container) {
+            kept.executor = Some(executor.clone());
+            self.source.enrol(&kept.id, Enrolment { executor, allocation: size.cpus });
+        }
+    }
+
+    fn resize(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError> {
+        let Some(kept) = self.kept.get_mut(container) else { return Ok(()) };
+        if let Some(executor) = kept.executor.clone() {
+            self.source.enrol(&kept.id, Enrolment { executor, allocation: size.cpus });
+        }
+        let cgroup = self.tree.find(&kept.id)?;
+        if let Some((dir, _)) = cgroup.holding(&self.tree.host, Controller::Cpu) {
+            self.enforcer.ledger.yield_cpu_settings(dir)?;
+        }
+        kept.size = sizing::apply(&self.tree.host, &cgroup, size, kept.is_revocable)?;
+        Ok(())
+    }
+
+    fn keep_awake(&mut self, container: &ContainerId, is_kept_awake: bool) {
+        let Some(kept) = self.kept.get(container) else { return };
+        if is_kept_awake {
+            self.enforcer.kept_awake.insert(kept.id.clone());
+        } else {
+            self.enforcer.kept_awake.remove(&kept.id);
+        }
+    }
+
+    fn apply_limits(&mut self, tick: &Tick<'_>) {
+        self.enforcer.apply_limits(tick, &mut self.source);
+    }
+
+    fn signal(&mut self, container: &ContainerId, signal: Signal) -> Result<(), FileError> {
+        let Some((kept, cgroup)) = self.find(container)? else { return Ok(()) };
+        let supervisor = kept.supervisor.map(|supervisor| supervisor.pid);
+        contents::signal(&self.tree.host, &cgroup, signal, supervisor).map(drop)
+    }
+
+    fn kill(&mut self, container: &ContainerId) -> Result<bool, FileError> {
+        let Some(kept) = self.kept.get_mut(container) else { return Ok(true) };
+        // That ends its limits: exiting takes CPU time, and under the v1 freezer SIGKILL waits.
+        kept.executor = None;
+        self.source.strike_off(&kept.id);
+        let (host, cgroup) = (&self.tree.host, self.tree.find(&kept.id)?);
+        // `cgroup.kill` is safe against forks. Without it, repeated calls catch up with them.
+        let _ = cgroup.dir(host.v2()).map(|dir| dir.write("cgroup.kill", "1"));
+        let is_populated =
+            || cgroup.each(host).any(|(dir, is_v2)| dir.is_populated(is_v2) == Some(true));
+        Ok(contents::signal(host, &cgroup, Signal::KILL, None)? && !is_populated())
+    }
+
+    fn has_run_out_of_memory(&self, container: &ContainerId) -> bool {
+        let found = self.find(container).ok().flatten();
+        found.is_some_and(|(_, cgroup)| contents::has_run_out_of_memory(&self.tree.host, &cgroup))
+    }
+
+    fn remove(&mut self, container: &ContainerId) -> Result<(), FileError> {
+        let Some(kept) = self.kept.get(container) else { return Ok(()) };
+        self.tree.paths(&kept.id).try_for_each(|path| tree::remove_subtree(&path))?;
+        self.keep_awake(container, false);
+        self.kept.remove(container);
+        Ok(())
+    }
+
+    fn statistics(&self, container: &ContainerId) -> Statistics {
+        let Ok(Some((kept, cgroup))) = self.find(container) else { return Statistics::default() };
+        Statistics {
+            cpus_limit: kept.size.cpu_limit.filter(|limit| limit.0.is_finite()),
+            mem_limit_bytes: kept.size.memory_limit,
+            ..contents::statistics(&self.tree.host, &cgroup)
+        }
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    fn handle_timeout(&mut self, _: Instant) {}
+
+    fn lift_limits(&mut self) -> anyhow::Result<()> {
+        restore::on_exit(&mut self.enforcer.ledger)
+    }
+
+    fn dismantle(&mut self, notes: &Notes) -> Result<(), FileError> {
+        Tree::remove(&self.tree.paths("").collect::<Vec<_>>(), notes)
+    }
+}
+
+/// Covers a panic.
+impl Drop for Cgroups {
+    fn drop(&mut self) {
+        self.enforcer.ledger.undo_all();
+    }
+}

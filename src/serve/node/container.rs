@@ -1,0 +1,240 @@
+//! One container's life, from its supervisor's start to the last of its processes.
+
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Child;
+use std::task::Context;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::notes::Note;
+use super::supervisor::SIGNAL_BASE;
+use crate::cluster::agent::container::{Ending, Size};
+
+/// The first and the longest wait between attempts to empty a container.
+const FIRST_RETRY: Duration = Duration::from_millis(1);
+const LONGEST_RETRY: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Origin {
+    Launched,
+    Adopted,
+    /// An earlier run's, which the agent does not know and hears nothing of.
+    Stray,
+}
+
+/// The attempts to empty and remove a container.
+#[derive(Debug)]
+pub(super) struct Teardown {
+    pub(super) began: Instant,
+    pub(super) next_try: Instant,
+    pub(super) has_complained: bool,
+    /// Settled once it is empty, since the evidence goes with its cgroup.
+    pub(super) ending: Option<Ending>,
+}
+
+impl Teardown {
+    pub(super) fn back_off(&mut self, now: Instant) {
+        self.next_try = now + ((now - self.began) / 2).clamp(FIRST_RETRY, LONGEST_RETRY);
+    }
+}
+
+pub(super) struct Container {
+    pub(super) origin: Origin,
+    pub(super) note: Note,
+    pub(super) size: Size,
+    /// Not reaped before the rest are gone, which keeps its id from being reused as a group's.
+    pub(super) child: Option<Child>,
+    pub(super) pidfd: Option<AsyncFd<OwnedFd>>,
+    pub(super) lifeline: Option<AsyncFd<UnixStream>>,
+    has_news: bool,
+    /// Whether the command is there to be signalled.
+    pub(super) is_running: bool,
+    pub(super) is_reported_started: bool,
+    /// Its command or its supervisor has ended.
+    pub(super) has_exited: bool,
+    pub(super) unsent: Vec<Signal>,
+    pub(super) last_sent: Option<Signal>,
+    pub(super) is_terminating: bool,
+    pub(super) kill_at: Option<Instant>,
+    /// It is kept from freezing until then, to handle a signal.
+    pub(super) awake_until: Option<Instant>,
+    /// When to look at its status file. A supervisor that lingers has no other way to tell an agent
+    /// that adopted it.
+    pub(super) next_look: Option<Instant>,
+    /// Why it never ran.
+    pub(super) failure: Option<String>,
+    pub(super) teardown: Option<Teardown>,
+}
+
+pub(super) fn readable<T: std::os::fd::AsRawFd>(descriptor: T) -> io::Result<AsyncFd<T>> {
+    AsyncFd::with_interest(descriptor, Interest::READABLE)
+}
+
+impl Container {
+    pub(super) fn new(origin: Origin, note: Note, size: Size) -> Self {
+        Self {
+            origin,
+            note,
+            size,
+            child: None,
+            pidfd: None,
+            lifeline: None,
+            has_news: false,
+            is_running: false,
+            is_reported_started: false,
+            has_exited: false,
+            unsent: Vec::new(),
+            last_sent: None,
+            is_terminating: false,
+            kill_at: None,
+            awake_until: None,
+            next_look: None,
+            failure: None,
+            teardown: None,
+        }
+    }
+
+    /// Whether the supervisor has exited or written. If not, `context` is woken when it does.
+    pub(super) fn poll_news(&mut self, context: &mut Context<'_>) -> bool {
+        if self.teardown.is_some() {
+            return false;
+        }
+        if self.pidfd.as_ref().is_some_and(|pidfd| pidfd.poll_read_ready(context).is_ready()) {
+            (self.has_exited, self.has_news) = (true, true);
+        }
+        if let Some(std::task::Poll::Ready(ready)) =
+            self.lifeline.as_ref().map(|lifeline| lifeline.poll_read_ready(context))
+        {
+            ready.into_iter().for_each(|mut ready| ready.clear_ready());
+            self.has_news = true;
+        }
+        self.has_news
+    }
+
+    /// Takes in what has come over the lifeline.
+    pub(super) fn listen(&mut self) {
+        if !std::mem::take(&mut self.has_news) && self.teardown.is_none() {
+            return;
+        }
+        // The supervisor sends one byte and then closes, which takes two reads.
+        for _ in 0..2 {
+            let Some(lifeline) = &self.lifeline else { return };
+            match lifeline.get_ref().read(&mut [0; 16]) {
+                Ok(1..) => self.is_running = true,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                Ok(0) | Err(_) => (self.has_exited, self.lifeline) = (true, None),
+            }
+        }
+    }
+
+    pub(super) fn kill_by(&mut self, deadline: Instant) {
+        self.kill_at = Some(self.kill_at.map_or(deadline, |earlier| earlier.min(deadline)));
+    }
+
+    /// Returns whether the teardown is new.
+    pub(super) fn begin_teardown(&mut self, now: Instant) -> bool {
+        let is_due = self.has_exited || self.kill_at.is_some_and(|deadline| deadline <= now);
+        let begins = is_due && self.teardown.is_none();
+        if begins {
+            self.teardown =
+                Some(Teardown { began: now, next_try: now, has_complained: false, ending: None });
+        }
+        begins
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        match &self.teardown {
+            Some(teardown) => Some(teardown.next_try),
+            None => [self.kill_at, self.awake_until, self.next_look].into_iter().flatten().min(),
+        }
+    }
+
+    /// Reaps the supervisor of a container that is otherwise empty, and gives the ending that its
+    /// own fate suggests. `None` while it is still there.
+    pub(super) fn reap(&mut self) -> Option<Ending> {
+        let unseen = if self.has_exited {
+            Ending::Vanished
+        } else {
+            Ending::Signalled(Signal::KILL.as_raw())
+        };
+        let Some(child) = &mut self.child else { return Some(unseen) };
+        match child.try_wait() {
+            Ok(Some(status)) => {
+                status.code().map(Ending::Exited).or(status.signal().map(Ending::Signalled))
+            }
+            // A launch that failed may have left it outside its cgroup.
+            Ok(None) => child.kill().ok().and(None),
+            // A program that embeds the node has reaped it.
+            Err(_) => Some(unseen),
+        }
+    }
+
+    /// How it ended, given what its supervisor `told` or else `suggests`.
+    pub(super) fn ending(
+        &self,
+        told: Option<Ending>,
+        suggests: Ending,
+        evidence: &Evidence,
+    ) -> Ending {
+        if let Some(why) = &self.failure {
+            return Ending::LaunchFailed(why.clone());
+        }
+        let kill = Signal::KILL.as_raw();
+        let is_unnamed_signal = |code: i32| {
+            let sent = self.last_sent.filter(|sent| [Signal::INT, Signal::PIPE].contains(sent));
+            sent.is_some_and(|sent| code == SIGNAL_BASE + sent.as_raw())
+        };
+        // Without SIGTERM, any end but SIGKILL is the command's own, which beat the correction.
+        let is_own = !evidence.preemption_has_grace
+            && told.as_ref().is_some_and(|told| *told != Ending::Signalled(kill));
+        match (told.unwrap_or(suggests), &self.note.preemption) {
+            (_, Some(reason)) if !is_own => Ending::Preempted(reason.clone()),
+            (Ending::Exited(0), _) => Ending::Exited(0),
+            _ if evidence.has_run_out_of_memory
+                && !self.is_terminating
+                && self.kill_at.is_none() =>
+            {
+                Ending::OutOfMemory
+            }
+            (Ending::Exited(code), _) if is_unnamed_signal(code) => {
+                Ending::Signalled(code - SIGNAL_BASE)
+            }
+            (ending, _) => ending,
+        }
+    }
+}
+
+/// What else is known of a container's end.
+pub(super) struct Evidence {
+    pub(super) has_run_out_of_memory: bool,
+    pub(super) preemption_has_grace: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn preempted(told: Option<Ending>, preemption_has_grace: bool) -> Ending {
+        let note = Note { preemption: Some("why".into()), ..Note::default() };
+        let evidence = Evidence { has_run_out_of_memory: false, preemption_has_grace };
+        Container::new(Origin::Launched, note, Size::default()).ending(
+            told,
+            Ending::Vanished,
+            &evidence,
+        )
+    }
+
+    #[test]
+    fn a_command_that_exits_just_before_its_kill_is_not_preempted() {
+        assert_eq!(preempted(Some(Ending::Exited(0)), false), Ending::Exited(0));
+        assert_eq!(preempted(Some(Ending::Signalled(9)), false), Ending::Preempted("why".into()));
+        assert_eq!(preempted(None, false), Ending::Preempted("why".into()));
+        assert_eq!(preempted(Some(Ending::Exited(0)), true), Ending::Preempted("why".into()));
+    }
+}

@@ -1,0 +1,132 @@
+//! The containers as the pipeline's machine: what samples say of the node, and what ticks mean to
+//! the agent.
+
+use std::collections::BTreeMap;
+
+use super::Containers;
+use crate::cluster::agent::container::{Report, Size};
+use crate::mesos::ContainerId;
+use crate::model::{Action, Class, Cpus, Event, PerfWindow, Sample, Slot, Status, Time};
+use crate::pipeline::Tick;
+use crate::serve::node::container::Origin;
+use crate::serve::node::share::Share;
+use crate::serve::node::statistics::Statistics;
+use crate::sidecar::{Enforcement, Machine};
+use crate::source::figure::Figures;
+
+pub(in crate::serve::node) struct Hosting {
+    cpus: Cpus,
+    /// Where the node is only a part of the host.
+    share: Option<Share>,
+    pub(super) preemption_has_grace: bool,
+    seats: BTreeMap<Slot, (ContainerId, Class)>,
+    /// The revocable allocations in the last sample that had readings.
+    granted: Cpus,
+}
+
+impl Hosting {
+    pub(in crate::serve::node) fn new(
+        cpus: Cpus,
+        has_host_to_itself: bool,
+        preemption_has_grace: bool,
+    ) -> Self {
+        let share = (!has_host_to_itself).then(Share::default);
+        Self { cpus, share, preemption_has_grace, seats: BTreeMap::new(), granted: Cpus::default() }
+    }
+
+    /// Whether the pipeline knows of no executor.
+    pub(in crate::serve::node) fn is_empty(&self) -> bool {
+        self.seats.is_empty()
+    }
+}
+
+impl Containers {
+    pub(super) fn publish(&self, id: &ContainerId, size: Size, perf: Option<PerfWindow>) {
+        let statistics = Statistics {
+            timestamp: self.now(),
+            cpus_soft_limit: Some(size.cpus),
+            mem_soft_limit_bytes: Some(size.memory),
+            perf,
+            ..self.keeper.statistics(id)
+        };
+        self.usage.lock().insert(id.clone(), statistics);
+    }
+
+    /// Notes why the container in `slot` is being killed, or that it no longer is.
+    fn preempt(&mut self, slot: Slot, reason: Option<&str>) {
+        let Some((id, _)) = self.hosting.seats.get(&slot) else { return };
+        let Some(container) = self.live.get(id).filter(|container| container.teardown.is_none())
+        else {
+            return;
+        };
+        let is_too_late = container.note.preemption.is_some() || self.notes.ending(id).is_some();
+        if reason.is_none() || !is_too_late {
+            let mut note = container.note.clone();
+            self.note_preemption(id, &mut note, reason.map(str::to_owned));
+            self.live.entry(id.clone()).and_modify(|container| container.note = note);
+        }
+    }
+}
+
+impl Machine for Containers {
+    fn now(&self) -> Time {
+        self.keeper.now()
+    }
+
+    fn read(&mut self, sample: &mut Sample, figures: &mut Figures) {
+        self.keeper.read(sample, figures);
+        let Hosting { cpus, share, seats, granted, .. } = &mut self.hosting;
+        seats.retain(|slot, _| !sample.departures.contains(slot));
+        for arrival in &sample.arrivals {
+            let id = arrival.executor.container_id.clone().map(ContainerId::new);
+            seats.extend(id.map(|id| (arrival.slot, (id, arrival.executor.class))));
+        }
+        let is_revocable =
+            |slot| seats.get(&slot).is_some_and(|(_, class)| *class == Class::Revocable);
+        let revocable = sample.readings.iter().filter(|reading| is_revocable(reading.slot));
+        *granted = Cpus(
+            revocable.filter_map(|reading| reading.allocation).fold(0.0, |sum, cpus| sum + cpus.0),
+        );
+        if let Some(share) = share {
+            let origin = |slot| Some(self.live.get(&seats.get(&slot)?.0)?.origin);
+            share.narrow(sample, *cpus, |slot| origin(slot) == Some(Origin::Launched));
+        }
+        let Some(node) = &mut sample.node else { return };
+        node.cpus = Some(*cpus);
+        for reading in &sample.readings {
+            if let Some((id, _)) = self.hosting.seats.get(&reading.slot)
+                && let Some(container) =
+                    self.live.get(id).filter(|container| container.is_reported_started)
+            {
+                self.publish(id, container.size, reading.perf);
+            }
+        }
+    }
+
+    fn report(&mut self, sample: &mut Sample) {
+        self.keeper.report(sample);
+        let failed_kills = sample
+            .results
+            .iter()
+            .filter(|result| (result.action, result.status) == (Action::Kill, Status::Failed));
+        for result in failed_kills.filter(|result| !sample.departures.contains(&result.slot)) {
+            self.preempt(result.slot, None);
+        }
+    }
+
+    fn enforce(&mut self, tick: &Tick<'_>) {
+        for kill in tick.corrections().filter(|correction| correction.action == Action::Kill) {
+            self.preempt(kill.slot, Some(&kill.reason));
+        }
+        self.keeper.enforce(tick);
+        for event in tick.events() {
+            if let Event::Estimate { cpus } = event {
+                (self.report)(Report::Slack { more: *cpus, granted: self.hosting.granted });
+            }
+        }
+    }
+
+    fn enforcement(&self) -> Option<Enforcement> {
+        self.keeper.enforcement()
+    }
+}

@@ -1,0 +1,250 @@
+//! All of a node's containers: orders go in, and reports come out.
+
+mod arrival;
+mod hosting;
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use rustix::process::Signal;
+use tracing::{error, info, warn};
+
+pub(super) use self::hosting::Hosting;
+use super::container::{Container, Evidence, Origin};
+use super::keeper::Keeper;
+use super::notes::{Note, Notes};
+use super::sandboxes::Sandboxes;
+use super::statistics::Usage;
+use super::users::Users;
+use crate::cluster::agent::container::{Ending, Order, Report, Size};
+use crate::linux::{FileError, Host};
+use crate::mesos::ContainerId;
+use crate::pipeline::Tick;
+use crate::sink::enforce::EXIT_TIMEOUT;
+
+/// How long a frozen container runs in order to handle a signal.
+const TIME_TO_HANDLE: Duration = Duration::from_secs(1);
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+pub(super) struct Containers {
+    pub(super) host: Host,
+    pub(super) keeper: Box<dyn Keeper>,
+    pub(super) notes: Notes,
+    pub(super) sandboxes: Sandboxes,
+    pub(super) users: Users,
+    pub(super) usage: Usage,
+    pub(super) report: Box<dyn Fn(Report) + Send>,
+    pub(super) hosting: Hosting,
+    /// An earlier run's, of which no order has spoken yet.
+    pub(super) leftovers: BTreeMap<ContainerId, Note>,
+    pub(super) live: BTreeMap<ContainerId, Container>,
+    /// Something has changed that the limits depend on.
+    pub(super) are_limits_stale: bool,
+}
+
+impl Containers {
+    /// Part of the work is left to `tend`, which must follow. An order about a container that has
+    /// ended crossed its report, and is dropped.
+    pub(super) fn obey(&mut self, order: Order) {
+        match order {
+            Order::Launch(launch) => self.launch(&launch),
+            Order::Adopt { identity, size } => self.adopt(&identity, size),
+            Order::EndStrays => self.end_strays(),
+            Order::Resize { container, size } => self.resize(&container, size),
+            Order::Terminate { container, grace } => self.terminate(&container, grace),
+            Order::Signal { container, signal } => match Signal::from_named_raw(signal) {
+                Some(signal) => self.signal(&container, signal),
+                None => warn!(
+                    "container {container} is not signalled: {signal} is not a standard signal"
+                ),
+            },
+        }
+    }
+
+    fn resize(&mut self, id: &ContainerId, size: Size) {
+        let Some(container) =
+            self.live.get_mut(id).filter(|container| container.teardown.is_none())
+        else {
+            return;
+        };
+        if std::mem::replace(&mut container.size, size) != size {
+            if let Err(error) = self.keeper.resize(id, size) {
+                error!("container {id} is not fully resized: {error}");
+            }
+            self.are_limits_stale = true;
+        }
+    }
+
+    fn terminate(&mut self, id: &ContainerId, grace: Duration) {
+        let Some(container) = self.live.get_mut(id) else { return };
+        if !std::mem::replace(&mut container.is_terminating, true) {
+            // SIGCONT is for processes that a signal has stopped.
+            container.unsent.extend([Signal::TERM, Signal::CONT]);
+            container.awake_until = None;
+            self.keeper.keep_awake(id, true);
+            self.are_limits_stale = true;
+        }
+        if let Some(deadline) = Instant::now().checked_add(grace) {
+            container.kill_by(deadline);
+        }
+    }
+
+    fn signal(&mut self, id: &ContainerId, signal: Signal) {
+        let Some(container) = self.live.get_mut(id) else { return };
+        if signal == Signal::KILL {
+            return container.kill_by(Instant::now());
+        }
+        container.unsent.push(signal);
+        if !container.is_terminating {
+            container.awake_until = Some(Instant::now() + TIME_TO_HANDLE);
+            self.keeper.keep_awake(id, true);
+            self.are_limits_stale = true;
+        }
+    }
+
+    pub(super) fn kill_all(&mut self) {
+        for (id, container) in
+            self.live.iter_mut().filter(|(_, container)| container.teardown.is_none())
+        {
+            info!("killing container {id}: the agent is shutting down");
+            container.kill_by(Instant::now());
+        }
+    }
+
+    /// Waits until there is something for `tend` to do.
+    pub(super) async fn stirred(&mut self) {
+        let deadlines = self.live.values().filter_map(Container::next_deadline);
+        let deadline = deadlines.chain(self.keeper.next_deadline()).min();
+        let news = poll_fn(|context| {
+            let stirred = self.live.values_mut().map(|container| container.poll_news(context));
+            if stirred.filter(|&has_news| has_news).count() > 0 {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        });
+        match deadline {
+            Some(deadline) => drop(tokio::time::timeout_at(deadline.into(), news).await),
+            None => news.await,
+        }
+    }
+
+    /// Does whatever is due. `tick` has the wanted states, if the pipeline still runs.
+    pub(super) fn tend(&mut self, tick: Option<&Tick<'_>>) {
+        let now = Instant::now();
+        self.keeper.handle_timeout(now);
+        let mut live = std::mem::take(&mut self.live);
+        live.retain(|id, container| {
+            self.follow(id, container, now);
+            let Some(ending) = self.tear_down(id, container, now) else { return true };
+            self.conclude(id, container.origin, ending);
+            false
+        });
+        self.live = live;
+        if let (true, Some(tick)) = (std::mem::take(&mut self.are_limits_stale), tick) {
+            self.keeper.apply_limits(tick);
+        }
+    }
+
+    fn follow(&mut self, id: &ContainerId, container: &mut Container, now: Instant) {
+        container.listen();
+        if let Some(supervisor) = container.note.supervisor.filter(|_| container.is_running)
+            && !std::mem::replace(&mut container.is_reported_started, true)
+        {
+            self.publish(id, container.size, None);
+            (self.report)(Report::Started {
+                container: id.clone(),
+                pid: supervisor.pid.cast_unsigned(),
+            });
+        }
+        if container.next_look.is_some_and(|due| due <= now) {
+            container.has_exited |= self.notes.ending(id).is_some();
+            container.next_look = Some(now + LOOK_EVERY);
+        }
+        if container.awake_until.take_if(|until| *until <= now).is_some() {
+            self.keeper.keep_awake(id, false);
+            self.are_limits_stale = true;
+        }
+        if container.is_running && container.teardown.is_none() {
+            for signal in std::mem::take(&mut container.unsent) {
+                container.last_sent = Some(signal);
+                if let Err(error) = self.keeper.signal(id, signal) {
+                    error!(
+                        "signal {} has not reached all of container {id}: {error}",
+                        signal.as_raw()
+                    );
+                }
+            }
+        }
+        self.are_limits_stale |= container.begin_teardown(now);
+    }
+
+    /// Makes the next attempt if it is due, and gives the ending once nothing is left.
+    fn tear_down(
+        &mut self,
+        id: &ContainerId,
+        container: &mut Container,
+        now: Instant,
+    ) -> Option<Ending> {
+        container.teardown.as_ref().filter(|teardown| teardown.next_try <= now)?;
+        let why = match self.try_to_remove(id, container) {
+            Ok(Some(ending)) => return Some(ending),
+            Ok(None) => "some of its processes have outlived SIGKILL".into(),
+            Err(error) => error.to_string(),
+        };
+        let teardown = container.teardown.as_mut()?;
+        teardown.back_off(now);
+        if now - teardown.began > EXIT_TIMEOUT / 2
+            && !std::mem::replace(&mut teardown.has_complained, true)
+        {
+            error!("container {id} cannot be ended yet, and that is tried again: {why}");
+        }
+        None
+    }
+
+    fn try_to_remove(
+        &mut self,
+        id: &ContainerId,
+        container: &mut Container,
+    ) -> Result<Option<Ending>, FileError> {
+        if !self.keeper.kill(id)? {
+            return Ok(None);
+        }
+        let Some(suggested) = container.reap() else { return Ok(None) };
+        let evidence = Evidence {
+            has_run_out_of_memory: self.keeper.has_run_out_of_memory(id),
+            preemption_has_grace: self.hosting.preemption_has_grace,
+        };
+        let ending = container.ending(self.notes.ending(id), suggested, &evidence);
+        let ending = container
+            .teardown
+            .as_mut()
+            .map(|teardown| teardown.ending.get_or_insert(ending).clone());
+        self.keeper.remove(id).map(|()| ending)
+    }
+
+    fn conclude(&mut self, id: &ContainerId, origin: Origin, ending: Ending) {
+        self.usage.lock().remove(id);
+        self.sandboxes.finish(id);
+        if let Err(error) = self.notes.remove(id) {
+            warn!("{error}");
+        }
+        if origin != Origin::Stray {
+            (self.report)(Report::Ended { container: id.clone(), ending });
+        }
+    }
+
+    /// The last step of a shutdown.
+    pub(super) fn close(&mut self) -> anyhow::Result<()> {
+        self.keeper.lift_limits()?;
+        let left = self.live.len();
+        ensure!(left == 0, "{left} containers could not be ended; the next run will find them");
+        if self.leftovers.is_empty() {
+            self.keeper.dismantle(&self.notes)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! One container that is a process group: its processes, and its life as an executor.
+
+use std::time::Instant;
+
+use super::meter::Meter;
+use super::restraint::{Means, Outcome, Restraint};
+use crate::linux::perf::Counters;
+use crate::linux::{Family, Host, RunQueueMeter};
+use crate::model::{ActionResult, Class, Cpus, Executor, Reading, Slot, Time};
+use crate::sink::enforce::Holds;
+
+/// What one sample asks of every group.
+pub(super) struct Round<'a> {
+    pub(super) host: &'a Host,
+    pub(super) is_sweep: bool,
+    pub(super) wants_run_queue: bool,
+    pub(super) wants_stall: bool,
+    pub(super) perf_min_coverage: f64,
+}
+
+pub(super) struct Group {
+    pub(super) family: Family,
+    /// Once it is watched.
+    pub(super) executor: Option<Executor>,
+    /// Once it has arrived in a sample.
+    pub(super) slot: Option<Slot>,
+    pub(super) allocation: Cpus,
+    pub(super) meter: Meter,
+    pub(super) counters: Option<Counters>,
+    run_queue: RunQueueMeter,
+    pub(super) restraint: Restraint,
+    pub(super) is_kept_awake: bool,
+    /// It has had SIGKILL, and needs no limit any more.
+    pub(super) is_ending: bool,
+    /// As noted at its launch.
+    is_revocable: bool,
+}
+
+impl Group {
+    pub(super) fn new(family: Family, is_revocable: bool) -> Self {
+        Self {
+            family,
+            executor: None,
+            slot: None,
+            allocation: Cpus::default(),
+            meter: Meter::default(),
+            counters: None,
+            run_queue: RunQueueMeter::default(),
+            restraint: Restraint::default(),
+            is_kept_awake: false,
+            is_ending: false,
+            is_revocable,
+        }
+    }
+
+    pub(super) fn is_revocable(&self) -> bool {
+        self.is_revocable
+            && self.executor.as_ref().is_some_and(|executor| executor.class == Class::Revocable)
+    }
+
+    pub(super) fn threads(&self) -> Vec<i32> {
+        self.family.members().iter().flat_map(|member| &member.threads).copied().collect()
+    }
+
+    /// CPU time is read every time, and so is what harms production. The rest waits for a sweep.
+    pub(super) fn read(&mut self, round: &Round<'_>, slot: Slot, now: Time) -> Reading {
+        if self.family.look(round.host).is_err() {
+            return Reading { allocation: Some(self.allocation), ..Reading::failed(slot) };
+        }
+        let mut reading = Reading::new(slot, now);
+        reading.allocation = Some(self.allocation);
+        reading.cpu_time = Some(self.meter.cpu_time(&self.family));
+        let is_production = !self.is_revocable();
+        if (is_production && (round.wants_run_queue || round.wants_stall))
+            || (round.is_sweep && round.wants_run_queue)
+        {
+            reading.run_queue = self.run_queue.read_threads(round.host, self.threads().into_iter());
+        }
+        if round.is_sweep || self.meter.memory().is_none() {
+            self.meter.read_memory(round.host, &self.family);
+        }
+        reading.memory = self.meter.memory();
+        if round.is_sweep {
+            reading.perf =
+                self.counters.as_mut().map(|counters| counters.read(now, round.perf_min_coverage));
+        }
+        reading
+    }
+
+    /// The only way to a restraint's means, and closed to all but revocable executors.
+    pub(super) fn act(
+        &mut self,
+        host: &Host,
+        holds: &mut Holds,
+        action: impl FnOnce(&mut Restraint, &mut Means<'_>) -> Option<Outcome>,
+    ) -> Option<ActionResult> {
+        let slot = self.slot.filter(|_| self.is_revocable() && !self.is_ending)?;
+        let mut means = Means {
+            host,
+            holds,
+            family: &mut self.family,
+            meter: &mut self.meter,
+            now: Instant::now(),
+        };
+        let (action, status, detail) = action(&mut self.restraint, &mut means)?;
+        Some(ActionResult::new(slot, action, status, detail))
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.restraint.next_deadline().filter(|_| !self.is_ending)
+    }
+}

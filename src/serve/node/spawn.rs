@@ -1,0 +1,177 @@
+//! Starts a supervisor with nothing of the agent's: no session, signal state, descriptor or privilege.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Child;
+
+use nix::libc;
+use rustix::fs::{Access, FileType};
+use rustix::io::Errno;
+use rustix::process::{Gid, Resource, Rlimit, Uid};
+
+use super::supervisor::{self, Environment};
+use super::users::{Account, Credentials};
+use crate::cluster::agent::container::Launch;
+use crate::linux::descriptors;
+use crate::model::Text;
+
+/// All that a child can tell its parent is one number, so the step that failed goes above the errno.
+const STEP_SHIFT: u32 = 16;
+
+#[derive(Clone, Copy)]
+enum Step {
+    Detach = 1,
+    SwitchUser,
+    FindProgram,
+}
+
+/// What the child does between fork and exec. It is all made beforehand, as the child may not allocate.
+struct Preparation {
+    open_files: Rlimit,
+    descriptors: i32,
+    last_signal: i32,
+    user: Option<(Uid, Gid, Vec<Gid>)>,
+    /// Where the program may be.
+    candidates: Vec<CString>,
+}
+
+/// Returns the supervisor, which waits at its gate, and the agent's end of the lifeline.
+pub(super) fn spawn(
+    launch: &Launch,
+    account: &Account,
+    sandbox: &Path,
+    status: File,
+) -> Result<(Child, UnixStream), String> {
+    let program = Text(&launch.program);
+    if launch.program.is_empty() || launch.program.starts_with('-') {
+        return Err(format!("cannot run `{program}`: that is not a program's name"));
+    }
+    let environment = supervisor::environment(launch, account, sandbox)?;
+    let ids = |Credentials { uid, gid, groups }: &Credentials| {
+        (
+            Uid::from_raw(*uid),
+            Gid::from_raw(*gid),
+            groups.iter().map(|&group| Gid::from_raw(group)).collect(),
+        )
+    };
+    let preparation = Preparation {
+        open_files: descriptors::original_limit(),
+        descriptors: i32::try_from(descriptors::limit()).unwrap_or(i32::MAX),
+        last_signal: libc::SIGRTMAX(),
+        user: account.credentials.as_ref().map(ids),
+        candidates: candidates(&launch.program, &environment),
+    };
+    let start = || {
+        let (lifeline, theirs) = UnixStream::pair()?;
+        let mut command = supervisor::command(launch, &environment);
+        // The directory is entered before the preparation drops the right to reach it.
+        command
+            .current_dir(sandbox)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(status.try_clone()?)
+            .stderr(status);
+        #[allow(unsafe_code)]
+        // SAFETY: `run` makes only async-signal-safe system calls, and neither allocates nor locks.
+        unsafe {
+            command.pre_exec(move || preparation.run())
+        };
+        let _no_open = descriptors::inheritance_lock();
+        Ok((command.spawn()?, lifeline))
+    };
+    start().map_err(|error: io::Error| {
+        let code = error.raw_os_error().unwrap_or(0);
+        let cause = io::Error::from_raw_os_error(code & ((1 << STEP_SHIFT) - 1));
+        match code >> STEP_SHIFT {
+            step if step == Step::Detach as i32 => {
+                format!("cannot give it a session of its own: {cause}")
+            }
+            step if step == Step::SwitchUser as i32 => {
+                format!("cannot become `{}`: {cause}", Text(&account.name))
+            }
+            step if step == Step::FindProgram as i32 => format!("cannot run `{program}`: {cause}"),
+            _ => format!("cannot start {} to run `{program}`: {error}", supervisor::SHELL),
+        }
+    })
+}
+
+fn candidates(program: &str, environment: &Environment) -> Vec<CString> {
+    let paths: Vec<PathBuf> = match environment.get("PATH").filter(|_| !program.contains('/')) {
+        Some(path) => {
+            std::env::split_paths(path).map(|directory| directory.join(program)).collect()
+        }
+        None => vec![program.into()],
+    };
+    paths
+        .into_iter()
+        .filter_map(|path| CString::new(path.into_os_string().into_vec()).ok())
+        .collect()
+}
+
+impl Preparation {
+    fn run(&self) -> io::Result<()> {
+        let at = |step: Step| {
+            move |errno: Errno| {
+                io::Error::from_raw_os_error((step as i32) << STEP_SHIFT | errno.raw_os_error())
+            }
+        };
+        self.detach().map_err(at(Step::Detach))?;
+        self.switch_user().map_err(at(Step::SwitchUser))?;
+        self.find_program().map_err(at(Step::FindProgram))
+    }
+
+    fn detach(&self) -> Result<(), Errno> {
+        let own = rustix::process::setsid()?;
+        // This lasts through exec, so the container's orphans go to the supervisor and not to init.
+        rustix::process::set_child_subreaper(Some(own))?;
+        #[allow(unsafe_code)]
+        // SAFETY: each call is async-signal-safe, and the only pointers are to a set on this stack.
+        // The descriptors are only marked, so none is closed under its owner.
+        unsafe {
+            for signal in 1..=self.last_signal {
+                libc::signal(signal, libc::SIG_DFL);
+            }
+            let mut none = std::mem::zeroed();
+            libc::sigemptyset(&mut none);
+            libc::sigprocmask(libc::SIG_SETMASK, &none, std::ptr::null_mut());
+            if libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) != 0
+            {
+                // Kernels before 5.11 have no such flag.
+                for descriptor in 3..self.descriptors {
+                    libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
+                }
+            }
+        }
+        // An agent that is not root may have been given CAP_PERFMON this way.
+        let _ = rustix::thread::clear_ambient_capability_set();
+        rustix::process::setrlimit(Resource::Nofile, self.open_files)
+    }
+
+    /// The child has one thread, so these calls cover the whole process.
+    fn switch_user(&self) -> Result<(), Errno> {
+        let Some((uid, gid, groups)) = &self.user else { return Ok(()) };
+        rustix::thread::set_thread_groups(groups)?;
+        rustix::thread::set_thread_res_gid(*gid, *gid, *gid)?;
+        rustix::thread::set_thread_res_uid(*uid, *uid, *uid)
+    }
+
+    /// The shell would report a missing program as an exit with 127, like any command might.
+    fn find_program(&self) -> Result<(), Errno> {
+        let mut failure = Errno::NOENT;
+        for path in self.candidates.iter().map(CString::as_c_str) {
+            match rustix::fs::stat(path).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
+                Ok(FileType::RegularFile) if rustix::fs::access(path, Access::EXEC_OK).is_ok() => {
+                    return Ok(());
+                }
+                Ok(_) | Err(Errno::ACCESS) => failure = Errno::ACCESS,
+                Err(_) => {}
+            }
+        }
+        Err(failure)
+    }
+}

@@ -1,0 +1,235 @@
+//! The node's thread: it waits for an order, a sample's turn or a container's news, and acts.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tracing::{error, info, warn};
+
+use super::containers::{Containers, Hosting};
+use super::keeper::{self, Site};
+use super::notes::Notes;
+use super::sandboxes::Sandboxes;
+use super::statistics::Usage;
+use super::work_dir::WorkDir;
+use super::{Abilities, Options};
+use crate::cluster::agent::container::{Order, Report};
+use crate::config::Config;
+use crate::linux::survey::survey;
+use crate::linux::{Host, descriptors};
+use crate::model::{Command, Cpus, Text};
+use crate::sidecar::control::{self, Call};
+use crate::sidecar::{Cycle, StateDir, restore};
+use crate::sink::enforce::EXIT_TIMEOUT;
+use crate::source::figure::Figures;
+use crate::trace::{Recorder, Run};
+
+/// A node with no container still looks at itself this often, whatever the config says.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);
+
+pub(super) enum Message {
+    Order(Order),
+    ShutDown,
+    /// Ends the thread as `kill -9` would, with nothing undone.
+    #[cfg(test)]
+    Crash,
+}
+
+pub(super) struct Setup {
+    pub(super) options: Options,
+    pub(super) work_dir: WorkDir,
+    pub(super) report: Box<dyn Fn(Report) + Send>,
+    pub(super) usage: Usage,
+}
+
+/// Sends the abilities once the node has started, and runs until it is shut down.
+pub(super) fn run(
+    setup: Setup,
+    inbox: UnboundedReceiver<Message>,
+    ready: &Sender<Abilities>,
+) -> anyhow::Result<()> {
+    descriptors::raise_limit();
+    // The loop has this thread to itself. The runtime's worker serves figures and the control socket.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
+        .context("cannot start the node's runtime")?;
+    let result = runtime.block_on(async {
+        let (worker, abilities) = Worker::start(setup)?;
+        let _ = ready.send(abilities);
+        worker.serve(inbox).await
+    });
+    // A read of a figure may be stuck on a dead mount.
+    runtime.shutdown_background();
+    result
+}
+
+struct Worker {
+    cycle: Cycle,
+    containers: Containers,
+    calls: mpsc::Receiver<Call>,
+    interval: Duration,
+    /// With no container there is only the node to read, which only sweeps do.
+    idle_interval: Duration,
+    /// Why the pipeline has stopped. The containers are served all the same.
+    failure: Option<anyhow::Error>,
+    /// Dropped after the limits are undone, which frees the lock.
+    _state_dir: StateDir,
+}
+
+impl Worker {
+    fn start(setup: Setup) -> anyhow::Result<(Self, Abilities)> {
+        let Setup { options, work_dir, report, usage } = setup;
+        let state_dir = StateDir::lock(Some(&work_dir.state))
+            .context("cannot take the work directory; each agent needs its own")?;
+        let config = Config::from_text(options.config.clone())?;
+        let settings = config.settings.clone();
+        let pipeline = config.into_pipeline();
+        let host = Host::discover(&settings.source.proc)?;
+        let notes = Notes { directory: work_dir.containers, boot_id: host.boot_id() };
+        let ledger = restore::on_start(&state_dir, &host)?;
+        let leftovers = notes.load()?;
+        let sandboxes =
+            Sandboxes::open(work_dir.sandboxes, |container| leftovers.contains_key(container))?;
+        let record =
+            |path| Recorder::create(path, Run::starting_now(false), settings.record.clone());
+        let recorder = options.record.as_deref().map(record).transpose()?;
+
+        let site = Site {
+            host: &host,
+            settings: &settings,
+            needs: pipeline.needs(),
+            cpus: options.cpus,
+            state_dir: &state_dir,
+            notes: &notes,
+        };
+        let has_leftovers = leftovers.values().any(|note| note.supervisor.is_some());
+        let keeper = keeper::choose(options.isolation, site, ledger, has_leftovers)?;
+        let mut abilities = keeper.abilities();
+        abilities.signals.retain(|name| options.has_host_to_itself || !name.starts_with("load_"));
+        let (cpus, memory, policy) = (options.cpus, options.memory, Text(&options.config.name));
+        info!("enforcing on a node of {cpus} and {memory}, in {} ({policy})", abilities.isolation);
+        let missing = survey(&Host { proc: host.proc.clone(), hierarchies: Vec::new() });
+        let missing = missing.iter().filter(|signal| !abilities.signals.contains(&signal.name));
+        let blinded =
+            pipeline.stages_needing(&missing.filter_map(|signal| signal.need).collect::<Vec<_>>());
+        if !blinded.is_empty() {
+            warn!(
+                "this host lacks signals that these stages read: {}. The rest carry on; `slackwater doctor` says more",
+                blinded.join(", ")
+            );
+        }
+
+        let (caller, calls) = mpsc::channel(control::MOST_CLIENTS);
+        if let Err(error) = control::serve(&state_dir, caller) {
+            error!("{error}; `status` and `pause` will not work");
+        }
+        let containers = Containers {
+            host,
+            keeper,
+            notes,
+            sandboxes,
+            users: options.users,
+            usage,
+            report,
+            hosting: Hosting::new(
+                cpus,
+                options.has_host_to_itself,
+                !settings.enforce.grace.is_zero(),
+            ),
+            leftovers,
+            live: BTreeMap::new(),
+            are_limits_stale: false,
+        };
+        let figures = Figures::start(&settings.figures);
+        let worker = Self {
+            cycle: Cycle::new(options.config, pipeline, figures, recorder, options.sink),
+            containers,
+            calls,
+            interval: settings.source.interval,
+            idle_interval: settings
+                .source
+                .interval
+                .max(settings.source.sweep_interval)
+                .min(LONGEST_INTERVAL),
+            failure: None,
+            _state_dir: state_dir,
+        };
+        Ok((worker, abilities))
+    }
+
+    async fn serve(mut self, mut inbox: UnboundedReceiver<Message>) -> anyhow::Result<()> {
+        let mut sampled = Instant::now();
+        self.step(None);
+        loop {
+            let is_idle = self.containers.live.is_empty() && self.containers.hosting.is_empty();
+            let due = sampled + if is_idle { self.idle_interval } else { self.interval };
+            tokio::select! {
+                message = inbox.recv() => match message {
+                    Some(Message::Order(order)) => self.containers.obey(order),
+                    Some(Message::ShutDown) | None => return self.shut_down().await,
+                    #[cfg(test)]
+                    Some(Message::Crash) => {
+                        std::mem::forget(self.containers.keeper);
+                        return Ok(());
+                    }
+                },
+                () = tokio::time::sleep_until(due.into()), if self.failure.is_none() => {
+                    // A timer is always a little late, which must not add up.
+                    sampled = if due.elapsed() < self.interval / 4 { due } else { Instant::now() };
+                    self.step(None);
+                }
+                Some(call) = self.calls.recv(), if self.failure.is_none() => {
+                    let answered = self.cycle.answer(&mut self.containers, call);
+                    self.check(answered);
+                }
+                () = self.containers.stirred() => {}
+            }
+            self.tend();
+        }
+    }
+
+    fn tend(&mut self) {
+        let tick = self.failure.is_none().then(|| self.cycle.pipeline.last_tick());
+        self.containers.tend(tick.as_ref());
+    }
+
+    fn step(&mut self, command: Option<Command>) {
+        if self.failure.is_none() {
+            let stepped = self.cycle.step(&mut self.containers, command);
+            self.check(stepped);
+        }
+    }
+
+    /// A fault in the pipeline is no reason to end production's containers.
+    fn check(&mut self, stepped: anyhow::Result<()>) {
+        let Err(error) = stepped else { return };
+        error!("{error:#}; every limit is lifted, and nothing more is lent or corrected");
+        if let Err(error) = self.containers.keeper.lift_limits() {
+            error!("{error:#}");
+        }
+        (self.containers.report)(Report::Slack { more: Cpus(0.0), granted: Cpus(0.0) });
+        self.failure = Some(error);
+    }
+
+    async fn shut_down(mut self) -> anyhow::Result<()> {
+        self.step(Some(Command::Stop));
+        self.containers.kill_all();
+        let emptying = async {
+            self.tend();
+            while !self.containers.live.is_empty() {
+                self.containers.stirred().await;
+                self.tend();
+            }
+            self.containers.sandboxes.finish_removals().await;
+        };
+        // `close` tells of whatever is left by then.
+        let _ = tokio::time::timeout(EXIT_TIMEOUT, emptying).await;
+        let closed = self.containers.close();
+        self.cycle.finish();
+        self.failure.take().map_or(closed, Err)
+    }
+}

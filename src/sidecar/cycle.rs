@@ -1,0 +1,122 @@
+//! One turn of the live loop, which the sidecar and the embedded agent share.
+
+use std::io;
+
+use anyhow::Context;
+use tracing::error;
+
+use super::Machine;
+use super::control::{Call, Request};
+use super::status::History;
+use crate::model::{Command, Sample};
+use crate::pipeline::{Pipeline, suggest};
+use crate::sink::Sink;
+use crate::source::figure::Figures;
+use crate::trace::{ConfigText, Recorder};
+
+#[derive(PartialEq)]
+enum Output {
+    Working,
+    HasFailed,
+    Closed,
+}
+
+pub(crate) struct Cycle {
+    pub(super) config: ConfigText,
+    pub(crate) pipeline: Pipeline,
+    pub(super) figures: Figures,
+    pub(super) recorder: Option<Recorder>,
+    sink: Box<dyn Sink>,
+    output: Output,
+    history: History,
+    sample: Sample,
+}
+
+impl Cycle {
+    pub(crate) fn new(
+        config: ConfigText,
+        pipeline: Pipeline,
+        figures: Figures,
+        recorder: Option<Recorder>,
+        sink: Box<dyn Sink>,
+    ) -> Self {
+        let (output, history, sample) = (Output::Working, History::default(), Sample::default());
+        Self { config, pipeline, figures, recorder, sink, output, history, sample }
+    }
+
+    /// Whether the output's reader has gone.
+    pub(super) fn is_output_closed(&self) -> bool {
+        self.output == Output::Closed
+    }
+
+    /// Reads a sample, or makes one of `command`; then records, decides, reports and acts.
+    pub(crate) fn step(
+        &mut self,
+        machine: &mut impl Machine,
+        command: Option<Command>,
+    ) -> anyhow::Result<()> {
+        let sample = &mut self.sample;
+        if let Some(command) = command {
+            // This sample comes out of turn, and a rate over a sliver of time would be noise.
+            sample.clear();
+            sample.time = machine.now();
+            sample.commands.push(command);
+        } else {
+            machine.read(sample, &mut self.figures);
+        }
+        machine.report(sample);
+        if let Some(recorder) = &mut self.recorder {
+            recorder.sample(sample, &self.pipeline, &self.config);
+        }
+        let tick = self.pipeline.step(sample).context("the source contradicts itself")?;
+        // Said before it is done, so that a crash leaves no action unexplained.
+        match self.sink.emit(&tick).and_then(|()| self.sink.flush()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.output = Output::Closed,
+            Err(error) if self.output == Output::Working => {
+                error!(
+                    "cannot write to standard output: {error}; lines are lost, and protection goes on"
+                );
+                self.output = Output::HasFailed;
+            }
+            _ => {}
+        }
+        machine.enforce(&tick);
+        self.history.note(&tick);
+        Ok(())
+    }
+
+    /// Serves a request from the control socket.
+    pub(crate) fn answer(&mut self, machine: &mut impl Machine, call: Call) -> anyhow::Result<()> {
+        if call.reply.is_closed() {
+            // Its client has been told that it failed.
+            return Ok(());
+        }
+        let valves = || self.pipeline.valve_positions().map(|(name, _)| name);
+        let refusal = match &call.request {
+            Request::Command(Command::Valve { name, .. })
+                if valves().all(|valve| valve != name) =>
+            {
+                let help = suggest(name, valves()).map(|help| format!("; {help}"));
+                Some(format!("the config has no valve named `{name}`{}", help.unwrap_or_default()))
+            }
+            Request::Command(Command::Stop) => Some("send SIGTERM to stop the sidecar".into()),
+            Request::Command(command) => {
+                self.step(machine, Some(command.clone())).map(|()| None)?
+            }
+            Request::Status => None,
+        };
+        let status =
+            || self.history.status(&self.pipeline, &self.config.name, machine.enforcement());
+        let _ = call
+            .reply
+            .send(refusal.map_or_else(status, |refusal| serde_json::json!({"error": refusal})));
+        Ok(())
+    }
+
+    /// Closes the recording and the output.
+    pub(crate) fn finish(&mut self) {
+        self.recorder.take().into_iter().for_each(Recorder::finish);
+        // The summary is the least of what a failing output loses.
+        let _ = self.sink.finish();
+    }
+}

@@ -1,0 +1,81 @@
+//! What the live loop measures and acts on.
+
+use serde_json::{Value, json};
+
+use crate::model::{Sample, Time};
+use crate::pipeline::Tick;
+use crate::sink::enforce::{Counts, Enforcer};
+use crate::source::Source;
+use crate::source::cgroups::CgroupSource;
+use crate::source::figure::Figures;
+
+pub(crate) trait Machine {
+    fn now(&self) -> Time;
+
+    /// Replaces `sample` with what can be read now.
+    fn read(&mut self, sample: &mut Sample, figures: &mut Figures);
+
+    /// Adds to a sample what became of earlier actions.
+    fn report(&mut self, sample: &mut Sample);
+
+    fn enforce(&mut self, tick: &Tick<'_>);
+
+    /// `None` if it only observes.
+    fn enforcement(&self) -> Option<Enforcement>;
+}
+
+/// What `status` shows of the actions.
+#[derive(Default)]
+pub(crate) struct Enforcement {
+    pub(crate) limits: Vec<Value>,
+    pub(crate) counts: Counts,
+}
+
+impl From<&Enforcer> for Enforcement {
+    fn from(enforcer: &Enforcer) -> Self {
+        let limits = enforcer.ledger.entries().map(|entry| json!({"cgroup": entry.cgroup, "file": entry.file, "value": entry.ours.last(), "original": entry.original}));
+        Self { limits: limits.collect(), counts: enforcer.counts }
+    }
+}
+
+/// Cgroups that others make and own.
+pub(super) struct CgroupMachine {
+    pub(super) source: CgroupSource,
+    pub(super) enforcer: Option<Enforcer>,
+}
+
+impl Machine for CgroupMachine {
+    fn now(&self) -> Time {
+        self.source.now()
+    }
+
+    fn read(&mut self, sample: &mut Sample, figures: &mut Figures) {
+        let Ok(_) = self.source.read(sample);
+        figures.add_to(sample, || self.source.production());
+    }
+
+    fn report(&mut self, sample: &mut Sample) {
+        if let Some(enforcer) = &mut self.enforcer {
+            enforcer.report(sample, &mut self.source);
+        }
+    }
+
+    fn enforce(&mut self, tick: &Tick<'_>) {
+        if let Some(enforcer) = &mut self.enforcer {
+            enforcer.enforce(tick, &mut self.source);
+        }
+    }
+
+    fn enforcement(&self) -> Option<Enforcement> {
+        self.enforcer.as_ref().map(Enforcement::from)
+    }
+}
+
+/// Covers the ways out that do not pass through a stop: an error, or a panic.
+impl Drop for CgroupMachine {
+    fn drop(&mut self) {
+        if let Some(enforcer) = &mut self.enforcer {
+            enforcer.ledger.undo_all();
+        }
+    }
+}

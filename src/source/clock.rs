@@ -1,0 +1,41 @@
+//! The time of live samples.
+
+use std::time::{Instant, SystemTime};
+
+use super::cgroups::SourceSettings;
+use crate::model::Time;
+
+/// Time is the wall clock at the start plus monotonic time, so a step of the clock is not seen.
+pub(crate) struct Clock {
+    started: (Time, Instant),
+    next_sweep: Time,
+}
+
+impl Clock {
+    pub(crate) fn start() -> Self {
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self {
+            started: (Time::default() + since_epoch, Instant::now()),
+            next_sweep: Time::default(),
+        }
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        self.started.0 + self.started.1.elapsed()
+    }
+
+    /// Whether the sample at `time` is a sweep. If so, the next is counted from it.
+    pub(crate) fn take_sweep(&mut self, time: Time, settings: &SourceSettings) -> bool {
+        // Half an interval early, or jitter would put off every other sweep by a whole one.
+        let is_sweep = time + settings.interval / 2 >= self.next_sweep;
+        if is_sweep {
+            self.next_sweep = time + settings.sweep_interval;
+        }
+        is_sweep
+    }
+
+    /// Makes the next sample a sweep.
+    pub(crate) fn sweep_next(&mut self) {
+        self.next_sweep = Time::default();
+    }
+}
