@@ -48,14 +48,14 @@ pub(super) fn parse(text: &ConfigText, errors: &mut Errors) -> Vec<Section> {
     sections
 }
 
-struct Reader<'a> {
-    toml: &'a str,
+pub(super) struct Reader<'a> {
+    pub(super) toml: &'a str,
     /// The starts of the lines that have a syntax error.
-    broken_lines: Vec<usize>,
+    pub(super) broken_lines: Vec<usize>,
 }
 
 impl Reader<'_> {
-    fn is_on_broken_line(&self, offset: usize) -> bool {
+    pub(super) fn is_on_broken_line(&self, offset: usize) -> bool {
         let before = &self.toml.as_bytes()[..offset.min(self.toml.len())];
         self.broken_lines.contains(&memchr::memrchr(b'\n', before).map_or(0, |newline| newline + 1))
     }
@@ -103,7 +103,7 @@ impl Reader<'_> {
         }
     }
 
-    fn section(&self, kind: &'static str, place: Place, table: &DeTable<'_>) -> Section {
+    pub(super) fn section(&self, kind: &'static str, place: Place, table: &DeTable<'_>) -> Section {
         let entries = table.iter().map(|(key, value)| Entry {
             key: key.get_ref().to_string(),
             key_place: Place::Span(key.span()),

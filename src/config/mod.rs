@@ -3,6 +3,7 @@
 mod catalog;
 mod diagnostic;
 mod document;
+pub(crate) mod jobs;
 mod loader;
 mod presets;
 #[cfg(test)]

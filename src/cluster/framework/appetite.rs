@@ -1,0 +1,71 @@
+//! When to suppress offers, and when to revive them.
+
+use std::time::Duration;
+
+use crate::mesos::scheduler::Call;
+use crate::model::Time;
+
+/// How long what a framework had no use for stays away. A filter lets a larger offer through and a
+/// change of need clears it, so this delays no work.
+pub(super) const REFUSAL: Duration = Duration::from_secs(5);
+/// Each revival costs the master an allocation, so a burst of them becomes one.
+const BETWEEN_REVIVALS: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Default)]
+pub(super) struct Appetite {
+    is_suppressed: bool,
+    /// What was declined before may be of use now.
+    is_stirred: bool,
+    quiet_until: Option<Time>,
+}
+
+impl Appetite {
+    /// A subscription ends suppression, but a master may keep the filters of the one before.
+    pub(super) fn resubscribed() -> Self {
+        Self { is_stirred: true, ..Self::default() }
+    }
+
+    pub(super) fn stir(&mut self) {
+        self.is_stirred = true;
+    }
+
+    /// The call that brings the master up to date, if one is due.
+    pub(super) fn update(&mut self, now: Time, has_work: bool) -> Option<Call> {
+        if !has_work {
+            self.is_stirred = false;
+            let was_suppressed = std::mem::replace(&mut self.is_suppressed, true);
+            return (!was_suppressed).then_some(Call::Suppress(None));
+        }
+        self.is_stirred |= self.is_suppressed;
+        if !self.is_stirred || self.quiet_until.is_some_and(|until| now < until) {
+            return None;
+        }
+        *self = Self { quiet_until: Some(now + BETWEEN_REVIVALS), ..Self::default() };
+        Some(Call::Revive(None))
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Time> {
+        self.quiet_until.filter(|_| self.is_stirred)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::framework::testing::at;
+
+    #[test]
+    fn a_burst_of_changes_is_one_later_revival() {
+        let mut appetite = Appetite::default();
+        assert_eq!(appetite.update(at(0.0), false), Some(Call::Suppress(None)));
+        assert_eq!(appetite.update(at(0.0), false), None);
+        assert_eq!(appetite.update(at(1.0), true), Some(Call::Revive(None)));
+        for now in [1.1, 1.2] {
+            appetite.stir();
+            assert_eq!(appetite.update(at(now), true), None);
+        }
+        assert_eq!(appetite.next_deadline(), Some(at(1.25)));
+        assert_eq!(appetite.update(at(1.25), true), Some(Call::Revive(None)));
+        assert_eq!(appetite.next_deadline(), None);
+    }
+}

@@ -1,0 +1,159 @@
+//! Launches and follows the tasks that hold Mesos's resources for a guest's containers.
+
+use std::time::Duration;
+
+use super::scaling::placeholder_id;
+use super::scheduler::Timer;
+use super::{ElasticScheduler, Ending, Event, Guest, Size};
+use crate::cluster::framework::fate::{self, Fate};
+use crate::mesos::{ExecutorId, Reason, TaskId, TaskState, TaskStatus};
+use crate::model::Time;
+
+const KILL_AGAIN_AFTER: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub(super) struct Placeholder {
+    pub(super) manager: ExecutorId,
+    container: String,
+    pub(super) is_running: bool,
+    is_released: bool,
+}
+
+fn ending(status: &TaskStatus) -> Ending {
+    let reason = fate::reason(status);
+    let manager_died = matches!(
+        status.reason,
+        Some(
+            Reason::ExecutorTerminated
+                | Reason::ExecutorRegistrationTimeout
+                | Reason::ContainerLaunchFailed
+        )
+    );
+    match Fate::of(status) {
+        Fate::Finished => Ending::Finished,
+        Fate::Failed if !manager_died => Ending::Failed(reason),
+        Fate::Preempted => Ending::Preempted(reason),
+        // A placeholder is invalid only if its node manager ended while it was on its way.
+        Fate::Failed | Fate::Invalid | Fate::Lost => Ending::Lost(reason),
+    }
+}
+
+impl<G: Guest> ElasticScheduler<G> {
+    pub(super) fn run_round(&mut self, now: Time, id: &ExecutorId) {
+        let Some(node) = self.managers.get_mut(id).map(|it| &mut it.node) else { return };
+        node.begin_round(&mut self.guest, self.settings.largest_node);
+        let settlement = node.end_round(&mut self.guest);
+        let (agent, used) = (node.agent.clone(), node.used());
+        settlement.calls.into_iter().for_each(|call| self.session.call(call));
+        for (container, reason) in settlement.refused {
+            self.totals.failed += 1;
+            self.tell(now, Event::ContainerFailed { container, node: id.as_str().into(), reason });
+        }
+        if settlement.launched.is_empty() {
+            return;
+        }
+        for launched in settlement.launched {
+            let (container, command) = (launched.id, launched.command);
+            let task = placeholder_id(&container);
+            self.session.track(now, task.clone(), agent.clone());
+            let placeholder = Placeholder {
+                manager: id.clone(),
+                container: container.clone(),
+                is_running: false,
+                is_released: false,
+            };
+            self.placeholders.insert(task, placeholder);
+            self.tell(
+                now,
+                Event::ContainerLaunched { container, node: id.as_str().into(), command },
+            );
+        }
+        self.shortfall = None;
+        self.timers.clear(&Timer::Explain);
+        self.tell_capacity(now, id, used);
+    }
+
+    pub(super) fn on_placeholder_update(&mut self, now: Time, status: &TaskStatus) {
+        let task = &status.task_id;
+        let Some(placeholder) = self.placeholders.get_mut(task) else { return };
+        let (id, container) = (placeholder.manager.clone(), placeholder.container.clone());
+        let node = id.as_str().to_owned();
+        if status.state.holds_resources() {
+            if status.state == TaskState::Running && !placeholder.is_running {
+                placeholder.is_running = true;
+                self.tell(now, Event::ContainerRunning { container, node });
+            }
+            return;
+        }
+        let is_released = placeholder.is_released;
+        self.placeholders.remove(task);
+        self.session.forget(task);
+        self.timers.clear(&Timer::KillAgain(task.clone()));
+        if is_released {
+            self.tell(now, Event::ContainerKilled { container, node });
+        } else {
+            let ending = ending(status);
+            self.guest.container_ended(&container, ending.clone());
+            let event = self.count(container.clone(), node, ending);
+            self.tell(now, event);
+            self.shrink(now, &id, &container);
+            self.appetite.stir();
+        }
+        self.drop_if_gone(&id);
+    }
+
+    fn count(&mut self, container: String, node: String, ending: Ending) -> Event {
+        let totals = &mut self.totals;
+        let (total, event) = match ending {
+            Ending::Finished => {
+                (&mut totals.finished, Event::ContainerFinished { container, node })
+            }
+            Ending::Failed(reason) => {
+                (&mut totals.failed, Event::ContainerFailed { container, node, reason })
+            }
+            Ending::Preempted(reason) => {
+                (&mut totals.preempted, Event::ContainerPreempted { container, node, reason })
+            }
+            Ending::Lost(_) if self.closing.is_some() => {
+                return Event::ContainerKilled { container, node };
+            }
+            Ending::Lost(reason) => {
+                (&mut totals.lost, Event::ContainerLost { container, node, reason })
+            }
+        };
+        *total += 1;
+        event
+    }
+
+    pub(super) fn release(&mut self, now: Time, container: &str) {
+        let task = placeholder_id(container);
+        if let Some(placeholder) = self.placeholders.get_mut(&task).filter(|it| !it.is_released) {
+            placeholder.is_released = true;
+            let id = placeholder.manager.clone();
+            self.send_kill(now, &task);
+            self.shrink(now, &id, container);
+        }
+    }
+
+    /// Mesos does not retry a kill.
+    pub(super) fn send_kill(&mut self, now: Time, task: &TaskId) {
+        let manager = self.placeholders.get(task).and_then(|it| self.managers.get(&it.manager));
+        if let Some(manager) = manager {
+            self.session.kill(task, Some(&manager.node.agent));
+            self.timers.set(Timer::KillAgain(task.clone()), now + KILL_AGAIN_AFTER);
+        }
+    }
+
+    fn shrink(&mut self, now: Time, id: &ExecutorId, container: &str) {
+        if let Some(manager) = self.managers.get_mut(id) {
+            manager.node.remove(&mut self.guest, container);
+            let used = manager.node.used();
+            self.tell_capacity(now, id, used);
+        }
+    }
+
+    fn tell_capacity(&mut self, now: Time, id: &ExecutorId, Size { cpus, mem }: Size) {
+        let node = id.as_str().into();
+        self.tell(now, Event::Capacity { node, cpus: cpus.as_f64(), mem: mem.as_f64() });
+    }
+}

@@ -1,0 +1,211 @@
+//! Matches the tasks that are ready with the offers that are held.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::ledger::{Attempt, Excuse, Obstacle, Slot};
+use super::{Event, JobScheduler, Kind, Timer};
+use crate::cluster::framework::need;
+use crate::cluster::framework::offers::{Group, Mode};
+use crate::mesos::{
+    AgentId, CommandInfo, Environment, Form, OfferId, Resources, TaskId, TaskInfo, Variable,
+};
+use crate::model::Time;
+
+/// Offers come one by one, so a better host is given a few allocations to turn up.
+const WAIT_FOR_A_BETTER_HOST: Duration = Duration::from_secs(3);
+const EXPLAIN_AFTER: Duration = Duration::from_secs(5);
+
+/// An offer that one round has begun to fill.
+struct Claim {
+    agent: AgentId,
+    host: String,
+    left: Resources,
+    tasks: Vec<TaskInfo>,
+}
+
+type Claims = BTreeMap<OfferId, Claim>;
+
+impl JobScheduler {
+    pub(super) fn enqueue(&mut self, now: Time, slot: Slot) {
+        if self.is_stopping {
+            return;
+        }
+        let entry = &mut self.ledger.jobs[slot.job];
+        if entry.ready.is_empty() {
+            (entry.takes_any_host, entry.obstacle) = (false, None);
+            self.timers.set(Timer::AnyHost(slot.job), now + WAIT_FOR_A_BETTER_HOST);
+            self.timers.set(Timer::Explain(slot.job), now + EXPLAIN_AFTER);
+        }
+        entry.ready.insert(slot.instance);
+        self.appetite.stir();
+    }
+
+    pub(super) fn dequeue(&mut self, slot: Slot) {
+        self.ledger.jobs[slot.job].ready.remove(&slot.instance);
+        self.timers.clear(&Timer::BackedOff(slot));
+    }
+
+    pub(super) fn take_any_host(&mut self, job: usize) {
+        let entry = &mut self.ledger.jobs[job];
+        entry.takes_any_host = true;
+        if entry.obstacle == Some(Obstacle::Maintenance) {
+            self.appetite.stir();
+        }
+    }
+
+    pub(super) fn explain(&mut self, now: Time, job: usize) {
+        let entry = &mut self.ledger.jobs[job];
+        if entry.ready.is_empty() {
+            return;
+        }
+        self.timers.set(Timer::Explain(job), now + EXPLAIN_AFTER);
+        let (excuse, reason) = match entry.obstacle {
+            None => (Excuse::NoOffers, "no agent has offered anything more".into()),
+            Some(Obstacle::Short(by)) => (Excuse::Short(by.kind), by.to_string()),
+            Some(Obstacle::Maintenance) => {
+                (Excuse::Maintenance, "only hosts under maintenance have room".into())
+            }
+        };
+        if self.session.is_subscribed() && entry.explained.insert(excuse) {
+            let job = entry.job.name.clone();
+            self.tell(now, Event::Unplaced { job, reason });
+        }
+    }
+
+    /// Services choose first, and each kind in the order of arrival.
+    pub(super) fn place(&mut self, now: Time) {
+        let jobs = &self.ledger.jobs;
+        let mut waiting: Vec<_> =
+            (0..jobs.len()).filter(|job| !jobs[*job].ready.is_empty()).collect();
+        waiting.sort_by_key(|job| jobs[*job].job.kind != Kind::Service);
+        let mut claims = Claims::new();
+        for job in waiting {
+            self.place_job(now, job, &mut claims);
+        }
+        for (offer, claim) in claims.into_iter().filter(|(_, claim)| !claim.tasks.is_empty()) {
+            // A launch that does not go out is found by reconciliation, like one lost on the way.
+            self.pool.launch(&offer, claim.tasks, |call| self.session.try_call(call)).ok();
+        }
+    }
+
+    fn place_job(&mut self, now: Time, job: usize, claims: &mut Claims) {
+        let entry = &mut self.ledger.jobs[job];
+        // Other jobs may have filled any of the claims.
+        let enough = entry.ready.len() + claims.len();
+        let fitting = self.pool.matching(Group(job), enough, |held| {
+            let shortfall = entry.job.need.check(&held.resources).err();
+            entry.obstacle = entry.obstacle.max(shortfall.map(Obstacle::Short));
+            shortfall.is_none()
+        });
+        let mut by_mode = BTreeMap::<Mode, VecDeque<OfferId>>::new();
+        for held in fitting.iter().filter_map(|id| self.pool.get(id)) {
+            by_mode.entry(held.mode()).or_default().push_back(held.id.clone());
+        }
+        for (mode, mut offers) in by_mode {
+            // Offers take turns, which spreads a job over hosts.
+            while let Some(offer) = offers.pop_front()
+                && let Some(slot) = self.next_for(job, mode)
+                && let Some(held) = self.pool.get(&offer)
+            {
+                let claim = claims.entry(offer.clone()).or_insert_with(|| Claim {
+                    agent: held.agent.clone(),
+                    host: held.host.clone(),
+                    left: held.resources.clone(),
+                    tasks: Vec::new(),
+                });
+                match self.ledger.job(slot).need.carve(&mut claim.left) {
+                    Ok(share) => {
+                        self.begin_attempt(now, slot, &offer, claim, &share);
+                        offers.push_back(offer);
+                    }
+                    Err(by) => {
+                        let obstacle = &mut self.ledger.jobs[job].obstacle;
+                        *obstacle = (*obstacle).max(Some(Obstacle::Short(by)));
+                    }
+                }
+            }
+        }
+    }
+
+    /// The next ready task that may go to a host in this mode.
+    fn next_for(&mut self, job: usize, mode: Mode) -> Option<Slot> {
+        let entry = &mut self.ledger.jobs[job];
+        let mut ready = entry.ready.iter().copied();
+        let instance = match mode {
+            Mode::None => ready.next(),
+            // One that still serves gains nothing by a move to such a host.
+            Mode::Scheduled | Mode::Draining if entry.takes_any_host => {
+                ready.find(|instance| entry.tasks[*instance as usize].leaving.is_none())
+            }
+            _ => None,
+        };
+        if instance.is_none() && !entry.ready.is_empty() {
+            entry.obstacle = Some(Obstacle::Maintenance);
+        }
+        instance.map(|instance| Slot { job, instance })
+    }
+
+    fn begin_attempt(
+        &mut self,
+        now: Time,
+        slot: Slot,
+        offer: &OfferId,
+        claim: &mut Claim,
+        share: &Resources,
+    ) {
+        let id = self.ledger.next_id(slot);
+        let ports: Vec<_> = need::ports(share).collect();
+        claim.tasks.push(self.task_info(&id, slot, &claim.agent, share, &ports));
+        self.dequeue(slot);
+        self.timers.set(Timer::Explain(slot.job), now + EXPLAIN_AFTER);
+        self.session.track(now, id.clone(), claim.agent.clone());
+        let run = self.ledger.run(&id, slot, &claim.host);
+        self.tell(now, Event::Launched { run, revocable: share.has_revocable(), ports });
+        self.ledger.jobs[slot.job].obstacle = None;
+        let task = &mut self.ledger[slot];
+        (task.current, task.missing) = (Some(id.clone()), None);
+        let attempt = Attempt {
+            slot,
+            agent: claim.agent.clone(),
+            host: claim.host.clone(),
+            unconfirmed: Some(offer.clone()),
+            running_since: None,
+            is_unreachable: false,
+            doom: None,
+        };
+        self.ledger.attempts.insert(id, attempt);
+    }
+
+    fn task_info(
+        &self,
+        id: &TaskId,
+        slot: Slot,
+        agent: &AgentId,
+        share: &Resources,
+        ports: &[u64],
+    ) -> TaskInfo {
+        let job = self.ledger.job(slot);
+        let mut environment = BTreeMap::from([
+            ("SLACKWATER_JOB".into(), job.name.clone()),
+            ("SLACKWATER_INSTANCE".into(), slot.instance.to_string()),
+            ("SLACKWATER_ATTEMPT".into(), self.ledger[slot].attempts.to_string()),
+        ]);
+        environment.extend(ports.first().map(|port| ("PORT".into(), port.to_string())));
+        let numbered = ports.iter().enumerate();
+        environment.extend(numbered.map(|(nth, port)| (format!("PORT{nth}"), port.to_string())));
+        environment.extend(job.environment.clone());
+        let variables =
+            environment.into_iter().map(|(name, value)| Variable { name, value: Some(value) });
+        let command = CommandInfo {
+            environment: Some(Environment { variables: variables.collect() }),
+            user: Some(job.user.clone()).filter(|user| !user.is_empty()),
+            ..CommandInfo::shell(&job.command)
+        };
+        TaskInfo {
+            name: job.name.clone(),
+            command: Some(command),
+            ..TaskInfo::new(id.clone(), agent.clone(), share.to_wire(Form::Refined))
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! From TOML to the jobs of `slackwater submit`.
+
+mod tables;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use self::tables::Table;
+use self::values::{CpuAmount, Failover, Memory, Name, RoleName, Script, User, Variables, Whole};
+use super::ConfigError;
+use super::diagnostic::Errors;
+use super::section::Reading;
+use crate::cluster::framework::jobs::{Job, Kind, Settings};
+use crate::cluster::framework::{Need, Profile};
+use crate::pipeline::{Keys, Value, suggest};
+use crate::trace::ConfigText;
+
+type Count = Whole<1, { Job::MOST_TASKS }>;
+type Ports = Whole<0, 100>;
+type Retries = Whole<0, 1000>;
+
+/// A jobs file that has been checked. It has at least one job.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct JobsFile {
+    pub(crate) settings: Settings,
+    pub(crate) jobs: Vec<Job>,
+}
+
+impl JobsFile {
+    pub(crate) fn load(path: &Path) -> Result<Self, ConfigError> {
+        Self::from_text(&super::read(path)?)
+    }
+
+    /// `name` stands for the text in messages.
+    pub(crate) fn parse(name: &str, toml: &str) -> Result<Self, ConfigError> {
+        Self::from_text(&ConfigText { name: name.into(), toml: toml.into(), overrides: Vec::new() })
+    }
+
+    fn from_text(text: &ConfigText) -> Result<Self, ConfigError> {
+        let mut errors = Errors::default();
+        let mut file = Self { settings: Settings::default(), jobs: Vec::new() };
+        let mut seen = Seen::default();
+        for table in tables::parse(&text.toml, &mut errors) {
+            if table.section.kind == "framework" {
+                file.settings = read_framework(&table, &mut errors);
+            } else {
+                file.jobs.extend(read_job(&table, &mut seen, &mut errors));
+            }
+        }
+        if !errors.is_empty() {
+            Err(errors.finish(text))
+        } else if file.jobs.is_empty() {
+            let help = "add a [[service]] or a [[batch]] with name, command, cpus and mem";
+            Err(ConfigError::about_file(&text.name, "it has no job".into(), Some(help.into())))
+        } else {
+            Ok(file)
+        }
+    }
+}
+
+/// What the jobs further up have used.
+#[derive(Default)]
+struct Seen {
+    names: BTreeSet<String>,
+    jobs: usize,
+    tasks: u64,
+}
+
+fn optional<T: Value>(keys: &mut Reading<'_>, key: &'static str) -> Option<T> {
+    keys.take(key, false)
+}
+
+fn read_framework(table: &Table, errors: &mut Errors) -> Settings {
+    const KEYS: [&str; 6] =
+        ["name", "user", "role", "failover_timeout", "offer_hold", "lost_after"];
+    let [name, user, role, failover, offer_hold, lost_after] = KEYS;
+    let (mut unused, defaults) = (String::new(), Settings::default());
+    let keys = &mut Reading::new(&table.section, errors, &mut unused);
+    let usual = defaults.profile;
+    let settings = Settings {
+        profile: Profile {
+            name: optional(keys, name).map_or(usual.name, |Name(name)| name),
+            user: optional(keys, user).map_or(usual.user, |User(user)| user),
+            role: optional(keys, role).map_or(usual.role, |RoleName(role)| role),
+            failover_timeout: optional(keys, failover)
+                .map_or(usual.failover_timeout, |Failover(span)| span),
+            principal: None,
+        },
+        offer_hold: optional(keys, offer_hold).unwrap_or(defaults.offer_hold),
+        lost_after: optional(keys, lost_after).unwrap_or(defaults.lost_after),
+    };
+    // Not left to the reading, which takes any table that configs lack for a repeated one.
+    for (key, place) in table.keys.iter().filter(|(key, _)| !KEYS.contains(&key.as_str())) {
+        let help =
+            suggest(key, KEYS).unwrap_or_else(|| format!("its keys are {}", KEYS.join(", ")));
+        errors.add(place, format!("unknown key `{key}` in [framework]"), Some(help));
+    }
+    settings
+}
+
+fn read_job(table: &Table, seen: &mut Seen, errors: &mut Errors) -> Option<Job> {
+    let mut unused = String::new();
+    let mut reading = Reading::new(&table.section, errors, &mut unused);
+    let keys = &mut reading;
+    let is_service = table.section.kind == "service";
+    let count_key = if is_service { "instances" } else { "tasks" };
+
+    let name = keys.take("name", true).map(|Name(name)| name);
+    let command = keys.take("command", true).map(|Script(command)| command);
+    let cpus = keys.take("cpus", true).map(|CpuAmount(cpus)| cpus);
+    let mem = keys.take("mem", true).map(|Memory(mem)| mem);
+    let count = optional(keys, count_key).map_or(1, |count: Count| count.0);
+    let ports = optional(keys, "ports").map_or(0, |ports: Ports| ports.0);
+    let environment = optional(keys, "env").map(|Variables(all)| all).unwrap_or_default();
+    let user = optional(keys, "user").map(|User(user)| user).unwrap_or_default();
+    let backoff = optional(keys, "backoff").unwrap_or(Job::BACKOFF);
+    let (kind, revocable) = if is_service {
+        (Kind::Service, false)
+    } else {
+        let retries = optional(keys, "retries").map_or(Job::RETRIES, |it: Retries| it.0);
+        (Kind::Batch { retries }, optional(keys, "revocable").unwrap_or(true))
+    };
+
+    if let Some(name) = name.as_ref().filter(|name| !seen.names.insert((*name).clone())) {
+        keys.reject("name", format!("a job further up is also named `{name}`"));
+    }
+    seen.jobs += 1;
+    if seen.jobs == Job::MOST_JOBS + 1 {
+        keys.reject("name", format!("a file holds at most {} jobs", Job::MOST_JOBS));
+    }
+    let (before, most) = (seen.tasks, u64::from(Job::MOST_TASKS));
+    seen.tasks += u64::from(count);
+    if before <= most && seen.tasks > most {
+        keys.reject(count_key, format!("a file holds at most {most} tasks and instances in all"));
+    }
+    reading.finish(true);
+    let need = Need { cpus: cpus?, revocable, mem: mem?, ports };
+    Some(Job { name: name?, kind, command: command?, count, need, environment, user, backoff })
+}

@@ -1,0 +1,139 @@
+//! The types that the keys of a jobs file have.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::cluster::framework::jobs::Job;
+use crate::mesos::{Milli, Role};
+use crate::model::Bytes;
+use crate::pipeline::{Raw, Value};
+
+/// Under the 128 KiB that Linux allows one argument or variable.
+const LONGEST_TEXT: usize = 100_000;
+const MOST_CPUS: f64 = 10_000.0;
+const MOST_MIB: f64 = 1e8;
+
+/// Declares a type that holds a checked value.
+macro_rules! checked {
+    ($name:ident($inner:ty), $expected:expr, $parse:expr, $to_raw:expr) => {
+        #[derive(Clone, Debug, PartialEq)]
+        pub(crate) struct $name(pub(super) $inner);
+
+        impl Value for $name {
+            fn expected() -> String {
+                $expected.into()
+            }
+
+            fn parse(raw: &Raw) -> Option<Self> {
+                let parse: fn(&Raw) -> Option<$inner> = $parse;
+                parse(raw).map(Self)
+            }
+
+            fn to_raw(&self) -> Option<Raw> {
+                let to_raw: fn(&$inner) -> Option<Raw> = $to_raw;
+                to_raw(&self.0)
+            }
+        }
+    };
+}
+
+fn number(raw: &Raw) -> Option<f64> {
+    if let Raw::Number(number) = raw { Some(*number) } else { None }
+}
+
+fn can_be_passed(text: &str) -> bool {
+    text.len() <= LONGEST_TEXT && !text.contains('\0')
+}
+
+checked!(
+    Name(String),
+    Job::name_rule(),
+    |raw| String::parse(raw).filter(|name| Job::is_name(name)),
+    String::to_raw
+);
+
+checked!(
+    Script(String),
+    format!("a shell command of at most {LONGEST_TEXT} bytes, with no NUL"),
+    |raw| String::parse(raw).filter(|text| !text.trim().is_empty() && can_be_passed(text)),
+    String::to_raw
+);
+
+checked!(
+    User(String),
+    "a user's name, or empty for the default",
+    |raw| {
+        let is_bad = |c: char| c.is_whitespace() || c.is_control() || ":/".contains(c);
+        String::parse(raw).filter(|name| name.len() <= 255 && !name.contains(is_bad))
+    },
+    String::to_raw
+);
+
+checked!(
+    RoleName(Role),
+    "\"*\" or a role such as \"eng/web\", with no space and no part that is empty, '.', '..' or '*' or starts with '-'",
+    |raw| Role::new(&String::parse(raw)?).ok(),
+    |role| Some(Raw::Text(role.as_str().into()))
+);
+
+checked!(
+    CpuAmount(Milli),
+    format!("a number from 0.01 to {MOST_CPUS}"),
+    |raw| Milli::new(number(raw).filter(|cpus| (0.01..=MOST_CPUS).contains(cpus))?).ok(),
+    |cpus| Some(Raw::Number(cpus.as_f64()))
+);
+
+checked!(
+    Memory(Milli),
+    format!("from 1 to {MOST_MIB} MiB, as a number of MiB or a size such as \"2GiB\""),
+    |raw| {
+        let sized = || Bytes::parse(raw).map(|bytes| bytes.0 as f64 / f64::from(1 << 20));
+        Milli::new(number(raw).or_else(sized).filter(|mib| (1.0..=MOST_MIB).contains(mib))?).ok()
+    },
+    |mib| Some(Raw::Number(mib.as_f64()))
+);
+
+checked!(
+    Failover(Duration),
+    "a duration from a second to a year, such as \"10m\"",
+    // With none, the master would kill every task at the first broken connection.
+    |raw| Duration::parse(raw).filter(|span| span.as_secs() >= 1),
+    Duration::to_raw
+);
+
+checked!(
+    Variables(BTreeMap<String, String>),
+    "a table such as { MODE = \"fast\" }, with names of letters, digits and '_' and quoted values",
+    |raw| {
+        let Raw::Table(pairs) = raw else { return None };
+        let variable = |(name, value): &(String, Raw)| {
+            let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            let value = String::parse(value).filter(|value| is_name && can_be_passed(value))?;
+            Some((name.clone(), value))
+        };
+        pairs.iter().map(variable).collect()
+    },
+    |variables| {
+        let pairs = variables.iter().map(|(name, value)| (name.clone(), Raw::Text(value.clone())));
+        Some(Raw::Table(pairs.collect()))
+    }
+);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Whole<const LEAST: u32, const MOST: u32>(pub(super) u32);
+
+impl<const LEAST: u32, const MOST: u32> Value for Whole<LEAST, MOST> {
+    fn expected() -> String {
+        format!("a whole number from {LEAST} to {MOST}")
+    }
+
+    fn parse(raw: &Raw) -> Option<Self> {
+        let is_allowed = |n: &f64| n.fract() == 0.0 && (LEAST.into()..=MOST.into()).contains(n);
+        number(raw).filter(is_allowed).map(|whole| Self(whole as u32))
+    }
+
+    fn to_raw(&self) -> Option<Raw> {
+        Some(Raw::Number(self.0.into()))
+    }
+}
