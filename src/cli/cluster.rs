@@ -117,7 +117,9 @@ impl MasterArguments {
             listen: self.listen,
             credentials: self.common.credentials.clone(),
             heartbeat: self.heartbeat.map_or(defaults.heartbeat, Into::into),
-            allocation_interval: self.allocation_interval.map_or(defaults.allocation_interval, Into::into),
+            allocation_interval: self
+                .allocation_interval
+                .map_or(defaults.allocation_interval, Into::into),
             offer_timeout: self.offer_timeout.map(Into::into),
             agent_timeout: self.agent_timeout.map_or(defaults.agent_timeout, Into::into),
             roles: self.roles.clone(),
@@ -128,7 +130,8 @@ impl MasterArguments {
 
 impl NodeArguments {
     fn options(self, common: &Common) -> anyhow::Result<AgentOptions> {
-        let config = Config::from_text(config::choose(self.config.as_deref(), &self.overrides.set)?)?;
+        let config =
+            Config::from_text(config::choose(self.config.as_deref(), &self.overrides.set)?)?;
         Ok(AgentOptions {
             resources: self.resources,
             credentials: common.credentials.clone(),
@@ -145,13 +148,18 @@ impl NodeArguments {
 /// For scripts, which need the ports that were chosen.
 fn say_listening(out: &mut SharedOutput, master: Option<SocketAddr>, agents: &[Agent]) {
     let agents: Vec<_> = agents.iter().map(Agent::address).collect();
-    let lines = master.iter().map(|address| ("master", address)).chain(agents.iter().map(|address| ("agent", address)));
-    let lines: Vec<_> = lines.map(|(name, address)| format!("{name} at http://{address}")).collect();
+    let lines = master
+        .iter()
+        .map(|address| ("master", address))
+        .chain(agents.iter().map(|address| ("agent", address)));
+    let lines: Vec<_> =
+        lines.map(|(name, address)| format!("{name} at http://{address}")).collect();
     out.say(lines.join("\n"), &json!({"event": "listening", "master": master, "agents": agents}));
 }
 
 pub(super) fn master(arguments: &MasterArguments) -> anyhow::Result<()> {
-    let (interrupts, mut out) = (Interrupts::listen()?, SharedOutput::start(arguments.common.format.output)?);
+    let (interrupts, mut out) =
+        (Interrupts::listen()?, SharedOutput::start(arguments.common.format.output)?);
     let master = Master::start(&arguments.options()).map_err(|error| error.0)?;
     say_listening(&mut out, Some(master.address()), &[]);
     interrupts.wait_unless(|| master.has_ended());
@@ -171,8 +179,11 @@ pub(super) fn agent(arguments: AgentArguments) -> anyhow::Result<()> {
 pub(super) fn cluster(arguments: ClusterArguments) -> anyhow::Result<()> {
     let ClusterArguments { master, agents, node } = arguments;
     let options = node.options(&master.common)?;
-    let (interrupts, mut out) = (Interrupts::listen()?, SharedOutput::start(master.common.format.output)?);
-    let cluster = Cluster::start_reporting(&master.options(), &options, agents, |agent| out.sink(Some(agent)))?;
+    let (interrupts, mut out) =
+        (Interrupts::listen()?, SharedOutput::start(master.common.format.output)?);
+    let cluster = Cluster::start_reporting(&master.options(), &options, agents, |agent| {
+        out.sink(Some(agent))
+    })?;
     if !cluster.has_ended() {
         say_listening(&mut out, Some(cluster.master().address()), cluster.agents());
     }

@@ -22,8 +22,14 @@ impl Interrupts {
     pub(super) fn listen() -> anyhow::Result<Self> {
         let (count, runtime) = (Arc::<AtomicUsize>::default(), Runtime::start()?);
         let context = runtime.handle.enter();
-        for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::quit(), SignalKind::hangup()] {
-            let (mut signals, count) = (signal(kind).context("cannot listen for signals")?, count.clone());
+        for kind in [
+            SignalKind::interrupt(),
+            SignalKind::terminate(),
+            SignalKind::quit(),
+            SignalKind::hangup(),
+        ] {
+            let (mut signals, count) =
+                (signal(kind).context("cannot listen for signals")?, count.clone());
             runtime.handle.spawn(async move {
                 while signals.recv().await.is_some() {
                     count.fetch_add(1, Ordering::Relaxed);

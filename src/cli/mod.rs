@@ -118,7 +118,10 @@ impl EventOutput {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let log = log::start(matches!(command, Command::Run(_) | Command::Cluster(_) | Command::Master(_) | Command::Agent(_)));
+    let log = log::start(matches!(
+        command,
+        Command::Run(_) | Command::Cluster(_) | Command::Master(_) | Command::Agent(_)
+    ));
     let mut out = BufWriter::new(io::stdout());
     let result = match command {
         Command::Run(arguments) => run::run(arguments),

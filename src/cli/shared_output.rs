@@ -19,7 +19,8 @@ pub(super) struct SharedOutput {
 
 impl SharedOutput {
     pub(super) fn start(form: Output) -> anyhow::Result<Self> {
-        let out = BackgroundWriter::spawn("output", io::stdout()).context("cannot start the output's thread")?;
+        let out = BackgroundWriter::spawn("output", io::stdout())
+            .context("cannot start the output's thread")?;
         Ok(Self { out: Arc::new(Mutex::new(out)), form, agent: None, pending: Vec::new() })
     }
 

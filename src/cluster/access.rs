@@ -74,14 +74,23 @@ impl Access {
 
     pub(super) fn check_user(&self, user: &str) -> Result<(), Rejection> {
         let what = || format!("may not run tasks as '{}'", Text(user));
-        self.allow(|principal| user.is_empty() || principal.users.iter().any(|name| name == user), what)
+        self.allow(
+            |principal| user.is_empty() || principal.users.iter().any(|name| name == user),
+            what,
+        )
     }
 
-    fn allow(&self, may: impl Fn(&Principal) -> bool, what: impl Fn() -> String) -> Result<(), Rejection> {
+    fn allow(
+        &self,
+        may: impl Fn(&Principal) -> bool,
+        what: impl Fn() -> String,
+    ) -> Result<(), Rejection> {
         match self {
-            Self::As(principal) if !may(principal) => {
-                Err(Rejection::Forbidden(format!("the principal '{}' {}", Text(&principal.name), what())))
-            }
+            Self::As(principal) if !may(principal) => Err(Rejection::Forbidden(format!(
+                "the principal '{}' {}",
+                Text(&principal.name),
+                what()
+            ))),
             _ => Ok(()),
         }
     }

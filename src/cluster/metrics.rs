@@ -14,14 +14,22 @@ pub(super) fn spelling(name: impl ToString) -> String {
 }
 
 /// Adds `total`, `used` and `percent` for each usual resource, ordinary and revocable.
-pub(super) fn add_resources(metrics: &mut Metrics, prefix: &str, total: &Resources, used: &Resources) {
+pub(super) fn add_resources(
+    metrics: &mut Metrics,
+    prefix: &str,
+    total: &Resources,
+    used: &Resources,
+) {
     for (suffix, is_revocable) in [("", false), ("_revocable", true)] {
-        let [total, used] = [total, used].map(|all| all.filter(|key| key.revocable == is_revocable));
+        let [total, used] =
+            [total, used].map(|all| all.filter(|key| key.revocable == is_revocable));
         for name in ["cpus", "gpus", "mem", "disk"] {
             let (total, used) = (total.amount(name).as_f64(), used.amount(name).as_f64());
             let share = if total > 0.0 { used / total } else { 0.0 };
             let figures = [("total", total), ("used", used), ("percent", share)];
-            metrics.extend(figures.map(|(key, value)| (format!("{prefix}/{name}{suffix}_{key}"), value)));
+            metrics.extend(
+                figures.map(|(key, value)| (format!("{prefix}/{name}{suffix}_{key}"), value)),
+            );
         }
     }
 }
@@ -35,8 +43,23 @@ pub(super) fn add_tasks(
 ) {
     use TaskState::*;
     let mut counts = ended.clone();
-    present.filter(|state| !state.is_terminal()).for_each(|state| *counts.entry(state).or_default() += 1);
-    for state in [Staging, Starting, Running, Killing, Unreachable, Finished, Failed, Killed, Error, Lost, Dropped, Gone] {
+    present
+        .filter(|state| !state.is_terminal())
+        .for_each(|state| *counts.entry(state).or_default() += 1);
+    for state in [
+        Staging,
+        Starting,
+        Running,
+        Killing,
+        Unreachable,
+        Finished,
+        Failed,
+        Killed,
+        Error,
+        Lost,
+        Dropped,
+        Gone,
+    ] {
         let name = spelling(state).replace("task_", "tasks_");
         metrics.insert(format!("{prefix}/{name}"), counts.get(&state).copied().unwrap_or(0) as f64);
     }

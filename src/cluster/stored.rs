@@ -42,7 +42,10 @@ impl Change {
 }
 
 /// The values of one kind.
-pub(super) fn read_all<T: DeserializeOwned>(contents: &Contents, kind: &str) -> Result<Vec<T>, String> {
+pub(super) fn read_all<T: DeserializeOwned>(
+    contents: &Contents,
+    kind: &str,
+) -> Result<Vec<T>, String> {
     let prefix = format!("{kind}/");
     let entries = contents.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
     let read = |(key, value): (&String, &Vec<u8>)| {

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::view::without_nulls;
 use crate::mesos::{
-    AgentId, ExecutorId, ExecutorInfo, FrameworkId, Labels, Resources, TaskId,
-    TaskState, TaskStatus, Uuid,
+    AgentId, ExecutorId, ExecutorInfo, FrameworkId, Labels, Resources, TaskId, TaskState,
+    TaskStatus, Uuid,
 };
 
 message! {
@@ -98,4 +98,3 @@ impl Task {
         }))
     }
 }
-

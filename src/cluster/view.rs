@@ -41,8 +41,9 @@ pub(super) fn framework_v0(id: &FrameworkId, info: &FrameworkInfo) -> Value {
 /// What they both say of an agent's resources.
 pub(super) fn agent_resources_v0(total: &Resources) -> Value {
     let roles = total.iter().filter_map(|entry| entry.key.reserved_for());
-    let reserved: Vec<_> =
-        roles.map(|role| (role.as_str(), total.filter(|key| key.reserved_for() == Some(role)))).collect();
+    let reserved: Vec<_> = roles
+        .map(|role| (role.as_str(), total.filter(|key| key.reserved_for() == Some(role))))
+        .collect();
     let by_role = |show: fn(&Resources) -> Value| {
         reserved.iter().map(|(role, resources)| (*role, show(resources))).collect::<Value>()
     };

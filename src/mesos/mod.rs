@@ -24,7 +24,9 @@ mod role;
 pub(crate) mod scheduler;
 mod status;
 
-pub(crate) use id::{AgentId, ContainerId, ExecutorId, FrameworkId, OfferId, OperationId, TaskId, Uuid};
+pub(crate) use id::{
+    AgentId, ContainerId, ExecutorId, FrameworkId, OfferId, OperationId, TaskId, Uuid,
+};
 pub(crate) use message::*;
 pub(crate) use resources::{
     Entry, Form, Key, Milli, Quantities, Ranges, Reservation, ReservationKind, Resource, Scalar,

@@ -99,8 +99,21 @@ impl MasterCall {
         use MasterCall::*;
         matches!(
             self,
-            GetHealth | GetVersion | GetFlags | GetMaster | GetMetrics {} | GetState | GetAgents | GetFrameworks | GetExecutors
-                | GetTasks | GetRoles | GetWeights | GetQuota | GetMaintenanceStatus | GetMaintenanceSchedule
+            GetHealth
+                | GetVersion
+                | GetFlags
+                | GetMaster
+                | GetMetrics {}
+                | GetState
+                | GetAgents
+                | GetFrameworks
+                | GetExecutors
+                | GetTasks
+                | GetRoles
+                | GetWeights
+                | GetQuota
+                | GetMaintenanceStatus
+                | GetMaintenanceSchedule
         )
     }
 }

@@ -81,7 +81,10 @@ impl<D: Driver> Mailbox<D> {
     }
 
     /// The answer comes once what the job changed is durable.
-    pub(super) async fn ask<T: Send + 'static>(&self, job: impl FnOnce(&mut D, Time) -> T + Send + 'static) -> Result<T, Rejection> {
+    pub(super) async fn ask<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut D, Time) -> T + Send + 'static,
+    ) -> Result<T, Rejection> {
         if self.flags.cannot_store.load(Ordering::Relaxed) {
             return Err(Rejection::Unavailable("the work directory cannot be written".into()));
         }
@@ -101,10 +104,21 @@ pub(super) struct Actor<D: Driver> {
 }
 
 impl<D: Driver> Actor<D> {
-    pub(super) fn spawn(name: &str, driver: D, store: Store, clock: Clock, inbox: Inbox<D>) -> anyhow::Result<Self> {
+    pub(super) fn spawn(
+        name: &str,
+        driver: D,
+        store: Store,
+        clock: Clock,
+        inbox: Inbox<D>,
+    ) -> anyhow::Result<Self> {
         let mailbox = inbox.mailbox.clone();
-        let thread = thread::Builder::new().name(name.into()).spawn(move || inbox.serve(driver, store, clock));
-        Ok(Self { mailbox, thread: Some(thread.with_context(|| format!("cannot start the {name}'s thread"))?) })
+        let thread = thread::Builder::new()
+            .name(name.into())
+            .spawn(move || inbox.serve(driver, store, clock));
+        Ok(Self {
+            mailbox,
+            thread: Some(thread.with_context(|| format!("cannot start the {name}'s thread"))?),
+        })
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -118,7 +132,9 @@ impl<D: Driver> Actor<D> {
 
     pub(super) fn stop(&mut self) -> anyhow::Result<()> {
         self.begin_to_stop();
-        self.thread.take().map_or(Ok(()), |thread| thread.join().unwrap_or_else(|_| Err(anyhow!("a thread panicked"))))
+        self.thread.take().map_or(Ok(()), |thread| {
+            thread.join().unwrap_or_else(|_| Err(anyhow!("a thread panicked")))
+        })
     }
 }
 
@@ -142,8 +158,16 @@ impl<D: Driver> Inbox<D> {
             if let Some(outcome) = driver.outcome() {
                 return outcome.map_err(|failure| anyhow!(failure));
             }
-            let sleep = driver.next_deadline().map_or(LONGEST_SLEEP, |due| due.since(clock.now()).min(LONGEST_SLEEP));
-            for job in self.jobs.recv_timeout(sleep).into_iter().chain(self.jobs.try_iter()).take(LARGEST_BATCH) {
+            let sleep = driver
+                .next_deadline()
+                .map_or(LONGEST_SLEEP, |due| due.since(clock.now()).min(LONGEST_SLEEP));
+            for job in self
+                .jobs
+                .recv_timeout(sleep)
+                .into_iter()
+                .chain(self.jobs.try_iter())
+                .take(LARGEST_BATCH)
+            {
                 replies.extend(job(&mut driver, clock.now()));
             }
         }

@@ -48,7 +48,11 @@ impl Cluster {
     /// The agents are `agent-1.localhost` and so on. Each listens on a free port, has a directory
     /// such as `agent-1` in `agent.work_dir`, and takes the master's credentials. Without
     /// `agent.resources` they share the host equally.
-    pub fn start(master: &MasterOptions, agent: &AgentOptions, count: usize) -> Result<Self, ServeError> {
+    pub fn start(
+        master: &MasterOptions,
+        agent: &AgentOptions,
+        count: usize,
+    ) -> Result<Self, ServeError> {
         Self::start_reporting(master, agent, count, |_| no_sink()).map_err(ServeError)
     }
 
@@ -63,31 +67,53 @@ impl Cluster {
             bail!(Misuse(format!("one process runs at most {MOST_AGENTS} agents")));
         }
         agent.check()?;
-        let (mut credentials, runtime) = (Credentials::read(options.credentials.as_deref())?, Runtime::start()?);
+        let (mut credentials, runtime) =
+            (Credentials::read(options.credentials.as_deref())?, Runtime::start()?);
         let login = credentials.admit_own_agents();
-        let mut cluster = Self { master: Master::start_with(options, credentials, runtime.clone())?, agents: Agents(Vec::new()) };
+        let mut cluster = Self {
+            master: Master::start_with(options, credentials, runtime.clone())?,
+            agents: Agents(Vec::new()),
+        };
         let master = match cluster.master.address() {
-            SocketAddr::V4(all) if all.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, all.port()).into(),
-            SocketAddr::V6(all) if all.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, all.port()).into(),
+            SocketAddr::V4(all) if all.ip().is_unspecified() => {
+                (Ipv4Addr::LOCALHOST, all.port()).into()
+            }
+            SocketAddr::V6(all) if all.ip().is_unspecified() => {
+                (Ipv6Addr::LOCALHOST, all.port()).into()
+            }
             address => address,
         };
         for index in 0..count {
             let name = format!("agent-{}", index + 1);
             let hostname = format!("{name}.localhost");
-            let wiring = Wiring { master: master.to_string(), login: login.clone(), sink: sink(&hostname), runtime: runtime.clone() };
+            let wiring = Wiring {
+                master: master.to_string(),
+                login: login.clone(),
+                sink: sink(&hostname),
+                runtime: runtime.clone(),
+            };
             let own = AgentOptions {
                 listen: SocketAddr::new(master.ip(), 0),
                 work_dir: agent.work_dir.join(&name),
-                resources: agent.resources.clone().or_else(|| Some(system::share_of_host(index as u64, count as u64))),
+                resources: agent
+                    .resources
+                    .clone()
+                    .or_else(|| Some(system::share_of_host(index as u64, count as u64))),
                 hostname: Some(hostname),
                 credentials: options.credentials.clone(),
-                record: agent.record.as_ref().map(|path| if count == 1 { path.clone() } else { named_after(path, &name) }),
+                record: agent
+                    .record
+                    .as_ref()
+                    .map(|path| if count == 1 { path.clone() } else { named_after(path, &name) }),
                 ..agent.clone()
             };
             cluster.agents.0.push(Agent::start_with(&own, wiring)?);
         }
         let started = Instant::now();
-        while !(cluster.agents().iter().all(Agent::is_registered) || cluster.has_ended() || started.elapsed() > REGISTRATION_WAIT) {
+        while !(cluster.agents().iter().all(Agent::is_registered)
+            || cluster.has_ended()
+            || started.elapsed() > REGISTRATION_WAIT)
+        {
             thread::sleep(Duration::from_millis(5));
         }
         Ok(cluster)

@@ -22,13 +22,20 @@ const LARGEST_FILE: u64 = 1 << 20;
 
 /// Tasks run on this host as other users, and must not be able to read a secret.
 fn read_secret(path: &Path) -> Result<String, String> {
-    let (file, mut bytes) = (File::open(path).map_err(|error| format!("cannot read it: {error}"))?, Vec::new());
+    let (file, mut bytes) =
+        (File::open(path).map_err(|error| format!("cannot read it: {error}"))?, Vec::new());
     if file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o006 != 0) {
-        return Err("it holds secrets, and any user can read or write it; run chmod 600 on it".into());
+        return Err(
+            "it holds secrets, and any user can read or write it; run chmod 600 on it".into()
+        );
     }
-    file.take(LARGEST_FILE + 1).read_to_end(&mut bytes).map_err(|error| format!("cannot read it: {error}"))?;
+    file.take(LARGEST_FILE + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| format!("cannot read it: {error}"))?;
     match encoding_rs::UTF_8.decode(&bytes) {
-        _ if bytes.len() as u64 > LARGEST_FILE => Err(format!("it is larger than {} MiB", LARGEST_FILE >> 20)),
+        _ if bytes.len() as u64 > LARGEST_FILE => {
+            Err(format!("it is larger than {} MiB", LARGEST_FILE >> 20))
+        }
         (_, _, true) => Err("it is not UTF-8; save it as UTF-8".into()),
         (text, ..) => Ok(text.into_owned()),
     }
@@ -46,8 +53,10 @@ impl Login {
     /// From a file whose one line is `NAME:SECRET`.
     pub(crate) fn read(path: &Path) -> Result<Self, Misuse> {
         let text = read_secret(path).map_err(|fault| refusal(path, &fault))?;
-        let pair = Some(text.trim()).filter(|pair| pair.contains(':') && !pair.contains(['\r', '\n']));
-        pair.and_then(Self::basic).ok_or_else(|| refusal(path, "it must hold one line, NAME:SECRET"))
+        let pair =
+            Some(text.trim()).filter(|pair| pair.contains(':') && !pair.contains(['\r', '\n']));
+        pair.and_then(Self::basic)
+            .ok_or_else(|| refusal(path, "it must hold one line, NAME:SECRET"))
     }
 
     fn basic(pair: &str) -> Option<Self> {
@@ -100,11 +109,12 @@ impl Credentials {
             let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
             format!("line {line}: {fault}")
         };
-        let document: Document =
-            toml::from_str(text).map_err(|error| at(error.span().map_or(0, |span| span.start), error.message()))?;
+        let document: Document = toml::from_str(text)
+            .map_err(|error| at(error.span().map_or(0, |span| span.start), error.message()))?;
         let mut credentials = Self::default();
         for entry in document.principal {
-            let (start, Entry { name, secret, may, roles, users }) = (entry.span().start, entry.into_inner());
+            let (start, Entry { name, secret, may, roles, users }) =
+                (entry.span().start, entry.into_inner());
             let Some(secret) = secret.as_str().filter(|secret| !secret.is_empty()) else {
                 return Err(at(start, "`secret` must be text in quotes, and not empty"));
             };
@@ -115,7 +125,11 @@ impl Credentials {
             }
             credentials.0.push((format!("{name}:{secret}"), Principal { name, may, roles, users }));
         }
-        if credentials.is_open() { Err("it lists no [[principal]]".into()) } else { Ok(credentials) }
+        if credentials.is_open() {
+            Err("it lists no [[principal]]".into())
+        } else {
+            Ok(credentials)
+        }
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -130,7 +144,10 @@ impl Credentials {
         let name = "embedded agents".to_owned();
         let pair = format!("{name}:{}", uuid::Uuid::new_v4());
         let login = Login::basic(&pair);
-        self.0.push((pair, Principal { name, may: [Permission::Agent].into(), roles: None, users: Vec::new() }));
+        self.0.push((
+            pair,
+            Principal { name, may: [Permission::Agent].into(), roles: None, users: Vec::new() },
+        ));
         login
     }
 

@@ -36,7 +36,8 @@ pub(crate) struct Runtime {
 
 impl Runtime {
     pub(crate) fn start() -> anyhow::Result<Arc<Self>> {
-        let runtime = Builder::new_multi_thread().worker_threads(2).thread_name("http").enable_all().build();
+        let runtime =
+            Builder::new_multi_thread().worker_threads(2).thread_name("http").enable_all().build();
         let runtime = runtime.context("cannot start the runtime")?;
         Ok(Arc::new(Self { handle: runtime.handle().clone(), owned: Some(runtime) }))
     }

@@ -55,18 +55,27 @@ fn read(database: &Database, format: Format) -> anyhow::Result<Contents> {
     match transaction.open_table(FORMAT)?.get(format.name)?.map(|version| version.value()) {
         None => bail!("it holds something else"),
         Some(version) if version > format.version => {
-            bail!("its format is version {version}, and this slackwater reads up to {}; use a newer one", format.version)
+            bail!(
+                "its format is version {version}, and this slackwater reads up to {}; use a newer one",
+                format.version
+            )
         }
         Some(_) => {}
     }
     let entries = transaction.open_table(ENTRIES)?;
-    let each = entries.iter()?.map(|entry| entry.map(|(key, value)| (key.value().into(), value.value().into())));
+    let each = entries
+        .iter()?
+        .map(|entry| entry.map(|(key, value)| (key.value().into(), value.value().into())));
     Ok(each.collect::<Result<_, _>>()?)
 }
 
 impl Store {
     /// Makes the file if there is none, takes it for this process alone, and gives it to `parse`.
-    pub(super) fn open<T>(path: PathBuf, format: Format, parse: fn(&Contents) -> Result<T, String>) -> anyhow::Result<(Self, T)> {
+    pub(super) fn open<T>(
+        path: PathBuf,
+        format: Format,
+        parse: fn(&Contents) -> Result<T, String>,
+    ) -> anyhow::Result<(Self, T)> {
         let name = format!("the {} {}", format.name, Text(&path.to_string_lossy()));
         if !path.exists() {
             create(&path, format).with_context(|| format!("cannot create {name}"))?;
@@ -77,10 +86,15 @@ impl Store {
             anyhow::Ok((database, parsed))
         };
         // `redb` asserts on some kinds of damage.
-        match catch_unwind(AssertUnwindSafe(load)).unwrap_or_else(|_| Err(anyhow!("it is damaged"))) {
+        match catch_unwind(AssertUnwindSafe(load)).unwrap_or_else(|_| Err(anyhow!("it is damaged")))
+        {
             Ok((database, parsed)) => Ok((Self { path, database: Some(database) }, parsed)),
-            Err(error) if matches!(error.downcast_ref(), Some(DatabaseError::DatabaseAlreadyOpen)) => {
-                bail!("cannot open {name}: another process has it; stop that one, or give another --work-dir")
+            Err(error)
+                if matches!(error.downcast_ref(), Some(DatabaseError::DatabaseAlreadyOpen)) =>
+            {
+                bail!(
+                    "cannot open {name}: another process has it; stop that one, or give another --work-dir"
+                )
             }
             Err(error) => bail!(Misuse(format!("cannot open {name}: {error:#}"))),
         }
@@ -142,7 +156,10 @@ mod tests {
         let [newer, other] = ["newer", "other"].map(|name| directory.path().join(name));
         reopen(&newer, Format { version: 2, ..OURS }).unwrap();
         reopen(&other, Format { name: "songs", ..OURS }).unwrap();
-        assert!(refusal(&newer).contains("newer: its format is version 2, and this slackwater reads up to 1"));
+        assert!(
+            refusal(&newer)
+                .contains("newer: its format is version 2, and this slackwater reads up to 1")
+        );
         assert!(refusal(&other).contains("it holds something else"));
     }
 
@@ -154,9 +171,15 @@ mod tests {
         let whole = fs::read(&path).unwrap();
         let mut flipped = whole.clone();
         memchr::memmem::find_iter(&whole, "to look for").for_each(|at| flipped[at] ^= 1);
-        for damaged in [&[][..], b"not a database", &whole[..whole.len() / 2], &whole[..600], &flipped] {
+        for damaged in
+            [&[][..], b"not a database", &whole[..whole.len() / 2], &whole[..600], &flipped]
+        {
             fs::write(&path, damaged).unwrap();
-            assert!(refusal(&path).starts_with("cannot open the notes "), "{} bytes", damaged.len());
+            assert!(
+                refusal(&path).starts_with("cannot open the notes "),
+                "{} bytes",
+                damaged.len()
+            );
         }
     }
 }

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use crate::cluster::stored::{Change, Contents, Format, read_all};
 use crate::cluster::task::{Executor, Task};
 use crate::mesos::{
-    AgentId, ExecutorId, FrameworkId, FrameworkInfo, KillPolicy, Reason, Source, TaskState, TaskStatus, Uuid,
+    AgentId, ExecutorId, FrameworkId, FrameworkInfo, KillPolicy, Reason, Source, TaskState,
+    TaskStatus, Uuid,
 };
 use crate::model::{Bytes, Cpus, Time};
 

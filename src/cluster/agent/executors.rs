@@ -6,7 +6,9 @@ use super::{Agent, Container, Output, Timer, container_id};
 use crate::cluster::link::{Message, ToMaster};
 use crate::cluster::{Rejection, StreamId};
 use crate::mesos::executor::{Call, Event, Kill, Request, Subscribe, Subscribed};
-use crate::mesos::{ContainerId, ExecutorId, FrameworkId, Source, TaskState, TaskStatus, Uuid, json};
+use crate::mesos::{
+    ContainerId, ExecutorId, FrameworkId, Source, TaskState, TaskStatus, Uuid, json,
+};
 
 const HEARTBEAT: Duration = Duration::from_secs(30);
 /// A task's unacknowledged updates are stored together, each time that one is added.
@@ -18,28 +20,48 @@ fn invalid(message: &str) -> Rejection {
 }
 
 impl Agent {
-    pub(super) fn custom_executor(&self, framework: &FrameworkId, id: &ExecutorId) -> Option<&Container> {
-        let mut custom = self.containers.values().filter(|container| container.entry.custom.is_some());
-        custom.find(|container| (&container.entry.framework_id, &container.entry.executor_id) == (framework, id))
+    pub(super) fn custom_executor(
+        &self,
+        framework: &FrameworkId,
+        id: &ExecutorId,
+    ) -> Option<&Container> {
+        let mut custom =
+            self.containers.values().filter(|container| container.entry.custom.is_some());
+        custom.find(|container| {
+            (&container.entry.framework_id, &container.entry.executor_id) == (framework, id)
+        })
     }
 
-    pub(super) fn hear_executor(&mut self, stream: Option<StreamId>, proof: Option<ContainerId>, request: Request) -> Result<(), Rejection> {
+    pub(super) fn hear_executor(
+        &mut self,
+        stream: Option<StreamId>,
+        proof: Option<ContainerId>,
+        request: Request,
+    ) -> Result<(), Rejection> {
         let Request { framework_id, executor_id, call } = request;
-        let container = self.custom_executor(&framework_id, &executor_id).ok_or_else(|| invalid("Executor cannot be found"))?;
+        let container = self
+            .custom_executor(&framework_id, &executor_id)
+            .ok_or_else(|| invalid("Executor cannot be found"))?;
         let id = container.entry.id;
         if proof.is_some_and(|proof| proof != container_id(id)) {
             return Err(Rejection::Forbidden("the token is another executor's".into()));
         }
         match call {
-            Call::Subscribe(subscribe) => self.subscribe(id, stream.ok_or_else(|| invalid("no stream is open"))?, subscribe),
+            Call::Subscribe(subscribe) => {
+                self.subscribe(id, stream.ok_or_else(|| invalid("no stream is open"))?, subscribe)
+            }
             // An executor that is shutting down may have closed its stream and still have last words.
             _ if container.stream.is_none() && container.entry.fate.is_none() => {
                 return Err(Rejection::Forbidden("Executor is not subscribed".into()));
             }
             Call::Update(update) => self.hear_status(id, update.status)?,
-            Call::Message { data } => self.tell_master(ToMaster::Message(Message { framework_id, executor_id, data })),
+            Call::Message { data } => {
+                self.tell_master(ToMaster::Message(Message { framework_id, executor_id, data }))
+            }
             Call::Heartbeat => {}
-            Call::Unknown => return Err(Rejection::Unsupported("this call is not supported".into())),
+            Call::Unknown => {
+                return Err(Rejection::Unsupported("this call is not supported".into()));
+            }
         }
         Ok(())
     }
@@ -49,8 +71,11 @@ impl Agent {
         let Some(container) = self.containers.get_mut(&id) else { return };
         self.out.extend(container.stream.replace(stream).map(Output::Close));
         self.timers.cancel(&Timer::Subscription(id));
-        let (entry, framework) = (&container.entry, self.frameworks.get(&container.entry.framework_id));
-        let Some((executor, framework)) = entry.custom.as_ref().zip(framework).filter(|_| entry.fate.is_none()) else {
+        let (entry, framework) =
+            (&container.entry, self.frameworks.get(&container.entry.framework_id));
+        let Some((executor, framework)) =
+            entry.custom.as_ref().zip(framework).filter(|_| entry.fate.is_none())
+        else {
             return self.tell_executor(id, Event::Shutdown);
         };
         let subscribed = Subscribed {
@@ -69,8 +94,16 @@ impl Agent {
         for run in self.live_runs_in(id) {
             let task_id = &run.entry.task.task_id;
             let has_it = subscribe.unacknowledged_tasks.iter().any(|task| task.task_id == *task_id);
-            missed.extend(run.undelivered.clone().filter(|_| !has_it).map(|task| Event::Launch { task: Box::new(task) }));
-            missed.extend(run.kill.map(|kill_policy| Event::Kill(Kill { task_id: task_id.clone(), kill_policy })));
+            missed.extend(
+                run.undelivered
+                    .clone()
+                    .filter(|_| !has_it)
+                    .map(|task| Event::Launch { task: Box::new(task) }),
+            );
+            missed
+                .extend(run.kill.map(|kill_policy| {
+                    Event::Kill(Kill { task_id: task_id.clone(), kill_policy })
+                }));
         }
         missed.into_iter().for_each(|event| self.tell_executor(id, event));
     }
@@ -79,22 +112,37 @@ impl Agent {
         let uuid = status.uuid.ok_or_else(|| invalid("an update needs a 'uuid'"))?;
         if status.source.is_some_and(|source| source != Source::Executor) {
             return Err(invalid("an executor's update must have the source SOURCE_EXECUTOR"));
-        } else if matches!(status.state, TaskState::Staging | TaskState::Unreachable | TaskState::Unknown) {
+        } else if matches!(
+            status.state,
+            TaskState::Staging | TaskState::Unreachable | TaskState::Unknown
+        ) {
             return Err(Rejection::Invalid(format!("an executor cannot report {}", status.state)));
         } else if json::encode(&status).len() > LARGEST_UPDATE {
-            return Err(Rejection::Invalid(format!("an update has at most {} KiB", LARGEST_UPDATE >> 10)));
+            return Err(Rejection::Invalid(format!(
+                "an update has at most {} KiB",
+                LARGEST_UPDATE >> 10
+            )));
         }
         let task_id = status.task_id.clone();
-        let run = self.runs.values_mut().find(|run| run.entry.task.container == id && run.entry.task.task_id == task_id);
+        let run = self
+            .runs
+            .values_mut()
+            .find(|run| run.entry.task.container == id && run.entry.task.task_id == task_id);
         // One for a task that is over is acknowledged too, or it would be sent for good.
         if let Some(run) = run.filter(|run| !run.heard.contains(&uuid)) {
-            if run.entry.unacknowledged.len() >= MOST_UNACKNOWLEDGED && !status.state.is_terminal() {
-                return Err(Rejection::Unavailable(format!("{MOST_UNACKNOWLEDGED} updates of this task are not yet acknowledged")));
+            if run.entry.unacknowledged.len() >= MOST_UNACKNOWLEDGED && !status.state.is_terminal()
+            {
+                return Err(Rejection::Unavailable(format!(
+                    "{MOST_UNACKNOWLEDGED} updates of this task are not yet acknowledged"
+                )));
             }
             run.heard.truncate(MOST_UNACKNOWLEDGED);
             run.heard.push_front(uuid);
             let (launch, timestamp) = (run.entry.task.launch, status.timestamp.or(Some(self.now)));
-            self.enqueue(launch, TaskStatus { source: Some(Source::Executor), timestamp, ..status });
+            self.enqueue(
+                launch,
+                TaskStatus { source: Some(Source::Executor), timestamp, ..status },
+            );
         }
         self.tell_executor(id, Event::Acknowledged { task_id, uuid });
         Ok(())
@@ -107,7 +155,10 @@ impl Agent {
         }
     }
 
-    pub(super) fn pass_to_executor(&mut self, Message { framework_id, executor_id, data }: Message) {
+    pub(super) fn pass_to_executor(
+        &mut self,
+        Message { framework_id, executor_id, data }: Message,
+    ) {
         if let Some(container) = self.custom_executor(&framework_id, &executor_id) {
             self.tell_executor(container.entry.id, Event::Message { data });
         }
@@ -119,7 +170,9 @@ impl Agent {
     }
 
     pub(super) fn lose_executor(&mut self, stream: StreamId) {
-        if let Some(container) = self.containers.values_mut().find(|container| container.stream == Some(stream)) {
+        if let Some(container) =
+            self.containers.values_mut().find(|container| container.stream == Some(stream))
+        {
             container.stream = None;
             let id = container.entry.id;
             self.timers.cancel(&Timer::Heartbeat(id));

@@ -35,7 +35,13 @@ impl Container {
 
 impl Run {
     fn new(entry: TaskEntry) -> Self {
-        Self { entry, patience: Duration::ZERO, undelivered: None, kill: None, heard: VecDeque::new() }
+        Self {
+            entry,
+            patience: Duration::ZERO,
+            undelivered: None,
+            kill: None,
+            heard: VecDeque::new(),
+        }
     }
 }
 
@@ -50,11 +56,16 @@ impl Agent {
         }
         for entry in containers {
             let id = entry.id;
-            let checkpoints = self.frameworks.get(&entry.framework_id).is_some_and(|info| info.checkpoint);
+            let checkpoints =
+                self.frameworks.get(&entry.framework_id).is_some_and(|info| info.checkpoint);
             let runs_on = checkpoints && entry.custom.is_none() && entry.fate.is_none();
             let container = Container::new(entry, true);
             let identity = container.identity();
-            info!("an earlier run left {}, which {}", identity.executor, if runs_on { "is taken back" } else { "is ended" });
+            info!(
+                "an earlier run left {}, which {}",
+                identity.executor,
+                if runs_on { "is taken back" } else { "is ended" }
+            );
             self.containers.insert(id, container);
             self.order(Order::Adopt { identity, size: self.size_of(id) });
             if !runs_on {
@@ -68,12 +79,15 @@ impl Agent {
 
     pub(super) fn launch(&mut self, launch: Launch) {
         let Launch { framework, task, info, executor } = launch;
-        let (launch, id, starts_container) = (task.launch, task.container, task.launch == task.container);
+        let (launch, id, starts_container) =
+            (task.launch, task.container, task.launch == task.container);
         let container = ContainerEntry {
             id,
             framework_id: task.framework_id.clone(),
             executor_id: info.executor_id(),
-            is_revocable: executor.as_ref().map_or(task.resources.has_revocable(), |it| it.is_revocable),
+            is_revocable: executor
+                .as_ref()
+                .map_or(task.resources.has_revocable(), |it| it.is_revocable),
             custom: executor,
             fate: None,
         };
@@ -82,7 +96,10 @@ impl Agent {
         let entry = TaskEntry {
             unacknowledged: VecDeque::new(),
             kill_policy: info.kill_policy,
-            must_finish_by: info.max_completion_time.filter(|_| info.command.is_some()).map(|span| self.now + span.as_duration()),
+            must_finish_by: info
+                .max_completion_time
+                .filter(|_| info.command.is_some())
+                .map(|span| self.now + span.as_duration()),
             cpu_limit: limit("cpus").map(Cpus),
             memory_limit: limit("mem").map(mebibytes),
             task,
@@ -90,8 +107,14 @@ impl Agent {
         let user = entry.task.user.clone();
         self.note_framework(framework);
         self.store(checkpoint::put_task(launch, Some(&entry)));
-        entry.must_finish_by.into_iter().for_each(|by| self.timers.set(Timer::CompletionTime(launch), by));
-        self.runs.insert(launch, Run { undelivered: info.executor.as_ref().map(|_| info.clone()), ..Run::new(entry) });
+        entry
+            .must_finish_by
+            .into_iter()
+            .for_each(|by| self.timers.set(Timer::CompletionTime(launch), by));
+        self.runs.insert(
+            launch,
+            Run { undelivered: info.executor.as_ref().map(|_| info.clone()), ..Run::new(entry) },
+        );
 
         if let Some(fate) = obstacle {
             self.report(launch, &fate);
@@ -109,12 +132,18 @@ impl Agent {
 
     fn obstacle_to(&self, wanted: &ContainerEntry, is_new: bool) -> Option<Fate> {
         let dropped = |reason, why: &str| Some(Fate::by_agent(TaskState::Dropped, reason, why));
-        let has_namesake = wanted.custom.is_some() && self.custom_executor(&wanted.framework_id, &wanted.executor_id).is_some();
+        let has_namesake = wanted.custom.is_some()
+            && self.custom_executor(&wanted.framework_id, &wanted.executor_id).is_some();
         if self.leaving_by.is_some() {
             dropped(Reason::AgentRemoved, "the agent is shutting down")
         } else if is_new && has_namesake {
-            dropped(Reason::ExecutorTerminated, "an earlier executor with this id is still shutting down")
-        } else if !is_new && self.containers.get(&wanted.id).is_none_or(|it| it.entry.fate.is_some()) {
+            dropped(
+                Reason::ExecutorTerminated,
+                "an earlier executor with this id is still shutting down",
+            )
+        } else if !is_new
+            && self.containers.get(&wanted.id).is_none_or(|it| it.entry.fate.is_some())
+        {
             dropped(Reason::ExecutorTerminated, "its executor has exited, or is shutting down")
         } else {
             None
@@ -170,7 +199,11 @@ impl Agent {
     /// Limits are a command's. An executor's tasks share its container, and it must limit them itself.
     fn size_of(&self, id: Uuid) -> Size {
         let resources = self.resources_of(id);
-        let command = self.runs.get(&id).map(|run| &run.entry).filter(|entry| entry.task.executor_id.is_none());
+        let command = self
+            .runs
+            .get(&id)
+            .map(|run| &run.entry)
+            .filter(|entry| entry.task.executor_id.is_none());
         Size {
             cpus: Cpus(resources.amount("cpus").as_f64()),
             memory: mebibytes(resources.amount("mem").as_f64()),
@@ -186,10 +219,15 @@ impl Agent {
     }
 
     pub(super) fn hear_started(&mut self, id: &ContainerId, pid: u32) {
-        let Some(container) = Uuid::parse(id.as_str()).and_then(|id| self.containers.get_mut(&id)) else { return };
+        let Some(container) = Uuid::parse(id.as_str()).and_then(|id| self.containers.get_mut(&id))
+        else {
+            return;
+        };
         container.pid = Some(pid);
         let (launch, is_command) = (container.entry.id, container.entry.custom.is_none());
-        if is_command && self.runs.get(&launch).is_some_and(|run| run.entry.task.state == TaskState::Staging) {
+        if is_command
+            && self.runs.get(&launch).is_some_and(|run| run.entry.task.state == TaskState::Staging)
+        {
             for state in [TaskState::Starting, TaskState::Running] {
                 self.report(launch, &Fate::by_executor(state, ""));
             }

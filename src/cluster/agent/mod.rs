@@ -30,8 +30,8 @@ use super::timers::Timers;
 use super::{Rejection, StreamId};
 use crate::mesos::operator::KillContainer;
 use crate::mesos::{
-    Capability, ContainerId, FrameworkId, FrameworkInfo, Key, KillPolicy, Milli, Resources, TaskInfo,
-    TaskState, Uuid, executor,
+    Capability, ContainerId, FrameworkId, FrameworkInfo, Key, KillPolicy, Milli, Resources,
+    TaskInfo, TaskState, Uuid, executor,
 };
 use crate::model::{Cpus, Time};
 
@@ -45,13 +45,24 @@ pub(crate) struct Settings {
 
 #[derive(Debug)]
 pub(crate) enum Input {
-    FromMaster { session: Session, message: Numbered<ToAgent> },
+    FromMaster {
+        session: Session,
+        message: Numbered<ToAgent>,
+    },
     /// `is_refusal` if the master turned the credentials down, which trying again will not mend.
-    LinkBroken { session: Session, why: String, is_refusal: bool },
+    LinkBroken {
+        session: Session,
+        why: String,
+        is_refusal: bool,
+    },
     Node(Report),
     /// A custom executor's call. `stream` is opened if it subscribes, and `proof` is the container
     /// that it has shown itself to be in, where that is checked.
-    FromExecutor { stream: Option<StreamId>, proof: Option<ContainerId>, request: Box<executor::Request> },
+    FromExecutor {
+        stream: Option<StreamId>,
+        proof: Option<ContainerId>,
+        request: Box<executor::Request>,
+    },
     /// An executor has closed its stream, or has stopped reading it.
     Closed(StreamId),
     KillContainer(KillContainer),
@@ -64,9 +75,15 @@ pub(crate) enum Output {
     Store(Change),
     Node(Order),
     /// Opens a session, and ends any earlier one.
-    Connect { session: Session, register: Box<Register> },
+    Connect {
+        session: Session,
+        register: Box<Register>,
+    },
     /// To be delivered in order, once the session is open.
-    ToMaster { session: Session, message: Numbered<ToMaster> },
+    ToMaster {
+        session: Session,
+        message: Numbered<ToMaster>,
+    },
     Executor(StreamId, Box<executor::Event>),
     Close(StreamId),
 }
@@ -156,7 +173,9 @@ impl Agent {
     pub(crate) fn new(settings: Settings, checkpoint: Checkpoint, now: Time) -> Self {
         let Settings { hostname, address, resources, seed } = settings;
         let mut random = Pcg64Mcg::seed_from_u64(seed);
-        let name = checkpoint.name.unwrap_or_else(|| Name { key: Uuid::random(&mut random), agent_id: None });
+        let name = checkpoint
+            .name
+            .unwrap_or_else(|| Name { key: Uuid::random(&mut random), agent_id: None });
         let mut agent = Self {
             hostname,
             address,
@@ -188,11 +207,17 @@ impl Agent {
         self.now = now;
         match input {
             Input::FromMaster { session, message } => self.hear_master(session, message),
-            Input::LinkBroken { session, why, is_refusal } => self.lose_link(session, &why, is_refusal),
+            Input::LinkBroken { session, why, is_refusal } => {
+                self.lose_link(session, &why, is_refusal)
+            }
             Input::Node(Report::Started { container, pid }) => self.hear_started(&container, pid),
-            Input::Node(Report::Ended { container, ending }) => self.hear_ended(&container, &ending),
+            Input::Node(Report::Ended { container, ending }) => {
+                self.hear_ended(&container, &ending)
+            }
             Input::Node(Report::Slack { more, granted }) => self.estimate(Cpus(more.0 + granted.0)),
-            Input::FromExecutor { stream, proof, request } => self.hear_executor(stream, proof, *request)?,
+            Input::FromExecutor { stream, proof, request } => {
+                self.hear_executor(stream, proof, *request)?
+            }
             Input::Closed(stream) => self.lose_executor(stream),
             Input::KillContainer(call) => self.signal(&call)?,
             Input::ShutDown => self.shut_down(),
@@ -205,7 +230,9 @@ impl Agent {
         while let Some(timer) = self.timers.pop_due(now) {
             match timer {
                 Timer::Connect => self.connect(),
-                Timer::Silence => self.lose_link(self.link.session, "the master has gone silent", false),
+                Timer::Silence => {
+                    self.lose_link(self.link.session, "the master has gone silent", false)
+                }
                 Timer::Resend(launch) => self.resend(launch),
                 Timer::CompletionTime(launch) => self.time_out(launch),
                 Timer::Subscription(container) => self.give_up_on_executor(container),
@@ -232,7 +259,9 @@ impl Agent {
     /// `Some` once it has shut down, or has found that it cannot join.
     pub(crate) fn outcome(&self) -> Option<Result<(), String>> {
         let has_reported = self.runs.is_empty() || !self.link.is_registered;
-        let has_left = self.leaving_by.is_some_and(|by| self.now >= by || (has_reported && self.containers.is_empty()));
+        let has_left = self
+            .leaving_by
+            .is_some_and(|by| self.now >= by || (has_reported && self.containers.is_empty()));
         self.failure.clone().map(Err).or(has_left.then_some(Ok(())))
     }
 
@@ -257,7 +286,8 @@ impl Agent {
     }
 
     fn in_use(&self) -> Resources {
-        let executors = self.containers.values().filter_map(|container| container.entry.custom.as_ref());
+        let executors =
+            self.containers.values().filter_map(|container| container.entry.custom.as_ref());
         let tasks = self.live_runs().map(|run| &run.entry.task.resources);
         tasks.chain(executors.map(|executor| &executor.resources)).sum()
     }

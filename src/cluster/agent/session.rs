@@ -47,10 +47,17 @@ impl Agent {
             resources: self.declared.clone(),
             revocable: self.revocable_total(),
             frameworks: self.frameworks.values().cloned().collect(),
-            executors: self.containers.values().filter_map(|container| container.entry.custom.clone()).collect(),
+            executors: self
+                .containers
+                .values()
+                .filter_map(|container| container.entry.custom.clone())
+                .collect(),
             tasks: self.runs.values().map(|run| run.entry.task.clone()).collect(),
         };
-        self.out.push_back(Output::Connect { session: self.link.session, register: Box::new(register) });
+        self.out.push_back(Output::Connect {
+            session: self.link.session,
+            register: Box::new(register),
+        });
         if self.leaving_by.is_some() {
             self.tell_master(ToMaster::Leaving);
         }
@@ -59,7 +66,10 @@ impl Agent {
     /// Between sessions it is dropped. The next registration makes up for that.
     pub(super) fn tell_master(&mut self, message: ToMaster) {
         if let Some(sequence) = &mut self.link.sequence {
-            self.out.push_back(Output::ToMaster { session: self.link.session, message: sequence.stamp(message) });
+            self.out.push_back(Output::ToMaster {
+                session: self.link.session,
+                message: sequence.stamp(message),
+            });
         }
     }
 
@@ -84,7 +94,10 @@ impl Agent {
     }
 
     pub(super) fn hear_master(&mut self, session: Session, numbered: Numbered<ToAgent>) {
-        let Some(sequence) = self.link.sequence.as_mut().filter(|_| session == self.link.session) else { return };
+        let Some(sequence) = self.link.sequence.as_mut().filter(|_| session == self.link.session)
+        else {
+            return;
+        };
         let Some(message) = sequence.accept(numbered) else {
             return self.lose_link(session, "a message from the master went missing", false);
         };
@@ -93,7 +106,10 @@ impl Agent {
             ToAgent::Refused { message } => return self.lose_link(session, &message, true),
             ToAgent::Dismissed => {
                 let why = "this machine is down for maintenance";
-                self.abandon_where(|_| true, &Fate::by_agent(TaskState::Lost, Reason::AgentRemoved, why));
+                self.abandon_where(
+                    |_| true,
+                    &Fate::by_agent(TaskState::Lost, Reason::AgentRemoved, why),
+                );
                 return self.lose_link(session, why, false);
             }
             ToAgent::Launch(launch) => self.launch(*launch),
@@ -110,7 +126,15 @@ impl Agent {
     }
 
     fn hear_registered(&mut self, registered: Registered) {
-        let Registered { agent_id, total, patience, has_credentials, frameworks, removed_frameworks, abandoned } = registered;
+        let Registered {
+            agent_id,
+            total,
+            patience,
+            has_credentials,
+            frameworks,
+            removed_frameworks,
+            abandoned,
+        } = registered;
         info!("registered as agent {agent_id}");
         if self.name.agent_id.replace(agent_id) != self.name.agent_id {
             self.store(checkpoint::put_name(&self.name));
@@ -132,7 +156,9 @@ impl Agent {
 
     /// Its scheduler may have missed updates, so they go again at once.
     fn update_framework(&mut self, info: FrameworkInfo) {
-        let Some(id) = info.id.clone().filter(|id| self.frameworks.contains_key(id)) else { return };
+        let Some(id) = info.id.clone().filter(|id| self.frameworks.contains_key(id)) else {
+            return;
+        };
         self.note_framework(info);
         let runs = self.runs.iter().filter(|(_, run)| run.entry.task.framework_id == id);
         for launch in runs.map(|(launch, _)| *launch).collect::<Vec<_>>() {

@@ -43,23 +43,48 @@ fn fate_of(container: &Container, ending: &Ending) -> Fate {
     };
     match (&container.entry.fate, ending) {
         // It ended by itself while no agent was there, and so before it was told to.
-        (Some(fate), Ending::Exited(_)) if fate.reason == Some(Reason::AgentRestarted) && container.pid.is_none() && is_command => {
-            Fate::by_executor(if *ending == Ending::Exited(0) { Finished } else { Failed }, format!("Command {how}"))
+        (Some(fate), Ending::Exited(_))
+            if fate.reason == Some(Reason::AgentRestarted)
+                && container.pid.is_none()
+                && is_command =>
+        {
+            Fate::by_executor(
+                if *ending == Ending::Exited(0) { Finished } else { Failed },
+                format!("Command {how}"),
+            )
         }
         (Some(fate), _) => fate.clone(),
-        (None, Ending::Preempted(why)) => {
-            Fate::by_agent(Gone, Reason::ContainerPreempted, format!("Container preempted by QoS correction: {why}"))
+        (None, Ending::Preempted(why)) => Fate::by_agent(
+            Gone,
+            Reason::ContainerPreempted,
+            format!("Container preempted by QoS correction: {why}"),
+        ),
+        (None, Ending::OutOfMemory) => {
+            Fate::by_agent(Failed, Reason::ContainerLimitationMemory, "Memory limit exceeded")
         }
-        (None, Ending::OutOfMemory) => Fate::by_agent(Failed, Reason::ContainerLimitationMemory, "Memory limit exceeded"),
-        (None, Ending::LaunchFailed(why)) => {
-            Fate::by_agent(Failed, Reason::ContainerLaunchFailed, format!("Failed to launch container: {why}"))
-        }
+        (None, Ending::LaunchFailed(why)) => Fate::by_agent(
+            Failed,
+            Reason::ContainerLaunchFailed,
+            format!("Failed to launch container: {why}"),
+        ),
         (None, Ending::Vanished) => {
-            let reason = if container.is_adopted { Reason::AgentRestarted } else { Reason::ExecutorTerminated };
-            Fate::by_agent(Gone, reason, "its processes are gone, and left no word of how they ended")
+            let reason = if container.is_adopted {
+                Reason::AgentRestarted
+            } else {
+                Reason::ExecutorTerminated
+            };
+            Fate::by_agent(
+                Gone,
+                reason,
+                "its processes are gone, and left no word of how they ended",
+            )
         }
-        (None, Ending::Exited(0)) if is_command => Fate::by_executor(Finished, format!("Command {how}")),
-        (None, _) if is_command && !container.was_signalled => Fate::by_executor(Failed, format!("Command {how}")),
+        (None, Ending::Exited(0)) if is_command => {
+            Fate::by_executor(Finished, format!("Command {how}"))
+        }
+        (None, _) if is_command && !container.was_signalled => {
+            Fate::by_executor(Failed, format!("Command {how}"))
+        }
         (None, _) => Fate::by_agent(Failed, Reason::ExecutorTerminated, format!("Executor {how}")),
     }
 }
@@ -73,7 +98,11 @@ impl Agent {
         let (entry, is_subscribed) = (container.entry.clone(), container.stream.is_some());
         self.store(checkpoint::put_container(id, Some(&entry)));
         let own = grace_of(self.runs.get(&id).and_then(|run| run.entry.kill_policy));
-        let mut grace = grace.unwrap_or(if entry.custom.is_some() { entry.shutdown_grace() } else { own.unwrap_or(KILL_GRACE) });
+        let mut grace = grace.unwrap_or(if entry.custom.is_some() {
+            entry.shutdown_grace()
+        } else {
+            own.unwrap_or(KILL_GRACE)
+        });
         if self.leaving_by.is_some() {
             grace = grace.min(SHUTDOWN_GRACE);
         }
@@ -90,13 +119,25 @@ impl Agent {
     }
 
     pub(super) fn kill(&mut self, launch: Uuid, policy: Option<KillPolicy>) {
-        let Some(run) = self.runs.get_mut(&launch).filter(|run| run.entry.task.state.holds_resources()) else { return };
+        let Some(run) =
+            self.runs.get_mut(&launch).filter(|run| run.entry.task.state.holds_resources())
+        else {
+            return;
+        };
         let task = run.entry.task.clone();
         let Some(container) = self.containers.get(&task.container) else { return };
         if container.entry.custom.is_none() {
-            self.kill_command(launch, Fate::by_executor(TaskState::Killed, "Command killed by its framework"), grace_of(policy));
+            self.kill_command(
+                launch,
+                Fate::by_executor(TaskState::Killed, "Command killed by its framework"),
+                grace_of(policy),
+            );
         } else if container.stream.is_none() && run.undelivered.is_some() {
-            let fate = Fate::by_agent(TaskState::Killed, Reason::TaskKilledDuringLaunch, "Killed before delivery to the executor");
+            let fate = Fate::by_agent(
+                TaskState::Killed,
+                Reason::TaskKilledDuringLaunch,
+                "Killed before delivery to the executor",
+            );
             self.report(launch, &fate);
             // An executor with nothing to launch might wait for good.
             if self.live_runs_in(task.container).next().is_none() {
@@ -111,20 +152,33 @@ impl Agent {
 
     fn kill_command(&mut self, launch: Uuid, fate: Fate, grace: Option<Duration>) {
         let Some(task) = self.runs.get(&launch).map(|run| &run.entry.task) else { return };
-        if task.state == TaskState::Running && self.has(&task.framework_id, crate::mesos::Capability::TaskKillingState) {
+        if task.state == TaskState::Running
+            && self.has(&task.framework_id, crate::mesos::Capability::TaskKillingState)
+        {
             self.report(launch, &Fate::by_executor(TaskState::Killing, ""));
         }
         self.stop(launch, fate, grace);
     }
 
     pub(super) fn time_out(&mut self, launch: Uuid) {
-        let fate = Fate::by_executor(TaskState::Failed, "Command ran for longer than its max_completion_time");
-        self.kill_command(launch, Fate { reason: Some(Reason::MaxCompletionTimeReached), ..fate }, Some(Duration::ZERO));
+        let fate = Fate::by_executor(
+            TaskState::Failed,
+            "Command ran for longer than its max_completion_time",
+        );
+        self.kill_command(
+            launch,
+            Fate { reason: Some(Reason::MaxCompletionTimeReached), ..fate },
+            Some(Duration::ZERO),
+        );
     }
 
     pub(super) fn shut_down_executor(&mut self, id: Uuid) {
         let why = "its framework shut the executor down";
-        let fate = match self.containers.get(&id).is_some_and(|container| container.entry.custom.is_some()) {
+        let fate = match self
+            .containers
+            .get(&id)
+            .is_some_and(|container| container.entry.custom.is_some())
+        {
             true => Fate::by_agent(TaskState::Gone, Reason::ExecutorTerminated, why),
             false => Fate::by_executor(TaskState::Killed, why),
         };
@@ -132,7 +186,11 @@ impl Agent {
     }
 
     pub(super) fn give_up_on_executor(&mut self, id: Uuid) {
-        let fate = Fate::by_agent(TaskState::Failed, Reason::ExecutorRegistrationTimeout, "the executor did not subscribe in time");
+        let fate = Fate::by_agent(
+            TaskState::Failed,
+            Reason::ExecutorRegistrationTimeout,
+            "the executor did not subscribe in time",
+        );
         self.stop(id, fate, Some(Duration::ZERO));
     }
 
@@ -141,8 +199,11 @@ impl Agent {
         if !(1..=LAST_SIGNAL).contains(&signal) {
             return Err(Rejection::Invalid(format!("{signal} is not a signal")));
         }
-        let container = Uuid::parse(call.container_id.as_str()).and_then(|id| self.containers.get_mut(&id));
-        let container = container.ok_or_else(|| Rejection::NotFound(format!("Container '{}' cannot be found", call.container_id)))?;
+        let container =
+            Uuid::parse(call.container_id.as_str()).and_then(|id| self.containers.get_mut(&id));
+        let container = container.ok_or_else(|| {
+            Rejection::NotFound(format!("Container '{}' cannot be found", call.container_id))
+        })?;
         container.was_signalled = true;
         info!("an operator sends signal {signal} to executor {}", container.entry.executor_id);
         let container = container_id(container.entry.id);
@@ -154,22 +215,31 @@ impl Agent {
     pub(super) fn abandon(&mut self, launch: Uuid) {
         let Some(task) = self.runs.get(&launch).map(|run| run.entry.task.clone()) else { return };
         if task.state.holds_resources() {
-            info!("task {} is ended, since its framework has been told that it is lost", task.task_id);
+            info!(
+                "task {} is ended, since its framework has been told that it is lost",
+                task.task_id
+            );
             let why = "it shared an executor with a task that had been reported lost";
-            self.stop(task.container, Fate::by_agent(TaskState::Gone, Reason::AgentReregistered, why), None);
+            self.stop(
+                task.container,
+                Fate::by_agent(TaskState::Gone, Reason::AgentReregistered, why),
+                None,
+            );
         }
         self.retire(launch, TaskState::Lost);
     }
 
     pub(super) fn remove_framework(&mut self, id: &FrameworkId) {
-        let fate = Fate::by_agent(TaskState::Killed, Reason::FrameworkRemoved, "its framework is removed");
+        let fate =
+            Fate::by_agent(TaskState::Killed, Reason::FrameworkRemoved, "its framework is removed");
         self.abandon_where(|framework| framework == id, &fate);
     }
 
     /// Ends all that some frameworks run, with no update.
     pub(super) fn abandon_where(&mut self, is_meant: impl Fn(&FrameworkId) -> bool, fate: &Fate) {
         let containers = self.containers.values().map(|container| &container.entry);
-        let containers = containers.filter(|entry| is_meant(&entry.framework_id) && entry.fate.is_none());
+        let containers =
+            containers.filter(|entry| is_meant(&entry.framework_id) && entry.fate.is_none());
         for entry in containers.cloned().collect::<Vec<_>>() {
             info!("executor {} is ended: {}", entry.executor_id, fate.message);
             self.stop(entry.id, fate.clone(), None);
@@ -185,9 +255,17 @@ impl Agent {
             return;
         }
         self.tell_master(ToMaster::Leaving);
-        self.leave_within(if self.containers.is_empty() { FAREWELL } else { SHUTDOWN_GRACE + FAREWELL });
+        self.leave_within(if self.containers.is_empty() {
+            FAREWELL
+        } else {
+            SHUTDOWN_GRACE + FAREWELL
+        });
         for id in self.containers.keys().copied().collect::<Vec<_>>() {
-            self.stop(id, Fate::by_agent(TaskState::Gone, Reason::AgentRemoved, "the agent has shut down"), None);
+            self.stop(
+                id,
+                Fate::by_agent(TaskState::Gone, Reason::AgentRemoved, "the agent has shut down"),
+                None,
+            );
         }
     }
 
@@ -198,7 +276,10 @@ impl Agent {
     }
 
     pub(super) fn hear_ended(&mut self, id: &ContainerId, ending: &Ending) {
-        let Some(container) = Uuid::parse(id.as_str()).and_then(|id| self.containers.remove(&id)) else { return };
+        let Some(container) = Uuid::parse(id.as_str()).and_then(|id| self.containers.remove(&id))
+        else {
+            return;
+        };
         let (id, fate) = (container.entry.id, fate_of(&container, ending));
         self.counts.executors_terminated += 1;
         if fate.reason == Some(Reason::ContainerPreempted) {
@@ -208,7 +289,12 @@ impl Agent {
         } else if fate.reason == Some(Reason::ContainerLaunchFailed) {
             info!("executor {}: {}", container.entry.executor_id, Text(&fate.message));
         }
-        for timer in [Timer::Subscription(id), Timer::Grace(id), Timer::Heartbeat(id), Timer::CompletionTime(id)] {
+        for timer in [
+            Timer::Subscription(id),
+            Timer::Grace(id),
+            Timer::Heartbeat(id),
+            Timer::CompletionTime(id),
+        ] {
             self.timers.cancel(&timer);
         }
         self.out.extend(container.stream.map(Output::Close));

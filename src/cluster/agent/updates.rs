@@ -34,9 +34,12 @@ impl Agent {
             return;
         }
         let container = task.container;
-        status.state = status.state.as_seen(self.has(&task.framework_id, Capability::PartitionAware));
+        status.state =
+            status.state.as_seen(self.has(&task.framework_id, Capability::PartitionAware));
         status.agent_id = Some(task.agent_id.clone());
-        status.executor_id = Some(task.executor_id.clone().unwrap_or_else(|| ExecutorId::new(task.task_id.as_str())));
+        status.executor_id = Some(
+            task.executor_id.clone().unwrap_or_else(|| ExecutorId::new(task.task_id.as_str())),
+        );
         status.container_status = Some(self.container_status(container));
         let state = status.state;
 
@@ -77,7 +80,11 @@ impl Agent {
     }
 
     pub(super) fn resend(&mut self, launch: Uuid) {
-        let Some(run) = self.runs.get_mut(&launch).filter(|run| !run.entry.unacknowledged.is_empty()) else { return };
+        let Some(run) =
+            self.runs.get_mut(&launch).filter(|run| !run.entry.unacknowledged.is_empty())
+        else {
+            return;
+        };
         run.patience = (run.patience * 2).clamp(FIRST_RETRY, LONGEST_RETRY);
         self.timers.set(Timer::Resend(launch), self.now + run.patience);
         self.send(launch, false);
@@ -93,7 +100,10 @@ impl Agent {
 
     pub(super) fn acknowledge(&mut self, launch: Uuid, uuid: Uuid) {
         let Some(entry) = self.runs.get_mut(&launch).map(|run| &mut run.entry) else { return };
-        let Some(heard) = entry.unacknowledged.pop_front_if(|first| first.uuid == Some(uuid)) else { return };
+        let Some(heard) = entry.unacknowledged.pop_front_if(|first| first.uuid == Some(uuid))
+        else {
+            return;
+        };
         self.timers.cancel(&Timer::Resend(launch));
         if heard.state.is_terminal() {
             return self.retire(launch, heard.state);

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use super::{Agent, Container, Run, container_id};
 use crate::cluster::metrics::{self, Metrics, add_resources, add_tasks};
 use crate::cluster::task::Task;
-use crate::cluster::view::{agent_resources_v0, flags_v1, framework_v0, merged, reply_v1, version, without_nulls};
+use crate::cluster::view::{
+    agent_resources_v0, flags_v1, framework_v0, merged, reply_v1, version, without_nulls,
+};
 use crate::mesos::operator::AgentCall;
 use crate::mesos::{AgentInfo, ContainerId, ExecutorInfo, Form, FrameworkId, FrameworkInfo, Uuid};
 use crate::model::Time;
@@ -24,7 +26,11 @@ impl Container {
     }
 
     fn source(&self) -> &str {
-        let custom = self.entry.custom.as_ref().map(|executor| executor.info.source.as_deref().unwrap_or_default());
+        let custom = self
+            .entry
+            .custom
+            .as_ref()
+            .map(|executor| executor.info.source.as_deref().unwrap_or_default());
         custom.unwrap_or(self.entry.executor_id.as_str())
     }
 
@@ -77,7 +83,8 @@ impl Agent {
 
     /// `/containers`
     pub(crate) fn containers(&self, usage: &Usage, only: Option<&str>) -> Value {
-        let each = self.containers.iter().filter(|(id, _)| only.is_none_or(|only| id.to_string() == only));
+        let each =
+            self.containers.iter().filter(|(id, _)| only.is_none_or(|only| id.to_string() == only));
         let each = each.map(|(id, container)| {
             let own = json!({
                 "container_id": id.to_string(),
@@ -99,19 +106,36 @@ impl Agent {
     pub(crate) fn state(&self, sandbox: impl Fn(&ContainerId) -> String) -> Value {
         let framework = |(id, info): (&FrameworkId, &FrameworkInfo)| {
             let (mut running, mut completed) = (BTreeMap::new(), BTreeMap::new());
-            for container in self.containers.values().filter(|container| container.entry.framework_id == *id) {
-                running.insert(container.entry.id, (container.entry.executor_id.as_str(), Some(container)));
+            for container in
+                self.containers.values().filter(|container| container.entry.framework_id == *id)
+            {
+                running.insert(
+                    container.entry.id,
+                    (container.entry.executor_id.as_str(), Some(container)),
+                );
             }
-            let tasks = self.runs.values().map(|run| &run.entry.task).chain(self.completed.iter().map(|it| &it.0));
-            for task in tasks.filter(|task| task.framework_id == *id && !running.contains_key(&task.container)) {
-                let name = task.executor_id.as_ref().map_or(task.task_id.as_str(), |id| id.as_str());
+            let tasks = self
+                .runs
+                .values()
+                .map(|run| &run.entry.task)
+                .chain(self.completed.iter().map(|it| &it.0));
+            for task in tasks
+                .filter(|task| task.framework_id == *id && !running.contains_key(&task.container))
+            {
+                let name =
+                    task.executor_id.as_ref().map_or(task.task_id.as_str(), |id| id.as_str());
                 completed.insert(task.container, (name, None));
             }
             let [running, completed] = [running, completed].map(|executors| {
-                let show = |(id, (name, container))| self.executor_v0(id, name, container, sandbox(&container_id(id)));
+                let show = |(id, (name, container))| {
+                    self.executor_v0(id, name, container, sandbox(&container_id(id)))
+                };
                 executors.into_iter().map(show).collect::<Value>()
             });
-            merged(framework_v0(id, info), json!({"executors": running, "completed_executors": completed}))
+            merged(
+                framework_v0(id, info),
+                json!({"executors": running, "completed_executors": completed}),
+            )
         };
         let own = json!({
             "id": self.name.agent_id.as_ref().map_or("", |id| id.as_str()),
@@ -125,7 +149,13 @@ impl Agent {
         [version(), agent_resources_v0(&self.total)].into_iter().fold(own, merged)
     }
 
-    fn executor_v0(&self, id: Uuid, name: &str, container: Option<&Container>, directory: String) -> Value {
+    fn executor_v0(
+        &self,
+        id: Uuid,
+        name: &str,
+        container: Option<&Container>,
+        directory: String,
+    ) -> Value {
         let runs = || self.runs.values().filter(move |run| run.entry.task.container == id);
         let live = |is_queued| {
             let runs = self.live_runs_in(id).filter(|run| run.is_queued(self) == is_queued);
@@ -149,7 +179,8 @@ impl Agent {
     }
 
     pub(crate) fn metrics(&self, now: Time) -> Metrics {
-        let terminating = self.containers.values().filter(|container| container.entry.fate.is_some()).count();
+        let terminating =
+            self.containers.values().filter(|container| container.entry.fate.is_some()).count();
         let figures = [
             ("registered", f64::from(u8::from(self.link.is_registered))),
             ("uptime_secs", now.secs_since(self.started)),
@@ -160,7 +191,12 @@ impl Agent {
             ("executors_preempted", self.counts.executors_preempted as f64),
         ];
         let mut metrics = figures.map(|(name, value)| (format!("slave/{name}"), value)).into();
-        add_resources(&mut metrics, "slave", &(self.revocable_total() + &self.total), &self.in_use());
+        add_resources(
+            &mut metrics,
+            "slave",
+            &(self.revocable_total() + &self.total),
+            &self.in_use(),
+        );
         let states = self.runs.values().map(|run| run.entry.task.state);
         add_tasks(&mut metrics, "slave", states, &self.counts.tasks_ended);
         metrics
@@ -179,8 +215,12 @@ impl Agent {
             AgentCall::GetExecutors => ("GET_EXECUTORS", self.executors_v1()),
             AgentCall::GetTasks => ("GET_TASKS", self.tasks_v1()),
             AgentCall::GetState => {
-                let (tasks, executors, frameworks) = (self.tasks_v1(), self.executors_v1(), self.frameworks_v1());
-                ("GET_STATE", json!({"get_tasks": tasks, "get_executors": executors, "get_frameworks": frameworks}))
+                let (tasks, executors, frameworks) =
+                    (self.tasks_v1(), self.executors_v1(), self.frameworks_v1());
+                (
+                    "GET_STATE",
+                    json!({"get_tasks": tasks, "get_executors": executors, "get_frameworks": frameworks}),
+                )
             }
             AgentCall::KillContainer(_) | AgentCall::Unknown => return None,
         };
@@ -224,7 +264,11 @@ impl Agent {
 
     fn tasks_v1(&self) -> Value {
         let tasks = |is_wanted: &dyn Fn(&Run) -> bool| {
-            self.runs.values().filter(|run| is_wanted(run)).map(|run| run.entry.task.v1()).collect::<Value>()
+            self.runs
+                .values()
+                .filter(|run| is_wanted(run))
+                .map(|run| run.entry.task.v1())
+                .collect::<Value>()
         };
         json!({
             "queued_tasks": tasks(&|run| run.is_queued(self)),

@@ -21,45 +21,80 @@ fn invalid(message: impl Into<String>) -> Refusal {
 }
 
 impl Master {
-    pub(super) fn accept(&mut self, framework: &FrameworkId, accept: Accept) -> Result<(), Rejection> {
+    pub(super) fn accept(
+        &mut self,
+        framework: &FrameworkId,
+        accept: Accept,
+    ) -> Result<(), Rejection> {
         let Accept { offer_ids, operations, filters } = accept;
         // Without an id there is no event that could tell of its failure.
         if operations.iter().any(|step| step.operation == Operation::Unknown && step.id.is_none()) {
             let own = offer_ids.into_iter().filter(|id| self.offers.get(id) == Some(framework));
             self.rescind(own.collect::<Vec<_>>())?;
             return Err(Rejection::Unsupported(
-                "only the operations LAUNCH, RESERVE and UNRESERVE are supported; none was applied".into(),
+                "only the operations LAUNCH, RESERVE and UNRESERVE are supported; none was applied"
+                    .into(),
             ));
         }
         let mut left = self.merge_offers(framework, &offer_ids)?;
         for Step { operation, id } in operations {
             match (operation, &mut left) {
                 (Operation::Launch(launch), Ok(left)) => {
-                    launch.task_infos.into_iter().try_for_each(|task| self.launch(framework, task, left))?;
+                    launch
+                        .task_infos
+                        .into_iter()
+                        .try_for_each(|task| self.launch(framework, task, left))?;
                 }
                 (Operation::Launch(launch), Err(fault)) => {
                     let message = format!("Task launched with invalid offers: {fault}");
                     for task in &launch.task_infos {
-                        self.refuse_task(framework, task, TaskState::Dropped, Reason::InvalidOffers, &message)?;
+                        self.refuse_task(
+                            framework,
+                            task,
+                            TaskState::Dropped,
+                            Reason::InvalidOffers,
+                            &message,
+                        )?;
                     }
                 }
                 (Operation::LaunchGroup(launch), _) => {
                     for task in &launch.task_group.tasks {
                         let message = "task groups are not supported";
-                        self.refuse_task(framework, task, TaskState::Error, Reason::TaskGroupInvalid, message)?;
+                        self.refuse_task(
+                            framework,
+                            task,
+                            TaskState::Error,
+                            Reason::TaskGroupInvalid,
+                            message,
+                        )?;
                     }
                 }
-                (operation, left) => self.convert(framework, &operation, id, left.as_mut().map_err(|fault| &**fault))?,
+                (operation, left) => self.convert(
+                    framework,
+                    &operation,
+                    id,
+                    left.as_mut().map_err(|fault| &**fault),
+                )?,
             }
         }
         if let Ok(HeldOffer { agent, resources, .. }) = &left {
-            self.books.allocator.refuse(framework, agent, resources, self.now, Filters::refusal(filters));
+            self.books.allocator.refuse(
+                framework,
+                agent,
+                resources,
+                self.now,
+                Filters::refusal(filters),
+            );
         }
         Ok(())
     }
 
     /// Uses up each offer that is outstanding, even if together they are not valid.
-    fn merge_offers(&mut self, framework: &FrameworkId, ids: &[OfferId]) -> Result<Result<HeldOffer, String>, Broken> {
+    fn merge_offers(
+        &mut self,
+        framework: &FrameworkId,
+        ids: &[OfferId],
+    ) -> Result<Result<HeldOffer, String>, Broken> {
         let mut merged = None;
         for id in ids {
             merged = Some(match (merged, self.take_offer(framework, id)?) {
@@ -78,13 +113,20 @@ impl Master {
         Ok(merged.unwrap_or_else(|| Err("no offers are given".into())))
     }
 
-    fn launch(&mut self, id: &FrameworkId, info: TaskInfo, left: &mut HeldOffer) -> Result<(), Broken> {
+    fn launch(
+        &mut self,
+        id: &FrameworkId,
+        info: TaskInfo,
+        left: &mut HeldOffer,
+    ) -> Result<(), Broken> {
         let uuid = Uuid::random(&mut self.random);
         let epoch = self.registry.agents.get(&left.agent).map_or(0, |agent| agent.epoch);
         let (framework, books) = self.framework(id)?;
         let launch = match prepare(framework, info.clone(), left, uuid, epoch) {
             Ok(launch) => launch,
-            Err((reason, message)) => return self.refuse_task(id, &info, TaskState::Error, reason, &message),
+            Err((reason, message)) => {
+                return self.refuse_task(id, &info, TaskState::Error, reason, &message);
+            }
         };
         if let Some(executor) = &launch.executor {
             framework.add_executor(&left.agent, executor.clone(), books)?;
@@ -98,27 +140,51 @@ impl Master {
 }
 
 /// Checks a task against its framework and what is left of the offers.
-fn prepare(framework: &super::Framework, mut info: TaskInfo, left: &HeldOffer, uuid: Uuid, epoch: u32) -> Result<Launch, Refusal> {
+fn prepare(
+    framework: &super::Framework,
+    mut info: TaskInfo,
+    left: &HeldOffer,
+    uuid: Uuid,
+    epoch: u32,
+) -> Result<Launch, Refusal> {
     let resources = validate::task(&info, &framework.id, &left.role).map_err(invalid)?;
     if framework.tasks.contains_key(&info.task_id) {
         return Err(invalid(format!("Task has duplicate ID: {}", info.task_id)));
     } else if framework.tasks.len() >= MOST_TASKS {
-        return Err(invalid(format!("the framework has its limit of {MOST_TASKS} live or unacknowledged tasks")));
+        return Err(invalid(format!(
+            "the framework has its limit of {MOST_TASKS} live or unacknowledged tasks"
+        )));
     } else if info.agent_id != left.agent {
-        return Err(invalid(format!("the task names agent {}, but the offer is of {}", info.agent_id, left.agent)));
+        return Err(invalid(format!(
+            "the task names agent {}, but the offer is of {}",
+            info.agent_id, left.agent
+        )));
     }
-    let command = info.command.as_ref().or(info.executor.as_ref().and_then(|executor| executor.command.as_ref()));
+    let command = info
+        .command
+        .as_ref()
+        .or(info.executor.as_ref().and_then(|executor| executor.command.as_ref()));
     let named = command.and_then(|command| command.user.as_ref()).filter(|user| !user.is_empty());
     let user = named.unwrap_or(&framework.info.user).clone();
-    framework.authorize(Deed::RunAs(&user)).map_err(|refusal| (Reason::TaskUnauthorized, refusal.to_string()))?;
+    framework
+        .authorize(Deed::RunAs(&user))
+        .map_err(|refusal| (Reason::TaskUnauthorized, refusal.to_string()))?;
 
-    let executor = info.executor.take().map(|info| executor_for(framework, info, &resources, left, uuid)).transpose()?;
+    let executor = info
+        .executor
+        .take()
+        .map(|info| executor_for(framework, info, &resources, left, uuid))
+        .transpose()?;
     let container = executor.as_ref().map_or(uuid, |executor| executor.container);
-    let together = executor.iter().fold(resources.clone(), |sum, executor| sum + &executor.resources);
+    let together =
+        executor.iter().fold(resources.clone(), |sum, executor| sum + &executor.resources);
     validate::revocability(&together).map_err(invalid)?;
     let needed = if container == uuid { &together } else { &resources };
     if !left.resources.contains(needed) {
-        return Err(invalid(format!("the task needs {needed}, but the offers have only [{}] left", left.resources)));
+        return Err(invalid(format!(
+            "the task needs {needed}, but the offers have only [{}] left",
+            left.resources
+        )));
     }
     info.executor = executor.as_ref().map(|executor| executor.info.clone());
     info.resources = resources.to_wire(Form::Both);
@@ -140,7 +206,12 @@ fn prepare(framework: &super::Framework, mut info: TaskInfo, left: &HeldOffer, u
     };
     // JSON has no infinity, and an infinite limit is none.
     info.limits.retain(|_, limit| limit.value.is_finite());
-    Ok(Launch { framework: framework.info.clone(), task, info, executor: executor.filter(|_| container == uuid) })
+    Ok(Launch {
+        framework: framework.info.clone(),
+        task,
+        info,
+        executor: executor.filter(|_| container == uuid),
+    })
 }
 
 /// The executor that runs already, or a new one whose container is `uuid`.
@@ -152,13 +223,21 @@ fn executor_for(
     uuid: Uuid,
 ) -> Result<Executor, Refusal> {
     let resources = validate::resources(&info.resources, &left.role).map_err(invalid)?;
-    (info.framework_id, info.resources) = (Some(framework.id.clone()), resources.to_wire(Form::Both));
+    (info.framework_id, info.resources) =
+        (Some(framework.id.clone()), resources.to_wire(Form::Both));
     let is_revocable = resources.has_revocable() || task.has_revocable();
     match framework.executor(&left.agent, &info.executor_id) {
-        None => Ok(Executor { container: uuid, framework_id: framework.id.clone(), info, resources, is_revocable }),
-        Some(running) if running.info != info => {
-            Err(invalid(format!("executor {} runs already, with another ExecutorInfo", info.executor_id)))
-        }
+        None => Ok(Executor {
+            container: uuid,
+            framework_id: framework.id.clone(),
+            info,
+            resources,
+            is_revocable,
+        }),
+        Some(running) if running.info != info => Err(invalid(format!(
+            "executor {} runs already, with another ExecutorInfo",
+            info.executor_id
+        ))),
         Some(running) if running.is_revocable != is_revocable => Err(invalid(format!(
             "revocable and ordinary tasks cannot share executor {}, since a preemption ends all of its tasks",
             info.executor_id

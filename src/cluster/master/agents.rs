@@ -9,7 +9,9 @@ use super::{Broken, Master, Output, Peer, Timer};
 use crate::cluster::link::{ExecutorExited, Numbered, Sequence, ToAgent, ToMaster};
 use crate::cluster::{Rejection, StreamId};
 use crate::mesos::scheduler::{Event, Failure, Message};
-use crate::mesos::{AgentId, FrameworkId, OfferId, Reason, Resources, TaskId, TaskState, Unavailability};
+use crate::mesos::{
+    AgentId, FrameworkId, OfferId, Reason, Resources, TaskId, TaskState, Unavailability,
+};
 use crate::model::Time;
 
 /// What the registry does not hold of an agent.
@@ -36,7 +38,9 @@ pub(super) fn spare(resources: &Resources) -> Resources {
 impl Master {
     /// A message for an agent with no session is dropped. Its next registration makes up for that.
     pub(super) fn tell_agent(&mut self, id: &AgentId, message: ToAgent) {
-        if let Some((stream, sequence)) = self.agents.get_mut(id).and_then(|agent| agent.session.as_mut()) {
+        if let Some((stream, sequence)) =
+            self.agents.get_mut(id).and_then(|agent| agent.session.as_mut())
+        {
             self.books.out.push(Output::Agent(*stream, sequence.stamp(message)));
         }
     }
@@ -54,7 +58,11 @@ impl Master {
         self.books.allocator.set_agent_total(id, total);
     }
 
-    pub(super) fn hear_agent(&mut self, stream: StreamId, numbered: Numbered<ToMaster>) -> Result<(), Rejection> {
+    pub(super) fn hear_agent(
+        &mut self,
+        stream: StreamId,
+        numbered: Numbered<ToMaster>,
+    ) -> Result<(), Rejection> {
         let over = || Rejection::Invalid("this session is over; register again".into());
         let Some(Peer::Agent(id)) = self.peers.get(&stream).cloned() else { return Err(over()) };
         let session = self.agents.get_mut(&id).and_then(|agent| agent.session.as_mut());
@@ -68,8 +76,14 @@ impl Master {
             ToMaster::ExecutorExited(exited) => self.hear_executor_exited(&id, &exited)?,
             ToMaster::Message(message) => {
                 let framework = self.frameworks.get(&message.framework_id);
-                if framework.is_some_and(|framework| framework.executor(&id, &message.executor_id).is_some()) {
-                    let event = Message { agent_id: id, executor_id: message.executor_id, data: message.data };
+                if framework.is_some_and(|framework| {
+                    framework.executor(&id, &message.executor_id).is_some()
+                }) {
+                    let event = Message {
+                        agent_id: id,
+                        executor_id: message.executor_id,
+                        data: message.data,
+                    };
                     self.tell(&message.framework_id, Event::Message(event));
                 }
             }
@@ -80,9 +94,16 @@ impl Master {
         Ok(())
     }
 
-    pub(super) fn hear_executor_exited(&mut self, agent: &AgentId, exited: &ExecutorExited) -> Result<(), Broken> {
+    pub(super) fn hear_executor_exited(
+        &mut self,
+        agent: &AgentId,
+        exited: &ExecutorExited,
+    ) -> Result<(), Broken> {
         let Some(framework) = self.frameworks.get_mut(&exited.framework_id) else { return Ok(()) };
-        if framework.executor(agent, &exited.executor_id).is_some_and(|listed| listed.container == exited.container) {
+        if framework
+            .executor(agent, &exited.executor_id)
+            .is_some_and(|listed| listed.container == exited.container)
+        {
             framework.remove_executor(agent, &exited.executor_id, &mut self.books)?;
             let failure = Failure {
                 agent_id: Some(agent.clone()),
@@ -95,10 +116,14 @@ impl Master {
     }
 
     fn set_revocable(&mut self, id: &AgentId, revocable: Resources) -> Result<(), Broken> {
-        let Some(agent) = self.agents.get_mut(id).filter(|agent| agent.revocable != revocable) else { return Ok(()) };
+        let Some(agent) = self.agents.get_mut(id).filter(|agent| agent.revocable != revocable)
+        else {
+            return Ok(());
+        };
         agent.revocable = revocable;
         let mut stale = self.offers_on(id);
-        stale.retain(|offer| self.offer(offer).is_some_and(|offer| offer.resources.has_revocable()));
+        stale
+            .retain(|offer| self.offer(offer).is_some_and(|offer| offer.resources.has_revocable()));
         self.rescind(stale)?;
         let total = self.total_of(id);
         self.books.allocator.set_agent_total(id, total);
@@ -128,7 +153,11 @@ impl Master {
     }
 
     /// Takes an agent out of the cluster: as unreachable, or with all of its tasks for maintenance.
-    pub(super) fn give_up_on(&mut self, id: &AgentId, is_for_maintenance: bool) -> Result<(), Broken> {
+    pub(super) fn give_up_on(
+        &mut self,
+        id: &AgentId,
+        is_for_maintenance: bool,
+    ) -> Result<(), Broken> {
         let Some(mut entry) = self.registry.agents.get(id).cloned() else { return Ok(()) };
         entry.epoch = entry.epoch.saturating_add(1);
         entry.absent_since.get_or_insert(self.now);

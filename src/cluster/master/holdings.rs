@@ -9,8 +9,8 @@ use super::{Books, Broken, Framework};
 use crate::cluster::task::{Executor, Task};
 use crate::mesos::scheduler::{OperationState, OperationStatus};
 use crate::mesos::{
-    AgentId, ExecutorId, FrameworkId, InverseOffer, OfferId, OperationId, Resources,
-    Role, TaskId, TaskState, Uuid,
+    AgentId, ExecutorId, FrameworkId, InverseOffer, OfferId, OperationId, Resources, Role, TaskId,
+    TaskState, Uuid,
 };
 
 /// The length of the lists of completed and of unreachable tasks.
@@ -51,7 +51,8 @@ impl PerAgent {
     }
 
     fn subtract(&mut self, agent: &AgentId, resources: &Resources) -> Result<(), Broken> {
-        if !resources.is_empty() && !self.on.get(agent).is_some_and(|held| held.contains(resources)) {
+        if !resources.is_empty() && !self.on.get(agent).is_some_and(|held| held.contains(resources))
+        {
             return Err(Broken::NotHeld(agent.clone()));
         }
         self.change(agent, |held| *held -= resources);
@@ -120,7 +121,12 @@ impl Framework {
 
     /// Releases the task's resources if this ends it or makes it unreachable. After that its state
     /// does not change. Returns whether it did now.
-    pub(super) fn set_task_state(&mut self, id: &TaskId, state: TaskState, books: &mut Books) -> Result<bool, Broken> {
+    pub(super) fn set_task_state(
+        &mut self,
+        id: &TaskId,
+        state: TaskState,
+        books: &mut Books,
+    ) -> Result<bool, Broken> {
         let task = self.tasks.get(id).ok_or_else(|| Broken::UnknownTask(id.clone()))?;
         if !task.state.holds_resources() || task.state == state {
             return Ok(false);
@@ -135,7 +141,12 @@ impl Framework {
         Ok(true)
     }
 
-    pub(super) fn remove_task(&mut self, id: &TaskId, as_unreachable: bool, books: &mut Books) -> Result<(), Broken> {
+    pub(super) fn remove_task(
+        &mut self,
+        id: &TaskId,
+        as_unreachable: bool,
+        books: &mut Books,
+    ) -> Result<(), Broken> {
         let task = self.tasks.get(id).ok_or_else(|| Broken::UnknownTask(id.clone()))?.clone();
         if task.state == TaskState::Unreachable && !as_unreachable {
             return Err(Broken::UnreachableTask(id.clone()));
@@ -162,7 +173,12 @@ impl Framework {
         self.executors.get(agent)?.get(id)
     }
 
-    pub(super) fn add_executor(&mut self, agent: &AgentId, executor: Executor, books: &mut Books) -> Result<(), Broken> {
+    pub(super) fn add_executor(
+        &mut self,
+        agent: &AgentId,
+        executor: Executor,
+        books: &mut Books,
+    ) -> Result<(), Broken> {
         let id = executor.info.executor_id.clone();
         if self.executor(agent, &id).is_some() {
             return Err(Broken::DuplicateExecutor(id));
@@ -172,8 +188,14 @@ impl Framework {
         Ok(())
     }
 
-    pub(super) fn remove_executor(&mut self, agent: &AgentId, id: &ExecutorId, books: &mut Books) -> Result<(), Broken> {
-        let executor = self.executor(agent, id).ok_or_else(|| Broken::UnknownExecutor(id.clone()))?;
+    pub(super) fn remove_executor(
+        &mut self,
+        agent: &AgentId,
+        id: &ExecutorId,
+        books: &mut Books,
+    ) -> Result<(), Broken> {
+        let executor =
+            self.executor(agent, id).ok_or_else(|| Broken::UnknownExecutor(id.clone()))?;
         self.release(agent, &executor.resources.clone(), books)?;
         if let Some(executors) = self.executors.get_mut(agent) {
             executors.remove(id);
@@ -185,10 +207,16 @@ impl Framework {
     }
 
     pub(super) fn operation_named(&self, id: &OperationId) -> Option<&Operation> {
-        self.operations.values().find(|operation| operation.status.operation_id.as_ref() == Some(id))
+        self.operations
+            .values()
+            .find(|operation| operation.status.operation_id.as_ref() == Some(id))
     }
 
-    pub(super) fn add_operation(&mut self, operation: Operation, books: &mut Books) -> Result<(), Broken> {
+    pub(super) fn add_operation(
+        &mut self,
+        operation: Operation,
+        books: &mut Books,
+    ) -> Result<(), Broken> {
         if operation.framework != self.id {
             return Err(Broken::ForeignOperation(operation.uuid));
         } else if self.operations.contains_key(&operation.uuid) {
@@ -219,7 +247,11 @@ impl Framework {
         Ok(())
     }
 
-    pub(super) fn remove_offer(&mut self, id: &OfferId, books: &mut Books) -> Result<HeldOffer, Broken> {
+    pub(super) fn remove_offer(
+        &mut self,
+        id: &OfferId,
+        books: &mut Books,
+    ) -> Result<HeldOffer, Broken> {
         let offer = self.offers.remove(id).ok_or_else(|| Broken::UnknownOffer(id.clone()))?;
         self.offered.subtract(&offer.agent, &offer.resources)?;
         books.allocator.withdraw_offer(&self.id, &offer.agent, &offer.resources);
@@ -238,7 +270,12 @@ impl Framework {
         self.inverse_offers.remove(id).ok_or_else(|| Broken::UnknownOffer(id.clone()))
     }
 
-    fn charge(&mut self, agent: &AgentId, resources: &Resources, books: &mut Books) -> Result<(), Broken> {
+    fn charge(
+        &mut self,
+        agent: &AgentId,
+        resources: &Resources,
+        books: &mut Books,
+    ) -> Result<(), Broken> {
         check_allocated(resources)?;
         let roles = resources.allocation_roles();
         roles.iter().try_for_each(|role| books.roles.check(role))?;
@@ -248,13 +285,22 @@ impl Framework {
         Ok(())
     }
 
-    fn release(&mut self, agent: &AgentId, resources: &Resources, books: &mut Books) -> Result<(), Broken> {
+    fn release(
+        &mut self,
+        agent: &AgentId,
+        resources: &Resources,
+        books: &mut Books,
+    ) -> Result<(), Broken> {
         self.used.subtract(agent, resources)?;
         books.allocator.remove_used(&self.id, agent, resources);
         self.untrack_if_idle(&resources.allocation_roles().into_iter().cloned().collect(), books)
     }
 
-    pub(super) fn track<'a>(&self, roles: impl IntoIterator<Item = &'a Role>, books: &mut Books) -> Result<(), Broken> {
+    pub(super) fn track<'a>(
+        &self,
+        roles: impl IntoIterator<Item = &'a Role>,
+        books: &mut Books,
+    ) -> Result<(), Broken> {
         for role in roles {
             if !books.roles.is_tracked(role, &self.id) {
                 books.roles.track(role, &self.id)?;
@@ -263,7 +309,11 @@ impl Framework {
         Ok(())
     }
 
-    pub(super) fn untrack_if_idle(&self, roles: &BTreeSet<Role>, books: &mut Books) -> Result<(), Broken> {
+    pub(super) fn untrack_if_idle(
+        &self,
+        roles: &BTreeSet<Role>,
+        books: &mut Books,
+    ) -> Result<(), Broken> {
         for role in roles.difference(&self.roles).filter(|role| !self.used.has_role(role)) {
             self.check_no_offers(role)?;
             books.roles.untrack(role, &self.id)?;

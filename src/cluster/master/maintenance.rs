@@ -13,15 +13,19 @@ use crate::mesos::operator::{MachineId, Schedule};
 use crate::model::Text;
 
 fn refusal(machine: &MachineId, fault: &str) -> Rejection {
-    let parts: Vec<_> = machine.hostname.iter().chain(&machine.ip).map(|part| Text(part).to_string()).collect();
+    let parts: Vec<_> =
+        machine.hostname.iter().chain(&machine.ip).map(|part| Text(part).to_string()).collect();
     Rejection::Invalid(format!("the machine '{}' {fault}", parts.join(" ")))
 }
 
 /// Puts each in the one spelling by which it is compared.
-fn normalize<'a>(machines: impl Iterator<Item = &'a mut MachineId>) -> Result<BTreeSet<MachineId>, Rejection> {
+fn normalize<'a>(
+    machines: impl Iterator<Item = &'a mut MachineId>,
+) -> Result<BTreeSet<MachineId>, Rejection> {
     let mut all = BTreeSet::new();
     for machine in machines {
-        machine.hostname = machine.hostname.take().filter(|name| !name.is_empty()).map(|name| name.to_lowercase());
+        machine.hostname =
+            machine.hostname.take().filter(|name| !name.is_empty()).map(|name| name.to_lowercase());
         machine.ip.take_if(|ip| ip.is_empty());
         if machine.hostname.is_none() && machine.ip.is_none() {
             return Err(Rejection::Invalid("a machine needs a 'hostname' or an 'ip'".into()));
@@ -36,7 +40,11 @@ fn normalize<'a>(machines: impl Iterator<Item = &'a mut MachineId>) -> Result<BT
 
 fn named(mut machines: Vec<MachineId>) -> Result<BTreeSet<MachineId>, Rejection> {
     let machines = normalize(machines.iter_mut())?;
-    if machines.is_empty() { Err(Rejection::Invalid("no machine is given".into())) } else { Ok(machines) }
+    if machines.is_empty() {
+        Err(Rejection::Invalid("no machine is given".into()))
+    } else {
+        Ok(machines)
+    }
 }
 
 impl Maintenance {
@@ -49,14 +57,22 @@ impl Maintenance {
 impl Master {
     pub(super) fn update_schedule(&mut self, mut schedule: Schedule) -> Result<(), Rejection> {
         for window in &schedule.windows {
-            if window.machine_ids.is_empty() || window.unavailability.duration.is_some_and(|span| span.nanoseconds < 0) {
-                return Err(Rejection::Invalid("a window needs a machine, and a duration that is not negative".into()));
+            if window.machine_ids.is_empty()
+                || window.unavailability.duration.is_some_and(|span| span.nanoseconds < 0)
+            {
+                return Err(Rejection::Invalid(
+                    "a window needs a machine, and a duration that is not negative".into(),
+                ));
             }
         }
-        let scheduled = normalize(schedule.windows.iter_mut().flat_map(|window| &mut window.machine_ids))?;
+        let scheduled =
+            normalize(schedule.windows.iter_mut().flat_map(|window| &mut window.machine_ids))?;
         let down = self.registry.maintenance.down.clone();
         match down.iter().find(|machine| !scheduled.contains(machine)) {
-            Some(machine) => Err(refusal(machine, "is down, and must stay in the schedule until STOP_MAINTENANCE")),
+            Some(machine) => Err(refusal(
+                machine,
+                "is down, and must stay in the schedule until STOP_MAINTENANCE",
+            )),
             None => self.set_maintenance(Maintenance { schedule, down }),
         }
     }
@@ -65,11 +81,18 @@ impl Master {
         let (machines, mut maintenance) = (named(machines)?, self.registry.maintenance.clone());
         let draining: BTreeSet<_> = maintenance.draining().cloned().collect();
         if let Some(machine) = machines.difference(&draining).next() {
-            return Err(refusal(machine, "is not draining: it is in no schedule, or is down already"));
+            return Err(refusal(
+                machine,
+                "is not draining: it is in no schedule, or is down already",
+            ));
         }
         maintenance.down.extend(machines.iter().cloned());
         self.set_maintenance(maintenance)?;
-        let agents = self.registry.agents.values().filter(|agent| machines.iter().any(|machine| agent.is_on(machine)));
+        let agents = self
+            .registry
+            .agents
+            .values()
+            .filter(|agent| machines.iter().any(|machine| agent.is_on(machine)));
         for id in agents.map(|agent| agent.id.clone()).collect::<Vec<_>>() {
             self.give_up_on(&id, true)?;
         }
@@ -94,7 +117,11 @@ impl Master {
         self.registry.put_maintenance(maintenance, &mut self.books.out);
         let mut changed = Vec::new();
         for (id, agent) in &mut self.agents {
-            let window = self.registry.agents.get(id).and_then(|entry| self.registry.maintenance.unavailability(entry));
+            let window = self
+                .registry
+                .agents
+                .get(id)
+                .and_then(|entry| self.registry.maintenance.unavailability(entry));
             if std::mem::replace(&mut agent.unavailability, window) != window {
                 agent.inverse_answers.clear();
                 changed.push((id.clone(), window));

@@ -82,16 +82,38 @@ impl Settings {
 #[derive(Debug)]
 pub(crate) enum Input {
     /// A scheduler opens a stream.
-    Subscribe { stream: StreamId, access: Access, subscribe: Box<Subscribe> },
+    Subscribe {
+        stream: StreamId,
+        access: Access,
+        subscribe: Box<Subscribe>,
+    },
     /// Any other call of a scheduler, with the stream id that it gave.
-    Call { framework: FrameworkId, stream: Option<StreamId>, access: Access, call: Box<Call> },
+    Call {
+        framework: FrameworkId,
+        stream: Option<StreamId>,
+        access: Access,
+        call: Box<Call>,
+    },
     /// An operator opens a stream of events.
-    Watch { stream: StreamId, access: Access },
+    Watch {
+        stream: StreamId,
+        access: Access,
+    },
     /// An operator's call that changes something.
-    Operate { access: Access, call: MasterCall },
+    Operate {
+        access: Access,
+        call: MasterCall,
+    },
     /// An agent opens a session.
-    Register { stream: StreamId, access: Access, register: Box<Register> },
-    FromAgent { stream: StreamId, message: Numbered<ToMaster> },
+    Register {
+        stream: StreamId,
+        access: Access,
+        register: Box<Register>,
+    },
+    FromAgent {
+        stream: StreamId,
+        message: Numbered<ToMaster>,
+    },
     /// The other end has closed a stream, or has stopped reading it.
     Closed(StreamId),
 }
@@ -159,7 +181,8 @@ pub(crate) struct Master {
 
 impl Master {
     pub(crate) fn new(settings: Settings, registry: Registry, now: Time) -> Self {
-        let Settings { address, heartbeat, offer_timeout, agent_timeout, roles, allocator } = settings;
+        let Settings { address, heartbeat, offer_timeout, agent_timeout, roles, allocator } =
+            settings;
         let mut random = Pcg64Mcg::seed_from_u64(allocator.seed);
         let mut allocator = Allocator::new(allocator);
         registry.quotas.iter().for_each(|(role, quota)| allocator.set_quota(role, quota.clone()));
@@ -167,7 +190,9 @@ impl Master {
         let present = registry.agents.values().filter(|agent| agent.absent_since.is_none());
         let awaited: BTreeSet<_> = present.map(|agent| agent.id.clone()).collect();
         let mut timers = Timers::default();
-        awaited.iter().for_each(|id| timers.set(Timer::AgentTimeout(id.clone()), now + agent_timeout));
+        awaited
+            .iter()
+            .for_each(|id| timers.set(Timer::AgentTimeout(id.clone()), now + agent_timeout));
         Self {
             id: Uuid::random(&mut random).to_string(),
             address,
@@ -194,11 +219,17 @@ impl Master {
     pub(crate) fn handle(&mut self, now: Time, input: Input) -> Result<(), Rejection> {
         self.now = now;
         let result = match input {
-            Input::Subscribe { stream, access, subscribe } => self.subscribe(stream, access, *subscribe),
-            Input::Call { framework, stream, access, call } => self.call(&framework, stream, &access, *call),
+            Input::Subscribe { stream, access, subscribe } => {
+                self.subscribe(stream, access, *subscribe)
+            }
+            Input::Call { framework, stream, access, call } => {
+                self.call(&framework, stream, &access, *call)
+            }
             Input::Watch { stream, access } => self.watch(stream, &access),
             Input::Operate { access, call } => self.operate(&access, call),
-            Input::Register { stream, access, register } => self.register(stream, &access, *register),
+            Input::Register { stream, access, register } => {
+                self.register(stream, &access, *register)
+            }
             Input::FromAgent { stream, message } => self.hear_agent(stream, message),
             Input::Closed(stream) => self.close(stream).map_err(Into::into),
         };
@@ -217,7 +248,9 @@ impl Master {
                     Ok(())
                 }
                 Timer::OfferTimeout(id) => self.rescind([id]),
-                Timer::Failover(id) => self.remove_framework(&id, "it did not come back within its failover timeout"),
+                Timer::Failover(id) => {
+                    self.remove_framework(&id, "it did not come back within its failover timeout")
+                }
                 Timer::AgentTimeout(id) => self.give_up_on(&id, false),
                 Timer::OperationRetry(framework, uuid) => {
                     self.send_operation_status(&framework, uuid);
@@ -250,7 +283,8 @@ impl Master {
 
     /// A listed framework, with what its record changes.
     fn framework(&mut self, id: &FrameworkId) -> Result<(&mut Framework, &mut Books), Broken> {
-        let framework = self.frameworks.get_mut(id).ok_or_else(|| Broken::UnknownFramework(id.clone()))?;
+        let framework =
+            self.frameworks.get_mut(id).ok_or_else(|| Broken::UnknownFramework(id.clone()))?;
         Ok((framework, &mut self.books))
     }
 
@@ -270,11 +304,14 @@ impl Master {
                 self.tell_agent(&id, ToAgent::Ping);
             }
             Some(Peer::Watcher) => {
-                self.books.out.push(Output::Operator(stream, Arc::new(json!({"type": "HEARTBEAT"}))));
+                self.books
+                    .out
+                    .push(Output::Operator(stream, Arc::new(json!({"type": "HEARTBEAT"}))));
             }
             None => return,
         }
-        self.timers.set(Timer::Heartbeat(stream), self.now + interval.max(Duration::from_millis(1)));
+        self.timers
+            .set(Timer::Heartbeat(stream), self.now + interval.max(Duration::from_millis(1)));
     }
 
     fn forget_stream(&mut self, stream: StreamId) -> Option<Peer> {

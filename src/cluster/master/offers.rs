@@ -9,7 +9,8 @@ use super::{Broken, Framework, Master, Timer};
 use crate::cluster::allocator::{Grant, InverseGrant};
 use crate::mesos::scheduler::{Event, InverseAnswer, InverseOffers, Offers};
 use crate::mesos::{
-    Address, AgentId, AllocationInfo, Capability, Filters, FrameworkId, InverseOffer, Offer, OfferId, Url,
+    Address, AgentId, AllocationInfo, Capability, Filters, FrameworkId, InverseOffer, Offer,
+    OfferId, Url,
 };
 use crate::model::Time;
 
@@ -26,7 +27,8 @@ impl Master {
     /// Until most agents are back after a restart, a role's consumption is not known, and an offer
     /// could take it past its quota or take what another was guaranteed.
     pub(super) fn next_allocation(&self) -> Option<Time> {
-        let is_blind = !self.registry.quotas.is_empty() && 4 * self.awaited.len() > self.agents.len();
+        let is_blind =
+            !self.registry.quotas.is_empty() && 4 * self.awaited.len() > self.agents.len();
         self.books.allocator.next_deadline().filter(|_| !is_blind)
     }
 
@@ -36,7 +38,8 @@ impl Master {
         for Grant { framework, agent, role, resources } in round.grants {
             let id = self.open_offer(&framework, &agent);
             let held = HeldOffer { agent, role, resources };
-            let wire = self.frameworks.get(&framework).and_then(|to| self.offer_on_wire(to, &id, &held));
+            let wire =
+                self.frameworks.get(&framework).and_then(|to| self.offer_on_wire(to, &id, &held));
             self.framework(&framework)?.0.add_offer(id, held)?;
             offers.entry(framework).or_default().extend(wire);
         }
@@ -64,7 +67,12 @@ impl Master {
         Ok(())
     }
 
-    pub(super) fn offer_on_wire(&self, to: &Framework, id: &OfferId, offer: &HeldOffer) -> Option<Offer> {
+    pub(super) fn offer_on_wire(
+        &self,
+        to: &Framework,
+        id: &OfferId,
+        offer: &HeldOffer,
+    ) -> Option<Offer> {
         let agent = self.registry.agents.get(&offer.agent)?;
         let resources = match to.info.has(Capability::MultiRole) {
             true => offer.resources.to_wire(to.form()),
@@ -78,7 +86,13 @@ impl Master {
             url: Some(url(agent)),
             resources,
             attributes: Vec::new(),
-            executor_ids: to.executors.get(&agent.id).into_iter().flat_map(BTreeMap::keys).cloned().collect(),
+            executor_ids: to
+                .executors
+                .get(&agent.id)
+                .into_iter()
+                .flat_map(BTreeMap::keys)
+                .cloned()
+                .collect(),
             allocation_info: Some(AllocationInfo::new(&offer.role)),
             unavailability: self.agents.get(&agent.id)?.unavailability,
         })
@@ -111,7 +125,11 @@ impl Master {
     }
 
     /// Frees the resources of an offer, if `framework` has it.
-    pub(super) fn take_offer(&mut self, framework: &FrameworkId, id: &OfferId) -> Result<Option<HeldOffer>, Broken> {
+    pub(super) fn take_offer(
+        &mut self,
+        framework: &FrameworkId,
+        id: &OfferId,
+    ) -> Result<Option<HeldOffer>, Broken> {
         let (holder, books) = self.framework(framework)?;
         if !holder.offers.contains_key(id) {
             return Ok(None);
@@ -122,7 +140,12 @@ impl Master {
     }
 
     /// Returns the agent that it was about, if `framework` has it.
-    fn take_inverse_offer(&mut self, framework: &FrameworkId, id: &OfferId, refusal: Duration) -> Result<Option<AgentId>, Broken> {
+    fn take_inverse_offer(
+        &mut self,
+        framework: &FrameworkId,
+        id: &OfferId,
+        refusal: Duration,
+    ) -> Result<Option<AgentId>, Broken> {
         let (holder, _) = self.framework(framework)?;
         if !holder.inverse_offers.contains_key(id) {
             return Ok(None);
@@ -151,16 +174,32 @@ impl Master {
         self.agents.get(agent).into_iter().flat_map(|agent| &agent.offers).cloned().collect()
     }
 
-    pub(super) fn decline(&mut self, framework: &FrameworkId, ids: &[OfferId], refusal: Duration) -> Result<(), Broken> {
+    pub(super) fn decline(
+        &mut self,
+        framework: &FrameworkId,
+        ids: &[OfferId],
+        refusal: Duration,
+    ) -> Result<(), Broken> {
         for id in ids {
             if let Some(offer) = self.take_offer(framework, id)? {
-                self.books.allocator.refuse(framework, &offer.agent, &offer.resources, self.now, refusal);
+                self.books.allocator.refuse(
+                    framework,
+                    &offer.agent,
+                    &offer.resources,
+                    self.now,
+                    refusal,
+                );
             }
         }
         Ok(())
     }
 
-    pub(super) fn answer_inverse_offers(&mut self, framework: &FrameworkId, answer: &InverseAnswer, accepts: bool) -> Result<(), Broken> {
+    pub(super) fn answer_inverse_offers(
+        &mut self,
+        framework: &FrameworkId,
+        answer: &InverseAnswer,
+        accepts: bool,
+    ) -> Result<(), Broken> {
         for id in &answer.inverse_offer_ids {
             let agent = self.take_inverse_offer(framework, id, Filters::refusal(answer.filters))?;
             if let Some(agent) = agent.and_then(|agent| self.agents.get_mut(&agent)) {

@@ -35,19 +35,31 @@ impl Master {
 
     pub(super) fn operate(&mut self, access: &Access, call: MasterCall) -> Result<(), Rejection> {
         match &call {
-            MasterCall::ReserveResources(call) => return self.reserve_for_operator(access, call, true),
-            MasterCall::UnreserveResources(call) => return self.reserve_for_operator(access, call, false),
+            MasterCall::ReserveResources(call) => {
+                return self.reserve_for_operator(access, call, true);
+            }
+            MasterCall::UnreserveResources(call) => {
+                return self.reserve_for_operator(access, call, false);
+            }
             _ => access.check(Permission::Operate)?,
         }
         match call {
-            MasterCall::UpdateWeights(weights) => self.update_weights(access, &weights.weight_infos),
-            MasterCall::UpdateQuota(update) => self.update_quota(access, &update.quota_configs, update.force),
+            MasterCall::UpdateWeights(weights) => {
+                self.update_weights(access, &weights.weight_infos)
+            }
+            MasterCall::UpdateQuota(update) => {
+                self.update_quota(access, &update.quota_configs, update.force)
+            }
             MasterCall::SetQuota { quota_request } => self.set_quota(access, quota_request),
             MasterCall::RemoveQuota { role } if !self.registry.quotas.contains_key(&role) => {
                 invalid(format!("the role '{role}' has no quota"))
             }
             MasterCall::RemoveQuota { role } => {
-                let none = QuotaConfig { role, guarantees: Quantities::default(), limits: Quantities::default() };
+                let none = QuotaConfig {
+                    role,
+                    guarantees: Quantities::default(),
+                    limits: Quantities::default(),
+                };
                 self.update_quota(access, &[none], Some(true))
             }
             MasterCall::UpdateMaintenanceSchedule { schedule } => self.update_schedule(schedule),
@@ -67,7 +79,10 @@ impl Master {
     }
 
     pub(super) fn check_role(&self, role: &Role) -> Result<(), Rejection> {
-        self.books.roles.check(role).or_else(|_| invalid(format!("the role '{role}' is not among the master's --roles")))
+        self.books
+            .roles
+            .check(role)
+            .or_else(|_| invalid(format!("the role '{role}' is not among the master's --roles")))
     }
 
     fn update_weights(&mut self, access: &Access, weights: &[WeightInfo]) -> Result<(), Rejection> {
@@ -96,17 +111,30 @@ impl Master {
 
     fn set_quota(&mut self, access: &Access, request: QuotaRequest) -> Result<(), Rejection> {
         let QuotaRequest { force, role, guarantee } = request;
-        let resources = Resources::from_wire(&guarantee).or_else(|error| invalid(error.to_string()))?;
-        if resources.iter().any(|entry| !is_common(&entry.key) || entry.value.as_scalar().is_none()) {
-            return invalid("a quota holds only scalars that are neither reserved nor revocable".into());
+        let resources =
+            Resources::from_wire(&guarantee).or_else(|error| invalid(error.to_string()))?;
+        if resources.iter().any(|entry| !is_common(&entry.key) || entry.value.as_scalar().is_none())
+        {
+            return invalid(
+                "a quota holds only scalars that are neither reserved nor revocable".into(),
+            );
         } else if self.registry.quotas.contains_key(&role) {
             return invalid(format!("the role '{role}' has a quota already"));
         }
-        let config = QuotaConfig { role, guarantees: resources.quantities(), limits: resources.quantities() };
+        let config = QuotaConfig {
+            role,
+            guarantees: resources.quantities(),
+            limits: resources.quantities(),
+        };
         self.update_quota(access, &[config], force)
     }
 
-    fn update_quota(&mut self, access: &Access, configs: &[QuotaConfig], force: Option<bool>) -> Result<(), Rejection> {
+    fn update_quota(
+        &mut self,
+        access: &Access,
+        configs: &[QuotaConfig],
+        force: Option<bool>,
+    ) -> Result<(), Rejection> {
         let is_forced = force == Some(true);
         let (consumed, mut roles) = (self.books.allocator.consumed(), BTreeSet::new());
         let mut promised = Quantities::default();
@@ -114,13 +142,21 @@ impl Master {
             self.check_role(role)?;
             access.check_role(role)?;
             if role.is_default() || role.parent().is_some() {
-                return invalid(format!("'{role}' cannot have a quota: only a top-level role other than '*' can"));
+                return invalid(format!(
+                    "'{role}' cannot have a quota: only a top-level role other than '*' can"
+                ));
             } else if !roles.insert(role) {
                 return invalid(format!("'{role}' is given twice"));
             } else if !guarantees.is_within(limits) {
-                return invalid(format!("the guarantees of '{role}' ({guarantees}) exceed its limits ({limits})"));
-            } else if let Some(consumed) = consumed.get(role).filter(|it| !is_forced && !it.is_within(limits)) {
-                return invalid(format!("'{role}' consumes {consumed}, which exceeds the limits {limits}; 'force' allows that"));
+                return invalid(format!(
+                    "the guarantees of '{role}' ({guarantees}) exceed its limits ({limits})"
+                ));
+            } else if let Some(consumed) =
+                consumed.get(role).filter(|it| !is_forced && !it.is_within(limits))
+            {
+                return invalid(format!(
+                    "'{role}' consumes {consumed}, which exceeds the limits {limits}; 'force' allows that"
+                ));
             }
             promised += guarantees;
         }
@@ -130,10 +166,15 @@ impl Master {
         let present = self.registry.agents.values().filter(|agent| agent.absent_since.is_none());
         let capacity = present.map(|agent| &agent.total).sum::<Resources>().quantities();
         if adds_guarantees && !is_forced && !capacity.contains(&promised) {
-            return invalid(format!("the guarantees come to {promised}, but the cluster has {capacity}; 'force' allows that"));
+            return invalid(format!(
+                "the guarantees come to {promised}, but the cluster has {capacity}; 'force' allows that"
+            ));
         }
         for config in configs {
-            info!("the role '{}' is now guaranteed {}, and limited in {}", config.role, config.guarantees, config.limits);
+            info!(
+                "the role '{}' is now guaranteed {}, and limited in {}",
+                config.role, config.guarantees, config.limits
+            );
             let quota = self.registry.put_quota(config, &mut self.books.out);
             self.books.allocator.set_quota(&config.role, quota);
         }
@@ -146,9 +187,14 @@ impl Master {
         let common = |resources: &Resources| resources.filter(is_common).quantities();
         let consumed = self.books.allocator.consumed();
         let offers: Vec<_> = (self.plain_offers().into_iter())
-            .filter_map(|id| self.offer(&id).map(|offer| (offer.role.clone(), common(&offer.resources))).zip(Some(id)))
+            .filter_map(|id| {
+                self.offer(&id)
+                    .map(|offer| (offer.role.clone(), common(&offer.resources)))
+                    .zip(Some(id))
+            })
             .collect();
-        let (mut doomed, mut owed, mut spoken_for) = (Vec::new(), Quantities::default(), BTreeSet::new());
+        let (mut doomed, mut owed, mut spoken_for) =
+            (Vec::new(), Quantities::default(), BTreeSet::new());
         for (role, quota) in &self.registry.quotas {
             let mut charged = consumed.get(role).cloned().unwrap_or_default();
             for ((_, amounts), id) in offers.iter().filter(|((to, _), _)| to.is_within(role)) {
@@ -168,7 +214,9 @@ impl Master {
             owed += &unmet;
         }
         self.rescind(doomed)?;
-        self.agents.keys().for_each(|agent| owed -= &common(&self.books.allocator.available(agent)));
+        self.agents
+            .keys()
+            .for_each(|agent| owed -= &common(&self.books.allocator.available(agent)));
         for ((_, amounts), id) in offers.iter().filter(|(_, id)| !spoken_for.contains(id)) {
             let helps = owed.iter().any(|(name, _)| amounts.get(name) > Some(Milli::ZERO));
             if helps && self.offers.contains_key(id) {

@@ -10,7 +10,8 @@ use super::{Broken, Framework, Master, Timer, validate};
 use crate::cluster::Rejection;
 use crate::cluster::access::Access;
 use crate::mesos::scheduler::{
-    AcknowledgeOperation, Event, Operation, OperationQuery, OperationState, OperationStatus, OperationUuid,
+    AcknowledgeOperation, Event, Operation, OperationQuery, OperationState, OperationStatus,
+    OperationUuid,
 };
 use crate::mesos::{AgentId, Capability, FrameworkId, OperationId, Resources, Uuid, operator};
 use crate::model::Text;
@@ -28,7 +29,11 @@ struct Conversion {
 
 impl Conversion {
     /// `principal` is who asks. A reservation may not be made in another's name.
-    fn new(reserved: Resources, is_reserving: bool, principal: Option<&str>) -> Result<Self, String> {
+    fn new(
+        reserved: Resources,
+        is_reserving: bool,
+        principal: Option<&str>,
+    ) -> Result<Self, String> {
         validate::reserved(&reserved)?;
         let is_foreign = |key: &crate::mesos::Key| {
             key.reservations.last().is_some_and(|last| last.principal.as_deref() != principal)
@@ -37,7 +42,11 @@ impl Conversion {
             return Err(format!("the reservation's principal must be '{}'", Text(principal)));
         }
         let before = reserved.without_last_reservation();
-        Ok(if is_reserving { Self { from: before, into: reserved } } else { Self { from: reserved, into: before } })
+        Ok(if is_reserving {
+            Self { from: before, into: reserved }
+        } else {
+            Self { from: reserved, into: before }
+        })
     }
 }
 
@@ -52,14 +61,23 @@ fn status(id: OperationId, state: OperationState) -> OperationStatus {
     }
 }
 
-fn check(framework: &Framework, operation: &Operation, id: Option<&OperationId>, left: &HeldOffer) -> Result<Conversion, String> {
+fn check(
+    framework: &Framework,
+    operation: &Operation,
+    id: Option<&OperationId>,
+    left: &HeldOffer,
+) -> Result<Conversion, String> {
     let (Operation::Reserve(reserve) | Operation::Unreserve(reserve)) = operation else {
         return Err("operations on volumes and disks are not supported".into());
     };
     if let Some(id) = id {
         id.check().map_err(|fault| format!("an operation's id {fault}"))?;
-        if framework.operation_named(id).is_some() || framework.operations.len() >= MOST_UNACKNOWLEDGED {
-            return Err(format!("operation {id}, or {MOST_UNACKNOWLEDGED} others, are still to be acknowledged"));
+        if framework.operation_named(id).is_some()
+            || framework.operations.len() >= MOST_UNACKNOWLEDGED
+        {
+            return Err(format!(
+                "operation {id}, or {MOST_UNACKNOWLEDGED} others, are still to be acknowledged"
+            ));
         }
     }
     let is_reserving = matches!(operation, Operation::Reserve(_));
@@ -70,13 +88,19 @@ fn check(framework: &Framework, operation: &Operation, id: Option<&OperationId>,
         }
         framework.authorize(Deed::Reserve(role)).map_err(|refusal| refusal.to_string())?;
     }
-    if reserved.any(|key| key.reservations.len() > 1) && !framework.info.has(Capability::ReservationRefinement) {
+    if reserved.any(|key| key.reservations.len() > 1)
+        && !framework.info.has(Capability::ReservationRefinement)
+    {
         return Err("refining a reservation needs the capability RESERVATION_REFINEMENT".into());
     }
-    let principal = framework.connection.as_ref().and_then(|connection| connection.access.principal());
+    let principal =
+        framework.connection.as_ref().and_then(|connection| connection.access.principal());
     let conversion = Conversion::new(reserved, is_reserving, principal)?;
     if !left.resources.contains(&conversion.from) {
-        return Err(format!("it needs {}, but the offers have only [{}] left", conversion.from, left.resources));
+        return Err(format!(
+            "it needs {}, but the offers have only [{}] left",
+            conversion.from, left.resources
+        ));
     }
     Ok(conversion)
 }
@@ -91,7 +115,8 @@ impl Master {
         left: Result<&mut HeldOffer, &str>,
     ) -> Result<(), Broken> {
         let checked = match left {
-            Ok(left) => check(self.framework(framework)?.0, operation, id.as_ref(), left).map(|it| (it, left)),
+            Ok(left) => check(self.framework(framework)?.0, operation, id.as_ref(), left)
+                .map(|it| (it, left)),
             Err(fault) => Err(format!("its offers are invalid: {fault}")),
         };
         let applied = checked.and_then(|(conversion, left)| {
@@ -101,9 +126,12 @@ impl Master {
         });
         match (applied, id) {
             (Ok(_), None) => {}
-            (Err(fault), None) => warn!("an operation of framework {framework} is dropped: {fault}"),
+            (Err(fault), None) => {
+                warn!("an operation of framework {framework} is dropped: {fault}")
+            }
             (Err(fault), Some(id)) => {
-                let status = OperationStatus { message: Some(fault), ..status(id, OperationState::Error) };
+                let status =
+                    OperationStatus { message: Some(fault), ..status(id, OperationState::Error) };
                 self.tell(framework, Event::UpdateOperationStatus { status });
             }
             (Ok((Conversion { from, into }, agent)), Some(id)) => {
@@ -115,8 +143,13 @@ impl Master {
                     agent_id: Some(agent),
                     ..status(id, OperationState::Finished)
                 };
-                let operation =
-                    holdings::Operation { uuid, framework: framework.clone(), is_speculative: true, consumed: from, status };
+                let operation = holdings::Operation {
+                    uuid,
+                    framework: framework.clone(),
+                    is_speculative: true,
+                    consumed: from,
+                    status,
+                };
                 holder.add_operation(operation, books)?;
                 self.send_operation_status(framework, uuid);
             }
@@ -124,10 +157,17 @@ impl Master {
         Ok(())
     }
 
-    pub(super) fn reserve_for_operator(&mut self, access: &Access, call: &operator::Reserve, is_reserving: bool) -> Result<(), Rejection> {
+    pub(super) fn reserve_for_operator(
+        &mut self,
+        access: &Access,
+        call: &operator::Reserve,
+        is_reserving: bool,
+    ) -> Result<(), Rejection> {
         let agent = &call.agent_id;
-        let reserved = Resources::from_wire(&call.resources).map_err(|error| Rejection::Invalid(error.to_string()))?;
-        let conversion = Conversion::new(reserved.unallocated(), is_reserving, access.principal()).map_err(Rejection::Invalid)?;
+        let reserved = Resources::from_wire(&call.resources)
+            .map_err(|error| Rejection::Invalid(error.to_string()))?;
+        let conversion = Conversion::new(reserved.unallocated(), is_reserving, access.principal())
+            .map_err(Rejection::Invalid)?;
         for role in reserved.iter().filter_map(|entry| entry.key.reserved_for()) {
             Deed::Reserve(role).check(access)?;
             if is_reserving {
@@ -158,7 +198,9 @@ impl Master {
         let entries = entry.total.iter().len();
         entry.total = entry.total - &from + &into;
         if entry.total.iter().len() > MOST_ENTRIES.max(entries) {
-            return Err(format!("an agent has at most {MOST_ENTRIES} differently reserved resources"));
+            return Err(format!(
+                "an agent has at most {MOST_ENTRIES} differently reserved resources"
+            ));
         }
         info!("on agent {agent}, {from} become {into}");
         self.registry.put_agent(entry, &mut self.books.out);
@@ -168,29 +210,47 @@ impl Master {
 
     /// Sends it, and again later until it is acknowledged.
     pub(super) fn send_operation_status(&mut self, framework: &FrameworkId, uuid: Uuid) {
-        if let Some(operation) = self.frameworks.get(framework).and_then(|holder| holder.operations.get(&uuid)) {
+        if let Some(operation) =
+            self.frameworks.get(framework).and_then(|holder| holder.operations.get(&uuid))
+        {
             self.tell(framework, Event::UpdateOperationStatus { status: operation.status.clone() });
             self.timers.set(Timer::OperationRetry(framework.clone(), uuid), self.now + RETRY);
         }
     }
 
-    pub(super) fn acknowledge_operation(&mut self, id: &FrameworkId, call: &AcknowledgeOperation) -> Result<(), Broken> {
+    pub(super) fn acknowledge_operation(
+        &mut self,
+        id: &FrameworkId,
+        call: &AcknowledgeOperation,
+    ) -> Result<(), Broken> {
         let (framework, books) = self.framework(id)?;
-        if framework.operation_named(&call.operation_id).is_some_and(|operation| operation.uuid == call.uuid) {
+        if framework
+            .operation_named(&call.operation_id)
+            .is_some_and(|operation| operation.uuid == call.uuid)
+        {
             framework.remove_operation(call.uuid, books)?;
             self.timers.cancel(&Timer::OperationRetry(id.clone(), call.uuid));
         }
         Ok(())
     }
 
-    pub(super) fn reconcile_operations(&mut self, id: &FrameworkId, queries: Vec<OperationQuery>) -> Result<(), Broken> {
+    pub(super) fn reconcile_operations(
+        &mut self,
+        id: &FrameworkId,
+        queries: Vec<OperationQuery>,
+    ) -> Result<(), Broken> {
         let (framework, books) = self.framework(id)?;
         let answer = |query: OperationQuery| match framework.operation_named(&query.operation_id) {
             Some(operation) => operation.status.clone(),
-            None => OperationStatus { agent_id: query.agent_id, ..status(query.operation_id, OperationState::Unknown) },
+            None => OperationStatus {
+                agent_id: query.agent_id,
+                ..status(query.operation_id, OperationState::Unknown)
+            },
         };
         let answers: Vec<_> = match queries.is_empty() {
-            true => framework.operations.values().map(|operation| operation.status.clone()).collect(),
+            true => {
+                framework.operations.values().map(|operation| operation.status.clone()).collect()
+            }
             false => queries.into_iter().map(answer).collect(),
         };
         for answer in answers {

@@ -41,7 +41,9 @@ impl Outbox {
     pub(super) fn announce(&mut self, name: &str, payload: impl FnOnce() -> Value) {
         if !self.watchers.is_empty() {
             let event = Arc::new(reply_v1(name, payload()));
-            self.queue.extend(self.watchers.iter().map(|stream| Output::Operator(*stream, event.clone())));
+            self.queue.extend(
+                self.watchers.iter().map(|stream| Output::Operator(*stream, event.clone())),
+            );
         }
     }
 }

@@ -41,12 +41,19 @@ fn with_reservations(declared: &Resources, earlier: &Resources) -> Result<Resour
     if declared.contains(&beneath) {
         Ok(declared.clone() - &beneath + &reserved)
     } else {
-        Err(refused(format!("its resources are now {declared}, which leaves no room for the reservations {reserved}")))
+        Err(refused(format!(
+            "its resources are now {declared}, which leaves no room for the reservations {reserved}"
+        )))
     }
 }
 
 impl Master {
-    pub(super) fn register(&mut self, stream: StreamId, access: &Access, register: Register) -> Result<(), Rejection> {
+    pub(super) fn register(
+        &mut self,
+        stream: StreamId,
+        access: &Access,
+        register: Register,
+    ) -> Result<(), Rejection> {
         access.check(Permission::Agent)?;
         let (hostname, revocable) = (register.hostname.clone(), spare(&register.revocable));
         let admission = match self.admit(register) {
@@ -60,17 +67,24 @@ impl Master {
                 return Ok(());
             }
         };
-        let Admission { entry, frameworks, executors, tasks, removed_frameworks, abandoned } = admission;
+        let Admission { entry, frameworks, executors, tasks, removed_frameworks, abandoned } =
+            admission;
         let id = entry.id.clone();
         self.disconnect_agent(&id)?;
         info!("agent {id} has registered from {} with {}", entry.address, entry.total);
         let known = self.registry.agents.get(&id);
-        let (has_been_here, was_unreachable) = (known.is_some(), known.is_some_and(|known| known.absent_since.is_some()));
-        let (is_new, unavailability) = (!self.agents.contains_key(&id), self.registry.maintenance.unavailability(&entry));
-        let agent = self.agents.entry(id.clone()).or_insert_with(|| Agent { registered: self.now, ..Agent::default() });
+        let (has_been_here, was_unreachable) =
+            (known.is_some(), known.is_some_and(|known| known.absent_since.is_some()));
+        let (is_new, unavailability) =
+            (!self.agents.contains_key(&id), self.registry.maintenance.unavailability(&entry));
+        let agent = self
+            .agents
+            .entry(id.clone())
+            .or_insert_with(|| Agent { registered: self.now, ..Agent::default() });
         agent.session = Some((stream, Sequence::default()));
         agent.reregistered = has_been_here.then_some(self.now);
-        (agent.is_active, agent.revocable, agent.unavailability) = (true, revocable, unavailability);
+        (agent.is_active, agent.revocable, agent.unavailability) =
+            (true, revocable, unavailability);
         let total = entry.total.clone();
         self.registry.put_agent(entry, &mut self.books.out);
         self.awaited.remove(&id);
@@ -86,7 +100,10 @@ impl Master {
         }
         self.books.allocator.set_unavailability(&id, unavailability);
 
-        let frameworks = frameworks.into_iter().map(|info| self.recover_framework(info)).collect::<Result<_, _>>()?;
+        let frameworks = frameworks
+            .into_iter()
+            .map(|info| self.recover_framework(info))
+            .collect::<Result<_, _>>()?;
         let registered = Registered {
             agent_id: id.clone(),
             total,
@@ -110,17 +127,37 @@ impl Master {
 
     /// Changes nothing but the count of ids. The error is the answer to give.
     fn admit(&mut self, register: Register) -> Result<Admission, ToAgent> {
-        let Register { version, key, agent_id, hostname, address, resources, mut frameworks, mut executors, tasks, .. } = register;
+        let Register {
+            version,
+            key,
+            agent_id,
+            hostname,
+            address,
+            resources,
+            mut frameworks,
+            mut executors,
+            tasks,
+            ..
+        } = register;
         if version != link::VERSION {
-            return Err(refused(format!("it speaks version {version} of the link, and the master {}", link::VERSION)));
+            return Err(refused(format!(
+                "it speaks version {version} of the link, and the master {}",
+                link::VERSION
+            )));
         } else if hostname.is_empty() || hostname.len() > LONGEST_HOSTNAME {
             return Err(refused(format!("its host name must have 1 to {LONGEST_HOSTNAME} bytes")));
-        } else if resources.any(|key| key.revocable || key.is_dynamically_reserved() || key.allocation.is_some()) {
-            return Err(refused("its resources may be neither revocable, nor allocated, nor dynamically reserved"));
+        } else if resources
+            .any(|key| key.revocable || key.is_dynamically_reserved() || key.allocation.is_some())
+        {
+            return Err(refused(
+                "its resources may be neither revocable, nor allocated, nor dynamically reserved",
+            ));
         }
         let known = self.registry.agent_with_key(key).cloned();
         let id = match (&known, agent_id) {
-            (Some(known), claimed) if claimed.as_ref().is_none_or(|id| *id == known.id) => known.id.clone(),
+            (Some(known), claimed) if claimed.as_ref().is_none_or(|id| *id == known.id) => {
+                known.id.clone()
+            }
             (None, _) if self.registry.agents.len() >= MOST_AGENTS => {
                 return Err(refused(format!("the master has its limit of {MOST_AGENTS} agents")));
             }
@@ -135,25 +172,40 @@ impl Master {
         if known.is_none() && self.registry.agents.contains_key(&id) {
             return Err(refused(format!("another agent has the id {id}")));
         }
-        let (epoch, purged_at) = known.as_ref().map_or((0, 0), |known| (known.epoch, known.purged_at));
-        let mut entry = AgentEntry { id, key, hostname, address, total: resources, epoch, purged_at, absent_since: None };
+        let (epoch, purged_at) =
+            known.as_ref().map_or((0, 0), |known| (known.epoch, known.purged_at));
+        let mut entry = AgentEntry {
+            id,
+            key,
+            hostname,
+            address,
+            total: resources,
+            epoch,
+            purged_at,
+            absent_since: None,
+        };
         if self.registry.maintenance.is_down(&entry) {
             return Err(ToAgent::Dismissed);
         }
 
         let ids = frameworks.iter().filter_map(|info| info.id.clone());
         let removed_frameworks: Vec<_> = ids.filter(|id| self.registry.is_removed(id)).collect();
-        frameworks.retain(|info| info.id.as_ref().is_some_and(|id| !removed_frameworks.contains(id)));
+        frameworks
+            .retain(|info| info.id.as_ref().is_some_and(|id| !removed_frameworks.contains(id)));
         executors.retain(|executor| !removed_frameworks.contains(&executor.framework_id));
-        let (void, tasks): (Vec<_>, Vec<_>) = tasks
-            .into_iter()
-            .partition(|task| removed_frameworks.contains(&task.framework_id) || self.is_void(task, &entry));
+        let (void, tasks): (Vec<_>, Vec<_>) = tasks.into_iter().partition(|task| {
+            removed_frameworks.contains(&task.framework_id) || self.is_void(task, &entry)
+        });
         self.check_contents(&entry.id, &frameworks, &executors, &tasks).map_err(refused)?;
 
         let in_use = in_use(&executors, &tasks).unallocated().ordinary();
-        entry.total = with_reservations(&entry.total, known.as_ref().map_or(&in_use, |known| &known.total))?;
+        entry.total =
+            with_reservations(&entry.total, known.as_ref().map_or(&in_use, |known| &known.total))?;
         if !entry.total.contains(&in_use) {
-            return Err(refused(format!("its resources are now {}, but its tasks use {in_use}", entry.total)));
+            return Err(refused(format!(
+                "its resources are now {}, but its tasks use {in_use}",
+                entry.total
+            )));
         }
         let abandoned = void.iter().map(|task| task.launch).collect();
         Ok(Admission { entry, frameworks, executors, tasks, removed_frameworks, abandoned })
@@ -161,35 +213,57 @@ impl Master {
 
     /// Whether its framework has been told that it ended, or has given its id to another task.
     fn is_void(&self, task: &Task, agent: &AgentEntry) -> bool {
-        let is_lost = task.epoch < if task.survives_partition { agent.purged_at } else { agent.epoch };
+        let is_lost =
+            task.epoch < if task.survives_partition { agent.purged_at } else { agent.epoch };
         let is_over = |framework: &Framework| match framework.tasks.get(&task.task_id) {
             Some(listed) => listed.launch != task.launch,
-            None => framework.completed_tasks.iter().any(|completed| completed.launch == task.launch),
+            None => {
+                framework.completed_tasks.iter().any(|completed| completed.launch == task.launch)
+            }
         };
         is_lost || self.frameworks.get(&task.framework_id).is_some_and(is_over)
     }
 
     /// Finds whatever the books would refuse, before any of it is entered.
-    fn check_contents(&self, agent: &AgentId, frameworks: &[FrameworkInfo], executors: &[Executor], tasks: &[Task]) -> Result<(), String> {
+    fn check_contents(
+        &self,
+        agent: &AgentId,
+        frameworks: &[FrameworkInfo],
+        executors: &[Executor],
+        tasks: &[Task],
+    ) -> Result<(), String> {
         let mut roles = BTreeSet::new();
         for info in frameworks {
             roles.extend(validate::framework(info, &[])?.roles);
         }
         let of_tasks = tasks.iter().map(|task| (&task.framework_id, &task.resources));
-        for (id, resources) in of_tasks.chain(executors.iter().map(|it| (&it.framework_id, &it.resources))) {
-            if frameworks.iter().all(|info| info.id.as_ref() != Some(id)) || resources.any(|key| key.allocation.is_none()) {
+        for (id, resources) in
+            of_tasks.chain(executors.iter().map(|it| (&it.framework_id, &it.resources)))
+        {
+            if frameworks.iter().all(|info| info.id.as_ref() != Some(id))
+                || resources.any(|key| key.allocation.is_none())
+            {
                 return Err(format!("what it runs for framework {id} is not described in full"));
             }
             roles.extend(resources.allocation_roles().into_iter().cloned());
         }
-        roles.iter().try_for_each(|role| self.check_role(role)).map_err(|refusal| refusal.to_string())?;
+        roles
+            .iter()
+            .try_for_each(|role| self.check_role(role))
+            .map_err(|refusal| refusal.to_string())?;
         let (mut task_ids, mut executor_ids) = (BTreeSet::new(), BTreeSet::new());
         let is_sound = tasks.iter().all(|task| {
             let has_a_state = task.state.holds_resources() || task.state.is_terminal();
             let is_first = task_ids.insert((&task.framework_id, &task.task_id));
             has_a_state && is_first && task.agent_id == *agent && !task.resources.is_empty()
-        }) && executors.iter().all(|it| executor_ids.insert((&it.framework_id, &it.info.executor_id)));
-        if is_sound { Ok(()) } else { Err("its list of tasks and executors contradicts itself".into()) }
+        }) && executors
+            .iter()
+            .all(|it| executor_ids.insert((&it.framework_id, &it.info.executor_id)));
+        if is_sound {
+            Ok(())
+        } else {
+            Err("its list of tasks and executors contradicts itself".into())
+        }
     }
 
     /// Returns what the master now holds of the framework.
@@ -197,27 +271,48 @@ impl Master {
         let id = info.id.clone().ok_or(Broken::NoFrameworkId)?;
         if !self.frameworks.contains_key(&id) {
             let appetite = validate::framework(&info, &[]).unwrap_or_default();
-            self.frameworks.insert(id.clone(), Framework::recovered(info, appetite, &mut self.books)?);
+            self.frameworks
+                .insert(id.clone(), Framework::recovered(info, appetite, &mut self.books)?);
             self.announce_framework("FRAMEWORK_ADDED", &id);
         }
         Ok(self.framework(&id)?.0.info.clone())
     }
 
     /// Unlists what the agent does not have. Either the launch or the news of an exit was lost.
-    fn drop_what_is_missing(&mut self, agent: &AgentId, executors: &[Executor], tasks: &[Task]) -> Result<(), Broken> {
+    fn drop_what_is_missing(
+        &mut self,
+        agent: &AgentId,
+        executors: &[Executor],
+        tasks: &[Task],
+    ) -> Result<(), Broken> {
         let launches: BTreeSet<_> = tasks.iter().map(|task| task.launch).collect();
         let message = "the agent has come back without the task";
         for (framework, task) in self.tasks_on(agent) {
             let listed = self.framework(&framework)?.0.tasks.get(&task);
             if listed.is_some_and(|listed| !launches.contains(&listed.launch)) {
-                self.write_off(&framework, &task, TaskState::Dropped, Reason::AgentDisconnected, message)?;
+                self.write_off(
+                    &framework,
+                    &task,
+                    TaskState::Dropped,
+                    Reason::AgentDisconnected,
+                    message,
+                )?;
             }
         }
-        self.settle_unreachable(agent, &launches, TaskState::Gone, Reason::AgentReregistered, message)?;
-        let listed = self.frameworks.values().filter_map(|framework| framework.executors.get(agent));
+        self.settle_unreachable(
+            agent,
+            &launches,
+            TaskState::Gone,
+            Reason::AgentReregistered,
+            message,
+        )?;
+        let listed =
+            self.frameworks.values().filter_map(|framework| framework.executors.get(agent));
         let exited: Vec<_> = listed
             .flat_map(|listed| listed.values())
-            .filter(|listed| executors.iter().all(|executor| executor.container != listed.container))
+            .filter(|listed| {
+                executors.iter().all(|executor| executor.container != listed.container)
+            })
             .map(|listed| ExecutorExited {
                 framework_id: listed.framework_id.clone(),
                 executor_id: listed.info.executor_id.clone(),
@@ -228,13 +323,20 @@ impl Master {
         exited.iter().try_for_each(|exited| self.hear_executor_exited(agent, exited))
     }
 
-    fn take_over(&mut self, agent: &AgentId, executors: Vec<Executor>, tasks: Vec<Task>, was_unreachable: bool) -> Result<(), Broken> {
+    fn take_over(
+        &mut self,
+        agent: &AgentId,
+        executors: Vec<Executor>,
+        tasks: Vec<Task>,
+        was_unreachable: bool,
+    ) -> Result<(), Broken> {
         for task in tasks {
             let now = self.now;
             let (framework, books) = self.framework(&task.framework_id)?;
             if !framework.tasks.contains_key(&task.task_id) {
                 let news = (was_unreachable && !task.told_state().is_terminal()).then(|| {
-                    status_of(&task, task.told_state(), now).because(Reason::AgentReregistered, "the agent is back")
+                    status_of(&task, task.told_state(), now)
+                        .because(Reason::AgentReregistered, "the agent is back")
                 });
                 framework.add_task(task.clone(), books)?;
                 news.map(|status| framework.send(Event::Update { status }, &mut books.out));
@@ -260,5 +362,7 @@ impl Master {
 
 fn in_use(executors: &[Executor], tasks: &[Task]) -> Resources {
     let live = tasks.iter().filter(|task| task.state.holds_resources());
-    live.map(|task| &task.resources).chain(executors.iter().map(|executor| &executor.resources)).sum()
+    live.map(|task| &task.resources)
+        .chain(executors.iter().map(|executor| &executor.resources))
+        .sum()
 }

@@ -58,7 +58,9 @@ impl Maintenance {
     pub(super) fn unavailability(&self, agent: &AgentEntry) -> Option<Unavailability> {
         let windows = self.schedule.windows.iter();
         let windows = windows.filter(|window| window.machine_ids.iter().any(|id| agent.is_on(id)));
-        windows.map(|window| window.unavailability).min_by_key(|unavailability| unavailability.start)
+        windows
+            .map(|window| window.unavailability)
+            .min_by_key(|unavailability| unavailability.start)
     }
 
     pub(super) fn is_down(&self, agent: &AgentEntry) -> bool {
@@ -88,7 +90,9 @@ impl Registry {
             agents: agents.into_iter().map(|agent| (agent.id.clone(), agent)).collect(),
             owners: owners.map(|owner| (owner.id.clone(), owner)).collect(),
             quotas: quotas
-                .map(|QuotaConfig { role, guarantees, limits }| (role, Quota { guarantees, limits }))
+                .map(|QuotaConfig { role, guarantees, limits }| {
+                    (role, Quota { guarantees, limits })
+                })
                 .collect(),
             weights: weights.map(|WeightInfo { role, weight }| (role, weight)).collect(),
             maintenance: read_all(contents, "maintenance")?.pop().unwrap_or_default(),
@@ -112,7 +116,12 @@ impl Registry {
     }
 
     /// A framework that `is_listed` is not forgotten to make room.
-    pub(super) fn put_owner(&mut self, owner: Owner, is_listed: impl Fn(&FrameworkId) -> bool, out: &mut Outbox) {
+    pub(super) fn put_owner(
+        &mut self,
+        owner: Owner,
+        is_listed: impl Fn(&FrameworkId) -> bool,
+        out: &mut Outbox,
+    ) {
         out.store(Change::put("framework", owner.id.as_str(), &owner));
         self.owners.insert(owner.id.clone(), owner);
         if self.owners.len() > MOST_OWNERS {

@@ -18,7 +18,8 @@ impl Roles {
     }
 
     pub(super) fn check(&self, role: &Role) -> Result<(), Broken> {
-        let is_allowed = role.is_default() || self.listed.as_ref().is_none_or(|listed| listed.contains(role));
+        let is_allowed =
+            role.is_default() || self.listed.as_ref().is_none_or(|listed| listed.contains(role));
         if is_allowed { Ok(()) } else { Err(Broken::UnlistedRole(role.clone())) }
     }
 

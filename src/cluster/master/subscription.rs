@@ -20,7 +20,12 @@ use crate::model::Text;
 const COMPLETED_FRAMEWORKS: usize = 50;
 
 impl Master {
-    pub(super) fn subscribe(&mut self, stream: StreamId, access: Access, subscribe: Subscribe) -> Result<(), Rejection> {
+    pub(super) fn subscribe(
+        &mut self,
+        stream: StreamId,
+        access: Access,
+        subscribe: Subscribe,
+    ) -> Result<(), Rejection> {
         access.check(Permission::Schedule)?;
         let Subscribe { framework_info: mut info, suppressed_roles } = subscribe;
         sign(&mut info, &access)?;
@@ -28,7 +33,9 @@ impl Master {
         info.id.take_if(|id| id.as_str().is_empty());
         let is_new = info.id.as_ref().is_none_or(|id| !self.frameworks.contains_key(id));
         if is_new && self.frameworks.len() >= MOST_FRAMEWORKS {
-            return Err(Rejection::Unavailable(format!("the master has its limit of {MOST_FRAMEWORKS} frameworks")));
+            return Err(Rejection::Unavailable(format!(
+                "the master has its limit of {MOST_FRAMEWORKS} frameworks"
+            )));
         }
         let appetite = match self.vet(&info, &suppressed_roles, &access) {
             Ok(appetite) => appetite,
@@ -47,7 +54,8 @@ impl Master {
         }
         let connection = Connection { stream, access };
         if is_new {
-            let framework = Framework::subscribed(info, appetite, connection, self.now, &mut self.books)?;
+            let framework =
+                Framework::subscribed(info, appetite, connection, self.now, &mut self.books)?;
             self.frameworks.insert(id.clone(), framework);
         } else {
             self.reconnect(&id, info, appetite, connection)?;
@@ -64,7 +72,12 @@ impl Master {
         Ok(self.update_agents_of(&id)?)
     }
 
-    pub(super) fn update_framework(&mut self, id: &FrameworkId, access: &Access, update: Subscribe) -> Result<(), Rejection> {
+    pub(super) fn update_framework(
+        &mut self,
+        id: &FrameworkId,
+        access: &Access,
+        update: Subscribe,
+    ) -> Result<(), Rejection> {
         let Subscribe { framework_info: mut info, suppressed_roles } = update;
         sign(&mut info, access)?;
         if let Err(Broken::FixedField(field)) = self.framework(id)?.0.check_update(&info) {
@@ -72,7 +85,8 @@ impl Master {
         }
         let appetite = self.vet(&info, &suppressed_roles, access)?;
         let offers = self.framework(id)?.0.offers.iter().filter(|(_, offer)| {
-            !appetite.roles.contains(&offer.role) || (offer.resources.has_revocable() && !appetite.takes_revocable)
+            !appetite.roles.contains(&offer.role)
+                || (offer.resources.has_revocable() && !appetite.takes_revocable)
         });
         let unwanted: Vec<_> = offers.map(|(id, _)| id.clone()).collect();
         self.rescind(unwanted)?;
@@ -82,7 +96,12 @@ impl Master {
         Ok(self.update_agents_of(id)?)
     }
 
-    fn vet(&self, info: &FrameworkInfo, suppressed: &[String], access: &Access) -> Result<Appetite, Rejection> {
+    fn vet(
+        &self,
+        info: &FrameworkInfo,
+        suppressed: &[String],
+        access: &Access,
+    ) -> Result<Appetite, Rejection> {
         let appetite = validate::framework(info, suppressed).map_err(Rejection::Invalid)?;
         for role in &appetite.roles {
             self.check_role(role)?;
@@ -116,7 +135,13 @@ impl Master {
         self.registry.put_owner(owner, |id| self.frameworks.contains_key(id), &mut self.books.out);
     }
 
-    fn reconnect(&mut self, id: &FrameworkId, mut info: FrameworkInfo, appetite: Appetite, connection: Connection) -> Result<(), Broken> {
+    fn reconnect(
+        &mut self,
+        id: &FrameworkId,
+        mut info: FrameworkInfo,
+        appetite: Appetite,
+        connection: Connection,
+    ) -> Result<(), Broken> {
         self.tell(id, Event::Error { message: "Framework failed over".into() });
         self.cut_off(id)?;
         self.timers.cancel(&Timer::Failover(id.clone()));
@@ -135,7 +160,8 @@ impl Master {
         let stream = framework.stream();
         framework.disconnect(&mut books.out);
         framework.set_active(false, books);
-        let offers: Vec<_> = framework.offers.keys().chain(framework.inverse_offers.keys()).cloned().collect();
+        let offers: Vec<_> =
+            framework.offers.keys().chain(framework.inverse_offers.keys()).cloned().collect();
         stream.and_then(|stream| self.forget_stream(stream));
         self.rescind(offers)
     }
@@ -172,7 +198,9 @@ impl Master {
         let now = self.now;
         let (framework, books) = self.framework(id)?;
         for (agent, executors) in framework.executors.clone() {
-            executors.keys().try_for_each(|executor| framework.remove_executor(&agent, executor, books))?;
+            executors
+                .keys()
+                .try_for_each(|executor| framework.remove_executor(&agent, executor, books))?;
         }
         let operations: Vec<_> = framework.operations.keys().copied().collect();
         operations.into_iter().try_for_each(|uuid| framework.remove_operation(uuid, books))?;

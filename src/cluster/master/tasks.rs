@@ -7,14 +7,18 @@ use crate::cluster::link::{ToAgent, Update};
 use crate::cluster::metrics::spelling;
 use crate::cluster::task::Task;
 use crate::mesos::scheduler::{Acknowledge, Event, Kill, TaskQuery};
-use crate::mesos::{AgentId, ExecutorId, FrameworkId, Reason, Source, TaskId, TaskInfo, TaskState, TaskStatus};
+use crate::mesos::{
+    AgentId, ExecutorId, FrameworkId, Reason, Source, TaskId, TaskInfo, TaskState, TaskStatus,
+};
 use crate::model::Time;
 
 /// The master's own word on a task. It has no uuid, and is sent once.
 pub(super) fn status_of(task: &Task, state: TaskState, now: Time) -> TaskStatus {
     TaskStatus {
         agent_id: Some(task.agent_id.clone()),
-        executor_id: Some(task.executor_id.clone().unwrap_or_else(|| ExecutorId::new(task.task_id.as_str()))),
+        executor_id: Some(
+            task.executor_id.clone().unwrap_or_else(|| ExecutorId::new(task.task_id.as_str())),
+        ),
         ..TaskStatus::new(task.task_id.clone(), state, Source::Master, now)
     }
 }
@@ -22,7 +26,8 @@ pub(super) fn status_of(task: &Task, state: TaskState, now: Time) -> TaskStatus 
 impl Master {
     pub(super) fn hear_update(&mut self, agent: &AgentId, update: Update) -> Result<(), Broken> {
         let Update { framework_id: id, launch, status, latest_state, is_for_master_only } = update;
-        let listed = self.frameworks.get(&id).and_then(|framework| framework.tasks.get(&status.task_id));
+        let listed =
+            self.frameworks.get(&id).and_then(|framework| framework.tasks.get(&status.task_id));
         // An update may cross the acknowledgement or the removal that unlisted its task.
         if listed.is_none_or(|task| (task.launch, &task.agent_id) != (launch, agent)) {
             return Ok(());
@@ -35,15 +40,26 @@ impl Master {
     }
 
     /// Enters an update in the books. `latest` is the task's newest state, which may be ahead of it.
-    pub(super) fn record(&mut self, id: &FrameworkId, status: &TaskStatus, latest: TaskState) -> Result<(), Broken> {
+    pub(super) fn record(
+        &mut self,
+        id: &FrameworkId,
+        status: &TaskStatus,
+        latest: TaskState,
+    ) -> Result<(), Broken> {
         let (framework, books) = self.framework(id)?;
         let has_changed = framework.set_task_state(&status.task_id, latest, books)?;
-        let task = framework.tasks.get_mut(&status.task_id).ok_or_else(|| Broken::UnknownTask(status.task_id.clone()))?;
+        let task = framework
+            .tasks
+            .get_mut(&status.task_id)
+            .ok_or_else(|| Broken::UnknownTask(status.task_id.clone()))?;
         let is_news = task.told_state() != status.state;
         task.note(status);
         let state = task.state;
         if has_changed || is_news {
-            books.out.announce("TASK_UPDATED", || json!({"framework_id": id, "status": status, "state": state}));
+            books.out.announce(
+                "TASK_UPDATED",
+                || json!({"framework_id": id, "status": status, "state": state}),
+            );
         }
         if has_changed && state.is_terminal() {
             *self.counts.tasks_ended.entry(state).or_default() += 1;
@@ -55,14 +71,23 @@ impl Master {
     }
 
     fn count_cause(&mut self, status: &TaskStatus) {
-        if let (true, Some(source), Some(reason)) = (status.state.is_terminal(), status.source, status.reason) {
+        if let (true, Some(source), Some(reason)) =
+            (status.state.is_terminal(), status.source, status.reason)
+        {
             let key = spelling(format_args!("{}/{source}/{reason}", status.state));
             *self.counts.endings.entry(key).or_default() += 1;
         }
     }
 
     /// Answers a launch that never became a task.
-    pub(super) fn refuse_task(&mut self, id: &FrameworkId, info: &TaskInfo, state: TaskState, reason: Reason, message: &str) -> Result<(), Broken> {
+    pub(super) fn refuse_task(
+        &mut self,
+        id: &FrameworkId,
+        info: &TaskInfo,
+        state: TaskState,
+        reason: Reason,
+        message: &str,
+    ) -> Result<(), Broken> {
         let (framework, _) = self.framework(id)?;
         let state = state.as_seen(framework.is_partition_aware());
         *framework.tasks_ended.entry(state).or_default() += 1;
@@ -70,7 +95,8 @@ impl Master {
         let status = TaskStatus {
             agent_id: Some(info.agent_id.clone()),
             executor_id: Some(info.executor_id()),
-            ..TaskStatus::new(info.task_id.clone(), state, Source::Master, self.now).because(reason, message)
+            ..TaskStatus::new(info.task_id.clone(), state, Source::Master, self.now)
+                .because(reason, message)
         };
         self.count_cause(&status);
         self.tell(id, Event::Update { status });
@@ -78,7 +104,14 @@ impl Master {
     }
 
     /// Unlists a task of which its agent will say no more, and tells its framework.
-    pub(super) fn write_off(&mut self, id: &FrameworkId, task: &TaskId, state: TaskState, reason: Reason, message: &str) -> Result<(), Broken> {
+    pub(super) fn write_off(
+        &mut self,
+        id: &FrameworkId,
+        task: &TaskId,
+        state: TaskState,
+        reason: Reason,
+        message: &str,
+    ) -> Result<(), Broken> {
         let now = self.now;
         let (framework, _) = self.framework(id)?;
         let listed = framework.tasks.get(task).ok_or_else(|| Broken::UnknownTask(task.clone()))?;
@@ -88,9 +121,13 @@ impl Master {
             Some(told) => TaskStatus { uuid: None, ..told.clone() },
             None if listed.state.is_terminal() => status_of(listed, listed.state, now),
             None => {
-                let state = state.as_seen(listed.survives_partition && framework.is_partition_aware());
+                let state =
+                    state.as_seen(listed.survives_partition && framework.is_partition_aware());
                 let unreachable_time = (state == TaskState::Unreachable).then(|| now.into());
-                TaskStatus { unreachable_time, ..status_of(listed, state, now).because(reason, message) }
+                TaskStatus {
+                    unreachable_time,
+                    ..status_of(listed, state, now).because(reason, message)
+                }
             }
         };
         self.record(id, &status, status.state)?;
@@ -102,13 +139,22 @@ impl Master {
     }
 
     /// Ends a task that has been taken off the unreachable list.
-    pub(super) fn end_unreachable(&mut self, mut task: Task, state: TaskState, reason: Reason, message: &str) -> Result<(), Broken> {
+    pub(super) fn end_unreachable(
+        &mut self,
+        mut task: Task,
+        state: TaskState,
+        reason: Reason,
+        message: &str,
+    ) -> Result<(), Broken> {
         let (id, now) = (task.framework_id.clone(), self.now);
         let (framework, books) = self.framework(&id)?;
         task.state = state.as_seen(framework.is_partition_aware());
         let status = status_of(&task, task.state, now).because(reason, message);
         task.note(&status);
-        books.out.announce("TASK_UPDATED", || json!({"framework_id": id, "status": status, "state": status.state}));
+        books.out.announce(
+            "TASK_UPDATED",
+            || json!({"framework_id": id, "status": status, "state": status.state}),
+        );
         *framework.tasks_ended.entry(status.state).or_default() += 1;
         // Its id may have gone to a newer task, which this update would seem to end.
         if !framework.tasks.contains_key(&task.task_id) {
@@ -120,13 +166,23 @@ impl Master {
         Ok(())
     }
 
-    pub(super) fn acknowledge(&mut self, id: &FrameworkId, call: &Acknowledge) -> Result<(), Broken> {
+    pub(super) fn acknowledge(
+        &mut self,
+        id: &FrameworkId,
+        call: &Acknowledge,
+    ) -> Result<(), Broken> {
         let (framework, books) = self.framework(id)?;
-        let Some(task) = framework.tasks.get(&call.task_id).filter(|task| task.agent_id == call.agent_id) else {
+        let Some(task) =
+            framework.tasks.get(&call.task_id).filter(|task| task.agent_id == call.agent_id)
+        else {
             return Ok(());
         };
         let launch = task.launch;
-        if task.statuses.last().is_some_and(|told| told.uuid == Some(call.uuid) && told.state.is_terminal()) {
+        if task
+            .statuses
+            .last()
+            .is_some_and(|told| told.uuid == Some(call.uuid) && told.state.is_terminal())
+        {
             framework.remove_task(&call.task_id, false, books)?;
             self.kills.remove(&launch);
         }
@@ -147,8 +203,13 @@ impl Master {
         Ok(())
     }
 
-    pub(super) fn reconcile(&mut self, id: &FrameworkId, queries: Vec<TaskQuery>) -> Result<(), Broken> {
-        let framework = self.frameworks.get(id).ok_or_else(|| Broken::UnknownFramework(id.clone()))?;
+    pub(super) fn reconcile(
+        &mut self,
+        id: &FrameworkId,
+        queries: Vec<TaskQuery>,
+    ) -> Result<(), Broken> {
+        let framework =
+            self.frameworks.get(id).ok_or_else(|| Broken::UnknownFramework(id.clone()))?;
         let latest = |task: &Task| {
             let told = task.statuses.last();
             TaskStatus {
@@ -186,8 +247,10 @@ impl Master {
             }
             Some(_) => (TaskState::Gone, "Reconciliation: Task is unknown to the agent"),
         };
-        let since = entry.and_then(|agent| agent.absent_since).filter(|_| state == TaskState::Unreachable);
-        let status = TaskStatus::new(task_id, state, Source::Master, self.now).because(Reason::Reconciliation, message);
+        let since =
+            entry.and_then(|agent| agent.absent_since).filter(|_| state == TaskState::Unreachable);
+        let status = TaskStatus::new(task_id, state, Source::Master, self.now)
+            .because(Reason::Reconciliation, message);
         Some(TaskStatus { agent_id, unreachable_time: since.map(Into::into), ..status })
     }
 }

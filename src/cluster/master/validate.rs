@@ -21,7 +21,10 @@ fn roles(names: &[String]) -> Result<BTreeSet<Role>, String> {
 
 pub(super) fn framework(info: &FrameworkInfo, suppressed: &[String]) -> Result<Appetite, String> {
     if json::encode(info).len() > LARGEST_FRAMEWORK_INFO || info.roles.len() > MOST_ROLES {
-        return Err(format!("a FrameworkInfo has at most {} KiB and {MOST_ROLES} roles", LARGEST_FRAMEWORK_INFO >> 10));
+        return Err(format!(
+            "a FrameworkInfo has at most {} KiB and {MOST_ROLES} roles",
+            LARGEST_FRAMEWORK_INFO >> 10
+        ));
     }
     if let Some(Err(fault)) = info.id.as_ref().map(FrameworkId::check) {
         return Err(format!("a framework's id {fault}"));
@@ -34,7 +37,9 @@ pub(super) fn framework(info: &FrameworkInfo, suppressed: &[String]) -> Result<A
     let subscribed = match (info.has(Capability::MultiRole), single) {
         (true, None) => roles(&info.roles)?,
         (true, Some(_)) => return Err("with MULTI_ROLE, give 'roles' and not 'role'".into()),
-        (false, _) if !info.roles.is_empty() => return Err("'roles' needs the capability MULTI_ROLE".into()),
+        (false, _) if !info.roles.is_empty() => {
+            return Err("'roles' needs the capability MULTI_ROLE".into());
+        }
         (false, role) => [Role::new(role.unwrap_or("*"))?].into(),
     };
     if subscribed.len() < info.roles.len() {
@@ -65,7 +70,9 @@ pub(super) fn framework(info: &FrameworkInfo, suppressed: &[String]) -> Result<A
 pub(super) fn resources(list: &[Resource], role: &Role) -> Result<Resources, String> {
     let resources = Resources::from_wire(list).map_err(|error| error.to_string())?;
     match resources.allocation_roles().into_iter().find(|named| *named != role) {
-        Some(named) => Err(format!("a resource is allocated to '{named}', but the offer is to '{role}'")),
+        Some(named) => {
+            Err(format!("a resource is allocated to '{named}', but the offer is to '{role}'"))
+        }
         None => Ok(resources.allocated_to(role)),
     }
 }
@@ -82,13 +89,20 @@ pub(super) fn reserved(resources: &Resources) -> Result<(), String> {
 }
 
 /// Returns the task's own resources.
-pub(super) fn task(info: &TaskInfo, framework: &FrameworkId, role: &Role) -> Result<Resources, String> {
+pub(super) fn task(
+    info: &TaskInfo,
+    framework: &FrameworkId,
+    role: &Role,
+) -> Result<Resources, String> {
     info.task_id.check().map_err(|fault| format!("a task's id {fault}"))?;
     if json::encode(info).len() > LARGEST_TASK_INFO {
         return Err(format!("a TaskInfo has at most {} MiB", LARGEST_TASK_INFO >> 20));
     }
     if json::encode(&(&info.name, &info.labels, &info.resources)).len() > LARGEST_TASK_DESCRIPTION {
-        return Err(format!("a task's name, labels and resources have at most {} KiB", LARGEST_TASK_DESCRIPTION >> 10));
+        return Err(format!(
+            "a task's name, labels and resources have at most {} KiB",
+            LARGEST_TASK_DESCRIPTION >> 10
+        ));
     }
     match (&info.command, &info.executor) {
         (Some(info), None) => command(info)?,
@@ -97,7 +111,9 @@ pub(super) fn task(info: &TaskInfo, framework: &FrameworkId, role: &Role) -> Res
     }
     container(info.container.as_ref())?;
     if info.command.is_some() && (info.health_check.is_some() || info.check.is_some()) {
-        return Err("checks and health checks are not supported, except by a custom executor".into());
+        return Err(
+            "checks and health checks are not supported, except by a custom executor".into()
+        );
     }
     let grace = info.kill_policy.and_then(|policy| policy.grace_period);
     if grace.iter().chain(&info.max_completion_time).any(|span| span.nanoseconds < 0) {
@@ -120,9 +136,14 @@ pub(super) fn task(info: &TaskInfo, framework: &FrameworkId, role: &Role) -> Res
 /// A task and its executor together.
 pub(super) fn revocability(resources: &Resources) -> Result<(), String> {
     let ordinary = resources.ordinary();
-    let both = resources.iter().find(|entry| entry.key.revocable && ordinary.any(|key| key.name == entry.key.name));
+    let both = resources
+        .iter()
+        .find(|entry| entry.key.revocable && ordinary.any(|key| key.name == entry.key.name));
     both.map_or(Ok(()), |entry| {
-        Err(format!("a task and its executor may not use both revocable and ordinary {}", Text(&entry.key.name)))
+        Err(format!(
+            "a task and its executor may not use both revocable and ordinary {}",
+            Text(&entry.key.name)
+        ))
     })
 }
 
@@ -149,7 +170,9 @@ fn command(info: &CommandInfo) -> Result<(), String> {
         Err("fetching 'uris' is not supported".into())
     } else if texts.any(|text| text.contains('\0')) {
         Err("the command holds a NUL character".into())
-    } else if variables().any(|each| each.name.is_empty() || each.name.contains('=') || each.value.is_none()) {
+    } else if variables()
+        .any(|each| each.name.is_empty() || each.name.contains('=') || each.value.is_none())
+    {
         Err("each environment variable needs a name without '=', and a value".into())
     } else {
         Ok(())

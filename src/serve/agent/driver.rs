@@ -37,14 +37,20 @@ pub(super) struct AgentDriver {
 impl AgentDriver {
     /// For inputs that come with nobody to refuse.
     pub(super) fn feed(&mut self, now: Time, input: Input) {
-        if let (Input::Node(Report::Ended { container, .. }), Some(tokens)) = (&input, &mut self.tokens) {
+        if let (Input::Node(Report::Ended { container, .. }), Some(tokens)) =
+            (&input, &mut self.tokens)
+        {
             tokens.remove(container);
         }
         let _ = self.agent.handle(now, input);
     }
 
     pub(super) fn holder_of(&self, token: &str) -> Option<ContainerId> {
-        let found = self.tokens.as_ref()?.iter().find(|(_, known)| known.as_bytes().ct_eq(token.as_bytes()).into());
+        let found = self
+            .tokens
+            .as_ref()?
+            .iter()
+            .find(|(_, known)| known.as_bytes().ct_eq(token.as_bytes()).into());
         found.map(|(container, _)| container.clone())
     }
 
@@ -53,14 +59,19 @@ impl AgentDriver {
         let hear = move |heard| {
             let input = match heard {
                 Heard::Event(message) => Input::FromMaster { session, message },
-                Heard::Refused { status, body, .. } => {
-                    Input::LinkBroken { session, why: format!("{status}: {body}"), is_refusal: matches!(status, 401 | 403 | 404) }
-                }
+                Heard::Refused { status, body, .. } => Input::LinkBroken {
+                    session,
+                    why: format!("{status}: {body}"),
+                    is_refusal: matches!(status, 401 | 403 | 404),
+                },
                 Heard::Broken(why) => Input::LinkBroken { session, why, is_refusal: false },
             };
             mailbox.tell(|driver, now| driver.feed(now, input));
         };
-        self.link = Some((session, Subscription::open(&self.runtime.handle, self.master.clone(), register, hear)));
+        self.link = Some((
+            session,
+            Subscription::open(&self.runtime.handle, self.master.clone(), register, hear),
+        ));
     }
 
     fn order(&mut self, mut order: Order) {
@@ -99,7 +110,8 @@ impl Driver for AgentDriver {
                 Output::Node(order) => self.order(order),
                 Output::Connect { session, register } => self.connect(session, &register),
                 Output::ToMaster { session, message } => {
-                    if let Some((_, link)) = self.link.as_ref().filter(|(open, _)| *open == session) {
+                    if let Some((_, link)) = self.link.as_ref().filter(|(open, _)| *open == session)
+                    {
                         link.post(&message);
                     }
                 }

@@ -86,8 +86,13 @@ impl AgentOptions {
         let Some(resources) = &self.resources else { return Ok(()) };
         if resources.is_empty() {
             bail!(Misuse("--resources names nothing; give some, as in 'cpus:2;mem:1024'".into()));
-        } else if resources.any(|key| key.revocable || key.is_dynamically_reserved() || key.allocation.is_some()) {
-            bail!(Misuse("--resources may be neither revocable, nor allocated, nor dynamically reserved".into()));
+        } else if resources
+            .any(|key| key.revocable || key.is_dynamically_reserved() || key.allocation.is_some())
+        {
+            bail!(Misuse(
+                "--resources may be neither revocable, nor allocated, nor dynamically reserved"
+                    .into()
+            ));
         }
         Ok(())
     }
@@ -133,8 +138,13 @@ impl Agent {
         Self::start_reporting(master, options, no_sink()).map_err(ServeError)
     }
 
-    pub(crate) fn start_reporting(master: &str, options: &AgentOptions, sink: Box<dyn Sink + Send>) -> anyhow::Result<Self> {
-        let master = parse_address(master).map_err(|fault| Misuse(format!("the master '{}': {fault}", Text(master))))?;
+    pub(crate) fn start_reporting(
+        master: &str,
+        options: &AgentOptions,
+        sink: Box<dyn Sink + Send>,
+    ) -> anyhow::Result<Self> {
+        let master = parse_address(master)
+            .map_err(|fault| Misuse(format!("the master '{}': {fault}", Text(master))))?;
         let login = options.login.as_deref().map(Login::read).transpose()?;
         Self::start_with(options, Wiring { master, login, sink, runtime: Runtime::start()? })
     }
@@ -144,8 +154,10 @@ impl Agent {
         options.check()?;
         let credentials = Credentials::read(options.credentials.as_deref())?;
         let listener = Listener::bind(options.listen, &credentials, runtime.clone())?;
-        let address = advertised(listener.address, &master).with_context(|| format!("cannot find a route to {master}"))?;
-        let (store, checkpoint) = Store::open(options.work_dir.join("checkpoint.redb"), agent::FORMAT, Checkpoint::read)?;
+        let address = advertised(listener.address, &master)
+            .with_context(|| format!("cannot find a route to {master}"))?;
+        let (store, checkpoint) =
+            Store::open(options.work_dir.join("checkpoint.redb"), agent::FORMAT, Checkpoint::read)?;
 
         let resources = options.resources.clone().unwrap_or_else(|| system::share_of_host(0, 1));
         let node = node::Options {
@@ -161,9 +173,15 @@ impl Agent {
         };
         let (mailbox, inbox) = actor::mailbox::<AgentDriver>();
         let reports = mailbox.clone();
-        let node = Node::start(node, Box::new(move |report| reports.tell(|driver, now| driver.feed(now, Input::Node(report)))))?;
+        let node = Node::start(
+            node,
+            Box::new(move |report| {
+                reports.tell(|driver, now| driver.feed(now, Input::Node(report)))
+            }),
+        )?;
 
-        let (node, clock, is_registered) = (Arc::new(node), Clock::start(), Arc::<AtomicBool>::default());
+        let (node, clock, is_registered) =
+            (Arc::new(node), Clock::start(), Arc::<AtomicBool>::default());
         let hostname = options.hostname.clone().unwrap_or_else(system::hostname);
         let settings = Settings { hostname, address, resources, seed: runtime::seed() };
         let driver = AgentDriver {
@@ -180,7 +198,13 @@ impl Agent {
         };
         let actor = Actor::spawn("agent", driver, store, clock, inbox)?;
         info!("an agent listens on {address}, and runs tasks in {}", node.abilities().isolation);
-        Ok(Self { actor, node, _server: listener.serve(AgentRoutes { mailbox, credentials }), address, is_registered })
+        Ok(Self {
+            actor,
+            node,
+            _server: listener.serve(AgentRoutes { mailbox, credentials }),
+            address,
+            is_registered,
+        })
     }
 
     /// Where it listens.

@@ -11,14 +11,24 @@ use crate::mesos::operator::AgentCall;
 use crate::mesos::{executor, json};
 use crate::serve::actor::Mailbox;
 use crate::serve::credentials::{Credentials, credential};
-use crate::serve::http::{self, EXECUTOR_PATH, LARGEST_BODY, Refusal, Reply, Request, Routes, Stream};
+use crate::serve::http::{
+    self, EXECUTOR_PATH, LARGEST_BODY, Refusal, Reply, Request, Routes, Stream,
+};
 use crate::serve::system::with_system_metrics;
 
 const CHALLENGE: &str = "Basic realm=\"mesos-agent\"";
 const EXECUTOR_CHALLENGE: &str = "Bearer realm=\"mesos-agent-executor\"";
 /// Longer paths come before those that they start with.
-const PATHS: &[&str] =
-    &[EXECUTOR_PATH, "/api/v1", "/health", "/version", "/state", "/containers", "/monitor/statistics", "/metrics/snapshot"];
+const PATHS: &[&str] = &[
+    EXECUTOR_PATH,
+    "/api/v1",
+    "/health",
+    "/version",
+    "/state",
+    "/containers",
+    "/monitor/statistics",
+    "/metrics/snapshot",
+];
 
 pub(super) struct AgentRoutes {
     pub(super) mailbox: Mailbox<AgentDriver>,
@@ -53,28 +63,37 @@ impl Routes for AgentRoutes {
 
 impl AgentRoutes {
     async fn operator(&self, request: &mut Request, access: &Access) -> Result<Reply, Refusal> {
-        let call = json::from_value(&request.json(LARGEST_BODY).await?).map_err(Refusal::bad_request)?;
+        let call =
+            json::from_value(&request.json(LARGEST_BODY).await?).map_err(Refusal::bad_request)?;
         request.expect_to_accept_json()?;
         if let AgentCall::KillContainer(kill) = call {
             access.check(Permission::Operate)?;
-            self.mailbox.ask(|driver, now| driver.agent.handle(now, Input::KillContainer(kill))).await??;
+            self.mailbox
+                .ask(|driver, now| driver.agent.handle(now, Input::KillContainer(kill)))
+                .await??;
             return Ok(http::status(StatusCode::OK));
         }
         access.check(Permission::Read)?;
-        let read = self.mailbox.ask(move |driver, now| driver.agent.read(now, &call, &driver.node.usage())).await?;
+        let read = self
+            .mailbox
+            .ask(move |driver, now| driver.agent.read(now, &call, &driver.node.usage()))
+            .await?;
         Ok(http::json(&read.ok_or(Rejection::Unsupported("this call is not supported".into()))?))
     }
 
     async fn executor(&self, request: &mut Request) -> Result<Reply, Refusal> {
         let mut proof = None;
         if !self.credentials.is_open() {
-            let token = request.header(header::AUTHORIZATION).and_then(|header| credential(header, "Bearer"));
+            let token = request
+                .header(header::AUTHORIZATION)
+                .and_then(|header| credential(header, "Bearer"));
             let token = token.ok_or(Refusal::unauthorized(EXECUTOR_CHALLENGE))?.to_owned();
             let holder = self.mailbox.ask(move |driver, _| driver.holder_of(&token)).await?;
             proof = Some(holder.ok_or(Refusal::unauthorized(EXECUTOR_CHALLENGE))?);
         }
         request.trust();
-        let call = executor::Request::from_value(&request.json(LARGEST_BODY).await?).map_err(Refusal::bad_request)?;
+        let call = executor::Request::from_value(&request.json(LARGEST_BODY).await?)
+            .map_err(Refusal::bad_request)?;
         let (mut stream, mut outlet) = (None, None);
         if matches!(call.call, executor::Call::Subscribe(_)) {
             request.expect_to_accept_json()?;
@@ -87,7 +106,11 @@ impl AgentRoutes {
             };
             (stream, outlet) = Some(Stream::open(request, on_close)).unzip();
         }
-        let input = Input::FromExecutor { stream: stream.as_ref().map(|stream| stream.id), proof, request: Box::new(call) };
+        let input = Input::FromExecutor {
+            stream: stream.as_ref().map(|stream| stream.id),
+            proof,
+            request: Box::new(call),
+        };
         let handled = self.mailbox.ask(|driver, now| {
             outlet.into_iter().for_each(|outlet| driver.outlets.add(outlet));
             driver.agent.handle(now, input)

@@ -52,7 +52,11 @@ pub(crate) struct Endpoint {
 pub(crate) enum Heard<E> {
     Event(E),
     /// The subscription or a call got a status that is no success.
-    Refused { status: u16, location: Option<String>, body: String },
+    Refused {
+        status: u16,
+        location: Option<String>,
+        body: String,
+    },
     /// Nothing follows this.
     Broken(String),
 }
@@ -112,7 +116,11 @@ impl<'a> Line<'a> {
         Self { endpoint, sender: None, task: JoinSet::new() }
     }
 
-    async fn post(&mut self, body: Bytes, stream_id: Option<&HeaderValue>) -> Result<Response<Incoming>, Failure> {
+    async fn post(
+        &mut self,
+        body: Bytes,
+        stream_id: Option<&HeaderValue>,
+    ) -> Result<Response<Incoming>, Failure> {
         let Endpoint { address, path, login } = self.endpoint;
         let mut request = Request::post(*path)
             .header(header::HOST, address)
@@ -120,7 +128,9 @@ impl<'a> Line<'a> {
             .header(header::ACCEPT, JSON)
             .body(Full::new(body))?;
         request.headers_mut().extend(login.clone().map(|login| (header::AUTHORIZATION, login.0)));
-        stream_id.into_iter().for_each(|id| drop(request.headers_mut().insert(STREAM_ID, id.clone())));
+        stream_id
+            .into_iter()
+            .for_each(|id| drop(request.headers_mut().insert(STREAM_ID, id.clone())));
         let exchange = async {
             if let Some(sender) = &mut self.sender
                 && sender.ready().await.is_ok()
@@ -145,7 +155,10 @@ async fn refusal<E>(response: Response<Incoming>) -> Option<Heard<E>> {
     let body = body.ok().and_then(Result::ok).map(|body| body.to_bytes()).unwrap_or_default();
     (!head.status.is_success()).then(|| Heard::Refused {
         status: head.status.as_u16(),
-        location: head.headers.get(header::LOCATION).and_then(|value| Some(value.to_str().ok()?.into())),
+        location: head
+            .headers
+            .get(header::LOCATION)
+            .and_then(|value| Some(value.to_str().ok()?.into())),
         body: String::from_utf8_lossy(&body).into(),
     })
 }
@@ -181,10 +194,14 @@ async fn converse<E: DeserializeOwned>(
     }
 }
 
-async fn read_all<E: DeserializeOwned>(mut body: Incoming, hear: &impl Fn(Heard<E>)) -> Result<(), Failure> {
+async fn read_all<E: DeserializeOwned>(
+    mut body: Incoming,
+    hear: &impl Fn(Heard<E>),
+) -> Result<(), Failure> {
     let mut decoder = recordio::Decoder::new(LARGEST_RECORD);
     while let Some(frame) = body.frame().await {
-        decoder.push(&frame.map_err(|_| "the connection has closed")?.into_data().unwrap_or_default());
+        decoder
+            .push(&frame.map_err(|_| "the connection has closed")?.into_data().unwrap_or_default());
         while let Some(record) = decoder.next_record()? {
             hear(Heard::Event(json::decode(record)?));
         }

@@ -61,13 +61,18 @@ impl Refusal {
     }
 
     pub(super) fn wrong_method(allowed: &'static str) -> Self {
-        let refusal = Self::new(StatusCode::METHOD_NOT_ALLOWED, format!("this endpoint takes only {allowed}"));
+        let refusal = Self::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            format!("this endpoint takes only {allowed}"),
+        );
         Self { header: Some((header::ALLOW, allowed)), ..refusal }
     }
 
     pub(super) fn into_reply(self) -> Reply {
         let mut reply = whole(self.code, Some("text/plain; charset=utf-8"), self.cause);
-        reply.headers_mut().extend(self.header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        reply
+            .headers_mut()
+            .extend(self.header.map(|(name, value)| (name, HeaderValue::from_static(value))));
         reply
     }
 }

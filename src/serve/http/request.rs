@@ -30,15 +30,28 @@ pub(in crate::serve) struct Request {
 }
 
 impl Request {
-    pub(super) fn new(inner: hyper::Request<Incoming>, connection: Arc<Connection>, budget: Arc<Semaphore>) -> Self {
+    pub(super) fn new(
+        inner: hyper::Request<Incoming>,
+        connection: Arc<Connection>,
+        budget: Arc<Semaphore>,
+    ) -> Self {
         Self { inner, connection, budget, held: None }
     }
 
     /// The first of `routes` that the path is, or lies below. It may start with one of `prefixes`.
-    pub(in crate::serve) fn route(&self, prefixes: &[&str], routes: &[&'static str]) -> Result<&'static str, Refusal> {
-        let below = |path: &'_ str, top: &str| path.strip_prefix(top).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+    pub(in crate::serve) fn route(
+        &self,
+        prefixes: &[&str],
+        routes: &[&'static str],
+    ) -> Result<&'static str, Refusal> {
+        let below = |path: &'_ str, top: &str| {
+            path.strip_prefix(top).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
         let path = self.inner.uri().path();
-        let path = prefixes.iter().find(|prefix| below(path, prefix)).map_or(path, |prefix| &path[prefix.len()..]);
+        let path = prefixes
+            .iter()
+            .find(|prefix| below(path, prefix))
+            .map_or(path, |prefix| &path[prefix.len()..]);
         routes.iter().copied().find(|route| below(path, route)).ok_or_else(Refusal::not_found)
     }
 
@@ -59,8 +72,14 @@ impl Request {
         StreamId::parse(self.header(STREAM_ID)?.to_str().ok()?)
     }
 
-    pub(in crate::serve) fn authenticate(&self, credentials: &Credentials, challenge: &'static str) -> Result<Access, Refusal> {
-        let access = credentials.check(self.header(header::AUTHORIZATION)).ok_or(Refusal::unauthorized(challenge))?;
+    pub(in crate::serve) fn authenticate(
+        &self,
+        credentials: &Credentials,
+        challenge: &'static str,
+    ) -> Result<Access, Refusal> {
+        let access = credentials
+            .check(self.header(header::AUTHORIZATION))
+            .ok_or(Refusal::unauthorized(challenge))?;
         self.trust();
         Ok(access)
     }
@@ -78,12 +97,22 @@ impl Request {
     pub(in crate::serve) fn expect_to_accept_json(&self) -> Result<(), Refusal> {
         let allows_json = |range: &str| {
             let mut parts = range.split(';').map(str::trim);
-            let is_json = parts.next().is_some_and(|kind| [JSON, "application/*", "*/*"].iter().any(|it| kind.eq_ignore_ascii_case(it)));
-            is_json && !parts.any(|part| part.strip_prefix("q=").is_some_and(|quality| quality.parse() == Ok(0.0)))
+            let is_json = parts.next().is_some_and(|kind| {
+                [JSON, "application/*", "*/*"].iter().any(|it| kind.eq_ignore_ascii_case(it))
+            });
+            is_json
+                && !parts.any(|part| {
+                    part.strip_prefix("q=").is_some_and(|quality| quality.parse() == Ok(0.0))
+                })
         };
         match self.header(header::ACCEPT) {
-            Some(accept) if !accept.to_str().is_ok_and(|ranges| ranges.split(',').any(allows_json)) => {
-                Err(Refusal::new(StatusCode::NOT_ACCEPTABLE, "'Accept' must allow application/json; protobuf is not supported"))
+            Some(accept)
+                if !accept.to_str().is_ok_and(|ranges| ranges.split(',').any(allows_json)) =>
+            {
+                Err(Refusal::new(
+                    StatusCode::NOT_ACCEPTABLE,
+                    "'Accept' must allow application/json; protobuf is not supported",
+                ))
             }
             _ => Ok(()),
         }
@@ -95,27 +124,43 @@ impl Request {
             return Err(Refusal::wrong_method("POST"));
         }
         let content_type = self.header(header::CONTENT_TYPE);
-        if content_type.ok_or_else(|| Refusal::bad_request("'Content-Type' must be present"))? != JSON {
-            let cause = "'Content-Type' must be exactly application/json; protobuf is not supported";
+        if content_type.ok_or_else(|| Refusal::bad_request("'Content-Type' must be present"))?
+            != JSON
+        {
+            let cause =
+                "'Content-Type' must be exactly application/json; protobuf is not supported";
             return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause));
         }
-        let late = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
+        let late =
+            |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
         let bytes = tokio::time::timeout(BODY_TIMEOUT, self.body(limit)).await.map_err(late)??;
         json::parse(&bytes).map_err(Refusal::bad_request)
     }
 
     async fn body(&mut self, limit: usize) -> Result<Vec<u8>, Refusal> {
-        let too_large = || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body has at most {} MiB", limit >> 20));
+        let too_large = || {
+            Refusal::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("a body has at most {} MiB", limit >> 20),
+            )
+        };
         if self.inner.body().size_hint().lower() > limit as u64 {
             return Err(too_large());
         }
         let mut bytes = Vec::new();
         while let Some(frame) = self.inner.body_mut().frame().await {
-            let frame = frame.map_err(|error| Refusal::bad_request(format!("cannot read the body: {error}")))?;
+            let frame = frame
+                .map_err(|error| Refusal::bad_request(format!("cannot read the body: {error}")))?;
             let data = frame.into_data().unwrap_or_default();
-            let size = u32::try_from(data.len()).ok().filter(|_| bytes.len() + data.len() <= limit).ok_or_else(too_large)?;
+            let size = u32::try_from(data.len())
+                .ok()
+                .filter(|_| bytes.len() + data.len() <= limit)
+                .ok_or_else(too_large)?;
             let share = self.budget.clone().try_acquire_many_owned(size).map_err(|_| {
-                Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "too many large requests are under way")
+                Refusal::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "too many large requests are under way",
+                )
             })?;
             match &mut self.held {
                 Some(held) => held.merge(share),

@@ -56,7 +56,11 @@ pub(in crate::serve) struct Listener {
 }
 
 impl Listener {
-    pub(in crate::serve) fn bind(address: SocketAddr, credentials: &Credentials, runtime: Arc<Runtime>) -> anyhow::Result<Self> {
+    pub(in crate::serve) fn bind(
+        address: SocketAddr,
+        credentials: &Credentials,
+        runtime: Arc<Runtime>,
+    ) -> anyhow::Result<Self> {
         if credentials.is_open() && !address.ip().to_canonical().is_loopback() {
             bail!(Misuse(format!(
                 "{address} is not a loopback address, and whoever can reach it could run commands; give --credentials, or listen on 127.0.0.1"
@@ -79,7 +83,8 @@ impl Listener {
         let Self { socket, address, runtime } = self;
         let ((stop, stopped), (running, ended)) = (oneshot::channel(), mpsc::channel::<()>());
         let is_on_loopback = address.ip().to_canonical().is_loopback();
-        let site = Arc::new(Site { routes, is_on_loopback, budget: Arc::new(Semaphore::new(ALL_BODIES)) });
+        let site =
+            Arc::new(Site { routes, is_on_loopback, budget: Arc::new(Semaphore::new(ALL_BODIES)) });
         runtime.handle.spawn(async move {
             let _running = running;
             let mut connections = JoinSet::new();
@@ -115,7 +120,8 @@ struct Site<R> {
 
 async fn accept(socket: TcpListener, site: &Arc<Site<impl Routes>>, connections: &mut JoinSet<()>) {
     // The store and the tasks need descriptors too.
-    let descriptors = getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit).ok());
+    let descriptors =
+        getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit).ok());
     let most = descriptors.map_or(MOST_CONNECTIONS, |limit| MOST_CONNECTIONS.min(limit / 2));
     loop {
         let Ok((stream, _)) = socket.accept().await else {
@@ -136,8 +142,11 @@ async fn converse(mut stream: TcpStream, site: Arc<Site<impl Routes>>) {
     let _ = stream.set_nodelay(true);
     let connection = Arc::<Connection>::default();
     let service = service_fn(|request| {
-        let (request, site) = (Request::new(request, connection.clone(), site.budget.clone()), site.clone());
-        async move { Ok::<_, Infallible>(site.answer(request).await.unwrap_or_else(Refusal::into_reply)) }
+        let (request, site) =
+            (Request::new(request, connection.clone(), site.budget.clone()), site.clone());
+        async move {
+            Ok::<_, Infallible>(site.answer(request).await.unwrap_or_else(Refusal::into_reply))
+        }
     });
     let is_distrusted = async {
         sleep(PROBATION).await;
@@ -160,7 +169,10 @@ impl<R: Routes> Site<R> {
         // A web page can give its own name a loopback address, but then sends that name.
         let is_foreign = |host: &header::HeaderValue| !host.to_str().is_ok_and(names_loopback);
         if self.is_on_loopback && request.header(header::HOST).is_some_and(is_foreign) {
-            return Err(Refusal::new(StatusCode::FORBIDDEN, "'Host' must be localhost or a loopback address"));
+            return Err(Refusal::new(
+                StatusCode::FORBIDDEN,
+                "'Host' must be localhost or a loopback address",
+            ));
         }
         self.routes.answer(request).await
     }
@@ -180,10 +192,24 @@ mod tests {
 
     #[test]
     fn only_loopback_names_pass_for_loopback() {
-        for host in ["localhost", "LocalHost:5050", "127.0.0.1:1", "127.9.9.9", "[::1]:5050", "agent-1.localhost:7"] {
+        for host in [
+            "localhost",
+            "LocalHost:5050",
+            "127.0.0.1:1",
+            "127.9.9.9",
+            "[::1]:5050",
+            "agent-1.localhost:7",
+        ] {
             assert!(names_loopback(host), "{host}");
         }
-        for host in ["", "example.org", "localhost.example.org", "127.0.0.1.example.org", "localhost@example.org", "10.0.0.1"] {
+        for host in [
+            "",
+            "example.org",
+            "localhost.example.org",
+            "127.0.0.1.example.org",
+            "localhost@example.org",
+            "10.0.0.1",
+        ] {
             assert!(!names_loopback(host), "{host}");
         }
     }

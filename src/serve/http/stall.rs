@@ -24,19 +24,32 @@ impl<'a> Impatient<'a> {
 }
 
 impl AsyncRead for Impatient<'_> {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        into: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut *self.socket).poll_read(context, into)
     }
 }
 
 impl AsyncWrite for Impatient<'_> {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut *self.socket).poll_write(context, bytes);
         if written.is_ready() {
             self.stalled = None;
             return written;
         }
-        ready!(self.stalled.get_or_insert_with(|| Box::pin(tokio::time::sleep(LONGEST_STALL))).as_mut().poll(context));
+        ready!(
+            self.stalled
+                .get_or_insert_with(|| Box::pin(tokio::time::sleep(LONGEST_STALL)))
+                .as_mut()
+                .poll(context)
+        );
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 

@@ -41,10 +41,18 @@ pub(in crate::serve) struct Stream {
 
 impl Stream {
     /// `on_close` is called when the stream has gone, whichever end closed it.
-    pub(in crate::serve) fn open(request: &Request, on_close: impl FnOnce(StreamId) + Send + 'static) -> (Self, Outlet) {
+    pub(in crate::serve) fn open(
+        request: &Request,
+        on_close: impl FnOnce(StreamId) + Send + 'static,
+    ) -> (Self, Outlet) {
         let (id, queued) = (uuid::Uuid::new_v4().into(), Arc::<AtomicUsize>::default());
         let (sender, records) = mpsc::unbounded_channel();
-        let outlet = Outlet { id, records: sender, queued: queued.clone(), connection: request.connection.clone() };
+        let outlet = Outlet {
+            id,
+            records: sender,
+            queued: queued.clone(),
+            connection: request.connection.clone(),
+        };
         (Self { id, records, queued, on_close: Some(Box::new(on_close)) }, outlet)
     }
 
@@ -62,7 +70,10 @@ impl Body for Stream {
     type Data = Bytes;
     type Error = Infallible;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         self.records.poll_recv(context).map(|record| {
             let record = record?;
             self.queued.fetch_sub(record.len(), Ordering::Relaxed);

@@ -71,15 +71,21 @@ impl MasterOptions {
             ("offer-timeout", self.offer_timeout),
             ("agent-timeout", Some(self.agent_timeout)),
         ];
-        if let Some((flag, _)) = spans.iter().find(|(_, span)| span.is_some_and(|span| span < SHORTEST_INTERVAL)) {
-            bail!(Misuse(format!("--{flag} must be at least {}", humantime::format_duration(SHORTEST_INTERVAL))));
+        if let Some((flag, _)) =
+            spans.iter().find(|(_, span)| span.is_some_and(|span| span < SHORTEST_INTERVAL))
+        {
+            bail!(Misuse(format!(
+                "--{flag} must be at least {}",
+                humantime::format_duration(SHORTEST_INTERVAL)
+            )));
         }
         let roles = self.roles.iter().map(|name| Role::new(name)).collect::<Result<_, _>>();
         let mut settings = Settings {
             heartbeat: self.heartbeat,
             offer_timeout: self.offer_timeout,
             agent_timeout: self.agent_timeout,
-            roles: Some(roles.map_err(|fault| Misuse(format!("--roles: {fault}")))?).filter(|_| !self.roles.is_empty()),
+            roles: Some(roles.map_err(|fault| Misuse(format!("--roles: {fault}")))?)
+                .filter(|_| !self.roles.is_empty()),
             ..Settings::new(self.listen, runtime::seed())
         };
         settings.allocator.interval = self.allocation_interval;
@@ -98,20 +104,39 @@ pub struct Master {
 impl Master {
     /// Returns once it listens.
     pub fn start(options: &MasterOptions) -> Result<Self, ServeError> {
-        let start = || Self::start_with(options, Credentials::read(options.credentials.as_deref())?, Runtime::start()?);
+        let start = || {
+            Self::start_with(
+                options,
+                Credentials::read(options.credentials.as_deref())?,
+                Runtime::start()?,
+            )
+        };
         start().map_err(ServeError)
     }
 
-    pub(super) fn start_with(options: &MasterOptions, credentials: Credentials, runtime: Arc<Runtime>) -> anyhow::Result<Self> {
+    pub(super) fn start_with(
+        options: &MasterOptions,
+        credentials: Credentials,
+        runtime: Arc<Runtime>,
+    ) -> anyhow::Result<Self> {
         let settings = options.settings()?;
         let listener = Listener::bind(options.listen, &credentials, runtime)?;
-        let (store, registry) = Store::open(options.work_dir.join("registry.redb"), master::FORMAT, Registry::read)?;
+        let (store, registry) =
+            Store::open(options.work_dir.join("registry.redb"), master::FORMAT, Registry::read)?;
         let (address, clock) = (listener.address, Clock::start());
-        let driver = MasterDriver::new(master::Master::new(Settings { address, ..settings }, registry, clock.now()));
+        let driver = MasterDriver::new(master::Master::new(
+            Settings { address, ..settings },
+            registry,
+            clock.now(),
+        ));
         let (mailbox, inbox) = actor::mailbox();
         let actor = Actor::spawn("master", driver, store, clock, inbox)?;
         info!("the master listens on {address}");
-        Ok(Self { actor, _server: listener.serve(MasterRoutes { mailbox, credentials, address }), address })
+        Ok(Self {
+            actor,
+            _server: listener.serve(MasterRoutes { mailbox, credentials, address }),
+            address,
+        })
     }
 
     /// Where it listens.

@@ -16,7 +16,9 @@ use crate::mesos::{json, scheduler};
 use crate::model::Time;
 use crate::serve::actor::Mailbox;
 use crate::serve::credentials::Credentials;
-use crate::serve::http::{self, LARGEST_BODY, LINK_PATH, Refusal, Reply, Request, Routes, SCHEDULER_PATH, Stream};
+use crate::serve::http::{
+    self, LARGEST_BODY, LINK_PATH, Refusal, Reply, Request, Routes, SCHEDULER_PATH, Stream,
+};
 use crate::serve::system::with_system_metrics;
 
 const CHALLENGE: &str = "Basic realm=\"mesos-master\"";
@@ -98,10 +100,15 @@ impl MasterRoutes {
             "/health" => Some(http::status(StatusCode::OK)),
             "/version" => Some(http::json(&version())),
             "/redirect" => {
-                let asked = request.header(header::HOST).filter(|_| self.address.ip().is_unspecified());
-                let leader = asked.and_then(|host| host.to_str().ok()).map_or(self.address.to_string(), Into::into);
+                let asked =
+                    request.header(header::HOST).filter(|_| self.address.ip().is_unspecified());
+                let leader = asked
+                    .and_then(|host| host.to_str().ok())
+                    .map_or(self.address.to_string(), Into::into);
                 let mut reply = http::status(StatusCode::TEMPORARY_REDIRECT);
-                reply.headers_mut().insert(header::LOCATION, HeaderValue::try_from(format!("//{leader}")).ok()?);
+                reply
+                    .headers_mut()
+                    .insert(header::LOCATION, HeaderValue::try_from(format!("//{leader}")).ok()?);
                 Some(reply)
             }
             _ => None,
@@ -113,10 +120,16 @@ impl MasterRoutes {
         Ok(http::status(success))
     }
 
-    async fn open(&self, request: &mut Request, input: impl FnOnce(StreamId) -> Input) -> Result<Reply, Refusal> {
+    async fn open(
+        &self,
+        request: &mut Request,
+        input: impl FnOnce(StreamId) -> Input,
+    ) -> Result<Reply, Refusal> {
         request.expect_to_accept_json()?;
         let mailbox = self.mailbox.clone();
-        let (stream, outlet) = Stream::open(request, move |id| mailbox.tell(move |driver, now| driver.closed(now, id)));
+        let (stream, outlet) = Stream::open(request, move |id| {
+            mailbox.tell(move |driver, now| driver.closed(now, id))
+        });
         let input = input(stream.id);
         let opened = self.mailbox.ask(|driver, now| {
             driver.outlets.add(outlet);
@@ -132,33 +145,56 @@ impl MasterRoutes {
         let success = match call {
             scheduler::Call::Subscribe(subscribe) => {
                 if request.has_stream_id() {
-                    return Err(Refusal::bad_request("SUBSCRIBE must not have a 'Mesos-Stream-Id' header"));
+                    return Err(Refusal::bad_request(
+                        "SUBSCRIBE must not have a 'Mesos-Stream-Id' header",
+                    ));
                 }
-                let [outer, inner] = [&framework_id, &subscribe.framework_info.id].map(|id| id.as_ref().map_or("", |id| id.as_str()));
+                let [outer, inner] = [&framework_id, &subscribe.framework_info.id]
+                    .map(|id| id.as_ref().map_or("", |id| id.as_str()));
                 if outer != inner {
-                    return Err(Refusal::bad_request("'framework_id' differs from 'subscribe.framework_info.id'"));
+                    return Err(Refusal::bad_request(
+                        "'framework_id' differs from 'subscribe.framework_info.id'",
+                    ));
                 }
-                return self.open(request, |stream| Input::Subscribe { stream, access, subscribe: Box::new(subscribe) }).await;
+                return self
+                    .open(request, |stream| Input::Subscribe {
+                        stream,
+                        access,
+                        subscribe: Box::new(subscribe),
+                    })
+                    .await;
             }
-            scheduler::Call::Unknown => return Err(Rejection::Unsupported("this call is not supported".into()).into()),
+            scheduler::Call::Unknown => {
+                return Err(Rejection::Unsupported("this call is not supported".into()).into());
+            }
             scheduler::Call::UpdateFramework(_) => StatusCode::OK,
             _ => StatusCode::ACCEPTED,
         };
-        let framework = framework_id.ok_or_else(|| Refusal::bad_request("'framework_id' must be present"))?;
-        self.handle(Input::Call { framework, stream: request.stream_id(), access, call: Box::new(call) }, success).await
+        let framework =
+            framework_id.ok_or_else(|| Refusal::bad_request("'framework_id' must be present"))?;
+        self.handle(
+            Input::Call { framework, stream: request.stream_id(), access, call: Box::new(call) },
+            success,
+        )
+        .await
     }
 
     async fn operator(&self, request: &mut Request, access: Access) -> Result<Reply, Refusal> {
-        let call: MasterCall = json::from_value(&request.json(LARGEST_BODY).await?).map_err(Refusal::bad_request)?;
+        let call: MasterCall =
+            json::from_value(&request.json(LARGEST_BODY).await?).map_err(Refusal::bad_request)?;
         request.expect_to_accept_json()?;
         match call {
-            MasterCall::Subscribe => self.open(request, |stream| Input::Watch { stream, access }).await,
+            MasterCall::Subscribe => {
+                self.open(request, |stream| Input::Watch { stream, access }).await
+            }
             MasterCall::ReserveResources(_) | MasterCall::UnreserveResources(_) => {
                 self.handle(Input::Operate { access, call }, StatusCode::ACCEPTED).await
             }
             call if call.is_read() => {
                 access.check(Permission::Read)?;
-                Ok(http::json(&self.mailbox.ask(move |driver, now| driver.master.read(now, &call)).await?))
+                Ok(http::json(
+                    &self.mailbox.ask(move |driver, now| driver.master.read(now, &call)).await?,
+                ))
             }
             call => self.handle(Input::Operate { access, call }, StatusCode::OK).await,
         }

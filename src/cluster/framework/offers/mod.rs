@@ -89,6 +89,7 @@ pub(super) fn decline(offer_ids: Vec<OfferId>, refusal: Duration) -> Call {
 
 pub(super) fn accept(offer_ids: Vec<OfferId>, tasks: Vec<TaskInfo>, refusal: Duration) -> Call {
     let operations = vec![Operation::Launch(Launch { task_infos: tasks })];
+    let operations = operations.into_iter().map(Into::into).collect();
     Call::Accept(Accept { offer_ids, operations, filters: Some(Filters::refusing(refusal)) })
 }
 

@@ -36,7 +36,9 @@ pub(super) enum Deed<'a> {
 impl Deed<'_> {
     pub(super) fn check(&self, access: &Access) -> Result<(), Rejection> {
         match self {
-            Self::Subscribe(role) => access.check(Permission::Schedule).and(access.check_role(role)),
+            Self::Subscribe(role) => {
+                access.check(Permission::Schedule).and(access.check_role(role))
+            }
             Self::RunAs(user) => access.check(Permission::Schedule).and(access.check_user(user)),
             Self::Reserve(role) => access.check(Permission::Reserve).and(access.check_role(role)),
         }
@@ -85,7 +87,11 @@ impl Framework {
         Ok(framework)
     }
 
-    pub(super) fn recovered(info: FrameworkInfo, appetite: Appetite, books: &mut Books) -> Result<Self, Broken> {
+    pub(super) fn recovered(
+        info: FrameworkInfo,
+        appetite: Appetite,
+        books: &mut Books,
+    ) -> Result<Self, Broken> {
         let id = info.id.clone().ok_or(Broken::NoFrameworkId)?;
         let roles = appetite.roles.clone();
         roles.iter().try_for_each(|role| books.roles.check(role))?;
@@ -125,7 +131,12 @@ impl Framework {
     }
 
     /// Offers in the roles that it leaves must have been taken back.
-    pub(super) fn update(&mut self, info: FrameworkInfo, appetite: Appetite, books: &mut Books) -> Result<(), Broken> {
+    pub(super) fn update(
+        &mut self,
+        info: FrameworkInfo,
+        appetite: Appetite,
+        books: &mut Books,
+    ) -> Result<(), Broken> {
         self.check_update(&info)?;
         appetite.roles.iter().try_for_each(|role| books.roles.check(role))?;
         let dropped = &self.roles - &appetite.roles;
@@ -143,7 +154,10 @@ impl Framework {
             ("user", info.user != self.info.user),
             ("checkpoint", info.checkpoint != self.info.checkpoint),
         ];
-        changes.iter().find(|change| change.1).map_or(Ok(()), |change| Err(Broken::FixedField(change.0)))
+        changes
+            .iter()
+            .find(|change| change.1)
+            .map_or(Ok(()), |change| Err(Broken::FixedField(change.0)))
     }
 
     /// Returns whether that changed anything.
@@ -156,7 +170,12 @@ impl Framework {
         self.connection.as_ref().map(|connection| connection.stream)
     }
 
-    pub(super) fn connect(&mut self, connection: Connection, now: Time, out: &mut Outbox) -> Result<(), Broken> {
+    pub(super) fn connect(
+        &mut self,
+        connection: Connection,
+        now: Time,
+        out: &mut Outbox,
+    ) -> Result<(), Broken> {
         if self.stream() == Some(connection.stream) {
             return Err(Broken::SameStream);
         }

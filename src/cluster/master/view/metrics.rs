@@ -11,32 +11,71 @@ impl Master {
         let mut metrics = Metrics::from([
             ("master/elected".into(), 1.0),
             ("master/uptime_secs".into(), now.secs_since(self.started)),
-            ("master/outstanding_offers".into(), frameworks().map(|it| it.offers.len()).sum::<usize>() as f64),
+            (
+                "master/outstanding_offers".into(),
+                frameworks().map(|it| it.offers.len()).sum::<usize>() as f64,
+            ),
             ("master/slaves_unreachable".into(), self.unreachable_agents() as f64),
-            ("master/operator_event_stream_subscribers".into(), self.books.out.watchers.len() as f64),
+            (
+                "master/operator_event_stream_subscribers".into(),
+                self.books.out.watchers.len() as f64,
+            ),
             ("master/broken_invariants".into(), self.counts.broken_invariants as f64),
         ]);
         for (kind, yes, no, count, all) in [
-            ("slaves", "active", "inactive", agents().filter(|it| it.is_active).count(), agents().len()),
-            ("slaves", "connected", "disconnected", agents().filter(|it| it.session.is_some()).count(), agents().len()),
-            ("frameworks", "active", "inactive", frameworks().filter(|it| it.is_active).count(), frameworks().len()),
-            ("frameworks", "connected", "disconnected", frameworks().filter_map(Framework::stream).count(), frameworks().len()),
+            (
+                "slaves",
+                "active",
+                "inactive",
+                agents().filter(|it| it.is_active).count(),
+                agents().len(),
+            ),
+            (
+                "slaves",
+                "connected",
+                "disconnected",
+                agents().filter(|it| it.session.is_some()).count(),
+                agents().len(),
+            ),
+            (
+                "frameworks",
+                "active",
+                "inactive",
+                frameworks().filter(|it| it.is_active).count(),
+                frameworks().len(),
+            ),
+            (
+                "frameworks",
+                "connected",
+                "disconnected",
+                frameworks().filter_map(Framework::stream).count(),
+                frameworks().len(),
+            ),
         ] {
             metrics.insert(format!("master/{kind}_{yes}"), count as f64);
             metrics.insert(format!("master/{kind}_{no}"), (all - count) as f64);
         }
-        let total = self.agents.keys().fold(Resources::default(), |sum, id| sum + &self.total_of(id));
+        let total =
+            self.agents.keys().fold(Resources::default(), |sum, id| sum + &self.total_of(id));
         let used = frameworks().flat_map(|it| it.used.on.values()).sum();
         add_resources(&mut metrics, "master", &total, &used);
         let tasks = frameworks().flat_map(|it| it.tasks.values().chain(&it.unreachable_tasks));
         add_tasks(&mut metrics, "master", tasks.map(|task| task.state), &self.counts.tasks_ended);
-        metrics.extend(self.counts.endings.iter().map(|(cause, count)| (format!("master/{cause}"), *count as f64)));
+        metrics.extend(
+            self.counts
+                .endings
+                .iter()
+                .map(|(cause, count)| (format!("master/{cause}"), *count as f64)),
+        );
         frameworks().for_each(|framework| framework.add_metrics(&mut metrics));
 
         let mut add_quota = |role: &Role, figure: &str, amounts: &Quantities| {
             for (name, amount) in amounts.iter() {
                 let role = role.as_str();
-                metrics.insert(format!("allocator/mesos/quota/roles/{role}/resources/{name}/{figure}"), amount.as_f64());
+                metrics.insert(
+                    format!("allocator/mesos/quota/roles/{role}/resources/{name}/{figure}"),
+                    amount.as_f64(),
+                );
             }
         };
         for (role, consumed) in self.books.allocator.consumed() {
@@ -47,7 +86,8 @@ impl Master {
             add_quota(role, "limit", &quota.limits);
             let held = self.books.allocator.offered_or_allocated(role);
             let names = quota.guarantees.iter().chain(quota.limits.iter()).map(|(name, _)| name);
-            let mut figures: Quantities = names.map(|name| (name.clone(), Default::default())).collect();
+            let mut figures: Quantities =
+                names.map(|name| (name.clone(), Default::default())).collect();
             figures += &held;
             add_quota(role, "offered_or_allocated", &figures);
         }
@@ -60,13 +100,20 @@ impl Framework {
         // A slash in the name would seem to start another part of the key.
         let name: String = form_urlencoded::byte_serialize(self.info.name.as_bytes()).collect();
         let prefix = format!("master/frameworks/{}/{}", name.replace('+', "%20"), self.id.as_str());
-        let mut add = |key: String, amount: u64| *metrics.entry(format!("{prefix}/{key}")).or_default() += amount as f64;
+        let mut add = |key: String, amount: u64| {
+            *metrics.entry(format!("{prefix}/{key}")).or_default() += amount as f64
+        };
         add("subscribed".into(), self.connection.is_some().into());
         for (event, count) in &self.events_sent {
             add("events".into(), *count);
             add(format!("events/{event}"), *count);
         }
-        for task in self.tasks.values().chain(&self.unreachable_tasks).filter(|task| !task.state.is_terminal()) {
+        for task in self
+            .tasks
+            .values()
+            .chain(&self.unreachable_tasks)
+            .filter(|task| !task.state.is_terminal())
+        {
             add(format!("tasks/active/{}", spelling(task.state)), 1);
         }
         for (state, count) in &self.tasks_ended {

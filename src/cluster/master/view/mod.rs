@@ -25,7 +25,11 @@ impl Master {
             pid: Some(format!("master@{}", self.address)),
             hostname: Some(ip.to_string()),
             version: Some(VERSION.into()),
-            address: Some(Address { hostname: Some(ip.to_string()), ip: Some(ip.to_string()), port }),
+            address: Some(Address {
+                hostname: Some(ip.to_string()),
+                ip: Some(ip.to_string()),
+                port,
+            }),
         }
     }
 
@@ -35,26 +39,42 @@ impl Master {
             ("agent_timeout", Some(self.agent_timeout)),
             ("offer_timeout", self.offer_timeout),
         ];
-        let spans = spans.into_iter().filter_map(|(name, span)| Some((name, humantime::format_duration(span?).to_string())));
-        spans.chain([("ip", self.address.ip().to_string()), ("port", self.address.port().to_string())]).collect()
+        let spans = spans
+            .into_iter()
+            .filter_map(|(name, span)| Some((name, humantime::format_duration(span?).to_string())));
+        spans
+            .chain([
+                ("ip", self.address.ip().to_string()),
+                ("port", self.address.port().to_string()),
+            ])
+            .collect()
     }
 
     /// Each registered agent, shown with what is used and what is offered on it.
     fn each_agent(&self, show: impl Fn(&AgentId, &Resources, &Resources) -> Value) -> Value {
         let by_agent = |books: fn(&Framework) -> &PerAgent| {
             let mut sums = BTreeMap::<_, Resources>::new();
-            for (agent, resources) in self.frameworks.values().flat_map(|framework| &books(framework).on) {
+            for (agent, resources) in
+                self.frameworks.values().flat_map(|framework| &books(framework).on)
+            {
                 *sums.entry(agent).or_default() += resources;
             }
             sums
         };
-        let (used, offered, nothing) = (by_agent(|it| &it.used), by_agent(|it| &it.offered), Resources::default());
+        let (used, offered, nothing) =
+            (by_agent(|it| &it.used), by_agent(|it| &it.offered), Resources::default());
         let each = self.agents.keys();
-        each.map(|id| show(id, used.get(id).unwrap_or(&nothing), offered.get(id).unwrap_or(&nothing))).collect()
+        each.map(|id| {
+            show(id, used.get(id).unwrap_or(&nothing), offered.get(id).unwrap_or(&nothing))
+        })
+        .collect()
     }
 
     fn completed_tasks(&self) -> impl Iterator<Item = &Task> {
-        self.frameworks.values().chain(&self.completed_frameworks).flat_map(|framework| &framework.completed_tasks)
+        self.frameworks
+            .values()
+            .chain(&self.completed_frameworks)
+            .flat_map(|framework| &framework.completed_tasks)
     }
 
     /// Those that were given up on, and are not down for maintenance.

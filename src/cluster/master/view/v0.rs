@@ -19,7 +19,8 @@ pub(crate) struct TaskPage {
 
 impl Master {
     pub(crate) fn state(&self) -> Value {
-        let (info, active) = (self.info(), self.agents.values().filter(|agent| agent.is_active).count());
+        let (info, active) =
+            (self.info(), self.agents.values().filter(|agent| agent.is_active).count());
         let own = json!({
             "id": info.id,
             "pid": info.pid,
@@ -40,7 +41,9 @@ impl Master {
 
     pub(crate) fn slaves(&self, only: Option<&str>) -> Value {
         let mut slaves = self.each_agent(|id, used, offered| {
-            let Some((agent, entry)) = self.agents.get(id).zip(self.registry.agents.get(id)) else { return Value::Null };
+            let Some((agent, entry)) = self.agents.get(id).zip(self.registry.agents.get(id)) else {
+                return Value::Null;
+            };
             let own = json!({
                 "id": id.as_str(),
                 "pid": entry.pid(),
@@ -68,7 +71,8 @@ impl Master {
     }
 
     pub(crate) fn frameworks(&self, only: Option<&str>) -> Value {
-        let is_wanted = |framework: &&Framework| only.is_none_or(|only| framework.id.as_str() == only);
+        let is_wanted =
+            |framework: &&Framework| only.is_none_or(|only| framework.id.as_str() == only);
         json!({
             "frameworks": self.frameworks.values().filter(is_wanted).map(framework).collect::<Value>(),
             "completed_frameworks": self.completed_frameworks.iter().filter(is_wanted).map(framework).collect::<Value>(),
@@ -77,9 +81,12 @@ impl Master {
     }
 
     pub(crate) fn tasks(&self, page: &TaskPage) -> Value {
-        let listed = self.frameworks.values().flat_map(|it| it.tasks.values().chain(&it.unreachable_tasks));
+        let listed =
+            self.frameworks.values().flat_map(|it| it.tasks.values().chain(&it.unreachable_tasks));
         let mut tasks: Vec<_> = (listed.chain(self.completed_tasks()))
-            .filter(|task| page.framework.as_ref().is_none_or(|id| id == task.framework_id.as_str()))
+            .filter(|task| {
+                page.framework.as_ref().is_none_or(|id| id == task.framework_id.as_str())
+            })
             .filter(|task| page.task.as_ref().is_none_or(|id| id == task.task_id.as_str()))
             .collect();
         tasks.sort_by_key(|task| task.statuses.first().and_then(|status| status.timestamp));

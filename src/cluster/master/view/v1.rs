@@ -34,9 +34,10 @@ impl Master {
             MasterCall::GetHealth => ("GET_HEALTH", json!({"healthy": true})),
             MasterCall::GetVersion => ("GET_VERSION", json!({"version_info": version()})),
             MasterCall::GetFlags => ("GET_FLAGS", flags_v1(self.flags())),
-            MasterCall::GetMaster => {
-                ("GET_MASTER", json!({"master_info": self.info(), "start_time": self.started, "elected_time": self.started}))
-            }
+            MasterCall::GetMaster => (
+                "GET_MASTER",
+                json!({"master_info": self.info(), "start_time": self.started, "elected_time": self.started}),
+            ),
             MasterCall::GetMetrics {} => ("GET_METRICS", metrics::listed(self.metrics(now))),
             MasterCall::GetState => ("GET_STATE", self.state_v1()),
             MasterCall::GetAgents => ("GET_AGENTS", self.agents_v1()),
@@ -45,14 +46,21 @@ impl Master {
             MasterCall::GetTasks => ("GET_TASKS", self.tasks_v1()),
             MasterCall::GetRoles => ("GET_ROLES", self.roles_v1()),
             MasterCall::GetWeights => {
-                let weights = self.registry.weights.iter().map(|(role, weight)| json!({"role": role, "weight": weight}));
+                let weights = self
+                    .registry
+                    .weights
+                    .iter()
+                    .map(|(role, weight)| json!({"role": role, "weight": weight}));
                 ("GET_WEIGHTS", json!({"weight_infos": weights.collect::<Value>()}))
             }
             MasterCall::GetQuota => ("GET_QUOTA", json!({"status": self.quota_v1()})),
-            MasterCall::GetMaintenanceStatus => ("GET_MAINTENANCE_STATUS", json!({"status": self.maintenance_status()})),
-            MasterCall::GetMaintenanceSchedule => {
-                ("GET_MAINTENANCE_SCHEDULE", json!({"schedule": self.registry.maintenance.schedule}))
+            MasterCall::GetMaintenanceStatus => {
+                ("GET_MAINTENANCE_STATUS", json!({"status": self.maintenance_status()}))
             }
+            MasterCall::GetMaintenanceSchedule => (
+                "GET_MAINTENANCE_SCHEDULE",
+                json!({"schedule": self.registry.maintenance.schedule}),
+            ),
             _ => return None,
         };
         Some(reply_v1(name, payload))
@@ -67,8 +75,15 @@ impl Master {
         })
     }
 
-    pub(in crate::cluster::master) fn agent_v1(&self, id: &AgentId, used: &Resources, offered: &Resources) -> Value {
-        let Some((agent, entry)) = self.agents.get(id).zip(self.registry.agents.get(id)) else { return Value::Null };
+    pub(in crate::cluster::master) fn agent_v1(
+        &self,
+        id: &AgentId,
+        used: &Resources,
+        offered: &Resources,
+    ) -> Value {
+        let Some((agent, entry)) = self.agents.get(id).zip(self.registry.agents.get(id)) else {
+            return Value::Null;
+        };
         without_nulls(json!({
             "agent_info": agent_info(entry),
             "active": agent.is_active,
@@ -85,7 +100,9 @@ impl Master {
     }
 
     pub(in crate::cluster::master) fn announce_framework(&mut self, event: &str, id: &FrameworkId) {
-        if let Some(framework) = self.frameworks.get(id).filter(|_| !self.books.out.watchers.is_empty()) {
+        if let Some(framework) =
+            self.frameworks.get(id).filter(|_| !self.books.out.watchers.is_empty())
+        {
             let framework = self.framework_v1(framework);
             self.books.out.announce(event, || json!({"framework": framework}));
         }
@@ -100,7 +117,10 @@ impl Master {
     }
 
     fn framework_v1(&self, framework: &Framework) -> Value {
-        let offers = framework.offers.iter().filter_map(|(id, offer)| self.offer_on_wire(framework, id, offer));
+        let offers = framework
+            .offers
+            .iter()
+            .filter_map(|(id, offer)| self.offer_on_wire(framework, id, offer));
         without_nulls(json!({
             "framework_info": framework.info,
             "active": framework.is_active,
@@ -127,7 +147,9 @@ impl Master {
     fn executors_v1(&self) -> Value {
         let by_agent = self.frameworks.values().flat_map(|framework| &framework.executors);
         let each = by_agent.flat_map(|(agent, executors)| {
-            executors.values().map(move |executor| json!({"executor_info": executor.info, "agent_id": agent}))
+            executors
+                .values()
+                .map(move |executor| json!({"executor_info": executor.info, "agent_id": agent}))
         });
         json!({"executors": each.collect::<Value>()})
     }
@@ -143,10 +165,12 @@ impl Master {
 
     fn roles_v1(&self) -> Value {
         let (tracked, registry) = (&self.books.roles.frameworks, &self.registry);
-        let known: BTreeSet<_> = tracked.keys().chain(registry.weights.keys()).chain(registry.quotas.keys()).collect();
+        let known: BTreeSet<_> =
+            tracked.keys().chain(registry.weights.keys()).chain(registry.quotas.keys()).collect();
         let roles = known.into_iter().map(|role| {
             let members = tracked.get(role).into_iter().flatten();
-            let used = members.clone().filter_map(|id| self.frameworks.get(id)).map(|it| it.used.total());
+            let used =
+                members.clone().filter_map(|id| self.frameworks.get(id)).map(|it| it.used.total());
             let used = used.fold(Resources::default(), |sum, used| sum + &used);
             json!({
                 "name": role,
