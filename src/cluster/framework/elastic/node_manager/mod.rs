@@ -26,6 +26,10 @@ const GRACE: Duration = Duration::from_secs(2);
 /// Within the five seconds that an agent gives an executor to shut down.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(4);
 
+/// A preemption may reach a container's processes before this one. So a failure is held back for
+/// this long, lest it be blamed on the command.
+const FAILURE_DELAY: Duration = Duration::from_millis(500);
+
 /// How a container's process ended.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Exit {
@@ -67,6 +71,7 @@ enum Timer {
     Subscribe,
     Heartbeat,
     Grace(TaskId),
+    Failure(TaskId),
     Exit,
 }
 
@@ -78,6 +83,8 @@ pub(crate) struct NodeManager {
     first_task: Option<TaskId>,
     /// Each with whether it is being killed.
     containers: BTreeMap<TaskId, bool>,
+    /// Those held back, each with its message.
+    failures: BTreeMap<TaskId, String>,
     unacknowledged: BTreeSet<Uuid>,
     is_broken: bool,
     /// The result to exit with, once its containers have ended.
@@ -97,6 +104,7 @@ impl NodeManager {
             executor,
             first_task: None,
             containers: BTreeMap::new(),
+            failures: BTreeMap::new(),
             unacknowledged: BTreeSet::new(),
             is_broken: false,
             ending: None,
@@ -132,6 +140,11 @@ impl NodeManager {
                 Timer::Subscribe => self.on_broken(now, "it did not answer"),
                 Timer::Heartbeat => self.heartbeat(now),
                 Timer::Grace(task) => self.outputs.push_back(Output::Kill { task }),
+                Timer::Failure(task) => {
+                    if let Some(message) = self.failures.remove(&task) {
+                        self.report(now, task, TaskState::Failed, Some(message));
+                    }
+                }
                 Timer::Exit => self.exit(),
             }
         }
@@ -171,7 +184,8 @@ impl NodeManager {
 
     fn launch(&mut self, now: Time, info: TaskInfo) {
         let task = info.task_id;
-        if self.containers.contains_key(&task) || self.first_task.as_ref() == Some(&task) {
+        let is_known = self.containers.contains_key(&task) || self.failures.contains_key(&task);
+        if is_known || self.first_task.as_ref() == Some(&task) {
             return;
         }
         match info.data.map(|Blob(bytes)| String::from_utf8(bytes)) {
@@ -218,7 +232,12 @@ impl NodeManager {
             Exit::Signal(signal) => format!("its command was ended by signal {signal}"),
             Exit::NotStarted(cause) => format!("its command did not start: {cause}"),
         };
-        self.report(now, task, state, Some(message));
+        if state == TaskState::Failed {
+            self.timers.set(Timer::Failure(task.clone()), now + FAILURE_DELAY);
+            self.failures.insert(task, message);
+        } else {
+            self.report(now, task, state, Some(message));
+        }
     }
 
     fn on_broken(&mut self, now: Time, cause: &str) {
@@ -230,6 +249,9 @@ impl NodeManager {
         if self.ending.is_none() {
             self.ending = Some(result);
             self.timers.set(Timer::Exit, now + EXIT_TIMEOUT);
+            for (task, message) in std::mem::take(&mut self.failures) {
+                self.report(now, task, TaskState::Killed, Some(message));
+            }
             for task in self.containers.keys().cloned().collect::<Vec<_>>() {
                 self.terminate(now, task, GRACE);
             }

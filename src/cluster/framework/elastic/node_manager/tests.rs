@@ -80,9 +80,19 @@ fn y11_a_placeholder_ends_when_and_as_its_container_does() {
     ] {
         let mut manager = working();
         assert_eq!(after(&mut manager, 3600.0), ["heartbeat"]);
-        assert_eq!(give(&mut manager, exited(exit.clone())), [update]);
-        assert!(give(&mut manager, exited(exit)).is_empty());
+        (0..2).for_each(|_| manager.handle(at(3600.0), exited(exit.clone())));
+        let mut updates = after(&mut manager, 3600.5);
+        updates.retain(|output| output != "heartbeat");
+        assert_eq!(updates, [update]);
     }
+}
+
+#[test]
+fn a_signal_that_reaches_the_container_first_is_not_its_failure() {
+    let mut manager = working();
+    assert!(give(&mut manager, exited(Exit::Signal(15))).is_empty());
+    assert_eq!(give(&mut manager, Input::Stop), ["c TASK_KILLED", "node TASK_KILLED"]);
+    assert!(after(&mut manager, 1.0).is_empty());
 }
 
 #[test]
