@@ -1,13 +1,13 @@
 //! One container's life, from its supervisor's start to the last of its processes.
 
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
-use std::task::Context;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use rustix::io::Errno;
 use rustix::process::Signal;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -51,7 +51,7 @@ pub(super) struct Container {
     /// Not reaped before the rest are gone, which keeps its id from being reused as a group's.
     pub(super) child: Option<Child>,
     pub(super) pidfd: Option<AsyncFd<OwnedFd>>,
-    pub(super) lifeline: Option<AsyncFd<UnixStream>>,
+    pub(super) lifeline: Option<AsyncFd<OwnedFd>>,
     has_news: bool,
     /// Whether the command is there to be signalled.
     pub(super) is_running: bool,
@@ -72,8 +72,10 @@ pub(super) struct Container {
     pub(super) teardown: Option<Teardown>,
 }
 
-pub(super) fn readable<T: std::os::fd::AsRawFd>(descriptor: T) -> io::Result<AsyncFd<T>> {
-    AsyncFd::with_interest(descriptor, Interest::READABLE)
+pub(super) fn readable(descriptor: impl Into<OwnedFd>) -> io::Result<AsyncFd<OwnedFd>> {
+    #[allow(unsafe_code)]
+    // SAFETY: an `OwnedFd` keeps its one descriptor open until it is dropped with the `AsyncFd`.
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor.into(), Interest::READABLE) }?)
 }
 
 impl Container {
@@ -108,7 +110,7 @@ impl Container {
         if self.pidfd.as_ref().is_some_and(|pidfd| pidfd.poll_read_ready(context).is_ready()) {
             (self.has_exited, self.has_news) = (true, true);
         }
-        if let Some(std::task::Poll::Ready(ready)) =
+        if let Some(Poll::Ready(ready)) =
             self.lifeline.as_ref().map(|lifeline| lifeline.poll_read_ready(context))
         {
             ready.into_iter().for_each(|mut ready| ready.clear_ready());
@@ -125,9 +127,9 @@ impl Container {
         // The supervisor sends one byte and then closes, which takes two reads.
         for _ in 0..2 {
             let Some(lifeline) = &self.lifeline else { return };
-            match lifeline.get_ref().read(&mut [0; 16]) {
+            match rustix::io::read(lifeline.get_ref(), &mut [0u8; 16]) {
                 Ok(1..) => self.is_running = true,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                Err(Errno::AGAIN) => return,
                 Ok(0) | Err(_) => (self.has_exited, self.lifeline) = (true, None),
             }
         }

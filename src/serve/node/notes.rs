@@ -10,6 +10,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use tracing::error;
 
 use super::supervisor;
 use crate::cluster::agent::container::Ending;
@@ -88,6 +89,21 @@ impl Notes {
     pub(super) fn write(&self, container: &ContainerId, note: &Note) -> Result<(), FileError> {
         let note = OfBoot { boot_id: self.boot_id.clone(), body: note };
         stored::write(&self.of(container).join(NOTE.0), NOTE.1, &note)
+    }
+
+    /// Kept on disk, so that the reason is told even if this run dies before the container does.
+    pub(super) fn set_preemption(
+        &self,
+        container: &ContainerId,
+        note: &mut Note,
+        reason: Option<String>,
+    ) {
+        if note.preemption != reason {
+            note.preemption = reason;
+            if let Err(error) = self.write(container, note) {
+                error!("{error}");
+            }
+        }
     }
 
     /// How its command ended, if the supervisor has said.

@@ -35,6 +35,9 @@ pub(super) enum Message {
     /// Ends the thread as `kill -9` would, with nothing undone.
     #[cfg(test)]
     Crash,
+    /// Swaps in stages that no config can name.
+    #[cfg(test)]
+    Stages(Box<crate::pipeline::Pipeline>),
 }
 
 pub(super) struct Setup {
@@ -171,6 +174,8 @@ impl Worker {
                 message = inbox.recv() => match message {
                     Some(Message::Order(order)) => self.containers.obey(order),
                     Some(Message::ShutDown) | None => return self.shut_down().await,
+                    #[cfg(test)]
+                    Some(Message::Stages(next)) => self.cycle.pipeline.reload(*next),
                     #[cfg(test)]
                     Some(Message::Crash) => {
                         std::mem::forget(self.containers.keeper);

@@ -10,7 +10,6 @@ use tracing::{error, info};
 use super::{Containers, LOOK_EVERY};
 use crate::cluster::agent::container::{Ending, Identity, Launch, Report, Size};
 use crate::linux::ProcessId;
-use crate::mesos::ContainerId;
 use crate::model::{Class, Executor};
 use crate::serve::node::container::{Container, Origin, readable};
 use crate::serve::node::notes::Note;
@@ -141,7 +140,7 @@ impl Containers {
             }
             (container.is_running, container.next_look) = (true, Some(Instant::now() + LOOK_EVERY));
             // A kill that the earlier run did not finish is for this run's pipeline to decide.
-            self.note_preemption(id, &mut container.note, None);
+            self.notes.set_preemption(id, &mut container.note, None);
             self.keeper.watch(id, executor(identity), size);
             if let Err(error) = self.keeper.resize(id, size) {
                 error!("container {id} is not fully resized: {error}");
@@ -159,21 +158,6 @@ impl Containers {
             let mut container = Container::new(Origin::Stray, note, Size::default());
             container.kill_by(Instant::now());
             self.live.insert(id, container);
-        }
-    }
-
-    /// Kept on disk, so that the reason is told even if this run dies before the container does.
-    pub(super) fn note_preemption(
-        &self,
-        id: &ContainerId,
-        note: &mut Note,
-        reason: Option<String>,
-    ) {
-        if note.preemption != reason {
-            note.preemption = reason;
-            if let Err(error) = self.notes.write(id, note) {
-                error!("{error}");
-            }
         }
     }
 }

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use super::Containers;
 use crate::cluster::agent::container::{Report, Size};
 use crate::mesos::ContainerId;
-use crate::model::{Action, Class, Cpus, Event, PerfWindow, Sample, Slot, Status, Time};
+use crate::model::{Action, Class, Cpus, Event, PerfWindow, Sample, Slot, Time};
 use crate::pipeline::Tick;
-use crate::serve::node::container::Origin;
+use crate::serve::node::container::{Container, Origin};
 use crate::serve::node::share::Share;
 use crate::serve::node::statistics::Statistics;
 use crate::sidecar::{Enforcement, Machine};
@@ -52,18 +52,24 @@ impl Containers {
         self.usage.lock().insert(id.clone(), statistics);
     }
 
-    /// Notes why the container in `slot` is being killed, or that it no longer is.
-    fn preempt(&mut self, slot: Slot, reason: Option<&str>) {
-        let Some((id, _)) = self.hosting.seats.get(&slot) else { return };
-        let Some(container) = self.live.get(id).filter(|container| container.teardown.is_none())
-        else {
-            return;
-        };
-        let is_too_late = container.note.preemption.is_some() || self.notes.ending(id).is_some();
-        if reason.is_none() || !is_too_late {
-            let mut note = container.note.clone();
-            self.note_preemption(id, &mut note, reason.map(str::to_owned));
-            self.live.entry(id.clone()).and_modify(|container| container.note = note);
+    /// Notes why the pipeline kills a container, and forgets it if the kill fails or lapses.
+    fn note_kills(&mut self, tick: &Tick<'_>) {
+        let killed = tick.restrained().filter(|view| view.state().killed);
+        let pending: Vec<_> = killed.map(|view| view.slot()).collect();
+        for (&slot, (id, _)) in &self.hosting.seats {
+            let is_target = |container: &&mut Container| {
+                container.note.is_revocable && container.teardown.is_none()
+            };
+            let Some(container) = self.live.get_mut(id).filter(is_target) else { continue };
+            if !pending.contains(&slot) {
+                self.notes.set_preemption(id, &mut container.note, None);
+            } else if let Some(kill) =
+                tick.corrections().find(|kill| (kill.slot, kill.action) == (slot, Action::Kill))
+                && container.note.preemption.is_none()
+                && self.notes.ending(id).is_none()
+            {
+                self.notes.set_preemption(id, &mut container.note, Some(kill.reason.clone()));
+            }
         }
     }
 }
@@ -105,19 +111,10 @@ impl Machine for Containers {
 
     fn report(&mut self, sample: &mut Sample) {
         self.keeper.report(sample);
-        let failed_kills = sample
-            .results
-            .iter()
-            .filter(|result| (result.action, result.status) == (Action::Kill, Status::Failed));
-        for result in failed_kills.filter(|result| !sample.departures.contains(&result.slot)) {
-            self.preempt(result.slot, None);
-        }
     }
 
     fn enforce(&mut self, tick: &Tick<'_>) {
-        for kill in tick.corrections().filter(|correction| correction.action == Action::Kill) {
-            self.preempt(kill.slot, Some(&kill.reason));
-        }
+        self.note_kills(tick);
         self.keeper.enforce(tick);
         for event in tick.events() {
             if let Event::Estimate { cpus } = event {
