@@ -81,6 +81,7 @@ impl Containers {
     fn terminate(&mut self, id: &ContainerId, grace: Duration) {
         let Some(container) = self.live.get_mut(id) else { return };
         if !std::mem::replace(&mut container.is_terminating, true) {
+            info!("terminating container {id}, as the agent asks; it is not frozen meanwhile");
             // SIGCONT is for processes that a signal has stopped.
             container.unsent.extend([Signal::TERM, Signal::CONT]);
             container.awake_until = None;
@@ -94,6 +95,10 @@ impl Containers {
 
     fn signal(&mut self, id: &ContainerId, signal: Signal) {
         let Some(container) = self.live.get_mut(id) else { return };
+        info!(
+            "sending signal {} to container {id}, as the agent asks; any freeze is lifted for it",
+            signal.as_raw()
+        );
         if signal == Signal::KILL {
             return container.kill_by(Instant::now());
         }

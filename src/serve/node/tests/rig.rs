@@ -20,7 +20,18 @@ use crate::sink::Sink;
 use crate::trace::ConfigText;
 
 pub(super) const LONG: Duration = Duration::from_secs(60);
-const SOURCE: &str = "[source]\ninterval = '20ms'\nsweep_interval = '20ms'\n";
+/// A config needs a stage, and this one does nothing.
+const BASE: &str = "
+[source]
+interval = '20ms'
+sweep_interval = '20ms'
+
+[[filter]]
+name = 'unread'
+type = 'valve'
+input = 'cpu_usage'
+
+";
 
 /// Runs until its sandbox has a file `go`, or is removed with a test that has failed.
 pub(super) const UNTIL_GO: &str = "while [ -e stdout ] && [ ! -e go ]; do sleep 0.02; done";
@@ -125,7 +136,7 @@ pub(super) fn options(work_dir: &Path, toml: &str) -> Options {
         work_dir: work_dir.into(),
         config: ConfigText {
             name: "test".into(),
-            toml: format!("{SOURCE}{toml}"),
+            toml: format!("{BASE}{toml}"),
             overrides: Vec::new(),
         },
         cpus: Cpus(10.0),
