@@ -8,7 +8,7 @@ use super::ledger::{Ledger, Stage};
 use super::maintenance::Maintenance;
 use super::table::Table;
 use super::{Framework, InverseGrant};
-use crate::mesos::{AgentId, FrameworkId, Milli, Resources};
+use crate::mesos::{AgentId, FrameworkId, Milli, Resources, Role};
 use crate::model::Time;
 
 /// Counts of the changes elsewhere that can give an unchanged agent a taker. A grant is not one,
@@ -26,6 +26,12 @@ pub(super) struct Epochs {
 struct Unwanted {
     since: Epochs,
     may_be_for_quota: bool,
+}
+
+/// How much of what is free an offer takes. Most take all, which needs no arithmetic.
+pub(super) enum Take {
+    All,
+    Only(Resources),
 }
 
 /// With allocation roles.
@@ -104,16 +110,27 @@ impl Agent {
         self.recount(ledger);
     }
 
-    /// `taken` is part of what is free, and `allocated` is the same with its role.
-    pub(super) fn offer(&mut self, framework: usize, taken: &Resources, allocated: &Resources) {
-        self.free -= taken;
-        self.holdings.entry(framework).or_default().offered += allocated;
+    /// Gives what was taken, allocated to `role`.
+    pub(super) fn offer(&mut self, framework: usize, role: &Role, take: Take) -> Resources {
+        let taken = match take {
+            Take::All => std::mem::take(&mut self.free),
+            Take::Only(part) => {
+                self.free -= &part;
+                part
+            }
+        };
+        let allocated = taken.into_allocated_to(role);
+        match &mut self.holdings.entry(framework).or_default().offered {
+            offered if offered.is_empty() => offered.clone_from(&allocated),
+            offered => *offered += &allocated,
+        }
+        allocated
     }
 
     pub(super) fn amend(
         &mut self,
         ledger: &mut Ledger,
-        (framework, id): (usize, &FrameworkId),
+        framework: usize,
         stage: Stage,
         change: Change,
         resources: &Resources,
@@ -129,8 +146,8 @@ impl Agent {
             Change::Subtract => *held -= resources,
         }
         // Posting the outcome keeps the sums true when more is returned than was held.
-        ledger.post_held(Change::Add, id, stage, held);
-        ledger.post_held(Change::Subtract, id, stage, &before);
+        ledger.post_held(Change::Add, framework, stage, held);
+        ledger.post_held(Change::Subtract, framework, stage, &before);
         if holding.offered.is_empty() && holding.used.is_empty() {
             self.holdings.remove(&framework);
         }
@@ -138,13 +155,13 @@ impl Agent {
     }
 
     /// Frees all that a framework holds, and forgets its inverse offer.
-    pub(super) fn evict(&mut self, ledger: &mut Ledger, framework: usize, id: &FrameworkId) {
+    pub(super) fn evict(&mut self, ledger: &mut Ledger, framework: usize) {
         if let Some(maintenance) = &mut self.maintenance {
             maintenance.close(framework, None);
         }
         if let Some(holding) = self.holdings.remove(&framework) {
-            ledger.post_held(Change::Subtract, id, Stage::Offered, &holding.offered);
-            ledger.post_held(Change::Subtract, id, Stage::Used, &holding.used);
+            ledger.post_held(Change::Subtract, framework, Stage::Offered, &holding.offered);
+            ledger.post_held(Change::Subtract, framework, Stage::Used, &holding.used);
             self.recount(ledger);
         }
     }

@@ -46,8 +46,7 @@ impl Allocator {
         let frameworks: BTreeSet<_> = self.frameworks.iter().map(|(slot, _)| slot).collect();
         let mut subscriptions = BTreeSet::new();
         for (role, books) in self.ledger.roles.iter() {
-            let subscribers = books.members.values().filter_map(|member| member.subscriber);
-            subscriptions.extend(subscribers.map(|framework| (framework, role)));
+            subscriptions.extend(books.subscribers().map(|framework| (framework, role)));
         }
         for (_, agent) in self.agents.iter() {
             let (id, (total, holdings)) = (&agent.id, agent.books());
@@ -80,10 +79,11 @@ impl Allocator {
                 && books.parent.map(|parent| roles[parent].role.clone()) == role.parent();
             ensure(is_linked, || format!("{role} is out of place in the tree"))?;
             ensure(books.children + books.members.len() > 0, || format!("{role} is unused"))?;
-            for (id, member) in &books.members {
-                let is_kept = member.subscriber.is_some() || !member.account.held.is_empty();
+            for (&framework, member) in &books.members {
+                let id = &self.frameworks[framework].id;
+                let is_kept = member.is_subscribed || !member.account.held.is_empty();
                 ensure(is_kept, || format!("{id} has no part in {role}"))?;
-                listed.extend(member.subscriber.map(|slot| (slot, id, role)));
+                listed.extend(member.is_subscribed.then_some((framework, id, role)));
             }
         }
         let subscribed = self.frameworks.iter().flat_map(|(slot, framework)| {
@@ -107,7 +107,8 @@ impl Allocator {
             sums.set(format!("ordinary in {role}"), &books.ordinary);
             sums.set(format!("plain and offered in {role}"), &books.plain_offered);
             sums.set(format!("plain and used in {role}"), &books.plain_used);
-            for (id, member) in &books.members {
+            for (&framework, member) in &books.members {
+                let id = &self.frameworks[framework].id;
                 sums.set(format!("held by {id} in {role}"), &member.account.held);
             }
         }

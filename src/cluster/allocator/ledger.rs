@@ -5,7 +5,7 @@ use std::iter::successors;
 
 use super::amounts::{Amounts, Change, is_plain, scalars};
 use super::table::Table;
-use crate::mesos::{FrameworkId, Key, Milli, Quantities, Resources, Role};
+use crate::mesos::{Key, Milli, Quantities, Resources, Role};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Stage {
@@ -25,8 +25,7 @@ pub(super) struct Account {
 #[derive(Debug, Default)]
 pub(super) struct Member {
     pub(super) account: Account,
-    /// The framework's slot, while it subscribes.
-    pub(super) subscriber: Option<usize>,
+    pub(super) is_subscribed: bool,
 }
 
 /// A role is listed while it or a descendant has a member.
@@ -35,13 +34,20 @@ pub(super) struct RoleBooks {
     pub(super) role: Role,
     pub(super) parent: Option<usize>,
     pub(super) children: usize,
-    pub(super) members: BTreeMap<FrameworkId, Member>,
+    /// By the framework's slot.
+    pub(super) members: BTreeMap<usize, Member>,
     /// Of its members alone. The sums below include its descendants.
     pub(super) own: Account,
     pub(super) subtree: Account,
     pub(super) ordinary: Amounts,
     pub(super) plain_offered: Amounts,
     pub(super) plain_used: Amounts,
+}
+
+impl RoleBooks {
+    pub(super) fn subscribers(&self) -> impl Iterator<Item = usize> {
+        self.members.iter().filter(|(_, member)| member.is_subscribed).map(|(slot, _)| *slot)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -56,17 +62,17 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn subscribe(&mut self, role: &Role, id: &FrameworkId, framework: usize) {
+    pub(super) fn subscribe(&mut self, role: &Role, framework: usize) {
         let role = self.open(role);
-        self.roles[role].members.entry(id.clone()).or_default().subscriber = Some(framework);
+        self.roles[role].members.entry(framework).or_default().is_subscribed = true;
     }
 
-    pub(super) fn unsubscribe(&mut self, role: &Role, id: &FrameworkId) {
+    pub(super) fn unsubscribe(&mut self, role: &Role, framework: usize) {
         let Some(role) = self.roles.slot(role) else { return };
-        if let Some(member) = self.roles[role].members.get_mut(id) {
-            member.subscriber = None;
+        if let Some(member) = self.roles[role].members.get_mut(&framework) {
+            member.is_subscribed = false;
         }
-        self.prune(role, id);
+        self.prune(role, framework);
     }
 
     pub(super) fn post_total(&mut self, change: Change, total: &Resources) {
@@ -93,22 +99,22 @@ impl Ledger {
     pub(super) fn post_held(
         &mut self,
         change: Change,
-        id: &FrameworkId,
+        framework: usize,
         stage: Stage,
         held: &Resources,
     ) {
         for (key, amount) in scalars(held) {
             let role = self.open(&key.allocation.clone().unwrap_or_else(Role::default_role));
-            self.post(change, (role, id), stage, [(key, amount)].into_iter(), 0);
+            self.post(change, (role, framework), stage, [(key, amount)].into_iter(), 0);
             if change == Change::Subtract {
-                self.prune(role, id);
+                self.prune(role, framework);
             }
         }
     }
 
-    pub(super) fn post_grant(&mut self, role: usize, id: &FrameworkId, granted: &Resources) {
+    pub(super) fn post_grant(&mut self, role: usize, framework: usize, granted: &Resources) {
         self.post_free(Change::Subtract, granted);
-        self.post(Change::Add, (role, id), Stage::Offered, scalars(granted), 1);
+        self.post(Change::Add, (role, framework), Stage::Offered, scalars(granted), 1);
     }
 
     /// What quota is enforced on: what is consumed, and outstanding offers too.
@@ -132,7 +138,7 @@ impl Ledger {
     fn post<'a>(
         &mut self,
         change: Change,
-        (role, id): (usize, &FrameworkId),
+        (role, framework): (usize, usize),
         stage: Stage,
         amounts: impl Iterator<Item = (&'a Key, Milli)> + Clone,
         grants: u64,
@@ -141,7 +147,7 @@ impl Ledger {
             account.grants += grants;
             amounts.clone().for_each(|(key, amount)| account.held.apply(change, &key.name, amount));
         };
-        enter(&mut self.roles[role].members.entry(id.clone()).or_default().account);
+        enter(&mut self.roles[role].members.entry(framework).or_default().account);
         enter(&mut self.roles[role].own);
         let mut next = Some(role);
         while let Some(role) = next {
@@ -184,11 +190,11 @@ impl Ledger {
     }
 
     /// Forgets the member if nothing keeps it, and then each role that is left empty.
-    fn prune(&mut self, mut role: usize, id: &FrameworkId) {
+    fn prune(&mut self, mut role: usize, framework: usize) {
         let books = &mut self.roles[role];
-        let is_over = |it: &Member| it.subscriber.is_none() && it.account.held.is_empty();
-        if books.members.get(id).is_some_and(is_over) {
-            books.members.remove(id);
+        let is_over = |it: &Member| !it.is_subscribed && it.account.held.is_empty();
+        if books.members.get(&framework).is_some_and(is_over) {
+            books.members.remove(&framework);
         }
         if books.members.is_empty() {
             books.own = Account::default();

@@ -147,12 +147,12 @@ impl Allocator {
         appetite.suppressed.retain(|role| appetite.roles.contains(role));
         let old = std::mem::replace(&mut self.frameworks[slot].appetite, appetite.clone());
         for role in appetite.roles.difference(&old.roles) {
-            self.ledger.subscribe(role, id, slot);
+            self.ledger.subscribe(role, slot);
         }
         let left = &old.roles - &appetite.roles;
         self.clear_filters(slot, &left);
         for role in &left {
-            self.ledger.unsubscribe(role, id);
+            self.ledger.unsubscribe(role, slot);
         }
         let revived = &(&old.suppressed - &appetite.suppressed) - &left;
         if !revived.is_empty() {
@@ -181,7 +181,7 @@ impl Allocator {
         self.set_framework_active(id, false);
         self.update_framework(id, Appetite::default());
         for agent in self.agents.values_mut() {
-            agent.evict(&mut self.ledger, slot, id);
+            agent.evict(&mut self.ledger, slot);
         }
         self.frameworks.remove(id);
         self.epochs.books += 1;
@@ -250,7 +250,7 @@ impl Allocator {
     pub(crate) fn remove_agent(&mut self, id: &AgentId) {
         let Some(mut agent) = self.agents.remove(id) else { return };
         for slot in agent.holders().collect::<Vec<_>>() {
-            agent.evict(&mut self.ledger, slot, &self.frameworks[slot].id);
+            agent.evict(&mut self.ledger, slot);
         }
         agent.set_total(&mut self.ledger, Resources::default());
         self.epochs.books += 1;
@@ -394,7 +394,7 @@ impl Allocator {
         resources: &Resources,
     ) {
         if let Some((slot, agent)) = self.frameworks.slot(id).zip(self.agents.get_mut(agent)) {
-            agent.amend(&mut self.ledger, (slot, id), stage, change, resources);
+            agent.amend(&mut self.ledger, slot, stage, change, resources);
             self.epochs.books += 1;
         }
     }

@@ -105,6 +105,7 @@ impl<'a> Ranking<'a> {
         let node_of_role = vec![ROOT; ledger.roles.capacity()];
         let mut ranking = Self { bidders: vec![], nodes: vec![], node_of_role, lanes: vec![] };
         ranking.push(ledger, Contender::Root, ROOT);
+        let mut subscribers = Vec::new();
         for (role, books) in ledger.roles.iter() {
             let parent = books.parent.map_or(ROOT, |parent| ranking.node_of_role[parent]);
             let weight = weights.get(&books.role).copied().unwrap_or(1.0);
@@ -114,7 +115,9 @@ impl<'a> Ranking<'a> {
                 0 => subtree,
                 _ => ranking.push(ledger, Contender::Own { role }, subtree),
             };
-            for slot in books.members.values().filter_map(|member| member.subscriber) {
+            subscribers.extend(books.subscribers());
+            subscribers.sort_unstable_by_key(|&slot| &frameworks[slot].id);
+            for slot in subscribers.drain(..) {
                 let framework = &frameworks[slot];
                 if framework.is_active && !framework.appetite.suppressed.contains(&books.role) {
                     let its_own = framework.appetite.least_offers.get(&books.role);
@@ -242,8 +245,8 @@ impl<'a> Ranking<'a> {
             Contender::Subtree { role, weight } => (Some(&ledger.roles[role].subtree), weight),
             Contender::Own { role } => (Some(&ledger.roles[role].own), 1.0),
             Contender::Bidder(bidder) => {
-                let Bidder { framework, slots, .. } = &self.bidders[bidder];
-                let member = ledger.roles[slots.role].members.get(&framework.id);
+                let slots = self.bidders[bidder].slots;
+                let member = ledger.roles[slots.role].members.get(&slots.framework);
                 (member.map(|member| &member.account), 1.0)
             }
         };

@@ -1,6 +1,9 @@
 //! The two passes over the agents: first for roles short of their guarantee, then for all.
 
-use super::agent::Agent;
+use std::cell::Cell;
+use std::ptr;
+
+use super::agent::{Agent, Take};
 use super::amounts::is_plain;
 use super::budget::Budgets;
 use super::ledger::Ledger;
@@ -18,8 +21,7 @@ enum Pass {
 struct Choice {
     top: Top,
     bidder: usize,
-    /// With no allocation role yet.
-    taken: Resources,
+    take: Take,
 }
 
 struct NoTaker {
@@ -83,18 +85,26 @@ impl Auction<'_> {
     fn choose(&mut self, agent: &Agent, pass: Pass) -> Result<Choice, NoTaker> {
         let free: Vec<_> = agent.free().iter().map(Part::whole).collect();
         let is_of_use = pass == Pass::Everyone || self.budgets.are_helped_by(agent.free());
-        if !is_of_use || !self.could_suffice(&free, |_| true) {
+        if free.is_empty() || !is_of_use || !self.could_suffice(&free, |_| true) {
             return Err(NoTaker { may_be_for_quota: false });
         }
         let need = Need {
             gpus: agent.has_gpus,
-            revocable: !self.could_suffice(&free, |key| !key.revocable),
+            revocable: self.depends_on(&free, |key| key.revocable),
             allowance: self.has_quota && free.iter().all(|part| !self.escapes_quota(*part)),
         };
         let lane = self.ranking.lane(need);
-        let mut search =
-            Search { agent, pass, need, lane, free: &free, was_cut: false, spent: vec![] };
-        let choice = if self.could_suffice(&free, |key| key.reservations.is_empty()) {
+        let mut search = Search {
+            agent,
+            pass,
+            need,
+            lane,
+            free: &free,
+            was_cut: false,
+            blocks_all: Cell::new(None),
+            spent: vec![],
+        };
+        let choice = if !self.depends_on(&free, |key| key.reserved_for().is_some()) {
             search.among(self, self.ranking.tops(lane))
         } else {
             let owners = agent.free().iter().filter_map(|entry| entry.key.reserved_for());
@@ -107,17 +117,17 @@ impl Auction<'_> {
         choice.ok_or(NoTaker { may_be_for_quota: search.was_cut || self.ranking.has_retired(lane) })
     }
 
-    fn grant(&mut self, agent: &mut Agent, Choice { top, bidder, taken }: Choice) -> Grant {
+    fn grant(&mut self, agent: &mut Agent, Choice { top, bidder, take }: Choice) -> Grant {
         let Bidder { framework, role, slots, .. } = &self.ranking.bidders[bidder];
         let grant = Grant {
             framework: framework.id.clone(),
             agent: agent.id.clone(),
             role: role.clone(),
-            resources: taken.allocated_to(role),
+            resources: agent.offer(slots.framework, role, take),
         };
-        agent.offer(slots.framework, &taken, &grant.resources);
-        self.ledger.post_grant(slots.role, &framework.id, &taken);
-        self.budgets.charge(top.role, &taken);
+
+        self.ledger.post_grant(slots.role, slots.framework, &grant.resources);
+        self.budgets.charge(top.role, &grant.resources);
         self.ranking.update(self.ledger, bidder);
         grant
     }
@@ -126,6 +136,12 @@ impl Auction<'_> {
     fn could_suffice(&self, free: &[Part], kept: impl Fn(&Key) -> bool) -> bool {
         let parts = free.iter().copied().filter(|part| kept(&part.entry.key));
         self.thresholds.iter().any(|least| is_enough(parts.clone(), least))
+    }
+
+    /// Whether what suffices would no longer do so without the parts of some kind.
+    fn depends_on(&self, free: &[Part], is_of_kind: impl Fn(&Key) -> bool) -> bool {
+        free.iter().any(|part| is_of_kind(&part.entry.key))
+            && !self.could_suffice(free, |key| !is_of_kind(key))
     }
 
     /// Whether it adds, without being cut, to a name that is a scalar somewhere in the cluster.
@@ -153,6 +169,8 @@ struct Search<'a> {
     lane: usize,
     free: &'a [Part<'a>],
     was_cut: bool,
+    /// A refusal known to contain all that is free. Many frameworks share one.
+    blocks_all: Cell<Option<&'a Resources>>,
     /// The roles that no later search in this lane need visit.
     spent: Vec<Top>,
 }
@@ -204,12 +222,25 @@ impl<'a> Search<'a> {
         }
         let bidder = auction.ranking.find(self.lane, top, |bidder| {
             let offer = offer_to(bidder, allowed);
-            let blocks = |refused| offer.clone().all(|part| part.is_within(refused));
-            is_enough(offer.clone(), bidder.least_offers)
-                && !self.agent.filters.refused_by(bidder.slots).any(blocks)
+            let blocks = |refused| {
+                self.is_all_within(refused) || offer.clone().all(|part| part.is_within(refused))
+            };
+            !self.agent.filters.refused_by(bidder.slots).any(blocks)
+                && is_enough(offer, bidder.least_offers)
         })?;
-        let taken = offer_to(&auction.ranking.bidders[bidder], allowed).map(Part::to_entry);
-        Some(Choice { top, bidder, taken: taken.collect() })
+        let offer = offer_to(&auction.ranking.bidders[bidder], allowed);
+        let is_all = offer.clone().map(|part| part.size).eq(self.free.iter().map(|part| part.size));
+        let take = if is_all { Take::All } else { Take::Only(offer.map(Part::to_entry).collect()) };
+        Some(Choice { top, bidder, take })
+    }
+
+    fn is_all_within(&self, refused: &'a Resources) -> bool {
+        let is_within = self.blocks_all.get().is_some_and(|known| ptr::eq(known, refused))
+            || refused.contains(self.agent.free());
+        if is_within {
+            self.blocks_all.set(Some(refused));
+        }
+        is_within
     }
 }
 

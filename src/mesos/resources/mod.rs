@@ -143,7 +143,16 @@ impl Resources {
     }
 
     pub(crate) fn allocated_to(&self, role: &Role) -> Self {
-        self.map(|key| key.allocation = Some(role.clone()))
+        self.clone().into_allocated_to(role)
+    }
+
+    pub(crate) fn into_allocated_to(mut self, role: &Role) -> Self {
+        let mut had_roles = false;
+        for entry in &mut self.entries {
+            had_roles |= entry.key.allocation.replace(role.clone()).is_some();
+        }
+        // Only entries that differed in their role can have become equal.
+        if had_roles { self.entries.into_iter().collect() } else { self }
     }
 
     pub(crate) fn unallocated(&self) -> Self {
