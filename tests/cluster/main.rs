@@ -4,4 +4,16 @@
 
 mod rig;
 
+mod access;
+mod agent_api;
+mod confinement;
+mod full_disk;
+mod isolation;
+mod library;
+mod limits;
+mod operating;
 mod quota_consumption;
+mod real_clients;
+mod recovery;
+mod scheduler_wire;
+mod scheduling;

@@ -31,7 +31,7 @@ pub(crate) use self::http::{Connection, Request};
 pub(crate) use self::program::Program;
 pub(crate) use self::scheduler::{SCHEDULER, Scheduler};
 pub(crate) use self::server::Server;
-pub(crate) use self::site::{Guarded, Site};
+pub(crate) use self::site::{BINARY, Guarded, Site};
 pub(crate) use self::task::{Running, UNTIL_TOLD, is_alive};
 pub(crate) use self::tmpfs::Tmpfs;
 

@@ -16,7 +16,7 @@ use super::cleanup::{Cleanup, clean_up_on_signals, lock, uninterrupted};
 use super::enclosure::Enclosure;
 use super::{Program, Server};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_slackwater");
+pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_slackwater");
 const PACE: [&str; 4] = ["--heartbeat", "200ms", "--allocation-interval", "50ms"];
 const RESOURCES: &str = "cpus:2;mem:1024";
 

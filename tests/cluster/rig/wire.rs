@@ -61,8 +61,8 @@ pub(crate) fn text(value: &Value) -> &str {
     value.as_str().expect("a string")
 }
 
-/// The sum of the scalars of that name.
+/// The sum of the scalars of that name that are not revocable.
 pub(crate) fn amount(resources: &Value, name: &str) -> f64 {
-    let named = list(resources).iter().filter(|resource| resource["name"] == name);
+    let named = list(resources).iter().filter(|it| it["name"] == name && it["revocable"].is_null());
     named.map(|resource| resource["scalar"]["value"].as_f64().unwrap()).sum()
 }
