@@ -115,3 +115,20 @@ impl Outlets {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_is_dropped_once_it_is_too_far_behind_and_not_before() {
+        let (id, (records, unread)) = (uuid::Uuid::new_v4().into(), mpsc::unbounded_channel());
+        let mut outlets = Outlets::default();
+        outlets.add(Outlet { id, records, queued: Arc::default(), connection: Arc::default() });
+        let quarter = "x".repeat(MOST_QUEUED / 4);
+        (0..4).for_each(|_| outlets.send(id, &quarter));
+        assert_eq!((unread.len(), unread.is_closed()), (4, false));
+        outlets.send(id, &"more");
+        assert_eq!((unread.len(), unread.is_closed()), (4, true));
+    }
+}

@@ -125,7 +125,6 @@ impl MasterRoutes {
         request: &mut Request,
         input: impl FnOnce(StreamId) -> Input,
     ) -> Result<Reply, Refusal> {
-        request.expect_to_accept_json()?;
         let mailbox = self.mailbox.clone();
         let (stream, outlet) = Stream::open(request, move |id| {
             mailbox.tell(move |driver, now| driver.closed(now, id))
@@ -144,6 +143,7 @@ impl MasterRoutes {
         let scheduler::Request { framework_id, call } = parsed.map_err(Refusal::bad_request)?;
         let success = match call {
             scheduler::Call::Subscribe(subscribe) => {
+                request.expect_to_accept_json()?;
                 if request.has_stream_id() {
                     return Err(Refusal::bad_request(
                         "SUBSCRIBE must not have a 'Mesos-Stream-Id' header",
@@ -188,6 +188,7 @@ impl MasterRoutes {
                 self.open(request, |stream| Input::Watch { stream, access }).await
             }
             MasterCall::ReserveResources(_) | MasterCall::UnreserveResources(_) => {
+                access.check(Permission::Reserve)?;
                 self.handle(Input::Operate { access, call }, StatusCode::ACCEPTED).await
             }
             call if call.is_read() => {
@@ -209,6 +210,7 @@ impl MasterRoutes {
                 self.handle(Input::FromAgent { stream, message }, StatusCode::ACCEPTED).await
             }
             None => {
+                request.expect_to_accept_json()?;
                 let register = json::from_value(&body).map_err(Refusal::bad_request)?;
                 self.open(request, |stream| Input::Register { stream, access, register }).await
             }
