@@ -3,6 +3,8 @@
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use tracing::Level;
+
 use crate::sink::BackgroundWriter;
 
 /// Shared with the subscriber. Once it is empty, logs go straight to standard error.
@@ -33,13 +35,24 @@ impl Drop for Log {
     }
 }
 
-/// A live run stamps its logs with the time, and must not wait for their reader.
-pub(super) fn start(is_live: bool) -> Log {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Style {
+    Plain,
+    /// Stamped with the time, and never waiting for their reader.
+    Live,
+    WarningsOnly,
+}
+
+pub(super) fn start(style: Style) -> Log {
+    let is_live = style == Style::Live;
+    let level = if style == Style::WarningsOnly { Level::WARN } else { Level::INFO };
     let background = is_live.then(|| BackgroundWriter::spawn("log", io::stderr()).ok()).flatten();
     let outlet = Outlet(Arc::new(Mutex::new(background)));
     let log = Log(outlet.clone());
-    let subscriber =
-        tracing_subscriber::fmt().with_target(false).with_writer(move || outlet.clone());
+    let subscriber = tracing_subscriber::fmt()
+        .with_target(false)
+        .with_max_level(level)
+        .with_writer(move || outlet.clone());
     // This fails only if a program that embeds the command line has a subscriber of its own.
     let _ = if is_live { subscriber.try_init() } else { subscriber.without_time().try_init() };
     log

@@ -2,7 +2,9 @@
 
 mod check;
 mod cluster;
+mod demo;
 mod doctor;
+mod frameworks;
 mod interrupt;
 mod log;
 mod operate;
@@ -34,6 +36,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the whole stack end to end, with real processes and no privileges
+    Demo(Format),
     /// Watch this node's cgroups, and with --enforce protect production
     Run(run::Arguments),
     /// Run the same pipeline over a trace or a recording
@@ -58,6 +62,16 @@ enum Command {
     Master(cluster::MasterArguments),
     /// Run an agent, which launches tasks and hosts the pipeline
     Agent(cluster::AgentArguments),
+    /// Run services and batch jobs on a cluster
+    Submit(frameworks::SubmitArguments),
+    /// Run a list of shell commands on nodes that grow and shrink with it
+    Queue(frameworks::QueueArguments),
+    /// The executor that `queue` has agents start
+    #[command(hide = true)]
+    NodeManager,
+    /// The load of `demo`. It is not part of the interface
+    #[command(hide = true)]
+    Burn(demo::BurnArguments),
 }
 
 #[derive(Args)]
@@ -118,10 +132,13 @@ impl EventOutput {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let log = log::start(matches!(
-        command,
-        Command::Run(_) | Command::Cluster(_) | Command::Master(_) | Command::Agent(_)
-    ));
+    let log = log::start(match command {
+        Command::Run(_) | Command::Cluster(_) | Command::Master(_) | Command::Agent(_) => {
+            log::Style::Live
+        }
+        Command::Demo(_) => log::Style::WarningsOnly,
+        _ => log::Style::Plain,
+    });
     let mut out = BufWriter::new(io::stdout());
     let result = match command {
         Command::Run(arguments) => run::run(arguments),
@@ -136,6 +153,11 @@ pub fn main() -> ExitCode {
         Command::Cluster(arguments) => cluster::cluster(arguments),
         Command::Master(arguments) => cluster::master(&arguments),
         Command::Agent(arguments) => cluster::agent(arguments),
+        Command::Submit(arguments) => frameworks::submit(arguments),
+        Command::Queue(arguments) => frameworks::queue(arguments),
+        Command::NodeManager => frameworks::node_manager(),
+        Command::Demo(format) => demo::demo(format.output),
+        Command::Burn(arguments) => demo::burn(arguments),
     };
     let flushed = out.flush();
     drop(log);

@@ -16,5 +16,6 @@ presets!(
     "serenity-overload",
     "mesos-load",
     "koordlet",
-    "kernel-only"
+    "kernel-only",
+    "demo"
 );

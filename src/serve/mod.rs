@@ -26,12 +26,20 @@ mod master;
 
 mod cluster;
 
+mod guest;
+mod node_manager;
+mod scheduler;
+
 pub use self::agent::{Agent, AgentOptions};
 pub use self::cluster::Cluster;
+pub(crate) use self::credentials::Login;
+pub use self::guest::{GuestOptions, run_guest};
 pub(crate) use self::http::client::parse_address;
 pub use self::master::{Master, MasterOptions};
 pub(crate) use self::node::Isolation;
-pub(crate) use self::runtime::Runtime;
+pub(crate) use self::node_manager::run_node_manager;
+pub(crate) use self::runtime::{Runtime, seed};
+pub(crate) use self::scheduler::Client;
 
 /// Why a part of the cluster could not start, or had failed.
 #[derive(Debug, thiserror::Error)]

@@ -98,6 +98,10 @@ impl<G: Guest> ElasticScheduler<G> {
         &self.guest
     }
 
+    pub(crate) fn into_guest(self) -> G {
+        self.guest
+    }
+
     /// For giving the guest more work, or having it release some.
     pub(crate) fn change_guest<T>(&mut self, now: Time, change: impl FnOnce(&mut G) -> T) -> T {
         let result = change(&mut self.guest);

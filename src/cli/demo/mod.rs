@@ -1,0 +1,297 @@
+//! `slackwater demo`: the whole stack. Only production's load is scripted.
+
+mod burn;
+mod meter;
+mod narrator;
+mod stage;
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{anyhow, bail};
+use serde_json::json;
+
+pub(super) use self::burn::{Arguments as BurnArguments, burn};
+use self::meter::{Meter, Seen, Tap};
+use self::narrator::{Chapter, Narrator};
+use self::stage::{AGENT_CPUS, AGENTS, Stage};
+use super::Output;
+use super::interrupt::Interrupts;
+use super::shared_output::SharedOutput;
+use crate::cluster::framework::Scheduler;
+use crate::cluster::framework::elastic::{ElasticScheduler, Guest, ShellQueue, Size};
+use crate::cluster::framework::jobs::{Job, JobScheduler, Settings};
+use crate::mesos::Milli;
+use crate::model::{Approx, Bytes, Cpus, Text, Time};
+use crate::serve::{self, Client, Cluster, GuestOptions, Login};
+
+/// What each instance of the service uses, of the whole agent that it holds.
+const QUIET: Cpus = Cpus(0.04);
+const PEAK: Cpus = Cpus(0.36);
+/// The load rises when batch work has run this long, and falls this long after it is gone.
+const CALM: Duration = Duration::from_secs(2);
+const AFTERMATH: Duration = Duration::from_secs(1);
+/// These bound the waits for that, so that the load does not depend on the controller.
+const LONGEST_CALM: Duration = Duration::from_secs(4);
+const LONGEST_PEAK: Duration = Duration::from_secs(8);
+
+const BATCH_TASKS: u32 = 2;
+const QUEUED_COMMANDS: usize = 2;
+/// Each takes six seconds if it is left alone.
+const TASK_CPUS: Cpus = Cpus(0.1);
+const TASK_CPU_SECONDS: f64 = 0.6;
+const TASK_MEMORY: Bytes = Bytes(32 << 20);
+
+const TIME_LIMIT: Duration = Duration::from_secs(42);
+const TURN: Duration = Duration::from_millis(10);
+
+struct Demo<'a> {
+    stage: &'a Stage,
+    master: String,
+    narrator: Narrator,
+    meter: Meter,
+    seen: mpsc::Receiver<Seen>,
+    jobs: (Client, JobScheduler),
+    /// From when there is slack.
+    queue: Option<(Client, ElasticScheduler<ShellQueue>)>,
+    /// Since when all batch work has been running.
+    full_since: Option<Time>,
+}
+
+pub(super) fn demo(form: Output) -> anyhow::Result<()> {
+    let (interrupts, out, stage) =
+        (Interrupts::listen()?, SharedOutput::start(form)?, Stage::build()?);
+    let (sender, seen) = mpsc::channel();
+    let cluster =
+        stage.start_cluster(|agent| Box::new(Tap { agent: agent.into(), seen: sender.clone() }))?;
+    let mut demo = Demo::start(&stage, &cluster, out, seen)?;
+    let played = demo.play(|| match interrupts.count() {
+        0 if cluster.has_ended() => bail!("a part of the cluster has failed"),
+        0 => Ok(()),
+        _ => bail!("interrupted"),
+    });
+    let stopped = cluster.shut_down().map_err(|error| error.0);
+    demo.sum_up(played.is_ok());
+    stopped.and(played)
+}
+
+impl<'a> Demo<'a> {
+    fn start(
+        stage: &'a Stage,
+        cluster: &Cluster,
+        out: SharedOutput,
+        seen: mpsc::Receiver<Seen>,
+    ) -> anyhow::Result<Self> {
+        let (master, client) = (
+            cluster.master().address().to_string(),
+            Client::new(Some(Login::read(&stage.login())?))?,
+        );
+        let mut narrator = Narrator::new(out, client.now());
+        if let Some(has) = cluster.agents().first().map(serve::Agent::abilities) {
+            let (isolation, signals, actions) =
+                (has.isolation, has.signals.join(", "), has.actions.join(", "));
+            narrator.out.say(
+                format_args!(
+                    "A master at http://{master} has {AGENTS} agents of {AGENT_CPUS} each, which run real processes in {isolation}.\n\
+                     Only production's load is scripted. The policy is `slackwater preset demo`.\n\
+                     Signals on this host: {signals}.\nActions: {actions}."
+                ),
+                &json!({"event": "host", "master": master, "isolation": isolation, "signals": has.signals, "actions": has.actions}),
+            );
+        }
+        let mut scheduler =
+            JobScheduler::new(client.now(), &master, Settings::default(), serve::seed());
+        let service = job(Job::service, "web", &stage.service(QUIET), AGENT_CPUS, AGENTS as u32)?;
+        scheduler.add(client.now(), service).map_err(|fault| anyhow!(fault))?;
+        let demo = Self {
+            stage,
+            master,
+            narrator,
+            meter: Meter::default(),
+            seen,
+            jobs: (client, scheduler),
+            queue: None,
+            full_since: None,
+        };
+        stage.set_load(QUIET)?;
+        Ok(demo)
+    }
+
+    fn play(&mut self, may_go_on: impl Fn() -> anyhow::Result<()>) -> anyhow::Result<()> {
+        let started = self.jobs.0.now();
+        while !self.is_done()? {
+            may_go_on()?;
+            if self.jobs.0.now().since(started) > TIME_LIMIT {
+                bail!(
+                    "the batch work has not finished in {} s; is this host too busy to spare one CPU?",
+                    TIME_LIMIT.as_secs()
+                );
+            }
+            self.listen();
+            self.direct()?;
+        }
+        match self.narrator.opened(Chapter::BatchIsPreempted) {
+            Some(_) => Ok(()),
+            None => bail!("nothing was preempted; is this host too busy to spare one CPU?"),
+        }
+    }
+
+    fn listen(&mut self) {
+        let (client, jobs) = &mut self.jobs;
+        client.turn(jobs, TURN);
+        if let Some((client, queue)) = &mut self.queue {
+            client.turn(queue, Duration::ZERO);
+        }
+        // The agents first, since what a framework hears follows from what they did.
+        for seen in self.seen.try_iter() {
+            self.meter.add(&seen);
+            self.narrator.pipeline(&seen);
+        }
+        while let Some(event) = jobs.poll_event() {
+            self.narrator.open(Chapter::ProductionStarts, event.time);
+            self.narrator.job(&event);
+        }
+        while let Some(event) = self.queue.as_mut().and_then(|(_, queue)| queue.poll_event()) {
+            self.narrator.guest(&event);
+        }
+    }
+
+    /// Submits the batch work, and plays the load.
+    fn direct(&mut self) -> anyhow::Result<()> {
+        let now = self.jobs.0.now();
+        let since = |time: Option<Time>, span| time.is_some_and(|time| now.since(time) >= span);
+        let opened = |chapter| self.narrator.opened(chapter);
+        let in_queue = self.queue.as_ref().map(|(_, queue)| queue.tally().running);
+        let running = self.jobs.1.tally().running + in_queue.unwrap_or(0);
+        if self.queue.is_none() {
+            if running == AGENTS && opened(Chapter::SlackIsFound).is_some() {
+                self.submit_batch_work(now)?;
+            }
+        } else if opened(Chapter::LoadRises).is_none() {
+            if running == AGENTS + BATCH_TASKS as usize + QUEUED_COMMANDS {
+                self.full_since.get_or_insert(now);
+            }
+            if since(self.full_since, CALM) || since(opened(Chapter::BatchMovesIn), LONGEST_CALM) {
+                self.set_load(Chapter::LoadRises, PEAK, now)?;
+            }
+        } else if opened(Chapter::LoadFalls).is_none() {
+            if since(opened(Chapter::ProductionRecovers), AFTERMATH)
+                || since(opened(Chapter::LoadRises), LONGEST_PEAK)
+            {
+                self.set_load(Chapter::LoadFalls, QUIET, now)?;
+            } else if opened(Chapter::ProductionRecovers).is_none()
+                && running == AGENTS
+                && since(opened(Chapter::BatchIsPreempted), AFTERMATH)
+            {
+                let used = self.meter.peak();
+                self.narrator.open(Chapter::ProductionRecovers, now);
+                let text = format!(
+                    "production has its nodes to itself, and the busiest uses {} of {AGENT_CPUS}",
+                    Approx(used.0)
+                );
+                self.narrator.tell(
+                    now,
+                    "measured",
+                    Some(text),
+                    &json!({"event": "recovery", "time": now, "cpus": used}),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn set_load(&mut self, chapter: Chapter, load: Cpus, now: Time) -> anyhow::Result<()> {
+        self.stage.set_load(load)?;
+        self.narrator.open(chapter, now);
+        let text = format!("each web instance now wants {load}");
+        self.narrator.tell(
+            now,
+            "script",
+            Some(text),
+            &json!({"event": "load", "time": now, "cpus": load}),
+        );
+        Ok(())
+    }
+
+    fn submit_batch_work(&mut self, now: Time) -> anyhow::Result<()> {
+        let command =
+            self.stage.burn(format_args!("--cpus {} --work {TASK_CPU_SECONDS}", TASK_CPUS.0));
+        let batch = job(Job::batch, "batch", &command, TASK_CPUS, BATCH_TASKS)?;
+        self.jobs.1.add(now, batch).map_err(|fault| anyhow!(fault))?;
+        let mut guest = ShellQueue::new();
+        for _ in 0..QUEUED_COMMANDS {
+            guest.push(&command, Size::new(TASK_CPUS, TASK_MEMORY));
+        }
+        let options = GuestOptions {
+            login: Some(self.stage.login()),
+            revocable: true,
+            ..GuestOptions::new(&self.master, &self.stage.program)
+        };
+        self.queue = Some(options.connect(guest)?);
+        Ok(())
+    }
+
+    fn is_done(&self) -> anyhow::Result<bool> {
+        let (jobs, queue) = (&self.jobs.1, self.queue.as_ref().map(|(_, queue)| queue));
+        if let Some(Err(failure)) = jobs.outcome().or(queue.and_then(Scheduler::outcome)) {
+            bail!("a framework has failed: {}", Text(&failure));
+        }
+        anyhow::ensure!(jobs.tally().failed == 0, "a batch task has failed");
+        let is_queue_done = queue.is_some_and(|queue| queue.guest().outcome() == Some(Ok(())));
+        Ok(is_queue_done && jobs.tally().finished == BATCH_TASKS as usize)
+    }
+
+    fn sum_up(mut self, is_complete: bool) {
+        let (jobs, queue) = (
+            self.jobs.1.tally(),
+            self.queue.as_ref().map(|(_, queue)| queue.tally()).unwrap_or_default(),
+        );
+        let (finished, preempted) =
+            (jobs.finished + queue.finished, jobs.preempted + queue.preempted);
+        let submitted = self.queue.as_ref().map_or(0, |_| BATCH_TASKS as usize + QUEUED_COMMANDS);
+        let (shares, recordings) = (self.meter.utilization(), self.stage.recordings());
+        let recordings: Vec<_> = recordings.iter().map(|path| path.to_string_lossy()).collect();
+        let [without, with, wasted] =
+            [shares.without_revocable, shares.with_revocable, shares.preempted]
+                .map(|share| (share * 100.0).round());
+        let mut text = format!(
+            "\n{finished} of {submitted} batch tasks finished, after {preempted} preemptions. {} production tasks were lost.\n\
+             Measured utilisation: {without}% without the revocable work, and {with}% with it ({wasted} points of that were lost to preemption).",
+            jobs.production_lost
+        );
+        if !recordings.is_empty() {
+            text += "\nTo see each agent's decisions again:";
+            recordings
+                .iter()
+                .for_each(|path| text += &format!("\n  slackwater replay {}", Text(path)));
+        }
+        let Meter { samples, contentions, corrections, kills, .. } = self.meter;
+        let summary = json!({
+            "event": "summary",
+            "samples": samples,
+            "contentions": contentions,
+            "corrections": corrections,
+            "kills": kills,
+            "complete": is_complete,
+            "submitted": submitted,
+            "finished": finished,
+            "preempted": preempted,
+            "production_lost": jobs.production_lost,
+            "utilization": shares,
+            "recordings": recordings,
+        });
+        self.narrator.out.say(text, &summary);
+    }
+}
+
+fn job(
+    kind: fn(&str, &str, Milli, Milli) -> Job,
+    name: &str,
+    command: &str,
+    cpus: Cpus,
+    count: u32,
+) -> anyhow::Result<Job> {
+    let [cpus, mem] = [cpus.0, (TASK_MEMORY.0 >> 20) as f64]
+        .map(|amount| Milli::new(amount).map_err(|fault| anyhow!(fault)));
+    Ok(Job { count, ..kind(name, command, cpus?, mem?) })
+}

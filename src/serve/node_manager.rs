@@ -1,0 +1,156 @@
+//! Drives a node manager: a custom executor that runs a guest's containers as its children.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+
+use super::agent::TOKEN_VARIABLE;
+use super::credentials::Login;
+use super::http::EXECUTOR_PATH;
+use super::http::client::{Endpoint, Heard, Subscription};
+use super::runtime::{self, Clock, Runtime};
+use crate::cluster::framework::elastic::node_manager::{Exit, Input, NodeManager, Output};
+use crate::mesos::{ExecutorId, FrameworkId, TaskId};
+use crate::sidecar::Misuse;
+
+/// How often it looks whether it has been told to stop.
+const LONGEST_WAIT: Duration = Duration::from_millis(250);
+
+enum Word {
+    Input(Box<Input>),
+    /// The container's first process has exited, and is not yet reaped.
+    Over(TaskId),
+}
+
+/// Each is the leader of a process group. Until it is reaped its id cannot go to another process,
+/// so a signal to the group cannot go astray.
+struct Containers {
+    children: BTreeMap<TaskId, Child>,
+    words: mpsc::Sender<Word>,
+}
+
+impl Containers {
+    fn start(&mut self, task: &TaskId, script: &str) -> std::io::Result<()> {
+        let mut command = Command::new("/bin/sh");
+        command
+            .args(["-c", script])
+            .stdin(Stdio::null())
+            .process_group(0)
+            .env_remove(TOKEN_VARIABLE);
+        let child = command.spawn()?;
+        let (pid, words, ended) = (Pid::from_child(&child), self.words.clone(), task.clone());
+        self.children.insert(task.clone(), child);
+        let watch = move || {
+            while let Err(Errno::INTR) =
+                waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
+            {
+            }
+            let _ = words.send(Word::Over(ended));
+        };
+        thread::Builder::new().spawn(watch).map(drop).inspect_err(|_| drop(self.reap(task)))
+    }
+
+    fn signal(&self, task: &TaskId, signal: Signal) {
+        if let Some(child) = self.children.get(task) {
+            let _ = kill_process_group(Pid::from_child(child), signal);
+        }
+    }
+
+    /// Whatever it left running goes with it.
+    fn reap(&mut self, task: &TaskId) -> Option<Exit> {
+        self.signal(task, Signal::KILL);
+        Some(match self.children.remove(task)?.wait() {
+            Ok(status) => status
+                .code()
+                .map_or_else(|| Exit::Signal(status.signal().unwrap_or_default()), Exit::Code),
+            Err(error) => Exit::NotStarted(error.to_string()),
+        })
+    }
+}
+
+impl Drop for Containers {
+    fn drop(&mut self) {
+        self.children.keys().for_each(|task| self.signal(task, Signal::KILL));
+    }
+}
+
+fn variable(name: &str) -> Result<String, Misuse> {
+    env::var(name).map_err(|_| {
+        Misuse(format!("{name} is not set: an agent starts this command, for `slackwater queue`"))
+    })
+}
+
+/// Runs until its agent or `should_stop` says stop.
+pub(crate) fn run_node_manager(should_stop: impl Fn() -> bool) -> anyhow::Result<()> {
+    let login = env::var(TOKEN_VARIABLE).ok().and_then(|token| Login::bearer(&token));
+    let endpoint =
+        Endpoint { address: variable("MESOS_AGENT_ENDPOINT")?, path: EXECUTOR_PATH, login };
+    let (framework, executor) = (
+        FrameworkId::new(variable("MESOS_FRAMEWORK_ID")?),
+        ExecutorId::new(variable("MESOS_EXECUTOR_ID")?),
+    );
+    let (clock, runtime, (sender, words)) = (Clock::start(), Runtime::start()?, mpsc::channel());
+    let mut manager = NodeManager::new(clock.now(), framework, executor, runtime::seed());
+    let mut containers = Containers { children: BTreeMap::new(), words: sender.clone() };
+    let (mut subscription, mut has_stopped) = (None::<Subscription>, false);
+    let hear = move |heard| {
+        let input = match heard {
+            Heard::Event(event) => Input::Event(event),
+            Heard::Refused { status, body, .. } => {
+                Input::Broken(format!("status {status}: {body}"))
+            }
+            Heard::Broken(why) => Input::Broken(why),
+        };
+        let _ = sender.send(Word::Input(Box::new(input)));
+    };
+    loop {
+        while let Some(output) = manager.poll_output() {
+            match output {
+                Output::Call(request) => match &subscription {
+                    Some(subscription) => subscription.post(&request),
+                    None => {
+                        subscription = Some(Subscription::open(
+                            &runtime.handle,
+                            endpoint.clone(),
+                            &request,
+                            hear.clone(),
+                        ))
+                    }
+                },
+                Output::Start { task, command } => {
+                    if let Err(error) = containers.start(&task, &command) {
+                        manager.handle(
+                            clock.now(),
+                            Input::Exited { task, exit: Exit::NotStarted(error.to_string()) },
+                        );
+                    }
+                }
+                Output::Terminate { task } => containers.signal(&task, Signal::TERM),
+                Output::Kill { task } => containers.signal(&task, Signal::KILL),
+                Output::Exit(result) => return result.map_err(|failure| anyhow!(failure)),
+            }
+        }
+        let wait = manager
+            .next_deadline()
+            .map_or(LONGEST_WAIT, |due| due.since(clock.now()).min(LONGEST_WAIT));
+        let input = match words.recv_timeout(wait) {
+            Ok(Word::Input(input)) => Some(*input),
+            Ok(Word::Over(task)) => containers.reap(&task).map(|exit| Input::Exited { task, exit }),
+            Err(_) => None,
+        };
+        // A SIGTERM to the whole executor also ends its containers, which have then not failed.
+        if should_stop() && !std::mem::replace(&mut has_stopped, true) {
+            manager.handle(clock.now(), Input::Stop);
+        }
+        input.into_iter().for_each(|input| manager.handle(clock.now(), input));
+        manager.handle_timeout(clock.now());
+    }
+}

@@ -1,0 +1,95 @@
+//! Drives a scheduler's state machine over HTTP.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use super::credentials::Login;
+use super::http::SCHEDULER_PATH;
+use super::http::client::{Endpoint, Heard, Subscription};
+use super::runtime::{Clock, Runtime};
+use crate::cluster::framework::{Connection, News, Scheduler, Transmit};
+use crate::model::Time;
+
+/// How much news is taken in before the caller has a turn.
+const LARGEST_BATCH: usize = 256;
+
+/// It works only inside [`Client::turn`], so its caller keeps the scheduler and the thread.
+pub(crate) struct Client {
+    login: Option<Login>,
+    clock: Clock,
+    open: Option<(Connection, Subscription)>,
+    news: mpsc::Receiver<(Connection, News)>,
+    sender: mpsc::Sender<(Connection, News)>,
+    runtime: Arc<Runtime>,
+}
+
+impl Client {
+    pub(crate) fn new(login: Option<Login>) -> anyhow::Result<Self> {
+        let (sender, news) = mpsc::channel();
+        Ok(Self {
+            login,
+            clock: Clock::start(),
+            open: None,
+            news,
+            sender,
+            runtime: Runtime::start()?,
+        })
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        self.clock.now()
+    }
+
+    /// Waits at most `patience` for something to happen, and has the scheduler deal with it.
+    pub(crate) fn turn(&mut self, scheduler: &mut impl Scheduler, patience: Duration) {
+        self.transmit(scheduler);
+        let wait =
+            scheduler.next_deadline().map_or(patience, |due| due.since(self.now()).min(patience));
+        for (connection, news) in
+            self.news.recv_timeout(wait).into_iter().chain(self.news.try_iter()).take(LARGEST_BATCH)
+        {
+            scheduler.handle(self.now(), connection, news);
+        }
+        scheduler.handle_timeout(self.now());
+        self.transmit(scheduler);
+    }
+
+    fn transmit(&mut self, scheduler: &mut impl Scheduler) {
+        while let Some(transmit) = scheduler.poll_transmit() {
+            match transmit {
+                Transmit::Subscribe { connection, master, request } => {
+                    let sender = self.sender.clone();
+                    let hear = move |heard| {
+                        let news = match heard {
+                            Heard::Event(event) => News::Event(event),
+                            Heard::Refused { status, location, body } => {
+                                News::Refused { status, location, body }
+                            }
+                            Heard::Broken(why) => News::Broken(why),
+                        };
+                        let _ = sender.send((connection, news));
+                    };
+                    let endpoint = Endpoint {
+                        address: master,
+                        path: SCHEDULER_PATH,
+                        login: self.login.clone(),
+                    };
+                    self.open = Some((
+                        connection,
+                        Subscription::open(&self.runtime.handle, endpoint, &request, hear),
+                    ));
+                }
+                Transmit::Call { connection, request } => {
+                    if let Some((_, subscription)) =
+                        self.open.as_ref().filter(|(open, _)| *open == connection)
+                    {
+                        subscription.post(&request);
+                    }
+                }
+                Transmit::Close { connection } => {
+                    drop(self.open.take_if(|(open, _)| *open == connection))
+                }
+            }
+        }
+    }
+}
