@@ -12,7 +12,6 @@ mod session;
 mod stamped;
 #[cfg(test)]
 mod testing;
-mod timers;
 mod transport;
 mod window;
 #[doc(hidden)]

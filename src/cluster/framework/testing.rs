@@ -82,7 +82,9 @@ pub(super) fn preempted(task: &str) -> TaskStatus {
 pub(super) fn launched(call: &Call) -> &[TaskInfo] {
     match call {
         Call::Accept(accept) => match &accept.operations[..] {
-            [Operation::Launch(launch)] => &launch.task_infos,
+            [crate::mesos::scheduler::Step { operation: Operation::Launch(launch), .. }] => {
+                &launch.task_infos
+            }
             other => panic!("not one launch: {other:?}"),
         },
         _ => &[],

@@ -169,6 +169,18 @@ impl Framework {
         remember(&mut self.completed_tasks, task);
     }
 
+    /// Takes an ended task off the completed list, to be added again. Returns whether it was there.
+    pub(super) fn recall(&mut self, task: &Task) -> bool {
+        let at = self.completed_tasks.iter().position(|completed| completed.launch == task.launch);
+        let Some(completed) = at.and_then(|at| self.completed_tasks.remove(at)) else {
+            return false;
+        };
+        self.tasks_ended
+            .entry(completed.state)
+            .and_modify(|count| *count = count.saturating_sub(1));
+        true
+    }
+
     pub(super) fn executor(&self, agent: &AgentId, id: &ExecutorId) -> Option<&Executor> {
         self.executors.get(agent)?.get(id)
     }

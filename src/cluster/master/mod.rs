@@ -42,7 +42,7 @@ pub(crate) use self::view::TaskPage;
 use super::access::Access;
 use super::allocator::{self, Allocator};
 use super::link::{Numbered, Register, ToAgent, ToMaster};
-use super::timers::Timers;
+use super::timers::{Timers, earliest};
 use super::{Rejection, StreamId};
 use crate::mesos::operator::MasterCall;
 use crate::mesos::scheduler::{Call, Event, Subscribe};
@@ -273,7 +273,19 @@ impl Master {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
-        self.timers.next().into_iter().chain(self.next_allocation()).min()
+        earliest([self.timers.next(), self.next_allocation()])
+    }
+
+    /// After a time in which the master could hear nobody, everybody's time to speak starts again.
+    pub(crate) fn excuse_silence(&mut self, now: Time) {
+        for id in self.agents.keys().chain(&self.awaited) {
+            self.timers.set(Timer::AgentTimeout(id.clone()), now + self.agent_timeout);
+        }
+        for (id, framework) in &self.frameworks {
+            if self.timers.cancel(&Timer::Failover(id.clone())) {
+                self.timers.set(Timer::Failover(id.clone()), now + framework.failover_timeout());
+            }
+        }
     }
 
     fn confess(&mut self, fault: &str) {

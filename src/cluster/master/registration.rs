@@ -215,11 +215,14 @@ impl Master {
     fn is_void(&self, task: &Task, agent: &AgentEntry) -> bool {
         let is_lost =
             task.epoch < if task.survives_partition { agent.purged_at } else { agent.epoch };
+        // An end that the master passed on only once, with no acknowledgement, is told again.
+        let is_settled = |completed: &Task| {
+            let is_acknowledged = completed.statuses.last().is_some_and(|last| last.uuid.is_some());
+            completed.launch == task.launch && (is_acknowledged || completed.state != task.state)
+        };
         let is_over = |framework: &Framework| match framework.tasks.get(&task.task_id) {
             Some(listed) => listed.launch != task.launch,
-            None => {
-                framework.completed_tasks.iter().any(|completed| completed.launch == task.launch)
-            }
+            None => framework.completed_tasks.iter().any(is_settled),
         };
         is_lost || self.frameworks.get(&task.framework_id).is_some_and(is_over)
     }
@@ -338,9 +341,10 @@ impl Master {
                     status_of(&task, task.told_state(), now)
                         .because(Reason::AgentReregistered, "the agent is back")
                 });
+                let is_counted = framework.recall(&task);
                 framework.add_task(task.clone(), books)?;
                 news.map(|status| framework.send(Event::Update { status }, &mut books.out));
-                if task.state.is_terminal() {
+                if task.state.is_terminal() && !is_counted {
                     *self.counts.tasks_ended.entry(task.state).or_default() += 1;
                 }
             } else if let Some(status) = task.statuses.last() {

@@ -1,7 +1,6 @@
 //! A framework's coming, changing and going.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use serde_json::json;
 use tracing::info;
@@ -168,9 +167,8 @@ impl Master {
 
     pub(super) fn disconnect_framework(&mut self, id: &FrameworkId) -> Result<(), Broken> {
         self.cut_off(id)?;
-        let seconds = self.framework(id)?.0.info.failover_timeout;
-        let timeout = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
-        info!("framework {id} has disconnected, and has {seconds} s to come back");
+        let timeout = self.framework(id)?.0.failover_timeout();
+        info!("framework {id} has disconnected, and has {} s to come back", timeout.as_secs_f64());
         self.timers.set(Timer::Failover(id.clone()), self.now + timeout);
         self.announce_framework("FRAMEWORK_UPDATED", id);
         Ok(())

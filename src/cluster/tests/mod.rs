@@ -1,1 +1,10 @@
+//! The master and its agents together, in virtual time.
 
+mod executors;
+mod histories;
+mod host;
+mod operating;
+mod recovery;
+mod scheduling;
+mod script;
+mod world;

@@ -143,7 +143,7 @@ impl<G: Guest> ElasticScheduler<G> {
             self.appetite.stir();
         }
         self.timers.set(Timer::Silence(id.clone()), now + LONGEST_SILENCE);
-        self.timers.clear(&Timer::Hold(id.clone()));
+        self.timers.cancel(&Timer::Hold(id.clone()));
         self.run_round(now, &id);
     }
 

@@ -69,7 +69,7 @@ impl<G: Guest> ElasticScheduler<G> {
             );
         }
         self.shortfall = None;
-        self.timers.clear(&Timer::Explain);
+        self.timers.cancel(&Timer::Explain);
         self.tell_capacity(now, id, used);
     }
 
@@ -88,7 +88,7 @@ impl<G: Guest> ElasticScheduler<G> {
         let is_released = placeholder.is_released;
         self.placeholders.remove(task);
         self.session.forget(task);
-        self.timers.clear(&Timer::KillAgain(task.clone()));
+        self.timers.cancel(&Timer::KillAgain(task.clone()));
         if is_released {
             self.tell(now, Event::ContainerKilled { container, node });
         } else {

@@ -9,8 +9,8 @@ use super::{Event, Guest, Size, Tally};
 use crate::cluster::framework::appetite::Appetite;
 use crate::cluster::framework::need::Shortfall;
 use crate::cluster::framework::session::{Output, Session};
-use crate::cluster::framework::timers::{Timers, earliest};
 use crate::cluster::framework::{Connection, News, Profile, Scheduler, Stamped, Transmit};
+use crate::cluster::timers::{Timers, earliest};
 use crate::mesos::{AgentId, ExecutorId, TaskId, scheduler};
 use crate::model::Time;
 
@@ -215,7 +215,7 @@ impl<G: Guest> ElasticScheduler<G> {
         if has_work && !self.has_explained {
             self.timers.ensure(Timer::Explain, now + EXPLAIN_AFTER);
         } else {
-            self.timers.clear(&Timer::Explain);
+            self.timers.cancel(&Timer::Explain);
         }
         if let Some(call) = self.appetite.update(now, has_work) {
             self.session.call(call);

@@ -90,7 +90,7 @@ impl JobScheduler {
         if self.drains.remove(agent).is_none() {
             return;
         }
-        self.timers.clear(&Timer::DrainLapses(agent.clone()));
+        self.timers.cancel(&Timer::DrainLapses(agent.clone()));
         self.pool.set_mode(agent, Mode::None);
         self.appetite.stir();
         for (id, slot) in self.ledger.on_agent(agent) {

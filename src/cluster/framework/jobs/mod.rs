@@ -19,8 +19,8 @@ pub(crate) use self::spec::{Job, Kind, Settings};
 use super::appetite::{Appetite, REFUSAL};
 use super::offers::OfferPool;
 use super::session::{Output, Session};
-use super::timers::{Timers, earliest};
 use super::{Connection, News, Scheduler, Stamped, Transmit};
+use crate::cluster::timers::{Timers, earliest};
 use crate::mesos::{AgentId, TaskId, scheduler};
 use crate::model::Time;
 

@@ -43,7 +43,7 @@ impl JobScheduler {
 
     pub(super) fn dequeue(&mut self, slot: Slot) {
         self.ledger.jobs[slot.job].ready.remove(&slot.instance);
-        self.timers.clear(&Timer::BackedOff(slot));
+        self.timers.cancel(&Timer::BackedOff(slot));
     }
 
     pub(super) fn take_any_host(&mut self, job: usize) {

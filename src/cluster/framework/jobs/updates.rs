@@ -54,7 +54,7 @@ impl JobScheduler {
         }
         let Attempt { slot, host, .. } = attempt.clone();
         if has_returned {
-            self.timers.clear(&Timer::GiveUp(id.clone()));
+            self.timers.cancel(&Timer::GiveUp(id.clone()));
             self.tell(now, Event::Returned(self.ledger.run(id, slot, &host)));
             // An agent's update may be older than the master's word that the agent is gone.
             if status.uuid.is_some() {
@@ -124,8 +124,8 @@ impl JobScheduler {
 
     fn retire(&mut self, id: &TaskId) -> Option<Attempt> {
         self.session.forget(id);
-        self.timers.clear(&Timer::GiveUp(id.clone()));
-        self.timers.clear(&Timer::KillAgain(id.clone()));
+        self.timers.cancel(&Timer::GiveUp(id.clone()));
+        self.timers.cancel(&Timer::KillAgain(id.clone()));
         self.ledger.attempts.remove(id)
     }
 

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::need;
 use super::session::NotSubscribed;
-use super::timers::Timers;
+use crate::cluster::timers::Timers;
 use crate::mesos::scheduler::{Accept, Call, Decline, Launch, Operation};
 use crate::mesos::{AgentId, Filters, Offer, OfferId, Resources, TaskInfo};
 use crate::model::Time;
@@ -134,7 +134,7 @@ impl OfferPool {
 
     /// Drops an offer that the master has taken back.
     pub(super) fn cancel(&mut self, id: &OfferId) -> Option<Held> {
-        self.expiries.clear(id);
+        self.expiries.cancel(id);
         self.remove(*self.by_id.get(id)?)
     }
 

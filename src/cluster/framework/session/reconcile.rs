@@ -6,7 +6,7 @@ use std::time::Duration;
 use rand::Rng;
 
 use crate::cluster::framework::backoff::Backoff;
-use crate::cluster::framework::timers::Timers;
+use crate::cluster::timers::Timers;
 use crate::mesos::scheduler::{Call, Reconcile, TaskQuery};
 use crate::mesos::{AgentId, TaskId};
 use crate::model::Time;
@@ -46,7 +46,7 @@ impl Reconciler {
     }
 
     pub(super) fn answered(&mut self, task: &TaskId) {
-        self.timers.clear(&Timer::Silence(task.clone()));
+        self.timers.cancel(&Timer::Silence(task.clone()));
         self.unanswered.remove(task);
     }
 
@@ -79,7 +79,7 @@ impl Reconciler {
         }
         let call = |tasks: &[TaskQuery]| Call::Reconcile(Reconcile { tasks: tasks.into() });
         if self.unanswered.is_empty() {
-            self.timers.clear(&Timer::Retry);
+            self.timers.cancel(&Timer::Retry);
             return std::mem::take(&mut self.owes_implicit)
                 .then(|| call(&[]))
                 .into_iter()

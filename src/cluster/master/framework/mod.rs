@@ -4,6 +4,7 @@
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
 use super::holdings::{HeldOffer, Operation, PerAgent};
 use super::{Books, Broken, Outbox, Output};
@@ -123,6 +124,10 @@ impl Framework {
 
     pub(super) fn is_partition_aware(&self) -> bool {
         self.info.has(Capability::PartitionAware)
+    }
+
+    pub(super) fn failover_timeout(&self) -> Duration {
+        Duration::try_from_secs_f64(self.info.failover_timeout).unwrap_or(Duration::MAX)
     }
 
     /// How it expects reservations to be written.

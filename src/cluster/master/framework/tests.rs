@@ -1,1 +1,548 @@
+//! The record of a framework. The numbers are those of the statements that Mesos's own record obeys.
 
+use rand::SeedableRng;
+use rand_pcg::Pcg64Mcg;
+
+use super::*;
+use crate::cluster::access::Principal;
+use crate::cluster::allocator::{Allocator, Settings};
+use crate::cluster::master::Roles;
+use crate::cluster::master::holdings::REMEMBERED;
+use crate::cluster::metrics::Metrics;
+use crate::mesos::scheduler::{OperationState, OperationStatus};
+use crate::mesos::{ExecutorInfo, Nanoseconds, OperationId, Resources, Unavailability};
+
+fn role(name: &str) -> Role {
+    Role::new(name).unwrap()
+}
+
+fn uuid(number: u64) -> Uuid {
+    Uuid::random(&mut Pcg64Mcg::seed_from_u64(number))
+}
+
+fn agent(number: u32) -> AgentId {
+    AgentId::new(format!("S{number}"))
+}
+
+fn held(text: &str, by: &str) -> Resources {
+    text.parse::<Resources>().unwrap().allocated_to(&role(by))
+}
+
+fn info() -> FrameworkInfo {
+    FrameworkInfo { id: Some(FrameworkId::new("F")), name: "fw".into(), ..FrameworkInfo::default() }
+}
+
+fn appetite(roles: &[&str]) -> Appetite {
+    Appetite { roles: roles.iter().map(|name| role(name)).collect(), ..Appetite::default() }
+}
+
+fn connection(number: u64) -> Connection {
+    Connection { stream: uuid(number), access: Access::Open }
+}
+
+fn books() -> Books {
+    let listed = ["a", "b", "c"].map(role).into();
+    Books {
+        roles: Roles::new(Some(listed)),
+        allocator: Allocator::new(Settings::default()),
+        out: Outbox::default(),
+    }
+}
+
+/// In the role `a`, subscribed at second 5.
+fn subscribed() -> (Framework, Books) {
+    let mut books = books();
+    let framework = Framework::subscribed(
+        info(),
+        appetite(&["a"]),
+        connection(1),
+        Time::from_secs(5.0),
+        &mut books,
+    );
+    (framework.unwrap(), books)
+}
+
+fn task(id: &str, resources: Resources) -> Task {
+    Task {
+        launch: uuid(0),
+        container: uuid(0),
+        epoch: 0,
+        survives_partition: true,
+        name: id.into(),
+        task_id: TaskId::new(id),
+        framework_id: FrameworkId::new("F"),
+        agent_id: agent(1),
+        executor_id: None,
+        user: String::new(),
+        resources,
+        labels: None,
+        state: TaskState::Running,
+        statuses: Vec::new(),
+    }
+}
+
+fn small(id: &str) -> Task {
+    task(id, held("cpus:1", "a"))
+}
+
+fn executor(id: &str, resources: Resources) -> Executor {
+    let info = ExecutorInfo::new(ExecutorId::new(id));
+    Executor {
+        container: uuid(0),
+        framework_id: FrameworkId::new("F"),
+        info,
+        resources,
+        is_revocable: false,
+    }
+}
+
+/// Pending, on agent 1, and not speculative.
+fn operation(number: u64, consumed: Resources) -> Operation {
+    let status = OperationStatus {
+        operation_id: Some(OperationId::new(format!("op{number}"))),
+        state: OperationState::Pending,
+        message: None,
+        converted_resources: Vec::new(),
+        uuid: None,
+        agent_id: Some(agent(1)),
+    };
+    Operation {
+        uuid: uuid(number),
+        framework: FrameworkId::new("F"),
+        is_speculative: false,
+        consumed,
+        status,
+    }
+}
+
+fn offer(on: u32, text: &str, to: &str) -> HeldOffer {
+    HeldOffer { agent: agent(on), role: role(to), resources: held(text, to) }
+}
+
+fn metric(framework: &Framework, name: &str) -> Option<f64> {
+    let mut metrics = Metrics::new();
+    framework.add_metrics(&mut metrics);
+    metrics.remove(&format!("master/frameworks/fw/F/{name}"))
+}
+
+fn tracked(books: &Books) -> Vec<&str> {
+    books.roles.frameworks.keys().map(Role::as_str).collect()
+}
+
+fn ids(tasks: &VecDeque<Task>) -> Vec<&str> {
+    tasks.iter().map(|task| task.task_id.as_str()).collect()
+}
+
+#[test]
+fn f1_a_subscriber_is_connected_and_active_and_a_recovered_one_is_neither() {
+    let (framework, _) = subscribed();
+    assert_eq!(
+        (framework.connection.is_some(), framework.is_active, framework.is_recovered),
+        (true, true, false)
+    );
+    let framework = Framework::recovered(info(), appetite(&["a"]), &mut books()).unwrap();
+    assert_eq!(
+        (framework.connection.is_some(), framework.is_active, framework.is_recovered),
+        (false, false, true)
+    );
+    assert_eq!([framework.registered, framework.reregistered], [Time::default(); 2]);
+    let nameless = Framework::recovered(FrameworkInfo::default(), appetite(&[]), &mut books());
+    assert_eq!(nameless.err(), Some(Broken::NoFrameworkId));
+}
+
+#[test]
+fn f2_it_starts_in_its_roles_and_its_metric_follows_its_connection() {
+    let (mut framework, mut books) = subscribed();
+    assert_eq!((tracked(&books), metric(&framework, "subscribed")), (vec!["a"], Some(1.0)));
+    assert_eq!([framework.registered, framework.reregistered], [Time::from_secs(5.0); 2]);
+    framework.disconnect(&mut books.out);
+    assert_eq!(metric(&framework, "subscribed"), Some(0.0));
+}
+
+#[test]
+fn f3_totals_are_the_sums_over_agents_and_an_empty_entry_goes() {
+    let (mut framework, mut books) = subscribed();
+    framework.add_task(task("t1", held("cpus:1;ports:[80-80]", "a")), &mut books).unwrap();
+    framework
+        .add_task(
+            Task { agent_id: agent(2), ..task("t2", held("cpus:2;ports:[80-80]", "a")) },
+            &mut books,
+        )
+        .unwrap();
+    framework.add_offer(OfferId::new("o1"), offer(1, "mem:1", "a")).unwrap();
+    framework.add_offer(OfferId::new("o2"), offer(2, "mem:2", "a")).unwrap();
+    assert_eq!(
+        (framework.used.total(), framework.offered.total()),
+        (held("cpus:3;ports:[80-80]", "a"), held("mem:3", "a"))
+    );
+    framework.remove_task(&TaskId::new("t1"), false, &mut books).unwrap();
+    framework.remove_offer(&OfferId::new("o1"), &mut books).unwrap();
+    assert_eq!(framework.used.on, [(agent(2), held("cpus:2;ports:[80-80]", "a"))].into());
+    assert_eq!(framework.offered.on, [(agent(2), held("mem:2", "a"))].into());
+}
+
+#[test]
+fn f4_tasks_executors_and_pending_operations_are_what_is_used() {
+    let (mut framework, mut books) = subscribed();
+    framework.add_task(small("t"), &mut books).unwrap();
+    framework.add_executor(&agent(1), executor("e", held("mem:32", "a")), &mut books).unwrap();
+    framework.add_operation(operation(1, held("disk:5", "a")), &mut books).unwrap();
+    assert_eq!(framework.used.total(), held("cpus:1;mem:32;disk:5", "a"));
+}
+
+#[test]
+fn f5_a_task_that_breaks_a_rule_is_refused_and_changes_nothing() {
+    let (mut framework, mut books) = subscribed();
+    framework.add_task(small("t"), &mut books).unwrap();
+    for (bad, fault) in [
+        (small("t"), Broken::DuplicateTask(TaskId::new("t"))),
+        (task("u", "cpus:1".parse().unwrap()), Broken::Unallocated),
+        (
+            Task { state: TaskState::Unreachable, ..small("u") },
+            Broken::UnreachableTask(TaskId::new("u")),
+        ),
+        (task("u", Resources::default()), Broken::EmptyTask(TaskId::new("u"))),
+    ] {
+        assert_eq!(framework.add_task(bad, &mut books), Err(fault));
+    }
+    assert_eq!((framework.tasks.len(), framework.used.total()), (1, held("cpus:1", "a")));
+}
+
+#[test]
+fn f6_an_ended_task_is_listed_counted_and_announced_but_uses_nothing() {
+    let (mut framework, mut books) = subscribed();
+    books.out.watchers.insert(uuid(9));
+    framework.add_task(Task { state: TaskState::Finished, ..small("ended") }, &mut books).unwrap();
+    assert!(framework.used.on.is_empty() && framework.tasks.contains_key(&TaskId::new("ended")));
+    framework.add_task(small("live"), &mut books).unwrap();
+    assert_eq!(
+        ["tasks/terminal/task_finished", "tasks/active/task_running"]
+            .map(|name| metric(&framework, name)),
+        [Some(1.0); 2]
+    );
+    let is_added = |output: &&Output| matches!(output, Output::Operator(_, event) if event["type"] == "TASK_ADDED");
+    assert_eq!(books.out.queue.iter().filter(is_added).count(), 2);
+    assert!(!framework.tasks.contains_key(&TaskId::new("unknown")));
+}
+
+#[test]
+fn f7_a_task_is_released_once() {
+    for end in [Some(TaskState::Failed), Some(TaskState::Unreachable), None] {
+        let ((mut framework, mut books), id) = (subscribed(), TaskId::new("t"));
+        framework.add_task(small("t"), &mut books).unwrap();
+        framework.add_task(small("other"), &mut books).unwrap();
+        if let Some(end) = end {
+            assert_eq!(framework.set_task_state(&id, end, &mut books), Ok(true));
+            assert_eq!(framework.set_task_state(&id, TaskState::Killed, &mut books), Ok(false));
+            assert_eq!(framework.used.total(), held("cpus:1", "a"));
+        }
+        framework.remove_task(&id, end == Some(TaskState::Unreachable), &mut books).unwrap();
+        assert_eq!(framework.used.total(), held("cpus:1", "a"));
+        assert_eq!(
+            framework.remove_task(&id, false, &mut books),
+            Err(Broken::UnknownTask(id.clone()))
+        );
+        assert_eq!(
+            framework.set_task_state(&id, TaskState::Lost, &mut books),
+            Err(Broken::UnknownTask(id))
+        );
+    }
+}
+
+#[test]
+fn f8_a_removed_task_goes_to_the_list_that_is_named() {
+    let ((mut framework, mut books), far) = (subscribed(), TaskId::new("far"));
+    framework.add_task(small("live"), &mut books).unwrap();
+    framework.add_task(small("far"), &mut books).unwrap();
+    framework.set_task_state(&far, TaskState::Unreachable, &mut books).unwrap();
+    assert_eq!(
+        framework.remove_task(&far, false, &mut books),
+        Err(Broken::UnreachableTask(far.clone()))
+    );
+    framework.remove_task(&far, true, &mut books).unwrap();
+    framework.remove_task(&TaskId::new("live"), false, &mut books).unwrap();
+    assert_eq!(
+        (ids(&framework.completed_tasks), ids(&framework.unreachable_tasks)),
+        (vec!["live"], vec!["far"])
+    );
+}
+
+#[test]
+fn f9_both_lists_are_bounded_and_only_the_completed_one_repeats_an_id() {
+    let (mut framework, mut books) = subscribed();
+    let names = (0..=REMEMBERED).map(|number| number.to_string()).chain(["7".into()]);
+    for (name, as_unreachable) in names.flat_map(|name| [(name.clone(), false), (name, true)]) {
+        framework.add_task(small(&name), &mut books).unwrap();
+        framework.remove_task(&TaskId::new(name), as_unreachable, &mut books).unwrap();
+    }
+    let shape = |list| {
+        let ids = ids(list);
+        (ids.len(), ids[0], ids[REMEMBERED - 1], ids.iter().filter(|id| **id == "7").count())
+    };
+    assert_eq!(shape(&framework.completed_tasks), (REMEMBERED, "2", "7", 2));
+    assert_eq!(shape(&framework.unreachable_tasks), (REMEMBERED, "1", "7", 1));
+}
+
+#[test]
+fn f10_offers_are_counted_and_inverse_offers_are_not() {
+    let ((mut framework, mut books), id) = (subscribed(), OfferId::new("o"));
+    framework.add_offer(id.clone(), offer(1, "cpus:2", "a")).unwrap();
+    assert_eq!(
+        framework.add_offer(id.clone(), offer(1, "cpus:2", "a")),
+        Err(Broken::DuplicateOffer(id.clone()))
+    );
+    assert_eq!(framework.offered.total(), held("cpus:2", "a"));
+    framework.remove_offer(&id, &mut books).unwrap();
+    assert_eq!(
+        framework.remove_offer(&id, &mut books).err(),
+        Some(Broken::UnknownOffer(id.clone()))
+    );
+
+    let unavailability = Unavailability { start: Nanoseconds { nanoseconds: 0 }, duration: None };
+    let inverse = InverseOffer {
+        id: id.clone(),
+        framework_id: framework.id.clone(),
+        agent_id: Some(agent(1)),
+        url: None,
+        unavailability,
+    };
+    framework.add_inverse_offer(inverse.clone()).unwrap();
+    assert_eq!(
+        framework.add_inverse_offer(inverse.clone()),
+        Err(Broken::DuplicateOffer(id.clone()))
+    );
+    assert!(framework.offered.on.is_empty());
+    assert_eq!(framework.remove_inverse_offer(&id), Ok(inverse));
+    assert_eq!(framework.remove_inverse_offer(&id), Err(Broken::UnknownOffer(id)));
+}
+
+#[test]
+fn f11_executors_are_kept_by_agent_and_id() {
+    let ((mut framework, mut books), id) = (subscribed(), ExecutorId::new("e"));
+    framework.add_executor(&agent(1), executor("e", held("mem:32", "a")), &mut books).unwrap();
+    framework.add_executor(&agent(2), executor("e", Resources::default()), &mut books).unwrap();
+    let mut add = |executor| framework.add_executor(&agent(1), executor, &mut books);
+    assert_eq!(
+        add(executor("e", Resources::default())),
+        Err(Broken::DuplicateExecutor(id.clone()))
+    );
+    assert_eq!(add(executor("f", "mem:1".parse().unwrap())), Err(Broken::Unallocated));
+    framework.remove_executor(&agent(1), &id, &mut books).unwrap();
+    assert_eq!(
+        framework.remove_executor(&agent(1), &id, &mut books),
+        Err(Broken::UnknownExecutor(id))
+    );
+    assert_eq!(
+        (framework.executors.keys().collect(), framework.used.on.len()),
+        (vec![&agent(2)], 0)
+    );
+}
+
+#[test]
+fn f12_an_operation_has_an_owner_and_a_uuid_and_is_found_by_its_id() {
+    let ((mut framework, mut books), id) = (subscribed(), OperationId::new("op1"));
+    let first = operation(1, held("disk:1", "a"));
+    let foreign = Operation { framework: FrameworkId::new("G"), ..first.clone() };
+    assert_eq!(
+        framework.add_operation(foreign, &mut books),
+        Err(Broken::ForeignOperation(uuid(1)))
+    );
+    framework.add_operation(first.clone(), &mut books).unwrap();
+    assert_eq!(
+        framework.add_operation(first, &mut books),
+        Err(Broken::DuplicateOperation(uuid(1)))
+    );
+    assert_eq!(framework.operation_named(&id).map(|found| found.uuid), Some(uuid(1)));
+    framework.remove_operation(uuid(1), &mut books).unwrap();
+    assert!(framework.operation_named(&id).is_none());
+    assert_eq!(
+        framework.remove_operation(uuid(1), &mut books),
+        Err(Broken::UnknownOperation(uuid(1)))
+    );
+}
+
+#[test]
+fn f13_only_a_pending_operation_that_is_not_speculative_uses_resources() {
+    let (mut framework, mut books) = subscribed();
+    let [mut speculative, mut ended, mut nowhere] =
+        [1, 2, 3].map(|number| operation(number, held("disk:1", "a")));
+    (speculative.is_speculative, ended.status.state, nowhere.status.agent_id) =
+        (true, OperationState::Finished, None);
+    framework.add_operation(speculative, &mut books).unwrap();
+    framework.add_operation(ended, &mut books).unwrap();
+    assert_eq!(
+        framework.add_operation(nowhere, &mut books),
+        Err(Broken::OperationWithoutAgent(uuid(3)))
+    );
+    assert!(framework.used.on.is_empty());
+}
+
+#[test]
+fn f14_removing_an_operation_releases_what_it_holds() {
+    let (mut framework, mut books) = subscribed();
+    framework.add_operation(operation(1, held("disk:3", "a")), &mut books).unwrap();
+    framework
+        .add_operation(
+            Operation { is_speculative: true, ..operation(2, held("disk:1", "a")) },
+            &mut books,
+        )
+        .unwrap();
+    framework.remove_operation(uuid(2), &mut books).unwrap();
+    assert_eq!(framework.used.total(), held("disk:3", "a"));
+
+    let mut elsewhere = operation(3, held("disk:1", "a"));
+    elsewhere.status.agent_id = Some(agent(2));
+    framework.operations.insert(uuid(3), elsewhere);
+    assert_eq!(framework.remove_operation(uuid(3), &mut books), Err(Broken::NotHeld(agent(2))));
+    framework.remove_operation(uuid(1), &mut books).unwrap();
+    assert!(framework.used.on.is_empty());
+}
+
+#[test]
+fn f15_using_a_role_tracks_it() {
+    let (mut framework, mut books) = subscribed();
+    framework
+        .add_task(
+            Task { state: TaskState::Finished, ..task("ended", held("cpus:1", "b")) },
+            &mut books,
+        )
+        .unwrap();
+    assert_eq!(tracked(&books), ["a"]);
+    framework.add_task(task("t", held("cpus:1", "b")), &mut books).unwrap();
+    framework.add_executor(&agent(1), executor("e", held("mem:1", "c")), &mut books).unwrap();
+    framework.add_operation(operation(1, held("disk:1", "*")), &mut books).unwrap();
+    assert_eq!(tracked(&books), ["*", "a", "b", "c"]);
+}
+
+#[test]
+fn f16_it_leaves_a_role_when_it_neither_subscribes_nor_uses_anything() {
+    let ((mut framework, mut books), id) = (subscribed(), OfferId::new("o"));
+    framework.add_task(small("t"), &mut books).unwrap();
+    framework.add_offer(id.clone(), offer(1, "cpus:1", "a")).unwrap();
+    assert_eq!(
+        framework.update(info(), appetite(&["b"]), &mut books),
+        Err(Broken::OffersInRole(role("a")))
+    );
+    framework.remove_offer(&id, &mut books).unwrap();
+    framework.update(info(), appetite(&["b"]), &mut books).unwrap();
+    assert_eq!(tracked(&books), ["a", "b"]);
+    framework.remove_task(&TaskId::new("t"), false, &mut books).unwrap();
+    assert_eq!(tracked(&books), ["b"]);
+}
+
+#[test]
+fn f17_a_role_lasts_from_its_first_framework_to_its_last() {
+    let (mut books, [first, second], a) = (books(), ["F", "G"].map(FrameworkId::new), role("a"));
+    books.roles.track(&a, &first).unwrap();
+    books.roles.track(&a, &second).unwrap();
+    assert_eq!(books.roles.track(&a, &first), Err(Broken::TrackedTwice(a.clone())));
+    assert_eq!(books.roles.track(&role("z"), &first), Err(Broken::UnlistedRole(role("z"))));
+    books.roles.untrack(&a, &first).unwrap();
+    assert_eq!(books.roles.untrack(&a, &first), Err(Broken::NotTracked(a.clone())));
+    assert_eq!(tracked(&books), ["a"]);
+    books.roles.untrack(&a, &second).unwrap();
+    assert!(tracked(&books).is_empty());
+}
+
+#[test]
+fn f18_an_update_replaces_all_but_four_fields() {
+    let (mut framework, mut books) = subscribed();
+    for (field, changed) in [
+        ("id", FrameworkInfo { id: Some(FrameworkId::new("G")), ..info() }),
+        ("principal", FrameworkInfo { principal: Some("p".into()), ..info() }),
+        ("user", FrameworkInfo { user: "u".into(), ..info() }),
+        ("checkpoint", FrameworkInfo { checkpoint: true, ..info() }),
+    ] {
+        assert_eq!(
+            framework.update(changed, appetite(&["b"]), &mut books),
+            Err(Broken::FixedField(field))
+        );
+    }
+    framework.add_task(task("t", held("cpus:1", "b")), &mut books).unwrap();
+    let changed = FrameworkInfo {
+        name: "new".into(),
+        capabilities: vec![Capability::PartitionAware.into()],
+        ..info()
+    };
+    framework.update(changed.clone(), appetite(&["b", "c"]), &mut books).unwrap();
+    assert_eq!((&framework.info, tracked(&books)), (&changed, vec!["b", "c"]));
+}
+
+#[test]
+fn f19_activation_reports_a_change_and_leaves_the_connection_alone() {
+    let (mut framework, mut books) = subscribed();
+    assert_eq!(
+        [true, false, false].map(|wanted| framework.set_active(wanted, &mut books)),
+        [false, true, false]
+    );
+    assert!(framework.connection.is_some());
+    assert!(framework.set_active(true, &mut books));
+}
+
+#[test]
+fn f20_disconnecting_closes_the_stream_once_and_so_does_retiring() {
+    let (mut framework, mut books) = subscribed();
+    assert_eq!([(); 2].map(|()| framework.disconnect(&mut books.out)), [true, false]);
+    assert!(!framework.send(Event::Heartbeat, &mut books.out));
+    assert!(framework.authorize(Deed::RunAs("")).is_err());
+    assert_eq!(books.out.queue, [Output::Close(uuid(1))]);
+
+    let (mut framework, mut books) = subscribed();
+    framework.retire(Time::default(), &mut books).unwrap();
+    assert_eq!((&books.out.queue, tracked(&books).len()), (&[Output::Close(uuid(1))].into(), 0));
+}
+
+#[test]
+fn f21_a_new_connection_closes_the_old_one_and_must_differ_from_it() {
+    let ((mut framework, mut books), later) = (subscribed(), Time::from_secs(9.0));
+    assert_eq!(framework.connect(connection(1), later, &mut books.out), Err(Broken::SameStream));
+    framework.connect(connection(2), later, &mut books.out).unwrap();
+    assert_eq!(
+        (&books.out.queue, framework.stream()),
+        (&[Output::Close(uuid(1))].into(), Some(uuid(2)))
+    );
+    assert_eq!([framework.registered, framework.reregistered], [Time::from_secs(5.0), later]);
+}
+
+#[test]
+fn f22_heartbeats_need_a_stream_and_count_as_events() {
+    let (mut framework, mut books) = subscribed();
+    framework.send(Event::Heartbeat, &mut books.out);
+    framework.disconnect(&mut books.out);
+    framework.send(Event::Heartbeat, &mut books.out);
+    assert_eq!(["events", "events/heartbeat"].map(|name| metric(&framework, name)), [Some(1.0); 2]);
+}
+
+#[test]
+fn f23_each_deed_is_checked_against_the_principal_while_it_is_connected() {
+    let (mut framework, mut books) = subscribed();
+    let mut allowed = |number, may: &[Permission]| {
+        let principal = Principal {
+            name: "p".into(),
+            may: may.iter().copied().collect(),
+            roles: Some(vec![role("a")]),
+            users: vec!["web".into()],
+        };
+        framework
+            .connect(
+                Connection { stream: uuid(number), access: Access::As(principal) },
+                Time::default(),
+                &mut books.out,
+            )
+            .unwrap();
+        let (inside, outside) = (role("a/x"), role("b"));
+        let deeds = [
+            Deed::Subscribe(&inside),
+            Deed::Subscribe(&outside),
+            Deed::RunAs("web"),
+            Deed::RunAs("root"),
+            Deed::Reserve(&inside),
+            Deed::Reserve(&outside),
+        ];
+        deeds.map(|deed| framework.authorize(deed).is_ok())
+    };
+    assert_eq!(allowed(2, &[Permission::Schedule]), [true, false, true, false, false, false]);
+    assert_eq!(allowed(3, &[Permission::Reserve]), [false, false, false, false, true, false]);
+    framework.disconnect(&mut books.out);
+    assert!(framework.authorize(Deed::Reserve(&role("a"))).is_err());
+}

@@ -9,7 +9,7 @@ use std::time::Duration;
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
-use crate::cluster::framework::timers::Timers;
+use crate::cluster::timers::Timers;
 use crate::mesos::executor::{Call, Event, Request, Subscribe, Update};
 use crate::mesos::json::Blob;
 use crate::mesos::{
@@ -162,7 +162,7 @@ impl NodeManager {
     fn on_event(&mut self, now: Time, event: Event) {
         match event {
             Event::Subscribed(_) => {
-                self.timers.clear(&Timer::Subscribe);
+                self.timers.cancel(&Timer::Subscribe);
                 self.heartbeat(now);
             }
             Event::Launch { task } => self.launch(now, *task),
@@ -220,7 +220,7 @@ impl NodeManager {
 
     fn on_exit(&mut self, now: Time, task: TaskId, exit: Exit) {
         let Some(was_killed) = self.containers.remove(&task) else { return };
-        self.timers.clear(&Timer::Grace(task.clone()));
+        self.timers.cancel(&Timer::Grace(task.clone()));
         let state = match exit {
             // A command may answer SIGTERM with status 0 and its work undone.
             _ if was_killed => TaskState::Killed,
