@@ -19,12 +19,17 @@ use crate::model::Time;
 const LARGEST_BATCH: usize = 256;
 const STORE_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+/// To be this late for a deadline is to have been held up, by a full disk or by SIGSTOP.
+const STALL: Duration = Duration::from_secs(3);
 
 /// A state machine with the means to carry out what it asks.
 pub(super) trait Driver: Send + 'static {
     fn next_deadline(&self) -> Option<Time>;
 
     fn handle_timeout(&mut self, now: Time);
+
+    /// The thread has been held up, and could hear nobody. It comes before the overdue timeouts.
+    fn resume(&mut self, _: Time) {}
 
     /// Drains the machine's outputs. Returns those to be stored, and holds the rest.
     fn collect(&mut self) -> Vec<Change>;
@@ -146,9 +151,13 @@ impl<D: Driver> Drop for Actor<D> {
 
 impl<D: Driver> Inbox<D> {
     fn serve(self, mut driver: D, mut store: Store, clock: Clock) -> anyhow::Result<()> {
-        let mut replies = Vec::new();
+        let (mut replies, mut due) = (Vec::new(), None);
         loop {
-            driver.handle_timeout(clock.now());
+            let now = clock.now();
+            if due.is_some_and(|due| now.since(due) > STALL) {
+                driver.resume(now);
+            }
+            driver.handle_timeout(now);
             let changes = driver.collect();
             if !changes.is_empty() {
                 self.insist(&mut store, &changes)?;
@@ -158,9 +167,8 @@ impl<D: Driver> Inbox<D> {
             if let Some(outcome) = driver.outcome() {
                 return outcome.map_err(|failure| anyhow!(failure));
             }
-            let sleep = driver
-                .next_deadline()
-                .map_or(LONGEST_SLEEP, |due| due.since(clock.now()).min(LONGEST_SLEEP));
+            due = driver.next_deadline();
+            let sleep = due.map_or(LONGEST_SLEEP, |due| due.since(clock.now()).min(LONGEST_SLEEP));
             for job in self
                 .jobs
                 .recv_timeout(sleep)

@@ -1,5 +1,8 @@
 //! What comes back after `kill -9`.
 
+use std::thread::sleep;
+use std::time::Duration;
+
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -170,6 +173,20 @@ fn the_task_of_a_silent_agent_is_unreachable_until_the_agent_speaks_again() {
     running.exit_with(0);
     scheduler.await_state("adrift", "TASK_FINISHED");
     assert_books_are_sound(&master);
+}
+
+#[test]
+fn a_cluster_that_was_suspended_past_the_agent_timeout_loses_no_task() {
+    let site = Site::new();
+    let cluster = site.cluster(&["--agent-timeout", "6s"]);
+    let mut scheduler = Scheduler::subscribe(&cluster, json!({}));
+    let running = scheduler.run(&cluster.agents[0], "steady", UNTIL_TOLD);
+    cluster.program.signal(Signal::SIGSTOP);
+    // A stopped process shows no sign that its timeout has passed.
+    sleep(Duration::from_secs(7));
+    cluster.program.signal(Signal::SIGCONT);
+    running.exit_with(0);
+    scheduler.await_state("steady", "TASK_FINISHED");
 }
 
 #[test]

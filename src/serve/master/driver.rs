@@ -35,6 +35,10 @@ impl Driver for MasterDriver {
         self.master.handle_timeout(now);
     }
 
+    fn resume(&mut self, now: Time) {
+        self.master.excuse_silence(now);
+    }
+
     fn collect(&mut self) -> Vec<Change> {
         let mut changes = Vec::new();
         while let Some(output) = self.master.poll_output() {
