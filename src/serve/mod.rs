@@ -30,6 +30,9 @@ mod guest;
 mod node_manager;
 mod scheduler;
 
+#[cfg(test)]
+mod samples;
+
 pub use self::agent::{Agent, AgentOptions};
 pub use self::cluster::Cluster;
 pub(crate) use self::credentials::Login;

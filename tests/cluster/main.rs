@@ -7,6 +7,8 @@ mod rig;
 mod access;
 mod agent_api;
 mod confinement;
+mod demo;
+mod frameworks;
 mod full_disk;
 mod isolation;
 mod library;

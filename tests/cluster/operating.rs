@@ -162,7 +162,8 @@ fn the_event_stream_follows_agents_frameworks_and_tasks() {
 #[test]
 fn the_v0_endpoints_describe_the_running_cluster() {
     let site = Site::new();
-    let cluster = site.cluster(&["--config", NO_ESTIMATE, "--resources", "cpus:2;mem:1024;ports:[1-2,5-9]"]);
+    let cluster =
+        site.cluster(&["--config", NO_ESTIMATE, "--resources", "cpus:2;mem:1024;ports:[1-2,5-9]"]);
     let mut scheduler = Scheduler::subscribe(&cluster, json!({}));
     for name in ["first", "second"] {
         scheduler.run(&cluster.agents[0], name, "sleep 600");

@@ -32,7 +32,7 @@ const PEAK: Cpus = Cpus(0.36);
 const CALM: Duration = Duration::from_secs(2);
 const AFTERMATH: Duration = Duration::from_secs(1);
 /// These bound the waits for that, so that the load does not depend on the controller.
-const LONGEST_CALM: Duration = Duration::from_secs(4);
+const LONGEST_CALM: Duration = Duration::from_secs(3);
 const LONGEST_PEAK: Duration = Duration::from_secs(8);
 
 const BATCH_TASKS: u32 = 2;

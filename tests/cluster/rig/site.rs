@@ -81,6 +81,7 @@ impl Site {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", &self.enclosure.entrance(), "sh"]).arg(program).current_dir(&self.path);
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
+        command.env("TMPDIR", &self.path);
         command
     }
 

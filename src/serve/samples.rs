@@ -1,0 +1,89 @@
+//! Opens a sample of each format that a release has stored. Each was left by `kill -9`.
+
+use serde_json::json;
+
+use super::store::Store;
+use crate::cluster::agent::container::Order;
+use crate::cluster::stored::{Contents, Format};
+use crate::cluster::{agent, master};
+use crate::mesos::operator::{AgentCall, MasterCall};
+use crate::model::{Class, Time};
+
+fn open<T>(packed: &[u8], format: Format, parse: fn(&Contents) -> Result<T, String>) -> T {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, zstd::decode_all(packed).unwrap()).unwrap();
+    Store::open(file.path().into(), format, parse).unwrap().1
+}
+
+#[test]
+fn a_registry_of_version_1_opens_whole() {
+    let registry = open(
+        include_bytes!("../../fixtures/registry-v1.redb.zst"),
+        master::FORMAT,
+        master::Registry::read,
+    );
+    let (now, address) = (Time::default(), "127.0.0.1:5050".parse().unwrap());
+    let mut master = master::Master::new(master::Settings::new(address, 0), registry, now);
+    let read = |call, path| master.read(now, &call).unwrap().pointer(path).cloned();
+    let quota = json!([{"role": "web", "guarantees": {"cpus": {"value": 0.5}}, "limits": {"mem": {"value": 900.0}}}]);
+    assert_eq!(read(MasterCall::GetQuota, "/get_quota/status/configs"), Some(quota));
+    assert_eq!(
+        read(MasterCall::GetWeights, "/get_weights/weight_infos"),
+        Some(json!([{"role": "web", "weight": 2.5}]))
+    );
+    assert_eq!(
+        read(MasterCall::GetAgents, "/get_agents/recovered_agents/0/hostname"),
+        Some(json!("agent-1.localhost"))
+    );
+    let status = json!({"draining_machines": [{"id": {"hostname": "draining"}, "statuses": []}], "down_machines": [{"hostname": "down"}]});
+    assert_eq!(
+        read(MasterCall::GetMaintenanceStatus, "/get_maintenance_status/status"),
+        Some(status)
+    );
+
+    let subscribe = crate::mesos::json::from_value(
+        &json!({"framework_info": {"user": "", "name": "", "id": {"value": "gone"}}}),
+    );
+    let (stream, access) = (uuid::Uuid::nil().into(), crate::cluster::access::Access::Open);
+    master
+        .handle(now, master::Input::Subscribe { stream, access, subscribe: subscribe.unwrap() })
+        .unwrap();
+    assert!(format!("{:?}", master.poll_output()).contains("Framework has been removed"));
+}
+
+#[test]
+fn a_checkpoint_of_version_1_opens_whole() {
+    let checkpoint = open(
+        include_bytes!("../../fixtures/checkpoint-v1.redb.zst"),
+        agent::FORMAT,
+        agent::Checkpoint::read,
+    );
+    let (resources, address) =
+        ("cpus:2;mem:1024".parse().unwrap(), "127.0.0.1:5051".parse().unwrap());
+    let settings = agent::Settings { hostname: "node".into(), address, resources, seed: 0 };
+    let mut agent = agent::Agent::new(settings, checkpoint, Time::default());
+    let adopted = std::iter::from_fn(|| agent.poll_output()).filter_map(|output| match output {
+        agent::Output::Node(Order::Adopt { identity, size }) => Some((
+            identity.executor.executor_id().to_owned(),
+            identity.class == Class::Revocable,
+            size.cpu_limit.is_some(),
+        )),
+        _ => None,
+    });
+    let mut adopted: Vec<_> = adopted.collect();
+    adopted.sort();
+    assert_eq!(
+        adopted,
+        [
+            ("custom".into(), false, false),
+            ("limited".into(), false, true),
+            ("spare".into(), true, false)
+        ]
+    );
+    let tasks = agent.read(Time::default(), &AgentCall::GetTasks, &agent::Usage::new()).unwrap();
+    let ended = &tasks["get_tasks"]["terminated_tasks"][0];
+    assert_eq!(
+        [&ended["name"], &ended["state"], &ended["status_update_state"]],
+        ["ended", "TASK_FINISHED", "TASK_STARTING"]
+    );
+}
