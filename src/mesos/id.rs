@@ -19,6 +19,7 @@ macro_rules! ids {
             value: Arc<str>,
         }
 
+        #[allow(dead_code, reason = "not every kind of id is made, read and checked here")]
         impl $name {
             pub(crate) fn new(value: impl Into<Arc<str>>) -> Self {
                 Self { value: value.into() }
@@ -29,7 +30,6 @@ macro_rules! ids {
             }
 
             /// For an id that a client made up. The error reads on from the id's description.
-            #[allow(dead_code, reason = "clients make up only some kinds of id")]
             pub(crate) fn check(&self) -> Result<(), String> {
                 check(&self.value)
             }

@@ -28,11 +28,10 @@ pub(crate) use id::{
     AgentId, ContainerId, ExecutorId, FrameworkId, OfferId, OperationId, TaskId, Uuid,
 };
 pub(crate) use message::*;
-pub(crate) use resources::{
-    Entry, Form, Key, Milli, Quantities, Ranges, Reservation, ReservationKind, Resource, Scalar,
-    Value,
-};
+pub(crate) use resources::{Entry, Form, Key, Milli, Quantities, Resource, Scalar, Value};
 pub use resources::{InvalidResource, Resources};
+#[cfg(test)]
+pub(crate) use resources::{Reservation, ReservationKind};
 pub(crate) use role::Role;
 pub(crate) use status::{Reason, Source, TaskState, TaskStatus};
 

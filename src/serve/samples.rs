@@ -80,7 +80,7 @@ fn a_checkpoint_of_version_1_opens_whole() {
             ("spare".into(), true, false)
         ]
     );
-    let tasks = agent.read(Time::default(), &AgentCall::GetTasks, &agent::Usage::new()).unwrap();
+    let tasks = agent.read(Time::default(), &AgentCall::GetTasks, &Default::default()).unwrap();
     let ended = &tasks["get_tasks"]["terminated_tasks"][0];
     assert_eq!(
         [&ended["name"], &ended["state"], &ended["status_update_state"]],

@@ -21,7 +21,6 @@ use self::checkpoint::{ContainerEntry, Name, TaskEntry};
 use self::container::{Order, Report};
 use self::session::Link;
 pub(crate) use self::session::Session;
-pub(crate) use self::view::Usage;
 use super::allocator::damper::Damper;
 use super::link::{Numbered, Register, ToAgent, ToMaster};
 use super::stored::Change;

@@ -15,7 +15,7 @@ use crate::mesos::{AgentInfo, ContainerId, ExecutorInfo, Form, FrameworkId, Fram
 use crate::model::Time;
 
 /// Each container's statistics, as Mesos's `ResourceStatistics`.
-pub(crate) type Usage = BTreeMap<ContainerId, Value>;
+type Usage = BTreeMap<ContainerId, Value>;
 
 impl Container {
     fn name(&self) -> String {

@@ -208,7 +208,9 @@ impl Master {
             self.completed_frameworks.pop_front();
         }
         self.completed_frameworks.extend(self.frameworks.remove(id));
-        self.agents.values_mut().for_each(|agent| drop(agent.inverse_answers.remove(id)));
+        for agent in self.agents.values_mut() {
+            agent.inverse_answers.remove(id);
+        }
         Ok(())
     }
 

@@ -157,17 +157,17 @@ impl History {
         let known = self.actors[actor].tasks.iter().rev().take(8).choose(&mut self.world.random);
         let query = known.map(|(task, agent)| json!({"task_id": task, "agent_id": agent}));
         match (self.below(100), query) {
-            (0..55, _) => (0..6).for_each(|_| drop(self.hear(actor))),
+            (0..55, _) => (0..6).for_each(|_| _ = self.hear(actor)),
             (55..85, _) => self.use_offer(actor),
-            (85..89, Some(query)) => drop(self.call(actor, "KILL", query)),
-            (89..93, Some(query)) => drop(self.call(actor, "RECONCILE", json!({"tasks": [query]}))),
-            (93, _) => drop(self.call(actor, "SUPPRESS", json!(null))),
+            (85..89, Some(query)) => _ = self.call(actor, "KILL", query),
+            (89..93, Some(query)) => _ = self.call(actor, "RECONCILE", json!({"tasks": [query]})),
+            (93, _) => _ = self.call(actor, "SUPPRESS", json!(null)),
             (94, _) => {
                 let role = ROLES[self.below(4)];
                 self.resubscribe(actor, json!({"role": role}));
             }
-            (95, _) if self.below(3) == 0 => drop(self.call(actor, "TEARDOWN", json!(null))),
-            _ => drop(self.call(actor, "REVIVE", json!(null))),
+            (95, _) if self.below(3) == 0 => _ = self.call(actor, "TEARDOWN", json!(null)),
+            _ => _ = self.call(actor, "REVIVE", json!(null)),
         }
     }
 

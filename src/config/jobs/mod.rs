@@ -35,6 +35,7 @@ impl JobsFile {
     }
 
     /// `name` stands for the text in messages.
+    #[cfg(test)]
     pub(crate) fn parse(name: &str, toml: &str) -> Result<Self, ConfigError> {
         Self::from_text(&ConfigText { name: name.into(), toml: toml.into(), overrides: Vec::new() })
     }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::quantities::Quantities;
-pub(crate) use self::value::{Milli, Ranges, Value};
+pub(crate) use self::value::{Milli, Value};
 pub(crate) use self::wire::{Form, Resource, Scalar};
 use super::{Labels, Role};
 

@@ -34,7 +34,7 @@ impl From<Milli> for Scalar {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-enum Type {
+pub(crate) enum Type {
     #[default]
     Scalar,
     Ranges,
@@ -43,21 +43,21 @@ enum Type {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Range {
+pub(crate) struct Range {
     begin: u64,
     end: u64,
 }
 
 message! {
     #[derive(Default)]
-    struct RangeList { range: Vec<Range> }
+    pub(crate) struct RangeList { range: Vec<Range> }
 
     #[derive(Default)]
-    struct ItemList { item: Vec<String> }
+    pub(crate) struct ItemList { item: Vec<String> }
 
-    struct Revocable {}
+    pub(crate) struct Revocable {}
 
-    struct ReservationInfo {
+    pub(crate) struct ReservationInfo {
         r#type: Option<ReservationKind>,
         role: Option<String>,
         principal: Option<String>,

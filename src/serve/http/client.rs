@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::{JSON, STREAM_ID};
@@ -65,27 +65,23 @@ pub(crate) enum Heard<E> {
 pub(crate) struct Subscription {
     calls: mpsc::UnboundedSender<Bytes>,
     queued: Arc<AtomicUsize>,
-    task: JoinHandle<()>,
 }
 
 impl Subscription {
-    pub(crate) fn open<E: DeserializeOwned>(
+    pub(crate) fn open<E: DeserializeOwned + 'static>(
         runtime: &Handle,
         endpoint: Endpoint,
         subscribe: &impl Serialize,
         hear: impl Fn(Heard<E>) + Send + Sync + 'static,
-    ) -> Self
-    where
-        E: 'static,
-    {
+    ) -> Self {
         let ((calls, queue), queued) = (mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
         let (first, backlog) = (json::encode(subscribe).into(), queued.clone());
-        let task = runtime.spawn(async move {
+        runtime.spawn(async move {
             if let Err(failure) = converse(&endpoint, first, queue, &backlog, &hear).await {
                 hear(Heard::Broken(format!("{}: {failure}", endpoint.address)));
             }
         });
-        Self { calls, queued, task }
+        Self { calls, queued }
     }
 
     /// Calls go one at a time, in order, and only once the stream is open.
@@ -95,11 +91,6 @@ impl Subscription {
         if self.queued.fetch_add(body.len(), Ordering::Relaxed) <= MOST_QUEUED {
             let _ = self.calls.send(body.into());
         }
-    }
-
-    /// Ends when the calls that are queued have been posted, or cannot be.
-    pub(crate) fn finish(self) -> JoinHandle<()> {
-        self.task
     }
 }
 

@@ -103,6 +103,7 @@ impl<G: Guest> ElasticScheduler<G> {
     }
 
     /// For giving the guest more work, or having it release some.
+    #[cfg(test)]
     pub(crate) fn change_guest<T>(&mut self, now: Time, change: impl FnOnce(&mut G) -> T) -> T {
         let result = change(&mut self.guest);
         self.appetite.stir();
