@@ -53,6 +53,7 @@ pub(super) const STAGE_TYPES: &[StageType] = &[
     filter::<filter::Cumulative>("cumulative"),
     filter::<filter::Ema>("ema"),
     filter::<filter::IrregularEma>("irregular_ema"),
+    filter::<filter::PeriodicMean>("periodic_mean"),
     filter::<filter::ProductionOnly>("production_only"),
     filter::<filter::TooLowUsage>("too_low_usage"),
     filter::<filter::IgnoreNew>("ignore_new"),
@@ -63,6 +64,7 @@ pub(super) const STAGE_TYPES: &[StageType] = &[
     detector::<detector::RollingFractional>("rolling_fractional"),
     detector::<detector::Assurance>("assurance"),
     detector::<detector::QuorumDrop>("quorum_drop"),
+    detector::<detector::CpiOutlier>("cpi_outlier"),
     detector::<detector::TooHighCpu>("too_high_cpu"),
     detector::<detector::LoadAverage>("load_average"),
     strategy::<strategy::Demote>("demote"),
@@ -75,4 +77,5 @@ pub(super) const STAGE_TYPES: &[StageType] = &[
     strategy::<strategy::CpuContention>("cpu_contention"),
     strategy::<strategy::CacheOccupancy>("cache_occupancy"),
     strategy::<strategy::CpuSuppress>("cpu_suppress"),
+    strategy::<strategy::Correlation>("correlation"),
 ];

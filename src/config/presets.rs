@@ -16,5 +16,6 @@ presets!(
     "serenity-overload",
     "mesos-load",
     "koordlet",
+    "cpi2",
     "kernel-only"
 );

@@ -273,6 +273,13 @@ impl Wiring<'_> {
         self.fault(key, message.to_string(), None);
     }
 
+    /// Refuses a span of time that is zero.
+    pub(super) fn reject_zero(&mut self, key: &str, span: Duration) {
+        if span.is_zero() {
+            self.reject(key, format_args!("`{key}` must be above 0"));
+        }
+    }
+
     /// Lets the operator open and close this stage, and gives the name to do it by.
     pub(super) fn valve(&mut self, starts_open: bool) -> String {
         self.builder.stages.valves.push((self.stage.into(), starts_open));

@@ -2,6 +2,7 @@
 
 mod alarm;
 mod assurance;
+mod cpi_outlier;
 mod load_average;
 mod low_memory;
 mod missed_target;
@@ -14,6 +15,7 @@ mod too_high_cpu;
 mod window;
 
 pub use assurance::Assurance;
+pub use cpi_outlier::CpiOutlier;
 pub use load_average::LoadAverage;
 pub use low_memory::LowMemory;
 pub use missed_target::MissedTarget;
