@@ -134,6 +134,15 @@ fn keys_that_do_not_fit_together_are_refused() {
 }
 
 #[test]
+fn a_detector_cannot_be_told_to_rebaseline_at_once() {
+    for kind in ["assurance", "quorum_drop", "cusum", "bayesian_change"] {
+        let toml = format!("[[detector]]\nname = \"it\"\ntype = \"{kind}\"\ninput = \"ipc\"");
+        let found = errors(&toml, &["it.rebaseline_after=0s"]);
+        assert_eq!(found, ["`rebaseline_after` must be above 0"], "{kind}");
+    }
+}
+
+#[test]
 fn an_override_replaces_one_value_and_is_checked_like_the_file() {
     let effective = check(SMOOTH, &["smooth.alpha=0.5", "smooth.input=ips", "guard.window=90s"])
         .unwrap()

@@ -81,6 +81,7 @@ impl Pipeline {
         self.run_detectors(sample, now);
         self.run_strategies(sample, now);
         self.run_guard(sample, now);
+        self.pass_acquittals(sample);
         self.run_estimator(sample, now);
         self.next_index = self.next_index.saturating_add(1);
         Ok(self.last_tick())
@@ -320,6 +321,18 @@ impl Pipeline {
         }
     }
 
+    fn pass_acquittals(&mut self, sample: &Sample) {
+        for contention in self.plan.acquittals.drain(..).filter(|_| sample.applied) {
+            if let Some(detector) = self.stages.detectors.get_mut(contention.detector) {
+                self.findings.detector = contention.detector;
+                detector.acquit(&contention, &mut self.findings);
+            }
+        }
+        let names = &self.stages.names;
+        let mut narrator = Narrator { names, roster: &self.roster, events: &mut self.events };
+        narrator.notes(&names.detectors, &mut self.findings.notes);
+    }
+
     fn run_estimator(&mut self, sample: &Sample, now: Time) {
         let Some(estimator) = &mut self.stages.estimator else {
             self.estimate = None;
@@ -328,7 +341,10 @@ impl Pipeline {
         let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, now);
         let restraining =
             self.plan.open.iter().any(|&subject| self.plan.state(subject).limit != Limit::Free);
-        let held = self.findings.unresolved || restraining || self.switches.paused || self.stopping;
+        let held = self.findings.unresolved
+            || (restraining && !estimator.offers_while_limited)
+            || self.switches.paused
+            || self.stopping;
         if let Some(cpus) = estimator.run(&frame, held) {
             self.estimate = Some(cpus);
             self.events.push(Event::Estimate { cpus });

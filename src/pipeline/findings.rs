@@ -26,6 +26,10 @@ pub struct Contention {
     /// The start of the interval that `value` describes, if that is before this sample. A
     /// measurement that began before an action says nothing about that action.
     pub measured_from: Option<Time>,
+    /// The standard deviation of one value of the signal while all is well, if the detector knows.
+    pub(crate) noise: Option<f64>,
+    /// Whether its detector takes the present level as the baseline once it is acquitted.
+    pub(super) heeds_acquittal: bool,
     pub(super) detector: usize,
 }
 
@@ -47,6 +51,8 @@ impl Contention {
             severity: None,
             aggressor: None,
             measured_from: None,
+            noise: None,
+            heeds_acquittal: false,
             detector: 0,
         }
     }

@@ -13,6 +13,7 @@ mod findings;
 mod frame;
 mod guard;
 mod names;
+mod pace;
 mod plan;
 mod roster;
 mod settings;

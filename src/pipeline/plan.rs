@@ -45,6 +45,8 @@ pub struct Plan {
     /// The strategies whose kills the guard let through, which starts their cooldowns.
     pub(super) killers: Vec<usize>,
     pub(super) notes: Vec<Note>,
+    /// Contentions that are shown not to be revocable work's doing.
+    pub(super) acquittals: Vec<Contention>,
     pub(super) strategy: usize,
     pub(super) cooling_down: bool,
 }
@@ -99,6 +101,12 @@ impl Plan {
     /// Tells the operator of a change of state.
     pub fn notice(&mut self, kind: NoticeKind, subject: Subject, text: fmt::Arguments<'_>) {
         self.notes.push(Note { kind, subject, stage: self.strategy, text: text.to_string() });
+    }
+
+    /// Tells the detector of `contention` that revocable work does not cause it. It has no effect
+    /// where corrections are not applied, since nothing can have been shown there.
+    pub(crate) fn acquit(&mut self, contention: &Contention) {
+        self.acquittals.push(*contention);
     }
 
     pub(super) fn admit(&mut self, subject: Subject) {

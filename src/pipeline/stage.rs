@@ -20,6 +20,11 @@ pub trait Detector: Send {
         let fresh = frame.updated(contention.signal).contains(&victim);
         frame.value(contention.signal, victim).filter(|_| fresh)
     }
+
+    /// A strategy has shown that revocable work does not cause `contention`, which this detector
+    /// reported. It may take the change as normal, and say so with [`Findings::notice`].
+    /// By default nothing happens.
+    fn acquit(&mut self, _contention: &Contention, _out: &mut Findings) {}
 }
 
 /// Decides what to do about harm.

@@ -32,10 +32,7 @@ settings! {
 
 impl Blueprint<dyn Detector> for Assurance {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
-        if self.rebaseline_after.is_zero() {
-            wiring.reject("rebaseline_after", format_args!("`rebaseline_after` must be above 0"));
-        }
-        PerVictim::boxed(wiring.signal("input", &self.input), self)
+        PerVictim::boxed(wiring, self.input.clone(), self)
     }
 }
 

@@ -2,7 +2,10 @@
 
 mod alarm;
 mod assurance;
+mod bayesian_change;
+mod change;
 mod cpi_outlier;
+mod cusum;
 mod load_average;
 mod low_memory;
 mod missed_target;
@@ -15,7 +18,10 @@ mod too_high_cpu;
 mod window;
 
 pub use assurance::Assurance;
+pub use bayesian_change::BayesianChange;
+pub use change::Worse;
 pub use cpi_outlier::CpiOutlier;
+pub use cusum::Cusum;
 pub use load_average::LoadAverage;
 pub use low_memory::LowMemory;
 pub use missed_target::MissedTarget;
@@ -23,3 +29,13 @@ pub use quorum_drop::QuorumDrop;
 pub use rolling::Rolling;
 pub use rolling_fractional::RollingFractional;
 pub use too_high_cpu::TooHighCpu;
+
+use std::time::Duration;
+
+use super::{Signal, SignalName, Wiring};
+
+/// Wires the input of a detector that waits at most `rebaseline_after` for a recovery.
+fn wire_patient(wiring: &mut Wiring<'_>, input: SignalName, rebaseline_after: Duration) -> Signal {
+    wiring.reject_zero("rebaseline_after", rebaseline_after);
+    wiring.signal("input", input)
+}

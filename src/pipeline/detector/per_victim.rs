@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use super::sight::Sight;
 use crate::model::{Approx, ContentionKind, NoticeKind, Time};
-use crate::pipeline::{Contention, Detector, Findings, Frame, PerExecutor, Signal};
+use crate::pipeline::{
+    Contention, Detector, Findings, Frame, PerExecutor, Signal, SignalName, Wiring,
+};
 
 /// A fall that an analyzer reports.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,7 +57,12 @@ pub(super) struct PerVictim<A: Analyzer> {
 }
 
 impl<A: Analyzer> PerVictim<A> {
-    pub(super) fn boxed(input: Signal, analyzer: A) -> Box<dyn Detector> {
+    pub(super) fn boxed(
+        wiring: &mut Wiring<'_>,
+        input: SignalName,
+        analyzer: A,
+    ) -> Box<dyn Detector> {
+        let input = super::wire_patient(wiring, input, analyzer.patience());
         Box::new(Self { input, analyzer, victims: PerExecutor::default() })
     }
 }

@@ -57,13 +57,7 @@ impl Blueprint<dyn Detector> for QuorumDrop {
                 format_args!("`votes` is {votes}, but there are only {checkpoints} checkpoints"),
             );
         }
-        if self.rebaseline_after.is_zero() {
-            wiring.reject("rebaseline_after", format_args!("`rebaseline_after` must be above 0"));
-        }
-        PerVictim::boxed(
-            wiring.signal("input", &self.input),
-            Vote { settings: self, checkpoints, votes },
-        )
+        PerVictim::boxed(wiring, self.input.clone(), Vote { settings: self, checkpoints, votes })
     }
 }
 

@@ -25,7 +25,7 @@ settings! {
 
 impl Blueprint<dyn Detector> for Rolling {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
-        PerVictim::boxed(wiring.signal("input", &self.input), self)
+        PerVictim::boxed(wiring, self.input.clone(), self)
     }
 }
 

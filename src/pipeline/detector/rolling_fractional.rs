@@ -26,7 +26,7 @@ settings! {
 
 impl Blueprint<dyn Detector> for RollingFractional {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
-        PerVictim::boxed(wiring.signal("input", &self.input), self)
+        PerVictim::boxed(wiring, self.input.clone(), self)
     }
 }
 

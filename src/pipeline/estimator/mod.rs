@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Frame, PerExecutor, Share, Signal, SignalName, Subject, Wiring, settings};
+use super::{Fraction, Frame, PerExecutor, Share, Signal, SignalName, Subject, Wiring, settings};
 use crate::model::{Cpus, Time};
 
 /// Mesos counts CPUs in thousandths.
@@ -24,6 +24,14 @@ settings! {
         usage: SignalName = SignalName::from("cpu_usage"),
         /// The CPU use of the node, which also shows work outside any executor.
         node_usage: SignalName = SignalName::from("node_cpu_usage"),
+        /// The peak to expect in the node's CPU use, revocable work apart. While it has a value, that
+        /// use counts as no less.
+        peak: Option<SignalName> = None,
+        /// The offer rises only by this share of the node's CPUs or more, or from zero, since a change
+        /// may rescind offers. It always falls at once.
+        min_rise: Fraction = Fraction(0.0),
+        /// Goes on offering while somebody is throttled or frozen, for a policy that always limits.
+        offer_while_limited: bool = false,
         /// How long the offer stays at zero after a contention.
         hold: Duration = Duration::ZERO,
     }
@@ -35,7 +43,10 @@ pub(super) struct Estimator {
     allocation: Signal,
     node_usage: Signal,
     node_cpus: Signal,
+    peak: Option<Signal>,
     max_utilization: f64,
+    min_rise: f64,
+    pub(super) offers_while_limited: bool,
     hold: Duration,
     held_at: Option<Time>,
     /// Subjects that have had a value, so that its absence is a gap and not a first sample.
@@ -67,7 +78,12 @@ impl Estimator {
             node_usage: wiring
                 .optional(|wiring| wiring.node_signal("node_usage", settings.node_usage)),
             node_cpus: wiring.node_signal("type", "node_cpus"),
+            peak: settings
+                .peak
+                .map(|peak| wiring.optional(|wiring| wiring.node_signal("peak", peak))),
             max_utilization: settings.max_utilization.0,
+            min_rise: settings.min_rise.0,
+            offers_while_limited: settings.offer_while_limited,
             hold: settings.hold,
             held_at: None,
             measured: PerExecutor::default(),
@@ -110,7 +126,9 @@ impl Estimator {
         }
         let node_usage = self.note(frame.node(self.node_usage), Subject::NODE, &mut totals);
         let not_revocable = totals.protected.max(node_usage.unwrap_or(0.0) - totals.revocable_used);
-        let mut offer = self.max_utilization * cpus - not_revocable - totals.revocable_claimed;
+        let peak = self.peak.and_then(|peak| frame.node(peak)).unwrap_or(not_revocable);
+        let mut offer =
+            self.max_utilization * cpus - not_revocable.max(peak) - totals.revocable_claimed;
         if let Some((input, limit)) = self.lenders {
             let unused = |&lender: &Subject| {
                 Some(-frame.value(input, lender)? + frame.value(limit, lender)?)
@@ -120,6 +138,11 @@ impl Estimator {
         }
         if totals.has_gap {
             offer = offer.min(self.offer.unwrap_or(0.0));
+        }
+        if let Some(last) = self.offer.filter(|last| *last > 0.0)
+            && offer < last + self.min_rise * cpus
+        {
+            offer = offer.min(last);
         }
         let is_sound = totals.has_value && offer.is_finite() && offer >= LEAST_OFFER;
         if is_sound { (offer * 1000.0).round() / 1000.0 } else { 0.0 }
@@ -140,7 +163,9 @@ impl Estimator {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{ContentionKind, Nanos, Slot};
+    use crate::model::{ContentionKind, Limit, Nanos, Slot};
+    use crate::pipeline::NonNegative;
+    use crate::pipeline::filter::{PeakSigma, ProtectedUsage};
     use crate::pipeline::testing::{Node, severity_x};
 
     /// 8 CPUs, of which 6 may be used, and a service that is granted 4 and uses 1.
@@ -198,6 +223,45 @@ mod tests {
         assert_eq!(node.uses(web, f64::NAN).step().estimate, Some(0.5));
         node.node().cpus = None;
         assert_eq!(node.step().estimate, Some(0.0));
+    }
+
+    #[test]
+    fn the_offer_falls_at_once_and_rises_only_by_a_step() {
+        let (mut node, web) = node(Slack::new().min_rise(Fraction(0.1)));
+        let offers = [2.0, 1.5, 2.1, 1.4, 1.2, 7.0, 5.9];
+        let offers = offers.map(|used| node.uses(web, used).step().estimate);
+        assert_eq!(offers, [4.0, 4.0, 3.9, 3.9, 4.8, 0.0, 0.1].map(Some));
+    }
+
+    #[test]
+    fn room_is_kept_for_a_predicted_peak_or_for_present_use_if_that_is_more() {
+        let mut node = Node::new(|stages| {
+            let mean = PeakSigma::new("protected").sigmas(NonNegative(0.0));
+            stages.filter("protected", ProtectedUsage::new());
+            stages.filter("peak", mean.warm_up(Duration::from_secs(2)));
+            stages
+                .estimator(Slack::new().max_utilization(Share(1.0)).peak(SignalName::from("peak")))
+        });
+        let web = node.production("web");
+        let offers = [0.0, 1.0, 5.0, 1.0, 6.0].map(|used| node.uses(web, used).step().estimate);
+        assert_eq!(offers, [0.0, 7.0, 3.0, 5.0, 2.0].map(Some));
+    }
+
+    #[test]
+    fn koordlets_formula_offers_60_percent_less_a_mean_although_it_always_throttles() {
+        let mut node = Node::new(|stages| stages);
+        node.pipeline = crate::config::Config::preset("koordlet").unwrap().into_pipeline();
+        let (web, job) = (node.production("web"), node.revocable("job"));
+        node.reading(job).allocation = Some(Cpus(1.0));
+        let steps = (0..=300).map(|second| {
+            // The node's use is steady, and all of it is the service's.
+            node.node().busy_time = Some(Nanos::from_secs(2.0 * f64::from(second)));
+            node.node().idle_time = Some(Nanos::from_secs(6.0 * f64::from(second)));
+            node.uses(web, 2.0).step()
+        });
+        let last = steps.last().unwrap();
+        assert_ne!(last.state(job).limit, Limit::Free);
+        assert_eq!(last.estimate, Some(1.8));
     }
 
     #[test]

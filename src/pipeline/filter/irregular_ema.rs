@@ -21,9 +21,7 @@ settings! {
 
 impl Blueprint<dyn Filter> for IrregularEma {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
-        if self.time_constant.is_zero() {
-            wiring.reject("time_constant", format_args!("`time_constant` must be above 0"));
-        }
+        wiring.reject_zero("time_constant", self.time_constant);
         Box::new(Running {
             input: wiring.signal("input", self.input),
             time_constant: self.time_constant.as_secs_f64(),

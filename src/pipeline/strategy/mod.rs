@@ -53,6 +53,21 @@ impl Lineup {
         });
         self.0.iter().map(|entry| entry.0)
     }
+
+    /// Kills the `count` youngest, out of the `total` that were candidates.
+    fn kill_youngest(
+        &mut self,
+        frame: &Frame<'_>,
+        plan: &mut Plan,
+        cause: &Contention,
+        (count, total): (usize, usize),
+        age: impl Fn(Subject) -> Option<f64>,
+    ) {
+        for target in self.rank(frame, plan, age).take(count) {
+            let why = format_args!("the youngest {count} of {total} revocable must go");
+            plan.kill(target, Some(cause), why);
+        }
+    }
 }
 
 /// The first of the contentions with the largest `measure`.

@@ -37,15 +37,8 @@ impl Strategy for Running {
         let share = cause.share().unwrap_or(0.0).max(self.min_severity);
         let total = frame.targets().count();
         let count = ((total as f64 * share).ceil() as usize).min(total);
-        for target in
-            self.lineup.rank(frame, plan, |target| frame.value(self.age, target)).take(count)
-        {
-            plan.kill(
-                target,
-                Some(cause),
-                format_args!("the youngest {count} of {total} revocable must go"),
-            );
-        }
+        let age = |target| frame.value(self.age, target);
+        self.lineup.kill_youngest(frame, plan, cause, (count, total), age);
     }
 }
 

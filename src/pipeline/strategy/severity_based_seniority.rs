@@ -44,13 +44,7 @@ impl Strategy for Running {
         let wanted = total as f64 * sum / found.len() as f64;
         let count = (wanted as usize).max(usize::from(wanted > 0.0)).min(total);
         let age = |target| frame.value(self.age, target).filter(|_| !is_named(target));
-        for target in self.lineup.rank(frame, plan, age).take(count) {
-            plan.kill(
-                target,
-                Some(cause),
-                format_args!("the youngest {count} of {total} revocable must go"),
-            );
-        }
+        self.lineup.kill_youngest(frame, plan, cause, (count, total), age);
     }
 }
 

@@ -3,7 +3,7 @@
 use super::Running;
 use super::harm::Episode;
 use super::track::{Rung, Track, Why};
-use crate::model::{Cpus, NoticeKind, Time};
+use crate::model::{ContentionKind, Cpus, NoticeKind, Time};
 use crate::pipeline::{Contention, Frame, Plan};
 
 /// So many fresh bouts of harm, while nobody revocable runs above the throttle, clear them all.
@@ -150,6 +150,9 @@ impl Running {
         let text =
             format_args!("the harm goes on without revocable work, so harm of this size is let be");
         plan.notice(NoticeKind::Rebaselined, harm.victim, text);
+        for harm in found.iter().filter(|harm| harm.kind != ContentionKind::Memory) {
+            plan.acquit(harm);
+        }
         self.excuses.excuse(found, now);
         self.keep_tracks(|_| false);
         (self.episode, self.idle_bouts) = (None, 0);

@@ -89,7 +89,8 @@ fn lapse_of(harm: &Contention, now: Time) -> Time {
 
 impl Excuses {
     pub(super) fn excuse(&mut self, found: &[Contention], now: Time) {
-        for harm in found {
+        // What a detector reports after it has moved its baseline is new harm.
+        for harm in found.iter().filter(|harm| !harm.heeds_acquittal) {
             self.0.retain(|excuse| !excuse.harm.is_same_as(harm));
             self.0.push(Excuse { harm: *harm, granted: now, lapses: lapse_of(harm, now) });
         }

@@ -1,0 +1,77 @@
+//! The CPU use of everything that is not revocable.
+
+use crate::pipeline::{Blueprint, Column, Filter, Frame, Signal, Subject, Wiring, settings};
+
+settings! {
+    /// A signal of the node: the CPUs that all but revocable work uses. It is the node's use less that
+    /// of revocable executors, or the sum over the other executors if that is more. Only the sum counts
+    /// while revocable use is not known, as just after an arrival or a departure.
+    pub struct ProtectedUsage() {}
+}
+
+impl Blueprint<dyn Filter> for ProtectedUsage {
+    fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
+        Box::new(Running {
+            node_usage: wiring.optional(|wiring| wiring.node_signal("type", "node_cpu_usage")),
+            usage: wiring.executor_signal("type", "cpu_usage"),
+            has_departure: false,
+        })
+    }
+}
+
+struct Running {
+    node_usage: Signal,
+    usage: Signal,
+    /// Somebody has left since the node was last read, and its use is still in the node's.
+    has_departure: bool,
+}
+
+impl Filter for Running {
+    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+        self.has_departure |= !frame.sample.departures.is_empty();
+        if frame.updated(self.node_usage).is_empty() {
+            return;
+        }
+        let mut is_known = !std::mem::take(&mut self.has_departure);
+        let (mut protected, mut revocable) = (None, 0.0);
+        for &subject in frame.executors() {
+            match (frame.is_revocable(subject), frame.value(self.usage, subject)) {
+                (true, Some(used)) => revocable += used,
+                (true, None) => is_known = false,
+                (false, Some(used)) => protected = Some(protected.unwrap_or(0.0) + used),
+                (false, None) => {}
+            }
+        }
+        let rest = frame.node(self.node_usage).filter(|_| is_known);
+        let rest = rest.map(|used| (used - revocable).max(0.0));
+        out.set(Subject::NODE, protected.into_iter().chain(rest).reduce(f64::max));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Nanos;
+    use crate::pipeline::testing::Node;
+
+    #[test]
+    fn work_outside_any_executor_counts_and_revocable_work_never_does() {
+        let mut node = Node::new(|stages| stages.filter("out", ProtectedUsage::new()));
+        let web = node.production("web");
+        node.uses(web, 1.0);
+        // Each second, 6 of the 8 CPUs are busy.
+        let mut seconds = 0.0;
+        let mut step = |node: &mut Node| {
+            seconds += 1.0;
+            node.node().busy_time = Some(Nanos::from_secs(6.0 * seconds));
+            node.node().idle_time = Some(Nanos::from_secs(2.0 * seconds));
+            node.step().node_value("out")
+        };
+        assert_eq!([step(&mut node), step(&mut node)], [None, Some(6.0)]);
+        let job = node.revocable("job");
+        node.uses(job, 4.0);
+        assert_eq!([step(&mut node), step(&mut node)], [Some(1.0), Some(2.0)]);
+        node.depart(job);
+        assert_eq!(step(&mut node), Some(1.0));
+    }
+}
