@@ -14,16 +14,16 @@ use series::Series;
 /// In percent.
 const MOST_VIOLATED: f64 = 1.0;
 
-fn mean_score(policy: &Policy, all: &[&Series]) -> Result<Score> {
+fn pooled_score(policy: &Policy, all: &[&Series]) -> Result<Score> {
     let scores = all.iter().map(|series| policy.score(series));
-    Ok(Score::mean(&scores.collect::<Result<Vec<_>>>()?))
+    Ok(Score::pool(&scores.collect::<Result<Vec<_>>>()?))
 }
 
 /// The one that offers the most within the bound, if any keeps to it.
 fn choose(family: Vec<Policy>, all: &[&Series]) -> Result<Option<Policy>> {
     let mut best: Option<(Policy, Score)> = None;
     for policy in family {
-        let score = mean_score(&policy, all)?;
+        let score = pooled_score(&policy, all)?;
         eprintln!("{}: {}", policy.name, cells(score));
         let offers_more = best.as_ref().is_none_or(|(_, best)| score.offered > best.offered);
         if score.violated <= MOST_VIOLATED && offers_more {
@@ -34,7 +34,8 @@ fn choose(family: Vec<Policy>, all: &[&Series]) -> Result<Option<Policy>> {
 }
 
 fn cells(score: Score) -> String {
-    format!("{:.1}% | {:.2}% | {:.1}%", score.offered, score.violated, score.changed)
+    let Score { offered, violated, violated_by_series, changed, .. } = score;
+    format!("{offered:.1}% | {violated:.2}% ({violated_by_series:.2}%) | {changed:.1}%")
 }
 
 fn main() -> Result<()> {
@@ -53,7 +54,7 @@ fn main() -> Result<()> {
     println!("|---|--:|--:|--:|--:|--:|--:|");
     for policy in &policies {
         let (chosen_on, judged_on) =
-            (mean_score(policy, &choosing)?, mean_score(policy, &held_out)?);
+            (pooled_score(policy, &choosing)?, pooled_score(policy, &held_out)?);
         println!("| {} | {} | {} |", policy.name, cells(chosen_on), cells(judged_on));
     }
 
@@ -63,7 +64,11 @@ fn main() -> Result<()> {
     for (set, all) in [("choosing", choosing), ("held out", held_out)] {
         for series in all {
             let score = Policy::preset("default").score(series)?;
-            println!("| {} | {set} | {} |", series.name, cells(score));
+            let Score { offered, violated, changed, .. } = score;
+            println!(
+                "| {} | {set} | {offered:.1}% | {violated:.2}% | {changed:.1}% |",
+                series.name
+            );
         }
     }
     Ok(())

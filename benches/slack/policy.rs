@@ -31,24 +31,34 @@ pub(crate) struct Policy {
     toml: Option<String>,
 }
 
-/// Each figure is a percentage.
+/// Each figure but the first is a percentage.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Score {
+    estimates: f64,
     /// The mean offer, of the node.
     pub(crate) offered: f64,
     /// Estimates that production then needed some of.
     pub(crate) violated: f64,
+    /// The same if every series counts alike, whatever its length.
+    pub(crate) violated_by_series: f64,
     /// Estimates that differ from the one before.
     pub(crate) changed: f64,
 }
 
 impl Score {
-    /// Every series counts the same, whatever its length.
-    pub(crate) fn mean(scores: &[Score]) -> Score {
-        let mean = |of: fn(&Score) -> f64| scores.iter().map(of).sum::<f64>() / scores.len() as f64;
+    /// Every estimate counts the same.
+    pub(crate) fn pool(scores: &[Score]) -> Score {
+        let estimates = scores.iter().map(|score| score.estimates).sum();
+        let mean = |of: fn(&Score) -> f64| {
+            scores.iter().map(|score| score.estimates * of(score)).sum::<f64>() / estimates
+        };
+        let by_series =
+            scores.iter().map(|score| score.violated).sum::<f64>() / scores.len() as f64;
         Score {
+            estimates,
             offered: mean(|score| score.offered),
             violated: mean(|score| score.violated),
+            violated_by_series: by_series,
             changed: mean(|score| score.changed),
         }
     }
@@ -107,7 +117,7 @@ impl Policy {
         }
         let [offered, violated, changed] =
             [total.offered, total.violated, total.changed].map(|sum| 100.0 * sum / judged);
-        Ok(Score { offered, violated, changed })
+        Ok(Score { estimates: judged, offered, violated, violated_by_series: violated, changed })
     }
 
     /// The CPUs on offer after each point. No revocable work takes them up.
