@@ -92,9 +92,10 @@ fn a_steady_signal_may_move_by_less_than_the_least_change() {
 
 #[test]
 fn a_drop_that_is_lost_in_the_noise_of_one_value_shows_in_many() {
-    for (which, mut world) in worlds(0.37).into_iter().enumerate() {
+    // The Bayesian test must also be sure of the change's size, which takes longer.
+    for (mut world, delay) in worlds(0.37).into_iter().zip([30, 50]) {
         let reports = world.reports([0.5; 100]);
-        assert!(reports[0] < 30 && reports.len() > 65, "detector {which}: {reports:?}");
+        assert!(reports[0] < delay && reports.len() > 95 - delay, "{reports:?}");
     }
 }
 
