@@ -5,6 +5,7 @@
 //! the strategy's own rule, and then by order of arrival.
 
 mod cache_occupancy;
+mod correlation;
 mod cpu_contention;
 mod cpu_suppress;
 mod demote;
@@ -16,6 +17,7 @@ mod severity_based_cpu;
 mod severity_based_seniority;
 
 pub use cache_occupancy::CacheOccupancy;
+pub use correlation::Correlation;
 pub use cpu_contention::CpuContention;
 pub use cpu_suppress::CpuSuppress;
 pub use demote::Demote;
@@ -50,6 +52,21 @@ impl Lineup {
             precedence.then(a.1.total_cmp(&b.1)).then(a.2.cmp(&b.2))
         });
         self.0.iter().map(|entry| entry.0)
+    }
+
+    /// Kills the `count` youngest, out of the `total` that were candidates.
+    fn kill_youngest(
+        &mut self,
+        frame: &Frame<'_>,
+        plan: &mut Plan,
+        cause: &Contention,
+        (count, total): (usize, usize),
+        age: impl Fn(Subject) -> Option<f64>,
+    ) {
+        for target in self.rank(frame, plan, age).take(count) {
+            let why = format_args!("the youngest {count} of {total} revocable must go");
+            plan.kill(target, Some(cause), why);
+        }
     }
 }
 
