@@ -18,16 +18,20 @@ pub(super) struct Interrupts {
     _runtime: Arc<Runtime>,
 }
 
+/// As SIGHUP is under `nohup`.
+fn is_ignored(kind: SignalKind) -> bool {
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    status.is_ok_and(|status| (status.sigign >> (kind.as_raw_value() - 1)) & 1 == 1)
+}
+
 impl Interrupts {
     pub(super) fn listen() -> anyhow::Result<Self> {
         let (count, runtime) = (Arc::<AtomicUsize>::default(), Runtime::start()?);
         let context = runtime.handle.enter();
-        for kind in [
-            SignalKind::interrupt(),
-            SignalKind::terminate(),
-            SignalKind::quit(),
-            SignalKind::hangup(),
-        ] {
+        let stops = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::quit()];
+        for kind in
+            stops.into_iter().chain(Some(SignalKind::hangup()).filter(|kind| !is_ignored(*kind)))
+        {
             let (mut signals, count) =
                 (signal(kind).context("cannot listen for signals")?, count.clone());
             runtime.handle.spawn(async move {

@@ -37,7 +37,8 @@ macro_rules! ids {
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                Text(&self.value).fmt(f)
+                // One that was never checked may be megabytes long, and be quoted many times.
+ Text(&self.value[..self.value.floor_char_boundary(LONGEST + 1)]).fmt(f)
             }
         }
     )+};

@@ -68,12 +68,15 @@ names!(Source {
 });
 
 names!(
-    /// Those that we give. Any other that a real master gives reads as `Other`.
+    /// Those that we or an executor may give. Any other that a real master gives reads as `Other`.
     Reason {
         AgentDisconnected = "REASON_AGENT_DISCONNECTED",
         AgentRemoved = "REASON_AGENT_REMOVED",
         AgentReregistered = "REASON_AGENT_REREGISTERED",
         AgentRestarted = "REASON_AGENT_RESTARTED",
+        CommandExecutorFailed = "REASON_COMMAND_EXECUTOR_FAILED",
+        ContainerLimitation = "REASON_CONTAINER_LIMITATION",
+        ContainerLimitationDisk = "REASON_CONTAINER_LIMITATION_DISK",
         ContainerLaunchFailed = "REASON_CONTAINER_LAUNCH_FAILED",
         ContainerLimitationMemory = "REASON_CONTAINER_LIMITATION_MEMORY",
         ContainerPreempted = "REASON_CONTAINER_PREEMPTED",
@@ -83,6 +86,8 @@ names!(
         InvalidOffers = "REASON_INVALID_OFFERS",
         MaxCompletionTimeReached = "REASON_MAX_COMPLETION_TIME_REACHED",
         Reconciliation = "REASON_RECONCILIATION",
+        TaskCheckStatusUpdated = "REASON_TASK_CHECK_STATUS_UPDATED",
+        TaskHealthCheckStatusUpdated = "REASON_TASK_HEALTH_CHECK_STATUS_UPDATED",
         TaskGroupInvalid = "REASON_TASK_GROUP_INVALID",
         TaskInvalid = "REASON_TASK_INVALID",
         TaskKilledDuringLaunch = "REASON_TASK_KILLED_DURING_LAUNCH",
@@ -107,6 +112,8 @@ message! {
         data: Option<Blob>,
         healthy: Option<bool>,
         labels: Option<Labels>,
+        check_status: Option<Opaque>,
+        limitation: Option<Opaque>,
         container_status: Option<Opaque>,
         unreachable_time: Option<Nanoseconds>,
     }
@@ -127,6 +134,8 @@ impl TaskStatus {
             data: None,
             healthy: None,
             labels: None,
+            check_status: None,
+            limitation: None,
             container_status: None,
             unreachable_time: None,
         }

@@ -7,7 +7,7 @@ use crate::cluster::link::{Message, ToMaster};
 use crate::cluster::{Rejection, StreamId};
 use crate::mesos::executor::{Call, Event, Kill, Request, Subscribe, Subscribed};
 use crate::mesos::{
-    ContainerId, ExecutorId, FrameworkId, Source, TaskState, TaskStatus, Uuid, json,
+    ContainerId, ExecutorId, FrameworkId, Reason, Source, TaskState, TaskStatus, Uuid, json,
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(30);
@@ -139,9 +139,10 @@ impl Agent {
             run.heard.truncate(MOST_UNACKNOWLEDGED);
             run.heard.push_front(uuid);
             let (launch, timestamp) = (run.entry.task.launch, status.timestamp.or(Some(self.now)));
+            let reason = status.reason.filter(|reason| *reason != Reason::Other);
             self.enqueue(
                 launch,
-                TaskStatus { source: Some(Source::Executor), timestamp, ..status },
+                TaskStatus { source: Some(Source::Executor), reason, timestamp, ..status },
             );
         }
         self.tell_executor(id, Event::Acknowledged { task_id, uuid });

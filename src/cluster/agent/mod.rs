@@ -296,8 +296,9 @@ impl Agent {
     }
 
     fn estimate(&mut self, total: Cpus) {
-        self.damper.update(self.now, total);
-        self.publish_revocable();
+        if self.damper.update(self.now, total).is_some() {
+            self.publish_revocable();
+        }
     }
 
     /// What is in use stays in the total, so that it adds up, and leaves it before it is freed.

@@ -14,7 +14,8 @@ use crate::mesos::{ContainerId, FrameworkId, KillPolicy, Reason, TaskState, Uuid
 use crate::model::{Cpus, Text};
 
 const SIGKILL: i32 = 9;
-const LAST_SIGNAL: i32 = 64;
+/// Real-time signals are not sent.
+const LAST_SIGNAL: i32 = 31;
 /// Mesos's defaults for a command and for an executor.
 const KILL_GRACE: Duration = Duration::from_secs(3);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
@@ -93,6 +94,11 @@ impl Agent {
     /// Begins to end a container. The first fate stands.
     pub(super) fn stop(&mut self, id: Uuid, fate: Fate, grace: Option<Duration>) {
         let Some(container) = self.containers.get_mut(&id) else { return };
+        // The master has freed its resources already, or the agent cannot wait.
+        let is_urgent = matches!(
+            fate.reason,
+            Some(Reason::FrameworkRemoved | Reason::AgentRemoved | Reason::AgentReregistered)
+        );
         let is_first = container.entry.fate.is_none();
         container.entry.fate.get_or_insert(fate);
         let (entry, is_subscribed) = (container.entry.clone(), container.stream.is_some());
@@ -103,7 +109,7 @@ impl Agent {
         } else {
             own.unwrap_or(KILL_GRACE)
         });
-        if self.leaving_by.is_some() {
+        if is_urgent || self.leaving_by.is_some() {
             grace = grace.min(SHUTDOWN_GRACE);
         }
         if is_subscribed && is_first {
@@ -197,7 +203,9 @@ impl Agent {
     pub(super) fn signal(&mut self, call: &KillContainer) -> Result<(), Rejection> {
         let signal = call.signal.unwrap_or(SIGKILL);
         if !(1..=LAST_SIGNAL).contains(&signal) {
-            return Err(Rejection::Invalid(format!("{signal} is not a signal")));
+            return Err(Rejection::Invalid(format!(
+                "{signal} is not a signal from 1 to {LAST_SIGNAL}"
+            )));
         }
         let container =
             Uuid::parse(call.container_id.as_str()).and_then(|id| self.containers.get_mut(&id));
@@ -238,8 +246,7 @@ impl Agent {
     /// Ends all that some frameworks run, with no update.
     pub(super) fn abandon_where(&mut self, is_meant: impl Fn(&FrameworkId) -> bool, fate: &Fate) {
         let containers = self.containers.values().map(|container| &container.entry);
-        let containers =
-            containers.filter(|entry| is_meant(&entry.framework_id) && entry.fate.is_none());
+        let containers = containers.filter(|entry| is_meant(&entry.framework_id));
         for entry in containers.cloned().collect::<Vec<_>>() {
             info!("executor {} is ended: {}", entry.executor_id, fate.message);
             self.stop(entry.id, fate.clone(), None);

@@ -13,11 +13,39 @@ use crate::mesos::{
 
 /// A framework that never acknowledges would otherwise fill the master with ended tasks.
 const MOST_TASKS: usize = 100_000;
+/// Its registration, which describes them all, must fit in one request.
+const MOST_TASKS_ON_AN_AGENT: usize = 1000;
+/// Each stores its agent's resources anew.
+const MOST_CONVERSIONS: usize = 100;
 
 type Refusal = (Reason, String);
 
 fn invalid(message: impl Into<String>) -> Refusal {
     (Reason::TaskInvalid, message.into())
+}
+
+/// The faults for which no operation is applied.
+fn check_whole(steps: &[Step]) -> Result<(), Rejection> {
+    let (mut tasks, mut conversions) = (0, 0);
+    for step in steps {
+        match &step.operation {
+            Operation::Launch(launch) => tasks += launch.task_infos.len(),
+            Operation::LaunchGroup(launch) => tasks += launch.task_group.tasks.len(),
+            // Without an id there is no event that could tell of its failure.
+            Operation::Unknown if step.id.is_none() => {
+                let cause = "only the operations LAUNCH, RESERVE and UNRESERVE are supported; none was applied";
+                return Err(Rejection::Unsupported(cause.into()));
+            }
+            _ => conversions += 1,
+        }
+    }
+    if tasks > MOST_TASKS_ON_AN_AGENT || conversions > MOST_CONVERSIONS {
+        let cause = format!(
+            "an ACCEPT has at most {MOST_TASKS_ON_AN_AGENT} tasks and {MOST_CONVERSIONS} other operations"
+        );
+        return Err(Rejection::Invalid(cause));
+    }
+    Ok(())
 }
 
 impl Master {
@@ -27,23 +55,24 @@ impl Master {
         accept: Accept,
     ) -> Result<(), Rejection> {
         let Accept { offer_ids, operations, filters } = accept;
-        // Without an id there is no event that could tell of its failure.
-        if operations.iter().any(|step| step.operation == Operation::Unknown && step.id.is_none()) {
+        if let Err(refusal) = check_whole(&operations) {
             let own = offer_ids.into_iter().filter(|id| self.offers.get(id) == Some(framework));
             self.rescind(own.collect::<Vec<_>>())?;
-            return Err(Rejection::Unsupported(
-                "only the operations LAUNCH, RESERVE and UNRESERVE are supported; none was applied"
-                    .into(),
-            ));
+            return Err(refusal);
         }
         let mut left = self.merge_offers(framework, &offer_ids)?;
+        let tasks = self.frameworks.values().flat_map(|framework| framework.tasks.values());
+        let on_agent = left
+            .as_ref()
+            .map_or(0, |left| tasks.filter(|task| task.agent_id == left.agent).count());
+        let mut room = MOST_TASKS_ON_AN_AGENT.saturating_sub(on_agent);
         for Step { operation, id } in operations {
             match (operation, &mut left) {
                 (Operation::Launch(launch), Ok(left)) => {
                     launch
                         .task_infos
                         .into_iter()
-                        .try_for_each(|task| self.launch(framework, task, left))?;
+                        .try_for_each(|task| self.launch(framework, task, left, &mut room))?;
                 }
                 (Operation::Launch(launch), Err(fault)) => {
                     let message = format!("Task launched with invalid offers: {fault}");
@@ -118,22 +147,31 @@ impl Master {
         id: &FrameworkId,
         info: TaskInfo,
         left: &mut HeldOffer,
+        room: &mut usize,
     ) -> Result<(), Broken> {
         let uuid = Uuid::random(&mut self.random);
         let epoch = self.registry.agents.get(&left.agent).map_or(0, |agent| agent.epoch);
         let (framework, books) = self.framework(id)?;
-        let launch = match prepare(framework, info.clone(), left, uuid, epoch) {
-            Ok(launch) => launch,
-            Err((reason, message)) => {
-                return self.refuse_task(id, &info, TaskState::Error, reason, &message);
-            }
+        let full = || {
+            invalid(format!(
+                "the agent has its limit of {MOST_TASKS_ON_AN_AGENT} live or unacknowledged tasks"
+            ))
         };
+        let prepared = prepare(framework, info.clone(), left, uuid, epoch);
+        let launch =
+            match prepared.and_then(|launch| if *room > 0 { Ok(launch) } else { Err(full()) }) {
+                Ok(launch) => launch,
+                Err((reason, message)) => {
+                    return self.refuse_task(id, &info, TaskState::Error, reason, &message);
+                }
+            };
         if let Some(executor) = &launch.executor {
             framework.add_executor(&left.agent, executor.clone(), books)?;
             left.resources -= &executor.resources;
         }
         framework.add_task(launch.task.clone(), books)?;
         left.resources -= &launch.task.resources;
+        *room -= 1;
         self.tell_agent(&left.agent, ToAgent::Launch(Box::new(launch)));
         Ok(())
     }

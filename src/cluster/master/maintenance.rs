@@ -12,6 +12,9 @@ use crate::mesos::Nanoseconds;
 use crate::mesos::operator::{MachineId, Schedule};
 use crate::model::Text;
 
+/// Each is matched against every agent.
+const MOST_MACHINES: usize = 10_000;
+
 fn refusal(machine: &MachineId, fault: &str) -> Rejection {
     let parts: Vec<_> =
         machine.hostname.iter().chain(&machine.ip).map(|part| Text(part).to_string()).collect();
@@ -33,6 +36,10 @@ fn normalize<'a>(
             return Err(refusal(machine, "has an 'ip' that is not an address"));
         } else if !all.insert(machine.clone()) {
             return Err(refusal(machine, "is listed twice"));
+        } else if all.len() > MOST_MACHINES {
+            return Err(Rejection::Invalid(format!(
+                "a schedule has at most {MOST_MACHINES} machines"
+            )));
         }
     }
     Ok(all)

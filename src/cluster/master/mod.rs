@@ -173,6 +173,8 @@ pub(crate) struct Master {
     offers: BTreeMap<OfferId, FrameworkId>,
     /// Kills, by launch, to be sent again if the agent's session breaks.
     kills: BTreeMap<Uuid, Option<KillPolicy>>,
+    /// Launches whose end was told while their agent was away. Their older updates go no further.
+    recalled: BTreeSet<Uuid>,
     peers: BTreeMap<StreamId, Peer>,
     timers: Timers<Timer>,
     random: Pcg64Mcg,
@@ -209,6 +211,7 @@ impl Master {
             awaited,
             offers: BTreeMap::new(),
             kills: BTreeMap::new(),
+            recalled: BTreeSet::new(),
             peers: BTreeMap::new(),
             timers,
             random,

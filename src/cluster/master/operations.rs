@@ -237,8 +237,10 @@ impl Master {
     pub(super) fn reconcile_operations(
         &mut self,
         id: &FrameworkId,
-        queries: Vec<OperationQuery>,
+        mut queries: Vec<OperationQuery>,
     ) -> Result<(), Broken> {
+        queries.sort_by(|a, b| a.operation_id.cmp(&b.operation_id));
+        queries.dedup_by(|a, b| a.operation_id == b.operation_id);
         let (framework, books) = self.framework(id)?;
         let answer = |query: OperationQuery| match framework.operation_named(&query.operation_id) {
             Some(operation) => operation.status.clone(),

@@ -337,14 +337,16 @@ impl Master {
             let now = self.now;
             let (framework, books) = self.framework(&task.framework_id)?;
             if !framework.tasks.contains_key(&task.task_id) {
-                let news = (was_unreachable && !task.told_state().is_terminal()).then(|| {
+                let news = (was_unreachable && !task.state.is_terminal()).then(|| {
                     status_of(&task, task.told_state(), now)
                         .because(Reason::AgentReregistered, "the agent is back")
                 });
                 let is_counted = framework.recall(&task);
                 framework.add_task(task.clone(), books)?;
                 news.map(|status| framework.send(Event::Update { status }, &mut books.out));
-                if task.state.is_terminal() && !is_counted {
+                if is_counted {
+                    self.recalled.insert(task.launch);
+                } else if task.state.is_terminal() {
                     *self.counts.tasks_ended.entry(task.state).or_default() += 1;
                 }
             } else if let Some(status) = task.statuses.last() {

@@ -39,7 +39,7 @@ message! {
     }
 
     #[derive(Default)]
-    pub(super) struct Maintenance { schedule: Schedule, down: Vec<MachineId> }
+    pub(super) struct Maintenance { schedule: Schedule, down: BTreeSet<MachineId> }
 }
 
 impl AgentEntry {

@@ -8,7 +8,7 @@ use crate::cluster::metrics::spelling;
 use crate::cluster::task::Task;
 use crate::mesos::scheduler::{Acknowledge, Event, Kill, TaskQuery};
 use crate::mesos::{
-    AgentId, ExecutorId, FrameworkId, Reason, Source, TaskId, TaskInfo, TaskState, TaskStatus,
+    AgentId, ExecutorId, FrameworkId, Reason, Source, TaskId, TaskInfo, TaskState, TaskStatus, Uuid,
 };
 use crate::model::Time;
 
@@ -30,6 +30,12 @@ impl Master {
             self.frameworks.get(&id).and_then(|framework| framework.tasks.get(&status.task_id));
         // An update may cross the acknowledgement or the removal that unlisted its task.
         if listed.is_none_or(|task| (task.launch, &task.agent_id) != (launch, agent)) {
+            return Ok(());
+        }
+        if let Some(uuid) =
+            status.uuid.filter(|_| self.recalled.contains(&launch) && !status.state.is_terminal())
+        {
+            self.tell_agent(agent, ToAgent::Acknowledge { launch, uuid });
             return Ok(());
         }
         self.record(&id, &status, latest_state)?;
@@ -68,6 +74,11 @@ impl Master {
             self.count_cause(status);
         }
         Ok(())
+    }
+
+    fn forget_launch(&mut self, launch: Uuid) {
+        self.kills.remove(&launch);
+        self.recalled.remove(&launch);
     }
 
     fn count_cause(&mut self, status: &TaskStatus) {
@@ -131,7 +142,7 @@ impl Master {
             }
         };
         self.record(id, &status, status.state)?;
-        self.kills.remove(&launch);
+        self.forget_launch(launch);
         let (framework, books) = self.framework(id)?;
         framework.remove_task(task, status.state == TaskState::Unreachable, books)?;
         framework.send(Event::Update { status }, &mut books.out);
@@ -184,7 +195,7 @@ impl Master {
             .is_some_and(|told| told.uuid == Some(call.uuid) && told.state.is_terminal())
         {
             framework.remove_task(&call.task_id, false, books)?;
-            self.kills.remove(&launch);
+            self.forget_launch(launch);
         }
         self.tell_agent(&call.agent_id, ToAgent::Acknowledge { launch, uuid: call.uuid });
         Ok(())

@@ -10,8 +10,11 @@ use crate::mesos::{
 use crate::model::Text;
 
 const MOST_ROLES: usize = 1000;
+/// Every agent is tested against each of these in every round.
+const MOST_LEAST_OFFERS: usize = 64;
+const LONGEST_USER: usize = 255;
 /// These are kept for as long as their framework or task is, and some for longer.
-const LARGEST_FRAMEWORK_INFO: usize = 256 << 10;
+const LARGEST_FRAMEWORK_INFO: usize = 64 << 10;
 const LARGEST_TASK_INFO: usize = 1 << 20;
 const LARGEST_TASK_DESCRIPTION: usize = 32 << 10;
 
@@ -26,6 +29,14 @@ pub(super) fn framework(info: &FrameworkInfo, suppressed: &[String]) -> Result<A
             LARGEST_FRAMEWORK_INFO >> 10
         ));
     }
+    let least_offers = info
+        .offer_filters
+        .values()
+        .filter_map(|filters| filters.min_allocatable_resources.as_ref());
+    if least_offers.map(|least| least.quantities.len()).sum::<usize>() > MOST_LEAST_OFFERS {
+        return Err(format!("'offer_filters' has at most {MOST_LEAST_OFFERS} minimums"));
+    }
+    user(&info.user)?;
     if let Some(Err(fault)) = info.id.as_ref().map(FrameworkId::check) {
         return Err(format!("a framework's id {fault}"));
     }
@@ -159,7 +170,16 @@ fn executor(info: &ExecutorInfo, framework: &FrameworkId) -> Result<(), String> 
     command(info.command.as_ref().ok_or("a custom executor needs a command")?)
 }
 
+fn user(name: &str) -> Result<(), String> {
+    if name.len() > LONGEST_USER {
+        Err(format!("a user's name has at most {LONGEST_USER} bytes"))
+    } else {
+        Ok(())
+    }
+}
+
 fn command(info: &CommandInfo) -> Result<(), String> {
+    info.user.as_deref().map_or(Ok(()), user)?;
     let variables = || info.environment.iter().flat_map(|environment| &environment.variables);
     let mut texts = info.value.iter().chain(&info.arguments).chain(&info.user).chain(
         variables().flat_map(|variable| [&variable.name].into_iter().chain(&variable.value)),

@@ -164,3 +164,20 @@ fn a_master_that_could_not_listen_blames_nobody_for_the_silence() {
     world.wait(2.0);
     assert!(world.is_doomed("t"));
 }
+
+#[test]
+fn a_task_that_was_told_finished_is_never_running_again() {
+    let (mut world, client) = small_world(can(&["PARTITION_AWARE"]));
+    let offer = world.offer(&client);
+    world.accept(&client, &offer, json!([launch(json!([task("t", &offer, "cpus:1", json!({}))]))]));
+    world.settle();
+    world.end("t", Ending::Exited(0));
+    world.settle();
+    world.hosts[0].is_cut_off = true;
+    world.wait(80.0);
+    assert_eq!(states(&world.unacknowledged(&client)), [Starting, Finished]);
+    world.hosts[0].is_cut_off = false;
+    world.wait(5.0);
+    assert_eq!(states(&world.updates(&client)), [Finished]);
+    assert_eq!(world.hosts[0].store.len(), 1);
+}

@@ -390,3 +390,30 @@ fn an_estimate_becomes_revocable_offers_and_a_preemption_takes_them_away() {
         );
     }
 }
+
+#[test]
+fn one_accept_and_one_agent_hold_a_thousand_tasks_and_a_long_id_is_not_repeated() {
+    let (mut world, client) = small_world(json!({}));
+    let tasks = |offer: &crate::mesos::Offer, count| {
+        let each = (0..count)
+            .map(|number: u32| task(&format!("t{number}"), offer, "mem:0.001", json!({})));
+        json!([launch(each.collect())])
+    };
+    let offer = world.offer(&client);
+    let refused = world.call(
+        &client,
+        "ACCEPT",
+        json!({"offer_ids": [offer.id], "operations": tasks(&offer, 1001)}),
+    );
+    assert!(matches!(refused, Err(Rejection::Invalid(_))));
+    let unknown =
+        json!({"offer_ids": [{"value": "x".repeat(100_000)}], "operations": tasks(&offer, 1)});
+    world.call(&client, "ACCEPT", unknown).unwrap();
+    assert!(world.updates(&client)[0].message.as_ref().unwrap().len() < 400);
+
+    let offer = world.offer(&client);
+    world.hosts[0].is_cut_off = true;
+    world.accept(&client, &offer, tasks(&offer, 1000));
+    let [refusal] = world.run(&client, "more", "cpus:1", json!({})).try_into().unwrap();
+    assert!(refusal.message.unwrap().contains("the agent has its limit of 1000"));
+}

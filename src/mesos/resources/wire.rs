@@ -3,12 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, InvalidResource, Key, Milli, Reservation, ReservationKind, Resources, Value};
-use crate::mesos::{AllocationInfo, Labels, Role};
+use crate::mesos::{AllocationInfo, Labels, Role, json};
 use crate::model::Text;
 
 /// These bound the work that one list can cause.
 const MOST_ENTRIES: usize = 1024;
 const LONGEST_NAME: usize = 255;
+const LARGEST_RESERVATION: usize = 1024;
 
 /// How reservations are written.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -92,6 +93,11 @@ impl ReservationInfo {
         let (Some(kind), Some(role)) = (kind, role) else {
             return Err("each of its reservations needs a type and a role".into());
         };
+        if json::encode(self).len() > LARGEST_RESERVATION {
+            return Err(format!(
+                "a reservation, with its principal and labels, has at most {LARGEST_RESERVATION} bytes"
+            ));
+        }
         let role = Role::new(role)?;
         if role.is_default() {
             return Err("nothing can be reserved for the role '*'".into());

@@ -75,6 +75,10 @@ impl AgentDriver {
     }
 
     fn order(&mut self, mut order: Order) {
+        if let Order::Launch(launch) = &mut order {
+            // Without a login, the master is just whoever holds its port.
+            launch.is_user_vouched_for &= self.master.login.is_some();
+        }
         if let (Order::Launch(launch), Some(tokens)) = (&mut order, &mut self.tokens) {
             let token = uuid::Uuid::new_v4().to_string();
             launch.environment.push((TOKEN_VARIABLE.into(), token.clone()));

@@ -20,8 +20,8 @@ use super::{JSON, Reply, Request, STREAM_ID};
 use crate::cluster::StreamId;
 use crate::mesos::recordio;
 
-/// How far a reader may fall behind.
-const MOST_QUEUED: usize = 16 << 20;
+/// How far a reader may fall behind. One burst can be a word on each of a framework's tasks.
+const MOST_QUEUED: usize = 64 << 20;
 
 /// The writing end.
 pub(in crate::serve) struct Outlet {

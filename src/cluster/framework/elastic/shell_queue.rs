@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Container, Ending, Guest, Size};
+use crate::cluster::framework::offers::is_full;
 
 #[derive(Debug)]
 struct Command {
@@ -83,10 +84,12 @@ impl Guest for ShellQueue {
     fn schedule(&mut self, node: &str) -> Vec<Container> {
         let Some(node) = self.nodes.get_mut(node) else { return Vec::new() };
         let mut free = node.capacity - node.containers.values().map(|(_, it)| it.size).sum();
+        let (mut placed, mut bytes) = (0, 0);
         self.queued.retain(|number| {
             let command = &mut self.commands[*number];
-            let fits = free.contains(command.size);
+            let fits = free.contains(command.size) && !is_full(placed, bytes);
             if fits {
+                (placed, bytes) = (placed + 1, bytes + command.text.len());
                 free = free - command.size;
                 command.attempts += 1;
                 let id = format!("{number}.{}", command.attempts);

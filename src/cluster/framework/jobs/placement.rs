@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::ledger::{Attempt, Excuse, Obstacle, Slot};
 use super::{Event, JobScheduler, Kind, Timer};
 use crate::cluster::framework::need;
-use crate::cluster::framework::offers::{Group, Mode};
+use crate::cluster::framework::offers::{Group, Mode, is_full};
 use crate::mesos::{
-    AgentId, CommandInfo, Environment, Form, OfferId, Resources, TaskId, TaskInfo, Variable,
+    AgentId, CommandInfo, Environment, Form, OfferId, Resources, TaskId, TaskInfo, Variable, json,
 };
 use crate::model::Time;
 
@@ -22,6 +22,8 @@ struct Claim {
     host: String,
     left: Resources,
     tasks: Vec<TaskInfo>,
+    /// Of those tasks, on the wire.
+    bytes: usize,
 }
 
 type Claims = BTreeMap<OfferId, Claim>;
@@ -113,10 +115,16 @@ impl JobScheduler {
                     host: held.host.clone(),
                     left: held.resources.clone(),
                     tasks: Vec::new(),
+                    bytes: 0,
                 });
+                if is_full(claim.tasks.len(), claim.bytes) {
+                    continue;
+                }
                 match self.ledger.job(slot).need.carve(&mut claim.left) {
                     Ok(share) => {
                         self.begin_attempt(now, slot, &offer, claim, &share);
+                        claim.bytes +=
+                            claim.tasks.last().map_or(0, |task| json::encode(task).len());
                         offers.push_back(offer);
                     }
                     Err(by) => {

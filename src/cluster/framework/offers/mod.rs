@@ -267,3 +267,8 @@ impl OfferPool {
         Some(held)
     }
 }
+
+/// Whether an `ACCEPT` has all the tasks that it should. A master refuses one that is too large.
+pub(super) fn is_full(tasks: usize, bytes: usize) -> bool {
+    tasks >= 500 || bytes >= 2 << 20
+}

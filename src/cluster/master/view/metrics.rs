@@ -5,6 +5,9 @@ use crate::cluster::metrics::{Metrics, add_resources, add_tasks, spelling};
 use crate::mesos::{Quantities, Resources, Role};
 use crate::model::Time;
 
+/// Of a framework, as it appears in the names of its metrics.
+const LONGEST_NAME: usize = 255;
+
 impl Master {
     pub(crate) fn metrics(&self, now: Time) -> Metrics {
         let (agents, frameworks) = (|| self.agents.values(), || self.frameworks.values());
@@ -98,7 +101,10 @@ impl Master {
 impl Framework {
     pub(in crate::cluster::master) fn add_metrics(&self, metrics: &mut Metrics) {
         // A slash in the name would seem to start another part of the key.
-        let name: String = form_urlencoded::byte_serialize(self.info.name.as_bytes()).collect();
+        let name: String = form_urlencoded::byte_serialize(
+            &self.info.name.as_bytes()[..self.info.name.floor_char_boundary(LONGEST_NAME)],
+        )
+        .collect();
         let prefix = format!("master/frameworks/{}/{}", name.replace('+', "%20"), self.id.as_str());
         let mut add = |key: String, amount: u64| {
             *metrics.entry(format!("{prefix}/{key}")).or_default() += amount as f64
