@@ -51,6 +51,8 @@ mod sidecar;
 
 pub mod serve;
 
+mod sim;
+
 mod cli;
 
 /// The `slackwater` command, for its binary. It is not part of the library's interface.

@@ -11,6 +11,7 @@ mod operate;
 mod replay;
 mod run;
 mod shared_output;
+mod simulate;
 
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
@@ -42,6 +43,8 @@ enum Command {
     Run(run::Arguments),
     /// Run the same pipeline over a trace or a recording
     Replay(replay::Arguments),
+    /// Run a scenario on a simulated cluster, or score policies over many
+    Simulate(simulate::Arguments),
     /// Report every error in a config
     Check(check::Arguments),
     /// Print a built-in config, or list them all
@@ -143,6 +146,7 @@ pub fn main() -> ExitCode {
     let result = match command {
         Command::Run(arguments) => run::run(arguments),
         Command::Replay(arguments) => replay::replay(arguments),
+        Command::Simulate(arguments) => simulate::simulate(&arguments, &mut out),
         Command::Check(arguments) => check::check(&arguments, &mut out),
         Command::Preset(arguments) => check::preset(&arguments, &mut out),
         Command::Doctor(format) => doctor::doctor(format.output, &mut out),

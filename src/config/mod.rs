@@ -8,6 +8,7 @@ mod loader;
 mod presets;
 #[cfg(test)]
 mod reference;
+pub(crate) mod scenario;
 mod section;
 #[cfg(test)]
 mod tests;

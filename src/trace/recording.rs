@@ -22,8 +22,8 @@ pub(crate) struct ConfigText {
 
 /// What stays the same throughout one run of the sidecar.
 pub(crate) struct Run {
-    id: String,
-    is_observing: bool,
+    pub(crate) id: String,
+    pub(crate) is_observing: bool,
 }
 
 impl Run {
@@ -56,7 +56,7 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub(super) fn of(run: &Run, pipeline: &Pipeline, config: &ConfigText) -> Self {
+    pub(crate) fn of(run: &Run, pipeline: &Pipeline, config: &ConfigText) -> Self {
         Self {
             slackwater_recording: VERSION,
             run: run.id.clone(),

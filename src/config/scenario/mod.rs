@@ -1,0 +1,185 @@
+//! From TOML to what `slackwater simulate` runs.
+
+mod built_in;
+mod keys;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::path::Path;
+
+pub(crate) use self::keys::{Batch, Behaviour, Faults, Hardware, Outline, Service};
+use self::tables::Table;
+pub(crate) use self::values::{Admission, Layout, Period, Quantity, Spread};
+use super::ConfigError;
+use super::diagnostic::Errors;
+use super::section::Reading;
+use crate::cluster::framework::jobs::Job;
+use crate::model::{Bytes, Cpus};
+use crate::pipeline::{Settings, suggest};
+use crate::trace::ConfigText;
+
+const MOST_TASKS_A_NODE: f64 = 500.0;
+
+/// A scenario that has been checked. It has a service, and its grants fit on a node.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Scenario {
+    /// The file, or the built-in name.
+    pub(crate) name: String,
+    pub(crate) outline: Outline,
+    pub(crate) node: Hardware,
+    pub(crate) faults: Faults,
+    pub(crate) workloads: Vec<Workload>,
+}
+
+/// One `[[service]]` or `[[batch]]`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Workload {
+    pub(crate) behaviour: Behaviour,
+    pub(crate) part: Part,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Part {
+    Service(Service),
+    Batch(Batch),
+}
+
+impl Workload {
+    pub(crate) fn batch(&self) -> Option<&Batch> {
+        if let Part::Batch(batch) = &self.part { Some(batch) } else { None }
+    }
+}
+
+impl Scenario {
+    /// A file, or a built-in scenario if no file has that name.
+    pub(crate) fn choose(path: &Path) -> Result<Self, ConfigError> {
+        if path.is_file() || path.components().count() > 1 || path.extension().is_some() {
+            return Self::from_text(&super::read(path)?);
+        }
+        let (name, all) = (path.to_string_lossy(), built_in::SCORED.iter().chain(built_in::OTHERS));
+        if let Some((name, toml)) = all.clone().find(|known| known.0 == name) {
+            return Self::parse(name, toml);
+        }
+        let names = || all.clone().map(|known| known.0);
+        let help = suggest(&name, names()).unwrap_or_else(|| {
+            format!("the built-in scenarios are {}", Vec::from_iter(names()).join(", "))
+        });
+        Err(ConfigError::about_file(&name, "no file or scenario has this name".into(), Some(help)))
+    }
+
+    /// Those of the scoreboard.
+    pub(crate) fn scored() -> Result<Vec<Self>, ConfigError> {
+        built_in::SCORED.iter().map(|(name, toml)| Self::parse(name, toml)).collect()
+    }
+
+    /// `name` stands for the text in messages.
+    pub(crate) fn parse(name: &str, toml: &str) -> Result<Self, ConfigError> {
+        Self::from_text(&ConfigText { name: name.into(), toml: toml.into(), overrides: Vec::new() })
+    }
+
+    fn from_text(text: &ConfigText) -> Result<Self, ConfigError> {
+        let mut errors = Errors::default();
+        let tables = tables::parse(&text.toml, &mut errors);
+        let outline = read_single::<Outline>(&tables, "scenario", &mut errors);
+        let node = read_single::<Hardware>(&tables, "node", &mut errors);
+        let faults = read_single::<Faults>(&tables, "faults", &mut errors);
+        // After an error a default stands in, and what does not fit it is no news.
+        let bounds = outline.as_ref().zip(node.as_ref()).filter(|_| errors.is_empty());
+        let (mut workloads, mut claimed) = (Vec::new(), Claimed::default());
+        for kind in ["service", "batch"] {
+            for table in tables.iter().filter(|table| table.section.kind == kind) {
+                let mut unused = String::new();
+                let mut keys = Reading::new(&table.section, &mut errors, &mut unused);
+                let workload = read_workload(&mut keys);
+                if let Some((workload, (outline, node))) = workload.as_ref().zip(bounds) {
+                    claimed.add(workload, outline, node, &mut keys);
+                }
+                keys.finish(true);
+                workloads.extend(workload);
+            }
+        }
+        let (Some(outline), Some(node), Some(faults), true) =
+            (outline, node, faults, errors.is_empty())
+        else {
+            return Err(errors.finish(text));
+        };
+        if workloads.iter().all(|workload| workload.batch().is_some()) {
+            let help = "add a [[service]] with `cpus`, for there to be something to protect";
+            let message = "it has no service".into();
+            return Err(ConfigError::about_file(&text.name, message, Some(help.into())));
+        }
+        Ok(Self { name: text.name.clone(), outline, node, faults, workloads })
+    }
+}
+
+/// The defaults if the file lacks the table.
+fn read_single<T: Settings>(
+    tables: &[Table],
+    kind: &'static str,
+    errors: &mut Errors,
+) -> Option<T> {
+    let absent = Table::empty(kind);
+    let table = tables.iter().find(|table| table.section.kind == kind).unwrap_or(&absent);
+    let settings: T = Reading::new(&table.section, errors, &mut String::new()).settings()?;
+    // Not left to the reading, which takes any table that configs lack for a repeated one.
+    let known: Vec<_> = settings.values().into_iter().map(|(key, _)| key).collect();
+    for (key, place) in table.keys.iter().filter(|(key, _)| !known.contains(&key.as_str())) {
+        let help = suggest(key, known.iter().copied())
+            .unwrap_or_else(|| format!("its keys are {}", known.join(", ")));
+        errors.add(place, format!("unknown key `{key}` in [{kind}]"), Some(help));
+    }
+    Some(settings)
+}
+
+fn read_workload(keys: &mut Reading<'_>) -> Option<Workload> {
+    let behaviour = keys.settings::<Behaviour>();
+    let part = match keys.section.kind {
+        "service" => Part::Service(keys.settings()?),
+        _ => Part::Batch(keys.settings()?),
+    };
+    let behaviour = behaviour.filter(|_| !keys.has_bad_value)?;
+    if behaviour.pause.is_some() && behaviour.lasts.is_none() {
+        keys.reject("pause", "`pause` needs `lasts`, or the first episode never ends");
+    }
+    if matches!(&part, Part::Batch(Batch { harm: Some(harm), .. }) if harm.0.amount() == 0.0) {
+        keys.reject("harm", "`harm` must be above 0; leave it out for an innocent task");
+    }
+    Some(Workload { behaviour, part })
+}
+
+/// What the tables further up ask of each node.
+#[derive(Default)]
+struct Claimed {
+    tasks: f64,
+    cpus: f64,
+    memory: f64,
+}
+
+impl Claimed {
+    /// Only the table that crosses a limit gets the error.
+    fn add(&mut self, new: &Workload, outline: &Outline, node: &Hardware, keys: &mut Reading<'_>) {
+        let Behaviour { count, cpus, memory, .. } = &new.behaviour;
+        let crosses = |total: &mut f64, each: f64, most: f64| {
+            let before = std::mem::replace(total, *total + count.0 * each);
+            // Grants are in thousandths, whose sums are not exact here.
+            (before..*total).contains(&(most + 1e-6))
+        };
+        let most_tasks = MOST_TASKS_A_NODE.min(f64::from(Job::MOST_TASKS) / outline.nodes.0);
+        if crosses(&mut self.tasks, 1.0, most_tasks) {
+            let limits =
+                format!("{MOST_TASKS_A_NODE} tasks a node, and {} in all", Job::MOST_TASKS);
+            keys.reject("count", format!("a scenario holds at most {limits}"));
+        }
+        if new.batch().is_none() && crosses(&mut self.cpus, cpus.0, node.cpus.0) {
+            let (asked, has) = (Cpus(self.cpus), Cpus(node.cpus.0));
+            keys.reject("cpus", format!("the services are granted {asked}, and a node has {has}"));
+        }
+        if crosses(&mut self.memory, (memory.0 / 1024.0).round(), (node.memory.0 / 1024.0).round())
+        {
+            let (asked, has) = (Bytes(self.memory as u64 * 1024), Bytes(node.memory.0 as u64));
+            keys.reject("memory", format!("the tasks are granted {asked}, and a node has {has}"));
+        }
+    }
+}

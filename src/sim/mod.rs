@@ -1,0 +1,57 @@
+//! The cluster and its nodes in virtual time. The master, the agents, the job scheduler and the
+//! pipeline are the real ones; only the machines and the network are a model.
+//!
+//! A scenario, a config and a seed give the same run on every machine: all chance comes from seeded
+//! streams, and all arithmetic is IEEE's or `libm`'s.
+
+mod agenda;
+mod cast;
+mod dice;
+mod network;
+mod node;
+mod parallel;
+pub(crate) mod scoreboard;
+mod scores;
+#[cfg(test)]
+mod tests;
+mod trace;
+mod world;
+
+use std::sync::LazyLock;
+
+use tracing::{Dispatch, Level, dispatcher};
+
+pub(crate) use self::scores::Scores;
+pub(crate) use self::trace::{Origin, TraceWriter};
+use self::world::World;
+use crate::config::scenario::Scenario;
+use crate::sink::Sink;
+use crate::trace::ConfigText;
+
+/// Where one node's ticks go.
+pub(crate) struct Watch<'a> {
+    pub(crate) node: usize,
+    pub(crate) sink: &'a mut dyn Sink,
+    pub(crate) trace: Option<&'a mut TraceWriter>,
+}
+
+/// Runs a scenario with `config` on every node. It fails on a bad config, and on a fault of the
+/// cluster's own.
+pub(crate) fn score(scenario: &Scenario, config: &ConfigText, seed: u64) -> anyhow::Result<Scores> {
+    run(scenario, config, seed, None)
+}
+
+/// As [`score`]. Being watched changes nothing in a run.
+pub(crate) fn run(
+    scenario: &Scenario,
+    config: &ConfigText,
+    seed: u64,
+    watch: Option<Watch<'_>>,
+) -> anyhow::Result<Scores> {
+    /// The logs of a thousand agents would pass for real ones. Only their bugs are worth telling.
+    static ERRORS_ONLY: LazyLock<Dispatch> = LazyLock::new(|| {
+        let log = tracing_subscriber::fmt().with_target(false).without_time();
+        log.with_max_level(Level::ERROR).with_writer(std::io::stderr).finish().into()
+    });
+    dispatcher::with_default(&ERRORS_ONLY, || World::new(scenario, config, seed, watch).run())
+}

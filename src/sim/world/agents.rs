@@ -1,0 +1,144 @@
+//! Carries out what the agents ask for, and runs their nodes.
+
+use std::net::SocketAddr;
+
+use anyhow::bail;
+
+use super::{Durable, Happening, MASTER_ADDRESS, World};
+use crate::cluster::access::Access;
+use crate::cluster::agent::{Agent, Checkpoint, Input, Output, Session, Settings};
+use crate::cluster::{StreamId, master};
+use crate::config::scenario::Admission;
+use crate::mesos::{Key, Resources};
+use crate::sim::agenda::Alarm;
+use crate::sim::cast::{mebibytes, thousandths};
+use crate::sim::network::Peer;
+use crate::sim::node::{Loan, Node, Surroundings};
+
+/// A node, and the agent on it.
+pub(super) struct Host {
+    pub(super) node: Node,
+    agent: Option<Agent>,
+    /// Counts the agent's crashes.
+    pub(super) life: u32,
+    pub(super) durable: Durable,
+    link: Option<(Session, StreamId)>,
+    alarm: Alarm,
+}
+
+impl Host {
+    pub(super) fn new(node: Node, durable: Durable) -> Self {
+        Self { node, agent: None, life: 0, durable, link: None, alarm: Alarm::default() }
+    }
+}
+
+impl World<'_, '_> {
+    pub(super) fn start_agent(&mut self, node: usize, seed: u64) -> anyhow::Result<()> {
+        let (host, size) = (&mut self.hosts[node], &self.scenario.node);
+        let settings = Settings {
+            hostname: format!("node-{node}"),
+            address: SocketAddr::new(MASTER_ADDRESS.ip(), 10_000 + node as u16),
+            resources: Resources::scalar(Key::plain("cpus"), thousandths(size.cpus.0))
+                + &Resources::scalar(Key::plain("mem"), mebibytes(size.memory.0)),
+            seed,
+        };
+        host.node.start_controller(self.scenario, self.config)?;
+        let checkpoint = host.durable.read(Checkpoint::read)?;
+        host.agent = Some(Agent::new(settings, checkpoint, self.agenda.now()));
+        self.serve_agent(node)
+    }
+
+    pub(super) fn crash_agent(&mut self, node: usize) {
+        let host = &mut self.hosts[node];
+        (host.agent, host.life) = (None, host.life + 1);
+        host.node.lose_controller();
+        if let Some((_, stream)) = host.link.take() {
+            self.network.close(stream, "the agent has crashed", &mut self.agenda);
+        }
+    }
+
+    pub(super) fn wake_agent(&mut self, node: usize) -> anyhow::Result<()> {
+        let (host, now) = (&mut self.hosts[node], self.agenda.now());
+        if !host.alarm.rings(now) {
+            return Ok(());
+        }
+        host.agent.iter_mut().for_each(|agent| agent.handle_timeout(now));
+        self.serve_agent(node)
+    }
+
+    pub(super) fn tell_agent(&mut self, node: usize, input: Input) -> anyhow::Result<()> {
+        if let Some(agent) = &mut self.hosts[node].agent {
+            agent.handle(self.agenda.now(), input)?;
+        }
+        self.serve_agent(node)
+    }
+
+    pub(super) fn run_node(&mut self, node: usize) -> anyhow::Result<()> {
+        let loan = (self.scenario.outline.admission == Admission::Equal)
+            .then(|| Loan { total: self.batch_cpus, overrules: !self.cast.has_all_started() });
+        let watch = self.watch.as_mut().filter(|watch| watch.node == node);
+        let around = Surroundings {
+            cast: &mut self.cast,
+            reports: &mut self.reports,
+            sample: &mut self.sample,
+        };
+        let machine = &mut self.hosts[node].node;
+        machine.run(around, loan, watch)?;
+        self.agenda.book(machine.next_deadline(), Happening::RunNode(node));
+        self.serve_agent(node)
+    }
+
+    /// Goes on until neither the agent nor its node has more to say to the other.
+    fn serve_agent(&mut self, node: usize) -> anyhow::Result<()> {
+        let now = self.agenda.now();
+        while let Some(agent) = &mut self.hosts[node].agent {
+            for report in self.reports.drain(..) {
+                agent.handle(now, Input::Node(report))?;
+            }
+            if let Some(output) = agent.poll_output() {
+                self.carry_out(node, output);
+                continue;
+            }
+            if let Some(Err(why)) = agent.outcome() {
+                bail!("the agent of node {node} gave up after {} s: {why}", now.as_secs());
+            }
+            let deadline = agent.next_deadline();
+            self.hosts[node].alarm.set(deadline, &mut self.agenda, Happening::WakeAgent(node));
+            break;
+        }
+        Ok(())
+    }
+
+    fn carry_out(&mut self, node: usize, output: Output) {
+        let host = &mut self.hosts[node];
+        match output {
+            Output::Store(change) => host.durable.apply(change),
+            Output::Node(order) => {
+                host.node.obey(
+                    self.agenda.now().as_secs(),
+                    order,
+                    &mut self.cast,
+                    &mut self.reports,
+                );
+            }
+            Output::Connect { session, register } => {
+                let stream = self.network.open(Peer::Agent { node, life: host.life, session });
+                if let Some((_, old)) = host.link.replace((session, stream)) {
+                    self.network.close(old, "the agent connects again", &mut self.agenda);
+                }
+                self.call_master(
+                    stream,
+                    master::Input::Register { stream, access: Access::Open, register },
+                );
+            }
+            Output::ToMaster { session, message } => {
+                if let Some((_, stream)) = host.link.filter(|(open, _)| *open == session) {
+                    let input = master::Input::FromAgent { stream, message };
+                    self.network.send_to_master(stream, input, &mut self.agenda);
+                }
+            }
+            // Every task is a command, so no executor has a stream.
+            Output::Executor(..) | Output::Close(_) => {}
+        }
+    }
+}
