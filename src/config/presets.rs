@@ -16,6 +16,7 @@ presets!(
     "serenity-overload",
     "mesos-load",
     "koordlet",
+    "cpi2",
     "kernel-only",
     "demo"
 );
