@@ -62,6 +62,7 @@ impl Baseline {
                 (&["outlier.sigmas"], &["2", "3"]),
                 (&["cap.window"], &["10s", "1m"]),
                 (&["cap.threshold"], &["0.05", "0.15", "0.35"]),
+                (&["cap.hold"], &["5m", "1h"]),
             ],
         }
     }
