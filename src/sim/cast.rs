@@ -99,7 +99,8 @@ impl<'a> Cast<'a> {
     pub(super) fn begin(&mut self, launch: &Launch, now: f64) -> Option<(usize, Program)> {
         let variable = |name| launch.environment.iter().find(|it| it.0 == name).map(|it| &it.1);
         let role = *self.by_name.get(variable("SLACKWATER_JOB")?)?;
-        let instance = variable("SLACKWATER_INSTANCE")?.parse::<usize>().ok().filter(|n| *n < self.nodes)?;
+        let instance =
+            variable("SLACKWATER_INSTANCE")?.parse::<usize>().ok().filter(|n| *n < self.nodes)?;
         let task = role * self.nodes + instance;
         let program = self.program(task);
         let record = &mut self.records[task];
