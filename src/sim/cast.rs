@@ -15,8 +15,8 @@ pub(super) const LAST_SECS: f64 = 100.0;
 
 /// One job, with a task for each node.
 pub(super) struct Role<'a> {
-    name: String,
-    workload: &'a Workload,
+    pub(super) name: String,
+    pub(super) workload: &'a Workload,
     /// When it is submitted, in seconds.
     pub(super) start: f64,
 }

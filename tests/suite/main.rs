@@ -7,3 +7,4 @@ mod formats;
 mod properties;
 mod recordings;
 mod scenarios;
+mod simulating;

@@ -27,7 +27,6 @@ pub(super) struct Machine {
     pub(super) containers: Vec<Container>,
     pub(super) busy_secs: f64,
     pub(super) idle_secs: f64,
-    pub(super) memory_in_use: f64,
     pub(super) load: [f64; 3],
     load_decay: [f64; 3],
     /// How much of the second that is being judged has passed.
@@ -50,7 +49,6 @@ impl Machine {
             containers: Vec::new(),
             busy_secs: 0.0,
             idle_secs: 0.0,
-            memory_in_use: 0.0,
             load: [0.0; 3],
             load_decay: LOAD_SECS.map(|secs| libm::exp(-step / secs)),
             judged_secs: 0.0,
@@ -149,7 +147,6 @@ impl Machine {
             all += container.counters.memory;
             production += if container.is_revocable() { 0.0 } else { container.counters.memory };
         }
-        self.memory_in_use = all;
         if memory::available(self.memory, all) < 0.0
             && let Some(largest) = (self.containers.iter_mut())
                 .max_by(|a, b| a.counters.memory.total_cmp(&b.counters.memory))

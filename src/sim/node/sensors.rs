@@ -171,14 +171,13 @@ fn node_files(machine: &Machine) -> NodeReading {
     // `/proc/stat` and `/proc/loadavg` count in hundredths.
     let hundredths = |amount: f64| (amount * 100.0) as u64;
     let ticks = |secs| Nanos::from_micros(hundredths(secs) * 10_000);
+    let in_use = machine.containers.iter().map(|container| container.counters.memory).sum();
     NodeReading {
         cpus: Some(Cpus(machine.processor.cpus)),
         busy_time: Some(ticks(machine.busy_secs)),
         idle_time: Some(ticks(machine.idle_secs)),
         load: Some(machine.load.map(|load| hundredths(load) as f64 / 100.0)),
         memory_total: Some(Bytes(machine.memory as u64)),
-        memory_available: Some(Bytes(
-            memory::available(machine.memory, machine.memory_in_use) as u64
-        )),
+        memory_available: Some(Bytes(memory::available(machine.memory, in_use) as u64)),
     }
 }

@@ -3,6 +3,9 @@
 use crate::config::{self, ConfigError};
 use crate::trace::ConfigText;
 
+/// A config must have a stage. This one decides nothing.
+const INERT: &str = "[[filter]]\nname = 'unread'\ntype = 'valve'\ninput = 'cpu_usage'";
+
 /// Keys that take the same value, and the values to try.
 type Axis = (&'static [&'static str], &'static [&'static str]);
 
@@ -67,9 +70,13 @@ impl Baseline {
         }
     }
 
-    pub(super) fn as_shipped(self) -> Result<ConfigText, ConfigError> {
+    pub(in crate::sim) fn as_shipped(self) -> Result<ConfigText, ConfigError> {
         match self {
-            Self::None => Ok(ConfigText { name: "no controller".into(), ..ConfigText::default() }),
+            Self::None => Ok(ConfigText {
+                name: "no controller".into(),
+                toml: INERT.into(),
+                overrides: Vec::new(),
+            }),
             _ => config::preset(self.name()),
         }
     }
