@@ -39,7 +39,7 @@ fn batch_work_and_protection_are_as_in_the_colocation_benchmark() {
                 scores.stalled_secs
             );
             assert!(
-                (simulated - batch).abs() <= 7.0,
+                (simulated - batch).abs() <= 4.0,
                 "{layout} {arm}: {simulated} against {batch}"
             );
             // The model has no latency, and a quota's bursts are too short for it. Without a tight

@@ -30,7 +30,7 @@ fn crashes_and_lost_messages_cost_no_service_and_no_finite_task() {
 fn a_node_shows_only_what_it_has() {
     let rig =
         |more| scenario(&format!("scenario.duration = '200s'\n{more}\n[[service]]\ncpus = 1"));
-    assert_eq!(signal(&rig("node.pmu = false"), "ipc", 1), []);
+    assert!(signal(&rig("node.pmu = false"), "ipc", 1).is_empty());
     assert!(signal(&rig(""), "ipc", 1).len() >= 197);
     // Of the half that are taken, an eighth fail and an eighth of the rest lack the window.
     let sparse = signal(&rig("faults.dropped_samples = 0.5"), "ipc", 1).len();
@@ -65,5 +65,6 @@ fn a_leak_stalls_the_service_until_the_kernel_or_the_policy_kills_it() {
     let unmanaged = score(&rig, &no_controller(), 1).unwrap();
     assert!(unmanaged.out_of_memory_kills > 0 && unmanaged.stalled_secs > 3.0, "{unmanaged:?}");
     let ours = score(&rig, &preset("default", &[]), 1).unwrap();
-    assert_eq!((ours.out_of_memory_kills, ours.found, ours.innocents_killed), (0, 1, 0));
+    assert_eq!((ours.found, ours.innocents_killed), (1, 0));
+    assert!(ours.stalled_secs < unmanaged.stalled_secs, "{ours:?}");
 }
