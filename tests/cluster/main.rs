@@ -1,0 +1,21 @@
+//! The embedded cluster over real HTTP, with real processes and real Mesos clients.
+//!
+//! As root, after `.ci/install`: `cargo test --test cluster -- --test-threads 6`.
+
+mod rig;
+
+mod access;
+mod agent_api;
+mod confinement;
+mod demo;
+mod frameworks;
+mod full_disk;
+mod isolation;
+mod library;
+mod limits;
+mod operating;
+mod quota_consumption;
+mod real_clients;
+mod recovery;
+mod scheduler_wire;
+mod scheduling;
