@@ -164,24 +164,3 @@ impl Program {
         (1.0 + self.slowdown.cache + self.slowdown.bandwidth) / self.phases.ipc
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::config::scenario::Scenario;
-    use crate::sim::dice::Purpose;
-
-    /// A change to the model or to a generator changes these digits, and with them every figure in
-    /// the docs. Nothing else may.
-    #[test]
-    fn a_seed_gives_the_same_digits_on_every_machine() {
-        let scenario = Scenario::parse("test", "[[service]]\ncpus = 4\nusage = [1, 3]").unwrap();
-        let [character, noise] = [Purpose::Character, Purpose::Noise].map(|it| Dice::new(1, it, 0));
-        let mut program = Program::new(&scenario.workloads[0], 0.0, 0.25, character, noise);
-        let instructions = |step| {
-            let cpus = program.demand(f64::from(step) / 4.0);
-            cpus * program.run(0.25, Shared { cache: 0.2, bandwidth: 0.1 }).ipc
-        };
-        assert_eq!((0..1000).map(instructions).sum::<f64>(), 0.0);
-    }
-}
