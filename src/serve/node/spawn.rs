@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Child;
 
 use nix::libc;
-use rustix::fs::{Access, FileType};
+use rustix::fs::{Access, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Gid, Resource, Rlimit, Uid};
 
@@ -27,6 +27,7 @@ const STEP_SHIFT: u32 = 16;
 #[derive(Clone, Copy)]
 enum Step {
     Detach = 1,
+    DropFavours,
     SwitchUser,
     FindProgram,
 }
@@ -91,6 +92,9 @@ pub(super) fn spawn(
             step if step == Step::Detach as i32 => {
                 format!("cannot give it a session of its own: {cause}")
             }
+            step if step == Step::DropFavours as i32 => {
+                format!("cannot keep the agent's privileges from it: {cause}")
+            }
             step if step == Step::SwitchUser as i32 => {
                 format!("cannot become `{}`: {cause}", Text(&account.name))
             }
@@ -113,6 +117,31 @@ fn candidates(program: &str, environment: &Environment) -> Vec<CString> {
         .collect()
 }
 
+/// An operator may well favour the agent, to have it act in time. A task that inherited that would
+/// outrank production, and a real-time one would ignore its quota.
+fn drop_favours() -> Result<(), Errno> {
+    #[allow(unsafe_code)]
+    // SAFETY: both are plain system calls, and the only pointer is to a value on this stack.
+    unsafe {
+        if [libc::SCHED_FIFO, libc::SCHED_RR].contains(&libc::sched_getscheduler(0)) {
+            libc::sched_setscheduler(0, libc::SCHED_OTHER, &std::mem::zeroed());
+        }
+    }
+    if rustix::process::getpriority_process(None)? < 0 {
+        rustix::process::setpriority_process(None, 0)?;
+    }
+    // A task that the kernel may not kill would have production killed in its place.
+    let flags = OFlags::RDWR | OFlags::CLOEXEC;
+    if let Ok(score) = rustix::fs::open(c"/proc/self/oom_score_adj", flags, Mode::empty()) {
+        let mut sign = [0u8];
+        if rustix::io::read(&score, &mut sign).is_ok() && sign == *b"-" {
+            rustix::io::write(&score, b"0")?;
+        }
+    }
+    // A set-user-id program could leave its cgroup, or the reach of an ordinary agent's signals.
+    rustix::thread::set_no_new_privs(true)
+}
+
 impl Preparation {
     fn run(&self) -> io::Result<()> {
         let at = |step: Step| {
@@ -121,6 +150,7 @@ impl Preparation {
             }
         };
         self.detach().map_err(at(Step::Detach))?;
+        drop_favours().map_err(at(Step::DropFavours))?;
         self.switch_user().map_err(at(Step::SwitchUser))?;
         self.find_program().map_err(at(Step::FindProgram))
     }
@@ -155,6 +185,13 @@ impl Preparation {
     /// The child has one thread, so these calls cover the whole process.
     fn switch_user(&self) -> Result<(), Errno> {
         let Some((uid, gid, groups)) = &self.user else { return Ok(()) };
+        #[allow(unsafe_code)]
+        // SAFETY: a system call whose one pointer is null, which asks for a keyring with no name.
+        unsafe {
+            // The agent's session keyring would give its keys to any user. A kernel may have none.
+            let no_name = std::ptr::null::<libc::c_char>();
+            libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, no_name)
+        };
         rustix::thread::set_thread_groups(groups)?;
         rustix::thread::set_thread_res_gid(*gid, *gid, *gid)?;
         rustix::thread::set_thread_res_uid(*uid, *uid, *uid)

@@ -9,6 +9,7 @@ use rustix::fs::Mode;
 use rustix::process::geteuid;
 
 use crate::linux::FileError;
+use crate::model::Text;
 
 /// Absolute paths.
 #[derive(Clone, Debug)]
@@ -46,7 +47,18 @@ fn top(given: &Path) -> io::Result<PathBuf> {
             "another user can change it; a root agent needs one that only root can write",
         ));
     }
-    Ok(path)
+    // Any task could rename what is in such a directory, and lay its own in that place.
+    let is_anybodys = |above: &&Path| {
+        let mode = above.metadata().map(|metadata| Mode::from_raw_mode(metadata.mode()));
+        mode.is_ok_and(|mode| mode.contains(Mode::WOTH) && !mode.contains(Mode::SVTX))
+    };
+    match path.ancestors().find(is_anybodys).filter(|_| geteuid().is_root()) {
+        Some(above) => Err(io::Error::other(format!(
+            "any user can replace what is in {}; a root agent needs a place where none can",
+            Text(&above.to_string_lossy())
+        ))),
+        None => Ok(path),
+    }
 }
 
 fn claim(path: &Path, mode: u32) -> io::Result<()> {
@@ -62,4 +74,22 @@ fn claim(path: &Path, mode: u32) -> io::Result<()> {
         return Err(io::Error::other("it belongs to another user"));
     }
     fs::set_permissions(path, Permissions::from_mode(mode))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn root_refuses_a_place_that_any_user_could_swap() {
+        let above = tempfile::tempdir().unwrap();
+        let is_refused_under = |mode| {
+            fs::set_permissions(&above, Permissions::from_mode(mode)).unwrap();
+            WorkDir::prepare(&above.path().join("work")).is_err()
+        };
+        assert_eq!(
+            [0o755, 0o1777, 0o777].map(is_refused_under),
+            [false, false, geteuid().is_root()]
+        );
+    }
 }

@@ -72,6 +72,8 @@ fn a_command_has_its_own_session_default_signals_and_three_descriptors() {
     assert_eq!(process.stat().unwrap().session, rig.started("job"));
     let status = process.status().unwrap();
     assert_eq!((status.sigblk, status.sigign & 0x7fff_ffff), (0, 0));
+    let text = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    assert!(text.contains("NoNewPrivs:\t1"), "{text}");
     eventually("three descriptors", || (process.fd().unwrap().count() == 3).then_some(()));
 }
 
