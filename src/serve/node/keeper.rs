@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, bail};
 use rustix::process::Signal;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::cgroups::{Cgroups, Tree};
 use super::groups::Groups;
@@ -22,6 +22,9 @@ use crate::pipeline::{Need, Tick};
 use crate::sidecar::{Machine, StateDir};
 use crate::sink::enforce::{Holds, Ledger};
 
+const HOW_TO_GET_CGROUPS: &str = "For cgroups, start the agent alone in one that it may write to: \
+    with Delegate=yes in its unit, or under `systemd-run --scope -p Delegate=yes`";
+
 /// A container goes through these in order: `take`, `enclose` if it is new, `watch` if it runs,
 /// `kill` until it is empty, and `remove`.
 pub(super) trait Keeper: Machine {
@@ -30,7 +33,7 @@ pub(super) trait Keeper: Machine {
     fn take(&mut self, container: &ContainerId, note: &Note, sandbox: &Path);
 
     /// Puts the supervisor, which is at its gate, where its offspring are to be.
-    fn enclose(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError>;
+    fn enclose(&mut self, container: &ContainerId, size: Size) -> anyhow::Result<()>;
 
     /// Makes it an executor of the pipeline.
     fn watch(&mut self, container: &ContainerId, executor: Executor, size: Size);
@@ -85,7 +88,10 @@ pub(super) fn choose(
     ledger: Ledger,
     has_leftovers: bool,
 ) -> anyhow::Result<Box<dyn Keeper>> {
-    let tree = match (site.notes.bases()?, has_leftovers) {
+    let bases = site.notes.bases()?;
+    // Those whose cgroups are gone have ended, which any keeper can tell.
+    let may_still_run = has_leftovers && bases.as_deref().is_none_or(Tree::stands);
+    let tree = match (bases, may_still_run) {
         (Some(_), true) if isolation == Isolation::ProcessGroups => {
             bail!(held_otherwise("cgroups"))
         }
@@ -120,18 +126,25 @@ fn new_tree(isolation: Isolation, site: &Site<'_>) -> anyhow::Result<Option<Tree
     let why_not = match isolation {
         Isolation::ProcessGroups => return Ok(None),
         Isolation::Cgroups => {
-            return create()
-                .map(Some)
-                .context("cannot use cgroups; --isolation process-groups needs none");
+            let tree =
+                create().context("cannot use cgroups; --isolation process-groups needs none")?;
+            if let Some(why) = tree.lack_of_cpu_controller() {
+                warn!(
+                    "containers can be neither weighted nor throttled: {why}. {HOW_TO_GET_CGROUPS}"
+                );
+            }
+            return Ok(Some(tree));
         }
         Isolation::Auto => match create() {
-            Ok(tree) if tree.has_cpu_controller() => return Ok(Some(tree)),
-            // Signals can at least throttle and demote.
-            Ok(_) => "the agent's own cgroup does not pass the cpu controller on".to_owned(),
+            Ok(tree) => match tree.lack_of_cpu_controller() {
+                None => return Ok(Some(tree)),
+                // Signals can at least throttle and demote.
+                Some(why) => why,
+            },
             Err(error) => format!("{error:#}"),
         },
     };
     Tree::remove(&site.notes.bases()?.unwrap_or_default(), site.notes)?;
-    info!("containers run as process groups, not in cgroups: {why_not}");
+    info!("containers run as process groups, not in cgroups: {why_not}. {HOW_TO_GET_CGROUPS}");
     Ok(None)
 }

@@ -1,14 +1,17 @@
 //! Containers in cgroups, measured and restrained as the sidecar does it.
 
 mod contents;
+mod delegation;
+mod directories;
 mod sizing;
 mod tree;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Instant;
 
 use rustix::process::Signal;
+use tracing::{info, warn};
 
 pub(super) use self::tree::Tree;
 use super::Abilities;
@@ -17,14 +20,14 @@ use super::notes::{Note, Notes};
 use super::statistics::Statistics;
 use crate::cluster::agent::container::Size;
 use crate::linux::survey::{Kind, survey};
-use crate::linux::{Controller, FileError, ProcessId};
+use crate::linux::{Controller, FileError, Host, ProcessId};
 use crate::mesos::ContainerId;
-use crate::model::{Executor, Sample, Time};
-use crate::pipeline::Tick;
+use crate::model::{Cpus, Executor, Sample, Time};
+use crate::pipeline::{Need, Tick};
 use crate::sidecar::{Enforcement, Machine, restore};
 use crate::sink::enforce::{Enforcer, Ledger};
 use crate::source::Source;
-use crate::source::cgroups::{Cgroup, CgroupSource, Enrolment};
+use crate::source::cgroups::{Cgroup, CgroupSource, Enrolment, SourceSettings};
 use crate::source::figure::Figures;
 
 struct Kept {
@@ -38,7 +41,23 @@ struct Kept {
     executor: Option<Executor>,
 }
 
+/// What it takes to make a tree and its source again.
+struct Origin {
+    host: Host,
+    notes: Notes,
+    cpus: Cpus,
+    settings: SourceSettings,
+    needs: BTreeSet<Need>,
+}
+
+impl Origin {
+    fn source(&self, tree: &Tree) -> CgroupSource {
+        CgroupSource::with_roll(tree.host.clone(), self.settings.clone(), self.needs.clone())
+    }
+}
+
 pub(super) struct Cgroups {
+    origin: Origin,
     tree: Tree,
     source: CgroupSource,
     enforcer: Enforcer,
@@ -51,12 +70,34 @@ impl Cgroups {
         let mut settings = site.settings.source.clone();
         (settings.production, settings.revocable) =
             (all_in(tree::PRODUCTION), all_in(tree::REVOCABLE));
+        let (host, notes) = (site.host.clone(), site.notes.clone());
+        let origin = Origin { host, notes, cpus: site.cpus, settings, needs: site.needs };
         Self {
-            source: CgroupSource::with_roll(tree.host.clone(), settings, site.needs),
+            source: origin.source(&tree),
+            origin,
             enforcer: Enforcer::new(site.settings.enforce.clone(), ledger),
             tree,
             kept: BTreeMap::new(),
         }
+    }
+
+    /// A tree that was adopted in another unit's cgroup goes with that unit, when the last of its
+    /// containers ends.
+    fn replace_lost_tree(&mut self) -> anyhow::Result<()> {
+        let bases = self.tree.bases();
+        // A new source would not tell of the old one's departures.
+        if Tree::stands(&bases) || self.source.ids().next().is_some() {
+            return Ok(());
+        }
+        info!("the containers' cgroups have been removed, and are made again beneath the agent's");
+        let Origin { host, notes, cpus, .. } = &self.origin;
+        Tree::remove(&bases, notes)?;
+        self.tree = Tree::create(host, notes, *cpus)?;
+        self.source = self.origin.source(&self.tree);
+        if let Some(why) = self.tree.lack_of_cpu_controller() {
+            warn!("containers can be neither weighted nor throttled: {why}");
+        }
+        Ok(())
     }
 
     fn find(&self, container: &ContainerId) -> Result<Option<(&Kept, Cgroup)>, FileError> {
@@ -110,17 +151,15 @@ impl Keeper for Cgroups {
         self.kept.insert(container.clone(), kept);
     }
 
-    fn enclose(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError> {
+    fn enclose(&mut self, container: &ContainerId, size: Size) -> anyhow::Result<()> {
+        self.replace_lost_tree()?;
         let Some(kept) = self.kept.get_mut(container) else { return Ok(()) };
         let cgroup = self.tree.add(&kept.id)?;
         kept.size = sizing::apply(&self.tree.host, &cgroup, size, kept.is_revocable)?;
         // The supervisor is a child that has not been reaped, so its id is still its own.
         let Some(supervisor) = kept.supervisor else { return Ok(()) };
-        cgroup
-            .dirs
-            .iter()
-            .flatten()
-            .try_for_each(|dir| dir.write("cgroup.procs", &supervisor.pid.to_string()))
+        let mut dirs = cgroup.dirs.iter().flatten();
+        Ok(dirs.try_for_each(|dir| dir.write("cgroup.procs", &supervisor.pid.to_string()))?)
     }
 
     fn watch(&mut self, container: &ContainerId, executor: Executor, size: Size) {
@@ -182,7 +221,7 @@ impl Keeper for Cgroups {
 
     fn remove(&mut self, container: &ContainerId) -> Result<(), FileError> {
         let Some(kept) = self.kept.get(container) else { return Ok(()) };
-        self.tree.paths(&kept.id).try_for_each(|path| tree::remove_subtree(&path))?;
+        self.tree.paths(&kept.id).try_for_each(|path| directories::remove_subtree(&path))?;
         self.keep_awake(container, false);
         self.kept.remove(container);
         Ok(())
@@ -208,7 +247,7 @@ impl Keeper for Cgroups {
     }
 
     fn dismantle(&mut self, notes: &Notes) -> Result<(), FileError> {
-        Tree::remove(&self.tree.paths("").collect::<Vec<_>>(), notes)
+        Tree::remove(&self.tree.bases(), notes)
     }
 }
 

@@ -1,13 +1,14 @@
-//! The agent's cgroups: in each hierarchy, `OWN/slackwater-UUID/{production,revocable}/CONTAINER`.
+//! The agent's cgroups: in each hierarchy, `HOME/slackwater-UUID/{production,revocable}/CONTAINER`.
 
-use std::fs;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use tracing::warn;
 
+use super::delegation::{self, pass_controllers_on};
+use super::directories::{existing, make, remove_subtree};
 use super::sizing;
-use crate::linux::{Controller, Dir, FileError, Host};
+use crate::linux::{Controller, Dir, FileError, Hierarchy, Host};
 use crate::mesos::ContainerId;
 use crate::model::Cpus;
 use crate::serve::node::notes::Notes;
@@ -15,11 +16,12 @@ use crate::source::cgroups::Cgroup;
 
 pub(super) const PRODUCTION: &str = "production";
 pub(super) const REVOCABLE: &str = "revocable";
-const V2_CONTROLLERS: [&str; 2] = ["cpu", "memory"];
 
 pub(in crate::serve::node) struct Tree {
     /// Its roots are the agent's bases, so nothing outside them can be reached through it.
     pub(super) host: Host,
+    /// Why its home passes no v2 controllers on.
+    obstacle: Option<anyhow::Error>,
 }
 
 /// A container's path below the bases.
@@ -35,15 +37,8 @@ impl Tree {
     ) -> anyhow::Result<Self> {
         let counts_cpu_time = host.holding(Controller::CpuAccounting).is_some();
         ensure!(counts_cpu_time, "no cgroup hierarchy that counts CPU time is mounted");
-        let own = host.cgroups_of("self")?;
-        ensure!(
-            own.len() == host.hierarchies.len(),
-            "the agent's own cgroup is outside what is mounted"
-        );
-        let name = format!("slackwater-{}", uuid::Uuid::new_v4().simple());
-        let parents =
-            host.hierarchies.iter().zip(own).map(|(hierarchy, own)| hierarchy.mount.join(own));
-        let bases: Vec<_> = parents.map(|parent| parent.join(&name)).collect();
+        let name = delegation::new_base_name();
+        let bases: Vec<_> = homes(host)?.into_iter().map(|home| home.join(&name)).collect();
         notes.write_bases(&bases)?;
         Self::reopen(host, &bases, cpus).inspect_err(|_| drop(Self::remove(&bases, notes)))
     }
@@ -54,22 +49,24 @@ impl Tree {
         bases: &[PathBuf],
         cpus: Cpus,
     ) -> anyhow::Result<Self> {
+        let homes = homes(host).unwrap_or_default();
         let host =
             host.beneath(bases).context("the cgroup mounts have changed since the earlier run")?;
+        let mut obstacle = None;
         for hierarchy in &host.hierarchies {
             let base = make(&hierarchy.mount)?;
-            // Only the true root, which has no type, can both hold the agent and pass controllers on.
-            let own = base.ancestors(&hierarchy.top).next();
-            if let Some(root) = own.filter(|own| hierarchy.is_v2() && !own.has("cgroup.type")) {
-                // Without them there is less to offer, which the node's abilities then show.
-                let _ = pass_controllers_on(&root);
+            let parent = base.ancestors(&hierarchy.top).next().filter(|_| hierarchy.is_v2());
+            // An earlier run's home is not this one's to change.
+            if let Some(home) = parent.filter(|parent| homes.contains(&parent.path)) {
+                // Without controllers there is less to offer, which the node's abilities then show.
+                obstacle = delegation::take(&home).err();
             }
             let branches = [make(&base.path.join(PRODUCTION))?, make(&base.path.join(REVOCABLE))?];
             if hierarchy.is_v2() {
                 [&base].into_iter().chain(&branches).try_for_each(pass_controllers_on)?;
             }
         }
-        let tree = Self { host };
+        let tree = Self { host, obstacle };
         // A weight counts only among siblings, so the discount has to be on the branch as well.
         for (branch, is_revocable) in [(PRODUCTION, false), (REVOCABLE, true)] {
             if let Some((dir, is_v2)) = tree.find(branch)?.holding(&tree.host, Controller::Cpu) {
@@ -79,19 +76,44 @@ impl Tree {
         Ok(tree)
     }
 
-    /// Removes bases that hold no process, and then the note of them.
+    /// Whether `bases` are worth reopening. A service manager removes them with the unit that they
+    /// were in, once that is empty.
+    pub(in crate::serve::node) fn stands(bases: &[PathBuf]) -> bool {
+        let found: Vec<_> =
+            bases.iter().flat_map(|base| existing(base.clone()).transpose()).collect();
+        // Either version of cgroups can be searched in the way of v1.
+        let is_empty = |base: &Dir| base.is_populated(false) == Some(false);
+        found.len() == bases.len() || !found.iter().all(|base| base.as_ref().is_ok_and(is_empty))
+    }
+
+    /// Removes bases that hold no process, what was done to their homes, and then the note of them.
     pub(in crate::serve::node) fn remove(
         bases: &[PathBuf],
         notes: &Notes,
     ) -> Result<(), FileError> {
         bases.iter().try_for_each(|base| remove_subtree(base))?;
+        for home in bases.iter().filter_map(|base| base.parent()) {
+            // No limit is at stake, so this keeps no agent from starting.
+            if let Err(error) = delegation::give_back(home) {
+                warn!("the agent's cgroup is not left as it was found: {error}");
+            }
+        }
         notes.remove_bases()
     }
 
-    pub(in crate::serve::node) fn has_cpu_controller(&self) -> bool {
+    /// Why it has no cpu controller, if it has none.
+    pub(in crate::serve::node) fn lack_of_cpu_controller(&self) -> Option<String> {
         let branch = self.find(REVOCABLE).ok();
         let dir = branch.as_ref().and_then(|branch| branch.holding(&self.host, Controller::Cpu));
-        dir.is_some_and(|(dir, is_v2)| !is_v2 || dir.has("cpu.weight"))
+        let is_there = dir.is_some_and(|(dir, is_v2)| !is_v2 || dir.has("cpu.weight"));
+        (!is_there).then(|| match &self.obstacle {
+            Some(obstacle) => format!("{obstacle:#}"),
+            None => "the agent's cgroup is not given the cpu controller".into(),
+        })
+    }
+
+    pub(super) fn bases(&self) -> Vec<PathBuf> {
+        self.host.hierarchies.iter().map(|hierarchy| hierarchy.mount.clone()).collect()
     }
 
     /// The path of `id` in each hierarchy.
@@ -110,41 +132,16 @@ impl Tree {
     }
 }
 
-fn existing(path: PathBuf) -> Result<Option<Dir>, FileError> {
-    match Dir::at(path) {
-        Err(error) if error.is_gone() => Ok(None),
-        found => found.map(Some),
-    }
-}
-
-fn make(path: &Path) -> Result<Dir, FileError> {
-    match fs::create_dir(path) {
-        Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
-            Err(FileError::new("create the cgroup", path, cause))
-        }
-        _ => Dir::at(path.into()),
-    }
-}
-
-fn pass_controllers_on(dir: &Dir) -> Result<(), FileError> {
-    let (available, passed) =
-        (dir.read("cgroup.controllers")?, dir.read("cgroup.subtree_control")?);
-    let lists = |list: &str, name: &str| list.split(' ').any(|listed| listed == name);
-    let mut wanted =
-        V2_CONTROLLERS.into_iter().filter(|name| lists(&available, name) && !lists(&passed, name));
-    wanted.try_for_each(|name| dir.write("cgroup.subtree_control", &format!("+{name}")))
-}
-
-/// The kernel refuses to remove a cgroup that holds a process.
-pub(super) fn remove_subtree(top: &Path) -> Result<(), FileError> {
-    let Some(top) = existing(top.into())? else { return Ok(()) };
-    for dir in top.subtree()?.iter().rev() {
-        match fs::remove_dir(&dir.path)
-            .map_err(|cause| FileError::new("remove the cgroup", &dir.path, cause))
-        {
-            Err(error) if !error.is_gone() => return Err(error),
-            _ => {}
-        }
-    }
-    Ok(())
+/// In each hierarchy, the cgroup in which the agent was started.
+fn homes(host: &Host) -> anyhow::Result<Vec<PathBuf>> {
+    let own = host.cgroups_of("self")?;
+    ensure!(
+        own.len() == host.hierarchies.len(),
+        "the agent's own cgroup is outside what is mounted"
+    );
+    let home = |(hierarchy, own): (&Hierarchy, String)| match hierarchy.is_v2() {
+        true => delegation::home(&hierarchy.mount, &own),
+        false => hierarchy.mount.join(own),
+    };
+    Ok(host.hierarchies.iter().zip(own).map(home).collect())
 }

@@ -220,7 +220,7 @@ impl Keeper for Groups {
         }
     }
 
-    fn enclose(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError> {
+    fn enclose(&mut self, container: &ContainerId, size: Size) -> anyhow::Result<()> {
         warn_of_limits(container, size);
         Ok(())
     }
