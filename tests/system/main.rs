@@ -2,6 +2,7 @@
 //!
 //! Run it with `cargo test --test system [FILTER]`. A missing prerequisite is a failure.
 
+mod agent;
 mod case;
 mod churn;
 mod emulated;
@@ -31,6 +32,7 @@ const GROUPS: &[(&str, &[Case])] = &[
     ("operating", operating::CASES),
     ("policy", policy::CASES),
     ("churn", churn::CASES),
+    ("agent", agent::CASES),
     ("pmu", pmu::CASES),
     ("emulated", emulated::CASES),
 ];

@@ -2,7 +2,7 @@
 # The guest's first process. If it exits, the kernel panics and QEMU stops.
 set -e
 
-/busybox mkdir -p /bin /dev /proc /sys /tmp /var/tmp
+/busybox mkdir -p /bin /dev /etc /proc /sys /tmp /var/tmp
 /busybox --install -s /bin
 export PATH=/bin
 
@@ -12,6 +12,11 @@ mount -t sysfs sys /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t tmpfs tmp /tmp
 ip link set lo up
+
+# An agent runs its tasks as nobody.
+printf 'root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n' >/etc/passwd
+printf 'root:x:0:\nnogroup:x:65534:\n' >/etc/group
+printf 'passwd: files\ngroup: files\n' >/etc/nsswitch.conf
 
 # Pages of a tmpfs cannot be reclaimed, so clean page cache needs a real file system.
 insmod /loop.ko

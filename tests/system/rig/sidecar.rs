@@ -121,6 +121,13 @@ pub(crate) struct Sidecar {
 }
 
 impl Sidecar {
+    /// Any other `slackwater` command that keeps running, with what `prepare` adds to it.
+    pub(crate) fn start(prepare: impl FnOnce(&mut Command)) -> Self {
+        let mut command = binary();
+        prepare(&mut command);
+        Self::spawn(command, None)
+    }
+
     fn spawn(mut command: Command, state_dir: Option<StateDir>) -> Self {
         let (stdout, stdout_pipe) = Lines::collect();
         let (stderr, stderr_pipe) = Lines::collect();
