@@ -30,10 +30,13 @@ const HOW_TO_GET_CGROUPS: &str = "For cgroups, start the agent alone in one that
 pub(super) trait Keeper: Machine {
     fn abilities(&self) -> Abilities;
 
+    /// Comes before a supervisor is started, which would be company in the agent's own cgroup.
+    fn make_room(&mut self) -> anyhow::Result<()>;
+
     fn take(&mut self, container: &ContainerId, note: &Note, sandbox: &Path);
 
     /// Puts the supervisor, which is at its gate, where its offspring are to be.
-    fn enclose(&mut self, container: &ContainerId, size: Size) -> anyhow::Result<()>;
+    fn enclose(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError>;
 
     /// Makes it an executor of the pipeline.
     fn watch(&mut self, container: &ContainerId, executor: Executor, size: Size);

@@ -42,7 +42,7 @@ struct Kept {
 }
 
 /// What it takes to make a tree and its source again.
-struct Origin {
+struct Recipe {
     host: Host,
     notes: Notes,
     cpus: Cpus,
@@ -50,14 +50,14 @@ struct Origin {
     needs: BTreeSet<Need>,
 }
 
-impl Origin {
+impl Recipe {
     fn source(&self, tree: &Tree) -> CgroupSource {
         CgroupSource::with_roll(tree.host.clone(), self.settings.clone(), self.needs.clone())
     }
 }
 
 pub(super) struct Cgroups {
-    origin: Origin,
+    recipe: Recipe,
     tree: Tree,
     source: CgroupSource,
     enforcer: Enforcer,
@@ -71,10 +71,10 @@ impl Cgroups {
         (settings.production, settings.revocable) =
             (all_in(tree::PRODUCTION), all_in(tree::REVOCABLE));
         let (host, notes) = (site.host.clone(), site.notes.clone());
-        let origin = Origin { host, notes, cpus: site.cpus, settings, needs: site.needs };
+        let recipe = Recipe { host, notes, cpus: site.cpus, settings, needs: site.needs };
         Self {
-            source: origin.source(&tree),
-            origin,
+            source: recipe.source(&tree),
+            recipe,
             enforcer: Enforcer::new(site.settings.enforce.clone(), ledger),
             tree,
             kept: BTreeMap::new(),
@@ -90,10 +90,10 @@ impl Cgroups {
             return Ok(());
         }
         info!("the containers' cgroups have been removed, and are made again beneath the agent's");
-        let Origin { host, notes, cpus, .. } = &self.origin;
+        let Recipe { host, notes, cpus, .. } = &self.recipe;
         Tree::remove(&bases, notes)?;
         self.tree = Tree::create(host, notes, *cpus)?;
-        self.source = self.origin.source(&self.tree);
+        self.source = self.recipe.source(&self.tree);
         if let Some(why) = self.tree.lack_of_cpu_controller() {
             warn!("containers can be neither weighted nor throttled: {why}");
         }
@@ -144,6 +144,10 @@ impl Keeper for Cgroups {
         }
     }
 
+    fn make_room(&mut self) -> anyhow::Result<()> {
+        self.replace_lost_tree()
+    }
+
     fn take(&mut self, container: &ContainerId, note: &Note, _: &Path) {
         let Note { is_revocable, supervisor, .. } = *note;
         let id = tree::id(container, is_revocable);
@@ -151,15 +155,14 @@ impl Keeper for Cgroups {
         self.kept.insert(container.clone(), kept);
     }
 
-    fn enclose(&mut self, container: &ContainerId, size: Size) -> anyhow::Result<()> {
-        self.replace_lost_tree()?;
+    fn enclose(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError> {
         let Some(kept) = self.kept.get_mut(container) else { return Ok(()) };
         let cgroup = self.tree.add(&kept.id)?;
         kept.size = sizing::apply(&self.tree.host, &cgroup, size, kept.is_revocable)?;
         // The supervisor is a child that has not been reaped, so its id is still its own.
         let Some(supervisor) = kept.supervisor else { return Ok(()) };
         let mut dirs = cgroup.dirs.iter().flatten();
-        Ok(dirs.try_for_each(|dir| dir.write("cgroup.procs", &supervisor.pid.to_string()))?)
+        dirs.try_for_each(|dir| dir.write("cgroup.procs", &supervisor.pid.to_string()))
     }
 
     fn watch(&mut self, container: &ContainerId, executor: Executor, size: Size) {

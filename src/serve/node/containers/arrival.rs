@@ -67,6 +67,7 @@ impl Containers {
     ) -> Result<(), String> {
         let id = &launch.identity.container;
         let sandbox = self.sandboxes.path(id);
+        self.keeper.make_room().map_err(|error| format!("{error:#}"))?;
         let status = self.notes.begin(id).map_err(|error| error.to_string())?;
         let (child, lifeline) = spawn(launch, account, &sandbox, status)?;
         let pid = container.child.insert(child).id().cast_signed();

@@ -213,6 +213,10 @@ impl Keeper for Groups {
         }
     }
 
+    fn make_room(&mut self) -> anyhow::Result<()> {
+        Ok(())
+    }
+
     fn take(&mut self, container: &ContainerId, note: &Note, sandbox: &Path) {
         if let Some(leader) = note.supervisor {
             let family = Family::new(leader, Some(supervisor::birthmark(sandbox)));
@@ -220,7 +224,7 @@ impl Keeper for Groups {
         }
     }
 
-    fn enclose(&mut self, container: &ContainerId, size: Size) -> anyhow::Result<()> {
+    fn enclose(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError> {
         warn_of_limits(container, size);
         Ok(())
     }
