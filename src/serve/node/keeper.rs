@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, bail};
 use rustix::process::Signal;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::cgroups::{Cgroups, Tree};
 use super::groups::Groups;
@@ -22,10 +22,16 @@ use crate::pipeline::{Need, Tick};
 use crate::sidecar::{Machine, StateDir};
 use crate::sink::enforce::{Holds, Ledger};
 
+const HOW_TO_GET_CGROUPS: &str = "For cgroups, start the agent alone in one that it may write to: \
+    with Delegate=yes in its unit, or under `systemd-run --scope -p Delegate=yes`";
+
 /// A container goes through these in order: `take`, `enclose` if it is new, `watch` if it runs,
 /// `kill` until it is empty, and `remove`.
 pub(super) trait Keeper: Machine {
     fn abilities(&self) -> Abilities;
+
+    /// Comes before a supervisor is started, which would be company in the agent's own cgroup.
+    fn make_room(&mut self) -> anyhow::Result<()>;
 
     fn take(&mut self, container: &ContainerId, note: &Note, sandbox: &Path);
 
@@ -85,7 +91,10 @@ pub(super) fn choose(
     ledger: Ledger,
     has_leftovers: bool,
 ) -> anyhow::Result<Box<dyn Keeper>> {
-    let tree = match (site.notes.bases()?, has_leftovers) {
+    let bases = site.notes.bases()?;
+    // Those whose cgroups are gone have ended, which any keeper can tell.
+    let may_still_run = has_leftovers && bases.as_deref().is_none_or(Tree::stands);
+    let tree = match (bases, may_still_run) {
         (Some(_), true) if isolation == Isolation::ProcessGroups => {
             bail!(held_otherwise("cgroups"))
         }
@@ -120,18 +129,25 @@ fn new_tree(isolation: Isolation, site: &Site<'_>) -> anyhow::Result<Option<Tree
     let why_not = match isolation {
         Isolation::ProcessGroups => return Ok(None),
         Isolation::Cgroups => {
-            return create()
-                .map(Some)
-                .context("cannot use cgroups; --isolation process-groups needs none");
+            let tree =
+                create().context("cannot use cgroups; --isolation process-groups needs none")?;
+            if let Some(why) = tree.lack_of_cpu_controller() {
+                warn!(
+                    "containers can be neither weighted nor throttled: {why}. {HOW_TO_GET_CGROUPS}"
+                );
+            }
+            return Ok(Some(tree));
         }
         Isolation::Auto => match create() {
-            Ok(tree) if tree.has_cpu_controller() => return Ok(Some(tree)),
-            // Signals can at least throttle and demote.
-            Ok(_) => "the agent's own cgroup does not pass the cpu controller on".to_owned(),
+            Ok(tree) => match tree.lack_of_cpu_controller() {
+                None => return Ok(Some(tree)),
+                // Signals can at least throttle and demote.
+                Some(why) => why,
+            },
             Err(error) => format!("{error:#}"),
         },
     };
     Tree::remove(&site.notes.bases()?.unwrap_or_default(), site.notes)?;
-    info!("containers run as process groups, not in cgroups: {why_not}");
+    info!("containers run as process groups, not in cgroups: {why_not}. {HOW_TO_GET_CGROUPS}");
     Ok(None)
 }

@@ -213,6 +213,10 @@ impl Keeper for Groups {
         }
     }
 
+    fn make_room(&mut self) -> anyhow::Result<()> {
+        Ok(())
+    }
+
     fn take(&mut self, container: &ContainerId, note: &Note, sandbox: &Path) {
         if let Some(leader) = note.supervisor {
             let family = Family::new(leader, Some(supervisor::birthmark(sandbox)));
