@@ -68,8 +68,9 @@ impl Master {
             MasterCall::Teardown { framework_id } => match self.frameworks.get(&framework_id) {
                 Some(framework) => {
                     let used = framework.used.total();
-                    let mut roles = used.allocation_roles().into_iter().chain(&framework.roles);
-                    roles.try_for_each(|role| access.check_role(role))?;
+                    for role in used.allocation_roles().into_iter().chain(&framework.roles) {
+                        access.check_role(role)?;
+                    }
                     let message = "Framework has been removed".into();
                     self.tell(&framework_id, crate::mesos::scheduler::Event::Error { message });
                     Ok(self.remove_framework(&framework_id, "an operator tore it down")?)
