@@ -112,8 +112,8 @@ message! {
         data: Option<Blob>,
         healthy: Option<bool>,
         labels: Option<Labels>,
-        check_status: Option<Opaque>,
-        limitation: Option<Opaque>,
+        check_status: Option<Box<Opaque>>,
+        limitation: Option<Box<Opaque>>,
         container_status: Option<Opaque>,
         unreachable_time: Option<Nanoseconds>,
     }
