@@ -17,6 +17,5 @@ presets!(
     "mesos-load",
     "koordlet",
     "cpi2",
-    "kernel-only",
-    "demo"
+    "kernel-only"
 );

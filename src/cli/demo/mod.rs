@@ -93,7 +93,7 @@ impl<'a> Demo<'a> {
             narrator.out.say(
                 format_args!(
                     "A master at http://{master} has {AGENTS} agents of {AGENT_CPUS} each, which run real processes in {isolation}.\n\
-                     Only production's load is scripted. The policy is `slackwater preset demo`.\n\
+                     Only production's load is scripted. The pipeline makes every decision.\n\
                      Signals on this host: {signals}.\nActions: {actions}."
                 ),
                 &json!({"event": "host", "master": master, "isolation": isolation, "signals": has.signals, "actions": has.actions}),

@@ -133,7 +133,7 @@ impl Stage {
             record: Some(self.directory.join("demo.jsonl")),
             ..AgentOptions::new(&self.work)
         };
-        agent.set_config(&Config::preset("demo")?);
+        agent.set_config(&Config::parse("the demo's policy", include_str!("policy.toml"))?);
         Cluster::start_reporting(&master, &agent, AGENTS, sink)
     }
 
