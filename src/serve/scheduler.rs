@@ -3,12 +3,14 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use tracing::warn;
+
 use super::credentials::Login;
 use super::http::SCHEDULER_PATH;
 use super::http::client::{Endpoint, Heard, Subscription};
 use super::runtime::{Clock, Runtime};
 use crate::cluster::framework::{Connection, News, Scheduler, Transmit};
-use crate::model::Time;
+use crate::model::{Text, Time};
 
 /// How much news is taken in before the caller has a turn.
 const LARGEST_BATCH: usize = 256;
@@ -18,6 +20,8 @@ pub(crate) struct Client {
     login: Option<Login>,
     clock: Clock,
     open: Option<(Connection, Subscription)>,
+    /// A scheduler says nothing until it has subscribed or given up, which can take long.
+    has_had_news: bool,
     news: mpsc::Receiver<(Connection, News)>,
     sender: mpsc::Sender<(Connection, News)>,
     runtime: Arc<Runtime>,
@@ -30,6 +34,7 @@ impl Client {
             login,
             clock: Clock::start(),
             open: None,
+            has_had_news: false,
             news,
             sender,
             runtime: Runtime::start()?,
@@ -48,6 +53,15 @@ impl Client {
         for (connection, news) in
             self.news.recv_timeout(wait).into_iter().chain(self.news.try_iter()).take(LARGEST_BATCH)
         {
+            match (std::mem::replace(&mut self.has_had_news, true), &news) {
+                (false, News::Broken(why)) => {
+                    warn!("no master answers yet, and trying again: {}", Text(why))
+                }
+                (false, News::Refused { status: 401, .. }) if self.login.is_none() => {
+                    warn!("the master wants credentials; give --login")
+                }
+                _ => {}
+            }
             scheduler.handle(self.now(), connection, news);
         }
         scheduler.handle_timeout(self.now());

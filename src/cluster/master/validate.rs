@@ -14,7 +14,7 @@ const MOST_ROLES: usize = 1000;
 const MOST_LEAST_OFFERS: usize = 64;
 const LONGEST_USER: usize = 255;
 /// These are kept for as long as their framework or task is, and some for longer.
-const LARGEST_FRAMEWORK_INFO: usize = 64 << 10;
+const LARGEST_FRAMEWORK_INFO: usize = 256 << 10;
 const LARGEST_TASK_INFO: usize = 1 << 20;
 const LARGEST_TASK_DESCRIPTION: usize = 32 << 10;
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, bail};
-use tracing::info;
+use tracing::{info, warn};
 
 use self::driver::AgentDriver;
 pub(crate) use self::driver::TOKEN_VARIABLE;
@@ -26,7 +26,7 @@ use super::store::Store;
 use super::{ServeError, system};
 use crate::cluster::agent::{self, Checkpoint, Input, Settings};
 use crate::config::{self, Config};
-use crate::mesos::Resources;
+use crate::mesos::{Milli, Resources};
 use crate::model::{Bytes, Cpus, Text};
 use crate::sidecar::Misuse;
 use crate::sink::{JsonSink, Sink};
@@ -160,6 +160,10 @@ impl Agent {
             Store::open(options.work_dir.join("checkpoint.redb"), agent::FORMAT, Checkpoint::read)?;
 
         let resources = options.resources.clone().unwrap_or_else(|| system::share_of_host(0, 1));
+        for name in ["cpus", "mem"].into_iter().filter(|name| resources.amount(name) == Milli::ZERO)
+        {
+            warn!("the resources {resources} have no `{name}`, which most tasks need");
+        }
         let node = node::Options {
             work_dir: options.work_dir.clone(),
             config: options.config.clone().map_or_else(|| config::preset("default"), Ok)?,

@@ -228,6 +228,9 @@ impl<G: Guest> ElasticScheduler<G> {
             self.has_explained = true;
             let reason = match self.shortfall {
                 Some(by) => format!("with a node manager {by}"),
+                None if self.failed_starts > 0 => {
+                    "no node manager has started; the tasks' user must be able to run it".into()
+                }
                 None => "no node has been offered room for it".into(),
             };
             self.tell(now, Event::Unplaced { reason });
@@ -289,7 +292,7 @@ impl<G: Guest> Scheduler for ElasticScheduler<G> {
         }
         let result = match self.guest.waiting().count() + self.placeholders.len() {
             0 => Ok(()),
-            open => Err(format!("stopped with {open} containers still to run")),
+            open => Err(format!("stopped with {open} of its containers still to run")),
         };
         self.close(now, result);
         self.advance(now);

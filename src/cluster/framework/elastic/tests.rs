@@ -294,5 +294,8 @@ fn stop_shuts_nodes_down_and_does_not_wait_for_ever() {
     assert_eq!(rig.sent("shutdown teardown"), ["shutdown node-manager.1"]);
     rig.wait(9.0);
     assert_eq!(rig.sent("teardown"), ["teardown"]);
-    assert_eq!(rig.scheduler.outcome(), Some(Err("stopped with 1 containers still to run".into())));
+    assert_eq!(
+        rig.scheduler.outcome(),
+        Some(Err("stopped with 1 of its containers still to run".into()))
+    );
 }

@@ -81,7 +81,9 @@ impl Job {
 
     /// Worded to follow "must be".
     pub(crate) fn name_rule() -> String {
-        format!("1 to {LONGEST_NAME} letters, digits, '-' and '_', starting with a letter or digit")
+        format!(
+            "1 to {LONGEST_NAME} ASCII letters, digits, '-' and '_', starting with a letter or digit"
+        )
     }
 
     /// A name starts each task id, and dots part it from the numbers after it.
