@@ -64,7 +64,7 @@ fn as_root_it_tells_the_whole_story_in_cgroups() {
 
 #[test]
 fn as_an_ordinary_user_it_tells_the_whole_story_with_signals() {
-    tells_the_whole_story(&Site::unprivileged(), "process groups");
+    tells_the_whole_story(&Site::unprivileged(), "process-groups");
 }
 
 #[test]
