@@ -53,6 +53,9 @@ pub mod serve;
 
 mod sim;
 
+mod report;
+mod tune;
+
 mod cli;
 
 /// The `slackwater` command, for its binary. It is not part of the library's interface.

@@ -3,15 +3,23 @@
 mod check;
 mod cluster;
 mod demo;
+mod diff;
 mod doctor;
 mod frameworks;
 mod interrupt;
 mod log;
+mod manual;
 mod operate;
+mod platform;
+mod progress;
 mod replay;
+mod report;
 mod run;
 mod shared_output;
 mod simulate;
+#[cfg(feature = "top")]
+mod top;
+mod tune;
 
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
@@ -45,7 +53,13 @@ enum Command {
     Replay(replay::Arguments),
     /// Run a scenario on a simulated cluster, or score policies over many
     Simulate(simulate::Arguments),
-    /// Report every error in a config
+    /// Write one HTML page of what happened in a trace or a recording
+    Report(report::Arguments),
+    /// Replay a trace under two configs, and show where their decisions part
+    Diff(diff::Arguments),
+    /// Search for better values of a config's keys
+    Tune(tune::Arguments),
+    /// Report every error in a config, and run its tests
     Check(check::Arguments),
     /// Print a built-in config, or list them all
     Preset(check::PresetArguments),
@@ -53,6 +67,9 @@ enum Command {
     Doctor(Format),
     /// Show a running sidecar's executors, signals, limits and recent decisions
     Status(operate::Arguments),
+    /// Watch a running sidecar or a recording in the terminal
+    #[cfg(feature = "top")]
+    Top(top::Arguments),
     /// Have a running sidecar lift its limits and correct nothing
     Pause(operate::SwitchArguments),
     /// End a pause
@@ -69,6 +86,10 @@ enum Command {
     Submit(frameworks::SubmitArguments),
     /// Run a list of shell commands on nodes that grow and shrink with it
     Queue(frameworks::QueueArguments),
+    /// Print a shell's completions
+    Completions(manual::CompletionArguments),
+    /// Write the man pages
+    Man(manual::ManArguments),
     /// The executor that `queue` has agents start
     #[command(hide = true)]
     NodeManager,
@@ -147,6 +168,13 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::run(arguments),
         Command::Replay(arguments) => replay::replay(arguments),
         Command::Simulate(arguments) => simulate::simulate(&arguments, &mut out),
+        Command::Report(arguments) => report::report(&arguments, &mut out),
+        Command::Diff(arguments) => diff::diff(&arguments, &mut out),
+        Command::Tune(arguments) => tune::tune(&arguments, &mut out),
+        #[cfg(feature = "top")]
+        Command::Top(arguments) => top::top(&arguments, &mut out),
+        Command::Completions(arguments) => manual::completions(&arguments, &mut out),
+        Command::Man(arguments) => manual::man(&arguments, &mut out),
         Command::Check(arguments) => check::check(&arguments, &mut out),
         Command::Preset(arguments) => check::preset(&arguments, &mut out),
         Command::Doctor(format) => doctor::doctor(format.output, &mut out),

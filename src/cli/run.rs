@@ -32,10 +32,12 @@ pub(super) struct Arguments {
     duration: Option<humantime::Duration>,
     #[command(flatten)]
     policy: Policy,
+    #[command(flatten)]
+    platform: super::platform::PlatformArguments,
 }
 
 pub(super) fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { production, revocable, enforce, record, state_dir, duration, policy } =
+    let Arguments { production, revocable, enforce, record, state_dir, duration, policy, platform } =
         arguments;
     let out = BackgroundWriter::spawn("output", io::stdout())
         .context("cannot start the output's thread")?;
@@ -44,6 +46,8 @@ pub(super) fn run(arguments: Arguments) -> anyhow::Result<()> {
         overrides: policy.overrides.set,
         production,
         revocable,
+        platform: platform.choose()?,
+        outlets: Default::default(),
         enforce,
         record,
         state_dir,

@@ -1,6 +1,6 @@
 //! `slackwater simulate`
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::bail;
@@ -177,17 +177,13 @@ fn scoreboard(
     let seeds = first..first + arguments.seeds.unwrap_or(50);
     let contest = Contest { scenarios, ours, baselines, tuning_seeds, seeds };
 
-    let is_watched = io::stderr().is_terminal();
-    let show = |text: std::fmt::Arguments<'_>| {
-        // Progress that cannot be shown is no loss.
-        let _ = is_watched.then(|| write!(io::stderr(), "\r\x1b[K{text}"));
-    };
+    let bar = super::progress::bar("", 0);
     let board = contest.run(&|stage, done, all| {
-        if done % 16 == 1 {
-            show(format_args!("{stage}: {done} of {all} runs"));
-        }
+        bar.set_message(stage.to_owned());
+        bar.set_length(all as u64);
+        bar.set_position(done as u64);
     });
-    show(format_args!(""));
+    drop(bar);
     match arguments.output {
         Output::Text => write!(out, "{}", board?)?,
         Output::Json => write_simulated(out, "scoreboard", board?)?,

@@ -11,7 +11,8 @@ use crate::trace::ConfigText;
 /// Sections that a config has at most once, as `[source]`.
 pub(super) const SINGLE: [&str; 5] = ["source", "enforce", "record", "guard", "estimator"];
 /// Sections that it may have many of, as `[[filter]]`.
-pub(super) const REPEATED: [&str; 5] = ["allocation", "figure", "filter", "detector", "strategy"];
+pub(super) const REPEATED: [&str; 7] =
+    ["allocation", "figure", "filter", "detector", "strategy", "sink", "test"];
 
 /// The sections, with those of one kind in the order of the file.
 pub(super) fn parse(text: &ConfigText, errors: &mut Errors) -> Vec<Section> {

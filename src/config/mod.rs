@@ -4,7 +4,7 @@ mod catalog;
 mod diagnostic;
 mod document;
 pub(crate) mod jobs;
-mod loader;
+pub(crate) mod loader;
 mod presets;
 #[cfg(test)]
 mod reference;
@@ -33,6 +33,7 @@ const MAX_BYTES: u64 = 1 << 20;
 pub struct Config {
     pub(crate) text: ConfigText,
     pub(crate) settings: HostSettings,
+    pub(crate) tests: Vec<loader::expectations::ConfigTest>,
     /// The config as TOML, with every default filled in.
     pub(crate) effective: String,
     /// Where in that text the host's sections end and the pipeline's begin.
@@ -46,6 +47,7 @@ pub(crate) struct HostSettings {
     pub(crate) source: SourceSettings,
     pub(crate) allocations: Vec<AllocationRule>,
     pub(crate) figures: Vec<(String, FigureSettings)>,
+    pub(crate) sinks: Vec<loader::sinks::SinkSettings>,
     pub(crate) enforce: EnforceSettings,
     pub(crate) record: RecorderSettings,
 }

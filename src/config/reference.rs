@@ -23,7 +23,11 @@ This page is made from the code by `UPDATE_DOCS=1 cargo test --lib reference`, a
 |---|---|---|
 ";
 
-fn entry(page: &mut String, heading: &str, (doc, keys): (&str, Vec<KeyDoc>)) -> std::fmt::Result {
+pub(super) fn entry(
+    page: &mut String,
+    heading: &str,
+    (doc, keys): (&str, Vec<KeyDoc>),
+) -> std::fmt::Result {
     writeln!(page, "\n{heading}\n")?;
     doc.lines().try_for_each(|line| writeln!(page, "{}", line.trim()))?;
     if !keys.is_empty() {
@@ -38,7 +42,7 @@ fn entry(page: &mut String, heading: &str, (doc, keys): (&str, Vec<KeyDoc>)) -> 
     Ok(())
 }
 
-fn docs<T: Settings>() -> (&'static str, Vec<KeyDoc>) {
+pub(super) fn docs<T: Settings>() -> (&'static str, Vec<KeyDoc>) {
     (T::DOC, T::keys())
 }
 
@@ -70,6 +74,8 @@ fn page() -> Result<String, std::fmt::Error> {
     entry(&mut page, "## `[guard]`", docs::<Guard>())?;
     entry(&mut page, "## `[enforce]`", docs::<EnforceSettings>())?;
     entry(&mut page, "## `[record]`", docs::<RecorderSettings>())?;
+    super::loader::sinks::document(&mut page)?;
+    super::loader::expectations::document(&mut page)?;
     Ok(page)
 }
 

@@ -44,6 +44,16 @@ impl Cycle {
         Self { config, pipeline, figures, recorder, sink, output, history, sample }
     }
 
+    pub(super) fn open_outlets(
+        &mut self,
+        _: &super::outlets::OutletOptions,
+        _: &crate::config::HostSettings,
+    ) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    pub(super) fn reload_outlets(&mut self, _: &crate::config::HostSettings) {}
+
     /// Whether the output's reader has gone.
     pub(super) fn is_output_closed(&self) -> bool {
         self.output == Output::Closed

@@ -3,6 +3,8 @@
 pub(crate) mod control;
 mod cycle;
 mod machine;
+pub(crate) mod outlets;
+pub(crate) mod platform;
 pub(crate) mod restore;
 mod state_dir;
 mod status;
@@ -41,6 +43,8 @@ pub(crate) struct Options {
     pub(crate) overrides: Vec<String>,
     pub(crate) production: Vec<Glob>,
     pub(crate) revocable: Vec<Glob>,
+    pub(crate) platform: platform::Platform,
+    pub(crate) outlets: outlets::OutletOptions,
     pub(crate) enforce: bool,
     pub(crate) record: Option<PathBuf>,
     pub(crate) state_dir: Option<PathBuf>,
@@ -165,14 +169,17 @@ impl Sidecar {
         let source = CgroupSource::new(
             host,
             settings.source.clone(),
-            settings.allocations,
+            settings.allocations.clone(),
             pipeline.needs(),
         );
         let enforcer = ledger
             .filter(|_| options.enforce)
-            .map(|ledger: Ledger| Enforcer::new(settings.enforce, ledger));
+            .map(|ledger: Ledger| Enforcer::new(settings.enforce.clone(), ledger));
+        let mut cycle =
+            Cycle::new(text, pipeline, Figures::start(&settings.figures), recorder, sink);
+        cycle.open_outlets(&options.outlets, &settings)?;
         let sidecar = Self {
-            cycle: Cycle::new(text, pipeline, Figures::start(&settings.figures), recorder, sink),
+            cycle,
             machine: CgroupMachine { source, enforcer },
             calls,
             _state_dir: state_dir,
@@ -264,6 +271,7 @@ impl Sidecar {
                 );
             }
         };
+        self.cycle.reload_outlets(&settings);
         self.ticks = ticks(settings.source.interval);
         self.ticks.reset();
         self.machine.source.configure(settings.source, settings.allocations, pipeline.needs());

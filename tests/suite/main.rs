@@ -3,8 +3,16 @@
 mod checking;
 mod closed_loop;
 mod command;
+mod diffing;
 mod formats;
+mod manual;
+mod outlets;
+mod platforms;
 mod properties;
 mod recordings;
+mod reporting;
 mod scenarios;
 mod simulating;
+#[cfg(feature = "top")]
+mod top;
+mod tuning;

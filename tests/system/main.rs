@@ -3,12 +3,17 @@
 //! Run it with `cargo test --test system [FILTER]`. A missing prerequisite is a failure.
 
 mod agent;
+mod browser;
 mod case;
 mod churn;
 mod emulated;
 mod killing;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod limits;
+mod mesos;
 mod operating;
+mod outside;
 mod pmu;
 mod policy;
 mod recovery;
@@ -33,6 +38,11 @@ const GROUPS: &[(&str, &[Case])] = &[
     ("policy", policy::CASES),
     ("churn", churn::CASES),
     ("agent", agent::CASES),
+    ("browser", browser::CASES),
+    #[cfg(feature = "kubernetes")]
+    ("kubernetes", kubernetes::CASES),
+    ("mesos", mesos::CASES),
+    ("outside", outside::CASES),
     ("pmu", pmu::CASES),
     ("emulated", emulated::CASES),
 ];

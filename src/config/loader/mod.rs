@@ -1,5 +1,8 @@
 //! Reads each section into its settings, and wires the stages.
 
+pub(crate) mod expectations;
+pub(crate) mod sinks;
+
 use std::time::Duration;
 
 use super::catalog::STAGE_TYPES;
@@ -28,6 +31,7 @@ pub(super) fn load(text: ConfigText) -> Result<Config, ConfigError> {
         stages: Builder::default(),
     };
     let settings = loader.host_settings();
+    let tests = loader.tests();
     let stages_from = loader.effective.len();
     loader.pipeline();
     // A file that an editor has truncated must not replace a policy on a reload.
@@ -38,7 +42,7 @@ pub(super) fn load(text: ConfigText) -> Result<Config, ConfigError> {
     let Loader { errors, effective, stages, .. } = loader;
     match settings {
         Some(settings) if errors.is_empty() => {
-            Ok(Config { text, settings, effective, stages_from, stages })
+            Ok(Config { text, settings, tests, effective, stages_from, stages })
         }
         _ => Err(errors.finish(&text)),
     }
@@ -116,7 +120,9 @@ impl<'a> Loader<'a> {
             .all("figure")
             .filter_map(|section| self.read(section, |keys, stages| (figure(keys, stages), true)))
             .collect();
+        let sinks = self.sinks();
         Some(HostSettings {
+            sinks,
             source: source?,
             allocations,
             figures,

@@ -1,0 +1,8 @@
+//! `slackwater report`
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {}
+
+pub(super) fn report(_: &Arguments, _: &mut impl std::io::Write) -> anyhow::Result<()> {
+    anyhow::bail!("this command is not built yet")
+}

@@ -1,0 +1,5 @@
+//! Where executors come from, and how they are evicted.
+
+pub(crate) enum Platform {
+    Cgroups,
+}

@@ -1,0 +1,1 @@
+//! Compares configs, and searches for better ones.

@@ -1,0 +1,1 @@
+//! `tune`, and the tuning guide.

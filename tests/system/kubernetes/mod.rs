@@ -1,0 +1,3 @@
+//! The sidecar against a real Kubernetes API server.
+
+pub(crate) const CASES: &[crate::case::Case] = &[];

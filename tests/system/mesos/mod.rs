@@ -1,0 +1,3 @@
+//! The sidecar beside a Mesos agent.
+
+pub(crate) const CASES: &[crate::case::Case] = &[];
