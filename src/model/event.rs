@@ -18,6 +18,8 @@ pub enum Event {
     Arrival(Presence),
     /// A detector found harm.
     Contention(Report),
+    /// Who may be behind a contention, or who was found to be.
+    Attribution(Attribution),
     /// The wanted state of an executor changed, or its kill is repeated.
     Correction(Correction),
     /// A correction was carried out, or could not be.
@@ -40,6 +42,7 @@ impl Event {
             Event::Departure(_) => "departure",
             Event::Arrival(_) => "arrival",
             Event::Contention(_) => "contention",
+            Event::Attribution(_) => "attribution",
             Event::Correction(_) => "correction",
             Event::Outcome(_) => "outcome",
             Event::Verdict(_) => "verdict",
@@ -123,6 +126,51 @@ pub struct Report {
     pub severity: Option<f64>,
     /// What it is about.
     pub kind: ContentionKind,
+}
+
+/// How far the question of who causes a contention has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Finding {
+    /// The suspects are ranked, and cannot be tested.
+    Unverified,
+    /// They are ranked, and probes begin.
+    Probing,
+    /// Probes have shown that the one suspect named causes it.
+    Guilty,
+    /// They have shown that no revocable work does.
+    Nobody,
+    /// They have ended without showing either.
+    Inconclusive,
+}
+
+/// A revocable executor that may cause a contention.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Suspect {
+    /// Its name.
+    pub executor: ExecutorId,
+    /// Its share of the suspicion, from 0 to 1. It orders the suspects, and is no probability.
+    pub suspicion: f64,
+    /// What speaks against it.
+    pub reason: String,
+}
+
+/// A step in finding out who causes a contention.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Attribution {
+    /// What is known now.
+    pub finding: Finding,
+    /// At most ten, the most suspicious first.
+    pub suspects: Vec<Suspect>,
+    /// Why that is the finding.
+    pub reason: String,
+    /// The strategy that made it.
+    pub strategy: Arc<str>,
+    /// The harm in question.
+    pub evidence: Evidence,
 }
 
 /// A decision about one revocable executor.

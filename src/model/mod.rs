@@ -9,8 +9,8 @@ mod units;
 
 pub use action::{Action, Limit, State};
 pub use event::{
-    ContentionKind, Correction, Event, Evidence, Notice, NoticeKind, Outcome, Presence, Report,
-    Verdict,
+    Attribution, ContentionKind, Correction, Event, Evidence, Finding, Notice, NoticeKind, Outcome,
+    Presence, Report, Suspect, Verdict,
 };
 pub use executor::{Class, Executor, ExecutorId, Slot};
 pub use sample::{

@@ -299,6 +299,9 @@ impl Pipeline {
         let names = &self.stages.names;
         let mut narrator = Narrator { names, roster: &self.roster, events: &mut self.events };
         narrator.notes(&names.strategies, &mut self.plan.notes);
+        for (strategy, accusation) in self.plan.accusations.drain(..) {
+            narrator.attribution(strategy, accusation);
+        }
         self.passed.clear();
         let review = Review {
             guard: &self.guard,

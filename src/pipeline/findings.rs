@@ -28,6 +28,8 @@ pub struct Contention {
     pub measured_from: Option<Time>,
     /// The standard deviation of one value of the signal while all is well, if the detector knows.
     pub(crate) noise: Option<f64>,
+    /// The mean of the values since the harm began, if the detector knows.
+    pub(super) level: Option<f64>,
     /// Whether its detector takes the present level as the baseline once it is acquitted.
     pub(super) heeds_acquittal: bool,
     pub(super) detector: usize,
@@ -52,6 +54,7 @@ impl Contention {
             aggressor: None,
             measured_from: None,
             noise: None,
+            level: None,
             heeds_acquittal: false,
             detector: 0,
         }

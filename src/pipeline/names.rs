@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::findings::Note;
-use super::plan::Reason;
+use super::plan::{Accusation, Reason};
 use super::roster::Roster;
 use super::{Contention, Subject};
-use crate::model::{Action, Correction, Event, Evidence, Notice, NoticeKind, Text};
+use crate::model::{
+    Action, Attribution, Correction, Event, Evidence, Notice, NoticeKind, Suspect, Text,
+};
 
 /// The names of a pipeline's signals and stages, by index.
 #[derive(Debug, Default)]
@@ -48,6 +50,20 @@ impl Narrator<'_> {
             let message = format!("{} [{}]", Text(&note.text), name(stages, note.stage));
             self.notice(note.kind, note.subject, message);
         }
+    }
+
+    pub(super) fn attribution(&mut self, strategy: usize, accusation: Accusation) {
+        let Accusation { finding, cause, suspects, why } = accusation;
+        let suspect = |(subject, suspicion, reason)| {
+            Some(Suspect { executor: self.roster.id(subject)?, suspicion, reason })
+        };
+        self.events.push(Event::Attribution(Attribution {
+            finding,
+            suspects: suspects.into_iter().filter_map(suspect).collect(),
+            reason: why,
+            strategy: name(&self.names.strategies, strategy),
+            evidence: self.evidence(&cause),
+        }));
     }
 
     /// `fallback` is the reason when no strategy gave one.

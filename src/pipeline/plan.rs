@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::findings::Note;
 use super::{Contention, PerExecutor, Subject};
-use crate::model::{Action, Cpus, Limit, NoticeKind, State, Status, Time};
+use crate::model::{Action, Cpus, Finding, Limit, NoticeKind, State, Status, Time};
 
 /// The least that a throttle can be: the kernel's shortest quota in its longest period.
 const LEAST_CPUS: f64 = 0.001;
@@ -14,6 +14,16 @@ const LEAST_CPUS: f64 = 0.001;
 pub(super) struct Reason {
     pub(super) strategy: usize,
     pub(super) cause: Option<Contention>,
+    pub(super) why: String,
+}
+
+/// An attribution that still lacks its names.
+#[derive(Debug)]
+pub(super) struct Accusation {
+    pub(super) finding: Finding,
+    pub(super) cause: Contention,
+    /// With each one's share of the suspicion, and what speaks against it.
+    pub(super) suspects: Vec<(Subject, f64, String)>,
     pub(super) why: String,
 }
 
@@ -45,6 +55,8 @@ pub struct Plan {
     /// The strategies whose kills the guard let through, which starts their cooldowns.
     pub(super) killers: Vec<usize>,
     pub(super) notes: Vec<Note>,
+    /// With the strategy that made each.
+    pub(super) accusations: Vec<(usize, Accusation)>,
     /// Contentions that are shown not to be revocable work's doing.
     pub(super) acquittals: Vec<Contention>,
     pub(super) strategy: usize,
@@ -107,6 +119,10 @@ impl Plan {
     /// where corrections are not applied, since nothing can have been shown there.
     pub(crate) fn acquit(&mut self, contention: &Contention) {
         self.acquittals.push(*contention);
+    }
+
+    pub(super) fn attribute(&mut self, accusation: Accusation) {
+        self.accusations.push((self.strategy, accusation));
     }
 
     pub(super) fn admit(&mut self, subject: Subject) {

@@ -56,11 +56,13 @@ impl Trials {
         now: Time,
         narrator: &mut Narrator<'_>,
     ) {
+        if passed.cause.is_some() || passed.action == Action::Release {
+            let superseded = self.0.extract_if(.., |trial| trial.subject == passed.subject);
+            narrator.events.extend(superseded.map(|trial| trial.conclude()));
+        }
         let (Some(cause), Some(target)) = (passed.cause, narrator.roster.id(passed.subject)) else {
             return;
         };
-        let superseded = self.0.extract_if(.., |trial| trial.subject == passed.subject);
-        narrator.events.extend(superseded.map(|trial| trial.conclude()));
         self.0.push(Trial {
             subject: passed.subject,
             cause,

@@ -5,13 +5,17 @@ use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
 use super::{Sink, Tally};
-use crate::model::{Action, Approx, Class, Cpus, Event, Evidence, Status, Text, Time};
+use crate::model::{
+    Action, Approx, Attribution, Class, Cpus, Event, Evidence, Finding, Status, Text, Time,
+};
 use crate::pipeline::Tick;
 
 /// A contention that has not been reported for this long is taken to be over.
 const QUIET: Duration = Duration::from_secs(3);
 /// More arrivals than this in one sample are counted and not listed.
 const MOST_ARRIVALS: usize = 12;
+/// JSON output names more.
+const MOST_SUSPECTS: usize = 3;
 /// A change of the estimate by less than this share, and less than this many CPUs, is not shown.
 const NOTABLE: f64 = 0.25;
 
@@ -184,6 +188,28 @@ fn aimed(action: Action, target: impl Display) -> impl Display {
     })
 }
 
+fn describe_attribution(attribution: &Attribution) -> (&'static str, String) {
+    let Attribution { finding, suspects, reason, strategy, evidence } = attribution;
+    let label = match finding {
+        Finding::Unverified => "unverified",
+        Finding::Probing => "probing",
+        Finding::Guilty => "guilty",
+        Finding::Nobody => "nobody guilty",
+        Finding::Inconclusive => "inconclusive",
+    };
+    let ranked = fmt::from_fn(|f| {
+        for (rank, suspect) in (1..).zip(suspects.iter().take(MOST_SUSPECTS)) {
+            write!(f, "; suspect {rank} is {}, which {}", suspect.executor, suspect.reason)?;
+        }
+        Ok(())
+    });
+    let text = match (finding, suspects.first()) {
+        (Finding::Guilty, Some(guilty)) => format!("{}: {evidence}; {reason}", guilty.executor),
+        _ => format!("{evidence}; {reason}{ranked}"),
+    };
+    (label, format!("{text} [{strategy}]"))
+}
+
 /// An event's label, and the rest of its line.
 pub(crate) fn describe(event: &Event, is_dry_run: bool) -> (String, String) {
     let (label, text) = match event {
@@ -194,6 +220,7 @@ pub(crate) fn describe(event: &Event, is_dry_run: bool) -> (String, String) {
                 report.severity.map(|severity| format!(", severity {}", Approx(severity)));
             ("contention", format!("{}{}", report.evidence, severity.unwrap_or_default()))
         }
+        Event::Attribution(attribution) => describe_attribution(attribution),
         Event::Correction(correction) => {
             let would = if is_dry_run { "would " } else { "" };
             let text =

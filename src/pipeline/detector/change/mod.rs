@@ -125,6 +125,7 @@ impl<T: Onset> Detector for ChangePoints<T> {
                         severity: Some(severity),
                         measured_from,
                         noise: Some(noise),
+                        level: Some(level),
                         heeds_acquittal: true,
                         ..Contention::new(kind, victim, self.input, baseline, value)
                     });

@@ -14,7 +14,7 @@ impl Running {
         if let Some(episode) = &mut self.episode {
             (well_for, step_every) = (episode.well_for(now), step_every.max(episode.lag));
             episode.look_for_recovery(frame);
-            if !episode.is_over && well_for > self.settings.patience / 4 {
+            if !episode.is_over && well_for > (self.settings.patience / 4).min(self.settings.hold) {
                 episode.is_over = true;
                 let is_cured = episode.has_recovered;
                 self.convict(frame, is_cured, plan);

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::super::worst;
 use crate::model::{ContentionKind, Time};
 use crate::pipeline::verdict::is_half_way_back;
 use crate::pipeline::{Contention, Frame, Scope, Subject};
@@ -91,17 +90,23 @@ impl Excuses {
     pub(super) fn excuse(&mut self, found: &[Contention], now: Time) {
         // What a detector reports after it has moved its baseline is new harm.
         for harm in found.iter().filter(|harm| !harm.heeds_acquittal) {
-            self.0.retain(|excuse| !excuse.harm.is_same_as(harm));
-            self.0.push(Excuse { harm: *harm, granted: now, lapses: lapse_of(harm, now) });
+            self.grant(harm, now);
         }
     }
 
-    pub(super) fn worst_unexcused(
+    pub(super) fn grant(&mut self, harm: &Contention, now: Time) {
+        self.0.retain(|excuse| !excuse.harm.is_same_as(harm));
+        self.0.push(Excuse { harm: *harm, granted: now, lapses: lapse_of(harm, now) });
+    }
+
+    /// Leaves in `open` the contentions that call for an answer.
+    pub(super) fn sift(
         &mut self,
         found: &[Contention],
         now: Time,
         retest_after: Duration,
-    ) -> Option<Contention> {
+        open: &mut Vec<Contention>,
+    ) {
         self.0.retain_mut(|excuse| {
             if let Some(harm) = found.iter().find(|harm| harm.is_same_as(&excuse.harm)) {
                 excuse.lapses = lapse_of(harm, now);
@@ -113,8 +118,9 @@ impl Excuses {
                 .iter()
                 .any(|excuse| excuse.harm.is_same_as(harm) && size(harm) < 2.0 * size(&excuse.harm))
         };
-        let open =
-            found.iter().filter(|harm| harm.kind != ContentionKind::Memory && !is_excused(harm));
-        worst(open, Contention::share).copied()
+        open.clear();
+        open.extend(
+            found.iter().filter(|harm| harm.kind != ContentionKind::Memory && !is_excused(harm)),
+        );
     }
 }

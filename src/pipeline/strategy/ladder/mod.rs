@@ -2,6 +2,7 @@
 
 mod climb;
 mod descend;
+mod experiment;
 mod harm;
 #[cfg(test)]
 mod tests;
@@ -9,13 +10,26 @@ mod track;
 
 use std::time::Duration;
 
+use self::experiment::{Experiment, Referral};
 use self::harm::{Episode, Excuses};
 use self::track::{Rung, Track, Why};
+use super::worst;
 use crate::model::{Cpus, Limit, Time};
 use crate::pipeline::{
     Blueprint, Contention, Count, Frame, NonNegative, PerExecutor, Plan, Positive, PositiveCount,
-    Signal, SignalName, Strategy, Subject, Wiring, settings,
+    Share, Signal, SignalName, Strategy, Subject, Wiring, choice, settings,
 };
+
+choice! {
+    /// How the ladder decides whom to act on.
+    #[non_exhaustive]
+    pub enum Blame {
+        /// Every revocable executor that is busy.
+        Busy = "busy",
+        /// Those whom probes show to be guilty.
+        Experiment = "experiment",
+    }
+}
 
 settings! {
     /// Takes the least action that ends the harm. It throttles the revocable executors that are busy,
@@ -24,6 +38,11 @@ settings! {
     /// Harm that goes on while they are frozen is not theirs: they are released, with a notice.
     /// Memory contentions are ignored.
     pub struct Ladder() {
+        /// With `experiment`, probes find the guilty first, and it acts on them alone.
+        /// [Attribution](attribution.md) has the method.
+        blame: Blame = Blame::Busy,
+        /// The share of revocable work that may go on probes that convict nobody.
+        probe_budget: Share = Share(0.01),
         /// The throttle, in CPUs.
         throttle: Positive = Positive(0.01),
         /// An executor that uses no CPU, or fewer CPUs than this, is left alone.
@@ -68,8 +87,15 @@ impl Blueprint<dyn Strategy> for Ladder {
         if self.steps.0 > 16 {
             wiring.reject("steps", format_args!("`steps` must be at most 16"));
         }
+        let usage = wiring.executor_signal("usage", &self.usage);
+        let experiment = (self.blame == Blame::Experiment).then(|| {
+            let misses = wiring.optional(|wiring| wiring.executor_signal("blame", "cache_misses"));
+            Experiment::new(self.clone(), usage, misses)
+        });
         Box::new(Running {
-            usage: wiring.executor_signal("usage", &self.usage),
+            usage,
+            experiment,
+            harms: Vec::new(),
             settings: self,
             tracks: Vec::new(),
             places: PerExecutor::default(),
@@ -85,6 +111,9 @@ impl Blueprint<dyn Strategy> for Ladder {
 struct Running {
     settings: Ladder,
     usage: Signal,
+    experiment: Option<Experiment>,
+    /// The contentions of this sample that are still to be answered.
+    harms: Vec<Contention>,
     /// Executors that are restrained, or were lately.
     tracks: Vec<Track>,
     /// Each one's index in `tracks`.
@@ -108,7 +137,13 @@ impl Strategy for Running {
             let is_forgiven = track.rung == Rung::Free && now.since(track.since) >= forget_after;
             frame.executor(track.target).is_some() && !is_forgiven && !frame.is_paused()
         });
-        match self.excuses.worst_unexcused(found, now, forget_after) {
+        self.excuses.sift(found, now, forget_after, &mut self.harms);
+        if let Some(experiment) = &mut self.experiment
+            && let Some(referral) = experiment.run(frame, &mut self.harms, &mut self.excuses, plan)
+        {
+            self.take_over(referral, now);
+        }
+        match worst(&self.harms, Contention::share).copied() {
             _ if frame.is_paused() => self.episode = None,
             Some(harm) => self.answer(frame, found, &harm, plan),
             None => self.recover(frame, plan),
@@ -131,6 +166,21 @@ impl Running {
             track.demand = cap.0.max(1.0);
             track.move_to(Rung::Throttled(cap), Why::Inherited, frame.now());
         }
+    }
+
+    /// The time that they were held for the probe counts as time on the first rung.
+    fn take_over(&mut self, Referral { harm, held, since }: Referral, now: Time) {
+        let floor = Rung::Throttled(Cpus(self.settings.throttle.0));
+        for (target, demand) in held {
+            let track = self.track(target, now);
+            (track.demand, track.cause) = (demand.0, Some(harm));
+            track.move_to(floor, Why::Busy, since);
+        }
+        self.episode = Some(Episode::after(
+            Some(Episode::after(None, &harm, since)),
+            &Contention { measured_from: None, ..harm },
+            now,
+        ));
     }
 
     fn track(&mut self, target: Subject, now: Time) -> &mut Track {

@@ -26,6 +26,7 @@ pub(super) enum Rung {
 pub(super) enum Why {
     Busy,
     Relapse,
+    Guilty,
     HarmRemains,
     FreezeIsOver,
     Well,
@@ -111,7 +112,8 @@ impl Track {
     }
 
     pub(super) fn ask(&self, plan: &mut Plan) {
-        let answers_harm = matches!(self.why, Why::Busy | Why::Relapse | Why::HarmRemains);
+        let answers_harm =
+            matches!(self.why, Why::Busy | Why::Relapse | Why::Guilty | Why::HarmRemains);
         let cause = self.cause.as_ref().filter(|_| answers_harm);
         match self.rung {
             Rung::Free => plan.release(self.target, format_args!("{self}")),
@@ -134,6 +136,9 @@ impl fmt::Display for Track {
             ),
             Why::Relapse => {
                 write!(f, "the harm came back when it was let go; the hold is now {hold}")
+            }
+            Why::Guilty => {
+                write!(f, "probes showed that it causes the harm; it is held for {hold}")
             }
             Why::HarmRemains => f.write_str("the harm goes on under the throttle"),
             Why::FreezeIsOver => f.write_str("the freeze has lasted as long as one may"),

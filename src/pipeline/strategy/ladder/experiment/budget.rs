@@ -1,0 +1,66 @@
+//! How much revocable work may be lost to probes that convict nobody.
+
+use crate::model::Time;
+
+/// The most that may be owed: so many seconds, or so many values of a slower signal.
+const MOST_SECS: f64 = 30.0;
+const MOST_VALUES: f64 = 15.0;
+
+/// How likely an inquiry is to find somebody. The unlikely ones leave a reserve for the others.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(super) enum Prospect {
+    /// The victim is at a level that has been shown to be a phase of its own.
+    Poor,
+    Fair,
+    /// A suspect is new, has just changed, or has a record.
+    Good,
+}
+
+/// A debt, in seconds for which all suspects were held.
+pub(super) struct Budget {
+    share: f64,
+    debt: f64,
+    at: Time,
+}
+
+impl Budget {
+    pub(super) fn new(share: f64) -> Self {
+        Self { share, debt: 0.0, at: Time::default() }
+    }
+
+    fn debt(&self, now: Time) -> f64 {
+        (self.debt - self.share * now.secs_since(self.at)).max(0.0)
+    }
+
+    pub(super) fn charge(&mut self, secs: f64, now: Time) {
+        (self.debt, self.at) = (self.debt(now) + secs, now);
+    }
+
+    /// An inquiry that has begun is finished, whatever it then costs.
+    pub(super) fn allows(&self, prospect: Prospect, spacing: f64, now: Time) -> bool {
+        let reach = match prospect {
+            Prospect::Poor => 0.0,
+            Prospect::Fair => 0.5,
+            Prospect::Good => 1.0,
+        };
+        self.debt(now) <= reach * MOST_SECS.max(MOST_VALUES * spacing)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unlikely_inquiries_stop_first_and_time_pays_the_debt() {
+        let mut budget = Budget::new(0.01);
+        budget.charge(20.0, 0.0.into());
+        let allowed = |at: f64| {
+            [Prospect::Poor, Prospect::Fair, Prospect::Good]
+                .map(|prospect| budget.allows(prospect, 1.0, at.into()))
+        };
+        assert_eq!(allowed(0.0), [false, false, true]);
+        assert_eq!(allowed(600.0), [false, true, true]);
+        assert_eq!(allowed(2100.0), [true; 3]);
+    }
+}

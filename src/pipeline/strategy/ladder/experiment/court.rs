@@ -1,0 +1,124 @@
+//! What outlasts an inquiry: what is known of suspects and victims, and the guilty.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use super::super::Ladder;
+use super::super::track::{Rung, Track, Why};
+use super::habits::Habits;
+use super::inquiry::RELAPSES_TO_CONVICT;
+use super::search::Ranked;
+use super::suspects::Suspects;
+use super::witness::Witness;
+use crate::model::{Cpus, Finding, Limit, Time};
+use crate::pipeline::plan::Accusation;
+use crate::pipeline::{Contention, Frame, Plan, Subject};
+
+/// Trying a release costs the victim about two values of its signal. After a hold of this many,
+/// that is a third of a percent of its time.
+const HOLD_VALUES: f64 = 600.0;
+/// An attribution names at most this many.
+const MOST_NAMED: usize = 10;
+
+pub(super) struct Court {
+    pub(super) settings: Ladder,
+    pub(super) suspects: Suspects,
+    pub(super) habits: Habits,
+    convicts: Vec<Track>,
+}
+
+impl Court {
+    pub(super) fn new(settings: Ladder, suspects: Suspects) -> Self {
+        Self { settings, suspects, habits: Habits::default(), convicts: Vec::new() }
+    }
+
+    /// The revocable executors that run, and that a probe would slow down.
+    pub(super) fn busy<'a>(
+        &'a self,
+        frame: &Frame<'a>,
+        plan: &'a Plan,
+    ) -> impl Iterator<Item = Subject> + use<'a> {
+        let (is_applied, floor) =
+            (frame.is_applied(), Limit::Throttled(Cpus(self.settings.throttle.0)));
+        frame.roster.targets.iter().copied().filter(move |&target| {
+            let state = plan.state(target);
+            let is_held = is_applied && (state.killed || !floor.is_stricter_than(state.limit));
+            let is_busy = |used: Cpus| used.0 > 0.0 && used.0 >= self.settings.min_usage.0;
+            !is_held && self.suspects.demand(target).is_some_and(is_busy)
+        })
+    }
+
+    pub(super) fn announce(
+        &self,
+        finding: Finding,
+        witness: &Witness,
+        suspects: &[Ranked],
+        why: String,
+        frame: &Frame<'_>,
+        plan: &mut Plan,
+    ) {
+        let new_secs = super::newcomer_secs(witness);
+        let name = |&(suspect, share): &Ranked| {
+            (suspect, share, self.suspects.describe(frame, suspect, new_secs))
+        };
+        let suspects = suspects.iter().take(MOST_NAMED).map(name).collect();
+        plan.attribute(Accusation { finding, cause: witness.contention, suspects, why });
+    }
+
+    /// Puts the guilty on the ladder: a long hold that doubles each time, and in the end a kill.
+    pub(super) fn convict(
+        &mut self,
+        guilty: Subject,
+        witness: &Witness,
+        frame: &Frame<'_>,
+        plan: &mut Plan,
+    ) {
+        let (now, settings) = (frame.now(), &self.settings);
+        let earlier = self.suspects.record(guilty, now).convictions;
+        let secs = HOLD_VALUES * witness.spacing * f64::from(1u32 << earlier.min(16));
+        let hold =
+            Duration::from_secs(secs.round() as u64).max(settings.hold).min(settings.max_hold);
+        let memory = hold.saturating_add(settings.forget_after.max(witness.beats(60.0)));
+        let record = self.suspects.amend(guilty, now, memory);
+        record.convictions += 1;
+        let times = record.relapses;
+        let is_fatal = RELAPSES_TO_CONVICT + earlier >= settings.kill_on_relapse.0;
+        let proof = format!("the harm came and went with it alone {times} times");
+        let why = if is_fatal {
+            plan.kill(guilty, Some(&witness.contention), format_args!("{proof}"));
+            proof
+        } else {
+            format!("{proof}; it is held for {}", format_duration(hold))
+        };
+        // A kill may be refused, and then it stays held.
+        let mut track = Track::new(guilty, hold, now);
+        track.demand = self.suspects.demand(guilty).unwrap_or_default().0;
+        track.cause = Some(witness.contention);
+        track.move_to(Rung::Throttled(Cpus(settings.throttle.0)), Why::Guilty, now);
+        self.convicts.retain(|convict| convict.target != guilty);
+        self.convicts.push(track);
+        self.announce(Finding::Guilty, witness, &[(guilty, 1.0)], why, frame, plan);
+        self.explain(&witness.contention, now);
+    }
+
+    /// A fall that has a culprit is no habit of the victim's.
+    fn explain(&mut self, harm: &Contention, now: Time) {
+        self.habits.of(harm, now).count_falls(-1.0);
+    }
+
+    /// Holds the guilty, and lets those whose time is up go by steps while nothing else is going on.
+    pub(super) fn hold_convicts(&mut self, frame: &Frame<'_>, plan: &mut Plan, is_quiet: bool) {
+        let (now, settings) = (frame.now(), &self.settings);
+        self.convicts.retain_mut(|track| {
+            let wait = if track.is_held_down() { track.hold } else { settings.step_every };
+            let waited = now.since(track.since);
+            // A victim that is never quiet must not make a hold last for ever.
+            if waited >= wait && (is_quiet || waited >= wait.saturating_mul(2)) {
+                track.ease(settings, now);
+            }
+            track.ask(plan);
+            track.rung != Rung::Free && frame.executor(track.target).is_some() && !frame.is_paused()
+        });
+    }
+}

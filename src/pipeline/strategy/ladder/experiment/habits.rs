@@ -1,0 +1,114 @@
+//! What each victim's signal does by itself: how often it drops, and to which levels.
+
+use super::witness::{Witness, spacing};
+use crate::model::Time;
+use crate::pipeline::{Contention, Frame};
+
+/// Habits are judged over this many seconds or values, whichever is longer, and over no fewer
+/// than the second number.
+const MEMORY: f64 = 600.0;
+const LEAST_MEMORY: f64 = 120.0;
+/// A bout is over when this many values have gone by without a report.
+const QUIET_VALUES: f64 = 2.5;
+/// The chance that even a calm signal seems to fall during a probe.
+const LEAST_CHANCE: f64 = 0.03;
+const MOST_CHANCE: f64 = 0.3;
+/// The values for which a probe lets a group go.
+const PROBE_VALUES: f64 = 3.0;
+const MOST_PHASES: usize = 8;
+
+pub(super) struct Habit {
+    about: Contention,
+    first_seen: Time,
+    last_seen: Time,
+    /// The seconds between values, and at least 1.
+    beat: f64,
+    /// Falls that nobody was convicted of. The count fades.
+    falls: f64,
+    /// Levels that were shown to be its own.
+    phases: Vec<f64>,
+    /// Whether the operator has been told why the present bout is not probed.
+    pub(super) is_told: bool,
+}
+
+impl Habit {
+    /// The chance that it falls by itself while a group is let go.
+    pub(super) fn chance(&self) -> f64 {
+        let values = self.last_seen.secs_since(self.first_seen) / self.beat;
+        let rate = (self.falls - 1.0).max(0.0) / values.clamp(LEAST_MEMORY, MEMORY);
+        (LEAST_CHANCE + PROBE_VALUES * rate).min(MOST_CHANCE)
+    }
+
+    pub(super) fn is_restless(&self) -> bool {
+        self.chance() >= 2.0 * LEAST_CHANCE
+    }
+
+    pub(super) fn count_falls(&mut self, count: f64) {
+        self.falls = (self.falls + count).max(0.0);
+    }
+
+    pub(super) fn knows_phase(&self, witness: &Witness) -> bool {
+        self.phases.iter().any(|&level| witness.is_near(level))
+    }
+
+    pub(super) fn learn_phase(&mut self, witness: &Witness) {
+        self.phases.retain(|&level| !witness.is_near(level));
+        self.phases.insert(0, witness.bad);
+        self.phases.truncate(MOST_PHASES);
+    }
+
+    fn is_in_bout(&self, now: Time) -> bool {
+        now.secs_since(self.last_seen) <= QUIET_VALUES * self.beat
+    }
+
+    /// The bout goes on.
+    pub(super) fn prolong(&mut self, now: Time) {
+        self.falls *= libm::exp(-now.secs_since(self.last_seen) / (MEMORY * self.beat));
+        self.last_seen = now;
+    }
+}
+
+/// Only victims that have lately had a contention have an entry.
+#[derive(Default)]
+pub(super) struct Habits(Vec<Habit>);
+
+impl Habits {
+    pub(super) fn watch(&mut self, frame: &Frame<'_>, harms: &[Contention]) {
+        let now = frame.now();
+        self.0.retain(|habit| {
+            now.secs_since(habit.last_seen) < 4.0 * MEMORY * habit.beat
+                && frame.executor(habit.about.victim).is_some()
+        });
+        for harm in harms {
+            let habit = self.of(harm, now);
+            let is_new = !habit.is_in_bout(now);
+            habit.prolong(now);
+            if is_new {
+                habit.count_falls(1.0);
+                habit.is_told = false;
+            }
+            habit.beat = spacing(harm, now).max(1.0);
+        }
+    }
+
+    pub(super) fn is_any_in_bout(&self, now: Time) -> bool {
+        self.0.iter().any(|habit| habit.is_in_bout(now))
+    }
+
+    pub(super) fn of(&mut self, harm: &Contention, now: Time) -> &mut Habit {
+        let known = self.0.iter().position(|habit| habit.about.is_same_as(harm));
+        let place = known.unwrap_or_else(|| {
+            self.0.push(Habit {
+                about: *harm,
+                first_seen: now,
+                last_seen: now,
+                beat: spacing(harm, now).max(1.0),
+                falls: 1.0,
+                phases: Vec::new(),
+                is_told: false,
+            });
+            self.0.len() - 1
+        });
+        &mut self.0[place]
+    }
+}

@@ -1,0 +1,236 @@
+//! One inquiry, from the first probe to its findings.
+
+use std::time::Duration;
+
+use super::opening::{Answer, Opening};
+use super::search::{Ranked, Search};
+use super::trial::{Sign, Trial};
+use super::witness::Witness;
+use super::{Court, Ending};
+use crate::model::{Cpus, Time};
+use crate::pipeline::{Contention, Frame, Plan, Subject};
+
+/// The chance that the guilty harms on a given probe. It is well below 1, since one may come and go.
+const CHANCE_IF_GUILTY: f64 = 0.6;
+/// The log-likelihood ratio that convicts: odds of a thousand to one.
+const PROOF_OF_GUILT: f64 = 6.9;
+/// The harm must also have come and gone this often with the accused alone.
+pub(super) const RELAPSES_TO_CONVICT: u32 = 2;
+/// An inquiry gives up after this many turns that it did not expect.
+const MOST_SURPRISES: u32 = 3;
+/// Its multiples never repeat, so the rests cannot fall in step with a victim's own rhythm.
+const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
+
+enum Stage {
+    /// These are held, and whether they are all the suspects.
+    Opening(Opening, Vec<Ranked>, bool),
+    Narrowing(Box<Trial>, Search),
+}
+
+pub(super) struct Inquiry {
+    /// The harm that it is about.
+    pub(super) cause: Contention,
+    /// Everybody who has been a suspect in it.
+    pub(super) suspects: Vec<Ranked>,
+    stage: Stage,
+    surprises: u32,
+    pub(super) probes: u32,
+    pub(super) has_convicted: bool,
+}
+
+impl Inquiry {
+    /// Suspects with a record are held first, which spares the rest if that is enough.
+    pub(super) fn open(
+        witnesses: Vec<Witness>,
+        suspects: Vec<Ranked>,
+        court: &Court,
+        now: Time,
+    ) -> Option<Self> {
+        let cause = witnesses.first()?.contention;
+        let mut held = court.suspects.with_records(&suspects, now);
+        if held.is_empty() {
+            held.clone_from(&suspects);
+        }
+        let is_everybody = held.len() == suspects.len();
+        let stage = Stage::Opening(Opening::new(witnesses, now), held, is_everybody);
+        Some(Self { cause, suspects, stage, surprises: 0, probes: 1, has_convicted: false })
+    }
+
+    /// The signal that the search goes by, once there is one.
+    pub(super) fn witness(&self) -> Option<&Witness> {
+        match &self.stage {
+            Stage::Opening(..) => None,
+            Stage::Narrowing(trial, _) => Some(&trial.witness),
+        }
+    }
+
+    pub(super) fn held(&self) -> Vec<Subject> {
+        match &self.stage {
+            Stage::Opening(_, held, _) => held.iter().map(|suspect| suspect.0).collect(),
+            Stage::Narrowing(trial, search) if trial.is_trying() => search.others().collect(),
+            Stage::Narrowing(_, search) => search.others().chain(search.on_trial()).collect(),
+        }
+    }
+
+    pub(super) fn ask(&self, plan: &mut Plan, cap: Cpus) {
+        let (held, number) = (self.held(), self.probes);
+        let is_relapse = matches!(&self.stage, Stage::Narrowing(trial, _) if trial.is_recovering());
+        let (count, all) = (held.len(), self.suspects.len());
+        for target in held {
+            let why = if is_relapse {
+                format_args!("probe {number}: the harm came back when it was let go")
+            } else {
+                format_args!(
+                    "probe {number}: does the harm end with {count} of {all} suspects held?"
+                )
+            };
+            plan.throttle(target, cap, Some(&self.cause), why);
+        }
+        if let Stage::Narrowing(trial, search) = &self.stage
+            && trial.is_trying()
+        {
+            let count = search.on_trial().len();
+            for target in search.on_trial() {
+                let why = format_args!("probe {number}: does the harm return with {count} let go?");
+                plan.release(target, why);
+            }
+        }
+    }
+
+    pub(super) fn advance(
+        &mut self,
+        frame: &Frame<'_>,
+        plan: &mut Plan,
+        court: &mut Court,
+    ) -> Option<Ending> {
+        let (now, patience) = (frame.now(), court.settings.patience);
+        let is_there = |suspect| frame.executor(suspect).is_some();
+        match &mut self.stage {
+            Stage::Opening(opening, held, is_everybody) => {
+                held.retain(|suspect| is_there(suspect.0));
+                match opening.advance(frame, patience.saturating_add(patience / 2))? {
+                    Answer::Lost => Some(Ending::LOST),
+                    Answer::Helped(witness) => {
+                        let is_in_doubt = court.habits.of(&witness.contention, now).is_restless();
+                        let search = Search::new(std::mem::take(held), is_in_doubt);
+                        let trial = Box::new(Trial::new(witness, opening.began, now));
+                        let is_over = search.is_over();
+                        (self.cause, self.stage) =
+                            (witness.contention, Stage::Narrowing(trial, search));
+                        is_over.then_some(Ending::NOT_REPEATED)
+                    }
+                    Answer::Unhelped(witnesses) => {
+                        let (since, was_everybody) = (opening.began, *is_everybody);
+                        let is_free = |it: Subject| self.suspects.iter().all(|known| known.0 != it);
+                        let has_newcomer = court.busy(frame, plan).any(is_free);
+                        if was_everybody && !(has_newcomer && self.surprises < MOST_SURPRISES) {
+                            return Some(Ending::Unhelped { witnesses, since });
+                        }
+                        self.reopen(witnesses, frame, plan, court)
+                    }
+                }
+            }
+            Stage::Narrowing(trial, _) if trial.witness.is_lost(frame) => Some(Ending::LOST),
+            Stage::Narrowing(trial, search) => {
+                search.retain(is_there);
+                let sign = trial.advance(frame, patience)?;
+                self.heed(sign, frame, plan, court)
+            }
+        }
+    }
+
+    fn heed(
+        &mut self,
+        sign: Sign,
+        frame: &Frame<'_>,
+        plan: &mut Plan,
+        court: &mut Court,
+    ) -> Option<Ending> {
+        let Stage::Narrowing(trial, search) = &mut self.stage else { return None };
+        let (now, witness) = (frame.now(), trial.witness);
+        let chance = court.habits.of(&self.cause, now).chance();
+        let memory = court.settings.forget_after.max(witness.beats(60.0));
+        let mut weigh = |group: &mut dyn Iterator<Item = Subject>, ratio: f64| {
+            for suspect in group {
+                let record = court.suspects.amend(suspect, now, memory);
+                record.evidence = (record.evidence + libm::log(ratio)).max(0.0);
+                record.relapses = if record.evidence > 0.0 { record.relapses } else { 0 };
+            }
+        };
+        match sign {
+            Sign::Rested => {}
+            Sign::Harmless => {
+                weigh(&mut search.on_trial(), (1.0 - CHANCE_IF_GUILTY) / (1.0 - chance));
+                search.clear();
+            }
+            Sign::Harmful => {
+                weigh(&mut search.on_trial(), CHANCE_IF_GUILTY / chance);
+                let alone = search.on_trial().next().filter(|_| search.on_trial().len() == 1);
+                search.incriminate();
+                if let Some(accused) = alone {
+                    let record = court.suspects.amend(accused, now, memory);
+                    record.relapses += 1;
+                    if record.relapses >= RELAPSES_TO_CONVICT && record.evidence >= PROOF_OF_GUILT {
+                        court.convict(accused, &witness, frame, plan);
+                        search.retain(|suspect| suspect != accused);
+                        self.has_convicted = true;
+                    }
+                }
+            }
+            Sign::Fluke => {
+                // What happens without a probe takes back what one probe has shown.
+                weigh(&mut search.others(), chance / CHANCE_IF_GUILTY);
+                court.habits.of(&self.cause, now).count_falls(1.0);
+                self.surprises += 1;
+            }
+            Sign::Unexplained => return self.reopen(vec![witness], frame, plan, court),
+        }
+        if search.is_over() {
+            return Some(Ending::NOT_REPEATED);
+        }
+        if self.surprises > MOST_SURPRISES {
+            return Some(Ending::RESTLESS);
+        }
+        match sign {
+            _ if sign != Sign::Rested && search.is_confirming() => {
+                trial.rest(now, irregular_rest(&witness, chance, self.probes));
+            }
+            Sign::Harmful | Sign::Fluke => trial.rest(now, witness.beats(1.0)),
+            _ => {
+                search.choose();
+                trial.try_group(now);
+                self.probes += 1;
+            }
+        }
+        None
+    }
+
+    /// Starts again with everybody held, newcomers and those who had been cleared too.
+    fn reopen(
+        &mut self,
+        witnesses: Vec<Witness>,
+        frame: &Frame<'_>,
+        plan: &Plan,
+        court: &Court,
+    ) -> Option<Ending> {
+        self.surprises += 1;
+        if self.surprises > MOST_SURPRISES + 1 {
+            return Some(Ending::RESTLESS);
+        }
+        let held = self.held();
+        let free = court.busy(frame, plan).filter(|suspect| !held.contains(suspect));
+        let new_secs = witnesses.first().map_or(0.0, super::newcomer_secs);
+        let everybody =
+            court.suspects.rank(frame, held.iter().copied().chain(free), new_secs).suspects;
+        self.suspects.clone_from(&everybody);
+        self.stage = Stage::Opening(Opening::new(witnesses, frame.now()), everybody, true);
+        self.probes += 1;
+        None
+    }
+}
+
+/// From two to five values, and longer for a victim that often falls by itself.
+fn irregular_rest(witness: &Witness, chance: f64, probes: u32) -> Duration {
+    let spread = (f64::from(probes) * GOLDEN_RATIO).fract();
+    witness.beats((2.0 + 3.0 * spread) * (1.0 + 4.0 * chance))
+}

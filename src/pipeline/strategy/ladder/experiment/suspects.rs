@@ -1,0 +1,206 @@
+//! What is known of each revocable executor, and how suspicious that makes it.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use super::search::Ranked;
+use crate::model::{Approx, Cpus, Limit, Time};
+use crate::pipeline::{Frame, PerExecutor, Plan, Signal, Subject};
+
+/// The time constants of an activity's means.
+const RECENT_SECS: f64 = 0.3;
+const HARM_SECS: f64 = 5.0;
+const WELL_SECS: f64 = 60.0;
+/// However slow the samples, the mean when well is over this many.
+const WELL_VALUES: f64 = 10.0;
+/// A rise by these factors is a lead.
+const USE_RISE: f64 = 1.5;
+const MISS_RISE: f64 = 2.0;
+/// The odds in favour of a newcomer.
+const NEWCOMER_ODDS: f64 = 3.0;
+/// A record with this much evidence is a lead, and one with more counts for no more in a ranking.
+const SOME_EVIDENCE: f64 = 1.0;
+const MUCH_EVIDENCE: f64 = 4.0;
+
+/// A suspect's CPU use or cache misses while it is free.
+#[derive(Clone, Copy)]
+struct Activity {
+    recent: f64,
+    when_well: f64,
+    in_harm: Option<f64>,
+    at: Time,
+}
+
+impl Activity {
+    #[inline]
+    fn learn(known: &mut Option<Self>, value: Option<f64>, now: Time, is_harm: bool) {
+        let Some(value) = value else { return };
+        let it =
+            known.get_or_insert(Self { recent: value, when_well: value, in_harm: None, at: now });
+        let secs = now.secs_since(std::mem::replace(&mut it.at, now));
+        it.recent += (value - it.recent) * secs / (secs + RECENT_SECS);
+        if is_harm {
+            let in_harm = it.in_harm.get_or_insert(value);
+            *in_harm += (value - *in_harm) * secs / (secs + HARM_SECS);
+        } else {
+            it.when_well += (value - it.when_well) * (secs / WELL_SECS).min(1.0 / WELL_VALUES);
+        }
+    }
+
+    /// How many times as active it is during harm. Over several bouts this is its correlation with
+    /// the victim, and in the first it is the step that came with the harm.
+    fn correlation(&self) -> f64 {
+        rise(self.in_harm.unwrap_or(self.recent), self.when_well)
+    }
+}
+
+fn rise(value: f64, usual: f64) -> f64 {
+    if value > usual.max(0.0) { (value / usual.max(0.0)).min(100.0) } else { 1.0 }
+}
+
+/// What probes have shown of a suspect. It outlasts an inquiry, so one that comes and goes is
+/// caught over several bouts.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Record {
+    /// The log-likelihood ratio for its guilt.
+    pub(super) evidence: f64,
+    /// The times that the harm came and went with it alone.
+    pub(super) relapses: u32,
+    pub(super) convictions: u32,
+    lapses: Time,
+}
+
+#[derive(Default)]
+struct Profile {
+    usage: Option<Activity>,
+    misses: Option<Activity>,
+    record: Record,
+}
+
+/// The busy revocable executors, the most suspicious first.
+#[derive(Default)]
+pub(super) struct Ranking {
+    /// With each one's share of the suspicion.
+    pub(super) suspects: Vec<Ranked>,
+    /// Whether one of them is new, has just changed, or has a record.
+    pub(super) has_lead: bool,
+}
+
+pub(super) struct Suspects {
+    usage: Signal,
+    misses: Signal,
+    profiles: PerExecutor<Profile>,
+}
+
+impl Suspects {
+    pub(super) fn new(usage: Signal, misses: Signal) -> Self {
+        Self { usage, misses, profiles: PerExecutor::default() }
+    }
+
+    pub(super) fn watch(&mut self, frame: &Frame<'_>, plan: &Plan, is_harm: bool) {
+        let now = frame.now();
+        for &target in &frame.roster.targets {
+            if plan.state(target).limit == Limit::Free || !frame.is_applied() {
+                let profile = self.profiles.entry(target, Profile::default);
+                Activity::learn(&mut profile.usage, frame.value(self.usage, target), now, is_harm);
+                Activity::learn(
+                    &mut profile.misses,
+                    frame.value(self.misses, target),
+                    now,
+                    is_harm,
+                );
+            }
+        }
+    }
+
+    /// The CPUs that it used when it was last free.
+    pub(super) fn demand(&self, suspect: Subject) -> Option<Cpus> {
+        Some(Cpus(self.profiles.get(suspect)?.usage?.recent))
+    }
+
+    pub(super) fn record(&self, suspect: Subject, now: Time) -> Record {
+        let record = self.profiles.get(suspect).map(|profile| profile.record);
+        record.filter(|record| now < record.lapses).unwrap_or_default()
+    }
+
+    /// The record, to change. It is kept for at least `span`.
+    pub(super) fn amend(&mut self, suspect: Subject, now: Time, span: Duration) -> &mut Record {
+        let known = self.record(suspect, now);
+        let record = &mut self.profiles.entry(suspect, Profile::default).record;
+        *record = Record { lapses: known.lapses.max(now + span), ..known };
+        record
+    }
+
+    /// Those with the worst records, if any has one.
+    pub(super) fn with_records(&self, suspects: &[Ranked], now: Time) -> Vec<Ranked> {
+        let evidence = |suspect: &Ranked| self.record(suspect.0, now).evidence;
+        let most = suspects.iter().map(evidence).fold(0.0, f64::max);
+        let least = (most - SOME_EVIDENCE).max(SOME_EVIDENCE);
+        suspects.iter().filter(|suspect| evidence(suspect) >= least).copied().collect()
+    }
+
+    /// Ranks `candidates`. One that is younger than `new_secs` is a newcomer.
+    pub(super) fn rank(
+        &self,
+        frame: &Frame<'_>,
+        candidates: impl Iterator<Item = Subject>,
+        new_secs: f64,
+    ) -> Ranking {
+        let known = |suspect| Some((suspect, self.profiles.get(suspect)?));
+        let profiles: Vec<_> = candidates.filter_map(known).collect();
+        let mean = |of: fn(&Profile) -> Option<Activity>| {
+            let values = profiles.iter().filter_map(|(_, profile)| Some(of(profile)?.recent));
+            values.clone().sum::<f64>() / values.count() as f64
+        };
+        let (mean_usage, mean_misses) = (mean(|it| it.usage), mean(|it| it.misses));
+        let mut ranking = Ranking::default();
+        for (suspect, profile) in profiles {
+            let is_new = frame.age(suspect).is_some_and(|age| age < new_secs);
+            let evidence = self.record(suspect, frame.now()).evidence;
+            let odds = |activity: Option<Activity>, mean: f64| {
+                let size = |it: Activity| if mean > 0.0 { it.recent / mean } else { 1.0 };
+                activity.map_or(1.0, |it| size(it).clamp(0.1, 4.0) * it.correlation().min(4.0))
+            };
+            // Misses count for less: a heavy misser may be harmless, and an antagonist miss little.
+            let weight = odds(profile.usage, mean_usage)
+                * libm::sqrt(odds(profile.misses, mean_misses))
+                * if is_new { NEWCOMER_ODDS } else { 1.0 }
+                * libm::exp(evidence.min(MUCH_EVIDENCE));
+            let has_risen = |activity: Option<Activity>, by| {
+                activity.is_some_and(|it| rise(it.recent, it.when_well) >= by)
+            };
+            ranking.has_lead |= is_new
+                || evidence >= SOME_EVIDENCE
+                || has_risen(profile.usage, USE_RISE)
+                || has_risen(profile.misses, MISS_RISE);
+            ranking.suspects.push((suspect, if weight.is_finite() { weight } else { 1.0 }));
+        }
+        let total: f64 = ranking.suspects.iter().map(|suspect| suspect.1).sum();
+        ranking.suspects.iter_mut().for_each(|suspect| suspect.1 /= total);
+        ranking.suspects.sort_by(|a, b| b.1.total_cmp(&a.1));
+        ranking
+    }
+
+    /// What speaks against a suspect, in words.
+    pub(super) fn describe(&self, frame: &Frame<'_>, suspect: Subject, new_secs: f64) -> String {
+        let mut text = format!("uses {}", self.demand(suspect).unwrap_or_default());
+        let Some(profile) = self.profiles.get(suspect) else { return text };
+        let add_rise = |text: &mut String, activity: Option<Activity>, least| {
+            if let Some(times) = activity.map(|it| it.correlation()).filter(|it| *it >= least) {
+                let _ = write!(text, " ({} times as much as when all is well)", Approx(times));
+            }
+        };
+        add_rise(&mut text, profile.usage, USE_RISE);
+        if let Some(misses) = profile.misses {
+            let _ = write!(text, ", misses the cache {} times a second", Approx(misses.recent));
+            add_rise(&mut text, profile.misses, MISS_RISE);
+        }
+        if let Some(age) = frame.age(suspect).filter(|age| *age < new_secs) {
+            let _ = write!(text, ", arrived {} s ago", Approx(age));
+        }
+        if self.record(suspect, frame.now()).evidence >= SOME_EVIDENCE {
+            text.push_str(", and earlier probes point at it");
+        }
+        text
+    }
+}

@@ -1,0 +1,135 @@
+//! The probes that follow a recovery: rest, let a group go, and hold it again if the harm returns.
+
+use std::time::Duration;
+
+use super::gauge::{Gauge, Mean};
+use super::witness::{Glimpse, Witness};
+use crate::model::Time;
+use crate::pipeline::Frame;
+
+/// The level when well is a mean over about this many values.
+const WELL_VALUES: f64 = 6.0;
+/// A recovery that turns out smaller than expected shrinks the step, but to no less than this share.
+const LEAST_STEP: f64 = 0.6;
+/// The harm gets this many times as long to return as it took to go.
+const LAG_MARGIN: u32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Phase {
+    /// All are held, and the victim must stay well. This is the control for the probes.
+    Resting {
+        until: Time,
+    },
+    Trying,
+    Recovering {
+        was_tried: bool,
+    },
+}
+
+/// What a value has shown.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Sign {
+    /// The victim stayed well for the whole rest.
+    Rested,
+    /// It stayed well beside the group on trial.
+    Harmless,
+    /// The harm came back with that group, and went when it was held again.
+    Harmful,
+    /// It came and went while nothing changed.
+    Fluke,
+    /// It came back, and holding the suspects does not end it.
+    Unexplained,
+}
+
+pub(super) struct Trial {
+    pub(super) witness: Witness,
+    phase: Phase,
+    gauge: Gauge,
+    well: Mean,
+    /// How long the first recovery took.
+    lag: Duration,
+}
+
+impl Trial {
+    /// Begins with a rest, in which a slow recovery can finish.
+    pub(super) fn new(witness: Witness, held_since: Time, now: Time) -> Self {
+        let lag = now.since(held_since);
+        let phase = Phase::Resting { until: now + lag.max(witness.beats(1.0)) };
+        Self { witness, phase, gauge: witness.fall(held_since), well: Mean::default(), lag }
+    }
+
+    /// Whether the group on trial is let go.
+    pub(super) fn is_trying(&self) -> bool {
+        self.phase == Phase::Trying
+    }
+
+    pub(super) fn is_recovering(&self) -> bool {
+        matches!(self.phase, Phase::Recovering { .. })
+    }
+
+    pub(super) fn rest(&mut self, now: Time, span: Duration) {
+        self.phase = Phase::Resting { until: now + span };
+        self.gauge = self.witness.fall(self.gauge.switched());
+    }
+
+    pub(super) fn try_group(&mut self, now: Time) {
+        (self.phase, self.gauge) = (Phase::Trying, self.witness.fall(now));
+    }
+
+    pub(super) fn advance(&mut self, frame: &Frame<'_>, patience: Duration) -> Option<Sign> {
+        let glimpse = self.witness.glimpse(frame)?;
+        let wait = patience.max(self.lag.saturating_mul(LAG_MARGIN));
+        match self.phase {
+            Phase::Resting { until } => self.watch_rest(glimpse, until),
+            Phase::Trying => {
+                if self.gauge.take(glimpse, wait)? {
+                    return self.hold_again(glimpse, true);
+                }
+                self.learn_well();
+                Some(Sign::Harmless)
+            }
+            Phase::Recovering { was_tried } => {
+                Some(match self.gauge.take(glimpse, wait.saturating_add(patience / 2))? {
+                    true if was_tried => Sign::Harmful,
+                    true => Sign::Fluke,
+                    false => {
+                        self.witness.bad = self.gauge.settled.level;
+                        Sign::Unexplained
+                    }
+                })
+            }
+        }
+    }
+
+    fn watch_rest(&mut self, glimpse: Glimpse, until: Time) -> Option<Sign> {
+        let verdict = self.gauge.take(glimpse, Duration::ZERO);
+        if verdict == Some(true) {
+            return self.hold_again(glimpse, false);
+        }
+        let is_due = glimpse.ended + self.witness.beats(0.1) >= until;
+        let is_calm = verdict.is_some() || !self.gauge.is_stirring();
+        (is_due && is_calm && self.gauge.settled.weight > 0.0).then(|| {
+            self.learn_well();
+            Sign::Rested
+        })
+    }
+
+    fn hold_again(&mut self, glimpse: Glimpse, was_tried: bool) -> Option<Sign> {
+        self.phase = Phase::Recovering { was_tried };
+        self.gauge = self.witness.recovery(glimpse.ended);
+        None
+    }
+
+    /// Each step is measured from where the signal is now, since the victim's own level moves too.
+    fn learn_well(&mut self) {
+        let (seen, witness) = (self.gauge.settled, &mut self.witness);
+        if self.well.weight == 0.0 {
+            let recovered = seen.level - witness.bad;
+            witness.step = recovered.max(LEAST_STEP * witness.step).min(witness.step);
+        }
+        let has_leapt = seen.level - self.well.level > witness.step;
+        self.well.weight = if has_leapt { 0.0 } else { self.well.weight.min(WELL_VALUES) };
+        self.well.add(seen.level, seen.weight);
+        witness.good = self.well.level;
+    }
+}
