@@ -26,13 +26,22 @@ pub struct Contention {
     /// The start of the interval that `value` describes, if that is before this sample. A
     /// measurement that began before an action says nothing about that action.
     pub measured_from: Option<Time>,
-    /// The standard deviation of one value of the signal while all is well, if the detector knows.
-    pub(crate) noise: Option<f64>,
-    /// The mean of the values since the harm began, if the detector knows.
-    pub(super) level: Option<f64>,
+    /// What a change-point detector knows besides.
+    pub(super) course: Option<Course>,
     /// Whether its detector takes the present level as the baseline once it is acquitted.
     pub(super) heeds_acquittal: bool,
     pub(super) detector: usize,
+}
+
+/// How a signal has been behaving.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Course {
+    /// The mean of its latest values since the harm began.
+    pub(super) level: f64,
+    /// The standard deviation of one value while all is well.
+    pub(super) noise: f64,
+    /// The chance that such a value is far out all by itself.
+    pub(super) spike_rate: f64,
 }
 
 impl Contention {
@@ -53,8 +62,7 @@ impl Contention {
             severity: None,
             aggressor: None,
             measured_from: None,
-            noise: None,
-            level: None,
+            course: None,
             heeds_acquittal: false,
             detector: 0,
         }

@@ -4,6 +4,7 @@ use super::baseline::{Baseline, WarmUp, Yardstick};
 use super::shift::{Shift, Span, favours_shift};
 use super::{Onset, Rules, Side};
 use crate::model::Time;
+use crate::pipeline::findings::Course;
 use crate::pipeline::pace::Pace;
 
 /// A change becomes the baseline by itself only after this many values.
@@ -18,7 +19,7 @@ const PROOF_OF_RELAPSE: f64 = 6.0;
 /// What one value comes to.
 pub(super) enum Outcome {
     Quiet,
-    Harm { baseline: f64, noise: f64, level: f64 },
+    Harm { baseline: f64, course: Course },
     Rebaselined { level: f64, why: &'static str },
 }
 
@@ -115,7 +116,11 @@ impl<E: Default> Watch<E> {
             if has_settled(length, rules.rebaseline_after.as_secs_f64()) {
                 return self.rebaseline("there has been no recovery");
             }
-            return Outcome::Harm { baseline: baseline.level, noise: baseline.noise(), level };
+            let (noise, spike_rate) = (baseline.noise(), baseline.spike_rate());
+            return Outcome::Harm {
+                baseline: baseline.level,
+                course: Course { level, noise, spike_rate },
+            };
         }
         change.harmless.extend(seconds);
         match (has_settled(change.harmless, SETTLING_SECS), is_worse) {

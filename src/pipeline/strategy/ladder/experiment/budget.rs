@@ -9,7 +9,7 @@ const MOST_VALUES: f64 = 15.0;
 /// How likely an inquiry is to find somebody. The unlikely ones leave a reserve for the others.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub(super) enum Prospect {
-    /// The victim is at a level that has been shown to be a phase of its own.
+    /// The drop is shallow, or to a level that has been shown to be a phase of the victim's own.
     Poor,
     Fair,
     /// A suspect is new, has just changed, or has a record.
@@ -40,7 +40,7 @@ impl Budget {
     pub(super) fn allows(&self, prospect: Prospect, spacing: f64, now: Time) -> bool {
         let reach = match prospect {
             Prospect::Poor => 0.0,
-            Prospect::Fair => 0.5,
+            Prospect::Fair => 2.0 / 3.0,
             Prospect::Good => 1.0,
         };
         self.debt(now) <= reach * MOST_SECS.max(MOST_VALUES * spacing)
@@ -54,13 +54,13 @@ mod tests {
     #[test]
     fn unlikely_inquiries_stop_first_and_time_pays_the_debt() {
         let mut budget = Budget::new(0.01);
-        budget.charge(20.0, 0.0.into());
+        budget.charge(25.0, 0.0.into());
         let allowed = |at: f64| {
             [Prospect::Poor, Prospect::Fair, Prospect::Good]
                 .map(|prospect| budget.allows(prospect, 1.0, at.into()))
         };
         assert_eq!(allowed(0.0), [false, false, true]);
         assert_eq!(allowed(600.0), [false, true, true]);
-        assert_eq!(allowed(2100.0), [true; 3]);
+        assert_eq!(allowed(2600.0), [true; 3]);
     }
 }

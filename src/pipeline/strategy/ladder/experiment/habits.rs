@@ -1,6 +1,6 @@
 //! What each victim's signal does by itself: how often it drops, and to which levels.
 
-use super::witness::{Witness, spacing};
+use super::witness::{PROBE_VALUES, Witness, spacing};
 use crate::model::Time;
 use crate::pipeline::{Contention, Frame};
 
@@ -10,16 +10,17 @@ const MEMORY: f64 = 600.0;
 const LEAST_MEMORY: f64 = 120.0;
 /// A bout is over when this many values have gone by without a report.
 const QUIET_VALUES: f64 = 2.5;
-/// The chance that even a calm signal seems to fall during a probe.
-const LEAST_CHANCE: f64 = 0.03;
+/// Bounds on the chance of a fall during a probe: one that makes a signal restless, and the most.
+const RESTLESS: f64 = 0.06;
 const MOST_CHANCE: f64 = 0.3;
-/// The values for which a probe lets a group go.
-const PROBE_VALUES: f64 = 3.0;
+/// A bout that has lasted this many values is no mere dip.
+const LASTING_VALUES: f64 = 12.0;
 const MOST_PHASES: usize = 8;
 
 pub(super) struct Habit {
     about: Contention,
     first_seen: Time,
+    bout_began: Time,
     last_seen: Time,
     /// The seconds between values, and at least 1.
     beat: f64,
@@ -33,14 +34,18 @@ pub(super) struct Habit {
 
 impl Habit {
     /// The chance that it falls by itself while a group is let go.
-    pub(super) fn chance(&self) -> f64 {
+    pub(super) fn chance(&self, witness: &Witness) -> f64 {
         let values = self.last_seen.secs_since(self.first_seen) / self.beat;
         let rate = (self.falls - 1.0).max(0.0) / values.clamp(LEAST_MEMORY, MEMORY);
-        (LEAST_CHANCE + PROBE_VALUES * rate).min(MOST_CHANCE)
+        (witness.chance() + PROBE_VALUES * rate).min(MOST_CHANCE)
     }
 
-    pub(super) fn is_restless(&self) -> bool {
-        self.chance() >= 2.0 * LEAST_CHANCE
+    pub(super) fn is_restless(&self, witness: &Witness) -> bool {
+        self.chance(witness) >= RESTLESS
+    }
+
+    pub(super) fn has_lasted(&self) -> bool {
+        self.last_seen.secs_since(self.bout_began) >= LASTING_VALUES * self.beat
     }
 
     pub(super) fn count_falls(&mut self, count: f64) {
@@ -85,7 +90,7 @@ impl Habits {
             habit.prolong(now);
             if is_new {
                 habit.count_falls(1.0);
-                habit.is_told = false;
+                (habit.bout_began, habit.is_told) = (now, false);
             }
             habit.beat = spacing(harm, now).max(1.0);
         }
@@ -101,6 +106,7 @@ impl Habits {
             self.0.push(Habit {
                 about: *harm,
                 first_seen: now,
+                bout_began: now,
                 last_seen: now,
                 beat: spacing(harm, now).max(1.0),
                 falls: 1.0,

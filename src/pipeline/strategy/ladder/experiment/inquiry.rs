@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::opening::{Answer, Opening};
 use super::search::{Ranked, Search};
 use super::trial::{Sign, Trial};
-use super::witness::Witness;
+use super::witness::{Witness, is_breach};
 use super::{Court, Ending};
 use crate::model::{Cpus, Time};
 use crate::pipeline::{Contention, Frame, Plan, Subject};
@@ -33,6 +33,8 @@ pub(super) struct Inquiry {
     /// Everybody who has been a suspect in it.
     pub(super) suspects: Vec<Ranked>,
     stage: Stage,
+    /// Victims that holding everybody did not help. They are cleared if the release does no harm.
+    unhelped: Vec<Witness>,
     surprises: u32,
     pub(super) probes: u32,
     pub(super) has_convicted: bool,
@@ -53,7 +55,15 @@ impl Inquiry {
         }
         let is_everybody = held.len() == suspects.len();
         let stage = Stage::Opening(Opening::new(witnesses, now), held, is_everybody);
-        Some(Self { cause, suspects, stage, surprises: 0, probes: 1, has_convicted: false })
+        Some(Self {
+            cause,
+            suspects,
+            stage,
+            unhelped: Vec::new(),
+            surprises: 0,
+            probes: 1,
+            has_convicted: false,
+        })
     }
 
     /// The signal that the search goes by, once there is one.
@@ -91,7 +101,11 @@ impl Inquiry {
         {
             let count = search.on_trial().len();
             for target in search.on_trial() {
-                let why = format_args!("probe {number}: does the harm return with {count} let go?");
+                let why = if self.unhelped.is_empty() {
+                    format_args!("probe {number}: does the harm return with {count} let go?")
+                } else {
+                    format_args!("probe {number}: holding every suspect back did not end the harm")
+                };
                 plan.release(target, why);
             }
         }
@@ -111,7 +125,8 @@ impl Inquiry {
                 match opening.advance(frame, patience.saturating_add(patience / 2))? {
                     Answer::Lost => Some(Ending::LOST),
                     Answer::Helped(witness) => {
-                        let is_in_doubt = court.habits.of(&witness.contention, now).is_restless();
+                        let is_in_doubt = witness.is_shallow
+                            || court.habits.of(&witness.contention, now).is_restless(&witness);
                         let search = Search::new(std::mem::take(held), is_in_doubt);
                         let trial = Box::new(Trial::new(witness, opening.began, now));
                         let is_over = search.is_over();
@@ -123,10 +138,17 @@ impl Inquiry {
                         let (since, was_everybody) = (opening.began, *is_everybody);
                         let is_free = |it: Subject| self.suspects.iter().all(|known| known.0 != it);
                         let has_newcomer = court.busy(frame, plan).any(is_free);
-                        if was_everybody && !(has_newcomer && self.surprises < MOST_SURPRISES) {
+                        if !was_everybody || (has_newcomer && self.surprises < MOST_SURPRISES) {
+                            return self.reopen(witnesses, frame, plan, court);
+                        }
+                        if held.is_empty() || witnesses.iter().any(|it| is_breach(&it.contention)) {
                             return Some(Ending::Unhelped { witnesses, since });
                         }
-                        self.reopen(witnesses, frame, plan, court)
+                        let mut search = Search::new(std::mem::take(held), true);
+                        search.choose();
+                        let trial = Box::new(Trial::after_no_recovery(*witnesses.first()?, now));
+                        (self.stage, self.unhelped) = (Stage::Narrowing(trial, search), witnesses);
+                        None
                     }
                 }
             }
@@ -148,7 +170,7 @@ impl Inquiry {
     ) -> Option<Ending> {
         let Stage::Narrowing(trial, search) = &mut self.stage else { return None };
         let (now, witness) = (frame.now(), trial.witness);
-        let chance = court.habits.of(&self.cause, now).chance();
+        let chance = court.habits.of(&self.cause, now).chance(&witness);
         let memory = court.settings.forget_after.max(witness.beats(60.0));
         let mut weigh = |group: &mut dyn Iterator<Item = Subject>, ratio: f64| {
             for suspect in group {
@@ -157,11 +179,15 @@ impl Inquiry {
                 record.relapses = if record.evidence > 0.0 { record.relapses } else { 0 };
             }
         };
+        let unhelped = std::mem::take(&mut self.unhelped);
         match sign {
             Sign::Rested => {}
             Sign::Harmless => {
                 weigh(&mut search.on_trial(), (1.0 - CHANCE_IF_GUILTY) / (1.0 - chance));
                 search.clear();
+                if !unhelped.is_empty() {
+                    return Some(Ending::Unhelped { witnesses: unhelped, since: now });
+                }
             }
             Sign::Harmful => {
                 weigh(&mut search.on_trial(), CHANCE_IF_GUILTY / chance);

@@ -129,10 +129,16 @@ impl Experiment {
             |harm: &&Contention| !is_breach(harm) || busy.len() > 1 || !frame.is_applied();
         let witnesses: Vec<_> =
             harms.iter().filter(is_ours).map(|harm| Witness::new(harm, now)).collect();
+        let is_dip =
+            |it: &Witness| it.is_shallow && !court.habits.of(&it.contention, now).has_lasted();
+        if frame.is_applied() && witnesses.iter().all(is_dip) {
+            return;
+        }
         let Some(&first) = witnesses.first() else { return };
         let ranking = court.suspects.rank(frame, busy.iter().copied(), newcomer_secs(&first));
         let is_affordable = witnesses.iter().any(|witness| {
             let prospect = match court.habits.of(&witness.contention, now).knows_phase(witness) {
+                _ if witness.is_shallow => Prospect::Poor,
                 _ if ranking.has_lead => Prospect::Good,
                 true => Prospect::Poor,
                 false => Prospect::Fair,

@@ -50,7 +50,7 @@ impl Opening {
                     witness.good = witness.good.min(glimpse.level);
                     return Some(Answer::Helped(*witness));
                 }
-                Some(false) => *is_unhelped = true,
+                Some(false) => (witness.bad, *is_unhelped) = (gauge.settled.level, true),
                 None => {}
             }
         }

@@ -58,6 +58,13 @@ impl Trial {
         Self { witness, phase, gauge: witness.fall(held_since), well: Mean::default(), lag }
     }
 
+    /// Begins by letting go those whose hold seemed not to help. If the victim falls further, it did.
+    pub(super) fn after_no_recovery(mut witness: Witness, now: Time) -> Self {
+        witness.settle_at(witness.bad);
+        let well = Mean { level: witness.good, weight: 1.0 };
+        Self { witness, phase: Phase::Trying, gauge: witness.fall(now), well, lag: Duration::ZERO }
+    }
+
     /// Whether the group on trial is let go.
     pub(super) fn is_trying(&self) -> bool {
         self.phase == Phase::Trying

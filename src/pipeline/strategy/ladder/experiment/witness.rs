@@ -11,6 +11,15 @@ use crate::pipeline::{Contention, Frame};
 const SMALLEST_HARM: f64 = 0.22;
 /// On a noisy signal it is this many standard deviations instead.
 const SMALLEST_IN_NOISE: f64 = 3.0;
+/// A drop of less than this is shallow: a loss of about a sixth.
+const SHALLOW: f64 = 0.17;
+/// The chance that a signal seems to fall during a probe: if the step is at least `CLEAR` standard
+/// deviations, and if not.
+const CLEAR: f64 = 4.0;
+const CHANCE_IF_CLEAR: f64 = 0.005;
+const CHANCE_IF_UNCLEAR: f64 = 0.03;
+/// The values for which a probe lets a group go.
+pub(super) const PROBE_VALUES: f64 = 3.0;
 /// Where the noise is unknown, a step is taken to be this many standard deviations.
 const ASSUMED_CLARITY: f64 = 3.5;
 /// Values closer together than this share their noise, and count for less.
@@ -34,7 +43,7 @@ pub(super) struct Glimpse {
 /// Whether an operator's own bound is missed. Anything else is a change from what was usual.
 pub(super) fn is_breach(contention: &Contention) -> bool {
     let is_drop = matches!(contention.kind, ContentionKind::Drop | ContentionKind::AbsoluteDrop);
-    contention.noise.is_none() && !is_drop
+    contention.course.is_none() && !is_drop
 }
 
 /// The seconds between the values behind a contention, or 1 if its detector does not say.
@@ -65,6 +74,9 @@ pub(super) struct Witness {
     noise: Option<f64>,
     /// The step that letting an antagonist go is expected to make, at least.
     pub(super) step: f64,
+    smallest: f64,
+    /// The drop is one that signals often wander into, and that takes long probes to judge.
+    pub(super) is_shallow: bool,
     last_value_at: Time,
     /// The seconds between its values.
     pub(super) spacing: f64,
@@ -73,12 +85,13 @@ pub(super) struct Witness {
 impl Witness {
     pub(super) fn new(contention: &Contention, now: Time) -> Self {
         let Contention { baseline, value, .. } = *contention;
-        let lasting = contention.level.unwrap_or(value);
+        let lasting = contention.course.map_or(value, |course| course.level);
         let sign = if lasting > baseline { -1.0 } else { 1.0 };
         let is_ratio = !is_breach(contention) && baseline > 0.0 && lasting > 0.0;
         let scale = Scale { sign, is_ratio };
         let (good, bad) = (scale.level(baseline), scale.level(lasting.midpoint(value)));
-        let noise = contention.noise.map(|noise| if is_ratio { noise / baseline } else { noise });
+        let noise =
+            contention.course.map(|it| if is_ratio { it.noise / baseline } else { it.noise });
         let gap = (good - bad).max(good - scale.level(lasting)).max(TINY);
         let smallest = if is_ratio {
             SMALLEST_HARM.max(SMALLEST_IN_NOISE * noise.unwrap_or(0.0))
@@ -93,9 +106,24 @@ impl Witness {
             bad,
             noise,
             step: smallest.min(gap),
+            smallest,
+            is_shallow: is_ratio && good - scale.level(lasting) < SHALLOW,
             last_value_at: now,
             spacing: spacing(contention, now),
         }
+    }
+
+    /// The chance that noise alone looks like harm during a probe.
+    pub(super) fn chance(&self) -> f64 {
+        let is_clear = self.noise.is_some_and(|noise| self.step >= CLEAR * noise);
+        let spike_rate = self.contention.course.map_or(0.0, |course| course.spike_rate);
+        // Half of the spikes are for the better.
+        PROBE_VALUES * spike_rate / 2.0 + if is_clear { CHANCE_IF_CLEAR } else { CHANCE_IF_UNCLEAR }
+    }
+
+    /// Takes `level` for its own, and looks for harm below that.
+    pub(super) fn settle_at(&mut self, level: f64) {
+        (self.good, self.bad, self.step) = (level, level - self.smallest, self.smallest);
     }
 
     /// Tests for a recovery from the harm as a whole.
