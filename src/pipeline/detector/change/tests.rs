@@ -210,7 +210,7 @@ fn a_contention_carries_the_noise_and_an_acquittal_needs_corrections_to_be_appli
     impl Strategy for AcquitsAll {
         fn run(&mut self, _: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
             for harm in found {
-                assert_abs_diff_eq!(harm.noise.unwrap(), 0.05, epsilon = 0.015);
+                assert_abs_diff_eq!(harm.course.unwrap().noise, 0.05, epsilon = 0.015);
                 plan.acquit(harm);
             }
         }

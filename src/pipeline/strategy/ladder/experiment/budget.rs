@@ -5,6 +5,12 @@ use crate::model::Time;
 /// The most that may be owed: so many seconds, or so many values of a slower signal.
 const MOST_SECS: f64 = 30.0;
 const MOST_VALUES: f64 = 15.0;
+const FAIR_REACH: f64 = 2.0 / 3.0;
+const MOST_OVERDRAFT: f64 = 4.0;
+
+fn most(spacing: f64) -> f64 {
+    MOST_SECS.max(MOST_VALUES * spacing)
+}
 
 /// How likely an inquiry is to find somebody. The unlikely ones leave a reserve for the others.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -36,14 +42,18 @@ impl Budget {
         (self.debt, self.at) = (self.debt(now) + secs, now);
     }
 
-    /// An inquiry that has begun is finished, whatever it then costs.
+    /// What one inquiry may cost. One that has made the harm come and go is worth finishing.
+    pub(super) fn for_inquiry(relapses: u32, spacing: f64) -> f64 {
+        most(spacing) * f64::from(relapses.saturating_add(1)).min(MOST_OVERDRAFT) * FAIR_REACH
+    }
+
     pub(super) fn allows(&self, prospect: Prospect, spacing: f64, now: Time) -> bool {
         let reach = match prospect {
             Prospect::Poor => 0.0,
-            Prospect::Fair => 2.0 / 3.0,
+            Prospect::Fair => FAIR_REACH,
             Prospect::Good => 1.0,
         };
-        self.debt(now) <= reach * MOST_SECS.max(MOST_VALUES * spacing)
+        self.debt(now) <= reach * most(spacing)
     }
 }
 

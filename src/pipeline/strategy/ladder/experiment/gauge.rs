@@ -45,6 +45,8 @@ pub(super) struct Gauge {
     sharpness: f64,
     switched: Time,
     for_step: f64,
+    /// When the evidence for a step began to build up.
+    first_sign: Time,
     against: f64,
     /// The values that began well after the switch.
     pub(super) settled: Mean,
@@ -54,11 +56,25 @@ impl Gauge {
     pub(super) fn new(from: f64, step: f64, noise: f64, switched: Time) -> Self {
         let clarity = (step.abs() / (DOUBT * noise)).min(CLEAREST);
         let (sharpness, settled) = (clarity * clarity, Mean::default());
-        Self { from, step, sharpness, switched, for_step: 0.0, against: 0.0, settled }
+        Self {
+            from,
+            step,
+            sharpness,
+            switched,
+            for_step: 0.0,
+            first_sign: switched,
+            against: 0.0,
+            settled,
+        }
     }
 
     pub(super) fn switched(&self) -> Time {
         self.switched
+    }
+
+    /// How long the step took to get half way, without the time that it took to be sure of it.
+    pub(super) fn lag(&self) -> Duration {
+        self.first_sign.since(self.switched)
     }
 
     /// Whether a step may be beginning.
@@ -71,6 +87,9 @@ impl Gauge {
         let progress = |level: f64| (level - self.from) / self.step;
         let lead = progress(glimpse.level).clamp(-0.5, 1.5) - 0.5;
         let ratio = glimpse.weight * self.sharpness * lead;
+        if self.for_step == 0.0 {
+            self.first_sign = glimpse.ended;
+        }
         self.for_step = (self.for_step + ratio).max(0.0);
         if self.for_step >= PROOF_OF_STEP {
             return Some(true);

@@ -37,6 +37,8 @@ pub(super) struct Inquiry {
     unhelped: Vec<Witness>,
     surprises: u32,
     pub(super) probes: u32,
+    /// The times that the harm came and went with a group.
+    pub(super) relapses: u32,
     pub(super) has_convicted: bool,
 }
 
@@ -62,6 +64,7 @@ impl Inquiry {
             unhelped: Vec::new(),
             surprises: 0,
             probes: 1,
+            relapses: 0,
             has_convicted: false,
         })
     }
@@ -124,11 +127,11 @@ impl Inquiry {
                 held.retain(|suspect| is_there(suspect.0));
                 match opening.advance(frame, patience.saturating_add(patience / 2))? {
                     Answer::Lost => Some(Ending::LOST),
-                    Answer::Helped(witness) => {
+                    Answer::Helped(witness, lag) => {
                         let is_in_doubt = witness.is_shallow
                             || court.habits.of(&witness.contention, now).is_restless(&witness);
                         let search = Search::new(std::mem::take(held), is_in_doubt);
-                        let trial = Box::new(Trial::new(witness, opening.began, now));
+                        let trial = Box::new(Trial::new(witness, opening.began, lag, now));
                         let is_over = search.is_over();
                         (self.cause, self.stage) =
                             (witness.contention, Stage::Narrowing(trial, search));
@@ -193,6 +196,7 @@ impl Inquiry {
                 weigh(&mut search.on_trial(), CHANCE_IF_GUILTY / chance);
                 let alone = search.on_trial().next().filter(|_| search.on_trial().len() == 1);
                 search.incriminate();
+                self.relapses += 1;
                 if let Some(accused) = alone {
                     let record = court.suspects.amend(accused, now, memory);
                     record.relapses += 1;

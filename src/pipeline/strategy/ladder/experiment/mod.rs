@@ -47,6 +47,7 @@ impl Ending {
     const NOT_REPEATED: Self =
         Self::Inconclusive("the harm ended, and letting the suspects go did not bring it back");
     const RESTLESS: Self = Self::Inconclusive("the signal moves too much by itself");
+    const COSTLY: Self = Self::Inconclusive("the probes have cost as much as they may");
     const LOST: Self = Self::Inconclusive("the signal stopped coming");
     const OVERTAKEN: Self = Self::Inconclusive("a more urgent contention came");
     const HALTED: Self = Self::Inconclusive("corrections are no longer made");
@@ -196,6 +197,8 @@ impl Experiment {
             Ending::HALTED
         } else if held.iter().any(|&suspect| plan.limit_failed(suspect)) {
             Ending::Failed
+        } else if case.cost > Budget::for_inquiry(inquiry.relapses, case.first.spacing) {
+            Ending::COSTLY
         } else if harms.iter().any(is_urgent) {
             let case = self.case.take()?;
             return self.close(case, Ending::OVERTAKEN, frame, excuses, plan);

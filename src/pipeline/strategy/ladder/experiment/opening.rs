@@ -22,8 +22,8 @@ pub(super) struct Opening {
 }
 
 pub(super) enum Answer {
-    /// This victim recovered.
-    Helped(Witness),
+    /// This victim recovered, with this lag.
+    Helped(Witness, Duration),
     /// None did. Those that are left out have had no answer.
     Unhelped(Vec<Witness>),
     /// Their values stopped coming.
@@ -48,7 +48,7 @@ impl Opening {
             match gauge.take(glimpse, wait) {
                 Some(true) => {
                     witness.good = witness.good.min(glimpse.level);
-                    return Some(Answer::Helped(*witness));
+                    return Some(Answer::Helped(*witness, gauge.lag()));
                 }
                 Some(false) => (witness.bad, *is_unhelped) = (gauge.settled.level, true),
                 None => {}

@@ -9,8 +9,6 @@ use crate::pipeline::Frame;
 
 /// The level when well is a mean over about this many values.
 const WELL_VALUES: f64 = 6.0;
-/// A recovery that turns out smaller than expected shrinks the step, but to no less than this share.
-const LEAST_STEP: f64 = 0.6;
 /// The harm gets this many times as long to return as it took to go.
 const LAG_MARGIN: u32 = 2;
 
@@ -46,14 +44,13 @@ pub(super) struct Trial {
     phase: Phase,
     gauge: Gauge,
     well: Mean,
-    /// How long the first recovery took.
+    /// How long the first recovery took to get half way.
     lag: Duration,
 }
 
 impl Trial {
     /// Begins with a rest, in which a slow recovery can finish.
-    pub(super) fn new(witness: Witness, held_since: Time, now: Time) -> Self {
-        let lag = now.since(held_since);
+    pub(super) fn new(witness: Witness, held_since: Time, lag: Duration, now: Time) -> Self {
         let phase = Phase::Resting { until: now + lag.max(witness.beats(1.0)) };
         Self { witness, phase, gauge: witness.fall(held_since), well: Mean::default(), lag }
     }
@@ -131,8 +128,7 @@ impl Trial {
     fn learn_well(&mut self) {
         let (seen, witness) = (self.gauge.settled, &mut self.witness);
         if self.well.weight == 0.0 {
-            let recovered = seen.level - witness.bad;
-            witness.step = recovered.max(LEAST_STEP * witness.step).min(witness.step);
+            witness.recovered_to(seen.level);
         }
         let has_leapt = seen.level - self.well.level > witness.step;
         self.well.weight = if has_leapt { 0.0 } else { self.well.weight.min(WELL_VALUES) };

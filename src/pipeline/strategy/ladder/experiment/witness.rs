@@ -11,6 +11,9 @@ use crate::pipeline::{Contention, Frame};
 const SMALLEST_HARM: f64 = 0.22;
 /// On a noisy signal it is this many standard deviations instead.
 const SMALLEST_IN_NOISE: f64 = 3.0;
+/// A probe never looks for less than these, however slight the drop: it would take too long.
+const FAINTEST_HARM: f64 = 0.14;
+const FAINTEST_IN_NOISE: f64 = 2.5;
 /// A drop of less than this is shallow: a loss of about a sixth.
 const SHALLOW: f64 = 0.17;
 /// The chance that a signal seems to fall during a probe: if the step is at least `CLEAR` standard
@@ -75,6 +78,7 @@ pub(super) struct Witness {
     /// The step that letting an antagonist go is expected to make, at least.
     pub(super) step: f64,
     smallest: f64,
+    faintest: f64,
     /// The drop is one that signals often wander into, and that takes long probes to judge.
     pub(super) is_shallow: bool,
     last_value_at: Time,
@@ -99,14 +103,20 @@ impl Witness {
             // A bound's severity is its distance from being met, and half a step reaches that far.
             (2.0 * (gap - contention.severity.unwrap_or(0.0))).max(gap / 4.0)
         };
+        let faintest = if is_ratio {
+            FAINTEST_HARM.max(FAINTEST_IN_NOISE * noise.unwrap_or(0.0))
+        } else {
+            smallest.min(gap)
+        };
         Self {
             contention: *contention,
             scale,
             good,
             bad,
             noise,
-            step: smallest.min(gap),
+            step: smallest.min(gap).max(faintest),
             smallest,
+            faintest,
             is_shallow: is_ratio && good - scale.level(lasting) < SHALLOW,
             last_value_at: now,
             spacing: spacing(contention, now),
@@ -119,6 +129,11 @@ impl Witness {
         let spike_rate = self.contention.course.map_or(0.0, |course| course.spike_rate);
         // Half of the spikes are for the better.
         PROBE_VALUES * spike_rate / 2.0 + if is_clear { CHANCE_IF_CLEAR } else { CHANCE_IF_UNCLEAR }
+    }
+
+    /// A recovery that turns out smaller than expected makes the step smaller.
+    pub(super) fn recovered_to(&mut self, level: f64) {
+        self.step = self.step.min(level - self.bad).max(self.faintest);
     }
 
     /// Takes `level` for its own, and looks for harm below that.
