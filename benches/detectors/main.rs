@@ -7,7 +7,8 @@ mod run;
 
 use anyhow::Result;
 
-use run::{Contender, Series, alarms};
+use quiet::Series;
+use run::{Contender, alarms};
 
 /// A drop is put into a quiet series after this many values, and lasts for this many.
 const BEFORE_DROP: usize = 100;
@@ -16,9 +17,8 @@ const DROP_LASTS: usize = 30;
 const DROPS: [f64; 2] = [0.2, 0.5];
 
 /// The older detectors have the settings of the presets that they are named after.
-fn serenitys() -> [Contender; 4] {
+fn serenitys() -> [Contender; 3] {
     [
-        Contender::smoothed("default", 0.9, "quorum_drop", "fraction = 0.3"),
         Contender::smoothed("serenity", 0.9, "quorum_drop", "fraction = 0.3\ndrift_window = 100"),
         Contender::smoothed("serenity-assurance", 0.9, "assurance", "fraction = 0.3\ncooldown = 4"),
         Contender::smoothed("serenity-ips", 0.4, "rolling_fractional", "fraction = 0.5"),

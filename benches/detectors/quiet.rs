@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use crate::data;
-use crate::run::Series;
+
+/// Times in seconds, and values.
+pub(crate) type Series = Vec<(f64, f64)>;
 
 /// Pods with fewer values are too short-lived to have a baseline.
 const LEAST_VALUES: usize = 100;

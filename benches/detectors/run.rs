@@ -6,9 +6,6 @@ use slackwater::model::{
     Arrival, Class, Event, Executor, ExecutorId, Figure, Reading, Sample, Slot, Time,
 };
 
-/// Times in seconds, and values.
-pub(crate) type Series = Vec<(f64, f64)>;
-
 /// A detector, with whatever filter it needs, as a config that reads the signal `x`.
 pub(crate) struct Contender {
     pub(crate) name: &'static str,
