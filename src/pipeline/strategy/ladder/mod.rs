@@ -7,6 +7,8 @@ mod harm;
 #[cfg(test)]
 mod tests;
 mod track;
+#[cfg(test)]
+mod world;
 
 use std::time::Duration;
 

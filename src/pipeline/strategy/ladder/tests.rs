@@ -1,11 +1,10 @@
 //! The ladder in a closed loop with a model of harm.
 
-use std::collections::BTreeMap;
-
+use super::world::World;
 use super::*;
-use crate::model::{Action, ActionResult, Command, Event, NoticeKind, Slot, Status};
+use crate::model::{Action, ActionResult, Command, NoticeKind, Status};
 use crate::pipeline::detector::MissedTarget;
-use crate::pipeline::testing::{Node, Step, build};
+use crate::pipeline::testing::build;
 use crate::pipeline::{Builder, Number, Trigger};
 
 const FLOOR: Action = Action::Throttle { cpus: Cpus(0.01) };
@@ -19,79 +18,11 @@ fn stages(stages: &mut Builder) -> &mut Builder {
     )
 }
 
-struct World {
-    node: Node,
-    web: Slot,
-    /// Each job's slot, the CPUs that it wants, and those that it may use.
-    jobs: BTreeMap<&'static str, (Slot, f64, f64)>,
-    now: f64,
-    log: Vec<(f64, String, Action)>,
-    steps: Vec<Step>,
-}
-
 impl World {
     fn new(period: f64, jobs: &[(&'static str, f64)]) -> Self {
-        let mut node = Node::new(stages);
-        node.every(period);
-        let web = node.production("web");
-        let jobs = jobs
-            .iter()
-            .map(|&(name, wants)| (name, (node.revocable(name), wants, f64::INFINITY)))
-            .collect();
-        let mut world = Self { node, web, jobs, now: 0.0, log: Vec::new(), steps: Vec::new() };
+        let mut world = Self::of(stages, period, jobs);
         world.run(2.0 * period, |_, _| 0.0);
         world
-    }
-
-    /// `stall` gives production's stall from the time and from what each job really uses.
-    fn run(&mut self, seconds: f64, stall: impl Fn(f64, &dyn Fn(&str) -> f64) -> f64) {
-        let end = self.now + seconds - 1e-6;
-        while self.now < end {
-            let applied = self.node.sample.applied;
-            let used = |name: &str| {
-                self.jobs
-                    .get(name)
-                    .map_or(0.0, |&(_, wants, cap)| if applied { wants.min(cap) } else { wants })
-            };
-            for (name, &(slot, ..)) in &self.jobs {
-                self.node.uses(slot, used(name));
-            }
-            let step = self.node.set(self.web, stall(self.now, &used)).step();
-            self.now = step.time;
-            for (name, action) in step.actions() {
-                self.log.push((step.time, name.into(), action));
-                self.jobs.get_mut(name).unwrap().2 = match action {
-                    Action::Throttle { cpus } => cpus.0,
-                    Action::Release => f64::INFINITY,
-                    _ => 0.0,
-                };
-                if action == Action::Kill && applied {
-                    self.node.depart(self.jobs.remove(name).unwrap().0);
-                }
-            }
-            self.steps.push(step);
-        }
-    }
-
-    fn actions(&self, job: &str) -> Vec<Action> {
-        self.log.iter().filter(|entry| entry.1 == job).map(|entry| entry.2).collect()
-    }
-
-    fn verbs(&self, job: &str) -> Vec<&str> {
-        self.actions(job).into_iter().map(Action::verb).collect()
-    }
-
-    fn times(&self, action: Action) -> Vec<f64> {
-        self.log.iter().filter(|entry| entry.2 == action).map(|entry| entry.0).collect()
-    }
-
-    fn verdicts(&self) -> Vec<(&str, Option<bool>)> {
-        let events = self.steps.iter().flat_map(|step| &step.events);
-        let verdict = |event: &Event| match event {
-            Event::Verdict(verdict) => Some((verdict.action.verb(), verdict.helped)),
-            _ => None,
-        };
-        events.filter_map(verdict).collect()
     }
 }
 

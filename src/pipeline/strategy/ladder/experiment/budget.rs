@@ -18,8 +18,10 @@ pub(super) enum Prospect {
     /// The drop is shallow, or to a level that has been shown to be a phase of the victim's own.
     Poor,
     Fair,
-    /// A suspect is new, has just changed, or has a record.
+    /// A suspect is new, or has just changed.
     Good,
+    /// Earlier probes point at a suspect.
+    Strong,
 }
 
 /// A debt, in seconds for which all suspects were held.
@@ -52,6 +54,7 @@ impl Budget {
             Prospect::Poor => 0.0,
             Prospect::Fair => FAIR_REACH,
             Prospect::Good => 1.0,
+            Prospect::Strong => 2.0,
         };
         self.debt(now) <= reach * most(spacing)
     }

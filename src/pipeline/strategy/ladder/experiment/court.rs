@@ -7,17 +7,24 @@ use humantime::format_duration;
 use super::super::Ladder;
 use super::super::track::{Rung, Track, Why};
 use super::habits::Habits;
-use super::inquiry::RELAPSES_TO_CONVICT;
 use super::search::Ranked;
-use super::suspects::Suspects;
-use super::witness::Witness;
+use super::suspects::{Record, Suspects};
+use super::witness::{PROBE_VALUES, Witness};
 use crate::model::{Cpus, Finding, Limit, Time};
 use crate::pipeline::plan::Accusation;
-use crate::pipeline::{Contention, Frame, Plan, Subject};
+use crate::pipeline::{Frame, Plan, Subject};
 
+/// The chance that the guilty harms on a given probe. It is well below 1, since one may come and go.
+const CHANCE_IF_GUILTY: f64 = 0.6;
+/// The log-likelihood ratio that convicts: odds of two thousand to one.
+const PROOF_OF_GUILT: f64 = 7.6;
+/// The harm must also have come and gone this often with the accused alone.
+const RELAPSES_TO_CONVICT: u32 = 2;
 /// Trying a release costs the victim about two values of its signal. After a hold of this many,
 /// that is a third of a percent of its time.
 const HOLD_VALUES: f64 = 600.0;
+/// However slow the signal, a record is kept for this many of its values.
+const LEAST_MEMORY_VALUES: f64 = 60.0;
 /// An attribution names at most this many.
 const MOST_NAMED: usize = 10;
 
@@ -66,6 +73,79 @@ impl Court {
         plan.attribute(Accusation { finding, cause: witness.contention, suspects, why });
     }
 
+    /// The harm came `after` so many values with `group` let go, and went when it was held again.
+    /// Gives the one against whom that completes the evidence, if any.
+    pub(super) fn note_relapse(
+        &mut self,
+        group: impl ExactSizeIterator<Item = Subject>,
+        after: f64,
+        witness: &Witness,
+        now: Time,
+    ) -> Option<Subject> {
+        // The sooner the fall, the less time chance had to bring it.
+        let chance = (self.chance(witness, now) * after / PROBE_VALUES).min(CHANCE_IF_GUILTY);
+        let (size, mut proven) = (group.len(), None);
+        for suspect in group {
+            // The members share the evidence, since one of them is enough to explain it.
+            let record = self.weigh(
+                suspect,
+                libm::log(CHANCE_IF_GUILTY / chance) / size as f64,
+                witness,
+                now,
+            );
+            if size == 1 {
+                record.relapses += 1;
+                let is_proven =
+                    record.relapses >= RELAPSES_TO_CONVICT && record.evidence >= PROOF_OF_GUILT;
+                proven = is_proven.then_some(suspect);
+            }
+        }
+        proven
+    }
+
+    pub(super) fn note_no_relapse(
+        &mut self,
+        group: impl Iterator<Item = Subject>,
+        witness: &Witness,
+        now: Time,
+    ) {
+        let evidence = libm::log((1.0 - CHANCE_IF_GUILTY) / (1.0 - self.chance(witness, now)));
+        group.for_each(|suspect| _ = self.weigh(suspect, evidence, witness, now));
+    }
+
+    /// What happens without a probe takes back what one probe has shown.
+    pub(super) fn note_fluke(
+        &mut self,
+        held: impl Iterator<Item = Subject>,
+        witness: &Witness,
+        now: Time,
+    ) {
+        let evidence = libm::log(self.chance(witness, now) / CHANCE_IF_GUILTY);
+        held.for_each(|suspect| _ = self.weigh(suspect, evidence, witness, now));
+        self.habits.of(&witness.contention, now).count_falls(1.0);
+    }
+
+    fn chance(&mut self, witness: &Witness, now: Time) -> f64 {
+        self.habits.of(&witness.contention, now).chance(witness)
+    }
+
+    fn memory(&self, witness: &Witness) -> Duration {
+        self.settings.forget_after.max(witness.beats(LEAST_MEMORY_VALUES))
+    }
+
+    fn weigh(
+        &mut self,
+        suspect: Subject,
+        evidence: f64,
+        witness: &Witness,
+        now: Time,
+    ) -> &mut Record {
+        let record = self.suspects.amend(suspect, now, self.memory(witness));
+        record.evidence = (record.evidence + evidence).max(0.0);
+        record.relapses = if record.evidence > 0.0 { record.relapses } else { 0 };
+        record
+    }
+
     /// Puts the guilty on the ladder: a long hold that doubles each time, and in the end a kill.
     pub(super) fn convict(
         &mut self,
@@ -79,7 +159,7 @@ impl Court {
         let secs = HOLD_VALUES * witness.spacing * f64::from(1u32 << earlier.min(16));
         let hold =
             Duration::from_secs(secs.round() as u64).max(settings.hold).min(settings.max_hold);
-        let memory = hold.saturating_add(settings.forget_after.max(witness.beats(60.0)));
+        let memory = hold.saturating_add(self.memory(witness));
         let record = self.suspects.amend(guilty, now, memory);
         record.convictions += 1;
         let times = record.relapses;
@@ -99,12 +179,8 @@ impl Court {
         self.convicts.retain(|convict| convict.target != guilty);
         self.convicts.push(track);
         self.announce(Finding::Guilty, witness, &[(guilty, 1.0)], why, frame, plan);
-        self.explain(&witness.contention, now);
-    }
-
-    /// A fall that has a culprit is no habit of the victim's.
-    fn explain(&mut self, harm: &Contention, now: Time) {
-        self.habits.of(harm, now).count_falls(-1.0);
+        // A fall that has a culprit is no habit of the victim's.
+        self.habits.of(&witness.contention, now).count_falls(-1.0);
     }
 
     /// Holds the guilty, and lets those whose time is up go by steps while nothing else is going on.

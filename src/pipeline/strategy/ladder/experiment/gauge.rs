@@ -50,6 +50,8 @@ pub(super) struct Gauge {
     against: f64,
     /// The values that began well after the switch.
     pub(super) settled: Mean,
+    /// Their weight in all.
+    seen: f64,
 }
 
 impl Gauge {
@@ -65,6 +67,7 @@ impl Gauge {
             first_sign: switched,
             against: 0.0,
             settled,
+            seen: 0.0,
         }
     }
 
@@ -84,8 +87,7 @@ impl Gauge {
 
     /// Says whether the step came, once that is clear. It is never ruled out before `wait`.
     pub(super) fn take(&mut self, glimpse: Glimpse, wait: Duration) -> Option<bool> {
-        let progress = |level: f64| (level - self.from) / self.step;
-        let lead = progress(glimpse.level).clamp(-0.5, 1.5) - 0.5;
+        let lead = ((glimpse.level - self.from) / self.step).clamp(-0.5, 1.5) - 0.5;
         let ratio = glimpse.weight * self.sharpness * lead;
         if self.for_step == 0.0 {
             self.first_sign = glimpse.ended;
@@ -98,15 +100,26 @@ impl Gauge {
             return None;
         }
         self.against = (self.against - ratio).max(0.0);
-        self.settled.add(glimpse.level, glimpse.weight);
+        self.settle(glimpse);
         // Samples jitter, and one that is a little early must not cost a whole further period.
         if glimpse.ended.since(self.switched) < wait.mul_f64(0.95) {
             None
         } else if self.against >= PROOF_OF_NONE && !self.is_stirring() {
             Some(false)
         } else {
-            (self.settled.weight >= MOST_WEIGHT).then(|| progress(self.settled.level) > 0.5)
+            (self.seen >= MOST_WEIGHT).then(|| (self.settled.level - self.from) / self.step > 0.5)
         }
+    }
+
+    /// Spikes are mostly for the worse, so a far better value counts and a far worse one hardly does.
+    fn settle(&mut self, glimpse: Glimpse) {
+        let (Mean { level, weight }, reach) = (self.settled, 2.0 * self.step.abs());
+        if glimpse.level > level + reach {
+            self.settled = Mean::default();
+        }
+        let least = if weight > 0.0 { level - reach } else { f64::MIN };
+        self.settled.add(glimpse.level.max(least), glimpse.weight);
+        self.seen += glimpse.weight;
     }
 }
 

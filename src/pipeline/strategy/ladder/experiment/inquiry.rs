@@ -10,16 +10,12 @@ use super::{Court, Ending};
 use crate::model::{Cpus, Time};
 use crate::pipeline::{Contention, Frame, Plan, Subject};
 
-/// The chance that the guilty harms on a given probe. It is well below 1, since one may come and go.
-const CHANCE_IF_GUILTY: f64 = 0.6;
-/// The log-likelihood ratio that convicts: odds of a thousand to one.
-const PROOF_OF_GUILT: f64 = 6.9;
-/// The harm must also have come and gone this often with the accused alone.
-pub(super) const RELAPSES_TO_CONVICT: u32 = 2;
 /// An inquiry gives up after this many turns that it did not expect.
-const MOST_SURPRISES: u32 = 3;
+const MOST_SURPRISES: u32 = 8;
 /// Its multiples never repeat, so the rests cannot fall in step with a victim's own rhythm.
 const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
+/// In values.
+const LONGEST_LAST_REST: f64 = 20.0;
 
 enum Stage {
     /// These are held, and whether they are all the suspects.
@@ -30,13 +26,18 @@ enum Stage {
 pub(super) struct Inquiry {
     /// The harm that it is about.
     pub(super) cause: Contention,
-    /// Everybody who has been a suspect in it.
+    /// Everybody who was a suspect when it was last opened.
     pub(super) suspects: Vec<Ranked>,
     stage: Stage,
     /// Victims that holding everybody did not help. They are cleared if the release does no harm.
     unhelped: Vec<Witness>,
+    /// Those against whom the evidence is enough. They are convicted after one last rest.
+    proven: Vec<Subject>,
+    last_relapse: Option<Time>,
+    /// The time between the last two relapses.
+    cycle: Option<Duration>,
     surprises: u32,
-    pub(super) probes: u32,
+    probes: u32,
     /// The times that the harm came and went with a group.
     pub(super) relapses: u32,
     pub(super) has_convicted: bool,
@@ -62,6 +63,9 @@ impl Inquiry {
             suspects,
             stage,
             unhelped: Vec::new(),
+            proven: Vec::new(),
+            last_relapse: None,
+            cycle: None,
             surprises: 0,
             probes: 1,
             relapses: 0,
@@ -78,11 +82,13 @@ impl Inquiry {
     }
 
     pub(super) fn held(&self) -> Vec<Subject> {
-        match &self.stage {
+        let mut held: Vec<_> = match &self.stage {
             Stage::Opening(_, held, _) => held.iter().map(|suspect| suspect.0).collect(),
             Stage::Narrowing(trial, search) if trial.is_trying() => search.others().collect(),
             Stage::Narrowing(_, search) => search.others().chain(search.on_trial()).collect(),
-        }
+        };
+        held.extend(&self.proven);
+        held
     }
 
     pub(super) fn ask(&self, plan: &mut Plan, cap: Cpus) {
@@ -121,7 +127,8 @@ impl Inquiry {
         court: &mut Court,
     ) -> Option<Ending> {
         let (now, patience) = (frame.now(), court.settings.patience);
-        let is_there = |suspect| frame.executor(suspect).is_some();
+        let is_there = |suspect| frame.roster.seat(suspect).is_some_and(|seat| seat.is_target);
+        self.proven.retain(|&suspect| is_there(suspect));
         match &mut self.stage {
             Stage::Opening(opening, held, is_everybody) => {
                 held.retain(|suspect| is_there(suspect.0));
@@ -173,59 +180,56 @@ impl Inquiry {
     ) -> Option<Ending> {
         let Stage::Narrowing(trial, search) = &mut self.stage else { return None };
         let (now, witness) = (frame.now(), trial.witness);
-        let chance = court.habits.of(&self.cause, now).chance(&witness);
-        let memory = court.settings.forget_after.max(witness.beats(60.0));
-        let mut weigh = |group: &mut dyn Iterator<Item = Subject>, ratio: f64| {
-            for suspect in group {
-                let record = court.suspects.amend(suspect, now, memory);
-                record.evidence = (record.evidence + libm::log(ratio)).max(0.0);
-                record.relapses = if record.evidence > 0.0 { record.relapses } else { 0 };
-            }
-        };
         let unhelped = std::mem::take(&mut self.unhelped);
         match sign {
+            Sign::Rested if search.is_over() => self.convict(&witness, frame, plan, court),
             Sign::Rested => {}
+            Sign::Void if !unhelped.is_empty() => return Some(Ending::NOT_REPEATED),
+            Sign::Void => self.surprises += 1,
             Sign::Harmless => {
-                weigh(&mut search.on_trial(), (1.0 - CHANCE_IF_GUILTY) / (1.0 - chance));
+                court.note_no_relapse(search.on_trial(), &witness, now);
                 search.clear();
                 if !unhelped.is_empty() {
                     return Some(Ending::Unhelped { witnesses: unhelped, since: now });
                 }
             }
-            Sign::Harmful => {
-                weigh(&mut search.on_trial(), CHANCE_IF_GUILTY / chance);
-                let alone = search.on_trial().next().filter(|_| search.on_trial().len() == 1);
+            Sign::Harmful { after } => {
+                let proven = court.note_relapse(search.on_trial(), after, &witness, now);
                 search.incriminate();
+                search.retain(|suspect| Some(suspect) != proven);
+                self.proven.extend(proven);
                 self.relapses += 1;
-                if let Some(accused) = alone {
-                    let record = court.suspects.amend(accused, now, memory);
-                    record.relapses += 1;
-                    if record.relapses >= RELAPSES_TO_CONVICT && record.evidence >= PROOF_OF_GUILT {
-                        court.convict(accused, &witness, frame, plan);
-                        search.retain(|suspect| suspect != accused);
-                        self.has_convicted = true;
-                    }
-                }
+                self.cycle = self.last_relapse.replace(now).map(|last| now.since(last));
             }
             Sign::Fluke => {
-                // What happens without a probe takes back what one probe has shown.
-                weigh(&mut search.others(), chance / CHANCE_IF_GUILTY);
-                court.habits.of(&self.cause, now).count_falls(1.0);
+                court.note_fluke(search.others(), &witness, now);
                 self.surprises += 1;
             }
-            Sign::Unexplained => return self.reopen(vec![witness], frame, plan, court),
-        }
-        if search.is_over() {
-            return Some(Ending::NOT_REPEATED);
-        }
-        if self.surprises > MOST_SURPRISES {
-            return Some(Ending::RESTLESS);
-        }
-        match sign {
-            _ if sign != Sign::Rested && search.is_confirming() => {
-                trial.rest(now, irregular_rest(&witness, chance, self.probes));
+            Sign::Unexplained => {
+                // A fall that lasts is a phase or a newcomer, and not the rhythm that was feared.
+                self.convict(&witness, frame, plan, court);
+                return self.reopen(vec![witness], frame, plan, court);
             }
-            Sign::Harmful | Sign::Fluke => trial.rest(now, witness.beats(1.0)),
+        }
+        self.choose_next(sign, now, court)
+    }
+
+    fn choose_next(&mut self, sign: Sign, now: Time, court: &Court) -> Option<Ending> {
+        let Stage::Narrowing(trial, search) = &mut self.stage else { return None };
+        let witness = trial.witness;
+        match sign {
+            _ if search.is_over() && self.proven.is_empty() => return Some(Ending::NOT_REPEATED),
+            _ if self.surprises > MOST_SURPRISES => return Some(Ending::RESTLESS),
+            // A rhythm of the victim's own that happened to match the probes would show again now.
+            _ if search.is_over() => {
+                let longest = witness.beats(LONGEST_LAST_REST);
+                trial.rest(now, self.cycle.map_or(longest / 2, |cycle| cycle.min(longest)));
+            }
+            _ if sign != Sign::Rested && search.is_confirming() => {
+                let relapses = search.others().map(|it| court.suspects.record(it, now).relapses);
+                trial.rest(now, irregular_rest(&witness, self.probes, relapses.max().unwrap_or(0)));
+            }
+            Sign::Harmful { .. } | Sign::Fluke | Sign::Void => trial.rest(now, witness.beats(1.0)),
             _ => {
                 search.choose();
                 trial.try_group(now);
@@ -233,6 +237,19 @@ impl Inquiry {
             }
         }
         None
+    }
+
+    fn convict(
+        &mut self,
+        witness: &Witness,
+        frame: &Frame<'_>,
+        plan: &mut Plan,
+        court: &mut Court,
+    ) {
+        for guilty in self.proven.drain(..) {
+            court.convict(guilty, witness, frame, plan);
+            self.has_convicted = true;
+        }
     }
 
     /// Starts again with everybody held, newcomers and those who had been cleared too.
@@ -259,8 +276,9 @@ impl Inquiry {
     }
 }
 
-/// From two to five values, and longer for a victim that often falls by itself.
-fn irregular_rest(witness: &Witness, chance: f64, probes: u32) -> Duration {
+/// From two to five values, and longer with each relapse that was not enough to convict. So a victim
+/// that falls by itself soon does so in a rest.
+fn irregular_rest(witness: &Witness, probes: u32, relapses: u32) -> Duration {
     let spread = (f64::from(probes) * GOLDEN_RATIO).fract();
-    witness.beats((2.0 + 3.0 * spread) * (1.0 + 4.0 * chance))
+    witness.beats((2.0 + 3.0 * spread) * f64::from(relapses.clamp(1, 8)))
 }

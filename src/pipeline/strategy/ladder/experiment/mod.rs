@@ -130,8 +130,9 @@ impl Experiment {
             |harm: &&Contention| !is_breach(harm) || busy.len() > 1 || !frame.is_applied();
         let witnesses: Vec<_> =
             harms.iter().filter(is_ours).map(|harm| Witness::new(harm, now)).collect();
-        let is_dip =
-            |it: &Witness| it.is_shallow && !court.habits.of(&it.contention, now).has_lasted();
+        let is_dip = |it: &Witness| {
+            it.is_passing || (it.is_shallow && !court.habits.of(&it.contention, now).has_lasted())
+        };
         if frame.is_applied() && witnesses.iter().all(is_dip) {
             return;
         }
@@ -140,6 +141,7 @@ impl Experiment {
         let is_affordable = witnesses.iter().any(|witness| {
             let prospect = match court.habits.of(&witness.contention, now).knows_phase(witness) {
                 _ if witness.is_shallow => Prospect::Poor,
+                _ if ranking.has_record => Prospect::Strong,
                 _ if ranking.has_lead => Prospect::Good,
                 true => Prospect::Poor,
                 false => Prospect::Fair,

@@ -49,11 +49,14 @@ impl Search {
 
     /// Whether only the accused are left, so that waiting costs the innocent nothing.
     pub(super) fn is_confirming(&self) -> bool {
-        self.pool.len() <= 1 && self.waiting.is_empty()
+        self.pool.len() + self.on_trial.len() <= 1 && self.waiting.is_empty()
     }
 
-    /// Puts the next group on trial.
+    /// Puts the next group on trial, unless the last one still awaits a verdict.
     pub(super) fn choose(&mut self) {
+        if !self.on_trial.is_empty() {
+            return;
+        }
         if let [(last, _)] = self.pool[..] {
             self.accused.push(last);
             self.pool.clear();

@@ -19,7 +19,7 @@ const MISS_RISE: f64 = 2.0;
 /// The odds in favour of a newcomer.
 const NEWCOMER_ODDS: f64 = 3.0;
 /// A record with this much evidence is a lead, and one with more counts for no more in a ranking.
-const SOME_EVIDENCE: f64 = 1.0;
+const SOME_EVIDENCE: f64 = 0.5;
 const MUCH_EVIDENCE: f64 = 4.0;
 
 /// A suspect's CPU use or cache misses while it is free.
@@ -82,8 +82,9 @@ struct Profile {
 pub(super) struct Ranking {
     /// With each one's share of the suspicion.
     pub(super) suspects: Vec<Ranked>,
-    /// Whether one of them is new, has just changed, or has a record.
+    /// Whether one of them is new or has just changed, and whether one has a record.
     pub(super) has_lead: bool,
+    pub(super) has_record: bool,
 }
 
 pub(super) struct Suspects {
@@ -135,7 +136,7 @@ impl Suspects {
     pub(super) fn with_records(&self, suspects: &[Ranked], now: Time) -> Vec<Ranked> {
         let evidence = |suspect: &Ranked| self.record(suspect.0, now).evidence;
         let most = suspects.iter().map(evidence).fold(0.0, f64::max);
-        let least = (most - SOME_EVIDENCE).max(SOME_EVIDENCE);
+        let least = (most / 2.0).max(SOME_EVIDENCE);
         suspects.iter().filter(|suspect| evidence(suspect) >= least).copied().collect()
     }
 
@@ -169,8 +170,8 @@ impl Suspects {
             let has_risen = |activity: Option<Activity>, by| {
                 activity.is_some_and(|it| rise(it.recent, it.when_well) >= by)
             };
+            ranking.has_record |= evidence >= SOME_EVIDENCE;
             ranking.has_lead |= is_new
-                || evidence >= SOME_EVIDENCE
                 || has_risen(profile.usage, USE_RISE)
                 || has_risen(profile.misses, MISS_RISE);
             ranking.suspects.push((suspect, if weight.is_finite() { weight } else { 1.0 }));

@@ -19,8 +19,9 @@ enum Phase {
         until: Time,
     },
     Trying,
+    /// After a probe it has the values that the fall took.
     Recovering {
-        was_tried: bool,
+        fell_after: Option<f64>,
     },
 }
 
@@ -31,8 +32,10 @@ pub(super) enum Sign {
     Rested,
     /// It stayed well beside the group on trial.
     Harmless,
-    /// The harm came back with that group, and went when it was held again.
-    Harmful,
+    /// It got far better by itself meanwhile, which may have hidden that group's harm.
+    Void,
+    /// The harm came back with that group after so many values, and went when it was held again.
+    Harmful { after: f64 },
     /// It came and went while nothing changed.
     Fluke,
     /// It came back, and holding the suspects does not end it.
@@ -87,15 +90,14 @@ impl Trial {
             Phase::Resting { until } => self.watch_rest(glimpse, until),
             Phase::Trying => {
                 if self.gauge.take(glimpse, wait)? {
-                    return self.hold_again(glimpse, true);
+                    let values = self.gauge.lag().div_duration_f64(self.witness.beats(1.0));
+                    return self.hold_again(glimpse, Some(values.max(1.0)));
                 }
-                self.learn_well();
-                Some(Sign::Harmless)
+                Some(if self.learn_well() { Sign::Void } else { Sign::Harmless })
             }
-            Phase::Recovering { was_tried } => {
+            Phase::Recovering { fell_after } => {
                 Some(match self.gauge.take(glimpse, wait.saturating_add(patience / 2))? {
-                    true if was_tried => Sign::Harmful,
-                    true => Sign::Fluke,
+                    true => fell_after.map_or(Sign::Fluke, |after| Sign::Harmful { after }),
                     false => {
                         self.witness.bad = self.gauge.settled.level;
                         Sign::Unexplained
@@ -108,7 +110,7 @@ impl Trial {
     fn watch_rest(&mut self, glimpse: Glimpse, until: Time) -> Option<Sign> {
         let verdict = self.gauge.take(glimpse, Duration::ZERO);
         if verdict == Some(true) {
-            return self.hold_again(glimpse, false);
+            return self.hold_again(glimpse, None);
         }
         let is_due = glimpse.ended + self.witness.beats(0.1) >= until;
         let is_calm = verdict.is_some() || !self.gauge.is_stirring();
@@ -118,14 +120,15 @@ impl Trial {
         })
     }
 
-    fn hold_again(&mut self, glimpse: Glimpse, was_tried: bool) -> Option<Sign> {
-        self.phase = Phase::Recovering { was_tried };
+    fn hold_again(&mut self, glimpse: Glimpse, fell_after: Option<f64>) -> Option<Sign> {
+        self.phase = Phase::Recovering { fell_after };
         self.gauge = self.witness.recovery(glimpse.ended);
         None
     }
 
     /// Each step is measured from where the signal is now, since the victim's own level moves too.
-    fn learn_well(&mut self) {
+    /// Returns whether that has leapt.
+    fn learn_well(&mut self) -> bool {
         let (seen, witness) = (self.gauge.settled, &mut self.witness);
         if self.well.weight == 0.0 {
             witness.recovered_to(seen.level);
@@ -134,5 +137,6 @@ impl Trial {
         self.well.weight = if has_leapt { 0.0 } else { self.well.weight.min(WELL_VALUES) };
         self.well.add(seen.level, seen.weight);
         witness.good = self.well.level;
+        has_leapt
     }
 }

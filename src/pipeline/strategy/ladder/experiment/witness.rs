@@ -81,6 +81,8 @@ pub(super) struct Witness {
     faintest: f64,
     /// The drop is one that signals often wander into, and that takes long probes to judge.
     pub(super) is_shallow: bool,
+    /// The latest value is half way back already.
+    pub(super) is_passing: bool,
     last_value_at: Time,
     /// The seconds between its values.
     pub(super) spacing: f64,
@@ -118,6 +120,7 @@ impl Witness {
             smallest,
             faintest,
             is_shallow: is_ratio && good - scale.level(lasting) < SHALLOW,
+            is_passing: scale.level(value) > good.midpoint(scale.level(lasting)),
             last_value_at: now,
             spacing: spacing(contention, now),
         }
