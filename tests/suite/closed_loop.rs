@@ -6,56 +6,65 @@ use serde_json::Value;
 
 use crate::command::{binary, executor, snapshot};
 
-/// Runs the default policy beside one job. `ipc` gives the service's IPC from the second and from
-/// the CPUs that the job is let use. Gives the actions, and the verdicts on them.
-fn drive(ipc: impl Fn(u32, f64) -> f64) -> (Vec<String>, Vec<Value>) {
+const JOBS: [&str; 3] = ["first", "second", "third"];
+
+/// Runs the default policy beside three jobs. `ipc` gives the service's IPC from the sample's index
+/// and from the CPUs that each job is let use. Gives the events, and those CPUs at the end.
+fn drive(period: f64, ipc: impl Fn(u32, [f64; 3]) -> f64) -> (Vec<Value>, [f64; 3]) {
     let mut child = binary(&["replay", "-", "--ticks", "--output", "json"]).spawn().unwrap();
     let (mut stdin, mut answers) =
         (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
-    let (mut job_cpus, mut job_time, mut actions, mut verdicts) =
-        (Some(1.0), 0.0, Vec::new(), Vec::new());
-    for second in 0..280 {
-        job_time += job_cpus.unwrap_or(0.0);
-        let now = f64::from(second);
-        let web = executor("web", false, now, now, ipc(second, job_cpus.unwrap_or(0.0)));
-        let job = job_cpus.map(|_| executor("job", true, now, job_time, 1.0));
-        writeln!(stdin, "{}", snapshot([web].into_iter().chain(job).collect())).unwrap();
-        let events =
+    let (mut cpus, mut used, mut events) = ([1.0; 3], [0.0; 3], Vec::new());
+    for index in 0..80 {
+        let now = f64::from(index) * period;
+        let mut executors = vec![executor("web", false, now, now, ipc(index, cpus))];
+        for (job, name) in JOBS.into_iter().enumerate() {
+            used[job] += cpus[job] * period;
+            executors.push(executor(name, true, now, used[job], 1.0));
+        }
+        writeln!(stdin, "{}", snapshot(executors)).unwrap();
+        let answer =
             answers.by_ref().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
-        for event in events.take_while(|event| event["event"] != "tick") {
-            verdicts.extend((event["event"] == "verdict").then(|| event["helped"].clone()));
-            let Some(action) = event["action"].as_str().filter(|_| event["event"] == "correction")
-            else {
-                continue;
-            };
-            job_cpus = match action {
-                "throttle" => event["cpus"].as_f64(),
-                "freeze" => Some(0.0),
-                "kill" => None,
-                _ => Some(1.0),
-            };
-            actions.push(action.to_owned());
+        for event in answer.take_while(|event| event["event"] != "tick") {
+            let target = JOBS.iter().position(|name| event["target"]["executor_id"] == *name);
+            if let Some(job) = target.filter(|_| event["event"] == "correction") {
+                cpus[job] = match event["action"].as_str().unwrap() {
+                    "throttle" => event["cpus"].as_f64().unwrap(),
+                    "demote" | "release" => 1.0,
+                    other => panic!("nothing here calls for a {other}"),
+                };
+            }
+            events.push(event);
         }
     }
     drop(stdin);
     assert!(
         answers.last().unwrap().unwrap().contains("summary") && child.wait().unwrap().success()
     );
-    (actions, verdicts)
+    (events, cpus)
+}
+
+fn findings(events: &[Value]) -> Vec<&str> {
+    events.iter().filter_map(|event| event["finding"].as_str()).collect()
 }
 
 #[test]
-fn a_neighbour_that_harms_whenever_it_runs_is_throttled_and_in_the_end_killed() {
-    let (actions, verdicts) =
-        drive(|second, job| if second >= 20 && job > 0.1 { 0.5 } else { 1.0 });
-    assert_eq!(actions[..2], ["demote", "throttle"]);
-    assert_eq!(actions.last().unwrap(), "kill");
-    assert!(!verdicts.is_empty() && verdicts.iter().all(|helped| *helped == true), "{verdicts:?}");
+fn the_neighbour_that_harms_is_found_and_held_alone_at_any_sample_period() {
+    for period in [0.5, 1.0, 60.0] {
+        let (events, cpus) =
+            drive(period, |index, cpus| if index >= 20 { 1.0 - 0.3 * cpus[1] } else { 1.0 });
+        assert_eq!((findings(&events), cpus), (vec!["probing", "guilty"], [1.0, 0.01, 1.0]));
+        let guilty = events.iter().find(|event| event["finding"] == "guilty").unwrap();
+        assert_eq!(guilty["suspects"][0]["executor"]["executor_id"], "second");
+        assert_eq!(guilty["evidence"]["victim"]["executor_id"], "web");
+    }
 }
 
 #[test]
-fn a_services_own_phase_change_kills_nobody() {
-    let (actions, verdicts) = drive(|second, _| if second >= 20 { 0.5 } else { 1.0 });
-    assert_eq!(actions, ["demote", "throttle", "freeze", "release"]);
-    assert_eq!(verdicts, [false, false]);
+fn a_services_own_phase_change_blames_nobody() {
+    let (events, cpus) = drive(1.0, |index, _| if index >= 20 { 0.5 } else { 1.0 });
+    assert_eq!((findings(&events), cpus), (vec!["probing", "nobody"], [1.0; 3]));
+    let verdicts: Vec<_> = events.iter().filter_map(|event| event["helped"].as_bool()).collect();
+    assert_eq!(verdicts, [false; 3]);
+    assert!(events.iter().any(|event| event["kind"] == "rebaselined"));
 }

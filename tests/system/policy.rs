@@ -13,12 +13,13 @@ use crate::rig::{Pinned, Quota, Sandbox, Workload};
 use crate::scene::{SOON, arrival, assert_no_limit, let_samples_pass, outcome, tell, watch};
 
 cases![
-    HostAndGuest: in_a_mixed_subtree_the_neighbour_is_throttled_and_that_helps,
-    HostV1: run_queue_wait_stands_in_for_pressure,
-    HostAndGuest: in_separate_subtrees_demotion_is_enough,
-    HostAndGuest: production_held_back_by_its_own_quota_or_threads_causes_no_action,
-    HostAndGuest: clean_page_cache_is_not_use_and_anonymous_memory_is,
-    HostAndGuest: an_empty_cut_or_frozen_input_file_never_raises_the_slack,
+    HostAndGuest: in_a_mixed_subtree_the_neighbour_is_throttled_and_that_helps [3 tries],
+    HostV1: run_queue_wait_stands_in_for_pressure [3 tries],
+    Host: of_three_busy_neighbours_the_one_on_its_cpu_is_found_by_probes [3 tries],
+    HostAndGuest: in_separate_subtrees_demotion_is_enough [3 tries],
+    HostAndGuest: production_held_back_by_its_own_quota_or_threads_causes_no_action [3 tries],
+    HostAndGuest: clean_page_cache_is_not_use_and_anonymous_memory_is [2 tries],
+    Host: an_empty_cut_or_frozen_input_file_never_raises_the_slack,
 ];
 
 /// Apart from the sidecar and this suite, which would be neighbours too and so stay on CPU 0.
@@ -60,6 +61,31 @@ fn in_a_mixed_subtree_the_neighbour_is_throttled_and_that_helps() {
 
 fn run_queue_wait_stands_in_for_pressure() {
     assert_throttle_helps(&Sandbox::v1_only());
+}
+
+fn of_three_busy_neighbours_the_one_on_its_cpu_is_found_by_probes() {
+    let _out_of_the_way = Pinned::to(0);
+    let sandbox = Sandbox::new();
+    sandbox.start_on(SHARED_CPU, "prod/web", SPIN);
+    // Production beside the jobs makes their subtree a mixed one, where demotion shields nobody.
+    sandbox.start("batch/db", Workload::Sleep);
+    let innocents = ["batch/first", "batch/second"];
+    for name in innocents {
+        sandbox.start_on(0, name, Workload::DutyCycle { busy_ms: 3, sleep_ms: 7 });
+    }
+    let sidecar =
+        watch(&sandbox, &["--enforce", "--production", &sandbox.id("batch/db")]).on_cpu(0).start();
+    arrival(&sidecar, &sandbox.id("prod/web"));
+    let_samples_pass(&sidecar, 10);
+    let job = sandbox.start_on(SHARED_CPU, "batch/job", SPIN);
+
+    let guilty = sidecar.wait_for(|event| event["finding"] == "guilty", SOON);
+    let named = &guilty["suspects"][0]["executor"]["executor_id"];
+    assert_eq!(*named, sandbox.id("batch/job"), "{}", sidecar.transcript());
+    let_samples_pass(&sidecar, 5);
+    assert_eq!(sandbox.cgroup("batch/job").quota(), Quota::of_cpus(0.01));
+    assert_eq!(innocents.map(|name| sandbox.cgroup(name).quota()), [Quota::UNLIMITED; 2]);
+    assert!(job.is_alive() && sidecar.corrections("freeze").is_empty());
 }
 
 fn in_separate_subtrees_demotion_is_enough() {

@@ -46,3 +46,14 @@ fn neither_name_nor_age_gives_the_antagonist_away() {
         assert_eq!((names.len(), ages), (6, ranks.collect()), "{name}");
     }
 }
+
+#[test]
+fn the_default_policy_finds_the_guilty_and_only_them_in_every_scenario() {
+    let ours = crate::config::preset("default").unwrap();
+    for scenario in Scenario::scored().unwrap() {
+        let scores = score(&scenario, &ours, 0).unwrap();
+        let blamed = (scores.found, scores.innocents_blamed);
+        assert_eq!(blamed, (scores.antagonists, 0), "{}", scenario.name);
+        assert!(scores.harm_secs < 100.0, "{}: {scores:?}", scenario.name);
+    }
+}

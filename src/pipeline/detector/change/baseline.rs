@@ -24,6 +24,7 @@ const LEAST_SPIKE: f64 = 0.14;
 /// Until more is known, one value in this many is taken to be a spike.
 const ASSUMED_SPIKE_GAP: f64 = 50.0;
 const SPIKE_VALUES: f64 = 1024.0;
+const MOST_RESCALE: f64 = 3.0;
 /// Stands in for the noise of a signal that has only ever been zero.
 const LEAST_SCALE: f64 = 1e-100;
 
@@ -173,6 +174,10 @@ impl Baseline {
 
     /// Moves to a `level` that is the mean of `count` values. The noise is soon learnt anew.
     pub(super) fn move_to(&mut self, level: f64, count: f64) {
+        // Until then it is taken to grow with the level, as that of a rate or a ratio does.
+        if level > 0.0 && self.level > 0.0 {
+            self.variance *= square((level / self.level).clamp(1.0 / MOST_RESCALE, MOST_RESCALE));
+        }
         (self.level, self.local, self.level_count) = (level, level, count.max(2.0));
         self.noise_count = self.noise_count.min(LOCAL_VALUES);
     }

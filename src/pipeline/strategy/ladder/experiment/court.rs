@@ -125,6 +125,12 @@ impl Court {
         self.habits.of(&witness.contention, now).count_falls(1.0);
     }
 
+    /// A conviction explains the relapses of every group that the guilty was in.
+    pub(super) fn excuse_company(&mut self, suspect: Subject, now: Time) {
+        let record = self.suspects.amend(suspect, now, Duration::ZERO);
+        record.evidence = if record.relapses > 0 { record.evidence } else { 0.0 };
+    }
+
     fn chance(&mut self, witness: &Witness, now: Time) -> f64 {
         self.habits.of(&witness.contention, now).chance(witness)
     }

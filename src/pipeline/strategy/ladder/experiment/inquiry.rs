@@ -249,6 +249,7 @@ impl Inquiry {
         for guilty in self.proven.drain(..) {
             court.convict(guilty, witness, frame, plan);
             self.has_convicted = true;
+            self.suspects.iter().for_each(|suspect| court.excuse_company(suspect.0, frame.now()));
         }
     }
 

@@ -208,8 +208,10 @@ impl Experiment {
             inquiry.advance(frame, plan, &mut self.court)?
         };
         let case = self.case.take()?;
-        self.quiet_until = now + case.first.values(1.5);
-        self.close(case, ending, frame, excuses, plan)
+        let quiet_until = now + case.first.values(1.5);
+        let referral = self.close(case, ending, frame, excuses, plan);
+        self.quiet_until = if referral.is_some() { now } else { quiet_until };
+        referral
     }
 
     fn close(

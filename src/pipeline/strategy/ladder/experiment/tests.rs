@@ -209,7 +209,7 @@ fn a_missed_bound_that_no_throttle_cures_is_worth_a_freeze_and_is_then_let_be() 
     world.run(10.0, |_, _| 10.0);
     world.run(300.0, |_, _| 50.0);
     assert_eq!(world.verbs("a"), ["throttle", "freeze", "release"]);
-    assert!(world.has_rebaselined() && world.values_held("a") <= 7);
+    assert!(world.has_rebaselined() && world.values_held("a") <= 6);
 }
 
 #[test]

@@ -16,11 +16,6 @@ const FAINTEST_HARM: f64 = 0.14;
 const FAINTEST_IN_NOISE: f64 = 2.5;
 /// A drop of less than this is shallow: a loss of about a sixth.
 const SHALLOW: f64 = 0.17;
-/// The chance that a signal seems to fall during a probe: if the step is at least `CLEAR` standard
-/// deviations, and if not.
-const CLEAR: f64 = 4.0;
-const CHANCE_IF_CLEAR: f64 = 0.005;
-const CHANCE_IF_UNCLEAR: f64 = 0.03;
 /// The values for which a probe lets a group go.
 pub(super) const PROBE_VALUES: f64 = 3.0;
 /// Where the noise is unknown, a step is taken to be this many standard deviations.
@@ -128,10 +123,16 @@ impl Witness {
 
     /// The chance that noise alone looks like harm during a probe.
     pub(super) fn chance(&self) -> f64 {
-        let is_clear = self.noise.is_some_and(|noise| self.step >= CLEAR * noise);
+        let clarity = self.noise.map_or(ASSUMED_CLARITY, |noise| self.step / noise);
+        // Far above the normal distribution's, since noise wanders and the levels are estimates.
+        let by_noise = match clarity {
+            4.0.. => 0.005,
+            2.95.. => 0.03,
+            _ => 0.1,
+        };
         let spike_rate = self.contention.course.map_or(0.0, |course| course.spike_rate);
         // Half of the spikes are for the better.
-        PROBE_VALUES * spike_rate / 2.0 + if is_clear { CHANCE_IF_CLEAR } else { CHANCE_IF_UNCLEAR }
+        PROBE_VALUES * spike_rate / 2.0 + by_noise
     }
 
     /// A recovery that turns out smaller than expected makes the step smaller.
