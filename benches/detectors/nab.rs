@@ -7,7 +7,8 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result, ensure};
 
 use crate::data;
-use crate::run::{Contender, Series, alarms};
+use crate::quiet::Series;
+use crate::run::{Contender, alarms};
 
 const FOLDER: &str = "realAWSCloudwatch/";
 /// The cost of a false alarm. A window that is found at its start gains 1, and a missed one loses 1.

@@ -1,5 +1,6 @@
 //! Compares slack estimators on real CPU use: how much each offers, and how often production then
-//! needs it. Settings are chosen on every other series, and judged on the rest.
+//! needs it. The default's settings are chosen on all the series. To show how well such a choice
+//! travels, others are chosen on every other series and judged on the rest.
 
 #[path = "../detectors/data.rs"]
 mod data;
@@ -41,27 +42,29 @@ fn cells(score: Score) -> String {
 fn main() -> Result<()> {
     let all = series::load()?;
     let [choosing, held_out] = [0, 1].map(|first| Vec::from_iter(all[first..].iter().step_by(2)));
+    let whole = Vec::from_iter(&all);
     let mut policies = Vec::from(["serenity", "koordlet"].map(Policy::preset));
     policies.push(Policy::present_use(0.8));
-    for family in Policy::families() {
-        policies.extend(choose(family, &choosing)?);
+    for (chosen_on, series) in [("half", &choosing), ("all", &whole)] {
+        for family in Policy::families() {
+            let chosen = choose(family, series)?;
+            policies.extend(chosen.map(|policy| policy.noting(&format!("chosen on {chosen_on}"))));
+        }
     }
     policies.push(Policy::preset("default"));
 
-    println!(
-        "| Estimator | Choosing: offered | violated | changed | Held out: offered | violated | changed |"
-    );
-    println!("|---|--:|--:|--:|--:|--:|--:|");
+    println!("| Estimator | All: offered | violated | changed | First half: violated | Second |");
+    println!("|---|--:|--:|--:|--:|--:|");
     for policy in &policies {
-        let (chosen_on, judged_on) =
-            (pooled_score(policy, &choosing)?, pooled_score(policy, &held_out)?);
-        println!("| {} | {} | {} |", policy.name, cells(chosen_on), cells(judged_on));
+        let [first, second] = [&choosing, &held_out].map(|half| pooled_score(policy, half));
+        let (name, all) = (&policy.name, cells(pooled_score(policy, &whole)?));
+        println!("| {name} | {all} | {:.2}% | {:.2}% |", first?.violated, second?.violated);
     }
 
     println!(
-        "\n| Series, under default | Set | Offered | Violated | Changed |\n|---|---|--:|--:|--:|"
+        "\n| Series, under default | Half | Offered | Violated | Changed |\n|---|---|--:|--:|--:|"
     );
-    for (set, all) in [("choosing", choosing), ("held out", held_out)] {
+    for (set, all) in [("first", choosing), ("second", held_out)] {
         for series in all {
             let score = Policy::preset("default").score(series)?;
             let Score { offered, violated, changed, .. } = score;

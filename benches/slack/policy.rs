@@ -69,6 +69,10 @@ impl Policy {
         Self { name: name.into(), toml: None }
     }
 
+    pub(crate) fn noting(self, note: &str) -> Self {
+        Self { name: format!("{}, {note}", self.name), ..self }
+    }
+
     /// Headroom over present use, with no predictor.
     pub(crate) fn present_use(utilization: f64) -> Self {
         let toml = format!("{SMOOTHING}]{ESTIMATOR}max_utilization = {utilization}");
@@ -93,15 +97,15 @@ impl Policy {
             for &value in values {
                 for half_life in HALF_LIVES {
                     let policy = |&share| Self::peak(kind, key, value, half_life, share);
-                    family.extend(UTILIZATIONS[2..].iter().map(policy));
+                    family.extend(UTILIZATIONS[1..].iter().map(policy));
                 }
             }
             family
         };
         [
             [0.2, 0.3, 0.4, 0.5].into_iter().chain(UTILIZATIONS).map(Self::present_use).collect(),
-            sweep("peak_sigma", "sigmas", &[2.0, 3.0, 4.0, 5.0, 6.0]),
-            sweep("peak_percentile", "quantile", &[0.95, 0.98, 0.99, 0.995, 0.999]),
+            sweep("peak_sigma", "sigmas", &[3.0, 4.0, 5.0, 6.0, 8.0]),
+            sweep("peak_percentile", "quantile", &[0.98, 0.99, 0.995, 0.999, 0.9999]),
         ]
     }
 

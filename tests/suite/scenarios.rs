@@ -90,13 +90,23 @@ fn s3_the_shipped_analyzer_reports_every_sample_and_its_branch_can_kill() {
 }
 
 #[test]
-fn s3_the_estimate_is_zero_from_the_drop_on() {
+fn s3_the_estimate_is_zero_from_the_first_contention_on() {
     let replay = replay(&expected("S3"), "default", &[]);
     let offered = replay.events("estimate").into_iter().filter(|estimate| estimate["cpus"] != 0.0);
     assert_eq!(
         offered.map(|estimate| estimate["index"].as_u64().unwrap()).collect::<Vec<_>>(),
-        (1..12).collect::<Vec<_>>()
+        (1..13).collect::<Vec<_>>()
     );
+    assert_eq!(replay.indices("contention")[0], 13, "a drop takes two values to be a change");
+}
+
+#[test]
+fn s3_in_a_plain_file_the_default_policy_only_ranks_its_suspects() {
+    let replay = replay(&expected("S3"), "default", &[]);
+    let attributions = replay.events("attribution");
+    assert!(attributions.iter().all(|event| event["finding"] == "unverified"));
+    assert_eq!(attributions[0]["suspects"].as_array().unwrap().len(), 3);
+    assert!(replay.events("correction").iter().all(|event| event["action"] == "demote"));
 }
 
 #[test]
