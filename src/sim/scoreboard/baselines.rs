@@ -64,7 +64,7 @@ impl Baseline {
                 (&["outlier.min_samples"], &["60"]),
                 (&["outlier.sigmas"], &["2", "3"]),
                 (&["cap.window"], &["10s", "1m"]),
-                (&["cap.threshold"], &["0.05", "0.15", "0.35"]),
+                (&["cap.threshold"], &["0.05", "0.15", "0.25", "0.35", "0.5"]),
                 (&["cap.hold"], &["5m", "1h"]),
             ],
         }
