@@ -3,6 +3,7 @@
 pub(crate) mod cgroups;
 mod clock;
 pub(crate) mod figure;
+pub(crate) mod http;
 mod replay;
 
 use std::ops::ControlFlow;

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 use tracing::{info, warn};
 
+use self::fetch::Fetcher;
 use self::prometheus::Reducer;
 pub(crate) use self::settings::FigureSettings;
 use super::cgroups::Glob;
@@ -76,9 +77,10 @@ async fn poll(name: String, settings: FigureSettings, latest: watch::Sender<f64>
     let mut ticks = tokio::time::interval(settings.interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut reducer, began, mut is_failing) = (Reducer::default(), Instant::now(), false);
+    let mut fetcher = Fetcher::default();
     loop {
         ticks.tick().await;
-        let value = fetch::text(&settings).await.and_then(|text| match &settings.metric {
+        let value = fetcher.text(&settings).await.and_then(|text| match &settings.metric {
             Some(metric) => reducer.reduce(&text, metric, &settings, began.elapsed().as_secs_f64()),
             None => fetch::lone_number(&text),
         });

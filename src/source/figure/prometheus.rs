@@ -151,6 +151,7 @@ mod tests {
         let settings = FigureSettings {
             executor: "web".parse().unwrap(),
             url: None,
+            ca_file: None,
             file: None,
             metric: None,
             labels: Some(Labels(

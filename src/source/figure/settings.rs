@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hyper::Uri;
-
 use crate::pipeline::{Fraction, Raw, Value, choice, settings};
 use crate::source::cgroups::Glob;
+use crate::source::http::{Address, Url};
 
 choice! {
     pub(crate) enum Statistic {
@@ -25,7 +24,9 @@ settings! {
         executor: Glob,
     ) {
         /// A Prometheus endpoint. Give this or `file`.
-        url: Option<Endpoint> = None,
+        url: Option<Address> = None,
+        /// PEM certificates to trust for an https `url`, in place of the system's.
+        ca_file: Option<PathBuf> = None,
         /// A file that holds one number, or Prometheus text if `metric` is given.
         file: Option<PathBuf> = None,
         /// The Prometheus metric, without `_bucket`, `_sum` or `_count` for a mean or a quantile.
@@ -69,36 +70,25 @@ impl FigureSettings {
                 "`interval` must be at least 10ms",
             ),
             (self.timeout.is_zero(), "timeout", "`timeout` must be above 0"),
+            (
+                self.ca_file.is_some()
+                    && self.endpoint().map_or(self.url.is_none(), |url| !url.is_tls()),
+                "ca_file",
+                "`ca_file` needs an https `url`",
+            ),
         ]
         .into_iter()
         .filter_map(|(is_broken, key, message)| is_broken.then_some((key, message)))
+        .chain(self.url.iter().filter_map(|url| Some((Address::UNSHOWN_KEY, url.url().err()?))))
+    }
+
+    pub(super) fn endpoint(&self) -> Option<&Url> {
+        self.url.as_ref()?.url().ok()
     }
 
     pub(super) fn origin(&self) -> String {
         let file = self.file.as_ref().map(|file| file.display().to_string());
-        self.url.as_ref().map(|url| url.0.to_string()).or(file).unwrap_or_default()
-    }
-}
-
-/// A plain HTTP address. It has no password, since recordings hold the config.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Endpoint(pub(super) Uri);
-
-impl Value for Endpoint {
-    fn expected() -> String {
-        "an http:// address with no user or password".into()
-    }
-
-    fn parse(raw: &Raw) -> Option<Self> {
-        let uri: Uri = String::parse(raw)?.parse().ok()?;
-        let authority = uri.authority()?;
-        let is_plain = authority.as_str() == authority.host() || authority.port().is_some();
-        (uri.scheme_str() == Some("http") && is_plain && !authority.as_str().contains('@'))
-            .then_some(Self(uri))
-    }
-
-    fn to_raw(&self) -> Option<Raw> {
-        Some(Raw::Text(self.0.to_string()))
+        self.endpoint().map(Url::to_string).or(file).unwrap_or_default()
     }
 }
 
