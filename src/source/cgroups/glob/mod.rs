@@ -1,5 +1,7 @@
 //! Patterns over cgroup paths.
 
+mod systemd;
+
 use std::str::FromStr;
 
 use crate::pipeline::{Raw, Value};
@@ -9,9 +11,29 @@ enum Part {
     Name(glob::Pattern),
     /// `**`: any number of levels.
     AnyDepth,
+    /// A systemd unit with one of these names.
+    Unit(Vec<glob::Pattern>),
+    /// Any number of levels that are slices.
+    AnySlices,
+}
+
+impl Part {
+    fn repeats(&self) -> bool {
+        matches!(self, Part::AnyDepth | Part::AnySlices)
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        match self {
+            Part::Name(pattern) => pattern.matches(name),
+            Part::AnyDepth => true,
+            Part::Unit(names) => names.iter().any(|it| it.matches(systemd::unit_name(name))),
+            Part::AnySlices => name.ends_with(".slice"),
+        }
+    }
 }
 
 /// A pattern for paths below a hierarchy's root. `*`, `?` and `[…]` stay within one level.
+/// In place of a level it can have one of [`systemd`]'s names.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Glob {
     text: String,
@@ -33,11 +55,13 @@ impl FromStr for Glob {
             "**" => Ok(Part::AnyDepth),
             _ => glob::Pattern::new(name).map(Part::Name).map_err(|error| error.msg.to_owned()),
         };
-        let parts = text
-            .split('/')
-            .filter(|name| !name.is_empty())
-            .map(part)
-            .collect::<Result<Vec<_>, _>>()?;
+        let mut parts = Vec::new();
+        for level in text.split('/').filter(|level| !level.is_empty()) {
+            match systemd::expand(level) {
+                Some(expanded) => parts.extend(expanded?),
+                None => parts.push(part(level)?),
+            }
+        }
         match parts.len() {
             0 => Err("the root cgroup cannot be an executor".into()),
             64.. => Err("it has 64 levels or more".into()),
@@ -58,17 +82,18 @@ impl Glob {
         // A last `**` needs a level of its own, so that `batch/**` does not match `batch`.
         let skip_empty = |mut reached: u64| {
             for (index, part) in self.parts[..self.parts.len() - 1].iter().enumerate() {
-                reached |=
-                    u64::from(*part == Part::AnyDepth && reached >> index & 1 == 1) << (index + 1);
+                reached |= u64::from(part.repeats() && reached >> index & 1 == 1) << (index + 1);
             }
             reached
         };
         id.split('/').filter(|name| !name.is_empty()).fold(skip_empty(1), |reached, name| {
             let live = self.parts.iter().enumerate().filter(|(index, _)| reached >> index & 1 == 1);
-            skip_empty(live.fold(0, |next, (index, part)| match part {
-                Part::AnyDepth => next | 0b11 << index,
-                Part::Name(pattern) => next | u64::from(pattern.matches(name)) << (index + 1),
-            }))
+            let matching = live.filter(|(_, part)| part.matches(name));
+            skip_empty(
+                matching.fold(0, |next, (index, part)| {
+                    next | (0b10 | u64::from(part.repeats())) << index
+                }),
+            )
         })
     }
 
@@ -83,7 +108,7 @@ impl Glob {
 
 impl Value for Glob {
     fn expected() -> String {
-        "a cgroup glob such as \"prod/*\"".into()
+        "a cgroup glob such as \"prod/*\" or \"slice:batch\"".into()
     }
 
     fn parse(raw: &Raw) -> Option<Self> {
