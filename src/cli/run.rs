@@ -1,21 +1,24 @@
 //! `slackwater run`
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Context;
 
 use super::Policy;
+use crate::sidecar::outlets::OutletOptions;
 use crate::sidecar::{self, Options};
 use crate::sink::BackgroundWriter;
 use crate::source::cgroups::Glob;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// Cgroups to protect, as paths below the hierarchy's root, such as 'prod/*'
+    /// Cgroups to protect, as paths below the hierarchy's root, such as 'prod/*'; or by
+    /// systemd's names, as in slice:system, unit:nginx.service or docker:ID
     #[arg(long, value_name = "GLOB")]
     production: Vec<Glob>,
-    /// Cgroups that may be demoted, throttled, frozen or killed
+    /// Cgroups that may be demoted, throttled, frozen or killed, such as 'batch/*' or slice:batch
     #[arg(long, value_name = "GLOB")]
     revocable: Vec<Glob>,
     /// Carry the corrections out. Without this they are only reported
@@ -27,6 +30,9 @@ pub(super) struct Arguments {
     /// Where the undo journal and the control socket are [default: /run/slackwater]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// Serve /metrics, /healthz, /readyz and /status, read-only, at an address such as 127.0.0.1:9747
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
     /// Stop after this long, such as 30s
     #[arg(long)]
     duration: Option<humantime::Duration>,
@@ -37,8 +43,17 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { production, revocable, enforce, record, state_dir, duration, policy, platform } =
-        arguments;
+    let Arguments {
+        production,
+        revocable,
+        enforce,
+        record,
+        state_dir,
+        listen,
+        duration,
+        policy,
+        platform,
+    } = arguments;
     let out = BackgroundWriter::spawn("output", io::stdout())
         .context("cannot start the output's thread")?;
     let options = Options {
@@ -47,7 +62,7 @@ pub(super) fn run(arguments: Arguments) -> anyhow::Result<()> {
         production,
         revocable,
         platform: platform.choose()?,
-        outlets: Default::default(),
+        outlets: OutletOptions { listen },
         enforce,
         record,
         state_dir,

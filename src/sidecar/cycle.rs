@@ -1,13 +1,16 @@
 //! One turn of the live loop, which the sidecar and the embedded agent share.
 
 use std::io;
+use std::time::Instant;
 
 use anyhow::Context;
 use tracing::error;
 
 use super::Machine;
 use super::control::{Call, Request};
+use super::outlets::{OutletOptions, Outlets};
 use super::status::History;
+use crate::config::HostSettings;
 use crate::model::{Command, Sample};
 use crate::pipeline::{Pipeline, suggest};
 use crate::sink::Sink;
@@ -29,6 +32,7 @@ pub(crate) struct Cycle {
     sink: Box<dyn Sink>,
     output: Output,
     history: History,
+    outlets: Option<Outlets>,
     sample: Sample,
 }
 
@@ -41,18 +45,21 @@ impl Cycle {
         sink: Box<dyn Sink>,
     ) -> Self {
         let (output, history, sample) = (Output::Working, History::default(), Sample::default());
-        Self { config, pipeline, figures, recorder, sink, output, history, sample }
+        Self { config, pipeline, figures, recorder, sink, output, history, outlets: None, sample }
     }
 
     pub(super) fn open_outlets(
         &mut self,
-        _: &super::outlets::OutletOptions,
-        _: &crate::config::HostSettings,
+        options: &OutletOptions,
+        settings: &HostSettings,
     ) -> anyhow::Result<()> {
+        self.outlets = Some(Outlets::open(options, settings)?);
         Ok(())
     }
 
-    pub(super) fn reload_outlets(&mut self, _: &crate::config::HostSettings) {}
+    pub(super) fn reload_outlets(&mut self, settings: &HostSettings) {
+        self.outlets.iter_mut().for_each(|outlets| outlets.reload(settings));
+    }
 
     /// Whether the output's reader has gone.
     pub(super) fn is_output_closed(&self) -> bool {
@@ -65,7 +72,7 @@ impl Cycle {
         machine: &mut impl Machine,
         command: Option<Command>,
     ) -> anyhow::Result<()> {
-        let sample = &mut self.sample;
+        let (began, sample) = (Instant::now(), &mut self.sample);
         if let Some(command) = command {
             // This sample comes out of turn, and a rate over a sliver of time would be noise.
             sample.clear();
@@ -91,7 +98,12 @@ impl Cycle {
             _ => {}
         }
         machine.enforce(&tick);
-        self.history.note(&tick);
+        self.history.note(sample, &tick);
+        if let Some(outlets) = &mut self.outlets {
+            let status =
+                || self.history.status(&self.pipeline, &self.config.name, machine.enforcement());
+            outlets.note(sample, &self.pipeline.last_tick(), began.elapsed(), status);
+        }
         Ok(())
     }
 
@@ -116,17 +128,18 @@ impl Cycle {
             Request::Status => None,
         };
         let status =
-            || self.history.status(&self.pipeline, &self.config.name, machine.enforcement());
+            || self.history.status(&self.pipeline, &self.config.name, machine.enforcement()).json();
         let _ = call
             .reply
             .send(refusal.map_or_else(status, |refusal| serde_json::json!({"error": refusal})));
         Ok(())
     }
 
-    /// Closes the recording and the output.
+    /// Closes the recording, the output and the outlets.
     pub(crate) fn finish(&mut self) {
         self.recorder.take().into_iter().for_each(Recorder::finish);
         // The summary is the least of what a failing output loses.
         let _ = self.sink.finish();
+        self.outlets.take().into_iter().for_each(Outlets::close);
     }
 }

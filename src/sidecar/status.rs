@@ -1,25 +1,29 @@
 //! What `status` shows.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::Enforcement;
-use crate::model::{Event, Time};
+use crate::model::{Event, Sample, Time};
 use crate::pipeline::{Pipeline, Tick};
-use crate::sink::{ExecutorLine, Stamped, clock, describe};
+use crate::sink::snapshot::{Latest, Measured, Snapshot};
+use crate::sink::{Stamped, clock, describe};
 
 const RECENT: usize = 50;
 
-/// The latest decisions.
+/// The latest decisions and values.
 #[derive(Default)]
 pub(super) struct History {
     recent: VecDeque<Stamped<Event>>,
     started: Option<Time>,
+    latest: Latest,
 }
 
 impl History {
-    pub(super) fn note(&mut self, tick: &Tick<'_>) {
+    pub(super) fn note(&mut self, sample: &Sample, tick: &Tick<'_>) {
+        self.latest.note(sample, tick);
         self.started.get_or_insert(tick.time());
         let is_decision = |event: &&Event| {
             matches!(
@@ -36,35 +40,65 @@ impl History {
     }
 
     pub(super) fn status(
-        &self,
+        &mut self,
         pipeline: &Pipeline,
         config: &str,
         enforcement: Option<Enforcement>,
-    ) -> Value {
-        let tick = pipeline.last_tick();
-        let is_enforcing = enforcement.is_some();
-        let Enforcement { limits, counts } = enforcement.unwrap_or_default();
+    ) -> Status {
+        Status {
+            snapshot: self.latest.snapshot(&pipeline.last_tick()).into(),
+            is_enforcing: enforcement.is_some(),
+            is_paused: pipeline.switches().paused,
+            enforcement: enforcement.unwrap_or_default(),
+            started: self.started,
+            config: config.into(),
+            valves: pipeline.valve_positions().map(|(name, open)| (name.into(), open)).collect(),
+            recent: self.recent.clone(),
+        }
+    }
+}
+
+/// A plain copy, which the loop can leave to another thread to write out.
+pub(super) struct Status {
+    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) is_enforcing: bool,
+    pub(super) is_paused: bool,
+    pub(super) enforcement: Enforcement,
+    started: Option<Time>,
+    config: String,
+    valves: BTreeMap<String, bool>,
+    recent: VecDeque<Stamped<Event>>,
+}
+
+impl Status {
+    pub(super) fn json(&self) -> Value {
+        let by_name = |signals: &[Measured]| -> Value {
+            signals.iter().map(|signal| (&*signal.name, signal.value)).collect()
+        };
+        let executors = self.snapshot.executors.iter().map(|it| {
+            json!({"executor": it.id, "class": it.class, "state": it.state, "signals": by_name(&it.signals)})
+        });
         let recent = self.recent.iter().map(|line| {
-            let (label, text) = describe(&line.body, !is_enforcing);
+            let (label, text) = describe(&line.body, !self.is_enforcing);
             let mut decision = json!(line);
             decision["text"] = format!("{}  {label:<14} {text}", clock(line.time)).into();
             decision
         });
         json!({
             "event": "status",
-            "index": tick.index(),
-            "time": tick.time(),
+            "index": self.snapshot.index,
+            "time": self.snapshot.time,
             "started": self.started,
             "pid": std::process::id(),
-            "config": config,
-            "enforcing": is_enforcing,
-            "paused": pipeline.switches().paused,
-            "valves": pipeline.valve_positions().collect::<std::collections::BTreeMap<_, _>>(),
-            "estimate": tick.estimate(),
-            "node": tick.node_signals().collect::<std::collections::BTreeMap<_, _>>(),
-            "executors": tick.executors().map(ExecutorLine::from).collect::<Vec<_>>(),
-            "limits": limits,
-            "counts": counts,
+            "config": self.config,
+            "enforcing": self.is_enforcing,
+            "paused": self.is_paused,
+            "valves": self.valves,
+            "estimate": self.snapshot.estimate,
+            "node": by_name(&self.snapshot.node),
+            "executors": executors.collect::<Vec<_>>(),
+            "limits": self.enforcement.limits,
+            "counts": self.enforcement.counts,
             "recent": recent.collect::<Vec<_>>(),
         })
     }

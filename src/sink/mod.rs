@@ -6,11 +6,16 @@ mod json;
 mod qos;
 mod text;
 
+pub(crate) mod http;
+pub(crate) mod influx;
+pub(crate) mod metrics;
+pub(crate) mod snapshot;
+
 use std::io;
 
 pub(crate) use background::BackgroundWriter;
 pub use json::JsonSink;
-pub(crate) use json::{ExecutorLine, Stamped};
+pub(crate) use json::Stamped;
 pub use qos::QosSink;
 pub use text::TextSink;
 pub(crate) use text::{clock, describe};

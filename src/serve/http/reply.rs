@@ -1,29 +1,15 @@
 //! Responses.
 
-use std::convert::Infallible;
-
 use bytes::Bytes;
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
+use hyper::StatusCode;
 use hyper::header::{self, HeaderName, HeaderValue};
-use hyper::{Response, StatusCode};
 use serde::Serialize;
 
 use super::JSON;
 use crate::cluster::Rejection;
 use crate::mesos;
-
-pub(in crate::serve) type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
-
-fn whole(code: StatusCode, content_type: Option<&'static str>, body: impl Into<Bytes>) -> Reply {
-    let mut reply = Response::new(Full::new(body.into()).boxed_unsync());
-    *reply.status_mut() = code;
-    let headers = reply.headers_mut();
-    headers.extend(content_type.map(|name| (header::CONTENT_TYPE, HeaderValue::from_static(name))));
-    // Bodies quote what clients sent, and a browser must not take that for a page.
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    reply
-}
+pub(in crate::serve) use crate::sink::http::Reply;
+use crate::sink::http::{PLAIN_TEXT, whole};
 
 /// With no body.
 pub(in crate::serve) fn status(code: StatusCode) -> Reply {
@@ -69,7 +55,7 @@ impl Refusal {
     }
 
     pub(super) fn into_reply(self) -> Reply {
-        let mut reply = whole(self.code, Some("text/plain; charset=utf-8"), self.cause);
+        let mut reply = whole(self.code, Some(PLAIN_TEXT), self.cause);
         reply
             .headers_mut()
             .extend(self.header.map(|(name, value)| (name, HeaderValue::from_static(value))));

@@ -2,39 +2,34 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use hyper::http::uri::Authority;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{StatusCode, header};
 use hyper_util::rt::TokioIo;
 use rustix::process::{Resource, getrlimit};
-use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::stall::Impatient;
 use super::{Refusal, Reply, Request};
 use crate::serve::credentials::Credentials;
 use crate::serve::runtime::Runtime;
 use crate::sidecar::Misuse;
+use crate::sink::http::{bind, check_host, close, next_connection};
 
 const MOST_CONNECTIONS: usize = 4096;
 const LARGEST_HEAD: usize = 64 << 10;
 const ALL_BODIES: usize = 128 << 20;
-/// The kernel would take megabytes, and so hide a reader that has stopped.
-const SEND_BUFFER: u32 = 128 << 10;
 /// How long a connection may stay open without a request that is let in.
 const PROBATION: Duration = Duration::from_secs(10);
-/// To close with input unread would reset the connection, and could destroy the last reply.
-const LINGER: Duration = Duration::from_secs(2);
 const FULL: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-length: 20\r\n\r\ntoo many connections";
 
@@ -66,25 +61,18 @@ impl Listener {
                 "{address} is not a loopback address, and whoever can reach it could run commands; give --credentials, or listen on 127.0.0.1"
             )));
         }
-        let bind = || {
+        let bound = {
             let _context = runtime.handle.enter();
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true)?;
-            socket.set_send_buffer_size(SEND_BUFFER)?;
-            socket.bind(address)?;
-            let socket = socket.listen(1024)?;
-            io::Result::Ok((socket.local_addr()?, socket))
+            bind(address)
         };
-        let (address, socket) = bind().with_context(|| format!("cannot listen on {address}"))?;
+        let (address, socket) = bound.with_context(|| format!("cannot listen on {address}"))?;
         Ok(Self { socket, address, runtime })
     }
 
     pub(in crate::serve) fn serve(self, routes: impl Routes) -> Server {
         let Self { socket, address, runtime } = self;
         let ((stop, stopped), (running, ended)) = (oneshot::channel(), mpsc::channel::<()>());
-        let is_on_loopback = address.ip().to_canonical().is_loopback();
-        let site =
-            Arc::new(Site { routes, is_on_loopback, budget: Arc::new(Semaphore::new(ALL_BODIES)) });
+        let site = Arc::new(Site { routes, address, budget: Arc::new(Semaphore::new(ALL_BODIES)) });
         runtime.handle.spawn(async move {
             let _running = running;
             let mut connections = JoinSet::new();
@@ -114,7 +102,7 @@ impl Drop for Server {
 
 struct Site<R> {
     routes: R,
-    is_on_loopback: bool,
+    address: SocketAddr,
     budget: Arc<Semaphore>,
 }
 
@@ -124,10 +112,7 @@ async fn accept(socket: TcpListener, site: &Arc<Site<impl Routes>>, connections:
         getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit).ok());
     let most = descriptors.map_or(MOST_CONNECTIONS, |limit| MOST_CONNECTIONS.min(limit / 2));
     loop {
-        let Ok((stream, _)) = socket.accept().await else {
-            sleep(Duration::from_millis(50)).await;
-            continue;
-        };
+        let stream = next_connection(&socket).await;
         while connections.try_join_next().is_some() {}
         if connections.len() < most {
             connections.spawn(converse(stream, site.clone()));
@@ -160,57 +145,13 @@ async fn converse(mut stream: TcpStream, site: Arc<Site<impl Routes>>) {
         () = connection.hang_up.notified() => return,
         true = is_distrusted => return,
     }
-    let _ = stream.shutdown().await;
-    let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+    close(stream).await;
 }
 
 impl<R: Routes> Site<R> {
     async fn answer(&self, request: Request) -> Result<Reply, Refusal> {
-        // A web page can give its own name a loopback address, but then sends that name.
-        let is_foreign = |host: &header::HeaderValue| !host.to_str().is_ok_and(names_loopback);
-        if self.is_on_loopback && request.header(header::HOST).is_some_and(is_foreign) {
-            return Err(Refusal::new(
-                StatusCode::FORBIDDEN,
-                "'Host' must be localhost or a loopback address",
-            ));
-        }
+        check_host(self.address, request.header(header::HOST))
+            .map_err(|cause| Refusal::new(StatusCode::FORBIDDEN, cause))?;
         self.routes.answer(request).await
-    }
-}
-
-fn names_loopback(host: &str) -> bool {
-    host.parse::<Authority>().is_ok_and(|authority| {
-        let name = authority.host().trim_matches(['[', ']']).to_ascii_lowercase();
-        let is_address = name.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback());
-        is_address || name == "localhost" || name.ends_with(".localhost")
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_loopback_names_pass_for_loopback() {
-        for host in [
-            "localhost",
-            "LocalHost:5050",
-            "127.0.0.1:1",
-            "127.9.9.9",
-            "[::1]:5050",
-            "agent-1.localhost:7",
-        ] {
-            assert!(names_loopback(host), "{host}");
-        }
-        for host in [
-            "",
-            "example.org",
-            "localhost.example.org",
-            "127.0.0.1.example.org",
-            "localhost@example.org",
-            "10.0.0.1",
-        ] {
-            assert!(!names_loopback(host), "{host}");
-        }
     }
 }

@@ -44,6 +44,10 @@ impl Url {
         self.0.scheme_str() == Some("https")
     }
 
+    pub(crate) fn has_query(&self) -> bool {
+        self.0.query().is_some()
+    }
+
     /// A name or an IP address, with no brackets.
     pub(super) fn host(&self) -> &str {
         self.0.host().unwrap_or_default().trim_matches(['[', ']'])

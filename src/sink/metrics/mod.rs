@@ -1,0 +1,221 @@
+//! The sidecar's metrics, as Prometheus text.
+//!
+//! Each page is made from a snapshot, so an executor's series go when it does.
+
+mod totals;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use prometheus_client::collector::Collector;
+pub(crate) use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
+use prometheus_client::registry::Registry;
+
+pub(crate) use self::totals::Totals;
+use super::influx::Delivery;
+use super::snapshot::{CPU_TIME, ExecutorSnapshot, Snapshot};
+use crate::model::{Class, Limit};
+
+type Labels<'a> = Vec<(&'static str, &'a str)>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Metrics {
+    pub(crate) snapshot: Arc<Snapshot>,
+    pub(crate) totals: Totals,
+    pub(crate) is_healthy: bool,
+    pub(crate) is_enforcing: bool,
+    pub(crate) is_paused: bool,
+    pub(crate) limits: usize,
+    /// By the sink's name.
+    pub(crate) sinks: Vec<(String, Delivery)>,
+}
+
+impl Metrics {
+    pub(crate) fn into_page(self) -> String {
+        let (mut registry, mut page) = (Registry::with_prefix("slackwater"), String::new());
+        registry.register_collector(Box::new(self));
+        // Writing to a string cannot fail.
+        let _ = prometheus_text::encode(&mut page, &registry);
+        page
+    }
+
+    fn of_sidecar(&self, page: &mut Page<'_>) -> fmt::Result {
+        let version = vec![("version", env!("CARGO_PKG_VERSION"))];
+        page.family(Gauge, "build_info", "Always 1.", [(version, 1.0)])?;
+        for (name, help, value) in [
+            ("healthy", "1 if the control loop has taken a sample lately.", self.is_healthy),
+            (
+                "enforcing",
+                "1 if corrections are carried out, 0 if only reported.",
+                self.is_enforcing,
+            ),
+            ("paused", "1 while an operator has paused corrections.", self.is_paused),
+        ] {
+            page.family(Gauge, name, help, [(vec![], f64::from(value))])?;
+        }
+        page.family(Gauge, "limits", "Limits in force.", [(vec![], self.limits as f64)])?;
+        let Totals { samples, busy, buckets, .. } = &self.totals;
+        let help = "Time taken to read a sample, decide and act.";
+        page.0
+            .encode_descriptor("sample_duration_seconds", help, None, Histogram)?
+            .encode_histogram::<NoLabelSet>(busy.as_secs_f64(), *samples, buckets, None)?;
+        let points = self.sinks.iter().flat_map(|(sink, delivery)| {
+            [("written", delivery.written), ("dropped", delivery.dropped)]
+                .map(|(result, count)| (vec![("sink", &**sink), ("result", result)], count as f64))
+        });
+        page.family(Counter, "sink_points", "Points that a sink wrote, or dropped.", points)
+    }
+
+    fn of_events(&self, page: &mut Page<'_>) -> fmt::Result {
+        fn by<'a>(
+            label: &'static str,
+            counts: &'a BTreeMap<impl AsRef<str>, u64>,
+        ) -> impl Iterator<Item = (Labels<'a>, f64)> {
+            counts.iter().map(move |(key, count)| (vec![(label, key.as_ref())], *count as f64))
+        }
+        let Totals { contentions, corrections, outcomes, verdicts, notices, .. } = &self.totals;
+        let help = "Reports of harm. A detector repeats its report while the harm lasts.";
+        page.family(Counter, "contentions", help, by("detector", contentions))?;
+        let help = "Decisions, whether or not they were carried out.";
+        page.family(Counter, "corrections", help, by("action", corrections))?;
+        let outcomes = outcomes.iter().map(|((action, status), count)| {
+            (vec![("action", *action), ("status", &**status)], *count as f64)
+        });
+        page.family(Counter, "outcomes", "What became of corrections on the host.", outcomes)?;
+        page.family(Counter, "verdicts", "Whether corrections helped.", by("helped", verdicts))?;
+        page.family(Counter, "notices", "Other changes of state.", by("kind", notices))
+    }
+
+    fn of_node(&self, page: &mut Page<'_>) -> fmt::Result {
+        let Snapshot { estimate, node, executors, .. } = &*self.snapshot;
+        let slack = estimate.map(|cpus| (vec![], cpus.0));
+        page.family(Gauge, "slack_cpus", "CPUs on offer to further revocable work.", slack)?;
+        let signals = node.iter().map(|signal| (vec![("signal", &*signal.name)], signal.value));
+        page.family(Gauge, "node_signal", "The latest value of a signal of the node.", signals)?;
+        let census = [Class::Production, Class::Revocable, Class::Unmarked].map(|class| {
+            let count = executors.iter().filter(|executor| executor.class == class).count();
+            (vec![("class", class_name(class))], count as f64)
+        });
+        page.family(Gauge, "executors", "Executors that are watched.", census)
+    }
+
+    fn of_executors(&self, page: &mut Page<'_>) -> fmt::Result {
+        // Two containers can share a name for a moment, and two series must not. The newer counts.
+        let by_id: BTreeMap<_, _> = self.snapshot.executors.iter().map(|it| (&it.id, it)).collect();
+        let all = || by_id.values().copied();
+        let revocable = || all().filter(|it| it.class == Class::Revocable);
+
+        let cpu_time = all().filter_map(|it| {
+            Some((labels(it, None), it.counts.iter().find(|count| &*count.name == CPU_TIME)?.value))
+        });
+        page.family(Counter, "executor_cpu_seconds", "CPU time that it has used.", cpu_time)?;
+        let signals = all().flat_map(|it| {
+            it.signals.iter().map(|one| (labels(it, Some(("signal", &one.name))), one.value))
+        });
+        page.family(Gauge, "executor_signal", "The latest value of one of its signals.", signals)?;
+        let harm = all().filter(|it| it.class != Class::Revocable);
+        let harm = harm.map(|it| (labels(it, None), it.contentions as f64));
+        page.family(Counter, "executor_contentions", "Reports of harm to it.", harm)?;
+        let states = revocable().flat_map(|it| {
+            [
+                ("demoted", it.state.demoted),
+                ("throttled", matches!(it.state.limit, Limit::Throttled(_))),
+                ("frozen", it.state.limit == Limit::Frozen),
+                ("killed", it.state.killed),
+            ]
+            .map(|(state, holds)| (labels(it, Some(("state", state))), f64::from(holds)))
+        });
+        page.family(Gauge, "executor_state", "1 if the policy wants it in this state.", states)?;
+        let throttles = revocable().filter_map(|it| match it.state.limit {
+            Limit::Throttled(cpus) => Some((labels(it, None), cpus.0)),
+            _ => None,
+        });
+        page.family(Gauge, "executor_throttle_cpus", "Its cap, while it is throttled.", throttles)
+    }
+}
+
+impl Collector for Metrics {
+    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let page = &mut Page(encoder);
+        self.of_sidecar(page)?;
+        self.of_events(page)?;
+        self.of_node(page)?;
+        self.of_executors(page)
+    }
+}
+
+pub(super) fn class_name(class: Class) -> &'static str {
+    match class {
+        Class::Production => "production",
+        Class::Revocable => "revocable",
+        Class::Unmarked => "unmarked",
+    }
+}
+
+fn labels<'a>(of: &'a ExecutorSnapshot, more: Option<(&'static str, &'a str)>) -> Labels<'a> {
+    let framework = of.id.framework_id().map(|id| ("framework", id));
+    let own = [("executor", of.id.executor_id()), ("class", class_name(of.class))];
+    framework.into_iter().chain(own).chain(more).collect()
+}
+
+struct Page<'a>(DescriptorEncoder<'a>);
+
+impl Page<'_> {
+    fn family<'a>(
+        &mut self,
+        kind: MetricType,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (Labels<'a>, f64)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, kind)?;
+        series.into_iter().try_for_each(|(labels, value)| {
+            let mut one = family.encode_family(&labels)?;
+            match kind {
+                Counter => one.encode_counter::<NoLabelSet, _, f64>(&value, None),
+                _ => one.encode_gauge(&value),
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sink::snapshot::testing::Node;
+
+    fn page(name: &str) -> String {
+        let mut node = Node::with(name);
+        node.step(3.0, Some(64));
+        let metrics = Metrics {
+            snapshot: node.snapshot().into(),
+            totals: Totals::default(),
+            is_healthy: true,
+            is_enforcing: false,
+            is_paused: false,
+            limits: 0,
+            sinks: Vec::new(),
+        };
+        metrics.into_page()
+    }
+
+    #[test]
+    fn an_executors_name_stays_within_its_label() {
+        let wanted = r#"slackwater_executor_cpu_seconds_total{executor="a\"} 1\n\\x2d",class="production"} 1.5"#;
+        let page = page("a\"} 1\n\\x2d");
+        assert!(page.lines().any(|line| line == wanted), "{page}");
+    }
+
+    #[test]
+    fn the_guide_lists_every_metric_and_no_other() {
+        let (page, guide) = (page("web"), include_str!("../../../docs/monitoring.md"));
+        let served =
+            page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+        let listed = guide.lines().filter(|line| line.starts_with("| `slackwater_"));
+        let listed = listed.filter_map(|line| line.split('`').nth(1));
+        assert_eq!(listed.collect::<Vec<_>>(), served.collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,91 @@
+//! What has happened since the start. No count is kept for an executor, so none outlives one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::model::{Action, Cpus, Event, NoticeKind, Status};
+use crate::pipeline::Tick;
+
+/// Upper bounds, in seconds.
+const BUCKETS: [f64; 9] = [1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Totals {
+    pub(super) samples: u64,
+    pub(super) busy: Duration,
+    /// Each bound, and the samples that took longer than the one before but not than it.
+    pub(super) buckets: [(f64, u64); BUCKETS.len()],
+    /// By detector.
+    pub(super) contentions: BTreeMap<Arc<str>, u64>,
+    /// By action.
+    pub(super) corrections: BTreeMap<&'static str, u64>,
+    /// By action and status.
+    pub(super) outcomes: BTreeMap<(&'static str, String), u64>,
+    /// By whether the correction helped.
+    pub(super) verdicts: BTreeMap<&'static str, u64>,
+    /// By kind.
+    pub(super) notices: BTreeMap<String, u64>,
+}
+
+/// A variant as JSON output spells it.
+fn word(variant: impl Serialize) -> String {
+    serde_json::from_value(serde_json::json!(variant)).unwrap_or_default()
+}
+
+fn helped(verdict: Option<bool>) -> &'static str {
+    match verdict {
+        Some(true) => "true",
+        Some(false) => "false",
+        None => "unknown",
+    }
+}
+
+/// Counts start at zero, since Prometheus sees no increase in a series whose first value is 1.
+impl Default for Totals {
+    fn default() -> Self {
+        use NoticeKind::{BlindSpot, KillLapsed, Operator, Rebaselined, Refused, Undemoted};
+        let throttle = Action::Throttle { cpus: Cpus(0.0) };
+        let actions = [Action::Demote, throttle, Action::Freeze, Action::Release, Action::Kill];
+        let statuses = [Status::Done, Status::Failed, Status::Reapplied];
+        let outcomes = |action: Action| statuses.map(|status| ((action.verb(), word(status)), 0));
+        let notices = [Rebaselined, BlindSpot, Refused, Undemoted, KillLapsed, Operator];
+        Self {
+            samples: 0,
+            busy: Duration::ZERO,
+            buckets: BUCKETS.map(|bound| (bound, 0)),
+            contentions: BTreeMap::new(),
+            corrections: actions.map(|action| (action.verb(), 0)).into(),
+            outcomes: actions.into_iter().flat_map(outcomes).collect(),
+            verdicts: [Some(true), Some(false), None].map(|verdict| (helped(verdict), 0)).into(),
+            notices: notices.map(|kind| (word(kind), 0)).into(),
+        }
+    }
+}
+
+impl Totals {
+    pub(crate) fn add(&mut self, tick: &Tick<'_>, took: Duration) {
+        self.samples += 1;
+        self.busy += took;
+        if let Some((_, count)) = self.buckets.iter_mut().find(|it| took.as_secs_f64() <= it.0) {
+            *count += 1;
+        }
+        for event in tick.events() {
+            let count = match event {
+                Event::Contention(it) => {
+                    self.contentions.entry(it.evidence.detector.clone()).or_default()
+                }
+                Event::Correction(it) => self.corrections.entry(it.action.verb()).or_default(),
+                Event::Outcome(it) => {
+                    self.outcomes.entry((it.action.verb(), word(it.status))).or_default()
+                }
+                Event::Verdict(it) => self.verdicts.entry(helped(it.helped)).or_default(),
+                Event::Notice(it) => self.notices.entry(word(it.kind)).or_default(),
+                _ => continue,
+            };
+            *count += 1;
+        }
+    }
+}
