@@ -92,11 +92,11 @@ pub(super) fn influxdb_gets_every_point_over_tls_and_no_secret_is_shown() {
         fs::set_permissions(scene.file("next"), Permissions::from_mode(0o600)).unwrap();
         fs::rename(scene.file("next"), scene.file("password")).unwrap();
     };
-    let sink = |name: &str, ca: &str, password: &str| {
-        let (address, ca) = (influx.address, scene.path(ca));
+    let sink = |name: &str, more: String| {
+        let address = influx.address;
         format!(
-            "[[sink]]\nname = '{name}'\ntype = 'influx'\nurl = 'https://{address}'\nca_file = '{ca}'\n\
-             node = '{name}'\ninterval = '250ms'\nuser = 'me'\n{password}\n"
+            "[[sink]]\nname = '{name}'\ntype = 'influx'\nurl = 'https://{address}'\n\
+             node = '{name}'\ninterval = '250ms'\nuser = 'me'\n{more}\n"
         )
     };
     let figure = format!(
@@ -105,8 +105,13 @@ pub(super) fn influxdb_gets_every_point_over_tls_and_no_secret_is_shown() {
         influx.address,
         scene.path("ca.pem"),
     );
-    let by_file = sink("first", "ca.pem", &format!("password_file = '{}'", scene.path("password")));
-    let by_variable = |ca| sink("second", ca, "password_variable = 'INFLUXDB_PASSWORD'");
+    let by_file = sink("first", format!("password_file = '{}'", scene.path("password")));
+    let by_variable = |ca| {
+        sink(
+            "second",
+            format!("password_variable = 'INFLUXDB_PASSWORD'\nca_file = '{}'", scene.path(ca)),
+        )
+    };
     let common = format!("{LADDER}[estimator]\n{figure}");
 
     set_password(OLD_PASSWORD);
@@ -114,7 +119,11 @@ pub(super) fn influxdb_gets_every_point_over_tls_and_no_secret_is_shown() {
     scene.set_harm(true);
     let recording = scene.path("recording");
     let launch = scene.launch(&[LISTEN[0], LISTEN[1], "--record", &recording]);
-    let sidecar = start_with(&launch, |command| _ = command.env("INFLUXDB_PASSWORD", PASSWORD));
+    let sidecar = start_with(&launch, |command| {
+        // The first sink trusts the system's roots, which are these. The second must not.
+        command.env("SSL_CERT_FILE", scene.file("ca.pem")).env_remove("SSL_CERT_DIR");
+        command.env("INFLUXDB_PASSWORD", PASSWORD);
+    });
     outcome(&sidecar, "throttle", "done");
     for cause in ["it answers 401 Unauthorized", "invalid peer certificate"] {
         until(&sidecar, cause, || sidecar.stderr().contains(cause));

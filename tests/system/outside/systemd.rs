@@ -166,6 +166,8 @@ pub(super) fn a_hung_loop_fails_its_health_check_and_starves_the_watchdog() {
     fs::write(&config, text).unwrap();
     until(&sidecar, "health", || get(address, "/healthz").0 == 200);
     manager.expect(&sidecar, FED);
+    // A manager that is far behind would lose the last message.
+    while manager.has_heard(FED) {}
     sidecar.signal(Signal::SIGTERM);
     manager.expect(&sidecar, "STOPPING=1");
     assert!(sidecar.wait_for_exit(PATIENCE).success());
