@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use humantime::format_duration;
+use hyper::StatusCode;
 use rustix::fs::OFlags;
 use tokio::task::spawn_blocking;
 
 use super::FigureSettings;
-use crate::source::http::{Client, ClientOptions, Url};
+use crate::source::http::{Client, ClientOptions, HttpError, Login, Secret, SetupError, Url};
 
 const MAX_BYTES: usize = 16 << 20;
 
@@ -42,18 +43,28 @@ impl Fetcher {
         let client = match &mut self.0 {
             Some(client) => client,
             absent => {
-                let options = ClientOptions {
-                    ca_file: settings.ca_file.clone(),
-                    login: None,
-                    timeout: settings.timeout,
-                    largest_body: MAX_BYTES,
-                };
-                let url = url.clone();
-                absent.insert(spawn_blocking(|| Client::new(url, options)).await??)
+                let (url, settings) = (url.clone(), settings.clone());
+                absent.insert(spawn_blocking(move || client(url, settings)).await??)
             }
         };
-        Ok(client.get("", "text/plain;version=0.0.4").await?)
+        let answer = client.get("", "text/plain;version=0.0.4").await;
+        if matches!(answer, Err(HttpError::Status { code: StatusCode::UNAUTHORIZED, .. })) {
+            // The token may have been replaced.
+            self.0 = None;
+        }
+        Ok(answer?)
     }
+}
+
+fn client(url: Url, settings: FigureSettings) -> Result<Client, SetupError> {
+    let login = settings.token_file.map(|path| Login::bearer(Secret::from_file(&path)?));
+    let options = ClientOptions {
+        ca_file: settings.ca_file,
+        login: login.transpose()?,
+        timeout: settings.timeout,
+        largest_body: MAX_BYTES,
+    };
+    Client::new(url, options)
 }
 
 /// An empty file is one that its writer has only just truncated.

@@ -152,6 +152,7 @@ mod tests {
             executor: "web".parse().unwrap(),
             url: None,
             ca_file: None,
+            token_file: None,
             file: None,
             metric: None,
             labels: Some(Labels(

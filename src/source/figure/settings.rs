@@ -27,6 +27,9 @@ settings! {
         url: Option<Address> = None,
         /// PEM certificates to trust for an https `url`, in place of the system's.
         ca_file: Option<PathBuf> = None,
+        /// A file that holds a bearer token for `url`, and that other users cannot read. It is read
+        /// again when the token is refused.
+        token_file: Option<PathBuf> = None,
         /// A file that holds one number, or Prometheus text if `metric` is given.
         file: Option<PathBuf> = None,
         /// The Prometheus metric, without `_bucket`, `_sum` or `_count` for a mean or a quantile.
@@ -68,6 +71,11 @@ impl FigureSettings {
                 self.interval < Duration::from_millis(10),
                 "interval",
                 "`interval` must be at least 10ms",
+            ),
+            (
+                self.token_file.is_some() && self.url.is_none(),
+                "token_file",
+                "`token_file` needs a `url`",
             ),
             (self.timeout.is_zero(), "timeout", "`timeout` must be above 0"),
             (

@@ -1,8 +1,7 @@
 //! The InfluxDB sink, and https, against Debian's InfluxDB.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::net::SocketAddr;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
@@ -87,11 +86,7 @@ pub(super) fn influxdb_gets_every_point_over_tls_and_no_secret_is_shown() {
     }
     let influx = Influx::start(&scene);
     certify(&scene, "stranger", "");
-    let set_password = |password| {
-        fs::write(scene.file("next"), format!("{password}\n")).unwrap();
-        fs::set_permissions(scene.file("next"), Permissions::from_mode(0o600)).unwrap();
-        fs::rename(scene.file("next"), scene.file("password")).unwrap();
-    };
+    let set_password = |password| write_secret(&scene.file("password"), password);
     let sink = |name: &str, more: String| {
         let address = influx.address;
         format!(

@@ -1,5 +1,6 @@
 //! The sidecar as Prometheus, InfluxDB, systemd and dpkg see it.
 
+mod figures;
 mod influx;
 mod package;
 mod prometheus;
@@ -7,6 +8,7 @@ mod routes;
 mod support;
 mod systemd;
 
+use self::figures::a_figures_token_is_read_again_once_it_is_refused;
 use self::influx::influxdb_gets_every_point_over_tls_and_no_secret_is_shown;
 use self::package::the_deb_holds_all_its_parts_and_its_binary_replays;
 use self::prometheus::{
@@ -29,6 +31,7 @@ cases![
     Host: prometheus_scrapes_what_the_dashboard_and_the_alerts_ask_for,
     Host: the_alerts_pass_their_tests,
     Host: influxdb_gets_every_point_over_tls_and_no_secret_is_shown,
+    Host: a_figures_token_is_read_again_once_it_is_refused,
     Host: systemd_finds_no_fault_in_the_unit,
     Host: the_units_commands_leave_no_limit_after_a_stopped_sidecar,
     Host: a_hung_loop_fails_its_health_check_and_starves_the_watchdog,

@@ -115,3 +115,10 @@ pub(super) fn start_with(launch: &Launch, prepare: impl FnOnce(&mut Command)) ->
         prepare(command);
     })
 }
+
+/// Replaces a file in one step, with a mode that lets only its owner read it.
+pub(super) fn write_secret(path: &Path, secret: &str) {
+    let mut next = tempfile::NamedTempFile::new_in(path.parent().unwrap()).unwrap();
+    writeln!(next, "{secret}").unwrap();
+    next.persist(path).unwrap();
+}

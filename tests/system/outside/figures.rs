@@ -1,0 +1,39 @@
+//! Figures from an endpoint that wants a token.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::thread;
+
+use super::support::{until, write_secret};
+use crate::scene::{Scene, tell};
+
+pub(super) fn a_figures_token_is_read_again_once_it_is_refused() {
+    let (scene, _) = Scene::with_job();
+    let service = TcpListener::bind("127.0.0.1:0").unwrap();
+    scene.write_config(&format!(
+        "[[figure]]\nname = 'wait'\nexecutor = '{}'\nurl = 'http://{}'\ntoken_file = '{}'\nmetric = 'wait'\ninterval = '100ms'",
+        scene.sandbox.id("prod/web"),
+        service.local_addr().unwrap(),
+        scene.path("token"),
+    ));
+    thread::spawn(move || {
+        for mut stream in service.incoming().map_while(Result::ok) {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let head = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
+            let _ = match head.contains("authorization: Bearer new-8675309") {
+                true => write!(stream, "HTTP/1.1 200 OK\r\n\r\nwait 42\n"),
+                false => write!(stream, "HTTP/1.1 401 No\r\n\r\nold-8675309 has expired"),
+            };
+        }
+    });
+    write_secret(&scene.file("token"), "old-8675309");
+    let sidecar = scene.launch(&[]).start();
+    until(&sidecar, "the refusal", || {
+        sidecar.stderr().contains("401 Unauthorized: *** has expired")
+    });
+    write_secret(&scene.file("token"), "new-8675309");
+    until(&sidecar, "the figure", || {
+        tell(&sidecar, &["status"]).to_string().contains("\"wait\":42.0")
+    });
+    assert!(!sidecar.transcript().contains("8675309"));
+}
