@@ -151,6 +151,8 @@ mod tests {
         let settings = FigureSettings {
             executor: "web".parse().unwrap(),
             url: None,
+            ca_file: None,
+            token_file: None,
             file: None,
             metric: None,
             labels: Some(Labels(
