@@ -57,6 +57,7 @@ fn main() -> Result<()> {
         ("Steady, with noise of 5%", plain),
         ("Noise of 12%", of(Victim::Steady(0.12))),
         ("One value in 20 is a spike", of(Victim::Spiky)),
+        ("Dips of 2 to 4 s, every 3 to 30 s", of(Victim::Dipping)),
         ("Phases of 30 to 180 s", of(Victim::Phases(30, 180))),
         ("Phases of 10 to 60 s", of(Victim::Phases(10, 60))),
         ("Phases of 3 to 15 s", of(Victim::Phases(3, 15))),

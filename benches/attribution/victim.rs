@@ -11,6 +11,8 @@ pub(crate) enum Victim<'a> {
     Steady(f64),
     /// One value in twenty is 30 to 70% low.
     Spiky,
+    /// It is that low for 2 to 4 values, every 3 to 30.
+    Dipping,
     /// Every other phase is 30 to 70% lower. Phases last from and to so many values.
     Phases(usize, usize),
     /// The same, like clockwork, with a period of 4 to 24 values.
@@ -35,6 +37,12 @@ impl Victim<'_> {
             Victim::Steady(variation) => (levels, noise) = (vec![1.0; LENGTH], variation),
             Victim::Spiky => {
                 levels.resize_with(LENGTH, || if rng.f64() < 0.05 { depth(rng) } else { 1.0 });
+            }
+            Victim::Dipping => {
+                while levels.len() < LENGTH {
+                    levels.resize(levels.len() + rng.usize(3..=30), 1.0);
+                    levels.resize(levels.len() + rng.usize(2..=4), depth(rng));
+                }
             }
             Victim::Phases(least, most) => {
                 while levels.len() < LENGTH {

@@ -26,6 +26,8 @@ pub struct Contention {
     /// The start of the interval that `value` describes, if that is before this sample. A
     /// measurement that began before an action says nothing about that action.
     pub measured_from: Option<Time>,
+    /// The usual seconds between values, which a gap does not lengthen, if the detector knows.
+    pub(super) spacing: Option<f64>,
     /// What a change-point detector knows besides.
     pub(super) course: Option<Course>,
     /// Whether its detector takes the present level as the baseline once it is acquitted.
@@ -62,6 +64,7 @@ impl Contention {
             severity: None,
             aggressor: None,
             measured_from: None,
+            spacing: None,
             course: None,
             heeds_acquittal: false,
             detector: 0,

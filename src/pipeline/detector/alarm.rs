@@ -48,6 +48,10 @@ fn weight(step: f64, memory: f64) -> f64 {
 }
 
 impl Alarm {
+    pub(super) fn spacing(&self) -> f64 {
+        self.spacing
+    }
+
     /// Takes a new value, if there is one. A value describes the time since the one before.
     #[inline]
     pub(super) fn update(&mut self, rule: &Rule, now: Time, value: Option<f64>) -> Option<Ringing> {

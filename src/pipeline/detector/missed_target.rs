@@ -95,6 +95,7 @@ impl Detector for Running {
             let mut contention =
                 Contention::new(ContentionKind::Target, victim, self.input, baseline, level);
             contention.measured_from = Some(ringing.measured_from);
+            contention.spacing = Some(alarm.spacing());
             out.report(contention.with_severity(ringing.level - self.rule.off_at));
         }
     }

@@ -58,6 +58,7 @@ impl WarmUp {
             noise_count: count,
             spikes: 1.0,
             spike_count: ASSUMED_SPIKE_GAP,
+            is_far_out: false,
         })
     }
 }
@@ -102,6 +103,7 @@ pub(super) struct Baseline {
     /// So many of so many values were spikes. Both counts fade.
     spikes: f64,
     spike_count: f64,
+    is_far_out: bool,
 }
 
 impl Baseline {
@@ -151,7 +153,8 @@ impl Baseline {
 
     #[inline]
     fn count_spike(&mut self, is_spike: bool) {
-        self.spikes += f64::from(u8::from(is_spike));
+        // It is one only if the next value is learnt too. Otherwise it began a change.
+        self.spikes += f64::from(u8::from(std::mem::replace(&mut self.is_far_out, is_spike)));
         self.spike_count += 1.0;
         if self.spike_count > SPIKE_VALUES {
             (self.spikes, self.spike_count) = (self.spikes / 2.0, self.spike_count / 2.0);

@@ -119,11 +119,12 @@ impl<T: Onset> Detector for ChangePoints<T> {
             match watch.take(&self.rules, &self.test, now, value, has_suspects) {
                 Outcome::Quiet => {}
                 Outcome::Rebaselined { level, why } => announce(victim, level, why, out),
-                Outcome::Harm { baseline, course } => {
+                Outcome::Harm { baseline, seconds, course } => {
                     let (kind, severity) = severity(baseline, course.level);
                     out.report(Contention {
                         severity: Some(severity),
                         measured_from,
+                        spacing: Some(seconds),
                         course: Some(course),
                         heeds_acquittal: true,
                         ..Contention::new(kind, victim, self.input, baseline, value)

@@ -19,7 +19,7 @@ const PROOF_OF_RELAPSE: f64 = 6.0;
 /// What one value comes to.
 pub(super) enum Outcome {
     Quiet,
-    Harm { baseline: f64, course: Course },
+    Harm { baseline: f64, seconds: f64, course: Course },
     Rebaselined { level: f64, why: &'static str },
 }
 
@@ -119,6 +119,7 @@ impl<E: Default> Watch<E> {
             let (noise, spike_rate) = (baseline.noise(), baseline.spike_rate());
             return Outcome::Harm {
                 baseline: baseline.level,
+                seconds,
                 course: Course { level, noise, spike_rate },
             };
         }

@@ -8,18 +8,20 @@ use super::super::Ladder;
 use super::super::track::{Rung, Track, Why};
 use super::habits::Habits;
 use super::search::Ranked;
-use super::suspects::{Record, Suspects};
-use super::witness::{PROBE_VALUES, Witness};
+use super::suspects::{CLEAR_EVIDENCE, Record, Suspects};
+use super::witness::Witness;
 use crate::model::{Cpus, Finding, Limit, Time};
 use crate::pipeline::plan::Accusation;
 use crate::pipeline::{Frame, Plan, Subject};
 
 /// The chance that the guilty harms on a given probe. It is well below 1, since one may come and go.
 const CHANCE_IF_GUILTY: f64 = 0.6;
-/// The log-likelihood ratio that convicts: odds of two thousand to one.
-const PROOF_OF_GUILT: f64 = 7.6;
+/// The log-likelihood ratio that convicts: odds of a thousand to one.
+const PROOF_OF_GUILT: f64 = 6.9;
 /// The harm must also have come and gone this often with the accused alone.
 const RELAPSES_TO_CONVICT: u32 = 2;
+/// A fall on the first value counts this many times as much as one at any time during a probe.
+const PROMPTNESS: f64 = 2.0;
 /// Trying a release costs the victim about two values of its signal. After a hold of this many,
 /// that is a third of a percent of its time.
 const HOLD_VALUES: f64 = 600.0;
@@ -61,7 +63,7 @@ impl Court {
         finding: Finding,
         witness: &Witness,
         suspects: &[Ranked],
-        why: String,
+        why: &str,
         frame: &Frame<'_>,
         plan: &mut Plan,
     ) {
@@ -70,20 +72,24 @@ impl Court {
             (suspect, share, self.suspects.describe(frame, suspect, new_secs))
         };
         let suspects = suspects.iter().take(MOST_NAMED).map(name).collect();
-        plan.attribute(Accusation { finding, cause: witness.contention, suspects, why });
+        plan.attribute(Accusation {
+            finding,
+            cause: witness.contention,
+            suspects,
+            why: why.into(),
+        });
     }
 
-    /// The harm came `after` so many values with `group` let go, and went when it was held again.
+    /// The harm came with `group` let go, and went when it was held again.
     /// Gives the one against whom that completes the evidence, if any.
     pub(super) fn note_relapse(
         &mut self,
         group: impl ExactSizeIterator<Item = Subject>,
-        after: f64,
+        lateness: f64,
         witness: &Witness,
         now: Time,
     ) -> Option<Subject> {
-        // The sooner the fall, the less time chance had to bring it.
-        let chance = (self.chance(witness, now) * after / PROBE_VALUES).min(CHANCE_IF_GUILTY);
+        let chance = (self.chance(witness, now) * lateness / PROMPTNESS).min(1.0);
         let (size, mut proven) = (group.len(), None);
         for suspect in group {
             // The members share the evidence, since one of them is enough to explain it.
@@ -122,13 +128,16 @@ impl Court {
     ) {
         let evidence = libm::log(self.chance(witness, now) / CHANCE_IF_GUILTY);
         held.for_each(|suspect| _ = self.weigh(suspect, evidence, witness, now));
-        self.habits.of(&witness.contention, now).count_falls(1.0);
+        let habit = self.habits.of(&witness.contention, now);
+        habit.count_falls(1.0);
+        habit.slowness = 1;
     }
 
     /// A conviction explains the relapses of every group that the guilty was in.
     pub(super) fn excuse_company(&mut self, suspect: Subject, now: Time) {
         let record = self.suspects.amend(suspect, now, Duration::ZERO);
-        record.evidence = if record.relapses > 0 { record.evidence } else { 0.0 };
+        record.evidence =
+            if record.relapses + record.convictions > 0 { record.evidence } else { 0.0 };
     }
 
     fn chance(&mut self, witness: &Witness, now: Time) -> f64 {
@@ -168,7 +177,9 @@ impl Court {
         let memory = hold.saturating_add(self.memory(witness));
         let record = self.suspects.amend(guilty, now, memory);
         record.convictions += 1;
-        let times = record.relapses;
+        // The record only makes it the first suspect. A further conviction needs proof of its own.
+        let times = std::mem::take(&mut record.relapses);
+        record.evidence = CLEAR_EVIDENCE;
         let is_fatal = RELAPSES_TO_CONVICT + earlier >= settings.kill_on_relapse.0;
         let proof = format!("the harm came and went with it alone {times} times");
         let why = if is_fatal {
@@ -184,7 +195,7 @@ impl Court {
         track.move_to(Rung::Throttled(Cpus(settings.throttle.0)), Why::Guilty, now);
         self.convicts.retain(|convict| convict.target != guilty);
         self.convicts.push(track);
-        self.announce(Finding::Guilty, witness, &[(guilty, 1.0)], why, frame, plan);
+        self.announce(Finding::Guilty, witness, &[(guilty, 1.0)], &why, frame, plan);
         // A fall that has a culprit is no habit of the victim's.
         self.habits.of(&witness.contention, now).count_falls(-1.0);
     }

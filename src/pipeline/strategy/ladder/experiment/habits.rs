@@ -7,7 +7,7 @@ use crate::pipeline::{Contention, Frame};
 /// Habits are judged over this many seconds or values, whichever is longer, and over no fewer
 /// than the second number.
 const MEMORY: f64 = 600.0;
-const LEAST_MEMORY: f64 = 120.0;
+const LEAST_MEMORY: f64 = 100.0;
 /// A bout is over when this many values have gone by without a report.
 const QUIET_VALUES: f64 = 2.5;
 /// Bounds on the chance of a fall during a probe: one that makes a signal restless, and the most.
@@ -15,6 +15,12 @@ const RESTLESS: f64 = 0.06;
 const MOST_CHANCE: f64 = 0.3;
 /// A bout that has lasted this many values is no mere dip.
 const LASTING_VALUES: f64 = 12.0;
+/// One that has lasted this many is tested again, even at the level of a known phase.
+const STUBBORN_VALUES: f64 = 120.0;
+/// Harm this many values after a release may be a late answer to it.
+const LATE_VALUES: f64 = 8.0;
+const FEW_FALLS: f64 = 4.0;
+const MOST_SLOWNESS: u32 = 4;
 const MOST_PHASES: usize = 8;
 
 pub(super) struct Habit {
@@ -28,6 +34,10 @@ pub(super) struct Habit {
     falls: f64,
     /// Levels that were shown to be its own.
     phases: Vec<f64>,
+    /// How many times the usual wait a probe gives the harm to return.
+    pub(super) slowness: u32,
+    /// When the last inquiry ended because the harm had not come back.
+    pub(super) gave_up_at: Option<Time>,
     /// Whether the operator has been told why the present bout is not probed.
     pub(super) is_told: bool,
 }
@@ -46,6 +56,17 @@ impl Habit {
 
     pub(super) fn has_lasted(&self) -> bool {
         self.last_seen.secs_since(self.bout_began) >= LASTING_VALUES * self.beat
+    }
+
+    pub(super) fn is_stubborn(&self) -> bool {
+        self.last_seen.secs_since(self.bout_began) >= STUBBORN_VALUES * self.beat
+    }
+
+    /// The harm came after a probe had given up on it, as when a cache takes long to fill.
+    pub(super) fn note_late_harm(&mut self) {
+        // A victim that keeps falling is more likely to have done so again by itself.
+        self.slowness =
+            if self.falls <= FEW_FALLS { (2 * self.slowness).min(MOST_SLOWNESS) } else { 1 };
     }
 
     pub(super) fn count_falls(&mut self, count: f64) {
@@ -88,6 +109,10 @@ impl Habits {
             let habit = self.of(harm, now);
             let is_new = !habit.is_in_bout(now);
             habit.prolong(now);
+            let is_soon = |gave_up| now.secs_since(gave_up) <= LATE_VALUES * habit.beat;
+            if habit.gave_up_at.take().is_some_and(is_soon) {
+                habit.note_late_harm();
+            }
             if is_new {
                 habit.count_falls(1.0);
                 (habit.bout_began, habit.is_told) = (now, false);
@@ -111,6 +136,8 @@ impl Habits {
                 beat: spacing(harm, now).max(1.0),
                 falls: 1.0,
                 phases: Vec::new(),
+                slowness: 1,
+                gave_up_at: None,
                 is_told: false,
             });
             self.0.len() - 1

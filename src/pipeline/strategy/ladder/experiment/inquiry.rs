@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use super::case::Ending;
+use super::court::Court;
 use super::opening::{Answer, Opening};
 use super::search::{Ranked, Search};
 use super::trial::{Sign, Trial};
 use super::witness::{Witness, is_breach};
-use super::{Court, Ending};
 use crate::model::{Cpus, Time};
 use crate::pipeline::{Contention, Frame, Plan, Subject};
 
@@ -36,6 +37,8 @@ pub(super) struct Inquiry {
     last_relapse: Option<Time>,
     /// The time between the last two relapses.
     cycle: Option<Duration>,
+    /// It was reopened because harm came with those whom it had cleared, or from elsewhere.
+    has_misjudged: bool,
     surprises: u32,
     probes: u32,
     /// The times that the harm came and went with a group.
@@ -66,6 +69,7 @@ impl Inquiry {
             proven: Vec::new(),
             last_relapse: None,
             cycle: None,
+            has_misjudged: false,
             surprises: 0,
             probes: 1,
             relapses: 0,
@@ -79,6 +83,11 @@ impl Inquiry {
             Stage::Opening(..) => None,
             Stage::Narrowing(trial, _) => Some(&trial.witness),
         }
+    }
+
+    /// Whether nobody has been let go since `time`, and the signal that it goes by has been well.
+    pub(super) fn is_resting_since(&self, time: Time) -> bool {
+        matches!(&self.stage, Stage::Narrowing(trial, _) if trial.is_resting_since(time))
     }
 
     pub(super) fn held(&self) -> Vec<Subject> {
@@ -135,18 +144,26 @@ impl Inquiry {
                 match opening.advance(frame, patience.saturating_add(patience / 2))? {
                     Answer::Lost => Some(Ending::LOST),
                     Answer::Helped(witness, lag) => {
+                        if std::mem::take(&mut self.has_misjudged) {
+                            court.habits.of(&witness.contention, now).note_late_harm();
+                            self.relapses += 1;
+                        }
                         let is_in_doubt = witness.is_shallow
                             || court.habits.of(&witness.contention, now).is_restless(&witness);
                         let search = Search::new(std::mem::take(held), is_in_doubt);
                         let trial = Box::new(Trial::new(witness, opening.began, lag, now));
-                        let is_over = search.is_over();
+                        let is_over = search.is_over() && self.proven.is_empty();
                         (self.cause, self.stage) =
                             (witness.contention, Stage::Narrowing(trial, search));
-                        is_over.then_some(Ending::NOT_REPEATED)
+                        is_over.then_some(Ending::NotRepeated)
                     }
                     Answer::Unhelped(witnesses) => {
+                        self.has_misjudged = false;
                         let (since, was_everybody) = (opening.began, *is_everybody);
-                        let is_free = |it: Subject| self.suspects.iter().all(|known| known.0 != it);
+                        let is_free = |it: Subject| {
+                            self.suspects.iter().all(|known| known.0 != it)
+                                && !self.proven.contains(&it)
+                        };
                         let has_newcomer = court.busy(frame, plan).any(is_free);
                         if !was_everybody || (has_newcomer && self.surprises < MOST_SURPRISES) {
                             return self.reopen(witnesses, frame, plan, court);
@@ -165,7 +182,8 @@ impl Inquiry {
             Stage::Narrowing(trial, _) if trial.witness.is_lost(frame) => Some(Ending::LOST),
             Stage::Narrowing(trial, search) => {
                 search.retain(is_there);
-                let sign = trial.advance(frame, patience)?;
+                let sign =
+                    trial.advance(frame, patience, court.habits.of(&self.cause, now).slowness)?;
                 self.heed(sign, frame, plan, court)
             }
         }
@@ -184,7 +202,7 @@ impl Inquiry {
         match sign {
             Sign::Rested if search.is_over() => self.convict(&witness, frame, plan, court),
             Sign::Rested => {}
-            Sign::Void if !unhelped.is_empty() => return Some(Ending::NOT_REPEATED),
+            Sign::Void if !unhelped.is_empty() => return Some(Ending::NotRepeated),
             Sign::Void => self.surprises += 1,
             Sign::Harmless => {
                 court.note_no_relapse(search.on_trial(), &witness, now);
@@ -193,8 +211,8 @@ impl Inquiry {
                     return Some(Ending::Unhelped { witnesses: unhelped, since: now });
                 }
             }
-            Sign::Harmful { after } => {
-                let proven = court.note_relapse(search.on_trial(), after, &witness, now);
+            Sign::Harmful { lateness } => {
+                let proven = court.note_relapse(search.on_trial(), lateness, &witness, now);
                 search.incriminate();
                 search.retain(|suspect| Some(suspect) != proven);
                 self.proven.extend(proven);
@@ -206,8 +224,7 @@ impl Inquiry {
                 self.surprises += 1;
             }
             Sign::Unexplained => {
-                // A fall that lasts is a phase or a newcomer, and not the rhythm that was feared.
-                self.convict(&witness, frame, plan, court);
+                self.has_misjudged = true;
                 return self.reopen(vec![witness], frame, plan, court);
             }
         }
@@ -218,7 +235,7 @@ impl Inquiry {
         let Stage::Narrowing(trial, search) = &mut self.stage else { return None };
         let witness = trial.witness;
         match sign {
-            _ if search.is_over() && self.proven.is_empty() => return Some(Ending::NOT_REPEATED),
+            _ if search.is_over() && self.proven.is_empty() => return Some(Ending::NotRepeated),
             _ if self.surprises > MOST_SURPRISES => return Some(Ending::RESTLESS),
             // A rhythm of the victim's own that happened to match the probes would show again now.
             _ if search.is_over() => {
@@ -239,7 +256,7 @@ impl Inquiry {
         None
     }
 
-    fn convict(
+    pub(super) fn convict(
         &mut self,
         witness: &Witness,
         frame: &Frame<'_>,
@@ -267,9 +284,9 @@ impl Inquiry {
         }
         let held = self.held();
         let free = court.busy(frame, plan).filter(|suspect| !held.contains(suspect));
+        let candidates = held.iter().copied().chain(free).filter(|it| !self.proven.contains(it));
         let new_secs = witnesses.first().map_or(0.0, super::newcomer_secs);
-        let everybody =
-            court.suspects.rank(frame, held.iter().copied().chain(free), new_secs).suspects;
+        let everybody = court.suspects.rank(frame, candidates, new_secs).suspects;
         self.suspects.clone_from(&everybody);
         self.stage = Stage::Opening(Opening::new(witnesses, frame.now()), everybody, true);
         self.probes += 1;
@@ -281,5 +298,5 @@ impl Inquiry {
 /// that falls by itself soon does so in a rest.
 fn irregular_rest(witness: &Witness, probes: u32, relapses: u32) -> Duration {
     let spread = (f64::from(probes) * GOLDEN_RATIO).fract();
-    witness.beats((2.0 + 3.0 * spread) * f64::from(relapses.clamp(1, 8)))
+    witness.beats((2.0 + 3.0 * spread) * f64::from(relapses.clamp(1, 4)))
 }

@@ -18,8 +18,10 @@ const USE_RISE: f64 = 1.5;
 const MISS_RISE: f64 = 2.0;
 /// The odds in favour of a newcomer.
 const NEWCOMER_ODDS: f64 = 3.0;
-/// A record with this much evidence is a lead, and one with more counts for no more in a ranking.
+/// The evidence with which a suspect is held first, with which it is worth an overdraft, and beyond
+/// which it counts for no more in a ranking.
 const SOME_EVIDENCE: f64 = 0.5;
+pub(super) const CLEAR_EVIDENCE: f64 = 2.0;
 const MUCH_EVIDENCE: f64 = 4.0;
 
 /// A suspect's CPU use or cache misses while it is free.
@@ -170,7 +172,7 @@ impl Suspects {
             let has_risen = |activity: Option<Activity>, by| {
                 activity.is_some_and(|it| rise(it.recent, it.when_well) >= by)
             };
-            ranking.has_record |= evidence >= SOME_EVIDENCE;
+            ranking.has_record |= evidence >= CLEAR_EVIDENCE;
             ranking.has_lead |= is_new
                 || has_risen(profile.usage, USE_RISE)
                 || has_risen(profile.misses, MISS_RISE);

@@ -245,3 +245,88 @@ fn whatever_cuts_an_inquiry_short_lets_everybody_go_unblamed() {
         assert!(world.jobs.values().all(|job| last.state(job.0).limit == Limit::Free));
     }
 }
+
+#[test]
+fn a_gap_in_the_signal_is_not_taken_for_its_period() {
+    let mut world = steady(1.0, &SIX);
+    world.run(1.0, |_, _| 0.5);
+    world.run(600.0, |_, _| f64::NAN);
+    world.run(1.0, |_, _| 0.5);
+    assert_eq!(world.restrained().len(), 6);
+    world.run(30.0, |_, _| f64::NAN);
+    assert_eq!(world.restrained(), [""; 0]);
+}
+
+#[test]
+fn a_leap_in_time_during_a_probe_does_not_spend_the_budget() {
+    let mut world = steady(1.0, &SIX);
+    world.run(3.0, |now, _| 0.5 * noise(now));
+    world.node.every(3600.0);
+    world.run(1.0, |now, _| 0.5 * noise(now));
+    world.node.every(1.0);
+    world.run(60.0, |now, _| noise(now));
+    world.run(90.0, |now, used| noise(now) * (1.0 - 0.3 * used("c")));
+    assert_eq!(world.guilty(), ["c"], "{:?}", world.findings());
+}
+
+#[test]
+fn one_whose_harm_takes_seconds_to_return_is_found() {
+    for ((guilty, _), warm_up) in SIX.into_iter().flat_map(|job| [(job, 3.0), (job, 6.0)]) {
+        let (mut world, running_for) = (steady(1.0, &SIX), std::cell::Cell::new(0.0));
+        world.run(300.0, |now, used| {
+            running_for.set(if used(guilty) > 0.5 { running_for.get() + 1.0 } else { 0.0 });
+            noise(now) * if running_for.get() > warm_up { 0.7 } else { 1.0 }
+        });
+        assert_eq!(world.guilty(), [guilty], "after {warm_up} s");
+    }
+}
+
+#[test]
+fn a_convict_that_has_mended_its_ways_is_not_convicted_again_for_the_victims_own_dips() {
+    for seed in 0..8 {
+        let (mut world, mut rng) = (steady(1.0, &SIX), fastrand::Rng::with_seed(seed));
+        world.run(150.0, |now, used| noise(now) * (1.0 - 0.3 * used("b")));
+        while world.now < 2500.0 {
+            world.run(rng.u8(3..30).into(), |now, _| noise(now));
+            world.run(rng.u8(2..=4).into(), |now, _| 0.7 * noise(now));
+        }
+        assert_eq!(world.guilty(), ["b"], "seed {seed}");
+    }
+}
+
+#[test]
+fn one_harmless_phase_does_not_excuse_an_antagonist_of_the_same_depth() {
+    let mut world = steady(1.0, &SIX);
+    world.run(40.0, |now, _| 0.7 * noise(now));
+    world.run(60.0, |now, _| noise(now));
+    world.run(3.0, |now, used| noise(now) * (1.0 - 0.3 * used("a")));
+    assert_eq!(world.findings(), [Finding::Probing, Finding::Nobody, Finding::Probing]);
+}
+
+#[test]
+fn a_long_patience_still_leaves_room_to_acquit() {
+    fn patient(stages: &mut Builder) -> &mut Builder {
+        let (patience, max_freeze) = (Duration::from_secs(30), Duration::from_secs(60));
+        let ladder =
+            Ladder::new().blame(Blame::Experiment).patience(patience).max_freeze(max_freeze);
+        stages.detector("drop", Cusum::new("x")).strategy("ladder", Trigger::new(), ladder)
+    }
+    let mut world = World::of(patient, 1.0, &SIX);
+    world.run(200.0, |now, _| noise(now) * if now < 100.0 { 1.0 } else { 0.5 });
+    assert_eq!(world.findings(), [Finding::Probing, Finding::Nobody]);
+}
+
+#[test]
+fn a_second_victims_missed_bound_does_not_wait_for_the_inquiry_to_end() {
+    let mut world = World::of(on_latency, 1.0, &SIX);
+    let db = world.node.production("db");
+    for second in 0..30 {
+        let is_harmed = second >= 12 && world.jobs["f"].2 > 0.5;
+        world.node.set(db, if is_harmed { 50.0 } else { 10.0 });
+        world.run(1.0, |now, used| 10.0 + if now < 10.0 { 0.0 } else { 40.0 * used("a") });
+        if !world.guilty().is_empty() {
+            break;
+        }
+    }
+    assert!(world.restrained().contains(&"f"), "{:?}", world.log);
+}

@@ -19,9 +19,9 @@ enum Phase {
         until: Time,
     },
     Trying,
-    /// After a probe it has the values that the fall took.
+    /// Only a fall during a probe has a lateness.
     Recovering {
-        fell_after: Option<f64>,
+        lateness: Option<f64>,
     },
 }
 
@@ -34,8 +34,8 @@ pub(super) enum Sign {
     Harmless,
     /// It got far better by itself meanwhile, which may have hidden that group's harm.
     Void,
-    /// The harm came back with that group after so many values, and went when it was held again.
-    Harmful { after: f64 },
+    /// The harm came back with that group, and went when it was held again.
+    Harmful { lateness: f64 },
     /// It came and went while nothing changed.
     Fluke,
     /// It came back, and holding the suspects does not end it.
@@ -49,20 +49,36 @@ pub(super) struct Trial {
     well: Mean,
     /// How long the first recovery took to get half way.
     lag: Duration,
+    /// How long the last fall took, if the harm is known to be slow to return.
+    slow_fall: Duration,
 }
 
 impl Trial {
     /// Begins with a rest, in which a slow recovery can finish.
     pub(super) fn new(witness: Witness, held_since: Time, lag: Duration, now: Time) -> Self {
         let phase = Phase::Resting { until: now + lag.max(witness.beats(1.0)) };
-        Self { witness, phase, gauge: witness.fall(held_since), well: Mean::default(), lag }
+        Self {
+            witness,
+            phase,
+            gauge: witness.fall(held_since),
+            well: Mean::default(),
+            lag,
+            slow_fall: Duration::ZERO,
+        }
     }
 
     /// Begins by letting go those whose hold seemed not to help. If the victim falls further, it did.
     pub(super) fn after_no_recovery(mut witness: Witness, now: Time) -> Self {
         witness.settle_at(witness.bad);
         let well = Mean { level: witness.good, weight: 1.0 };
-        Self { witness, phase: Phase::Trying, gauge: witness.fall(now), well, lag: Duration::ZERO }
+        Self {
+            witness,
+            phase: Phase::Trying,
+            gauge: witness.fall(now),
+            well,
+            lag: Duration::ZERO,
+            slow_fall: Duration::ZERO,
+        }
     }
 
     /// Whether the group on trial is let go.
@@ -83,21 +99,34 @@ impl Trial {
         (self.phase, self.gauge) = (Phase::Trying, self.witness.fall(now));
     }
 
-    pub(super) fn advance(&mut self, frame: &Frame<'_>, patience: Duration) -> Option<Sign> {
+    pub(super) fn is_resting_since(&self, time: Time) -> bool {
+        matches!(self.phase, Phase::Resting { .. })
+            && self.gauge.switched() + self.lag + self.witness.beats(1.0) <= time
+    }
+
+    /// The harm gets `slowness` times the usual wait to return.
+    pub(super) fn advance(
+        &mut self,
+        frame: &Frame<'_>,
+        patience: Duration,
+        slowness: u32,
+    ) -> Option<Sign> {
         let glimpse = self.witness.glimpse(frame)?;
         let wait = patience.max(self.lag.saturating_mul(LAG_MARGIN));
         match self.phase {
             Phase::Resting { until } => self.watch_rest(glimpse, until),
             Phase::Trying => {
+                let wait = wait.max(self.witness.values(2.0)).saturating_mul(slowness);
                 if self.gauge.take(glimpse, wait)? {
-                    let values = self.gauge.lag().div_duration_f64(self.witness.beats(1.0));
-                    return self.hold_again(glimpse, Some(values.max(1.0)));
+                    let lateness = self.lateness(slowness);
+                    self.slow_fall = self.gauge.lag() * u32::from(slowness > 1);
+                    return self.hold_again(glimpse, Some(lateness));
                 }
                 Some(if self.learn_well() { Sign::Void } else { Sign::Harmless })
             }
-            Phase::Recovering { fell_after } => {
+            Phase::Recovering { lateness } => {
                 Some(match self.gauge.take(glimpse, wait.saturating_add(patience / 2))? {
-                    true => fell_after.map_or(Sign::Fluke, |after| Sign::Harmful { after }),
+                    true => lateness.map_or(Sign::Fluke, |lateness| Sign::Harmful { lateness }),
                     false => {
                         self.witness.bad = self.gauge.settled.level;
                         Sign::Unexplained
@@ -105,6 +134,15 @@ impl Trial {
                 })
             }
         }
+    }
+
+    /// How much likelier chance was to bring this fall than one on the first value. A guilty
+    /// neighbour's harm comes about as soon as it went, and ever more rarely after that.
+    fn lateness(&self, slowness: u32) -> f64 {
+        let values = |span: Duration| span.div_duration_f64(self.witness.beats(1.0));
+        let expected = values(self.lag.max(self.slow_fall)).max(f64::from(slowness));
+        let taken = values(self.gauge.lag()).max(expected);
+        taken * taken / expected
     }
 
     fn watch_rest(&mut self, glimpse: Glimpse, until: Time) -> Option<Sign> {
@@ -120,8 +158,8 @@ impl Trial {
         })
     }
 
-    fn hold_again(&mut self, glimpse: Glimpse, fell_after: Option<f64>) -> Option<Sign> {
-        self.phase = Phase::Recovering { fell_after };
+    fn hold_again(&mut self, glimpse: Glimpse, lateness: Option<f64>) -> Option<Sign> {
+        self.phase = Phase::Recovering { lateness };
         self.gauge = self.witness.recovery(glimpse.ended);
         None
     }

@@ -26,6 +26,10 @@ const LEAST_WEIGHT: f64 = 0.01;
 /// A signal is lost when it has missed this many values, and been silent this long.
 const MOST_MISSED: f64 = 6.0;
 const LONGEST_SILENCE_SECS: f64 = 10.0;
+/// Mesos's period.
+const LONGEST_ASSUMED_SECS: f64 = 60.0;
+/// One interval changes the spacing by at most these factors.
+const SPACING_CHANGE: (f64, f64) = (0.5, 1.25);
 /// Keeps logarithms and quotients finite.
 const TINY: f64 = 1e-9;
 
@@ -44,9 +48,11 @@ pub(super) fn is_breach(contention: &Contention) -> bool {
     contention.course.is_none() && !is_drop
 }
 
-/// The seconds between the values behind a contention, or 1 if its detector does not say.
+/// The seconds between the values behind a contention. Where its detector does not say, the last
+/// interval stands in, which may have been a gap.
 pub(super) fn spacing(contention: &Contention, now: Time) -> f64 {
-    contention.measured_from.map_or(1.0, |from| now.secs_since(from))
+    let last = || contention.measured_from.map_or(1.0, |from| now.secs_since(from));
+    contention.spacing.unwrap_or_else(|| last().min(LONGEST_ASSUMED_SECS))
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -173,15 +179,16 @@ impl Witness {
         }
         let (began, ended) = (std::mem::replace(&mut self.last_value_at, frame.now()), frame.now());
         let secs = ended.secs_since(began);
-        // A lost sample does not make the signal a slower one.
-        self.spacing = if self.spacing > 0.0 { self.spacing.min(secs) } else { secs };
+        let (least, most) = (SPACING_CHANGE.0 * self.spacing, SPACING_CHANGE.1 * self.spacing);
+        self.spacing =
+            if most > 0.0 { secs.clamp(least, most) } else { secs.min(LONGEST_ASSUMED_SECS) };
         let weight = (secs / INDEPENDENT_SECS).clamp(LEAST_WEIGHT, 1.0);
         Some(Glimpse { level: self.scale.level(value), weight, began, ended })
     }
 
     pub(super) fn is_lost(&self, frame: &Frame<'_>) -> bool {
         // A detector that does not say how often its values come may have one a minute.
-        let spacing = if self.contention.measured_from.is_some() { self.spacing } else { 30.0 };
+        let spacing = self.contention.measured_from.map_or(LONGEST_ASSUMED_SECS, |_| self.spacing);
         frame.executor(self.contention.victim).is_none()
             || frame.now().secs_since(self.last_value_at)
                 > (MOST_MISSED * spacing).max(LONGEST_SILENCE_SECS)
