@@ -1,0 +1,208 @@
+use std::time::Duration;
+
+use approx::assert_relative_eq;
+use serde_json::{Value, json};
+
+use super::{Digest, Heading};
+use crate::model::{
+    Action, ActionResult, Arrival, Class, Cpus, Executor, ExecutorId, Nanos, Reading, Sample, Slot,
+    Stall, Status,
+};
+use crate::pipeline::detector::MissedTarget;
+use crate::pipeline::{
+    Contention, Count, Frame, Guard, Number, Pipeline, Plan, Strategy, Trigger, Wiring,
+};
+
+const WEB: Slot = Slot(0);
+const JOB: Slot = Slot(1);
+
+/// Answers a contention by throttling everybody to this, or else by killing them.
+struct Answer(Option<Cpus>);
+
+impl Strategy for Answer {
+    fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
+        for (target, cause) in frame.targets().filter_map(|it| Some((it, found.first()?))) {
+            match self.0 {
+                Some(cpus) => plan.throttle(target, cpus, Some(cause), format_args!("why")),
+                None => plan.kill(target, Some(cause), format_args!("why")),
+            }
+        }
+    }
+}
+
+/// A node that is sampled each second, with `web` and `job` on it.
+struct Node {
+    pipeline: Pipeline,
+    digest: Digest,
+    sample: Sample,
+    /// The seconds that `web` has stalled, and that `job` has run.
+    counters: (f64, f64),
+}
+
+impl Node {
+    fn new(cap: Option<Cpus>, is_applied: bool) -> Self {
+        let stalled = MissedTarget::new("cpu_stall").at_most(Number(0.1)).smoothing(Duration::ZERO);
+        let pipeline = Pipeline::builder()
+            .detector("stalled", stalled)
+            .strategy("answer", Trigger::new(), move |_: &mut Wiring<'_>| Answer(cap))
+            .guard(Guard::new().max_kills(Count(1000)))
+            .build();
+        let sample = Sample { applied: is_applied, ..Sample::default() };
+        let mut node = Self {
+            pipeline: pipeline.unwrap(),
+            digest: Digest::new(),
+            sample,
+            counters: (0.0, 0.0),
+        };
+        node.arrive(WEB, "web", Class::Production);
+        node.arrive(JOB, "job", Class::Revocable);
+        node.step(Some(0.0), Some(0.0));
+        node
+    }
+
+    fn arrive(&mut self, slot: Slot, name: &str, class: Class) {
+        let executor = Executor::new(ExecutorId::new(None, name), class);
+        self.sample.arrivals.push(Arrival::new(slot, executor));
+    }
+
+    fn step(&mut self, stall: Option<f64>, job_cpus: Option<f64>) {
+        let (time, applied) = (self.sample.time, self.sample.applied);
+        self.counters.0 += stall.unwrap_or(0.0);
+        self.counters.1 += job_cpus.unwrap_or(0.0);
+        let stalled = Nanos::from_secs(self.counters.0);
+        let cpu_pressure = stall.map(|_| Stall { some: stalled, full: Some(stalled) });
+        self.sample.readings.push(Reading { cpu_pressure, ..Reading::new(WEB, time) });
+        let cpu_time = job_cpus.map(|_| Nanos::from_secs(self.counters.1));
+        self.sample
+            .readings
+            .extend(job_cpus.map(|_| Reading { cpu_time, ..Reading::new(JOB, time) }));
+        let tick = self.pipeline.step(&self.sample).unwrap();
+        self.digest.take(&self.sample, &tick, applied).unwrap();
+        self.sample = Sample { time: time + Duration::from_secs(1), applied, ..Sample::default() };
+    }
+
+    fn steps(&mut self, seconds: u32, stall: f64, job_cpus: f64) {
+        (0..seconds).for_each(|_| self.step(Some(stall), Some(job_cpus)));
+    }
+
+    fn data(mut self) -> Value {
+        let data = self.digest.summary.fit(&Heading::default(), usize::MAX).unwrap();
+        serde_json::from_str(&data).unwrap()
+    }
+}
+
+#[test]
+fn a_throttle_costs_what_the_job_used_before_it_less_what_it_used_under_it() {
+    let mut node = Node::new(Some(Cpus(0.5)), true);
+    node.steps(10, 0.0, 2.0);
+    node.steps(1, 0.5, 2.0);
+    node.steps(3, 0.5, 0.5);
+    node.steps(1, 0.0, 0.5);
+    node.steps(5, 0.0, 2.0);
+    let ledger = &node.data()["ledger"];
+    assert_eq!(ledger["revocable_cpu_secs"], 34.0);
+    assert_eq!(ledger["lost"], json!({"killed": 0.0, "withheld": 6.0}));
+    assert_eq!(
+        (&ledger["stall_secs"], &ledger["stall_measured_secs"]),
+        (&json!(2.0), &json!(20.0))
+    );
+    assert_eq!((&ledger["contentions"], &ledger["harm"]["secs"]), (&json!(1), &json!(4.0)));
+}
+
+#[test]
+fn what_was_only_observed_loses_nothing_and_says_what_it_would_have() {
+    for (cap, would_lose) in [
+        (Some(Cpus(0.5)), json!({"killed": 0.0, "withheld": 1.5})),
+        (None, json!({"killed": 22.0, "withheld": 0.0})),
+    ] {
+        let mut node = Node::new(cap, false);
+        node.steps(10, 0.0, 2.0);
+        node.steps(1, 0.5, 2.0);
+        node.steps(4, 0.0, 2.0);
+        let data = node.data();
+        assert_eq!(data["ledger"]["lost"], json!({"killed": 0.0, "withheld": 0.0}));
+        assert_eq!(data["ledger"]["would_lose"], would_lose);
+        assert_eq!(data["corrections"][0]["applied"], false);
+    }
+}
+
+#[test]
+fn a_kill_has_its_evidence_outcome_and_verdict_and_costs_only_if_it_works() {
+    for (status, lost) in [(Status::Done, 22.0), (Status::Failed, 0.0)] {
+        let mut node = Node::new(None, true);
+        node.steps(10, 0.0, 2.0);
+        node.steps(1, 0.5, 2.0);
+        node.sample.results.push(ActionResult::new(JOB, Action::Kill, status, "detail"));
+        node.sample.departures.extend((status == Status::Done).then_some(JOB));
+        (0..3).for_each(|_| node.step(Some(0.0), None));
+        let data = node.data();
+        let kill = &data["corrections"][0];
+        assert_eq!(kill["outcome"], json!([status, "detail"]));
+        assert_eq!(kill["verdict"]["helped"], json!((status == Status::Done).then_some(true)));
+        assert_eq!(kill["evidence"]["victim_lane"], data["protected"][0]["key"]);
+        let close_up = kill["evidence"]["close_up"].as_array().unwrap();
+        assert_eq!(close_up[9..12], [json!([-1.0, 0.0]), json!([0.0, 0.5]), json!([1.0, 0.0])]);
+        assert_eq!(data["ledger"]["lost"]["killed"], lost);
+        assert_eq!(data["notices"][0]["kind"] == "failed", status == Status::Failed);
+    }
+}
+
+#[test]
+fn what_was_never_measured_is_absent_from_the_ledger_and_the_plots() {
+    let mut node = Node::new(None, true);
+    (0..5).for_each(|_| node.step(None, None));
+    let data = node.data();
+    for figure in ["stall_secs", "revocable_cpu_secs", "protected_cpu_secs", "offered_cpu_secs"] {
+        assert_eq!(data["ledger"].get(figure), Some(&Value::Null), "{figure}");
+    }
+    assert_eq!(data["protected"][0]["tracks"], json!([]));
+    assert_eq!(data["node"].get("revocable"), Some(&Value::Null));
+}
+
+#[test]
+fn a_name_that_comes_back_goes_on_in_its_lane() {
+    let mut node = Node::new(None, true);
+    node.steps(3, 0.0, 1.0);
+    node.sample.departures.push(JOB);
+    node.step(Some(0.0), None);
+    node.arrive(JOB, "job", Class::Revocable);
+    node.steps(3, 0.0, 1.0);
+    let lanes = &node.data()["revocable"];
+    assert_eq!((&lanes[0]["lives"], &lanes[0]["cpu_secs"]), (&json!(2), &json!(5.0)));
+    assert_eq!(lanes[0]["tracks"][0]["values"]["buckets"], "=AA=AA=AA..=AA=AA");
+    assert!(lanes[1].is_null());
+}
+
+#[test]
+fn a_storm_of_short_lives_fits_its_budget_and_is_all_counted() {
+    const LIVES: u32 = 2500;
+    const BUDGET: usize = 300_000;
+    let mut node = Node::new(None, true);
+    node.steps(1, 0.0, 0.0);
+    for life in 0..LIVES {
+        node.steps(1, 0.5, 1.0);
+        node.sample.departures.push(JOB);
+        node.arrive(JOB, &format!("{life}{}", "<".repeat(400)), Class::Revocable);
+        node.steps(1, 0.0, 0.0);
+    }
+    let summary = &mut node.digest.summary;
+    assert!(
+        summary.cast.revocable.lanes.len() < 800 && summary.journal.corrections().len() <= 1000
+    );
+    let text = summary.fit(&Heading::default(), BUDGET).unwrap();
+    assert!(text.len() <= BUDGET && !text.contains('<'), "{} bytes", text.len());
+
+    let data: Value = serde_json::from_str(&text).unwrap();
+    assert_eq!(data["ledger"]["corrections"]["kill"], LIVES);
+    assert_relative_eq!(data["ledger"]["lost"]["killed"].as_f64().unwrap(), f64::from(LIVES));
+    let [shown, listed] =
+        ["revocable", "corrections"].map(|list| data[list].as_array().unwrap().len());
+    let left_out = data["left_out"].to_string();
+    let unplotted = LIVES as usize + 1 - shown;
+    assert!(
+        left_out.contains(&format!("{unplotted} revocable executors have no plot")),
+        "{left_out}"
+    );
+    assert!(left_out.contains(&format!("Of {LIVES} kills, {listed} are listed")), "{left_out}");
+    assert!(shown > 0 && data["corrections"][listed - 1]["at"].as_f64().unwrap() > 4000.0);
+}
