@@ -112,6 +112,12 @@ impl Host {
             .then(|| Self { proc: self.proc.clone(), hierarchies })
     }
 
+    /// Whether a mount shows more than this process's cgroup namespace does. The paths in
+    /// `/proc/PID/cgroup` then cannot be matched with those below the mount.
+    pub(crate) fn is_seen_from_within(&self) -> bool {
+        self.hierarchies.iter().any(|hierarchy| hierarchy.root.starts_with("/.."))
+    }
+
     pub(crate) fn v2(&self) -> Option<usize> {
         self.hierarchies.iter().position(Hierarchy::is_v2)
     }

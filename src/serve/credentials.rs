@@ -1,9 +1,6 @@
 //! Who may call a master or an agent, and how a client says who it is.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use base64::Engine;
@@ -17,29 +14,7 @@ use crate::cluster::access::{Access, Permission, Principal};
 use crate::mesos::Role;
 use crate::model::Text;
 use crate::sidecar::Misuse;
-
-const LARGEST_FILE: u64 = 1 << 20;
-
-/// Tasks run on this host as other users, and must not be able to read a secret.
-fn read_secret(path: &Path) -> Result<String, String> {
-    let (file, mut bytes) =
-        (File::open(path).map_err(|error| format!("cannot read it: {error}"))?, Vec::new());
-    if file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o006 != 0) {
-        return Err(
-            "it holds secrets, and any user can read or write it; run chmod 600 on it".into()
-        );
-    }
-    file.take(LARGEST_FILE + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|error| format!("cannot read it: {error}"))?;
-    match encoding_rs::UTF_8.decode(&bytes) {
-        _ if bytes.len() as u64 > LARGEST_FILE => {
-            Err(format!("it is larger than {} MiB", LARGEST_FILE >> 20))
-        }
-        (_, _, true) => Err("it is not UTF-8; save it as UTF-8".into()),
-        (text, ..) => Ok(text.into_owned()),
-    }
-}
+use crate::source::http::Secret;
 
 fn refusal(path: &Path, fault: &str) -> Misuse {
     Misuse(format!("{}: {}", Text(&path.to_string_lossy()), Text(fault)))
@@ -52,7 +27,7 @@ pub(crate) struct Login(pub(super) HeaderValue);
 impl Login {
     /// From a file whose one line is `NAME:SECRET`.
     pub(crate) fn read(path: &Path) -> Result<Self, Misuse> {
-        let text = read_secret(path).map_err(|fault| refusal(path, &fault))?;
+        let text = Secret::read_file(path).map_err(|fault| refusal(path, &fault))?;
         let pair =
             Some(text.trim()).filter(|pair| pair.contains(':') && !pair.contains(['\r', '\n']));
         pair.and_then(Self::basic)
@@ -100,7 +75,9 @@ pub(super) struct Credentials(Vec<(String, Principal)>);
 impl Credentials {
     pub(super) fn read(path: Option<&Path>) -> Result<Self, Misuse> {
         let Some(path) = path else { return Ok(Self::default()) };
-        read_secret(path).and_then(|text| Self::parse(&text)).map_err(|fault| refusal(path, &fault))
+        Secret::read_file(path)
+            .and_then(|text| Self::parse(&text))
+            .map_err(|fault| refusal(path, &fault))
     }
 
     /// An error gives its line by number only, since the line may hold a secret.

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::platform::Orchestrator;
 use crate::model::{Sample, Time};
 use crate::pipeline::Tick;
 use crate::sink::enforce::{Counts, Enforcer};
@@ -42,6 +43,7 @@ impl From<&Enforcer> for Enforcement {
 pub(super) struct CgroupMachine {
     pub(super) source: CgroupSource,
     pub(super) enforcer: Option<Enforcer>,
+    pub(super) orchestrator: Option<Orchestrator>,
 }
 
 impl Machine for CgroupMachine {
@@ -50,20 +52,32 @@ impl Machine for CgroupMachine {
     }
 
     fn read(&mut self, sample: &mut Sample, figures: &mut Figures) {
-        let Ok(_) = self.source.read(sample);
-        figures.add_to(sample, || self.source.production());
+        let mut workloads = self.orchestrator.as_mut().map(|it| &mut it.workloads);
+        if let Some(workloads) = &mut workloads {
+            workloads.read(&mut self.source, sample);
+        } else {
+            let Ok(_) = self.source.read(sample);
+        }
+        let remote = || workloads.iter().flat_map(|workloads| workloads.remote_production());
+        figures.add_to(sample, || self.source.production().chain(remote()));
     }
 
     fn report(&mut self, sample: &mut Sample) {
         if let Some(enforcer) = &mut self.enforcer {
+            if let Some(orchestrator) = &mut self.orchestrator {
+                orchestrator.evictions.collect(sample, enforcer);
+            }
             enforcer.report(sample, &mut self.source);
         }
     }
 
     fn enforce(&mut self, tick: &Tick<'_>) {
-        if let Some(enforcer) = &mut self.enforcer {
-            enforcer.enforce(tick, &mut self.source);
-        }
+        let Some(enforcer) = &mut self.enforcer else { return };
+        let Some(orchestrator) = &mut self.orchestrator else {
+            return enforcer.enforce(tick, &mut self.source);
+        };
+        orchestrator.evictions.enforce(tick, &orchestrator.workloads, enforcer, &mut self.source);
+        orchestrator.publish(tick);
     }
 
     fn enforcement(&self) -> Option<Enforcement> {

@@ -69,9 +69,7 @@ impl Options {
         let (text, mut settings) = (config.text.clone(), config.settings.clone());
         settings.source.production.extend_from_slice(&self.production);
         settings.source.revocable.extend_from_slice(&self.revocable);
-        if settings.source.production.is_empty() && settings.source.revocable.is_empty() {
-            bail!(Misuse("nothing to watch: give --production and --revocable, as in --production 'prod/*' --revocable 'batch/*'".into()));
-        }
+        self.platform.adapt(&mut settings)?;
         Ok(Policy { text, settings, pipeline: config.into_pipeline() })
     }
 }
@@ -138,7 +136,8 @@ impl Sidecar {
     fn start(options: Options, policy: Policy, sink: Box<dyn Sink>) -> anyhow::Result<Self> {
         let Policy { text, settings, pipeline } = policy;
         let host = Host::discover(&settings.source.proc)?;
-        if host.hierarchies.is_empty() {
+        if host.hierarchies.is_empty() && !matches!(options.platform, platform::Platform::Mesos(_))
+        {
             bail!("no cgroup hierarchy is mounted; `slackwater doctor` says more");
         }
         let state_dir = match StateDir::lock(options.state_dir.as_deref()) {
@@ -151,6 +150,9 @@ impl Sidecar {
         };
         let ledger =
             state_dir.as_ref().map(|state_dir| restore::on_start(state_dir, &host)).transpose()?;
+        let state_path = state_dir.as_ref().map(|state_dir| &*state_dir.path);
+        let orchestrator =
+            options.platform.connect(&host, &settings, state_path, options.enforce)?;
         let (caller, calls) = mpsc::channel(control::MOST_CLIENTS);
         if let Some(Err(error)) =
             state_dir.as_ref().map(|state_dir| control::serve(state_dir, caller))
@@ -180,7 +182,7 @@ impl Sidecar {
         cycle.open_outlets(&options.outlets, &settings)?;
         let sidecar = Self {
             cycle,
-            machine: CgroupMachine { source, enforcer },
+            machine: CgroupMachine { source, enforcer, orchestrator },
             calls,
             _state_dir: state_dir,
             ticks: ticks(settings.source.interval),
@@ -234,7 +236,7 @@ impl Sidecar {
                 Some(call) = self.calls.recv() => self.cycle.answer(&mut self.machine, call)?,
             }
         }
-        self.stop()
+        self.stop().await
     }
 
     fn say_what_matches_nothing(&self) {
@@ -289,7 +291,7 @@ impl Sidecar {
         self.say_what_is_missing();
     }
 
-    fn stop(mut self) -> anyhow::Result<()> {
+    async fn stop(mut self) -> anyhow::Result<()> {
         self.cycle.step(&mut self.machine, Some(Command::Stop))?;
         let undone = self
             .machine
@@ -297,6 +299,9 @@ impl Sidecar {
             .as_mut()
             .map_or(Ok(()), |enforcer| restore::on_exit(&mut enforcer.ledger));
         self.cycle.finish();
+        if let Some(orchestrator) = self.machine.orchestrator.take() {
+            orchestrator.finish().await;
+        }
         undone
     }
 }

@@ -1,5 +1,10 @@
 //! Where a pipeline's decisions go.
 
+pub(crate) mod evict;
+#[cfg(feature = "kubernetes")]
+pub(crate) mod kubernetes;
+pub(crate) mod mesos;
+
 mod background;
 pub(crate) mod enforce;
 mod json;

@@ -1,5 +1,10 @@
 //! Where samples come from.
 
+#[cfg(feature = "kubernetes")]
+pub(crate) mod kubernetes;
+pub(crate) mod mesos;
+pub(crate) mod workloads;
+
 pub(crate) mod cgroups;
 mod clock;
 pub(crate) mod figure;

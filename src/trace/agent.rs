@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 
 use super::census::Sighting;
 use super::messages::{self, Id, Resource, Statistics};
-use crate::model::{Class, Cpus, ExecutorId};
+use crate::model::{Class, Cpus, Executor, ExecutorId};
 
 /// An id, which is a string in the older endpoints and an object in v1.
 #[derive(Debug, Deserialize)]
@@ -293,6 +293,13 @@ impl Grants {
 
     fn lives(&self, id: &ExecutorId) -> impl Iterator<Item = (&Life, &Grant)> {
         self.executors.range((id.clone(), None)..).take_while(move |((other, _), _)| other == id)
+    }
+
+    /// Whether this very container of the executor is granted anything revocable.
+    pub(crate) fn is_revocable(&self, executor: &Executor) -> bool {
+        let grant = self.executors.get(&(executor.id.clone(), executor.container_id.clone()));
+        executor.container_id.is_some()
+            && grant.is_some_and(|grant| grant.class == Class::Revocable)
     }
 
     /// Gives a sighting its class and allocation, or says `false`. An id can come back in a new

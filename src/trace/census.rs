@@ -78,12 +78,12 @@ pub(super) fn check_name(name: &str) -> Result<(), String> {
 /// One executor in a census.
 #[derive(Debug)]
 pub(crate) struct Sighting {
-    pub(super) id: ExecutorId,
-    pub(super) container_id: Option<Arc<str>>,
+    pub(crate) id: ExecutorId,
+    pub(crate) container_id: Option<Arc<str>>,
     /// `None` if the trace gives nobody's class, and `Unmarked` if it lacks only this one's.
-    pub(super) class: Option<Class>,
+    pub(crate) class: Option<Class>,
     /// Its slot is not set yet.
-    pub(super) reading: Reading,
+    pub(crate) reading: Reading,
     /// Its own figures, by signal.
     pub(super) figures: Vec<(Arc<str>, f64)>,
     /// What to warn of, as the rest of a sentence that starts with the executor.

@@ -23,7 +23,7 @@ mod tally;
 mod tracker;
 
 pub(crate) use captures::read_states;
-pub(crate) use census::CensusReader;
+pub(crate) use census::{CensusReader, Sighting};
 pub(crate) use detect::{Format, detect};
 pub(crate) use framer::Framer;
 pub(crate) use input::decode;

@@ -1,5 +1,158 @@
-//! Where executors come from, and how they are evicted.
+//! Where executors come from, and how they are evicted. All else is the same on every platform.
+//!
+//! An orchestrator's tasks run on the runtime's worker. The loop takes their latest listing and
+//! their answers as it finds them, and never waits for either.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::bail;
+use tracing::info;
+
+use super::Misuse;
+use crate::config::HostSettings;
+use crate::linux::Host;
+use crate::model::Text;
+use crate::pipeline::Tick;
+use crate::sink::enforce::DemoteWith;
+use crate::sink::evict::{Evictions, Evictor};
+#[cfg(feature = "kubernetes")]
+use crate::sink::kubernetes::{PodEvictor, Publisher};
+use crate::sink::mesos::ContainerKiller;
+#[cfg(feature = "kubernetes")]
+use crate::source::kubernetes;
+use crate::source::mesos::{self, Agent};
+use crate::source::workloads::{Layout, Listings, Workloads};
 
 pub(crate) enum Platform {
+    /// Globs say who is who, and the sidecar does the killing.
     Cgroups,
+    Mesos(MesosOptions),
+    #[cfg(feature = "kubernetes")]
+    Kubernetes(KubernetesOptions),
+}
+
+pub(crate) struct MesosOptions {
+    pub(crate) agent: Arc<Agent>,
+    /// For the log.
+    pub(crate) address: String,
+    pub(crate) docker_root: PathBuf,
+    pub(crate) cgroup_root: String,
+}
+
+#[cfg(feature = "kubernetes")]
+pub(crate) struct KubernetesOptions {
+    pub(crate) node: String,
+    pub(crate) kubeconfig: Option<PathBuf>,
+    pub(crate) publish_every: Duration,
+    pub(crate) cgroup_root: String,
+}
+
+/// A running link to an orchestrator.
+pub(super) struct Orchestrator {
+    pub(super) workloads: Workloads,
+    pub(super) evictions: Evictions,
+    /// Only an enforcing sidecar has one.
+    #[cfg(feature = "kubernetes")]
+    publisher: Option<Publisher>,
+}
+
+impl Platform {
+    /// Checks a policy's settings against the platform, and changes those that it cannot bear.
+    pub(super) fn adapt(&self, settings: &mut HostSettings) -> Result<(), Misuse> {
+        let source = &settings.source;
+        let fault = match (self, source.revocable.first()) {
+            (Platform::Cgroups, None) if source.production.is_empty() => {
+                "nothing to watch: give --production and --revocable, as in --production 'prod/*' --revocable 'batch/*'".into()
+            }
+            (Platform::Cgroups, _) => return Ok(()),
+            (_, Some(glob)) => format!(
+                "the revocable glob {glob} cannot go with --kubernetes or --mesos, where only the orchestrator says who is revocable"
+            ),
+            (_, None) => {
+                // The kubelet and the agent write weights, which the kernel refuses an idle cgroup.
+                settings.enforce.demote_with = DemoteWith::Weight;
+                return Ok(());
+            }
+        };
+        Err(Misuse(fault))
+    }
+
+    /// `None` where there is no orchestrator. Needs a tokio runtime.
+    #[cfg_attr(not(feature = "kubernetes"), expect(unused_variables))]
+    pub(super) fn connect(
+        &self,
+        host: &Host,
+        settings: &HostSettings,
+        state_dir: Option<&Path>,
+        enforces: bool,
+    ) -> anyhow::Result<Option<Orchestrator>> {
+        if enforces && !matches!(self, Platform::Cgroups) && host.is_seen_from_within() {
+            bail!(
+                "the host's cgroups are mounted in a private cgroup namespace, where a target's processes \
+                 cannot be checked; run in the host's, as a privileged container does"
+            );
+        }
+        match self {
+            Platform::Cgroups => Ok(None),
+            Platform::Mesos(MesosOptions { agent, address, docker_root, cgroup_root }) => {
+                info!("beside the Mesos agent at {}", Text(address));
+                let interval: Duration =
+                    settings.source.sweep_interval.max(settings.source.interval);
+                let listings = mesos::poll(Arc::clone(agent), interval, docker_root.clone());
+                let killer = ContainerKiller(Arc::clone(agent));
+                Ok(Some(Orchestrator::new(listings, Layout::Containers, cgroup_root, killer)))
+            }
+            #[cfg(feature = "kubernetes")]
+            Platform::Kubernetes(KubernetesOptions {
+                node,
+                kubeconfig,
+                publish_every,
+                cgroup_root,
+            }) => {
+                let client = kubernetes::connect(kubeconfig.as_deref()).map_err(Misuse)?;
+                let (listings, claims) =
+                    kubernetes::watch_pods(client.clone(), node, state_dir.map(Path::to_owned));
+                let publisher =
+                    enforces.then(|| Publisher::start(&client, node, claims, *publish_every));
+                let plain =
+                    Orchestrator::new(listings, Layout::Pods, cgroup_root, PodEvictor(client));
+                Ok(Some(Orchestrator { publisher, ..plain }))
+            }
+        }
+    }
+}
+
+impl Orchestrator {
+    fn new(
+        listings: Listings,
+        layout: Layout,
+        root: &str,
+        evictor: impl Evictor + 'static,
+    ) -> Self {
+        Self {
+            workloads: Workloads::new(listings, layout, root.into()),
+            evictions: Evictions::new(Box::new(evictor)),
+            #[cfg(feature = "kubernetes")]
+            publisher: None,
+        }
+    }
+
+    /// Tells the cluster of a tick, where it can be told.
+    #[cfg_attr(not(feature = "kubernetes"), expect(unused_variables))]
+    pub(super) fn publish(&self, tick: &Tick<'_>) {
+        #[cfg(feature = "kubernetes")]
+        if let Some(publisher) = &self.publisher {
+            publisher.tell(tick, &self.workloads);
+        }
+    }
+
+    /// Waits a short while for the last things that the cluster should hear.
+    pub(super) async fn finish(self) {
+        #[cfg(feature = "kubernetes")]
+        if let Some(publisher) = self.publisher {
+            publisher.finish().await;
+        }
+    }
 }

@@ -26,8 +26,9 @@ use self::knob::Knob;
 pub(crate) use self::ledger::{Ledger, Undone};
 use self::ledger::{Standing, Wanted};
 use self::order::Order;
-use self::placement::{DemoteWith, Demotions};
-use crate::model::{Action, ActionResult, Limit, Sample, Slot, Status, Text};
+pub(crate) use self::placement::DemoteWith;
+use self::placement::Demotions;
+use crate::model::{Action, ActionResult, Limit, Sample, Slot, Status, Text, Time};
 use crate::pipeline::{Tick, settings};
 use crate::source::cgroups::{Cgroup, CgroupSource};
 
@@ -39,6 +40,7 @@ settings! {
         grace: Duration = Duration::ZERO,
         /// `idle` sets `cpu.idle` where the kernel has it. While that is set, the cgroup's owner
         /// cannot write a weight; `weight` sets the lowest weight instead. A reload cannot change it.
+        /// With `--kubernetes` or `--mesos` it is always `weight`.
         demote_with: DemoteWith = DemoteWith::Idle,
     }
 }
@@ -67,6 +69,8 @@ pub(crate) struct Enforcer {
     pub(crate) counts: Counts,
     /// The ids of cgroups that have a signal to handle, and so are not frozen whatever is wanted.
     pub(crate) kept_awake: BTreeSet<String>,
+    /// Executors whose kill is in an orchestrator's hands. Their limits stay while it is pending.
+    pub(crate) awaited: BTreeSet<Slot>,
     restraints: BTreeMap<Slot, Restraint>,
     in_force: Wanted,
     kills: Vec<Kill>,
@@ -81,6 +85,7 @@ impl Enforcer {
             ledger,
             counts: Counts::default(),
             kept_awake: BTreeSet::new(),
+            awaited: BTreeSet::new(),
             restraints: BTreeMap::new(),
             in_force: Wanted::new(),
             kills: Vec::new(),
@@ -116,7 +121,10 @@ impl Enforcer {
     }
 
     pub(crate) fn enforce(&mut self, tick: &Tick<'_>, source: &mut CgroupSource) {
-        self.advance_kills(tick, source);
+        self.press_kills(tick, source);
+        for correction in tick.corrections().filter(|it| it.action == Action::Kill) {
+            self.kill(correction.slot, tick.time(), source);
+        }
         self.apply_limits(tick, source);
     }
 
@@ -150,7 +158,8 @@ impl Enforcer {
         });
     }
 
-    fn advance_kills(&mut self, tick: &Tick<'_>, source: &CgroupSource) {
+    /// Takes the kills that are under way a step further.
+    pub(crate) fn press_kills(&mut self, tick: &Tick<'_>, source: &CgroupSource) {
         let mut means =
             Means { source, ledger: &mut self.ledger, in_force: &self.in_force, now: tick.time() };
         self.kills.retain_mut(|kill| {
@@ -164,22 +173,29 @@ impl Enforcer {
             self.results.extend(kill_result(kill, Err(why)));
             false
         });
-        for correction in tick.corrections().filter(|correction| correction.action == Action::Kill)
-        {
-            let slot = correction.slot;
-            let Some(cgroup) = source.revocable_in(slot) else { continue };
-            if self.kills.iter().all(|kill| kill.slot != Some(slot)) {
-                match Kill::begin(slot, cgroup, self.settings.grace, &mut means) {
-                    Ok(kill) => self.kills.push(kill),
-                    Err(why) => self.results.push(ActionResult::new(
-                        slot,
-                        Action::Kill,
-                        Status::Failed,
-                        why,
-                    )),
-                }
+    }
+
+    /// Begins to empty the cgroup of the executor in `slot`, unless that is under way.
+    pub(crate) fn kill(&mut self, slot: Slot, now: Time, source: &CgroupSource) {
+        let Some(cgroup) = source.revocable_in(slot) else { return };
+        if self.kills.iter().all(|kill| kill.slot != Some(slot)) {
+            let mut means =
+                Means { source, ledger: &mut self.ledger, in_force: &self.in_force, now };
+            match Kill::begin(slot, cgroup, self.settings.grace, &mut means) {
+                Ok(kill) => self.kills.push(kill),
+                Err(why) => self.note(ActionResult::new(slot, Action::Kill, Status::Failed, why)),
             }
         }
+    }
+
+    /// Adds a result to those for the next sample.
+    pub(crate) fn note(&mut self, result: ActionResult) {
+        self.results.push(result);
+    }
+
+    /// The last look at an executor that somebody else is asked to kill, if it has a cgroup.
+    pub(crate) fn vet(source: &CgroupSource, slot: Slot) -> Result<(), String> {
+        source.revocable_in(slot).map_or(Ok(()), |cgroup| vet::vet(source, cgroup))
     }
 
     /// Brings the orders in line with the wanted states.
@@ -206,7 +222,7 @@ impl Enforcer {
                 }
             };
             order(&mut restraint.demotion, state.demoted.then_some(Action::Demote));
-            if state.killed && !tick.is_halted() {
+            if state.killed && !tick.is_halted() && !self.awaited.contains(slot) {
                 // A frozen process cannot handle SIGTERM, and exiting takes CPU time.
                 let is_in_grace =
                     self.kills.iter().any(|kill| kill.slot == Some(*slot) && !kill.has_struck());

@@ -1,7 +1,8 @@
-//! The live source: executors are cgroups, found by globs as they come and go.
+//! The live source: executors are cgroups, found by globs or listed by an orchestrator.
 
 mod counting;
 mod glob;
+mod listed;
 mod probe;
 mod selection;
 mod settings;
@@ -47,10 +48,19 @@ struct Member {
 }
 
 /// What the maker of a cgroup knows of it.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Enrolment {
     pub(crate) executor: Executor,
-    pub(crate) allocation: Cpus,
+    /// Without one, the cgroup's own settings tell.
+    pub(crate) allocation: Option<Cpus>,
+}
+
+fn enrolment<'a>(
+    roll: &'a Option<BTreeMap<String, Enrolment>>,
+    selection: &'a Selection,
+    id: &str,
+) -> Option<&'a Enrolment> {
+    roll.as_ref().unwrap_or(&selection.listed).get(id)
 }
 
 pub(crate) struct CgroupSource {
@@ -62,6 +72,8 @@ pub(crate) struct CgroupSource {
     watch: Watch,
     scan: Scan,
     scan_has_failed: bool,
+    /// The selection has changed since the scan.
+    scan_is_stale: bool,
     members: BTreeMap<String, Member>,
     /// The id of the member in each slot.
     seated: BTreeMap<Slot, String>,
@@ -89,6 +101,7 @@ impl CgroupSource {
             watch: Watch::new(),
             scan: Scan::default(),
             scan_has_failed: false,
+            scan_is_stale: false,
             members: BTreeMap::new(),
             seated: BTreeMap::new(),
             roll: None,
@@ -127,10 +140,8 @@ impl CgroupSource {
         self.members.values_mut().for_each(|member| member.counters = None);
         let descriptors = (settings.perf_descriptors.0 as usize).min(descriptors::limit() / 2);
         self.counting = Counting::new(&self.host, &needs, descriptors);
-        self.selection = Selection {
-            production: settings.production.clone(),
-            revocable: settings.revocable.clone(),
-        };
+        self.selection.production.clone_from(&settings.production);
+        self.selection.revocable.clone_from(&settings.revocable);
         (self.settings, self.allocations, self.needs) = (settings, allocations, needs);
         self.clock.sweep_next();
     }
@@ -169,7 +180,7 @@ impl CgroupSource {
         let production =
             self.members.iter().filter(|(_, member)| member.class == Class::Production);
         production.map(|(id, member)| {
-            let enrolment = self.roll.as_ref().and_then(|roll| roll.get(id));
+            let enrolment = enrolment(&self.roll, &self.selection, id);
             (enrolment.map_or(&**id, |enrolment| enrolment.executor.id.executor_id()), member.slot)
         })
     }
@@ -192,17 +203,18 @@ impl CgroupSource {
 
     /// Returns whether the scan is new. While the tree cannot be read, nobody is revocable.
     fn rescan(&mut self, is_sweep: bool) -> bool {
-        if !(self.watch.take_change() || is_sweep || self.scan_has_failed) {
+        let is_stale = std::mem::take(&mut self.scan_is_stale);
+        if !(self.watch.take_change() || is_sweep || is_stale || self.scan_has_failed) {
             return false;
         }
         match self.selection.scan(&self.host, &mut self.watch) {
             Ok(scan) => {
                 for (id, why) in scan.shielded.iter().filter(|(id, _)| !self.is_shielded(id)) {
-                    warn!(
-                        "{} matches a revocable glob, but is never a target: {}",
-                        Text(id),
-                        Text(why)
-                    );
+                    let claim = match self.selection.listed.contains_key(id) {
+                        true => "is listed as revocable",
+                        false => "matches a revocable glob",
+                    };
+                    warn!("{} {claim}, but is never a target: {}", Text(id), Text(why));
                 }
                 if std::mem::take(&mut self.scan_has_failed) {
                     info!("the cgroup tree can be read again");
@@ -266,8 +278,8 @@ impl CgroupSource {
                     .next()
                     .is_some_and(|(dir, is_v2)| dir.is_populated(is_v2) == Some(true))
             };
-            let enrolment = self.roll.as_ref().map(|roll| roll.get(id));
-            let is_unknown = matches!(enrolment, Some(None));
+            let enrolment = enrolment(&self.roll, &self.selection, id);
+            let is_unknown = self.roll.is_some() && enrolment.is_none();
             if is_unknown || self.members.contains_key(id) || !(is_sweep || may_have_started()) {
                 continue;
             }
@@ -286,7 +298,11 @@ impl CgroupSource {
                 .unwrap_or_default();
             sample.arrivals.push(Arrival {
                 slot,
-                executor: match enrolment.flatten() {
+                executor: match enrolment {
+                    // A production glob overrules an orchestrator.
+                    Some(Enrolment { executor, .. }) if executor.class == Class::Revocable => {
+                        Executor { class: *class, ..executor.clone() }
+                    }
                     Some(enrolment) => enrolment.executor.clone(),
                     None => Executor::new(ExecutorId::new(None, id), *class),
                 },
@@ -325,8 +341,10 @@ impl CgroupSource {
                 member.class != Class::Revocable,
                 &mut reading,
             );
-            if let Some(enrolment) = self.roll.as_ref().and_then(|roll| roll.get(id)) {
-                member.allocation = Some(enrolment.allocation);
+            if let Some(cpus) =
+                enrolment(&self.roll, &self.selection, id).and_then(|it| it.allocation)
+            {
+                member.allocation = Some(cpus);
             } else if is_sweep || sample.arrivals.iter().any(|arrival| arrival.slot == member.slot)
             {
                 member.allocation =
@@ -362,7 +380,7 @@ impl Source for CgroupSource {
         self.measure(is_sweep, into);
         if is_sweep {
             let mut node = self.host.node();
-            node.cpus = self.settings.cpus.map(|cpus| Cpus(cpus.0)).or(node.cpus);
+            node.cpus = self.given_cpus().or(node.cpus);
             into.node = Some(node);
             // Opened on sweeps only, so that every window is a whole one.
             let now = self.now();

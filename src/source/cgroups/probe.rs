@@ -54,6 +54,10 @@ impl Probe {
         }
     }
 
+    pub(super) fn has_cpu_time(&self) -> bool {
+        self.cpu_time.is_some()
+    }
+
     /// CPU time is read every time, and so is what harms production. The rest waits for a sweep.
     pub(super) fn read(
         &mut self,

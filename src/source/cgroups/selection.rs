@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::Glob;
+use super::{Enrolment, Glob};
 use crate::linux::{Controller, Dir, FileError, Host, Watch};
 use crate::model::Class;
 
@@ -49,11 +49,12 @@ impl Cgroup {
     }
 }
 
-/// The operator's globs.
+/// The operator's globs, and the cgroups that an orchestrator has listed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Selection {
     pub(crate) production: Vec<Glob>,
     pub(crate) revocable: Vec<Glob>,
+    pub(super) listed: BTreeMap<String, Enrolment>,
 }
 
 /// The cgroups that match, whether or not they have processes.
@@ -80,10 +81,12 @@ pub(crate) fn lineage(id: &str) -> impl Iterator<Item = &str> {
 impl Selection {
     pub(crate) fn is_production(&self, id: &str) -> bool {
         self.production.iter().any(|glob| glob.matches(id))
+            || self.listed.get(id).is_some_and(|listed| listed.executor.class != Class::Revocable)
     }
 
     pub(crate) fn matches_revocable(&self, id: &str) -> bool {
         self.revocable.iter().any(|glob| glob.matches(id))
+            || self.listed.get(id).is_some_and(|listed| listed.executor.class == Class::Revocable)
     }
 
     /// Fails if any directory cannot be listed, since production work might be in it.
@@ -140,6 +143,19 @@ impl Selection {
         let globs = || self.production.iter().chain(&self.revocable);
         let mut matches = BTreeMap::new();
         for (index, hierarchy) in host.hierarchies.iter().enumerate() {
+            let mut add = |id: &str, dir| {
+                let new = || Cgroup { id: id.into(), dirs: vec![None; host.hierarchies.len()] };
+                matches.entry(id.to_owned()).or_insert_with(new).dirs[index] = Some(dir);
+            };
+            for id in self.listed.keys() {
+                let path = hierarchy.mount.join(id);
+                path.parent().into_iter().for_each(|parent| watch.add(parent));
+                match Dir::at(path) {
+                    Ok(dir) => add(id, dir),
+                    Err(error) if error.is_gone() => {}
+                    Err(error) => return Err(error),
+                }
+            }
             let mut pending = vec![Dir { path: hierarchy.mount.clone(), inode: 0 }];
             while let Some(parent) = pending.pop() {
                 // Watched before it is listed, so that no child slips in between.
@@ -155,9 +171,7 @@ impl Selection {
                         pending.push(dir.clone());
                     }
                     if globs().any(|glob| glob.matches(&id)) {
-                        let new =
-                            || Cgroup { id: id.clone(), dirs: vec![None; host.hierarchies.len()] };
-                        matches.entry(id.clone()).or_insert_with(new).dirs[index] = Some(dir);
+                        add(&id, dir);
                     }
                 }
             }

@@ -168,14 +168,14 @@ impl Keeper for Cgroups {
     fn watch(&mut self, container: &ContainerId, executor: Executor, size: Size) {
         if let Some(kept) = self.kept.get_mut(container) {
             kept.executor = Some(executor.clone());
-            self.source.enrol(&kept.id, Enrolment { executor, allocation: size.cpus });
+            self.source.enrol(&kept.id, Enrolment { executor, allocation: Some(size.cpus) });
         }
     }
 
     fn resize(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError> {
         let Some(kept) = self.kept.get_mut(container) else { return Ok(()) };
         if let Some(executor) = kept.executor.clone() {
-            self.source.enrol(&kept.id, Enrolment { executor, allocation: size.cpus });
+            self.source.enrol(&kept.id, Enrolment { executor, allocation: Some(size.cpus) });
         }
         let cgroup = self.tree.find(&kept.id)?;
         if let Some((dir, _)) = cgroup.holding(&self.tree.host, Controller::Cpu) {

@@ -1,0 +1,281 @@
+//! Kills that an orchestrator carries out. It may take its time, and it may refuse.
+//!
+//! A request goes out only on a sample whose plan asks for the kill, so none is made for harm that
+//! is over. One that has to wait stays pending, and goes out when the guard repeats it.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use humantime::format_duration;
+use tokio::sync::oneshot::{self, error::TryRecvError};
+use tracing::info;
+
+use super::enforce::{EXIT_TIMEOUT, Enforcer};
+use crate::model::{Action, ActionResult, Class, Executor, Sample, Slot, Status, Time};
+use crate::pipeline::{ExecutorView, Tick};
+use crate::source::cgroups::CgroupSource;
+use crate::source::workloads::Workloads;
+
+const FIRST_BACK_OFF: Duration = Duration::from_secs(2);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
+/// How long a kill that has to wait stays pending, unless it is repeated.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A workload that is still there this long after its grace period is stuck, and not waited for.
+const OVERDUE: Duration = Duration::from_secs(30);
+
+/// What an orchestrator says to a request.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Answer {
+    /// The workload has been sent SIGKILL.
+    Killed(String),
+    /// The workload has been told to stop, and has a grace period to do it in.
+    #[cfg_attr(not(any(feature = "kubernetes", test)), expect(dead_code))]
+    Stopping(String),
+    /// It is still revocable, but not of a kind that the orchestrator can kill.
+    Unsupported(String),
+    Refused {
+        why: String,
+        retry_after: Duration,
+    },
+}
+
+impl Answer {
+    pub(crate) fn refused(why: impl Into<String>) -> Self {
+        Answer::Refused { why: why.into(), retry_after: Duration::ZERO }
+    }
+}
+
+pub(crate) trait Evictor {
+    /// Checks again that `executor` is revocable and then evicts it, off the caller's thread.
+    fn evict(&self, executor: &Executor, reply: oneshot::Sender<Answer>);
+}
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Idle,
+    Waiting {
+        asked: Time,
+        why: String,
+    },
+    Asked(oneshot::Receiver<Answer>),
+    Killed {
+        at: Time,
+    },
+    Stopping,
+    /// Its cgroup is to be emptied, since the orchestrator has said this.
+    FallingBack(String),
+}
+
+#[derive(Default)]
+struct Eviction {
+    phase: Phase,
+    back_off: Duration,
+    not_before: Time,
+}
+
+pub(crate) struct Evictions {
+    evictor: Box<dyn Evictor>,
+    evictions: BTreeMap<Slot, Eviction>,
+}
+
+fn kill_result(slot: Slot, status: Status, detail: impl Into<String>) -> ActionResult {
+    ActionResult::new(slot, Action::Kill, status, detail)
+}
+
+impl Evictions {
+    pub(crate) fn new(evictor: Box<dyn Evictor>) -> Self {
+        Self { evictor, evictions: BTreeMap::new() }
+    }
+
+    /// Hands the answers that have come to the enforcer, which is about to report on `sample`.
+    pub(crate) fn collect(&mut self, sample: &Sample, enforcer: &mut Enforcer) {
+        self.evictions.retain(|&slot, eviction| {
+            if let Some((status, detail)) = eviction.hear(sample.time) {
+                enforcer.note(kill_result(slot, status, detail));
+            }
+            !sample.departures.contains(&slot)
+        });
+    }
+
+    /// Carries out a tick: kills through the orchestrator, and limits through the enforcer.
+    pub(crate) fn enforce(
+        &mut self,
+        tick: &Tick<'_>,
+        workloads: &Workloads,
+        enforcer: &mut Enforcer,
+        source: &mut CgroupSource,
+    ) {
+        enforcer.press_kills(tick, source);
+        for correction in tick.corrections().filter(|it| it.action == Action::Kill) {
+            let slot = correction.slot;
+            let target = tick.executors().find(|view| view.slot() == slot);
+            let begun = target.map(|target| self.begin(target, tick, workloads, source));
+            if let Some(Some((status, detail))) = begun {
+                enforcer.note(kill_result(slot, status, detail));
+            }
+        }
+        for (&slot, eviction) in &mut self.evictions {
+            if let Some(why) = eviction.follow_up(slot, tick, enforcer, source) {
+                enforcer.note(kill_result(slot, Status::Failed, why));
+            }
+        }
+        self.guide(tick, workloads, enforcer, source);
+        enforcer.apply_limits(tick, source);
+    }
+
+    /// Gives the result, if there is one at once.
+    fn begin(
+        &mut self,
+        target: ExecutorView<'_>,
+        tick: &Tick<'_>,
+        workloads: &Workloads,
+        source: &CgroupSource,
+    ) -> Option<(Status, String)> {
+        let (now, id) = (tick.time(), &target.executor().id);
+        let Some(workload) = workloads.of(target.executor()) else {
+            return Some((Status::Failed, "its orchestrator no longer lists it".into()));
+        };
+        let eviction = self.evictions.entry(target.slot()).or_default();
+        if !matches!(eviction.phase, Phase::Idle | Phase::Waiting { .. }) {
+            return None;
+        }
+        if workload.leaves_by.is_some() {
+            eviction.phase = Phase::Stopping;
+            return Some((Status::Done, "it is terminating already".into()));
+        }
+        let obstacle = match departing_unasked(tick, workloads) {
+            Some(other) => Some(format!("{} is terminating, which may be enough", other.id)),
+            None => (now < eviction.not_before).then(|| "it was refused a short while ago".into()),
+        };
+        if let Some(why) = obstacle {
+            if matches!(eviction.phase, Phase::Idle) {
+                info!("the eviction of {id} waits: {why}");
+            }
+            eviction.phase = Phase::Waiting { asked: now, why };
+            return None;
+        }
+        if let Err(why) = Enforcer::vet(source, target.slot()) {
+            return Some(eviction.refuse(&why, Duration::ZERO, now));
+        }
+        let (reply, answer) = oneshot::channel();
+        self.evictor.evict(&workload.executor, reply);
+        eviction.phase = Phase::Asked(answer);
+        None
+    }
+
+    /// Tells the enforcer whose limits outlast a pending kill, and who has to stay awake to stop.
+    /// A limit that it will not try is reported as failed.
+    fn guide(
+        &self,
+        tick: &Tick<'_>,
+        workloads: &Workloads,
+        enforcer: &mut Enforcer,
+        source: &CgroupSource,
+    ) {
+        enforcer.awaited.clear();
+        enforcer.kept_awake.clear();
+        for view in tick.restrained() {
+            let phase = self.evictions.get(&view.slot()).map(|eviction| &eviction.phase);
+            if matches!(phase, Some(Phase::Waiting { .. } | Phase::Asked(_) | Phase::Stopping)) {
+                enforcer.awaited.insert(view.slot());
+            }
+            let is_stopping = matches!(phase, Some(Phase::Stopping))
+                || workloads.of(view.executor()).is_some_and(|it| it.leaves_by.is_some());
+            let cgroup = source.revocable_in(view.slot()).filter(|_| is_stopping);
+            enforcer.kept_awake.extend(cgroup.map(|cgroup| cgroup.id.clone()));
+        }
+        for correction in tick.corrections() {
+            let why = match (correction.action, source.revocable_in(correction.slot)) {
+                (Action::Kill | Action::Release, _) => continue,
+                (_, None) => "no cgroup of it is in reach",
+                (Action::Freeze, Some(cgroup)) if enforcer.kept_awake.contains(&cgroup.id) => {
+                    "it is terminating, and has to run to do so"
+                }
+                _ => continue,
+            };
+            enforcer.note(ActionResult::new(
+                correction.slot,
+                correction.action,
+                Status::Failed,
+                why,
+            ));
+        }
+    }
+}
+
+/// A revocable executor that is on its way out, although the plan has no kill pending for it.
+fn departing_unasked<'a>(tick: &Tick<'a>, workloads: &Workloads) -> Option<&'a Executor> {
+    let unasked = tick.executors().filter(|view| !view.state().killed).map(|view| view.executor());
+    unasked.filter(|executor| executor.class == Class::Revocable).find(|executor| {
+        let deadline = workloads.of(executor).and_then(|workload| workload.leaves_by);
+        deadline.is_some_and(|deadline| tick.time().since(deadline) < OVERDUE)
+    })
+}
+
+impl Eviction {
+    fn hear(&mut self, now: Time) -> Option<(Status, String)> {
+        let Phase::Asked(answer) = &mut self.phase else { return None };
+        let answer = match answer.try_recv() {
+            Ok(answer) => answer,
+            Err(TryRecvError::Empty) => return None,
+            Err(TryRecvError::Closed) => Answer::refused("the request was lost"),
+        };
+        let (phase, done) = match answer {
+            Answer::Killed(how) => (Phase::Killed { at: now }, Some(how)),
+            Answer::Stopping(how) => (Phase::Stopping, Some(how)),
+            Answer::Unsupported(why) => (Phase::FallingBack(why), None),
+            Answer::Refused { why, retry_after } => {
+                return Some(self.refuse(&why, retry_after, now));
+            }
+        };
+        self.phase = phase;
+        done.map(|how| (Status::Done, how))
+    }
+
+    fn refuse(&mut self, why: &str, retry_after: Duration, now: Time) -> (Status, String) {
+        if now.since(self.not_before) > LONGEST_BACK_OFF {
+            self.back_off = Duration::ZERO;
+        }
+        self.back_off =
+            (self.back_off * 2).max(retry_after).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
+        (self.phase, self.not_before) = (Phase::Idle, now + self.back_off);
+        (Status::Failed, format!("{why}; not asked again for {}", format_duration(self.back_off)))
+    }
+
+    /// Gives the reason, if the kill has now failed.
+    fn follow_up(
+        &mut self,
+        slot: Slot,
+        tick: &Tick<'_>,
+        enforcer: &mut Enforcer,
+        source: &CgroupSource,
+    ) -> Option<String> {
+        let now = tick.time();
+        let failure = match &self.phase {
+            Phase::Waiting { .. } | Phase::FallingBack(_) if tick.is_halted() => {
+                Some("called off by a pause or a stop".into())
+            }
+            Phase::Waiting { asked, why } if now.since(*asked) > PATIENCE => {
+                Some(format!("not asked for, since {why}"))
+            }
+            Phase::Killed { at } if now.since(*at) > EXIT_TIMEOUT => {
+                Some("it has outlived the orchestrator's SIGKILL".into())
+            }
+            Phase::FallingBack(why) if source.revocable_in(slot).is_none() => {
+                let why = format!("{why}, and no cgroup of it is in reach");
+                return Some(self.refuse(&why, Duration::ZERO, now).1);
+            }
+            Phase::FallingBack(_) => {
+                enforcer.kill(slot, now, source);
+                None
+            }
+            _ => return None,
+        };
+        self.phase = Phase::Idle;
+        failure
+    }
+}

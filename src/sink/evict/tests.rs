@@ -1,0 +1,256 @@
+//! Evictions over fixture trees and in virtual time, with an orchestrator that the test plays.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::watch;
+
+use super::*;
+use crate::linux::fixture::Fixture;
+use crate::model::{Command, Cpus, Event, Reading};
+use crate::pipeline::{Contention, Frame, Pipeline, Plan, Settings, Strategy, Trigger, Wiring};
+use crate::sink::enforce::{Journal, Ledger};
+use crate::source::workloads::{Layout, Listing, Workload};
+
+const THROTTLE: Action = Action::Throttle { cpus: Cpus(0.1) };
+
+/// Asks for these of the executor `job`.
+struct Obedient(Arc<Mutex<Vec<Action>>>);
+
+impl Strategy for Obedient {
+    fn run(&mut self, frame: &Frame<'_>, _: &[Contention], plan: &mut Plan) {
+        let is_job = |target: &_| frame.executor(*target).unwrap().id.executor_id() == "job";
+        let Some(job) = frame.targets().find(is_job) else { return };
+        for action in self.0.lock().unwrap().iter() {
+            match *action {
+                Action::Demote => plan.demote(job, None, format_args!("test")),
+                Action::Throttle { cpus } => plan.throttle(job, cpus, None, format_args!("test")),
+                Action::Freeze => plan.freeze(job, None, format_args!("test")),
+                _ => plan.kill(job, None, format_args!("test")),
+            }
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+struct Requests(Rc<RefCell<Vec<oneshot::Sender<Answer>>>>);
+
+impl Evictor for Requests {
+    fn evict(&self, _: &Executor, reply: oneshot::Sender<Answer>) {
+        self.0.borrow_mut().push(reply);
+    }
+}
+
+struct Rig {
+    fixture: Fixture,
+    source: CgroupSource,
+    workloads: Workloads,
+    listings: watch::Sender<Option<Arc<Listing>>>,
+    pipeline: Pipeline,
+    enforcer: Enforcer,
+    evictions: Evictions,
+    asked: Arc<Mutex<Vec<Action>>>,
+    requests: Requests,
+    second: f64,
+    outcomes: Vec<(Action, Status, String)>,
+}
+
+fn job() -> Workload {
+    Workload::example("job", 1, Class::Revocable)
+}
+
+fn cgroup(digit: u8) -> String {
+    format!("kubepods/burstable/pod{}", Workload::uid(digit))
+}
+
+impl Rig {
+    fn new(workloads: impl IntoIterator<Item = Workload>) -> Self {
+        let fixture = Fixture::new(true);
+        std::fs::create_dir(fixture.state_dir()).unwrap();
+        let listing = Listing::of(workloads);
+        for (digit, workload) in (1..).zip(listing.workloads.values()) {
+            if workload.reading.is_none() {
+                fixture.populate(&cgroup(digit), 10 + i32::from(digit));
+            }
+        }
+        let (listings, receiver) = watch::channel(Some(Arc::new(listing)));
+        let (asked, requests) = (Arc::<Mutex<Vec<Action>>>::default(), Requests::default());
+        let strategy = Obedient(Arc::clone(&asked));
+        let obey = |_: &mut Wiring<'_>| strategy;
+        let ledger = Ledger::open(Journal::new(&fixture.state_dir(), String::new())).unwrap();
+        Self {
+            source: CgroupSource::over(&fixture, &[], &[]),
+            workloads: Workloads::new(receiver, Layout::Pods, String::new()),
+            pipeline: Pipeline::builder().strategy("obey", Trigger::new(), obey).build().unwrap(),
+            enforcer: Enforcer::new(Settings::defaults().unwrap(), ledger),
+            evictions: Evictions::new(Box::new(requests.clone())),
+            fixture,
+            listings,
+            asked,
+            requests,
+            second: 0.0,
+            outcomes: Vec::new(),
+        }
+    }
+
+    fn step_with(&mut self, command: Option<Command>) {
+        let mut sample = Sample::default();
+        self.workloads.read(&mut self.source, &mut sample);
+        self.second += 1.0;
+        sample.time = Time::from_secs(self.second);
+        sample.commands.extend(command);
+        self.evictions.collect(&sample, &mut self.enforcer);
+        self.enforcer.report(&mut sample, &mut self.source);
+        let tick = self.pipeline.step(&sample).unwrap();
+        self.evictions.enforce(&tick, &self.workloads, &mut self.enforcer, &mut self.source);
+        for event in tick.events() {
+            if let Event::Outcome(outcome) = event {
+                self.outcomes.push((outcome.action, outcome.status, outcome.detail.clone()));
+            }
+        }
+    }
+
+    /// Runs for so many seconds while the strategy asks for `actions`.
+    fn run(&mut self, seconds: u32, actions: &[Action]) {
+        *self.asked.lock().unwrap() = actions.into();
+        (0..seconds).for_each(|_| self.step_with(None));
+    }
+
+    /// Returns whether there was a request to answer.
+    fn answer(&self, answer: Answer) -> bool {
+        self.requests.0.borrow_mut().pop().map(|reply| reply.send(answer).unwrap()).is_some()
+    }
+
+    fn limits(&self) -> [String; 2] {
+        ["cpu.max", "cgroup.freeze"].map(|file| self.fixture.get(&cgroup(1), file))
+    }
+
+    #[track_caller]
+    fn assert_last_kill(&self, status: Status, words: &str) {
+        let last = self.outcomes.iter().rfind(|outcome| outcome.0 == Action::Kill);
+        assert!(
+            last.is_some_and(|it| it.1 == status && it.2.contains(words)),
+            "{:?}",
+            self.outcomes
+        );
+    }
+}
+
+#[test]
+fn refusals_keep_the_throttle_and_each_wait_is_longer() {
+    let mut rig = Rig::new([job()]);
+    rig.run(1, &[THROTTLE]);
+    let mut asked_at = Vec::new();
+    for _ in 0..150 {
+        rig.run(1, &[THROTTLE, Action::Kill]);
+        asked_at.extend(rig.answer(Answer::refused("429")).then_some(rig.second));
+        assert_eq!(rig.limits()[0], "10000 100000");
+    }
+    // Back-offs of 2, 4, 8, 16, 32 and 64 s, each rounded up to the guard's next repeat.
+    assert_eq!(asked_at, [2.0, 8.0, 14.0, 25.0, 46.0, 82.0, 148.0]);
+    rig.assert_last_kill(Status::Failed, "429; not asked again for 2m 8s");
+}
+
+#[test]
+fn the_servers_own_wait_counts_and_harm_that_has_ended_brings_no_retry() {
+    let mut rig = Rig::new([job()]);
+    rig.run(1, &[Action::Kill]);
+    assert!(rig.answer(Answer::Refused { why: "429".into(), retry_after: Duration::from_secs(9) }));
+    rig.run(1, &[Action::Kill]);
+    rig.assert_last_kill(Status::Failed, "not asked again for 9s");
+    rig.run(30, &[]);
+    assert!(rig.requests.0.borrow().is_empty());
+    rig.assert_last_kill(Status::Failed, "not asked for");
+}
+
+#[test]
+fn an_evicted_pod_is_thawed_but_stays_throttled_and_is_asked_for_once() {
+    let mut rig = Rig::new([job()]);
+    rig.run(1, &[THROTTLE]);
+    rig.run(1, &[Action::Freeze]);
+    rig.run(2, &[Action::Freeze, Action::Kill]);
+    assert_eq!(rig.limits(), ["10000 100000", "1"]);
+    assert!(rig.answer(Answer::Stopping("evicted".into())));
+    // Long enough for the guard's kill to lapse.
+    for _ in 0..80 {
+        rig.run(1, &[Action::Freeze, Action::Kill]);
+        assert_eq!(rig.limits(), ["10000 100000", "0"]);
+    }
+    assert!(rig.requests.0.borrow().is_empty());
+    rig.assert_last_kill(Status::Done, "evicted");
+}
+
+#[test]
+fn nobody_is_evicted_while_another_pod_terminates_unless_that_is_stuck() {
+    let other = Workload::example("other", 2, Class::Revocable);
+    let mut rig = Rig::new([job(), Workload { leaves_by: Some(Time::from_secs(10.0)), ..other }]);
+    rig.run(39, &[Action::Kill]);
+    assert!(rig.requests.0.borrow().is_empty());
+    rig.run(6, &[Action::Kill]);
+    assert_eq!(rig.requests.0.borrow().len(), 1);
+}
+
+#[test]
+fn a_terminating_pod_is_neither_frozen_nor_evicted_again() {
+    let mut rig = Rig::new([Workload { leaves_by: Some(Time::from_secs(30.0)), ..job() }]);
+    rig.run(2, &[Action::Freeze]);
+    assert!(matches!(&rig.outcomes[..], [(Action::Freeze, Status::Failed, _)]));
+    assert_eq!(rig.limits()[1], "0");
+    rig.run(2, &[Action::Kill]);
+    rig.assert_last_kill(Status::Done, "terminating already");
+    assert!(rig.requests.0.borrow().is_empty());
+}
+
+#[test]
+fn a_pause_calls_off_a_kill_that_waits() {
+    let mut rig = Rig::new([job()]);
+    rig.run(1, &[THROTTLE, Action::Kill]);
+    rig.answer(Answer::refused("429"));
+    rig.run(1, &[THROTTLE, Action::Kill]);
+    rig.step_with(Some(Command::Pause));
+    rig.run(20, &[THROTTLE, Action::Kill]);
+    rig.assert_last_kill(Status::Failed, "called off");
+    assert!(rig.requests.0.borrow().is_empty());
+    assert_eq!(rig.limits()[0], "max 100000");
+}
+
+#[test]
+fn a_killed_container_gets_the_cpu_to_exit_and_fails_if_it_stays() {
+    let mut rig = Rig::new([job()]);
+    rig.run(1, &[THROTTLE]);
+    rig.run(1, &[THROTTLE, Action::Kill]);
+    rig.answer(Answer::Killed("signalled".into()));
+    rig.run(1, &[THROTTLE]);
+    assert_eq!(rig.limits()[0], "max 100000");
+    rig.run(25, &[THROTTLE]);
+    rig.assert_last_kill(Status::Failed, "outlived");
+    assert_eq!(rig.limits()[0], "10000 100000");
+}
+
+#[test]
+fn what_cannot_reach_a_cgroup_is_never_reported_as_done() {
+    let reading = Some(Reading::new(Slot(0), Time::from_secs(1.0)));
+    let mut rig = Rig::new([Workload { reading, ..job() }]);
+    for actions in [&[Action::Demote, THROTTLE][..], &[Action::Freeze], &[], &[Action::Kill]] {
+        rig.run(1, actions);
+    }
+    assert!(rig.answer(Answer::Unsupported("it is Docker's".into())));
+    rig.run(2, &[]);
+    let failed = |action| (action, Status::Failed);
+    let outcomes: Vec<_> = rig.outcomes.iter().map(|it| (it.0, it.1)).collect();
+    assert_eq!(outcomes, [Action::Demote, THROTTLE, Action::Freeze, Action::Kill].map(failed));
+    assert_eq!(rig.enforcer.counts.failures, 4);
+}
+
+#[test]
+fn a_pod_that_loses_its_label_is_let_go_at_once() {
+    let mut rig = Rig::new([job()]);
+    rig.run(1, &[THROTTLE]);
+    rig.run(1, &[THROTTLE, Action::Kill]);
+    let relabelled = Listing::of([Workload::example("job", 1, Class::Production)]);
+    rig.listings.send_replace(Some(Arc::new(relabelled)));
+    rig.run(1, &[THROTTLE, Action::Kill]);
+    assert_eq!(rig.limits()[0], "max 100000");
+    assert!(rig.requests.0.borrow()[0].is_closed());
+}

@@ -1,0 +1,63 @@
+//! Evicts through the Eviction API, which honours disruption budgets and grace periods.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::PostParams;
+use kube::{Api, Client};
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::sync::oneshot;
+
+use crate::model::Executor;
+use crate::sink::evict::{Answer, Evictor};
+use crate::source::kubernetes::{Failure, call, is_revocable};
+
+pub(crate) struct PodEvictor(pub(crate) Client);
+
+impl Evictor for PodEvictor {
+    fn evict(&self, executor: &Executor, reply: oneshot::Sender<Answer>) {
+        let (client, pod) = (self.0.clone(), executor.clone());
+        tokio::spawn(async move {
+            let answer = match evict(client, &pod, || reply.is_closed()).await {
+                Ok(answer) => answer,
+                Err(failure) => {
+                    Answer::Refused { why: failure.to_string(), retry_after: failure.retry_after }
+                }
+            };
+            let _ = reply.send(answer);
+        });
+    }
+}
+
+async fn evict(
+    client: Client,
+    pod: &Executor,
+    is_called_off: impl Fn() -> bool,
+) -> Result<Answer, Failure> {
+    let (namespace, name) = (pod.id.framework_id().unwrap_or_default(), pod.id.executor_id());
+    let (pods, uid) = (Api::<Pod>::namespaced(client, namespace), pod.container_id.as_deref());
+    // The watch may lag, and a label may have gone since.
+    let current = call(pods.get_opt(name)).await?;
+    let Some(current) = current.filter(|current| current.metadata.uid.as_deref() == uid) else {
+        return Ok(Answer::Stopping("it has been deleted already".into()));
+    };
+    if !is_revocable(&current) || is_called_off() {
+        return Ok(Answer::refused("called off: it is no longer revocable"));
+    }
+    // `Api::evict` spells this key `delete_options`, which the server ignores, precondition and all.
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": namespace, "name": name},
+        "deleteOptions": {"preconditions": {"uid": uid}},
+    });
+    let parameters = PostParams::default();
+    match call(pods.create_subresource::<_, IgnoredAny>("eviction", name, &parameters, &eviction))
+        .await
+    {
+        Ok(_) => Ok(Answer::Stopping("the API server has accepted its eviction".into())),
+        Err(Failure { status: Some(404), .. }) => {
+            Ok(Answer::Stopping("it has been deleted already".into()))
+        }
+        Err(failure) => Err(failure),
+    }
+}

@@ -1,0 +1,100 @@
+//! What an enforcing sidecar changes in the cluster: evictions, Events and the node's capacity.
+
+mod capacity;
+mod events;
+mod eviction;
+
+use std::time::Duration;
+
+use kube::Client;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use self::capacity::Offer;
+use self::events::Remark;
+pub(crate) use self::eviction::PodEvictor;
+use crate::model::{Action, Class, Event, ExecutorId, Status};
+use crate::pipeline::Tick;
+use crate::source::kubernetes::Claims;
+use crate::source::workloads::Workloads;
+
+const QUEUED_REMARKS: usize = 1024;
+/// How long an exit waits for the last Events, and for the offer to be withdrawn.
+const FAREWELL: Duration = Duration::from_secs(5);
+
+/// Tells the cluster of ticks, through tasks of its own.
+pub(crate) struct Publisher {
+    offers: watch::Sender<Offer>,
+    remarks: mpsc::Sender<Remark>,
+    tasks: JoinSet<()>,
+}
+
+impl Publisher {
+    /// The offer rises at most once in `pace`. Needs a tokio runtime.
+    pub(crate) fn start(
+        client: &Client,
+        node: &str,
+        claims: watch::Receiver<Claims>,
+        pace: Duration,
+    ) -> Self {
+        let (offers, offered) = watch::channel(Offer::default());
+        let (remarks, remarked) = mpsc::channel(QUEUED_REMARKS);
+        let mut tasks = JoinSet::new();
+        tasks.spawn(capacity::publish(client.clone(), node.into(), offered, claims, pace));
+        tasks.spawn(events::post(client.clone(), node.into(), remarked));
+        Self { offers, remarks, tasks }
+    }
+
+    /// Never waits.
+    pub(crate) fn tell(&self, tick: &Tick<'_>, workloads: &Workloads) {
+        let remark = |target: &ExecutorId, reason, is_warning, message| {
+            let view = tick.executors().find(|view| view.executor().id == *target);
+            if let Some(pod) = view.and_then(|view| workloads.of(view.executor())) {
+                let pod = pod.executor.clone();
+                // With the queue full an Event is lost, and the output still has the correction.
+                let _ = self.remarks.try_send(Remark { pod, reason, is_warning, message });
+            }
+        };
+        for event in tick.events() {
+            match event {
+                Event::Correction(correction) => {
+                    let why = &correction.reason;
+                    let (reason, message) = match correction.action {
+                        Action::Demote => ("Demoting", why.clone()),
+                        Action::Throttle { cpus } => ("Throttling", format!("to {cpus}: {why}")),
+                        Action::Freeze => ("Freezing", why.clone()),
+                        Action::Release => ("Releasing", why.clone()),
+                        Action::Kill => (events::EVICTING, why.clone()),
+                    };
+                    remark(&correction.target, reason, correction.action == Action::Kill, message);
+                }
+                Event::Outcome(outcome) if outcome.status == Status::Failed => {
+                    let reason = match outcome.action {
+                        Action::Kill => "EvictionFailed",
+                        _ => "LimitFailed",
+                    };
+                    remark(&outcome.target, reason, true, outcome.detail.clone());
+                }
+                Event::Estimate { cpus } => {
+                    let executors = tick.executors().map(|view| view.executor());
+                    let revocable = executors.filter(|executor| executor.class == Class::Revocable);
+                    let counted = revocable.filter_map(|it| it.container_id.clone()).collect();
+                    self.offers.send_replace(Offer::new(*cpus, counted));
+                }
+                _ => {}
+            }
+        }
+        // A reload has taken the estimator away.
+        if tick.estimate().is_none() && *self.offers.borrow() != Offer::default() {
+            self.offers.send_replace(Offer::default());
+        }
+    }
+
+    /// Withdraws the offer and posts the Events that are held back, as far as the server lets it.
+    pub(crate) async fn finish(self) {
+        let Self { offers, remarks, mut tasks } = self;
+        drop((offers, remarks));
+        let ended = async { while tasks.join_next().await.is_some() {} };
+        let _ = tokio::time::timeout(FAREWELL, ended).await;
+    }
+}

@@ -1,0 +1,51 @@
+//! Kills through a Mesos agent's `KILL_CONTAINER`.
+
+use std::sync::Arc;
+
+use hyper::StatusCode;
+use serde_json::json;
+use tokio::sync::oneshot;
+
+use super::evict::{Answer, Evictor};
+use crate::model::Executor;
+use crate::source::http::HttpError;
+use crate::source::mesos::Agent;
+
+const SIGKILL: u8 = 9;
+
+pub(crate) struct ContainerKiller(pub(crate) Arc<Agent>);
+
+impl Evictor for ContainerKiller {
+    fn evict(&self, executor: &Executor, reply: oneshot::Sender<Answer>) {
+        let (agent, executor) = (Arc::clone(&self.0), executor.clone());
+        tokio::spawn(async move {
+            let answer = kill(&agent, &executor, || reply.is_closed()).await;
+            let _ = reply.send(answer);
+        });
+    }
+}
+
+async fn kill(agent: &Agent, executor: &Executor, is_called_off: impl Fn() -> bool) -> Answer {
+    // The agent would kill any container that it is asked to.
+    match agent.state().await {
+        Ok(state) if state.grants.is_revocable(executor) && !is_called_off() => {}
+        Ok(_) => {
+            return Answer::refused("called off: the agent's state no longer has it as revocable");
+        }
+        Err(why) => return Answer::refused(format!("it cannot be checked to be revocable: {why}")),
+    }
+    let call = json!({
+        "type": "KILL_CONTAINER",
+        "kill_container": {"container_id": {"value": executor.container_id}, "signal": SIGKILL},
+    });
+    match agent.0.post("/api/v1", "application/json", call.to_string()).await {
+        Ok(_) => Answer::Killed("the agent has sent its container SIGKILL".into()),
+        // The Docker containerizer's answer.
+        Err(HttpError::Status { code: StatusCode::INTERNAL_SERVER_ERROR, said })
+            if said.contains("Unsupported") =>
+        {
+            Answer::Unsupported("the agent cannot kill a container of this kind".into())
+        }
+        Err(error) => Answer::refused(format!("KILL_CONTAINER: {error}")),
+    }
+}

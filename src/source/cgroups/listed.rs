@@ -1,0 +1,50 @@
+//! What the source offers to one that adds an orchestrator's workloads to it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{CgroupSource, Enrolment};
+use crate::model::{Cpus, Slot, Slots};
+
+/// What a member's cgroup can tell.
+pub(crate) struct Sight {
+    pub(crate) has_cpu_time: bool,
+    pub(crate) has_counters: bool,
+}
+
+impl CgroupSource {
+    /// Makes these cgroups executors, beside any that the globs match. One whose executor has
+    /// changed departs in the next sample, and arrives as the new one.
+    pub(crate) fn set_listed(&mut self, listed: BTreeMap<String, Enrolment>) {
+        if listed == self.selection.listed {
+            return;
+        }
+        for (id, member) in &mut self.members {
+            let [before, now] =
+                [&self.selection.listed, &listed].map(|it| it.get(id).map(|it| &it.executor));
+            member.must_depart |= before != now;
+        }
+        (self.selection.listed, self.scan_is_stale) = (listed, true);
+    }
+
+    /// The container id of the listed executor in `slot`.
+    pub(crate) fn listed_in(&self, slot: Slot) -> Option<(&Arc<str>, Sight)> {
+        let id = self.seated.get(&slot)?;
+        let (member, listed) = (self.members.get(id)?, self.selection.listed.get(id)?);
+        let sight = Sight {
+            has_cpu_time: member.probe.has_cpu_time(),
+            has_counters: member.counters.is_some(),
+        };
+        Some((listed.executor.container_id.as_ref()?, sight))
+    }
+
+    /// For executors that have no cgroup, and share the samples with those that do.
+    pub(crate) fn slots(&mut self) -> &mut Slots {
+        &mut self.slots
+    }
+
+    /// The node's size, if the config gives it.
+    pub(crate) fn given_cpus(&self) -> Option<Cpus> {
+        self.settings.cpus.map(|cpus| Cpus(cpus.0))
+    }
+}

@@ -1,0 +1,156 @@
+//! Talking to the API server: the client, single calls, and watches that start again.
+
+use std::fmt::{self, Debug};
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use kube::config::Kubeconfig;
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, Client, Config, Resource};
+use serde::de::DeserializeOwned;
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
+
+use crate::model::Text;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// The server ends each watch after this long, so a longer silence is a dead connection.
+const WATCH_SECS: u32 = 60;
+const FIRST_WAIT: Duration = Duration::from_millis(500);
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
+
+/// A call that did not succeed.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    /// The HTTP status, if the server answered.
+    pub(crate) status: Option<u16>,
+    /// How long the server asks its client to wait.
+    pub(crate) retry_after: Duration,
+    message: String,
+}
+
+impl Failure {
+    fn unanswered(message: String) -> Self {
+        Self { status: None, retry_after: Duration::ZERO, message }
+    }
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(status) = error else { return Self::unanswered(root_cause(error)) };
+        let (mut message, mut retry_after) = (status.message, Duration::ZERO);
+        if let Some(details) = status.details {
+            retry_after = Duration::from_secs(details.retry_after_seconds.into());
+            // Only these say which disruption budget stands in the way.
+            for cause in details.causes.iter().filter(|cause| cause.reason == "DisruptionBudget") {
+                message = format!("{message} {}", cause.message);
+            }
+        }
+        Self { status: Some(status.code), retry_after, message }
+    }
+}
+
+impl From<watcher::Error> for Failure {
+    fn from(error: watcher::Error) -> Self {
+        match error {
+            watcher::Error::InitialListFailed(error)
+            | watcher::Error::WatchStartFailed(error)
+            | watcher::Error::WatchFailed(error) => error.into(),
+            watcher::Error::WatchError(status) => kube::Error::Api(status).into(),
+            other => Self::unanswered(other.to_string()),
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let message: String = self.message.trim_end_matches('.').chars().take(500).collect();
+        match self.status {
+            Some(status) => write!(f, "the API server answers {status}: {}", Text(&message)),
+            None => write!(f, "the API server is out of reach: {}", Text(&message)),
+        }
+    }
+}
+
+fn root_cause(error: impl Into<anyhow::Error>) -> String {
+    error.into().root_cause().to_string()
+}
+
+/// A client for the server in `kubeconfig`, or else for that of the pod in which this runs. No
+/// other file is looked for: root's own would be an administrator's. Needs a tokio runtime.
+pub(crate) fn connect(kubeconfig: Option<&Path>) -> Result<Client, String> {
+    let origin =
+        kubeconfig.map_or("the pod's service account".into(), |path| path.display().to_string());
+    let unusable = |cause: &dyn fmt::Display| format!("cannot use {}: {cause}", Text(&origin));
+    let mut config = match kubeconfig {
+        Some(path) => {
+            let file = Kubeconfig::read_from(path).map_err(|error| match error {
+                // The parser's message quotes the file, and so perhaps a token.
+                kube::config::KubeconfigError::Parse(error) => {
+                    let line = error.location().map(|at| format!(" at line {}", at.line()));
+                    unusable(&format_args!(
+                        "it is not a valid kubeconfig{}",
+                        line.unwrap_or_default()
+                    ))
+                }
+                other => unusable(&root_cause(other)),
+            })?;
+            Config::try_from(file).map_err(|error| unusable(&error))?
+        }
+        None => Config::incluster()
+            .map_err(|error| format!("{}; outside a pod, give --kubeconfig", unusable(&error)))?,
+    };
+    // The client would repeat a refused eviction by itself, when the harm may be over.
+    config.default_retry = false;
+    config.connect_timeout = Some(CALL_TIMEOUT);
+    config.read_timeout = Some(Duration::from_secs(WATCH_SECS.into()) + CALL_TIMEOUT);
+    Client::try_from(config).map_err(|error| unusable(&root_cause(error)))
+}
+
+/// The client logs every failed request, and with some the reply. Callers log changes of state.
+fn quietly<F: Future>(future: F) -> impl Future<Output = F::Output> {
+    future.with_subscriber(Dispatch::none())
+}
+
+/// One request, with a bound on its time.
+pub(crate) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+    match tokio::time::timeout(CALL_TIMEOUT, quietly(request)).await {
+        Ok(result) => Ok(result?),
+        Err(_) => Err(Failure::unanswered(format!("no answer in {} s", CALL_TIMEOUT.as_secs()))),
+    }
+}
+
+/// Follows the objects that `fields` selects, for ever. Any failure leads to a new list.
+pub(crate) async fn follow<K>(
+    api: Api<K>,
+    fields: String,
+    mut take: impl FnMut(Result<Event<K>, Failure>),
+) where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let config = watcher::Config::default().fields(&fields).timeout(WATCH_SECS);
+    let mut wait = FIRST_WAIT;
+    loop {
+        let (mut events, began) = (watcher(api.clone(), config.clone()).boxed(), Instant::now());
+        while let Some(event) = quietly(events.next()).await {
+            match event.map_err(Failure::from) {
+                Ok(event) => take(Ok(event)),
+                // The watch has only fallen behind.
+                Err(Failure { status: Some(410), .. }) => break,
+                Err(failure) => {
+                    take(Err(failure));
+                    break;
+                }
+            }
+        }
+        if began.elapsed() > 2 * LONGEST_WAIT {
+            wait = FIRST_WAIT;
+        }
+        // Every node's sidecar has lost the server at the same moment.
+        let jitter = (RandomState::new().hash_one(began) % 1000) as f64 / 2000.0;
+        tokio::time::sleep(wait.mul_f64(0.5 + jitter)).await;
+        wait = (wait * 3 / 2).min(LONGEST_WAIT);
+    }
+}

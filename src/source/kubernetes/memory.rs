@@ -1,0 +1,83 @@
+//! The last list of pods, for a sidecar that restarts while the API server is away.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use crate::linux::stored;
+use crate::source::workloads::{Listing, Listings};
+
+const FILE: &str = "pods.json";
+const FORMAT: &str = "slackwater_pods";
+/// A label may have gone while no sidecar was looking. This covers the kubelet's longest back-off.
+const MAX_AGE: Duration = Duration::from_secs(600);
+const RENEW_EVERY: Duration = Duration::from_secs(60);
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    node: String,
+    written: SystemTime,
+    listing: Listing,
+}
+
+#[derive(Clone)]
+pub(super) struct Memory {
+    path: PathBuf,
+    node: String,
+}
+
+impl Memory {
+    pub(super) fn new(state_dir: &Path, node: &str) -> Self {
+        Self { path: state_dir.join(FILE), node: node.into() }
+    }
+
+    pub(super) fn recall(&self) -> Option<Listing> {
+        let stored = stored::read::<Stored>(&self.path, FORMAT);
+        let stored = stored.inspect_err(|error| warn!("{error}")).ok()??;
+        let is_recent = stored.written.elapsed().is_ok_and(|age| age <= MAX_AGE);
+        (is_recent && stored.node == self.node).then_some(stored.listing)
+    }
+
+    /// Writes each new list, and renews the last for as long as the sidecar runs.
+    pub(super) async fn keep(self, mut listings: Listings) {
+        let mut has_failed = false;
+        while !matches!(tokio::time::timeout(RENEW_EVERY, listings.changed()).await, Ok(Err(_))) {
+            let Some(listing) = listings.borrow_and_update().as_deref().cloned() else { continue };
+            if let Err(error) = self.store(listing, SystemTime::now()) {
+                // An older list might still have a pod as revocable.
+                let _ = std::fs::remove_file(&self.path);
+                if !std::mem::replace(&mut has_failed, true) {
+                    warn!(
+                        "{error}; after a restart nothing is watched until the API server answers"
+                    );
+                }
+            }
+        }
+    }
+
+    fn store(&self, listing: Listing, written: SystemTime) -> Result<(), crate::linux::FileError> {
+        stored::write(&self.path, FORMAT, &Stored { node: self.node.clone(), written, listing })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Class;
+    use crate::source::workloads::Workload;
+
+    #[test]
+    fn a_list_is_recalled_only_soon_and_on_the_same_node() {
+        let state = tempfile::tempdir().unwrap();
+        let memory = Memory::new(state.path(), "node-1");
+        let listing = Listing::of([Workload::example("job", 1, Class::Revocable)]);
+        assert_eq!(memory.recall(), None);
+        memory.store(listing.clone(), SystemTime::now()).unwrap();
+        assert_eq!(memory.recall().as_ref(), Some(&listing));
+        assert_eq!(Memory::new(state.path(), "node-2").recall(), None);
+        memory.store(listing, SystemTime::now() - 2 * MAX_AGE).unwrap();
+        assert_eq!(memory.recall(), None);
+    }
+}

@@ -1,0 +1,142 @@
+//! This node's pods, from the API server. While that is away the last list stands.
+
+mod api;
+mod memory;
+mod pod;
+mod quantity;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::runtime::watcher::Event;
+use kube::{Api, Client};
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+pub(crate) use self::api::{Failure, call, connect, follow};
+use self::memory::Memory;
+use self::pod::Resident;
+pub(crate) use self::pod::is_revocable;
+pub(crate) use self::quantity::quantity;
+use super::workloads::{Listing, Listings, Uid};
+use crate::model::Text;
+
+/// With the value `true`, it makes a pod revocable.
+pub(crate) const LABEL: &str = "slackwater/revocable";
+/// The extended resource. Those come only in whole numbers, hence the unit.
+pub(crate) const SLACK: &str = "slackwater/millicpus";
+
+/// The millicpus of slack that each pod holds. `None` until the API server has first answered.
+pub(crate) type Claims = Option<BTreeMap<Uid, u64>>;
+
+struct Pods {
+    node: String,
+    residents: BTreeMap<Uid, Resident>,
+    /// A new list, which replaces the old only once it is whole.
+    incoming: BTreeMap<Uid, Resident>,
+    listings: watch::Sender<Option<Arc<Listing>>>,
+    claims: watch::Sender<Claims>,
+    memory: Option<Memory>,
+    has_failed: bool,
+}
+
+/// Starts to follow the pods. The last list is kept in `state_dir`. Needs a tokio runtime.
+pub(crate) fn watch_pods(
+    client: Client,
+    node: &str,
+    state_dir: Option<PathBuf>,
+) -> (Listings, watch::Receiver<Claims>) {
+    let ((listings, listed), (claims, claimed)) = (watch::channel(None), watch::channel(None));
+    let memory = state_dir.map(|state_dir| Memory::new(&state_dir, node));
+    if let Some(memory) = memory.clone() {
+        tokio::spawn(memory.keep(listed.clone()));
+    }
+    let (residents, incoming) = Default::default();
+    let mut pods = Pods {
+        node: node.into(),
+        residents,
+        incoming,
+        listings,
+        claims,
+        memory,
+        has_failed: false,
+    };
+    let fields = format!("spec.nodeName={node}");
+    tokio::spawn(follow(Api::<Pod>::all(client), fields, move |news| match news {
+        Ok(event) => pods.take(event),
+        Err(failure) => pods.miss(&failure),
+    }));
+    (listed, claimed)
+}
+
+impl Pods {
+    fn take(&mut self, event: Event<Pod>) {
+        match event {
+            Event::Init => return self.incoming.clear(),
+            Event::InitApply(pod) => {
+                let resident = self.admit(&pod);
+                return self.incoming.extend(resident);
+            }
+            Event::InitDone => {
+                self.residents = std::mem::take(&mut self.incoming);
+                self.say_listed();
+            }
+            Event::Apply(pod) => {
+                let resident = self.admit(&pod);
+                self.residents.extend(resident);
+            }
+            Event::Delete(pod) => {
+                self.residents.remove(pod.metadata.uid.as_deref().unwrap_or_default());
+            }
+        }
+        let each = || self.residents.iter().map(|(uid, resident)| (Arc::clone(uid), resident));
+        let workloads = each().map(|(uid, resident)| (uid, resident.workload.clone())).collect();
+        let listing = Listing { workloads, cpus: None, has_data: true };
+        // Most changes to a pod, such as those of its conditions, change nothing here.
+        if self.listings.borrow().as_deref() != Some(&listing) {
+            self.listings.send_replace(Some(Arc::new(listing)));
+        }
+        self.claims.send_replace(Some(each().map(|(uid, it)| (uid, it.claim)).collect()));
+    }
+
+    fn admit(&self, pod: &Pod) -> Option<(Uid, Resident)> {
+        let (uid, resident) = Resident::new(pod)?;
+        let said = self.residents.get(&uid).and_then(|known| known.exemption);
+        if let (Some(why), None) = (resident.exemption, said) {
+            warn!(
+                "{} has the label {LABEL}, but is never a target: {why}",
+                resident.workload.executor.id
+            );
+        }
+        Some((uid, resident))
+    }
+
+    fn say_listed(&mut self) {
+        let is_first = self.claims.borrow().is_none();
+        if std::mem::take(&mut self.has_failed) || is_first {
+            let (count, node) = (self.residents.len(), Text(&self.node));
+            match count {
+                0 => warn!("the API server lists no pod on node {node}; is that this node's name?"),
+                _ => info!("the API server lists {count} pods on node {node}"),
+            }
+        }
+    }
+
+    fn miss(&mut self, failure: &Failure) {
+        if std::mem::replace(&mut self.has_failed, true) {
+            return;
+        }
+        if self.listings.borrow().is_none()
+            && let Some(listing) = self.memory.as_ref().and_then(Memory::recall)
+        {
+            self.listings.send_replace(Some(Arc::new(listing)));
+        }
+        let outlook = match *self.listings.borrow() {
+            Some(_) => "protection goes on with the last list, without evictions",
+            None => "nothing is watched until they are",
+        };
+        warn!("the pods cannot be listed: {failure}; {outlook}");
+    }
+}
