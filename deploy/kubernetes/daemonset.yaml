@@ -48,13 +48,13 @@ spec:
           args:
             - run
             - --kubernetes
-            - --listen=0.0.0.0:9464
+            - --listen=0.0.0.0:9747
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
           ports:
-            - {name: metrics, containerPort: 9464}
+            - {name: metrics, containerPort: 9747}
           # It fails when the control loop has stopped. The next start undoes what the journal holds.
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}

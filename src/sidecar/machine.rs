@@ -52,14 +52,16 @@ impl Machine for CgroupMachine {
     }
 
     fn read(&mut self, sample: &mut Sample, figures: &mut Figures) {
-        let mut workloads = self.orchestrator.as_mut().map(|it| &mut it.workloads);
-        if let Some(workloads) = &mut workloads {
-            workloads.read(&mut self.source, sample);
-        } else {
+        let Some(Orchestrator { workloads, .. }) = &mut self.orchestrator else {
             let Ok(_) = self.source.read(sample);
+            return figures.add_to(sample, || self.source.production());
+        };
+        workloads.read(&mut self.source, sample);
+        // Until then a figure would be said to protect nobody.
+        if workloads.has_any() {
+            figures
+                .add_to(sample, || self.source.production().chain(workloads.remote_production()));
         }
-        let remote = || workloads.iter().flat_map(|workloads| workloads.remote_production());
-        figures.add_to(sample, || self.source.production().chain(remote()));
     }
 
     fn report(&mut self, sample: &mut Sample) {

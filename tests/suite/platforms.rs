@@ -1,6 +1,6 @@
 //! The flags of the platforms. None of these runs gets as far as a connection.
 
-use crate::command::binary;
+use crate::command::{binary, run};
 
 /// Nothing can listen on port 0.
 const NOWHERE: &str = "--mesos=http://127.0.0.1:0";
@@ -42,6 +42,18 @@ fn a_bad_login_is_refused_without_being_shown() {
     let in_variable = refusal(&[NOWHERE], &[("SLACKWATER_MESOS_LOGIN", "hunter2")]);
     assert!(in_variable.contains("SLACKWATER_MESOS_LOGIN: it must hold one line, NAME:SECRET"));
     assert!(!(in_address + &in_variable).contains("hunter2"));
+}
+
+#[test]
+fn enforcing_from_a_private_cgroup_namespace_is_refused() {
+    let root = tempfile::tempdir().unwrap();
+    let path = root.path().to_str().unwrap();
+    std::fs::create_dir(root.path().join("self")).unwrap();
+    let mount = format!("1 0 0:1 /../.. {path} rw - cgroup2 cgroup2 rw\n");
+    std::fs::write(root.path().join("self/mountinfo"), mount).unwrap();
+    let proc = format!("--set=source.proc={path}");
+    let run = run(&["run", NOWHERE, "--enforce", "--duration=1s", "--state-dir", path, &proc], "");
+    assert!(run.code == Some(1) && run.stderr.contains("private cgroup namespace"), "{run:?}");
 }
 
 #[cfg(feature = "kubernetes")]

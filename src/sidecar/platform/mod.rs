@@ -80,7 +80,7 @@ impl Platform {
     }
 
     /// `None` where there is no orchestrator. Needs a tokio runtime.
-    #[cfg_attr(not(feature = "kubernetes"), expect(unused_variables))]
+    #[cfg_attr(not(feature = "kubernetes"), allow(unused_variables))]
     pub(super) fn connect(
         &self,
         host: &Host,
@@ -140,7 +140,7 @@ impl Orchestrator {
     }
 
     /// Tells the cluster of a tick, where it can be told.
-    #[cfg_attr(not(feature = "kubernetes"), expect(unused_variables))]
+    #[cfg_attr(not(feature = "kubernetes"), allow(unused_variables))]
     pub(super) fn publish(&self, tick: &Tick<'_>) {
         #[cfg(feature = "kubernetes")]
         if let Some(publisher) = &self.publisher {

@@ -32,7 +32,7 @@ pub(crate) enum Answer {
     /// The workload has been sent SIGKILL.
     Killed(String),
     /// The workload has been told to stop, and has a grace period to do it in.
-    #[cfg_attr(not(any(feature = "kubernetes", test)), expect(dead_code))]
+    #[cfg_attr(not(feature = "kubernetes"), allow(dead_code))]
     Stopping(String),
     /// It is still revocable, but not of a kind that the orchestrator can kill.
     Unsupported(String),

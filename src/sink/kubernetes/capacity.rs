@@ -52,22 +52,20 @@ struct Pacer {
     period: Duration,
     began: Instant,
     least: u64,
-    has_withdrawn: bool,
 }
 
 impl Pacer {
     fn new(period: Duration, now: Instant) -> Self {
-        Self { period, began: now, least: u64::MAX, has_withdrawn: false }
+        Self { period, began: now, least: u64::MAX }
     }
 
     fn decide(&mut self, now: Instant, published: u64, (held, wanted): (u64, u64)) -> Option<u64> {
         self.least = self.least.min(wanted);
         let capacity = if now.saturating_duration_since(self.began) >= self.period {
             let least = self.least;
-            *self = Self { least: wanted, ..Self::new(self.period, now) };
+            (self.began, self.least) = (now, wanted);
             least.max(held)
-        } else if wanted == held && published > held && !self.has_withdrawn {
-            self.has_withdrawn = true;
+        } else if wanted == held {
             held
         } else {
             published.max(held)
@@ -151,7 +149,6 @@ pub(super) async fn publish(
                 }
             }
             Err(failure) => {
-                pacer.has_withdrawn = false;
                 if failed_at.replace(Instant::now()).is_none() {
                     warn!("the slack cannot be published: {failure}");
                 }
@@ -201,6 +198,11 @@ mod tests {
         let probed =
             (1..=60).map(|second| (1000, if second % 4 == 3 && second < 35 { 1000 } else { 3000 }));
         assert_eq!(writes(3000, probed), [(3, 1000), (50, 3000)]);
+    }
+
+    #[test]
+    fn a_pod_that_ends_during_a_contention_leaves_no_room_behind() {
+        assert_eq!(writes(3000, [(1500, 1500), (500, 500)]), [(1, 1500), (2, 500)]);
     }
 
     #[test]

@@ -15,6 +15,8 @@ const CONFIG_HASH: &str = "kubernetes.io/config.hash";
 const MIRROR: &str = "kubernetes.io/config.mirror";
 /// That of `system-cluster-critical`. Users' classes end at half of it.
 const SYSTEM_PRIORITY: i32 = 2_000_000_000;
+/// A pod's owner chooses its grace period, and must not hold up all evictions with a long one.
+const LONGEST_GRACE_SECS: i64 = 300;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Resident {
@@ -72,6 +74,14 @@ fn request(spec: &PodSpec, resource: &str) -> f64 {
         + amount(spec.overhead.as_ref(), resource).unwrap_or(0.0)
 }
 
+fn leaves_by(pod: &Pod) -> Option<Time> {
+    // The timestamp is the end of the grace period, and not the time of the request.
+    let deadline = pod.metadata.deletion_timestamp.as_ref()?.0.as_second();
+    let grace = pod.metadata.deletion_grace_period_seconds.unwrap_or(0);
+    let excess = grace.max(LONGEST_GRACE_SECS) - LONGEST_GRACE_SECS;
+    Some(Time::from_secs(deadline.saturating_sub(excess) as f64))
+}
+
 impl Resident {
     pub(super) fn new(pod: &Pod) -> Option<(Uid, Self)> {
         let (uid, spec): (Uid, _) = (pod.metadata.uid.as_deref()?.into(), pod.spec.as_ref()?);
@@ -82,13 +92,12 @@ impl Resident {
         let hash = pod.annotations().get(CONFIG_HASH).filter(|_| is_static(pod));
         let slack = request(spec, SLACK);
         let cpus = request(spec, "cpu") + slack / 1000.0;
-        let deadline = pod.metadata.deletion_timestamp.as_ref();
         let workload = Workload {
             executor,
             cgroup_key: hash.map_or_else(|| uid.clone(), |hash| hash.as_str().into()),
             allocation: (cpus > 0.0 && cpus.is_finite()).then_some(Cpus(cpus)),
             reading: None,
-            leaves_by: deadline.map(|time| Time::from_secs(time.0.as_second() as f64)),
+            leaves_by: leaves_by(pod),
         };
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         let claim =
@@ -157,6 +166,18 @@ mod tests {
             pod.workload.allocation.unwrap().0
         };
         assert_eq!([cpus("100m"), cpus("4")], [1.75, 4.75]);
+    }
+
+    #[test]
+    fn only_the_start_of_a_long_grace_period_is_waited_for() {
+        let deadlines = [30, 3600].map(|grace| {
+            let pod = resident(|pod| {
+                pod["metadata"]["deletionTimestamp"] = "1970-01-01T01:00:00Z".into();
+                pod["metadata"]["deletionGracePeriodSeconds"] = grace.into();
+            });
+            pod.workload.leaves_by.unwrap().as_secs()
+        });
+        assert_eq!(deadlines, [3600.0, 300.0]);
     }
 
     #[test]

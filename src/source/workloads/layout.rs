@@ -6,7 +6,6 @@ const SHORT_ID: usize = 12;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Layout {
     /// The kubelet's, with either cgroup driver.
-    #[cfg_attr(not(any(feature = "kubernetes", test)), expect(dead_code))]
     Pods,
     /// That of Mesos, and of Docker beneath it.
     Containers,

@@ -31,7 +31,7 @@ pub(crate) struct Workload {
     pub(crate) allocation: Option<Cpus>,
     /// The orchestrator's own measurement, if it makes any. Its slot is not set.
     pub(crate) reading: Option<Reading>,
-    /// When its grace period ends, if it has been told to stop.
+    /// When it should be gone, if it has been told to stop.
     pub(crate) leaves_by: Option<Time>,
 }
 
@@ -75,6 +75,11 @@ impl Workloads {
     /// The workload that an executor is, or is a part of.
     pub(crate) fn of(&self, executor: &Executor) -> Option<&Workload> {
         self.listing.as_ref()?.workloads.get(executor.container_id.as_ref()?)
+    }
+
+    /// Whether the orchestrator has told of anybody.
+    pub(crate) fn has_any(&self) -> bool {
+        self.listing.as_ref().is_some_and(|listing| !listing.workloads.is_empty())
     }
 
     /// The name and slot of each production executor that has no cgroup.

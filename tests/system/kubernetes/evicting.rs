@@ -12,7 +12,7 @@ fn is_throttled(pod: &Pod) -> bool {
     pod.cgroup.quota() != Quota::UNLIMITED || pod.container.quota() != Quota::UNLIMITED
 }
 
-pub(super) fn a_disruption_budget_holds_and_one_pod_goes_at_a_time(server: &mut Server) {
+pub(super) fn a_disruption_budget_holds_and_one_pod_goes_at_a_time(server: &Server) {
     let node = Node::new(server, "budgeted");
     let web = node.run(server, "web", GUARANTEED, |_| ());
     let job = node.run(server, "job", BURSTABLE, revocable);
@@ -77,7 +77,7 @@ pub(super) fn a_disruption_budget_holds_and_one_pod_goes_at_a_time(server: &mut 
     );
 }
 
-pub(super) fn protection_outlasts_the_api_server(server: &mut Server) {
+pub(super) fn protection_outlasts_the_api_server(server: &Server) {
     let node = Node::new(server, "cut-off");
     node.run(server, "web", GUARANTEED, |_| ());
     let job = node.run(server, "job", BURSTABLE, revocable);

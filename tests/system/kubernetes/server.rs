@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -27,7 +28,7 @@ const AUDIT_POLICY: &str = r#"{
 }"#;
 
 pub(super) struct Server {
-    api: Option<Daemon>,
+    api: Mutex<Option<Daemon>>,
     _etcd: Daemon,
     api_port: u16,
     etcd_url: String,
@@ -64,8 +65,8 @@ impl Server {
         etcd.args(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers]);
         etcd.args(["--initial-cluster", &format!("default={peers}"), "--election-timeout=500"]);
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
-        let mut server = Self {
-            api: None,
+        let server = Self {
+            api: Mutex::default(),
             _etcd: Daemon::spawn(etcd),
             api_port: free_port(),
             etcd_url,
@@ -76,7 +77,7 @@ impl Server {
         server
     }
 
-    pub(super) fn bring_up(&mut self) {
+    pub(super) fn bring_up(&self) {
         let mut api = program("kube-apiserver", &self.files.path().join("log"));
         api.current_dir(&self.files).args([
             &format!("--etcd-servers={}", self.etcd_url),
@@ -90,7 +91,7 @@ impl Server {
             "--token-auth-file=tokens",
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://127.0.0.1",
-            "--service-account-key-file=server.key",
+            "--service-account-key-file=server.pem",
             "--service-account-signing-key-file=server.key",
             "--disable-admission-plugins=ServiceAccount",
             "--allow-privileged",
@@ -106,12 +107,12 @@ impl Server {
         };
         let is_up = holds_within(2 * SOON, || !api.is_alive() || is_ready()) && api.is_alive();
         assert!(is_up, "{}", fs::read_to_string(self.files.path().join("log")).unwrap());
-        self.api = Some(api);
+        *self.api.lock().unwrap() = Some(api);
     }
 
     /// Kills the API server, and leaves `etcd` running.
-    pub(super) fn bring_down(&mut self) {
-        self.api = None;
+    pub(super) fn bring_down(&self) {
+        self.api.lock().unwrap().take();
     }
 
     pub(super) fn kubeconfig(&self, token: &str) -> String {

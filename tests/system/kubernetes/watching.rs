@@ -15,7 +15,7 @@ use crate::scene::{assert_replays_equal, let_samples_pass};
 
 const HASH: &str = "0123456789abcdef0123456789abcdef";
 
-pub(super) fn pods_are_found_and_classed_and_nothing_is_changed(server: &mut Server) {
+pub(super) fn pods_are_found_and_classed_and_nothing_is_changed(server: &Server) {
     let node = Node::new(server, "observed");
     let systemd = "kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-podU_D.slice";
     let kind = "kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-podU_D.slice";
@@ -83,7 +83,7 @@ fn hang_while_frozen(node: &Node, job: &Cgroup) -> Sidecar {
     (0..10).find_map(|_| attempt()).expect("a sidecar that hangs during a freeze")
 }
 
-pub(super) fn the_kubelets_writes_succeed_under_each_limit(server: &mut Server) {
+pub(super) fn the_kubelets_writes_succeed_under_each_limit(server: &Server) {
     let node = Node::new(server, "limited");
     node.run(server, "web", GUARANTEED, |_| ());
     let job = node.run(server, "job", BURSTABLE, revocable);
@@ -133,7 +133,7 @@ pub(super) fn the_kubelets_writes_succeed_under_each_limit(server: &mut Server) 
     }
 }
 
-pub(super) fn the_janitor_undoes_what_a_lost_sidecar_left(server: &mut Server) {
+pub(super) fn the_janitor_undoes_what_a_lost_sidecar_left(server: &Server) {
     let node = Node::new(server, "lost");
     node.run(server, "web", GUARANTEED, |_| ());
     let job = node.run(server, "job", BURSTABLE, revocable);

@@ -11,11 +11,11 @@ use crate::rig::Sidecar;
 /// These cases run beside a compiler. Nothing that passes waits this long.
 pub(crate) const SOON: Duration = Duration::from_secs(60);
 
-/// `latency` brings a throttle, and `errors` the kill of the youngest. The node is too large for
-/// this machine's own load to use up its slack.
+/// `latency` brings a throttle, and `errors` the kill of the youngest. The node is large, and its
+/// use is taken to be the load average, so that it has slack however busy this machine is.
 const POLICY: &str = r#"
 source = { interval = "50ms", sweep_interval = "100ms", cpus = 1000 }
-estimator = { type = "slack" }
+estimator = { type = "slack", node_usage = "load_1m" }
 guard = { repeat_after = "200ms", max_kills = 100 }
 figure = [
     { name = "latency", executor = "web*", file = "FILES/latency", interval = "25ms", max_age = "1h" },

@@ -12,7 +12,7 @@ use crate::scene::assert_replays_equal;
 /// Without an estimator there would be no revocable offer.
 const ESTIMATOR_ONLY: &str = r#"
 source = { interval = "100ms", sweep_interval = "100ms" }
-estimator = { type = "slack" }
+estimator = { type = "slack", node_usage = "load_1m" }
 "#;
 const CREDENTIALS: &str = r#"
 principal = [{ name = "ops", secret = "a-long-test-secret", may = ["read", "schedule", "operate"] }]
@@ -51,7 +51,7 @@ impl Site {
                 "--listen=127.0.0.1:0",
                 "--isolation=cgroups",
             ]);
-            command.args(["--resources=cpus:64;mem:512", "--allocation-interval=100ms"]);
+            command.args(["--resources=cpus:1000;mem:512", "--allocation-interval=100ms"]);
             command.args(["--work-dir", &harm.path("work"), "--config", &harm.path("agent.toml")]);
             command.args(["--credentials", &harm.path("credentials.toml")]);
             sandbox.create("unit").enrol(command);

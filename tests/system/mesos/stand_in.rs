@@ -45,6 +45,7 @@ impl StandIn {
         issue_certificates(directory);
         let certificate = CertificateDer::from_pem_file(directory.join("server.pem")).unwrap();
         let key = PrivateKeyDer::from_pem_file(directory.join("server.key")).unwrap();
+        #[allow(deprecated, reason = "only one provider is built in")]
         let config =
             ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key);
         let tls = TlsAcceptor::from(Arc::new(config.unwrap()));
