@@ -26,15 +26,20 @@ macro_rules! scenarios {
     ($($function:path),+ $(,)?) => { &[$((stringify!($function), $function)),+] };
 }
 
-/// The manifests that each round adds, and the scenarios that then run side by side. In the first
-/// the account has no right to change anything.
-const ROUNDS: &[(&[&str], &[Scenario])] = &[
+/// The manifests that each round adds, a right on pods that they give, and the scenarios that then
+/// run side by side. In the first the account has no right to change anything.
+const ROUNDS: &[(&[&str], &str, &[Scenario])] = &[
     (
         &["account.yaml", "daemonset.yaml"],
-        scenarios![watching::pods_are_found_and_classed_and_nothing_is_changed],
+        "watch",
+        scenarios![
+            watching::pods_are_found_and_classed_and_nothing_is_changed,
+            watching::the_pod_is_alive_but_not_ready_until_it_finds_a_workload,
+        ],
     ),
     (
         &["enforce.yaml", "example-job.yaml"],
+        "get",
         scenarios![
             watching::the_kubelets_writes_succeed_under_each_limit,
             watching::the_janitor_undoes_what_a_lost_sidecar_left,
@@ -43,7 +48,7 @@ const ROUNDS: &[(&[&str], &[Scenario])] = &[
             publishing::the_account_may_do_no_more_than_it_needs,
         ],
     ),
-    (&[], scenarios![evicting::protection_outlasts_the_api_server]),
+    (&[], "get", scenarios![evicting::protection_outlasts_the_api_server]),
 ];
 
 fn every_scenario_holds_against_a_real_api_server() {
@@ -51,8 +56,9 @@ fn every_scenario_holds_against_a_real_api_server() {
     // On cgroup v2 the first sandbox takes the controllers, and they must outlast all the others.
     let _controllers = Sandbox::new();
     let (server, mut results) = (&Server::start(), Vec::new());
-    for (manifests, scenarios) in ROUNDS {
+    for (manifests, right, scenarios) in ROUNDS {
         manifests.iter().for_each(|manifest| server.create_from(manifest));
+        server.await_right(right);
         thread::scope(|scope| {
             let start = |&(name, scenario): &Scenario| {
                 let run = move || {

@@ -18,13 +18,14 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::mesos::harm::SOON;
 use crate::mesos::issue_certificates;
-use crate::rig::{Daemon, holds_within};
+use crate::rig::{Daemon, eventually, holds_within};
 
+const ACCOUNT: &str = "system:serviceaccount:slackwater:slackwater";
 const ADMIN: &str = "test-administrator";
 /// Notes each request of the sidecar's account, with its body.
 const AUDIT_POLICY: &str = r#"{
     "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
-    "rules": [{"level": "Request", "users": ["system:serviceaccount:slackwater:slackwater"]}]
+    "rules": [{"level": "Request", "users": ["ACCOUNT"]}]
 }"#;
 
 pub(super) struct Server {
@@ -57,7 +58,8 @@ impl Server {
         issue_certificates(files.path());
         fs::write(files.path().join("tokens"), format!("{ADMIN},admin,1,system:masters\n"))
             .unwrap();
-        fs::write(files.path().join("audit.json"), AUDIT_POLICY).unwrap();
+        fs::write(files.path().join("audit.json"), AUDIT_POLICY.replace("ACCOUNT", ACCOUNT))
+            .unwrap();
         let [etcd_url, peers] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
         let mut etcd = program("etcd", &files.path().join("log"));
         etcd.current_dir(&files).args(["--data-dir=etcd", "--unsafe-no-fsync"]);
@@ -186,6 +188,13 @@ impl Server {
             assert_eq!(status, 201, "{file}: {reply}");
         };
         fs::read_to_string(path).unwrap().split("\n---\n").for_each(create);
+    }
+
+    /// Waits until the sidecar's account has a right, which comes a moment after its role.
+    pub(super) fn await_right(&self, verb: &str) {
+        let review = json!({"spec": {"user": ACCOUNT, "resourceAttributes": {"verb": verb, "resource": "pods"}}});
+        let line = "POST /apis/authorization.k8s.io/v1/subjectaccessreviews";
+        eventually(verb, SOON, || self.ask(line, &review)["status"]["allowed"] == true);
     }
 
     /// The requests so far with a token of this node's.

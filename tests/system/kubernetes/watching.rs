@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -11,7 +13,7 @@ use super::node::{BURSTABLE, GUARANTEED, LABEL, Node, await_server, revocable};
 use super::server::Server;
 use crate::mesos::harm::{SOON, events, logged, outcome, presence, subject};
 use crate::rig::{Cgroup, Quota, Sidecar, Signal, Workload, holds_within};
-use crate::scene::{assert_replays_equal, let_samples_pass};
+use crate::scene::{assert_replays_equal, let_samples_pass, tell};
 
 const HASH: &str = "0123456789abcdef0123456789abcdef";
 
@@ -57,6 +59,33 @@ pub(super) fn pods_are_found_and_classed_and_nothing_is_changed(server: &Server)
     assert_eq!(verbs, ["list", "watch"].into());
 }
 
+pub(super) fn the_pod_is_alive_but_not_ready_until_it_finds_a_workload(server: &Server) {
+    let node = Node::new(server, "probed");
+    let container =
+        server.get("/api/v1/namespaces/slackwater/pods/probed")["spec"]["containers"][0].take();
+    let listen = format!("--listen=0.0.0.0:{}", container["ports"][0]["containerPort"]);
+    assert_eq!(container["args"], json!(["run", "--kubernetes", listen]));
+    node.bind(server, "lost", |_| ());
+    let sidecar = node.start(&["--listen=127.0.0.1:0"]);
+    logged(&sidecar, "the API server lists 2 pods");
+    logged(&sidecar, "listening on");
+    let log = sidecar.stderr();
+    let (_, rest) = log.split_once("listening on").unwrap().1.split_once("127.0.0.1:").unwrap();
+    let port = rest.split(|it: char| !it.is_ascii_digit()).next().unwrap();
+    let passes = |probe: &str| {
+        let path = container[probe]["httpGet"]["path"].as_str().unwrap();
+        let (mut stream, mut reply) =
+            (TcpStream::connect(format!("127.0.0.1:{port}")).unwrap(), String::new());
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        reply.split(' ').nth(1) == Some("200")
+    };
+    let_samples_pass(&sidecar, 3);
+    assert!(passes("livenessProbe") && !passes("readinessProbe"));
+    node.run(server, "web", GUARANTEED, |_| ());
+    await_server(&sidecar, "readiness", || passes("readinessProbe"));
+}
+
 /// What a kubelet writes to the tiers and to a pod when it starts, and each minute after.
 fn write_as_the_kubelet(node: &Node, pod: &Cgroup) {
     for (tier, weight) in
@@ -97,10 +126,12 @@ pub(super) fn the_kubelets_writes_succeed_under_each_limit(server: &Server) {
     outcome(&sidecar, "demote reapplied", "job", "");
 
     let count = |action: &str| sidecar.corrections(action).len();
+    node.harm.set("latency", true);
     for round in 1..=3 {
-        node.harm.set("latency", false);
-        sidecar.eventually("a release", SOON, || count("release") == round - 1);
-        node.harm.set("latency", true);
+        // The quickest way to a release.
+        for command in ["pause", "resume"].into_iter().filter(|_| round > 1) {
+            tell(&sidecar, &[command]);
+        }
         sidecar.eventually("a throttle", SOON, || count("throttle") == round);
     }
     let_samples_pass(&sidecar, 2);
