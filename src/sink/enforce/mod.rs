@@ -69,7 +69,7 @@ pub(crate) struct Enforcer {
     pub(crate) counts: Counts,
     /// The ids of cgroups that have a signal to handle, and so are not frozen whatever is wanted.
     pub(crate) kept_awake: BTreeSet<String>,
-    /// Executors whose kill is in an orchestrator's hands. Their limits stay while it is pending.
+    /// Executors whose kill is in an orchestrator's hands. Their throttles stay while it is pending.
     pub(crate) awaited: BTreeSet<Slot>,
     restraints: BTreeMap<Slot, Restraint>,
     in_force: Wanted,

@@ -23,6 +23,8 @@ const FIRST_BACK_OFF: Duration = Duration::from_secs(2);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
 /// How long a kill that has to wait stays pending, unless it is repeated.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The same however often it is repeated, so that the strategy gets to choose another.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// A workload that is still there this long after its grace period is stuck, and not waited for.
 const OVERDUE: Duration = Duration::from_secs(30);
 
@@ -58,7 +60,8 @@ enum Phase {
     #[default]
     Idle,
     Waiting {
-        asked: Time,
+        until: Time,
+        at_most_until: Time,
         why: String,
     },
     Asked(oneshot::Receiver<Answer>),
@@ -152,10 +155,14 @@ impl Evictions {
             None => (now < eviction.not_before).then(|| "it was refused a short while ago".into()),
         };
         if let Some(why) = obstacle {
-            if matches!(eviction.phase, Phase::Idle) {
-                info!("the eviction of {id} waits: {why}");
-            }
-            eviction.phase = Phase::Waiting { asked: now, why };
+            let at_most_until = match eviction.phase {
+                Phase::Waiting { at_most_until, .. } => at_most_until,
+                _ => {
+                    info!("the eviction of {id} waits: {why}");
+                    now + LONGEST_WAIT
+                }
+            };
+            eviction.phase = Phase::Waiting { until: now + PATIENCE, at_most_until, why };
             return None;
         }
         if let Err(why) = Enforcer::vet(source, target.slot()) {
@@ -167,7 +174,8 @@ impl Evictions {
         None
     }
 
-    /// Tells the enforcer whose limits outlast a pending kill, and who has to stay awake to stop.
+    /// Tells the enforcer whose throttle outlasts a pending kill. None of those stays frozen: the
+    /// wait may be long, and stopping takes CPU time.
     /// A limit that it will not try is reported as failed.
     fn guide(
         &self,
@@ -180,10 +188,10 @@ impl Evictions {
         enforcer.kept_awake.clear();
         for view in tick.restrained() {
             let phase = self.evictions.get(&view.slot()).map(|eviction| &eviction.phase);
-            if matches!(phase, Some(Phase::Waiting { .. } | Phase::Asked(_) | Phase::Stopping)) {
-                enforcer.awaited.insert(view.slot());
-            }
-            let is_stopping = matches!(phase, Some(Phase::Stopping))
+            let is_awaited =
+                matches!(phase, Some(Phase::Waiting { .. } | Phase::Asked(_) | Phase::Stopping));
+            enforcer.awaited.extend(is_awaited.then_some(view.slot()));
+            let is_stopping = is_awaited
                 || workloads.of(view.executor()).is_some_and(|it| it.leaves_by.is_some());
             let cgroup = source.revocable_in(view.slot()).filter(|_| is_stopping);
             enforcer.kept_awake.extend(cgroup.map(|cgroup| cgroup.id.clone()));
@@ -259,7 +267,7 @@ impl Eviction {
             Phase::Waiting { .. } | Phase::FallingBack(_) if tick.is_halted() => {
                 Some("called off by a pause or a stop".into())
             }
-            Phase::Waiting { asked, why } if now.since(*asked) > PATIENCE => {
+            Phase::Waiting { until, at_most_until, why } if now > *until.min(at_most_until) => {
                 Some(format!("not asked for, since {why}"))
             }
             Phase::Killed { at } if now.since(*at) > EXIT_TIMEOUT => {

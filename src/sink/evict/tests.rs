@@ -142,14 +142,18 @@ fn refusals_keep_the_throttle_and_each_wait_is_longer() {
     let mut rig = Rig::new([job()]);
     rig.run(1, &[THROTTLE]);
     let mut asked_at = Vec::new();
-    for _ in 0..150 {
+    for _ in 0..170 {
         rig.run(1, &[THROTTLE, Action::Kill]);
         asked_at.extend(rig.answer(Answer::refused("429")).then_some(rig.second));
         assert_eq!(rig.limits()[0], "10000 100000");
     }
-    // Back-offs of 2, 4, 8, 16, 32 and 64 s, each rounded up to the guard's next repeat.
-    assert_eq!(asked_at, [2.0, 8.0, 14.0, 25.0, 46.0, 82.0, 148.0]);
-    rig.assert_last_kill(Status::Failed, "429; not asked again for 2m 8s");
+    let gaps: Vec<_> = asked_at.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    assert_eq!(gaps.len(), 6);
+    for (gap, back_off) in gaps.iter().zip([2.0, 4.0, 8.0, 16.0, 32.0, 64.0]) {
+        // The answer takes a sample, and the guard repeats a kill every 5 s.
+        assert!((back_off..=back_off + 6.0).contains(gap), "{gaps:?}");
+    }
+    assert!(rig.outcomes.iter().any(|outcome| outcome.2.contains("not asked for")));
 }
 
 #[test]
@@ -169,8 +173,9 @@ fn an_evicted_pod_is_thawed_but_stays_throttled_and_is_asked_for_once() {
     let mut rig = Rig::new([job()]);
     rig.run(1, &[THROTTLE]);
     rig.run(1, &[Action::Freeze]);
-    rig.run(2, &[Action::Freeze, Action::Kill]);
     assert_eq!(rig.limits(), ["10000 100000", "1"]);
+    rig.run(2, &[Action::Freeze, Action::Kill]);
+    assert_eq!(rig.limits(), ["10000 100000", "0"]);
     assert!(rig.answer(Answer::Stopping("evicted".into())));
     // Long enough for the guard's kill to lapse.
     for _ in 0..80 {

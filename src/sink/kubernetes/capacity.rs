@@ -122,7 +122,7 @@ pub(super) async fn publish(
     let (setter, mut published) = watch::channel(None);
     tokio::spawn(watch_node(nodes.clone(), name.clone(), setter.clone()));
     let (mut pacer, mut failed_at) = (Pacer::new(period, Instant::now()), None::<Instant>);
-    let mut is_ending = false;
+    let (mut is_ending, mut has_written) = (false, false);
     while !is_ending {
         is_ending = tokio::select! {
             changed = offers.changed() => changed.is_err(),
@@ -131,13 +131,16 @@ pub(super) async fn publish(
             () = tokio::time::sleep(period.min(RETRY_AFTER)) => false,
         };
         let amounts = claims.borrow().as_ref().map(|claims| offers.borrow().amounts(claims));
-        let Some((amounts, current)) = amounts.zip(*published.borrow()) else { continue };
-        let capacity = match is_ending {
-            true => Some(amounts.0).filter(|held| *held != current),
-            false if failed_at.is_some_and(|at| at.elapsed() < RETRY_AFTER) => None,
-            false => pacer.decide(Instant::now(), current, amounts),
+        let (Some(amounts), current) = (amounts, *published.borrow()) else { continue };
+        let capacity = if is_ending {
+            // The watch may not have shown the last write yet.
+            Some(amounts.0).filter(|&held| has_written || current.is_some_and(|it| it != held))
+        } else {
+            let may_write = failed_at.is_none_or(|at| at.elapsed() >= RETRY_AFTER);
+            current.filter(|_| may_write).and_then(|it| pacer.decide(Instant::now(), it, amounts))
         };
         let Some(capacity) = capacity else { continue };
+        has_written = true;
         match write(&nodes, &name, capacity).await {
             Ok(()) => {
                 // The watch may have been quicker than the answer, with this value or a later one.

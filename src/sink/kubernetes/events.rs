@@ -24,6 +24,8 @@ const UPDATE_EVERY: Duration = Duration::from_secs(60);
 const FORGET_AFTER: Duration = Duration::from_secs(600);
 const MOST_SERIES: usize = 2048;
 const RETRY_AFTER: Duration = Duration::from_secs(10);
+/// A server that has just started refuses for a moment, and a namespace that is being deleted for good.
+const MOST_REFUSALS: u32 = 2;
 const LONGEST_MESSAGE: usize = 1024;
 
 pub(super) struct Remark {
@@ -44,6 +46,7 @@ struct Series {
     heard: Instant,
     /// When it was last written, and with what count.
     written: Option<(Instant, u32)>,
+    refusals: u32,
 }
 
 impl Series {
@@ -106,8 +109,15 @@ impl Board {
         let pod: String = remark.pod.id.executor_id().chars().take(200).collect();
         let name =
             format!("{}.{}", pod.trim_end_matches(['.', '-']), uuid::Uuid::new_v4().simple());
-        let series =
-            Series { latest: remark, name, count: 1, seen: [time; 2], heard: now, written: None };
+        let series = Series {
+            latest: remark,
+            name,
+            count: 1,
+            seen: [time; 2],
+            heard: now,
+            written: None,
+            refusals: 0,
+        };
         self.series.insert(key, series);
     }
 
@@ -171,12 +181,14 @@ pub(super) async fn post(client: Client, node: String, mut remarks: mpsc::Receiv
                 (Ok(()), true) => info!("Events are posted again"),
                 _ => {}
             }
-            if let Err(Failure { status: None | Some(401 | 429 | 500..), retry_after, .. }) = result
-            {
-                not_before = Instant::now() + retry_after.clamp(RETRY_AFTER, FORGET_AFTER);
-                break;
+            if let Err(Failure { status, retry_after, .. }) = result {
+                let is_passing = matches!(status, None | Some(401 | 429 | 500..));
+                series.refusals += u32::from(!is_passing);
+                if is_passing || series.refusals <= MOST_REFUSALS {
+                    not_before = Instant::now() + retry_after.clamp(RETRY_AFTER, FORGET_AFTER);
+                    break;
+                }
             }
-            // Any other refusal, such as that of a namespace which is being deleted, would last.
             series.written = Some((Instant::now(), series.count));
         }
     }

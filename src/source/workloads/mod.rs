@@ -148,18 +148,23 @@ impl Workloads {
             stays
         });
         for (uid, workload) in &listing.workloads {
-            if !is_remote(uid, workload) || self.remote.contains_key(uid) {
+            if !is_remote(uid, workload) {
                 continue;
             }
-            let Some(slot) = source.slots().take() else { return };
             let executor = &workload.executor;
-            if !std::mem::replace(&mut self.said_out_of_reach, true) {
+            // One that has no statistics yet may have no cgroup yet either.
+            let has_started = workload.reading.as_ref().is_some_and(|it| it.time.is_some());
+            if has_started && !std::mem::replace(&mut self.said_out_of_reach, true) {
                 warn!(
                     "no cgroup of {} is in reach. It and any like it are measured through the agent, \
                      and can be killed, but not demoted, throttled or frozen",
                     executor.id
                 );
             }
+            if self.remote.contains_key(uid) {
+                continue;
+            }
+            let Some(slot) = source.slots().take() else { return };
             sample.arrivals.push(Arrival::new(slot, executor.clone()));
             self.remote.insert(Arc::clone(uid), (slot, executor.clone()));
         }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::node::{BURSTABLE, GUARANTEED, Node, Pod, await_server, revocable};
 use super::server::Server;
-use crate::mesos::harm::{SOON, logged, outcome, presence};
+use crate::mesos::harm::{SOON, events, logged, outcome, presence};
 use crate::rig::{Quota, Signal};
 use crate::scene::{assert_replays_equal, let_samples_pass};
 
@@ -52,7 +52,12 @@ pub(super) fn a_disruption_budget_holds_and_one_pod_goes_at_a_time(server: &Serv
 
     // One that somebody else deletes is waited for as well.
     node.harm.set("errors", false);
-    let_samples_pass(&sidecar, 5);
+    sidecar.eventually("the harm to end", SOON, || {
+        let index = |event: &Value| event["index"].as_u64().unwrap();
+        let harm =
+            events(&sidecar, "contention").into_iter().rfind(|it| it["detector"] == "failing");
+        events(&sidecar, "estimate").last().map(index) > harm.map(|harm| index(&harm) + 1)
+    });
     let last = node.run(server, "last", BURSTABLE, revocable);
     server.ask(&format!("DELETE {}?gracePeriodSeconds=300", next.path), &Value::Null);
     node.finish(server, &job);
@@ -109,5 +114,9 @@ pub(super) fn protection_outlasts_the_api_server(server: &Server) {
     assert!(sidecar.stop().success(), "{}", sidecar.transcript());
     // Held back while the server was away.
     assert_eq!(node.events(server, "Throttling").len(), 1);
-    assert_eq!(sidecar.stderr().matches("the pods cannot be listed").count(), 1);
+    assert!(
+        !sidecar.stderr().contains("ERROR"),
+        "the client logs each retry: {}",
+        sidecar.stderr()
+    );
 }

@@ -61,6 +61,9 @@ impl Site {
             command.args(["submit", &harm.path("jobs.toml"), "--login", &harm.path("login")]);
             command.args(["--output=json", "--master", listening["master"].as_str().unwrap()]);
         });
+        // A task that is still starting would come and go as its cgroups appear.
+        presence(&cluster, "arrival", "web", "production");
+        presence(&cluster, "arrival", "job", "revocable");
         let agent = format!("http://{}", listening["agents"][0].as_str().unwrap());
         Self { cluster, framework, agent, sandbox, harm }
     }
