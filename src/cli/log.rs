@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tracing::Level;
 
+use super::progress::AboveBar;
 use crate::sink::BackgroundWriter;
 
 /// Shared with the subscriber. Once it is empty, logs go straight to standard error.
@@ -16,7 +17,7 @@ impl Write for Outlet {
     fn write(&mut self, record: &[u8]) -> io::Result<usize> {
         let _ = match &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
             Some(background) => background.write_all(record).and_then(|()| background.flush()),
-            None => io::stderr().write_all(record),
+            None => AboveBar(io::stderr()).write_all(record),
         };
         Ok(record.len())
     }

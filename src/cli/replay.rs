@@ -3,15 +3,13 @@
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
-use tracing::warn;
-
 use super::Policy;
-use crate::config::{self, Config, ConfigError};
-use crate::model::{Command, Cpus, Sample};
-use crate::pipeline::Pipeline;
+use super::progress::{AboveBar, TraceBar};
+use crate::config::{Playback, Played, Player};
+use crate::model::Cpus;
 use crate::sink::Sink;
-use crate::source::{Item, Replay, TraceError};
-use crate::trace::{Checkpoint, ColumnMapping, ConfigText, DecimalMark, ReadOptions, read_states};
+use crate::source::{Replay, TraceError};
+use crate::trace::{ColumnMapping, DecimalMark, ReadOptions, read_states};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -82,132 +80,27 @@ impl ReadArguments {
 
 pub(super) fn replay(arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { trace, ticks, policy, reading } = arguments;
-    let mut player = Player::new(&policy)?;
-    let mut source = reading.open(&trace)?.closed_loop(is_stdin(&trace) && ticks);
-    let mut sample = Sample::default();
-    let first = source.next_item(&mut sample)?;
+    let player = Player::choose(policy.config.as_deref(), &policy.overrides.set)?;
+    let source = reading.open(&trace)?.closed_loop(is_stdin(&trace) && ticks);
+    let mut playback = Playback::start(player, source)?;
     // The replay of a run that only observed says "would kill", as that run did.
-    let is_dry_run = matches!(&first, Item::Start(checkpoint) if checkpoint.observing);
-    let mut sink = policy.output.sink(BufWriter::new(io::stdout()), ticks, is_dry_run);
-    let played = player.play(first, sample, &mut source, &mut *sink, ticks);
+    let is_dry_run = playback.is_observing();
+    let mut sink = policy.output.sink(BufWriter::new(AboveBar(io::stdout())), ticks, is_dry_run);
+    let played = play(&mut playback, &mut *sink, ticks);
     // The results up to an error come out before it.
     played.and(sink.flush().map_err(Into::into))?;
-    player.say_what_was_never_seen();
+    playback.player().say_what_was_never_seen();
     Ok(sink.finish()?)
 }
 
-struct Player<'a> {
-    policy: &'a Policy,
-    /// What `--config` and `--set` come to.
-    chosen: ConfigText,
-    /// An error here counts only if the trace brings no config of its own.
-    pipeline: Result<Pipeline, ConfigError>,
-    /// Whether a recording's samples were taken under another config or other commands, so that
-    /// they show nothing of these corrections.
-    has_diverged: bool,
-    samples: u64,
-}
-
-impl<'a> Player<'a> {
-    fn new(policy: &'a Policy) -> anyhow::Result<Self> {
-        let chosen = config::choose(policy.config.as_deref(), &policy.overrides.set)?;
-        let pipeline = match Config::from_text(chosen.clone()) {
-            // Without `--config`, an override may be meant for the config in a recording.
-            Err(error) if policy.config.is_some() => return Err(error.into()),
-            checked => checked.map(Config::into_pipeline),
-        };
-        Ok(Self { policy, chosen, pipeline, has_diverged: false, samples: 0 })
-    }
-
-    fn play(
-        &mut self,
-        mut item: Item,
-        mut sample: Sample,
-        source: &mut Replay,
-        sink: &mut dyn Sink,
-        flushes: bool,
-    ) -> anyhow::Result<()> {
-        loop {
-            match item {
-                Item::Start(checkpoint) => self.start(*checkpoint)?,
-                Item::Reload(_) if self.policy.config.is_some() => self.has_diverged = true,
-                Item::Reload(recorded) => {
-                    let next = self.pipeline_for(Some(recorded))?;
-                    self.pipeline()?.reload(next);
-                }
-                Item::Sample => {
-                    self.adapt(&mut sample);
-                    self.samples += 1;
-                    sink.emit(
-                        &self.pipeline()?.step(&sample).map_err(|cause| source.error(cause))?,
-                    )?;
-                    if flushes {
-                        sink.flush()?;
-                    }
-                }
-                Item::End => return Ok(self.pipeline().map(drop)?),
-            }
-            item = source.next_item(&mut sample)?;
+fn play(playback: &mut Playback, sink: &mut dyn Sink, flushes: bool) -> anyhow::Result<()> {
+    let mut bar = TraceBar::beside_results("replaying");
+    while let Some(Played { tick, source, .. }) = playback.step()? {
+        sink.emit(&tick)?;
+        if flushes {
+            sink.flush()?;
         }
+        bar.follow(source);
     }
-
-    fn pipeline(&mut self) -> Result<&mut Pipeline, ConfigError> {
-        self.pipeline.as_mut().map_err(|error| error.clone())
-    }
-
-    fn pipeline_for(&mut self, recorded: Option<ConfigText>) -> Result<Pipeline, ConfigError> {
-        let text = match &recorded {
-            Some(recorded) if self.policy.config.is_none() => ConfigText {
-                name: format!("{}, as recorded", recorded.name),
-                overrides: [&recorded.overrides[..], &self.chosen.overrides].concat(),
-                toml: recorded.toml.clone(),
-            },
-            _ => self.chosen.clone(),
-        };
-        let config = Config::from_text(text)?;
-        let is_as_recorded = |recorded| {
-            Config::from_text(recorded).is_ok_and(|recorded| recorded.decides_like(&config))
-        };
-        self.has_diverged |= !recorded.is_none_or(is_as_recorded);
-        Ok(config.into_pipeline())
-    }
-
-    fn start(&mut self, checkpoint: Checkpoint) -> Result<(), ConfigError> {
-        let next = self.pipeline_for(checkpoint.config)?;
-        let switches =
-            if self.policy.config.is_some() { Default::default() } else { checkpoint.switches };
-        match &mut self.pipeline {
-            Ok(pipeline) if self.samples > 0 => pipeline.replace_stages(next),
-            pipeline => *pipeline = Ok(next),
-        }
-        self.pipeline()?.resume(checkpoint.index, switches);
-        Ok(())
-    }
-
-    fn adapt(&mut self, sample: &mut Sample) {
-        if self.policy.config.is_some() {
-            let recorded = sample.commands.len();
-            sample.commands.retain(|command| *command == Command::Stop);
-            self.has_diverged |= sample.commands.len() != recorded;
-        }
-        if self.has_diverged {
-            sample.applied = false;
-            sample.results.clear();
-        }
-    }
-
-    fn say_what_was_never_seen(&self) {
-        let Ok(pipeline) = &self.pipeline else { return };
-        let (signals, stages) = pipeline.unseen_signals();
-        // One sample has no rates, which is no news.
-        if self.samples == 0 {
-            warn!("the trace holds no sample");
-        } else if self.samples > 1 && !stages.is_empty() {
-            warn!(
-                "the trace has no {}. That blinds these stages: {}",
-                signals.join(", "),
-                stages.join(", ")
-            );
-        }
-    }
+    Ok(())
 }

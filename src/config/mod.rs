@@ -1,10 +1,11 @@
-//! From TOML to a checked pipeline.
+//! From TOML to a checked pipeline, and that pipeline over a trace.
 
 mod catalog;
 mod diagnostic;
 mod document;
 pub(crate) mod jobs;
 pub(crate) mod loader;
+mod player;
 mod presets;
 #[cfg(test)]
 mod reference;
@@ -18,6 +19,7 @@ use std::io::Read;
 use std::path::Path;
 
 pub use diagnostic::ConfigError;
+pub(crate) use player::{Playback, Played, Player};
 pub(crate) use presets::PRESETS;
 
 use crate::pipeline::{Builder, Pipeline, suggest};

@@ -11,8 +11,8 @@ use tracing::warn;
 use super::Source;
 use crate::model::{Arrival, Sample, Slot, Text};
 use crate::trace::{
-    CensusReader, Checkpoint, ConfigText, Format, Framer, Line, Problem, ReadOptions, TraceError,
-    Tracker, Warnings, decode, detect, earlier_parts, is_checkpoint,
+    CensusReader, Checkpoint, ConfigText, Format, Framer, Line, Meter, Problem, ReadOptions,
+    TraceError, Tracker, Warnings, decode, detect, earlier_parts, is_checkpoint,
 };
 
 /// What a trace has next.
@@ -36,6 +36,7 @@ pub struct Replay {
     options: ReadOptions,
     /// Whether corrections count as applied, for snapshots that come one after another.
     is_closed_loop: bool,
+    meter: Meter,
     reader: Reader,
 }
 
@@ -60,6 +61,7 @@ struct Recording {
     unexamined: Option<PathBuf>,
     later_parts: VecDeque<PathBuf>,
     progress: Option<Progress>,
+    meter: Meter,
 }
 
 /// How far a recording has been read.
@@ -75,23 +77,27 @@ impl Replay {
     /// Opens a file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, TraceError> {
         let path = path.as_ref();
-        let (text, name) = open_text(path)?;
-        Ok(Self { path: Some(path.into()), ..Self::new(text, name) })
+        let meter = Meter::default();
+        meter.expect([path]);
+        let (text, name) = open_text(path, &meter)?;
+        Ok(Self { path: Some(path.into()), ..Self::new(text, name, meter) })
     }
 
     /// Reads from anything else. `name` stands for it in messages.
     pub fn from_reader(name: &str, bytes: impl Read + 'static) -> Result<Self, TraceError> {
-        let text = decode(bytes)
+        let meter = Meter::default();
+        let text = decode(meter.count(bytes))
             .map_err(|error| TraceError { file: name.into(), problem: error.into() })?;
-        Ok(Self::new(text, name.into()))
+        Ok(Self::new(text, name.into(), meter))
     }
 
-    fn new(text: Box<dyn BufRead>, name: String) -> Self {
+    fn new(text: Box<dyn BufRead>, name: String, meter: Meter) -> Self {
         Self {
             name,
             path: None,
             options: ReadOptions::default(),
             is_closed_loop: false,
+            meter,
             reader: Reader::Unexamined(text),
         }
     }
@@ -103,6 +109,11 @@ impl Replay {
 
     pub(crate) fn closed_loop(self, is_closed_loop: bool) -> Self {
         Self { is_closed_loop, ..self }
+    }
+
+    /// The bytes read so far, and those of the whole trace with its older parts, if that is known.
+    pub(crate) fn bytes_read(&self) -> (u64, Option<u64>) {
+        self.meter.get()
     }
 
     /// An error about the item that was read last.
@@ -155,6 +166,7 @@ impl Replay {
                 unexamined: self.path.take(),
                 later_parts: VecDeque::new(),
                 progress: None,
+                meter: self.meter.clone(),
             })),
             Format::Censuses(censuses) => Reader::Censuses {
                 censuses,
@@ -186,7 +198,7 @@ impl Recording {
         loop {
             if !self.framer.advance().map_err(|problem| self.locate(problem))? {
                 let Some(part) = self.later_parts.pop_front() else { return Ok(Item::End) };
-                let (text, name) = open_text(&part)?;
+                let (text, name) = open_text(&part, &self.meter)?;
                 (self.framer, self.name) = (Framer::new(text), name);
                 continue;
             }
@@ -215,6 +227,7 @@ impl Recording {
             self.later_parts = earlier_parts(&path, &checkpoint).into();
             if !self.later_parts.is_empty() {
                 self.later_parts.push_back(path);
+                self.meter.expect(&self.later_parts);
                 self.framer = Framer::new(Box::new(std::io::empty()));
                 return Ok(None);
             }
@@ -263,9 +276,9 @@ impl Recording {
     }
 }
 
-fn open_text(path: &Path) -> Result<(Box<dyn BufRead>, String), TraceError> {
+fn open_text(path: &Path, meter: &Meter) -> Result<(Box<dyn BufRead>, String), TraceError> {
     let name = path.display().to_string();
-    match File::open(path).and_then(decode) {
+    match File::open(path).and_then(|file| decode(meter.count(file))) {
         Ok(text) => Ok((text, name)),
         Err(error) => Err(TraceError { file: name, problem: error.into() }),
     }

@@ -1,0 +1,228 @@
+//! Plays a trace through the right pipeline: the one that the user chose, or the ones that a
+//! recording brings.
+
+use std::path::Path;
+
+use tracing::warn;
+
+use super::{Config, ConfigError, choose};
+use crate::model::{Command, Sample};
+use crate::pipeline::{Pipeline, Tick};
+use crate::source::{Item, Replay, TraceError};
+use crate::trace::{Checkpoint, ConfigText};
+
+/// A trace and one [`Player`], stepped a sample at a time.
+pub(crate) struct Playback {
+    source: Replay,
+    player: Player,
+    sample: Sample,
+    /// Read ahead, to tell what kind of run this was.
+    first: Option<Item>,
+    is_observing: bool,
+}
+
+/// One sample, and what came of it.
+pub(crate) struct Played<'a> {
+    /// As the trace has it, even where the pipeline was shown less.
+    pub(crate) sample: &'a Sample,
+    pub(crate) tick: Tick<'a>,
+    /// Whether the later samples show what this tick's corrections did.
+    pub(crate) is_applied: bool,
+    /// For its progress, and for errors about this sample.
+    pub(crate) source: &'a Replay,
+}
+
+impl Playback {
+    /// Waits for the first item of `source`.
+    pub(crate) fn start(player: Player, mut source: Replay) -> Result<Self, TraceError> {
+        let mut sample = Sample::default();
+        let first = source.next_item(&mut sample)?;
+        let is_observing = matches!(&first, Item::Start(checkpoint) if checkpoint.observing);
+        Ok(Self { source, player, sample, first: Some(first), is_observing })
+    }
+
+    /// Whether this is the recording of a run that only reported its corrections.
+    pub(crate) fn is_observing(&self) -> bool {
+        self.is_observing
+    }
+
+    pub(crate) fn player(&self) -> &Player {
+        &self.player
+    }
+
+    /// Gives `None` at the end. An error is a [`ConfigError`] or a [`TraceError`].
+    pub(crate) fn step(&mut self) -> anyhow::Result<Option<Played<'_>>> {
+        loop {
+            let item = match self.first.take() {
+                Some(first) => first,
+                None => self.source.next_item(&mut self.sample)?,
+            };
+            self.player.prepare(&item)?;
+            match item {
+                Item::Sample => break,
+                Item::End => return Ok(None),
+                Item::Start(_) | Item::Reload(_) => {}
+            }
+        }
+        self.player.step(&self.sample, &self.source).map(Some)
+    }
+}
+
+/// Follows the items of a trace. Several can share one reading of it.
+pub(crate) struct Player {
+    /// What `--config` and `--set` come to.
+    chosen: ConfigText,
+    /// Whether that takes the place of a recording's configs and of its operator's commands.
+    overrules: bool,
+    /// An error here counts only if the trace brings no config of its own.
+    current: Result<Loaded, ConfigError>,
+    /// Whether a recording's samples were taken under another config or other commands, so that
+    /// they show nothing of these corrections.
+    has_diverged: bool,
+    samples: u64,
+    /// A buffer, for a sample of which the pipeline may see only a part.
+    adapted: Sample,
+}
+
+struct Loaded {
+    text: ConfigText,
+    pipeline: Pipeline,
+}
+
+impl From<Config> for Loaded {
+    fn from(config: Config) -> Self {
+        Self { text: config.text.clone(), pipeline: config.into_pipeline() }
+    }
+}
+
+impl Player {
+    /// Takes the arguments of `--config` and `--set`. Without the first, a recording is played under
+    /// its own configs, and any other trace under the default.
+    pub(crate) fn choose(config: Option<&Path>, overrides: &[String]) -> Result<Self, ConfigError> {
+        let chosen = choose(config, overrides)?;
+        match config {
+            Some(_) => Self::of(chosen),
+            // An override may be meant for the config in a recording, so its error has to wait.
+            None => Ok(Self::new(chosen, false)),
+        }
+    }
+
+    /// Plays every trace under this config.
+    pub(crate) fn of(config: ConfigText) -> Result<Self, ConfigError> {
+        let mut player = Self::new(config, true);
+        player.loaded()?;
+        Ok(player)
+    }
+
+    fn new(chosen: ConfigText, overrules: bool) -> Self {
+        Self {
+            current: Config::from_text(chosen.clone()).map(Loaded::from),
+            chosen,
+            overrules,
+            has_diverged: false,
+            samples: 0,
+            adapted: Sample::default(),
+        }
+    }
+
+    /// The config in force.
+    pub(crate) fn config(&self) -> &ConfigText {
+        self.current.as_ref().map_or(&self.chosen, |loaded| &loaded.text)
+    }
+
+    /// Takes each item of the trace. A sample then goes to [`Player::step`].
+    pub(crate) fn prepare(&mut self, item: &Item) -> Result<(), ConfigError> {
+        match item {
+            Item::Start(checkpoint) => self.start(checkpoint)?,
+            Item::Reload(_) if self.overrules => self.has_diverged = true,
+            Item::Reload(recorded) => {
+                let next = self.load(Some(recorded))?;
+                let current = self.loaded()?;
+                current.text = next.text;
+                current.pipeline.reload(next.pipeline);
+            }
+            Item::Sample | Item::End => _ = self.loaded()?,
+        }
+        Ok(())
+    }
+
+    /// Runs the pipeline over the sample that `source` gave last.
+    pub(crate) fn step<'a>(
+        &'a mut self,
+        sample: &'a Sample,
+        source: &'a Replay,
+    ) -> anyhow::Result<Played<'a>> {
+        let is_obeyed = |command: &Command| !self.overrules || *command == Command::Stop;
+        let obeys_all = sample.commands.iter().all(is_obeyed);
+        self.has_diverged |= !obeys_all;
+        let shows_effects = sample.applied || !sample.results.is_empty();
+        let shown = if !obeys_all || (self.has_diverged && shows_effects) {
+            self.adapted.clone_from(sample);
+            self.adapted.commands.retain(is_obeyed);
+            self.adapted.applied = false;
+            self.adapted.results.clear();
+            &self.adapted
+        } else {
+            sample
+        };
+        self.samples += 1;
+        let pipeline = &mut self.current.as_mut().map_err(|error| error.clone())?.pipeline;
+        let tick = pipeline.step(shown).map_err(|cause| source.error(cause))?;
+        Ok(Played { sample, tick, is_applied: shown.applied, source })
+    }
+
+    fn loaded(&mut self) -> Result<&mut Loaded, ConfigError> {
+        self.current.as_mut().map_err(|error| error.clone())
+    }
+
+    fn load(&mut self, recorded: Option<&ConfigText>) -> Result<Loaded, ConfigError> {
+        let text = match recorded {
+            Some(recorded) if !self.overrules => ConfigText {
+                name: format!("{}, as recorded", recorded.name),
+                overrides: [&recorded.overrides[..], &self.chosen.overrides].concat(),
+                toml: recorded.toml.clone(),
+            },
+            _ => self.chosen.clone(),
+        };
+        let config = Config::from_text(text)?;
+        let is_as_recorded = |recorded: &ConfigText| {
+            Config::from_text(recorded.clone()).is_ok_and(|recorded| recorded.decides_like(&config))
+        };
+        self.has_diverged |= !recorded.is_none_or(is_as_recorded);
+        Ok(config.into())
+    }
+
+    fn start(&mut self, checkpoint: &Checkpoint) -> Result<(), ConfigError> {
+        let next = self.load(checkpoint.config.as_ref())?;
+        let switches =
+            if self.overrules { Default::default() } else { checkpoint.switches.clone() };
+        match &mut self.current {
+            Ok(current) if self.samples > 0 => {
+                current.text = next.text;
+                current.pipeline.replace_stages(next.pipeline);
+            }
+            current => *current = Ok(next),
+        }
+        self.loaded()?.pipeline.resume(checkpoint.index, switches);
+        Ok(())
+    }
+
+    /// What the samples so far lack, in a sentence, if that keeps a stage from working.
+    pub(crate) fn never_seen(&self) -> Option<String> {
+        let (signals, stages) = self.current.as_ref().ok()?.pipeline.unseen_signals();
+        match self.samples {
+            0 => Some("the trace holds no sample".into()),
+            // One sample has no rates, which is no news.
+            1 => None,
+            _ => (!stages.is_empty()).then(|| {
+                let (signals, stages) = (signals.join(", "), stages.join(", "));
+                format!("the trace has no {signals}. That blinds these stages: {stages}")
+            }),
+        }
+    }
+
+    /// For the end of a trace.
+    pub(crate) fn say_what_was_never_seen(&self) {
+        self.never_seen().inspect(|lack| warn!("{lack}"));
+    }
+}
