@@ -15,6 +15,7 @@ use serde::Serialize;
 
 pub(crate) use self::baselines::Baseline;
 use self::row::{Choice, Row};
+pub(crate) use self::table::table;
 use self::targets::Target;
 use super::{Scores, parallel};
 use crate::config::Config;

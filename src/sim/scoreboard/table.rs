@@ -20,7 +20,7 @@ const SCORES: [&str; 8] = [
 ];
 
 /// The first `words` columns hold words, and the rest numbers.
-fn table(
+pub(crate) fn table(
     f: &mut fmt::Formatter<'_>,
     title: &str,
     words: usize,
