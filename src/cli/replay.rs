@@ -9,7 +9,7 @@ use crate::config::{Playback, Played, Player};
 use crate::model::Cpus;
 use crate::sink::Sink;
 use crate::source::{Replay, TraceError};
-use crate::trace::{ColumnMapping, DecimalMark, ReadOptions, read_states};
+use crate::trace::{ColumnMapping, DecimalMark, ReadOptions};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -59,16 +59,14 @@ fn is_stdin(trace: &Path) -> bool {
 impl ReadArguments {
     /// Opens a file, or standard input for `-`.
     pub(super) fn open(&self, trace: &Path) -> Result<Replay, TraceError> {
-        let mut options = ReadOptions {
+        let options = ReadOptions {
             revocable: self.revocable.clone(),
             grants: None,
             columns: self.column.clone(),
             decimal_mark: self.decimal,
             cpus: self.cpus,
-        };
-        for file in &self.state {
-            read_states(file, options.grants.get_or_insert_default())?;
         }
+        .with_states(&self.state)?;
         let replay = if is_stdin(trace) {
             Replay::from_reader("standard input", io::stdin())?
         } else {

@@ -10,7 +10,7 @@ use crate::model::Text;
 use crate::trace::ConfigText;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Place {
+pub(crate) enum Place {
     /// Bytes of the file.
     Span(Range<usize>),
     /// The argument of the nth `--set`.
@@ -19,14 +19,19 @@ pub(super) enum Place {
 
 /// Gathers errors, so that all can be shown at once.
 #[derive(Debug, Default)]
-pub(super) struct Errors(Vec<(Place, String, Option<String>)>);
+pub(crate) struct Errors(Vec<(Place, String, Option<String>, Vec<String>)>);
 
 impl Errors {
-    pub(super) fn add(&mut self, place: &Place, message: impl Into<String>, help: Option<String>) {
-        self.0.push((place.clone(), message.into(), help));
+    pub(crate) fn add(&mut self, place: &Place, message: impl Into<String>, help: Option<String>) {
+        self.0.push((place.clone(), message.into(), help, Vec::new()));
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    /// Adds an error with lines that show what happened.
+    pub(crate) fn add_with_notes(&mut self, place: &Place, message: String, notes: Vec<String>) {
+        self.0.push((place.clone(), message, None, notes));
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
@@ -34,13 +39,13 @@ impl Errors {
         self.0.iter().any(|error| error.0 == *place)
     }
 
-    pub(super) fn finish(mut self, text: &ConfigText) -> ConfigError {
+    pub(crate) fn finish(mut self, text: &ConfigText) -> ConfigError {
         self.0.sort_by_key(|(place, ..)| match place {
             Place::Span(span) => (0, span.start),
             Place::Override(index) => (1, *index),
         });
         self.0.dedup();
-        let diagnostic = |(place, message, help)| match place {
+        let diagnostic = |(place, message, help, notes)| match place {
             Place::Span(span) => {
                 let span = text.toml.floor_char_boundary(span.start)
                     ..text.toml.ceil_char_boundary(span.end);
@@ -55,6 +60,7 @@ impl Errors {
                     column,
                     message,
                     help,
+                    notes,
                     span: Some(span),
                 }
             }
@@ -76,13 +82,29 @@ pub(crate) struct Diagnostic {
     pub(super) column: Option<usize>,
     pub(super) message: String,
     pub(super) help: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
     #[serde(skip)]
     span: Option<Range<usize>>,
 }
 
 impl Diagnostic {
+    /// On one line, for an error about one file that is told at the line of another.
+    pub(super) fn in_short(&self) -> String {
+        let line = self.line.map(|line| format!(": line {line}")).unwrap_or_default();
+        format!("{}{line}: {}", self.file, self.message)
+    }
+
     fn unplaced(file: &str, message: String, help: Option<String>) -> Self {
-        Self { file: file.into(), line: None, column: None, message, help, span: None }
+        Self {
+            file: file.into(),
+            line: None,
+            column: None,
+            message,
+            help,
+            notes: Vec::new(),
+            span: None,
+        }
     }
 }
 
@@ -117,7 +139,10 @@ impl fmt::Display for ConfigError {
             });
             let help =
                 diagnostic.help.as_ref().map(|help| Level::HELP.message(Text(help).to_string()));
-            let report = [Level::ERROR.primary_title(title).elements(snippet).elements(help)];
+            let notes =
+                diagnostic.notes.iter().map(|note| Level::NOTE.message(Text(note).to_string()));
+            let title = Level::ERROR.primary_title(title);
+            let report = [title.elements(snippet).elements(notes).elements(help)];
             write!(
                 f,
                 "{}{}",

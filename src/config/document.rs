@@ -13,6 +13,8 @@ pub(super) const SINGLE: [&str; 5] = ["source", "enforce", "record", "guard", "e
 /// Sections that it may have many of, as `[[filter]]`.
 pub(super) const REPEATED: [&str; 7] =
     ["allocation", "figure", "filter", "detector", "strategy", "sink", "test"];
+/// Keys that hold tables, each of which is read as a section of this kind.
+const NESTED: [&str; 3] = ["test.expect", "test.forbid", "trace.harm"];
 
 /// The sections, with those of one kind in the order of the file.
 pub(super) fn parse(text: &ConfigText, errors: &mut Errors) -> Vec<Section> {
@@ -111,7 +113,16 @@ impl Reader<'_> {
             value: (!self.is_on_broken_line(key.span().start)).then(|| raw(value.get_ref())),
             value_place: Place::Span(value.span()),
         });
-        Section::new(kind, place, entries.collect())
+        let mut section = Section::new(kind, place, entries.collect());
+        for nested in NESTED {
+            let key = nested.split_once('.').filter(|(parent, _)| *parent == kind);
+            let Some(value) = key.and_then(|(_, key)| table.get(key)) else { continue };
+            let items = value.get_ref().as_array().map_or(std::slice::from_ref(value), |all| all);
+            section.children.extend(items.iter().filter_map(|item| {
+                Some(self.section(nested, Place::Span(item.span()), item.get_ref().as_table()?))
+            }));
+        }
+        section
     }
 }
 
@@ -135,15 +146,22 @@ fn raw(value: &DeValue<'_>) -> Raw {
     }
 }
 
+/// The stage, the key and the value in an argument of `--set`.
+pub(super) fn split_override(assignment: &str) -> Option<(&str, &str, Raw)> {
+    let (path, value) = assignment.split_once('=')?;
+    let ((stage, key), value) = (path.trim().split_once('.')?, value.trim());
+    // A shell strips quotes, so what is not a TOML value is taken as text.
+    let value = DeValue::parse(value)
+        .map_or_else(|_| Raw::Text(value.into()), |parsed| raw(parsed.get_ref()));
+    Some((stage, key, value))
+}
+
 fn apply_override(
     assignment: &str,
     place: Place,
     sections: &mut Vec<Section>,
 ) -> Result<(), (String, Option<String>)> {
-    let parts = assignment
-        .split_once('=')
-        .and_then(|(path, value)| Some((path.trim().split_once('.')?, value.trim())));
-    let Some(((stage, key), value)) = parts else {
+    let Some((stage, key, value)) = split_override(assignment) else {
         return Err((
             "expected stage.key=value".into(),
             Some("as in --set guard.max_kills=3".into()),
@@ -169,9 +187,6 @@ fn apply_override(
         });
         return Err((format!("no stage or section is named `{stage}`"), Some(help)));
     };
-    // A shell strips quotes, so what is not a TOML value is taken as text.
-    let value = DeValue::parse(value)
-        .map_or_else(|_| Raw::Text(value.into()), |parsed| raw(parsed.get_ref()));
     sections[index].set(Entry {
         key: key.into(),
         key_place: place.clone(),

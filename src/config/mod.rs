@@ -3,6 +3,8 @@
 mod catalog;
 mod diagnostic;
 mod document;
+mod edit;
+pub(crate) mod excerpt;
 pub(crate) mod jobs;
 pub(crate) mod loader;
 mod player;
@@ -11,18 +13,23 @@ mod presets;
 mod reference;
 pub(crate) mod scenario;
 mod section;
+pub(crate) mod space;
+mod tables;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 pub use diagnostic::ConfigError;
+pub(crate) use diagnostic::{Errors, Place};
 pub(crate) use player::{Playback, Played, Player};
 pub(crate) use presets::PRESETS;
+pub(crate) use section::to_toml;
 
-use crate::pipeline::{Builder, Pipeline, suggest};
+use crate::pipeline::{Builder, Pipeline, Raw, suggest};
 use crate::sink::enforce::EnforceSettings;
 use crate::source::cgroups::{AllocationRule, SourceSettings};
 use crate::source::figure::FigureSettings;
@@ -85,6 +92,14 @@ impl Config {
         self.effective[self.stages_from..] == other.effective[other.stages_from..]
     }
 
+    /// Every value that bears on decisions, defaults included, by the name that `--set` has for it.
+    pub(crate) fn values(&self) -> BTreeMap<String, Raw> {
+        let toml = self.effective[self.stages_from..].into();
+        let stages = ConfigText { toml, ..ConfigText::default() };
+        let sections = document::parse(&stages, &mut Errors::default());
+        sections.iter().flat_map(section::Section::values).collect()
+    }
+
     pub(crate) fn from_text(text: ConfigText) -> Result<Self, ConfigError> {
         loader::load(text)
     }
@@ -94,14 +109,20 @@ impl Config {
 pub(crate) fn choose(path: Option<&Path>, overrides: &[String]) -> Result<ConfigText, ConfigError> {
     let text = match path {
         None => preset("default")?,
-        Some(path)
-            if !path.is_file() && path.components().count() == 1 && path.extension().is_none() =>
-        {
-            preset(&path.to_string_lossy())?
-        }
+        Some(path) if !path.is_file() && is_bare_name(path) => preset(&path.to_string_lossy())?,
         Some(path) => read(path)?,
     };
     Ok(ConfigText { overrides: overrides.into(), ..text })
+}
+
+/// Whether it could be the name of something built in.
+fn is_bare_name(path: &Path) -> bool {
+    path.components().count() == 1 && path.extension().is_none()
+}
+
+/// The directory that the paths in a file start from.
+pub(crate) fn directory_of(file: &Path) -> &Path {
+    file.parent().unwrap_or(Path::new(""))
 }
 
 pub(crate) fn preset(name: &str) -> Result<ConfigText, ConfigError> {

@@ -74,6 +74,8 @@ pub(crate) struct Player {
     chosen: ConfigText,
     /// Whether that takes the place of a recording's configs and of its operator's commands.
     overrules: bool,
+    /// Whether the operator's pauses and valves count all the same.
+    heeds_operator: bool,
     /// An error here counts only if the trace brings no config of its own.
     current: Result<Loaded, ConfigError>,
     /// Whether a recording's samples were taken under another config or other commands, so that
@@ -119,10 +121,22 @@ impl Player {
             current: Config::from_text(chosen.clone()).map(Loaded::from),
             chosen,
             overrules,
+            heeds_operator: !overrules,
             has_diverged: false,
             samples: 0,
             adapted: Sample::default(),
         }
+    }
+
+    /// Obeys a recording's pauses and valves under any config, as a fair comparison needs.
+    pub(crate) fn heeding_operator(self) -> Self {
+        Self { heeds_operator: true, ..self }
+    }
+
+    /// For a caller who knows better than a comparison of configs whether the next sample shows the
+    /// effects of this player's corrections.
+    pub(crate) fn set_diverged(&mut self, has_diverged: bool) {
+        self.has_diverged = has_diverged;
     }
 
     /// The config in force.
@@ -152,7 +166,7 @@ impl Player {
         sample: &'a Sample,
         source: &'a Replay,
     ) -> anyhow::Result<Played<'a>> {
-        let is_obeyed = |command: &Command| !self.overrules || *command == Command::Stop;
+        let is_obeyed = |command: &Command| self.heeds_operator || *command == Command::Stop;
         let obeys_all = sample.commands.iter().all(is_obeyed);
         self.has_diverged |= !obeys_all;
         let shows_effects = sample.applied || !sample.results.is_empty();
@@ -195,7 +209,7 @@ impl Player {
     fn start(&mut self, checkpoint: &Checkpoint) -> Result<(), ConfigError> {
         let next = self.load(checkpoint.config.as_ref())?;
         let switches =
-            if self.overrules { Default::default() } else { checkpoint.switches.clone() };
+            if self.heeds_operator { checkpoint.switches.clone() } else { Default::default() };
         match &mut self.current {
             Ok(current) if self.samples > 0 => {
                 current.text = next.text;

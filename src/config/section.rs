@@ -18,13 +18,15 @@ pub(super) struct Entry {
 #[derive(Debug)]
 pub(super) struct Section {
     pub(super) kind: &'static str,
-    place: Place,
+    pub(super) place: Place,
     entries: Vec<Entry>,
+    /// The tables within it that are read as sections of their own, such as `[[test.expect]]`.
+    pub(super) children: Vec<Section>,
 }
 
 impl Section {
     pub(super) fn new(kind: &'static str, place: Place, entries: Vec<Entry>) -> Self {
-        Self { kind, place, entries }
+        Self { kind, place, entries, children: Vec::new() }
     }
 
     pub(super) fn set(&mut self, entry: Entry) {
@@ -40,9 +42,16 @@ impl Section {
     pub(super) fn name(&self) -> Option<&str> {
         match self.entry("name").and_then(|entry| entry.value.as_ref()) {
             _ if SINGLE.contains(&self.kind) => Some(self.kind),
-            Some(Raw::Text(name)) => Some(name),
+            Some(Raw::Text(name)) if self.kind != "test" => Some(name),
             _ => None,
         }
+    }
+
+    /// Each value but the name, under `STAGE.KEY`.
+    pub(super) fn values(&self) -> impl Iterator<Item = (String, Raw)> {
+        self.entries.iter().filter(|entry| entry.key != "name").filter_map(|entry| {
+            Some((format!("{}.{}", self.name()?, entry.key), entry.value.clone()?))
+        })
     }
 
     /// The place of a key's value, or of the section if it lacks the key.
@@ -100,6 +109,12 @@ impl<'a> Reading<'a> {
     /// A key such as `name`, which belongs to no settings struct.
     pub(super) fn label(&mut self, key: &'static str) -> Option<String> {
         self.take(key, true).inspect(|label: &String| self.note(key, &Raw::Text(label.clone())))
+    }
+
+    /// Takes a key that holds [`Section::children`], and says whether it is there.
+    pub(super) fn tables(&mut self, key: &'static str) -> bool {
+        self.take::<Tables>(key, false);
+        self.section.entry(key).is_some()
     }
 
     pub(super) fn reject(&mut self, key: &str, message: impl Into<String>) {
@@ -163,7 +178,25 @@ impl Keys for Reading<'_> {
     }
 }
 
-pub(super) fn to_toml(raw: &Raw) -> toml::Value {
+/// Only checks the shape. Each table is read later, with its own place.
+struct Tables;
+
+impl Value for Tables {
+    fn expected() -> String {
+        "a table in braces, or a list of them".into()
+    }
+
+    fn parse(raw: &Raw) -> Option<Self> {
+        let items = if let Raw::List(items) = raw { items } else { std::slice::from_ref(raw) };
+        items.iter().all(|item| matches!(item, Raw::Table(_))).then_some(Self)
+    }
+
+    fn to_raw(&self) -> Option<Raw> {
+        None
+    }
+}
+
+pub(crate) fn to_toml(raw: &Raw) -> toml::Value {
     match raw {
         Raw::Bool(flag) => (*flag).into(),
         Raw::Number(number) if number.fract() == 0.0 && number.abs() < 1e15 => {

@@ -9,7 +9,8 @@ mod cast;
 mod dice;
 mod network;
 mod node;
-mod parallel;
+pub(crate) mod parallel;
+mod referee;
 pub(crate) mod scoreboard;
 mod scores;
 #[cfg(test)]
@@ -21,10 +22,12 @@ use std::sync::LazyLock;
 
 use tracing::{Dispatch, Level, dispatcher};
 
+pub(crate) use self::referee::{Alarms, Referee};
 pub(crate) use self::scores::Scores;
-pub(crate) use self::trace::{Origin, TraceWriter};
+pub(crate) use self::trace::{Origin, TraceWriter, Truth};
 use self::world::World;
 use crate::config::scenario::Scenario;
+use crate::config::space::Judging;
 use crate::sink::Sink;
 use crate::trace::ConfigText;
 
@@ -48,10 +51,26 @@ pub(crate) fn run(
     seed: u64,
     watch: Option<Watch<'_>>,
 ) -> anyhow::Result<Scores> {
+    quietly(|| World::new(scenario, config, seed, watch, &mut []).run())
+}
+
+/// As [`score`], and also holds each node's contentions against the ground truth.
+pub(crate) fn judge(
+    scenario: &Scenario,
+    config: &ConfigText,
+    seed: u64,
+    rules: &Judging,
+) -> anyhow::Result<(Scores, Alarms)> {
+    let mut referees = vec![Referee::new(rules); scenario.outline.nodes.0 as usize];
+    let scores = quietly(|| World::new(scenario, config, seed, None, &mut referees).run())?;
+    Ok((scores, referees.iter().map(Referee::alarms).sum()))
+}
+
+fn quietly<T>(run: impl FnOnce() -> T) -> T {
     /// The logs of a thousand agents would pass for real ones. Only their bugs are worth telling.
     static ERRORS_ONLY: LazyLock<Dispatch> = LazyLock::new(|| {
         let log = tracing_subscriber::fmt().with_target(false).without_time();
         log.with_max_level(Level::ERROR).with_writer(std::io::stderr).finish().into()
     });
-    dispatcher::with_default(&ERRORS_ONLY, || World::new(scenario, config, seed, watch).run())
+    dispatcher::with_default(&ERRORS_ONLY, run)
 }

@@ -4,9 +4,13 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+pub(crate) fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get)
+}
+
 /// The results of `work` for `0..count`, in that order however they were shared out. It stops at an
 /// error.
-pub(super) fn map<T: Send>(
+pub(crate) fn map<T: Send>(
     count: usize,
     work: impl Fn(usize) -> anyhow::Result<T> + Sync,
 ) -> anyhow::Result<Vec<T>> {
@@ -19,7 +23,7 @@ pub(super) fn map<T: Send>(
         };
         Vec::from_iter(turns.take_while(|index| *index < count).map(run))
     };
-    let cores = thread::available_parallelism().map_or(1, NonZero::get).min(count);
+    let cores = cores().min(count);
     let mut results = thread::scope(|scope| {
         // A thread that cannot be had leaves its share to the rest.
         let spawn = |_| thread::Builder::new().spawn_scoped(scope, take_turns).ok();

@@ -7,6 +7,9 @@ use serde::Serialize;
 
 use crate::model::Approx;
 
+/// A second counts as harmed, or as stalled, beyond this share.
+pub(super) const TOLERATED: f64 = 0.1;
+
 macro_rules! scores {
     ($($(#[$doc:meta])* $name:ident: $type:ty,)+) => {
         /// Totals over all nodes. Those of several runs add up.

@@ -6,6 +6,7 @@ use std::io::{BufRead, Read};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use super::Source;
@@ -114,6 +115,13 @@ impl Replay {
     /// The bytes read so far, and those of the whole trace with its older parts, if that is known.
     pub(crate) fn bytes_read(&self) -> (u64, Option<u64>) {
         self.meter.get()
+    }
+
+    /// Parses the line of the last item again, for members that samples and checkpoints lack.
+    /// `None` unless the trace is a recording.
+    pub(crate) fn extras<T: DeserializeOwned>(&self) -> Result<Option<T>, TraceError> {
+        let Reader::Recording(recording) = &self.reader else { return Ok(None) };
+        recording.framer.parse().map(Some).map_err(|problem| recording.locate(problem))
     }
 
     /// An error about the item that was read last.

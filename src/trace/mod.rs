@@ -35,5 +35,5 @@ pub(crate) use problem::{Position, Problem, Warnings};
 pub(crate) use recorder::{Recorder, RecorderSettings};
 pub(crate) use recording::{Checkpoint, ConfigText, Line, Run, is_checkpoint};
 pub(crate) use segments::earlier_parts;
-pub(crate) use table::{ColumnMapping, DecimalMark};
+pub(crate) use table::{ColumnMapping, DecimalMark, parse_date};
 pub(crate) use tracker::Tracker;

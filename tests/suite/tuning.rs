@@ -1,1 +1,273 @@
 //! `tune`, and the tuning guide.
+
+use std::path::Path;
+use std::process::Command;
+
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::command::{Run, executor, read, run, snapshot};
+
+/// It reports every dip of the traces below, harmful or not.
+const JUMPY: &str = "\
+# Our policy.
+[[detector]]
+name = \"dip\"
+type = \"quorum_drop\"
+input = \"ipc\"
+fraction   = 0.1  # a guess
+
+[[strategy]]
+name = \"evict\"
+type = \"kill_all\"
+";
+const FRACTION: &str = "[[parameter]]\nkey = 'dip.fraction'\nrange = [0.05, 0.8]\n";
+
+struct Workshop(TempDir);
+
+impl Workshop {
+    fn new() -> Self {
+        let workshop = Self(tempfile::tempdir().unwrap());
+        workshop.write("policy.toml", JUMPY);
+        workshop
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.0.path().join(name).to_str().unwrap().into()
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        std::fs::write(self.path(name), text).unwrap();
+    }
+
+    /// A sample each 10 s. In each 20 of them, `web` loses a fifth of its IPC at the 5th, and
+    /// `harm` of it at the 15th and 16th.
+    fn trace(&self, name: &str, samples: u32, harm: f64) {
+        let line = |index: u32| {
+            let lost = match index % 20 {
+                5 => 0.2,
+                15 | 16 => harm,
+                _ => 0.0,
+            };
+            let second = f64::from(10 * index);
+            let executors = [("web", false, 1.0 - lost), ("job", true, 1.0)];
+            let executors = executors
+                .map(|(id, is_revocable, ipc)| executor(id, is_revocable, second, second, ipc));
+            format!("{}\n", snapshot(executors.into()))
+        };
+        self.write(name, &String::from_iter((0..samples).map(line)));
+    }
+
+    fn tune(&self, space: &str, flags: &[&str]) -> Run {
+        self.write("space.toml", space);
+        let arguments = ["tune", &self.path("space.toml"), "--config", &self.path("policy.toml")];
+        run(&[&arguments, flags].concat(), "")
+    }
+
+    fn findings(&self, space: &str, flags: &[&str]) -> Value {
+        let result = self.tune(space, &[flags, &["--output", "json"]].concat());
+        assert_eq!(result.code, Some(0), "{result:?}");
+        result.events("tuning").remove(0)
+    }
+}
+
+/// The `[[trace]]` for one of [`Workshop::trace`].
+fn labelled(name: &str, samples: u32) -> String {
+    let window = |at| format!("{{ from = '#{at}', to = '#{}', victim = 'web' }}", at + 1);
+    let windows = Vec::from_iter((15..samples).step_by(20).map(window));
+    format!("[[trace]]\npath = '{name}'\nharm = [{}]\n", windows.join(", "))
+}
+
+fn counts(card: &Value) -> [&Value; 3] {
+    [&card["incidents"], &card["detected"], &card["false_alarms"]]
+}
+
+#[test]
+fn it_finds_the_value_that_parts_harm_from_noise_and_changes_nothing_else() {
+    let workshop = Workshop::new();
+    workshop.trace("week.jsonl", 60, 0.5);
+    let idle = "[[parameter]]\nkey = 'guard.max_kills'\nrange = [5, 20]\n";
+    let space = format!("{FRACTION}{idle}{}", labelled("week.jsonl", 60));
+    let found =
+        workshop.findings(&space, &["--trials", "12", "--out", &workshop.path("tuned.toml")]);
+
+    assert_eq!(counts(&found["search"]["start"]), [2, 2, 2]);
+    assert_eq!(
+        found["held_out"]["traces"],
+        json!([{"path": "week.jsonl", "skipped": 40, "samples": 20}])
+    );
+    assert_eq!(counts(&found["held_out"]["start"]), [1, 1, 1]);
+    assert_eq!(counts(&found["held_out"]["winner"]), [1, 1, 0]);
+    assert_eq!([&found["better"], &found["simulated"]], [true, false]);
+    let fraction = found["changes"][0]["new"].as_f64().unwrap();
+    assert!((0.2..=0.5).contains(&fraction), "{found}");
+    let written = std::fs::read_to_string(workshop.path("tuned.toml")).unwrap();
+    assert_eq!(written, JUMPY.replace("0.1", &fraction.to_string()));
+}
+
+#[test]
+fn it_says_so_when_the_winner_is_no_better_on_data_that_the_search_did_not_see() {
+    let workshop = Workshop::new();
+    workshop.trace("plain.jsonl", 40, 0.5);
+    // Here the harm is fainter than the noise, so what silences the one misses the other.
+    workshop.trace("faint.jsonl", 40, 0.15);
+    let traces =
+        format!("{}held_out = true\n{}", labelled("faint.jsonl", 40), labelled("plain.jsonl", 40));
+    let result = workshop.tune(&format!("{FRACTION}{traces}"), &["--trials", "8"]);
+    for wanted in ["Held out:    40 samples of faint.jsonl", "NO BETTER", "misses more incidents"] {
+        assert!(result.stdout.contains(wanted), "{wanted} in {result:?}");
+    }
+    assert_eq!((result.code, &*result.stderr), (Some(0), ""), "no bar is drawn into a pipe");
+}
+
+#[test]
+fn the_weights_choose_among_the_configs_of_the_trade_off() {
+    let workshop = Workshop::new();
+    workshop.trace("faint.jsonl", 60, 0.15);
+    let choice = "[[parameter]]\nkey = 'dip.fraction'\nvalues = [0.1, 0.18, 0.5]\n";
+    let with = |weights: &str| {
+        workshop.findings(
+            &format!("[objective]\n{weights}\n{choice}{}", labelled("faint.jsonl", 60)),
+            &[],
+        )
+    };
+    let (wary, calm) = (with("missed_harm = 100"), with("false_alarm = 100"));
+    assert_eq!((&wary["changes"], &calm["changes"][0]["new"]), (&json!([]), &json!(0.5)));
+    assert_eq!(calm["trials"], 2, "a small space is soon exhausted");
+    let point = |it: &Value| json!([it["set"], it["false_alarms"], it["delay_with_misses_secs"]]);
+    let trade_off = Value::from_iter(calm["trade_off"].as_array().unwrap().iter().map(point));
+    assert_eq!(trade_off, json!([[["dip.fraction=0.5"], 0, 300.0], [[], 2, 0.0]]));
+}
+
+#[test]
+fn a_seed_gives_the_same_result_on_one_core_as_on_all() {
+    let workshop = Workshop::new();
+    workshop.write("small.toml", &read("fixtures/scenario-small.toml"));
+    workshop.trace("week.jsonl", 60, 0.5);
+    let search = "[search]\ntrials = 6\nscenarios = 'small.toml'\nseeds = 4\nheld_out_seeds = 2\n";
+    let space = format!("{search}{FRACTION}{}", labelled("week.jsonl", 60));
+    let on_all = workshop.findings(&space, &["--seed", "1"]);
+    assert_eq!(on_all["held_out"]["seeds"], json!([1_001_000, 1_001_001]));
+    assert_eq!(on_all["search"]["seeds"], json!([1_000_000, 1_000_001, 1_000_002, 1_000_003]));
+    // The trace has one of them. The others are the simulator's.
+    assert!(on_all["held_out"]["start"]["detected"].as_u64().unwrap() > 1, "{on_all}");
+
+    let confined = || {
+        let (this_thread, mut one) = (Pid::from_raw(0), CpuSet::new());
+        let allowed = sched_getaffinity(this_thread).unwrap();
+        one.set((0..).find(|core| allowed.is_set(*core).unwrap()).unwrap()).unwrap();
+        sched_setaffinity(this_thread, &one).unwrap();
+        workshop.findings(&space, &["--seed", "1"])
+    };
+    assert_eq!(std::thread::scope(|scope| scope.spawn(confined).join().unwrap()), on_all);
+}
+
+#[test]
+fn a_simulated_trace_brings_its_own_labels() {
+    let workshop = Workshop::new();
+    for seed in ["1", "2"] {
+        let trace = workshop.path(&format!("{seed}.jsonl"));
+        let scenario = "fixtures/scenario-small.toml";
+        run(
+            &["simulate", scenario, "--config", "kernel-only", "--seed", seed, "--record", &trace],
+            "",
+        );
+    }
+    let space = format!("{FRACTION}[[trace]]\npath = '1.jsonl'\n[[trace]]\npath = '2.jsonl'");
+    let found = workshop.findings(&space, &["--trials", "6", "--set", "dip.fraction=0.9"]);
+    assert_eq!(counts(&found["held_out"]["start"]), [1, 0, 0]);
+    assert_eq!(counts(&found["held_out"]["winner"])[..2], [1, 1]);
+    assert_eq!(found["simulated"], true);
+}
+
+#[test]
+fn labels_that_fit_nothing_are_refused_at_their_line() {
+    let workshop = Workshop::new();
+    workshop.trace("week.jsonl", 20, 0.5);
+    for (keys, line, cause) in [
+        ("", 5, "nothing says when this trace shows harm"),
+        ("harm = { from = '1h', to = '2h' }", 6, "no sample of the trace lies in this window"),
+        ("harm = { from = '#1', to = '#2', victim = 'job' }", 6, "matches no production executor"),
+        ("harm = []\n[[trace]]\npath = './week.jsonl'\nharm = []", 8, "is the same file"),
+        ("harm = []\n[[trace]]\npath = 'gone.jsonl'", 8, "gone.jsonl: cannot read it"),
+    ] {
+        let refusal =
+            workshop.tune(&format!("{FRACTION}[[trace]]\npath = 'week.jsonl'\n{keys}"), &[]);
+        assert_eq!((refusal.code, &*refusal.stdout), (Some(2), ""), "{refusal:?}");
+        for wanted in [cause, &format!("space.toml:{line}:")] {
+            assert!(refusal.stderr.contains(wanted), "{wanted} in {}", refusal.stderr);
+        }
+    }
+}
+
+#[test]
+fn it_replaces_no_file() {
+    let workshop = Workshop::new();
+    workshop.trace("week.jsonl", 60, 0.5);
+    let (space, config) =
+        (format!("{FRACTION}{}", labelled("week.jsonl", 60)), workshop.path("policy.toml"));
+    let refusal = workshop.tune(&space, &["--out", &config]);
+    assert!(refusal.code == Some(2) && refusal.stderr.contains("it exists"), "{refusal:?}");
+    assert_eq!(std::fs::read_to_string(config).unwrap(), JUMPY);
+}
+
+#[test]
+fn a_winner_that_fails_the_configs_own_test_is_flagged() {
+    let workshop = Workshop::new();
+    workshop.trace("week.jsonl", 60, 0.5);
+    let test = "[[test]]\nname = 'early'\ntrace = 'week.jsonl'\nexpect = { to = '#5' }";
+    workshop.write("policy.toml", &format!("{JUMPY}{test}"));
+    let found =
+        workshop.findings(&format!("{FRACTION}{}", labelled("week.jsonl", 60)), &["--trials", "8"]);
+    assert_eq!(found["failed_tests"], json!(["early"]));
+}
+
+/// The lines of a page's code blocks in one language.
+fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+    let fenced = page.split("```").skip(1).step_by(2);
+    fenced
+        .filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+        .flat_map(str::lines)
+}
+
+#[test]
+fn the_guides_commands_run_and_print_what_it_shows() {
+    /// `run` would go on for good, and would watch and limit this machine's own cgroups.
+    const PRELUDE: &str = r#"
+        slackwater() {
+            [ "$1" != run ] || set -- "$@" --duration 50ms --state-dir "$PWD/state"
+            "$BINARY" "$@"
+        }"#;
+    let (guide, directory) = (read("docs/tuning.md"), tempfile::tempdir().unwrap());
+    let nobody = format!("'slackwater-guide-{}/", std::process::id());
+    let harmless = |line: &str| {
+        let is_live = line.contains("slackwater run");
+        assert!(!is_live || line.contains("--production 'prod/*' --revocable 'batch/*'"), "{line}");
+        if is_live {
+            line.replace("'prod/", &format!("{nobody}prod/"))
+                .replace("'batch/", &format!("{nobody}batch/"))
+        } else {
+            line.into()
+        }
+    };
+    let script = Vec::from_iter(blocks(&guide, "sh").map(harmless)).join("\n");
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples");
+    std::os::unix::fs::symlink(examples, directory.path().join("examples")).unwrap();
+    let output = Command::new("sh")
+        .args(["-exc", &format!("{PRELUDE}\n{script}")])
+        .env("BINARY", env!("CARGO_BIN_EXE_slackwater"))
+        .current_dir(&directory)
+        .output()
+        .unwrap();
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success(), "{stderr}");
+    for command in ["run", "report", "diff", "tune", "check"] {
+        assert!(script.contains(&format!("slackwater {command} ")), "the guide lacks {command}");
+    }
+    for shown in blocks(&guide, "text").flat_map(|line| line.split('…')) {
+        assert!(stdout.contains(shown), "{shown:?} is not in {stdout}");
+    }
+}

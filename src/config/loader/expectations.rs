@@ -1,16 +1,138 @@
 //! `[[test]]`
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use crate::config::Place;
+use crate::config::excerpt::{IdGlob, Moment, ReadKeys, Several, Spelled};
+use crate::config::section::Section;
+use crate::model::Action;
+use crate::pipeline::{Raw, Value, settings};
+
+settings! {
+    /// `slackwater check` replays a trace under this config, and holds the corrections against the
+    /// test's `expect` and `forbid`. It needs at least one of those. No other command reads the trace.
+    pub(crate) struct TestKeys(
+        /// What the test shows. No other test may have this name.
+        name: String,
+        /// A trace or a recording. Relative paths start at the config's directory.
+        trace: PathBuf,
+    ) {}
+}
+
+settings! {
+    /// Each is a table or a list of tables. For each table of `expect` some correction must match all
+    /// of its keys, and for each of `forbid` none may.
+    pub(crate) struct Wanted() {
+        /// The action. Without this, any but a release.
+        action: Several<Verb> = Several(Vec::new()),
+        /// The revocable executor that is corrected.
+        target: Option<IdGlob> = None,
+        /// The executor whose harm the correction answers.
+        victim: Option<IdGlob> = None,
+        /// The earliest sample that counts.
+        from: Option<Spelled<Moment>> = None,
+        /// The last sample that counts.
+        to: Option<Spelled<Moment>> = None,
+    }
+}
+
+/// An action as output spells it, whatever a throttle's cap.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Verb(pub(crate) &'static str);
+
+impl Verb {
+    const ALL: [&str; 5] = ["demote", "throttle", "freeze", "release", "kill"];
+}
+
+impl Value for Verb {
+    fn expected() -> String {
+        format!("one of \"{}\"", Self::ALL.join("\", \""))
+    }
+
+    fn parse(raw: &Raw) -> Option<Self> {
+        let word = String::parse(raw)?;
+        Self::ALL.into_iter().find(|verb| *verb == word).map(Self)
+    }
+
+    fn to_raw(&self) -> Option<Raw> {
+        Some(Raw::Text(self.0.into()))
+    }
+}
+
+impl Wanted {
+    pub(crate) fn covers(&self, action: Action) -> bool {
+        match &self.action.0[..] {
+            [] => action != Action::Release,
+            verbs => verbs.contains(&Verb(action.verb())),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
-pub(crate) struct ConfigTest {}
+pub(crate) struct ConfigTest {
+    pub(crate) name: String,
+    pub(crate) trace: PathBuf,
+    pub(crate) trace_place: Place,
+    pub(crate) reading: ReadKeys,
+    /// At least one.
+    pub(crate) rules: Vec<Rule>,
+}
+
+/// One table of `expect` or `forbid`.
+#[derive(Clone, Debug)]
+pub(crate) struct Rule {
+    pub(crate) is_forbidden: bool,
+    pub(crate) wanted: Wanted,
+    pub(crate) place: Place,
+}
 
 impl super::Loader<'_> {
     pub(super) fn tests(&mut self) -> Vec<ConfigTest> {
-        Vec::new()
+        let mut names = BTreeSet::new();
+        self.all("test").filter_map(|section| self.test(section, &mut names)).collect()
+    }
+
+    fn test(&mut self, section: &Section, names: &mut BTreeSet<String>) -> Option<ConfigTest> {
+        let (keys, reading, is_sound) = self.read(section, |keys, _| {
+            let (own, reading) = (keys.settings::<TestKeys>(), keys.settings::<ReadKeys>());
+            if own.as_ref().is_some_and(|own| !names.insert(own.name.clone())) {
+                keys.reject("name", "a test further up has this name");
+            }
+            keys.tables("expect");
+            keys.tables("forbid");
+            ((own, reading, !keys.has_bad_value), true)
+        });
+        if section.children.is_empty() && is_sound {
+            let help = "add `expect` or `forbid`, as in expect = { action = \"kill\" }";
+            let message = "this test could not fail: it has no expectation";
+            self.errors.add(&section.place, message, Some(help.into()));
+        }
+        let rule = |child: &Section| {
+            let wanted = self.read(child, |keys, _| {
+                let wanted = keys.settings::<Wanted>().inspect(|wanted| {
+                    if wanted.victim.is_some() && wanted.action.0 == [Verb("release")] {
+                        keys.reject("victim", "a release answers no harm, so it has no victim");
+                    }
+                });
+                (wanted, true)
+            })?;
+            let is_forbidden = child.kind == "test.forbid";
+            Some(Rule { is_forbidden, wanted, place: child.place.clone() })
+        };
+        let rules = section.children.iter().filter_map(rule).collect();
+        let (TestKeys { name, trace }, trace_place) = (keys?, section.place_of("trace").clone());
+        Some(ConfigTest { name, trace, trace_place, reading: reading?, rules })
     }
 }
 
 /// Adds the section to `docs/reference.md`.
 #[cfg(test)]
-pub(in crate::config) fn document(_page: &mut String) -> std::fmt::Result {
-    Ok(())
+pub(in crate::config) fn document(page: &mut String) -> std::fmt::Result {
+    use crate::config::reference::{docs, entry};
+
+    entry(page, "## `[[test]]`", docs::<TestKeys>())?;
+    entry(page, "### Reading a trace", docs::<ReadKeys>())?;
+    entry(page, "### `expect` and `forbid`", docs::<Wanted>())?;
+    crate::config::space::document(page)
 }

@@ -2,7 +2,6 @@
 
 mod built_in;
 mod keys;
-mod tables;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -10,16 +9,18 @@ mod values;
 use std::path::Path;
 
 pub(crate) use self::keys::{Batch, Behaviour, Faults, Hardware, Outline, Service};
-use self::tables::Table;
 pub(crate) use self::values::{Admission, Layout, Period, Quantity, Spread};
-use super::ConfigError;
 use super::diagnostic::Errors;
 use super::section::Reading;
+use super::tables::{self, read_single};
+use super::{ConfigError, is_bare_name};
 use crate::cluster::framework::jobs::Job;
 use crate::model::{Bytes, Cpus};
-use crate::pipeline::{Settings, suggest};
+use crate::pipeline::suggest;
 use crate::trace::ConfigText;
 
+const SINGLE: [&str; 3] = ["scenario", "node", "faults"];
+const REPEATED: [&str; 2] = ["service", "batch"];
 const MOST_TASKS_A_NODE: f64 = 500.0;
 
 /// A scenario that has been checked. It has a service, and its grants fit on a node.
@@ -55,18 +56,22 @@ impl Workload {
 impl Scenario {
     /// A file, or a built-in scenario if no file has that name.
     pub(crate) fn choose(path: &Path) -> Result<Self, ConfigError> {
-        if path.is_file() || path.components().count() > 1 || path.extension().is_some() {
+        if path.is_file() || !is_bare_name(path) {
             return Self::from_text(&super::read(path)?);
         }
-        let (name, all) = (path.to_string_lossy(), built_in::SCORED.iter().chain(built_in::OTHERS));
+        Self::built_in(&path.to_string_lossy())
+    }
+
+    pub(super) fn built_in(name: &str) -> Result<Self, ConfigError> {
+        let all = built_in::SCORED.iter().chain(built_in::OTHERS);
         if let Some((name, toml)) = all.clone().find(|known| known.0 == name) {
             return Self::parse(name, toml);
         }
         let names = || all.clone().map(|known| known.0);
-        let help = suggest(&name, names()).unwrap_or_else(|| {
+        let help = suggest(name, names()).unwrap_or_else(|| {
             format!("the built-in scenarios are {}", Vec::from_iter(names()).join(", "))
         });
-        Err(ConfigError::about_file(&name, "no file or scenario has this name".into(), Some(help)))
+        Err(ConfigError::about_file(name, "no file or scenario has this name".into(), Some(help)))
     }
 
     /// Those of the scoreboard.
@@ -81,7 +86,7 @@ impl Scenario {
 
     fn from_text(text: &ConfigText) -> Result<Self, ConfigError> {
         let mut errors = Errors::default();
-        let tables = tables::parse(&text.toml, &mut errors);
+        let tables = tables::parse(&text.toml, &SINGLE, &REPEATED, &mut errors);
         let outline = read_single::<Outline>(&tables, "scenario", &mut errors);
         let node = read_single::<Hardware>(&tables, "node", &mut errors);
         let faults = read_single::<Faults>(&tables, "faults", &mut errors);
@@ -112,25 +117,6 @@ impl Scenario {
         }
         Ok(Self { name: text.name.clone(), outline, node, faults, workloads })
     }
-}
-
-/// The defaults if the file lacks the table.
-fn read_single<T: Settings>(
-    tables: &[Table],
-    kind: &'static str,
-    errors: &mut Errors,
-) -> Option<T> {
-    let absent = Table::empty(kind);
-    let table = tables.iter().find(|table| table.section.kind == kind).unwrap_or(&absent);
-    let settings: T = Reading::new(&table.section, errors, &mut String::new()).settings()?;
-    // Not left to the reading, which takes any table that configs lack for a repeated one.
-    let known: Vec<_> = settings.values().into_iter().map(|(key, _)| key).collect();
-    for (key, place) in table.keys.iter().filter(|(key, _)| !known.contains(&key.as_str())) {
-        let help = suggest(key, known.iter().copied())
-            .unwrap_or_else(|| format!("its keys are {}", known.join(", ")));
-        errors.add(place, format!("unknown key `{key}` in [{kind}]"), Some(help));
-    }
-    Some(settings)
 }
 
 fn read_workload(keys: &mut Reading<'_>) -> Option<Workload> {

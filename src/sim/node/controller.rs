@@ -9,9 +9,9 @@ use crate::config::scenario::Scenario;
 use crate::config::{Config, ConfigError};
 use crate::model::{Action, ActionResult, Cpus, Event, Sample, State, Status, Time};
 use crate::pipeline::{Pipeline, Tick};
-use crate::sim::Watch;
 use crate::sim::dice::Dice;
 use crate::sim::trace::Truth;
+use crate::sim::{Referee, Watch};
 use crate::trace::ConfigText;
 
 /// It lives and dies with the node's agent.
@@ -48,17 +48,27 @@ impl Controller {
         machine: &mut Machine,
         loan: Option<Loan>,
         mut watch: Option<&mut Watch<'_>>,
+        referee: Option<&mut Referee>,
     ) -> anyhow::Result<Option<Report>> {
         let before = self.last_sample.replace(sample.time);
-        if let Some(trace) = watch.as_mut().and_then(|watch| watch.trace.as_mut()) {
+        let trace = watch.as_mut().and_then(|watch| watch.trace.as_mut());
+        let truth = match trace.is_some() || referee.is_some() {
+            true => truth(machine, sample.time, before),
+            false => Truth::default(),
+        };
+        if let Some(trace) = trace {
             if before.is_none() {
                 trace.begin(&self.pipeline)?;
             }
-            trace.write(sample, &truth(machine, sample.time, before))?;
+            trace.write(sample, &truth)?;
         }
         let tick = self.pipeline.step(sample).context("the simulated node contradicts itself")?;
         if let Some(watch) = watch {
             watch.sink.emit(&tick)?;
+        }
+        if let Some(referee) = referee {
+            referee.learn(&truth, &tick);
+            referee.hear(&tick);
         }
         obey(&tick, machine, &mut self.sensors.results);
 

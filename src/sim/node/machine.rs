@@ -9,12 +9,11 @@ use crate::config::scenario::{Layout, Scenario};
 use crate::model::Limit;
 use crate::sim::Scores;
 use crate::sim::cast::LAST_SECS;
+use crate::sim::scores::TOLERATED;
 
 const HERTZ: f64 = 2.6e9;
 /// The share of the CPUs that the kernel and daemons use, where there is room.
 const SYSTEM_USE: f64 = 0.005;
-/// A second counts as harmed, or as stalled, beyond this share.
-const TOLERATED: f64 = 0.1;
 const LOAD_SECS: [f64; 3] = [60.0, 300.0, 900.0];
 
 pub(super) struct Machine {

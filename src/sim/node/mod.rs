@@ -17,7 +17,7 @@ use self::machine::Machine;
 pub(super) use self::program::Program;
 use super::cast::Cast;
 use super::dice::{Dice, Purpose};
-use super::{Scores, Watch};
+use super::{Referee, Scores, Watch};
 use crate::cluster::agent::container::{Ending, Order, Report};
 use crate::config::ConfigError;
 use crate::config::scenario::Scenario;
@@ -54,6 +54,7 @@ pub(super) struct Surroundings<'a, 'b> {
     pub(super) reports: &'a mut Vec<Report>,
     /// A buffer.
     pub(super) sample: &'a mut Sample,
+    pub(super) referee: Option<&'a mut Referee>,
 }
 
 pub(super) struct Node {
@@ -183,7 +184,7 @@ impl Node {
         loan: Option<Loan>,
         watch: Option<&mut Watch<'_>>,
     ) -> anyhow::Result<()> {
-        let Surroundings { cast, reports, sample } = around;
+        let Surroundings { cast, reports, sample, referee } = around;
         let (time, stop) = (self.next_deadline(), self.next_stop());
         for step in std::mem::replace(&mut self.steps, stop)..stop {
             self.machine.run(self.time_of(step + 1));
@@ -194,7 +195,7 @@ impl Node {
             && let Some(controller) = &mut self.controller
             && controller.sensors.read(time, &mut self.machine, &mut self.dropped_samples, sample)
         {
-            reports.extend(controller.step(sample, &mut self.machine, loan, watch)?);
+            reports.extend(controller.step(sample, &mut self.machine, loan, watch, referee)?);
         }
         Ok(())
     }

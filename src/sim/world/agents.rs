@@ -81,6 +81,7 @@ impl World<'_, '_> {
             cast: &mut self.cast,
             reports: &mut self.reports,
             sample: &mut self.sample,
+            referee: self.referees.get_mut(node),
         };
         let machine = &mut self.hosts[node].node;
         machine.run(around, loan, watch)?;

@@ -14,7 +14,7 @@ use super::cast::Cast;
 use super::dice::{Dice, Purpose};
 use super::network::Network;
 use super::node::Node;
-use super::{Scores, Watch};
+use super::{Referee, Scores, Watch};
 use crate::cluster::agent::container::Report;
 use crate::cluster::framework::{Connection, News};
 use crate::cluster::stored::{Change, Contents};
@@ -78,6 +78,8 @@ pub(super) struct World<'a, 'w> {
     scenario: &'a Scenario,
     config: &'a ConfigText,
     watch: Option<Watch<'w>>,
+    /// One for each node, or none.
+    referees: &'a mut [Referee],
     agenda: Agenda<Happening>,
     network: Network<'a>,
     cast: Cast<'a>,
@@ -98,6 +100,7 @@ impl<'a, 'w> World<'a, 'w> {
         config: &'a ConfigText,
         seed: u64,
         watch: Option<Watch<'w>>,
+        referees: &'a mut [Referee],
     ) -> Self {
         let host = |index: usize| {
             Host::new(
@@ -111,6 +114,7 @@ impl<'a, 'w> World<'a, 'w> {
             scenario,
             config,
             watch,
+            referees,
             agenda: Agenda::new(),
             network: Network::new(&scenario.faults, seed),
             cast: Cast::new(scenario, seed),

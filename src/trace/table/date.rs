@@ -5,7 +5,7 @@ use std::time::SystemTime;
 const ADVICE: &str = "is not a time; write seconds, or a date such as 2024-06-30T12:00:00Z";
 
 /// Seconds since the epoch. A date without a zone is in UTC. The error ends a sentence about `text`.
-pub(super) fn parse(text: &str) -> Result<f64, &'static str> {
+pub(crate) fn parse(text: &str) -> Result<f64, &'static str> {
     let text = text.to_ascii_uppercase();
     let (date, clock) = text.split_once(['T', ' ']).unwrap_or((&text, "0:00"));
     let (year, month, day) = match date.split(['-', '/', '.']).collect::<Vec<_>>()[..] {

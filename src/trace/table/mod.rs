@@ -11,6 +11,7 @@ mod number;
 use std::collections::BTreeMap;
 
 use cells::{Record, Records};
+pub(crate) use date::parse as parse_date;
 use field::Counting;
 pub(super) use header::HeaderSearch;
 use header::{Column, Header};

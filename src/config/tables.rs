@@ -1,29 +1,31 @@
-//! Splits a scenario into its tables, each key with its place.
+//! Splits a scenario or a search space into its tables, each key with its place.
 
 use toml::de::{DeTable, DeValue};
 
-use crate::config::diagnostic::{Errors, Place};
-use crate::config::document::Reader;
-use crate::config::section::Section;
-use crate::pipeline::suggest;
-
-const SINGLE: [&str; 3] = ["scenario", "node", "faults"];
-const REPEATED: [&str; 2] = ["service", "batch"];
+use super::diagnostic::{Errors, Place};
+use super::document::Reader;
+use super::section::{Reading, Section};
+use crate::pipeline::{Settings, suggest};
 
 pub(super) struct Table {
     pub(super) section: Section,
     /// Those on lines with no syntax error.
-    pub(super) keys: Vec<(String, Place)>,
+    keys: Vec<(String, Place)>,
 }
 
 impl Table {
-    pub(super) fn empty(kind: &'static str) -> Self {
+    fn empty(kind: &'static str) -> Self {
         Self { section: Section::new(kind, Place::Span(0..0), Vec::new()), keys: Vec::new() }
     }
 }
 
 /// Tables of one kind come in the order of the file.
-pub(super) fn parse(toml: &str, errors: &mut Errors) -> Vec<Table> {
+pub(super) fn parse(
+    toml: &str,
+    single: &[&'static str],
+    repeated: &[&'static str],
+    errors: &mut Errors,
+) -> Vec<Table> {
     let (root, syntax_errors) = DeTable::parse_recoverable(toml);
     let mut reader = Reader { toml, broken_lines: Vec::new() };
     for error in syntax_errors {
@@ -37,7 +39,7 @@ pub(super) fn parse(toml: &str, errors: &mut Errors) -> Vec<Table> {
     let mut tables = Vec::new();
     for (key, value) in root.get_ref() {
         let (name, place) = (key.get_ref(), Place::Span(key.span()));
-        let kinds = SINGLE.into_iter().chain(REPEATED);
+        let kinds = single.iter().chain(repeated).copied();
         let Some(kind) = kinds.clone().find(|kind| kind == name) else {
             if !reader.is_on_broken_line(key.span().start) {
                 let all =
@@ -47,7 +49,7 @@ pub(super) fn parse(toml: &str, errors: &mut Errors) -> Vec<Table> {
             }
             continue;
         };
-        let is_single = SINGLE.contains(&kind);
+        let is_single = single.contains(&kind);
         let items = match value.get_ref() {
             DeValue::Table(_) if is_single => std::slice::from_ref(value),
             DeValue::Array(items)
@@ -74,4 +76,23 @@ pub(super) fn parse(toml: &str, errors: &mut Errors) -> Vec<Table> {
         }));
     }
     tables
+}
+
+/// The defaults if the file lacks the table.
+pub(super) fn read_single<T: Settings>(
+    tables: &[Table],
+    kind: &'static str,
+    errors: &mut Errors,
+) -> Option<T> {
+    let absent = Table::empty(kind);
+    let table = tables.iter().find(|table| table.section.kind == kind).unwrap_or(&absent);
+    let settings: T = Reading::new(&table.section, errors, &mut String::new()).settings()?;
+    // Not left to the reading, which takes any table that configs lack for a repeated one.
+    let known: Vec<_> = settings.values().into_iter().map(|(key, _)| key).collect();
+    for (key, place) in table.keys.iter().filter(|(key, _)| !known.contains(&key.as_str())) {
+        let help = suggest(key, known.iter().copied())
+            .unwrap_or_else(|| format!("its keys are {}", known.join(", ")));
+        errors.add(place, format!("unknown key `{key}` in [{kind}]"), Some(help));
+    }
+    Some(settings)
 }

@@ -1,0 +1,82 @@
+//! What one of two configs has decided, and what of that is news.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::model::{Action, Correction, Event, ExecutorId, Report, Time};
+use crate::pipeline::Tick;
+
+/// A victim that only one side reports is listed again after a pause of this long, as in a timeline.
+const QUIET: Duration = Duration::from_secs(3);
+
+#[derive(Default, Serialize)]
+pub(crate) struct Totals {
+    pub(crate) contentions: u64,
+    pub(crate) demotions: u64,
+    pub(crate) throttles: u64,
+    pub(crate) freezes: u64,
+    pub(crate) kills: u64,
+    /// Over the samples. `None` if nothing was ever estimated.
+    pub(crate) mean_estimate: Option<f64>,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub(super) totals: Totals,
+    estimates: u64,
+    /// When this side last reported each victim that the other did not.
+    reported_alone: BTreeMap<Option<ExecutorId>, Time>,
+}
+
+fn reports<'a>(tick: &Tick<'a>) -> impl Iterator<Item = &'a Report> + use<'a> {
+    tick.events().iter().filter_map(|event| match event {
+        Event::Contention(report) => Some(report),
+        _ => None,
+    })
+}
+
+/// Reasons and stages' names may differ between two corrections that do the same.
+fn makes(tick: &Tick<'_>, correction: &Correction) -> bool {
+    tick.corrections().any(|own| (own.slot, own.action) == (correction.slot, correction.action))
+}
+
+pub(super) fn correct_alike(a: &Tick<'_>, b: &Tick<'_>) -> bool {
+    a.corrections().all(|it| makes(b, it)) && b.corrections().all(|it| makes(a, it))
+}
+
+impl Ledger {
+    pub(super) fn count(&mut self, tick: &Tick<'_>) {
+        let totals = &mut self.totals;
+        totals.contentions += reports(tick).count() as u64;
+        for correction in tick.corrections() {
+            match correction.action {
+                Action::Demote => totals.demotions += 1,
+                Action::Throttle { .. } => totals.throttles += 1,
+                Action::Freeze => totals.freezes += 1,
+                Action::Kill => totals.kills += 1,
+                Action::Release => {}
+            }
+        }
+        if let Some(cpus) = tick.estimate() {
+            self.estimates += 1;
+            let mean = totals.mean_estimate.get_or_insert(0.0);
+            *mean += (cpus.0 - *mean) / self.estimates as f64;
+        }
+    }
+
+    /// Whether `event`, which is this side's, is a decision that the `other` does not share.
+    pub(super) fn is_alone_in(&mut self, event: &Event, other: &Tick<'_>) -> bool {
+        match event {
+            Event::Correction(correction) => !makes(other, correction),
+            Event::Contention(Report { evidence, .. }) => {
+                let now = other.time();
+                reports(other).all(|report| report.evidence.victim != evidence.victim)
+                    && (self.reported_alone.insert(evidence.victim.clone(), now))
+                        .is_none_or(|last| now.since(last) >= QUIET)
+            }
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Scores configs on a trace whose harm is known.
+
+use std::ops::Range;
+
+use tracing::warn;
+
+use super::lost_work::LostWork;
+use super::outcome::Outcome;
+use crate::config::excerpt::Position;
+use crate::config::space::{HarmKeys, LabelledTrace, Space};
+use crate::config::{Errors, Playback, Played, Player};
+use crate::model::{Class, Sample, Slot, Text, Time};
+use crate::pipeline::Tick;
+use crate::sim::{Referee, Truth};
+use crate::source::{Item, Replay, TraceError};
+use crate::trace::ConfigText;
+
+/// What one reading of a whole trace shows.
+pub(super) struct Survey {
+    pub(super) samples: u64,
+    pub(super) is_simulated: bool,
+}
+
+fn open(space: &Space, trace: &LabelledTrace) -> Result<Replay, TraceError> {
+    trace.reading.open(&space.directory, &trace.path)
+}
+
+fn position(tick: &Tick<'_>, start: &mut Option<Time>) -> Position {
+    Position { index: tick.index(), time: tick.time(), start: *start.get_or_insert(tick.time()) }
+}
+
+fn holds(window: &HarmKeys, position: Position) -> bool {
+    position.is_between(Some(&window.from), Some(&window.to))
+}
+
+fn share_read(source: &Replay) -> f64 {
+    let (read, length) = source.bytes_read();
+    length.map_or(0.0, |length| read as f64 / length.max(1) as f64)
+}
+
+/// Reads the trace under `config`, and adds what is wrong with its labels to `errors`.
+pub(super) fn survey(
+    space: &Space,
+    trace: &LabelledTrace,
+    config: &ConfigText,
+    errors: &mut Errors,
+    progress: impl Fn(f64),
+) -> anyhow::Result<Survey> {
+    let mut probe = open(space, trace)?;
+    anyhow::ensure!(probe.bytes_read().1.is_some(), "it is read many times, so it must be a file");
+    let first = quietly(|| probe.next_item(&mut Sample::default()))?;
+    let is_simulated = matches!(first, Item::Start(_)) && Truth::follows(&probe)?;
+    if trace.harm.is_none() && !is_simulated {
+        let help = "add harm = [{ from = …, to = … }], or harm = [] if all was well";
+        errors.add(&trace.place, "nothing says when this trace shows harm", Some(help.into()));
+        return Ok(Survey { samples: 0, is_simulated });
+    }
+
+    let windows = trace.harm.as_deref().unwrap_or_default();
+    // For each window: whether it has a sample, its victim and its antagonist.
+    let mut found = vec![[false; 3]; windows.len()];
+    let (mut samples, mut start) = (0, None);
+    let mut playback = Playback::start(Player::of(config.clone())?, open(space, trace)?)?;
+    while let Some(Played { tick, source, .. }) = playback.step()? {
+        samples += 1;
+        let here = position(&tick, &mut start);
+        for ((window, _), found) in windows.iter().zip(&mut found).filter(|it| holds(&it.0.0, here))
+        {
+            found[0] = true;
+            for (at, glob, is_revocable) in
+                [(1, &window.victim, false), (2, &window.antagonist, true)]
+            {
+                let mut of_class = (tick.executors().map(|view| view.executor()))
+                    .filter(|executor| (executor.class == Class::Revocable) == is_revocable);
+                found[at] = found[at]
+                    || glob.as_ref().is_none_or(|glob| of_class.any(|it| glob.matches(&it.id)));
+            }
+        }
+        if samples % 256 == 0 {
+            progress(share_read(source));
+        }
+    }
+    for ((_, place), found) in windows.iter().zip(found) {
+        let message = match found {
+            [false, ..] => "no sample of the trace lies in this window",
+            [_, false, _] => "`victim` matches no production executor in this window",
+            [.., false] => "`antagonist` matches no revocable executor in this window",
+            _ => continue,
+        };
+        let help = "`slackwater replay` shows the trace's times and executors";
+        errors.add(place, message, Some(help.into()));
+    }
+    match playback.player().never_seen() {
+        Some(lack) if samples == 0 => errors.add(&trace.place, lack, None),
+        Some(lack) => warn!("{}: {lack}", Text(&trace.path.to_string_lossy())),
+        None => {}
+    }
+    Ok(Survey { samples, is_simulated })
+}
+
+/// The survey gives a trace's warnings, once.
+fn quietly<T>(read: impl FnOnce() -> T) -> T {
+    tracing::dispatcher::with_default(&tracing::Dispatch::none(), read)
+}
+
+/// One config, and its score so far.
+struct Entrant {
+    player: Player,
+    referee: Referee,
+    lost_work: LostWork,
+    start: Option<Time>,
+    /// A buffer.
+    guilty: Vec<Slot>,
+}
+
+/// Plays the trace from its start, once for all `configs`, and scores the samples in `scored`.
+pub(super) fn score(
+    space: &Space,
+    trace: &LabelledTrace,
+    scored: &Range<u64>,
+    configs: &[ConfigText],
+    progress: impl Fn(f64),
+) -> anyhow::Result<Vec<Outcome>> {
+    let enter = |config: &ConfigText| {
+        Player::of(config.clone()).map(|player| Entrant {
+            player,
+            referee: Referee::new(&space.judging),
+            lost_work: LostWork::default(),
+            start: None,
+            guilty: Vec::new(),
+        })
+    };
+    let mut entrants = configs.iter().map(enter).collect::<Result<Vec<_>, _>>()?;
+    let (mut source, mut sample, mut samples) = (open(space, trace)?, Sample::default(), 0);
+    while samples < scored.end {
+        let item = quietly(|| source.next_item(&mut sample))?;
+        entrants.iter_mut().try_for_each(|entrant| entrant.player.prepare(&item))?;
+        match item {
+            Item::Sample => {}
+            Item::Start(_) | Item::Reload(_) => continue,
+            Item::End => {
+                return Err(source.error("it has become shorter since it was read").into());
+            }
+        }
+        let truth = trace.harm.is_none().then(|| Truth::read(&source)).transpose()?;
+        for entrant in &mut entrants {
+            if samples == scored.start {
+                entrant.referee.start_over();
+                entrant.lost_work.cpu_secs = 0.0;
+            }
+            entrant.step(&sample, &source, truth.as_ref(), trace)?;
+        }
+        samples += 1;
+        if samples % 256 == 0 {
+            progress(samples as f64 / scored.end as f64);
+        }
+    }
+    let outcome = |entrant: &Entrant| Outcome {
+        alarms: entrant.referee.alarms(),
+        lost_cpu_secs: entrant.lost_work.cpu_secs,
+        harm_secs: 0.0,
+    };
+    Ok(entrants.iter().map(outcome).collect())
+}
+
+impl Entrant {
+    fn step(
+        &mut self,
+        sample: &Sample,
+        source: &Replay,
+        truth: Option<&Truth>,
+        trace: &LabelledTrace,
+    ) -> anyhow::Result<()> {
+        // Else the config that made a recording would be the only one to see its actions work.
+        self.player.set_diverged(true);
+        let tick = self.player.step(sample, source)?.tick;
+        self.guilty.clear();
+        if let Some(truth) = truth {
+            self.referee.learn(truth, &tick);
+            self.guilty.extend(&truth.guilty);
+        }
+        let here = position(&tick, &mut self.start);
+        let windows = trace.harm.iter().flatten().map(|(window, _)| window).enumerate();
+        for (number, window) in windows.filter(|(_, window)| holds(window, here)) {
+            self.referee.learn_window(number, window.victim.as_ref(), tick.time());
+            if let Some(antagonist) = &window.antagonist {
+                let named = tick.executors().filter(|view| antagonist.matches(&view.executor().id));
+                self.guilty.extend(named.map(|view| view.slot()));
+            }
+        }
+        self.referee.hear(&tick);
+        self.lost_work.take(sample, &tick, &self.guilty);
+        Ok(())
+    }
+}
