@@ -10,6 +10,7 @@ mod interrupt;
 mod log;
 mod manual;
 mod operate;
+mod overview;
 mod platform;
 mod progress;
 mod replay;
@@ -20,6 +21,7 @@ mod simulate;
 #[cfg(feature = "top")]
 mod top;
 mod tune;
+mod warnings;
 
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
@@ -172,7 +174,7 @@ pub fn main() -> ExitCode {
         Command::Diff(arguments) => diff::diff(&arguments, &mut out),
         Command::Tune(arguments) => tune::tune(&arguments, &mut out),
         #[cfg(feature = "top")]
-        Command::Top(arguments) => top::top(&arguments, &mut out),
+        Command::Top(arguments) => top::top(arguments, &mut out),
         Command::Completions(arguments) => manual::completions(&arguments, &mut out),
         Command::Man(arguments) => manual::man(&arguments, &mut out),
         Command::Check(arguments) => check::check(&arguments, &mut out),

@@ -1,15 +1,14 @@
 //! `slackwater status`, `pause`, `resume` and `restore`
 
-use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::overview::Overview;
 use super::{Format, Output};
-use crate::model::{Approx, Class, Command, Cpus, ExecutorId, State, Text};
+use crate::model::{Command, Text};
 use crate::sidecar::control::{self, Request};
 use crate::sidecar::{self, Misuse, StateDir, describe_undo};
 use crate::sink::write_json_line;
@@ -32,9 +31,8 @@ pub(super) struct SwitchArguments {
     sidecar: Arguments,
 }
 
-fn ask(arguments: &Arguments, request: &Request) -> anyhow::Result<Value> {
-    let answer = StateDir::open(arguments.state_dir.as_deref())
-        .and_then(|state_dir| control::ask(&state_dir, request));
+pub(super) fn ask(state_dir: Option<&Path>, request: &Request) -> anyhow::Result<Value> {
+    let answer = StateDir::open(state_dir).and_then(|state_dir| control::ask(&state_dir, request));
     let answer = answer
         .context("no sidecar answers; is one running with this state directory, as this user?")?;
     match answer["error"].as_str() {
@@ -57,7 +55,7 @@ pub(super) fn switch(
         None if open => (Command::Resume, "running".into()),
         None => (Command::Pause, "paused".into()),
     };
-    let status = ask(&arguments.sidecar, &Request::Command(command))?;
+    let status = ask(arguments.sidecar.state_dir.as_deref(), &Request::Command(command))?;
     match arguments.sidecar.format.output {
         Output::Json => write_json_line(out, &status)?,
         Output::Text => writeln!(
@@ -70,95 +68,12 @@ pub(super) fn switch(
 }
 
 pub(super) fn status(arguments: &Arguments, out: &mut impl Write) -> anyhow::Result<()> {
-    let status = ask(arguments, &Request::Status)?;
+    let status = ask(arguments.state_dir.as_deref(), &Request::Status)?;
     match arguments.format.output {
         Output::Json => write_json_line(out, &status)?,
-        Output::Text => Status::deserialize(status)
-            .context("the sidecar's answer is not understood")?
-            .write(out)?,
+        Output::Text => Overview::parse(status)?.write(out)?,
     }
     Ok(())
-}
-
-/// The parts of a sidecar's answer that the text shows.
-#[derive(Deserialize)]
-struct Status {
-    index: u64,
-    pid: u32,
-    config: String,
-    enforcing: bool,
-    paused: bool,
-    valves: BTreeMap<String, bool>,
-    estimate: Option<Cpus>,
-    node: Signals,
-    executors: Vec<ExecutorStatus>,
-    limits: Vec<BTreeMap<String, String>>,
-    counts: BTreeMap<String, u64>,
-    recent: Vec<Decision>,
-}
-
-#[derive(Deserialize)]
-struct ExecutorStatus {
-    executor: ExecutorId,
-    class: Class,
-    state: State,
-    signals: Signals,
-}
-
-#[derive(Deserialize)]
-struct Decision {
-    text: String,
-}
-
-#[derive(Deserialize)]
-struct Signals(BTreeMap<String, f64>);
-
-impl std::fmt::Display for Signals {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.iter().try_for_each(|(name, value)| write!(f, " {name}={}", Approx(*value)))
-    }
-}
-
-impl Status {
-    fn write(&self, out: &mut impl Write) -> std::io::Result<()> {
-        const RECENT_SHOWN: usize = 15;
-        let mode = if self.enforcing { "enforcing" } else { "observing" };
-        let paused = if self.paused { ", PAUSED" } else { "" };
-        writeln!(
-            out,
-            "Sidecar {}: {mode}{paused}, {}, sample #{}",
-            self.pid,
-            Text(&self.config),
-            self.index
-        )?;
-        writeln!(out, "Node:{}", self.node)?;
-        if let Some(cpus) = self.estimate {
-            writeln!(out, "Slack on offer: {cpus}")?;
-        }
-        for (name, _) in self.valves.iter().filter(|(_, open)| !**open) {
-            writeln!(out, "Valve {} is closed", Text(name))?;
-        }
-        let counts: Vec<_> =
-            self.counts.iter().map(|(name, count)| format!("{name} {count}")).collect();
-        writeln!(out, "Counts: {}\n\nExecutors: {}", counts.join(", "), self.executors.len())?;
-        for ExecutorStatus { executor, class, state, signals } in &self.executors {
-            let state =
-                if *class == Class::Revocable { format!(", {state}") } else { String::new() };
-            writeln!(out, "  {executor}: {class}{state}\n   {signals}")?;
-        }
-        writeln!(out, "\nLimits in force: {}", self.limits.len())?;
-        for limit in &self.limits {
-            let [cgroup, file, value, original] = ["cgroup", "file", "value", "original"]
-                .map(|key| Text(limit.get(key).map_or("", String::as_str)));
-            match limit.get("process_group") {
-                Some(group) => writeln!(out, "  process group {} is {value}", Text(group))?,
-                None => writeln!(out, "  {cgroup}/{file} is {value}, and was {original}")?,
-            }
-        }
-        writeln!(out, "\nRecent decisions:{}", if self.recent.is_empty() { " none" } else { "" })?;
-        let shown = &self.recent[self.recent.len().saturating_sub(RECENT_SHOWN)..];
-        shown.iter().try_for_each(|decision| writeln!(out, "  {}", Text(&decision.text)))
-    }
 }
 
 pub(super) fn restore(arguments: &Arguments, out: &mut impl Write) -> anyhow::Result<()> {

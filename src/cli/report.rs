@@ -1,8 +1,145 @@
 //! `slackwater report`
 
-#[derive(clap::Args)]
-pub(super) struct Arguments {}
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
-pub(super) fn report(_: &Arguments, _: &mut impl std::io::Write) -> anyhow::Result<()> {
-    anyhow::bail!("this command is not built yet")
+use serde_json::json;
+use tracing::warn;
+
+use super::progress::TraceBar;
+use super::replay::ReadArguments;
+use super::warnings::Warnings;
+use super::{Format, Output, Overrides};
+use crate::config::{Played, Player};
+use crate::model::{Bytes, Sample, Text};
+use crate::report::{Digest, Heading, PageFile};
+use crate::sidecar::Misuse;
+use crate::sink::write_json_line;
+use crate::source::{Item, Replay};
+use crate::trace::{Checkpoint, ConfigText};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// A trace or a recording, or - for standard input
+    trace: PathBuf,
+    /// The page to write. An older page there is replaced, and any other file is not
+    #[arg(long, value_name = "FILE.html")]
+    out: PathBuf,
+    /// A TOML file, or a preset's name [default: a recording's own, or the preset `default`]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    overrides: Overrides,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    reading: ReadArguments,
+}
+
+pub(super) fn report(arguments: &Arguments, out: &mut impl Write) -> anyhow::Result<()> {
+    let Arguments { trace, config, .. } = arguments;
+    let player = Player::choose(config.as_deref(), &arguments.overrides.set)?;
+    let source = arguments.reading.open(trace)?;
+    let file = page_file(&arguments.out, [Some(trace), config.as_ref()].into_iter().flatten())?;
+    let heading = Heading { title: title_of(trace), ..Heading::default() };
+    let Written { samples, bytes } = write_page(player, source, heading, &file)?;
+    let path = arguments.out.to_string_lossy();
+    match arguments.format.output {
+        Output::Text => {
+            let noun = if samples == 1 { "sample" } else { "samples" };
+            writeln!(out, "wrote {}: {samples} {noun}, {}", Text(&path), Bytes(bytes))?;
+        }
+        Output::Json => {
+            let line = json!({"event": "report", "file": path, "samples": samples, "bytes": bytes});
+            write_json_line(out, &line)?;
+        }
+    }
+    Ok(())
+}
+
+/// A page gets passed around, so it does not tell the directory.
+pub(super) fn title_of(trace: &Path) -> String {
+    match trace.file_name().unwrap_or(trace.as_os_str()).to_string_lossy() {
+        name if name == "-" => "standard input".into(),
+        name => name.into(),
+    }
+}
+
+/// The simulator names its runs so.
+pub(super) fn is_simulated(checkpoint: &Checkpoint) -> bool {
+    checkpoint.run.starts_with("simulated-")
+}
+
+pub(super) fn page_file<'a>(
+    path: &Path,
+    inputs: impl Iterator<Item = &'a PathBuf>,
+) -> Result<PageFile, Misuse> {
+    let inputs: Vec<_> = inputs.map(PathBuf::as_path).collect();
+    PageFile::check(path, &inputs).map_err(|error| Misuse(error.to_string()))
+}
+
+pub(super) struct Written {
+    samples: u64,
+    bytes: u64,
+}
+
+/// Plays all of `source`, and only then touches `file`.
+pub(super) fn write_page(
+    player: Player,
+    source: Replay,
+    mut heading: Heading,
+    file: &PageFile,
+) -> anyhow::Result<Written> {
+    let warnings = Warnings::default();
+    let collecting = warnings.collect();
+    let digest = digest(player, source, &mut heading);
+    drop(collecting);
+    warnings.log();
+    let digest = digest?;
+    heading.warnings = warnings.lines();
+    let samples = digest.samples();
+    let page = digest.into_page(heading)?;
+    file.write(&page)?;
+    Ok(Written { samples, bytes: page.len() as u64 })
+}
+
+fn digest(mut player: Player, mut source: Replay, heading: &mut Heading) -> anyhow::Result<Digest> {
+    let (mut digest, mut sample, mut bar) =
+        (Digest::new(), Sample::default(), TraceBar::new("reading"));
+    let (mut config, mut may_have_changed) = (None::<ConfigText>, true);
+    let mut shows_other_corrections = false;
+    loop {
+        let item = source.next_item(&mut sample)?;
+        player.prepare(&item)?;
+        match item {
+            Item::Sample => {}
+            Item::Start(checkpoint) => {
+                heading.is_simulated |= is_simulated(&checkpoint);
+                may_have_changed = true;
+                continue;
+            }
+            Item::Reload(_) => {
+                may_have_changed = true;
+                continue;
+            }
+            Item::End => break,
+        }
+        if std::mem::take(&mut may_have_changed) && config.as_ref() != Some(player.config()) {
+            let config = config.insert(player.config().clone());
+            digest.watch(config);
+            let overrides = config.overrides.iter().map(|value| format!(" --set {value}"));
+            heading.configs.push(format!("{}{}", config.name, overrides.collect::<String>()));
+        }
+        let Played { sample, tick, is_applied, source } = player.step(&sample, &source)?;
+        digest.take(sample, &tick, is_applied).map_err(|cause| source.error(cause))?;
+        shows_other_corrections |= sample.applied && !is_applied;
+        bar.follow(source);
+    }
+    if shows_other_corrections {
+        warn!(
+            "the recording was enforced under another config or other commands, so its signals show the effects of other corrections than these"
+        );
+    }
+    player.say_what_was_never_seen();
+    Ok(digest)
 }

@@ -1,20 +1,20 @@
 //! `slackwater simulate`
 
-use std::io::{self, BufWriter, Write};
+mod once;
+
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::bail;
 use clap::{ValueEnum, value_parser};
 use serde::Serialize;
 
-use super::{EventOutput, Output, Overrides};
+use super::{Output, Overrides};
 use crate::config::scenario::{Period, Scenario};
 use crate::config::{self, Config};
-use crate::model::Text;
 use crate::pipeline::{Raw, Value};
 use crate::sidecar::Misuse;
 use crate::sim::scoreboard::{Baseline, Contest, FIRST_REPORTED_SEED};
-use crate::sim::{self, Origin, TraceWriter, Watch};
 use crate::sink::write_json_line;
 use crate::trace::ConfigText;
 
@@ -50,6 +50,9 @@ pub(super) struct Arguments {
     /// Write that node's samples as a recording, labelled with the ground truth
     #[arg(long, value_name = "FILE", conflicts_with = "scoreboard", help_heading = ONE_RUN)]
     record: Option<PathBuf>,
+    /// Write that node's page, as `report` does of its recording
+    #[arg(long, value_name = "FILE.html", conflicts_with = "scoreboard", help_heading = ONE_RUN)]
+    report: Option<PathBuf>,
     /// Close every sample with a `tick` line
     #[arg(long, conflicts_with = "scoreboard", help_heading = ONE_RUN)]
     ticks: bool,
@@ -106,55 +109,9 @@ pub(super) fn simulate(arguments: &Arguments, out: &mut impl Write) -> anyhow::R
         _ if seeds.is_some() || tuning_seeds.is_some() || !baselines.is_empty() => {
             bail!(Misuse("--seeds, --tuning-seeds and --baselines need --scoreboard".into()))
         }
-        [scenario] => run_once(arguments, scenario, &config, out),
+        [scenario] => once::run(arguments, scenario, &config),
         _ => bail!(Misuse("give one scenario, or add --scoreboard".into())),
     }
-}
-
-fn run_once(
-    arguments: &Arguments,
-    scenario: &Scenario,
-    config: &ConfigText,
-    out: &mut impl Write,
-) -> anyhow::Result<()> {
-    let (node, seed, nodes) =
-        (arguments.node, arguments.seed.unwrap_or(0), scenario.outline.nodes.0);
-    let (name, policy) = (Text(&scenario.name), Text(&config.name));
-    if node as f64 >= nodes {
-        bail!(Misuse(format!(
-            "there is no --node {node}: those of {name} are 0 to {}",
-            nodes - 1.0
-        )));
-    }
-    let origin = || Origin { scenario: scenario.name.clone(), seed, node };
-    let create = |path| TraceWriter::create(path, origin(), config.clone());
-    let trace = arguments.record.as_deref().map(create).transpose();
-    let mut trace = trace.map_err(|error| Misuse(error.to_string()))?;
-    let form = match arguments.output {
-        Output::Text => {
-            writeln!(
-                out,
-                "Simulated: {name} with seed {seed}, under {policy}. Events of node {node}:"
-            )?;
-            EventOutput::Text
-        }
-        Output::Json => {
-            write_simulated(out, "simulation", origin())?;
-            EventOutput::Json
-        }
-    };
-    // The sink has a buffer of its own, so each is emptied before the other is used.
-    out.flush()?;
-    let mut sink = form.sink(BufWriter::new(io::stdout()), arguments.ticks, false);
-    let watch = Watch { node, sink: &mut *sink, trace: trace.as_mut() };
-    let scores = sim::run(scenario, config, seed, Some(watch))?;
-    trace.map(TraceWriter::finish).transpose()?;
-    sink.finish()?;
-    match arguments.output {
-        Output::Text => write!(out, "\n{scores}")?,
-        Output::Json => write_simulated(out, "scores", scores)?,
-    }
-    Ok(())
 }
 
 fn scoreboard(

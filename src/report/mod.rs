@@ -1,1 +1,46 @@
 //! One HTML page of what happened.
+//!
+//! A [`Digest`] folds ticks into a summary of bounded size, and [`Digest::into_page`] puts that in a
+//! page as JSON, beside the script that draws it.
+
+mod axis;
+mod cast;
+mod digest;
+mod journal;
+mod lane;
+mod ledger;
+mod meters;
+mod node;
+mod page;
+mod page_file;
+mod series;
+#[cfg(test)]
+mod tests;
+mod thinned;
+mod watched;
+
+pub(crate) use digest::Digest;
+pub(crate) use page::Heading;
+pub(crate) use page_file::PageFile;
+
+use crate::model::Text;
+
+/// Text from outside as the page shows it: with control characters spelled out, and of bounded length.
+fn clipped(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}…", Text(&text[..end])),
+        None => Text(text).to_string(),
+    }
+}
+
+/// Longer than any cgroup path of a Kubernetes container.
+const LONGEST_NAME: usize = 300;
+const LONGEST_SENTENCE: usize = 1000;
+
+fn name(name: impl ToString) -> String {
+    clipped(&name.to_string(), LONGEST_NAME)
+}
+
+fn sentence(text: &str) -> String {
+    clipped(text, LONGEST_SENTENCE)
+}

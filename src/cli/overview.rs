@@ -1,0 +1,104 @@
+//! A node at one moment, as `status` and `top` show it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::{self, Write};
+
+use anyhow::Context;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::model::{Approx, Class, Cpus, ExecutorId, State, Text};
+
+/// The parts of a sidecar's answer that are shown. A trace that is played gives the same.
+#[derive(Clone, Default, Deserialize)]
+pub(super) struct Overview {
+    pub(super) index: u64,
+    #[cfg(feature = "top")]
+    pub(super) time: crate::model::Time,
+    /// A trace has none.
+    pub(super) pid: Option<u32>,
+    pub(super) config: String,
+    pub(super) enforcing: bool,
+    pub(super) paused: bool,
+    pub(super) valves: BTreeMap<String, bool>,
+    pub(super) estimate: Option<Cpus>,
+    pub(super) node: Signals,
+    pub(super) executors: Vec<ExecutorStatus>,
+    pub(super) limits: Vec<BTreeMap<String, String>>,
+    pub(super) counts: BTreeMap<String, u64>,
+    pub(super) recent: Vec<Decision>,
+}
+
+#[derive(Clone, Deserialize)]
+pub(super) struct ExecutorStatus {
+    pub(super) executor: ExecutorId,
+    pub(super) class: Class,
+    pub(super) state: State,
+    pub(super) signals: Signals,
+}
+
+#[derive(Clone, Deserialize)]
+pub(super) struct Decision {
+    /// The event's name in JSON output.
+    #[cfg(feature = "top")]
+    pub(super) event: String,
+    pub(super) text: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+pub(super) struct Signals(pub(super) BTreeMap<String, f64>);
+
+impl fmt::Display for Signals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(name, value)| write!(f, " {name}={}", Approx(*value)))
+    }
+}
+
+impl Overview {
+    pub(super) fn parse(answer: Value) -> anyhow::Result<Self> {
+        Self::deserialize(answer).context("the sidecar's answer is not understood")
+    }
+
+    /// What has been written to the host, a line each.
+    pub(super) fn limits(&self) -> impl Iterator<Item = String> {
+        self.limits.iter().map(|limit| {
+            let [cgroup, file, value, original] = ["cgroup", "file", "value", "original"]
+                .map(|key| Text(limit.get(key).map_or("", String::as_str)));
+            match limit.get("process_group") {
+                Some(group) => format!("process group {} is {value}", Text(group)),
+                None => format!("{cgroup}/{file} is {value}, and was {original}"),
+            }
+        })
+    }
+
+    pub(super) fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        const RECENT_SHOWN: usize = 15;
+        let source = self.pid.map_or("Trace".into(), |pid| format!("Sidecar {pid}"));
+        let mode = if self.enforcing { "enforcing" } else { "observing" };
+        let paused = if self.paused { ", PAUSED" } else { "" };
+        writeln!(out, "{source}: {mode}{paused}, {}, sample #{}", Text(&self.config), self.index)?;
+        writeln!(out, "Node:{}", self.node)?;
+        if let Some(cpus) = self.estimate {
+            writeln!(out, "Slack on offer: {cpus}")?;
+        }
+        for (name, _) in self.valves.iter().filter(|(_, open)| !**open) {
+            writeln!(out, "Valve {} is closed", Text(name))?;
+        }
+        let counts: Vec<_> =
+            self.counts.iter().map(|(name, count)| format!("{name} {count}")).collect();
+        writeln!(out, "Counts: {}\n\nExecutors: {}", counts.join(", "), self.executors.len())?;
+        for ExecutorStatus { executor, class, state, signals } in &self.executors {
+            let state =
+                if *class == Class::Revocable { format!(", {state}") } else { String::new() };
+            writeln!(out, "  {executor}: {class}{state}\n   {signals}")?;
+        }
+        if self.pid.is_some() {
+            writeln!(out, "\nLimits in force: {}", self.limits.len())?;
+            self.limits().try_for_each(|limit| writeln!(out, "  {limit}"))?;
+        }
+        writeln!(out, "\nRecent decisions:{}", if self.recent.is_empty() { " none" } else { "" })?;
+        let shown = &self.recent[self.recent.len().saturating_sub(RECENT_SHOWN)..];
+        shown.iter().try_for_each(|decision| writeln!(out, "  {}", Text(&decision.text)))
+    }
+}

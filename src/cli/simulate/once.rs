@@ -1,0 +1,177 @@
+//! One run of one scenario, with its events, its recording and its page.
+
+use std::fs::{self, File};
+use std::io::{self, LineWriter, Write};
+use std::path::Path;
+
+use anyhow::bail;
+use indicatif::ProgressBar;
+use rustix::fs::{FileType, fstat};
+use tracing::info;
+
+use super::{Arguments, write_simulated};
+use crate::cli::progress::{self, AboveBar};
+use crate::cli::report::{page_file, write_page};
+use crate::cli::{EventOutput, Output};
+use crate::config::Player;
+use crate::config::scenario::Scenario;
+use crate::linux::FileError;
+use crate::model::Text;
+use crate::pipeline::Tick;
+use crate::report::Heading;
+use crate::sidecar::Misuse;
+use crate::sim::{self, Origin, TraceWriter, Watch};
+use crate::sink::Sink;
+use crate::source::Replay;
+use crate::trace::ConfigText;
+
+/// Standard output. If a page is wanted, its reader's leaving does not end the run.
+#[derive(Clone, Copy)]
+struct Results {
+    outlasts_reader: bool,
+}
+
+impl Results {
+    fn forgive<T>(self, result: io::Result<T>, otherwise: T) -> io::Result<T> {
+        match result {
+            Err(error) if self.outlasts_reader && error.kind() == io::ErrorKind::BrokenPipe => {
+                Ok(otherwise)
+            }
+            result => result,
+        }
+    }
+}
+
+impl Write for Results {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.forgive(AboveBar(io::stdout()).write(bytes), bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.forgive(io::stdout().flush(), ())
+    }
+}
+
+/// Moves a bar with the simulated time.
+struct Followed {
+    sink: Box<dyn Sink>,
+    bar: ProgressBar,
+}
+
+impl Sink for Followed {
+    fn emit(&mut self, tick: &Tick<'_>) -> io::Result<()> {
+        self.bar.set_position(tick.time().as_secs() as u64);
+        self.sink.emit(tick)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.sink.flush()
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.bar.finish_and_clear();
+        self.sink.finish()
+    }
+}
+
+/// The program at the other end of a pipe may be writing to the same terminal, so then there is none.
+fn bar(scenario: &Scenario) -> ProgressBar {
+    match fstat(io::stdout()).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
+        Ok(FileType::Fifo | FileType::Socket) => ProgressBar::hidden(),
+        _ => progress::bar("simulating", scenario.outline.duration.0 as u64),
+    }
+}
+
+/// Starts a recording at `path`, and opens it for the page to be made from.
+fn record_for_page(
+    path: &Path,
+    create: impl Fn(&Path) -> Result<TraceWriter, FileError>,
+) -> Result<(TraceWriter, File), FileError> {
+    let refuse = |cause| FileError::new("make a page from", path, cause);
+    if path.exists() && !path.is_file() {
+        return Err(refuse(io::Error::other("it is not a regular file")));
+    }
+    Ok((create(path)?, File::open(path).map_err(refuse)?))
+}
+
+/// A recording whose file has no name, so that nothing is left however the run ends.
+fn record_in_passing(
+    create: impl Fn(&Path) -> Result<TraceWriter, FileError>,
+) -> Result<(TraceWriter, File), FileError> {
+    let path = std::env::temp_dir().join(format!("slackwater-{}", uuid::Uuid::new_v4().simple()));
+    let recording = record_for_page(&path, create);
+    let _ = fs::remove_file(path);
+    recording
+}
+
+pub(super) fn run(
+    arguments: &Arguments,
+    scenario: &Scenario,
+    config: &ConfigText,
+) -> anyhow::Result<()> {
+    let (node, seed, nodes) =
+        (arguments.node, arguments.seed.unwrap_or(0), scenario.outline.nodes.0);
+    let (name, policy) = (Text(&scenario.name), Text(&config.name));
+    if node as f64 >= nodes {
+        bail!(Misuse(format!(
+            "there is no --node {node}: those of {name} are 0 to {}",
+            nodes - 1.0
+        )));
+    }
+    let files = || arguments.scenarios.iter().chain(&arguments.config).chain(&arguments.record);
+    let check_page =
+        || arguments.report.as_deref().map(|path| page_file(path, files())).transpose();
+    check_page()?;
+    let origin = || Origin { scenario: scenario.name.clone(), seed, node };
+    let create = |path: &Path| TraceWriter::create(path, origin(), config.clone());
+    let both = |(writer, reader)| (Some(writer), Some(reader));
+    let recording = match (&arguments.record, &arguments.report) {
+        (None, None) => Ok((None, None)),
+        (Some(path), None) => create(path).map(|writer| (Some(writer), None)),
+        (Some(path), Some(_)) => record_for_page(path, create).map(both),
+        (None, Some(_)) => record_in_passing(create).map(both),
+    };
+    let (mut trace, reader) = recording.map_err(|error| Misuse(error.to_string()))?;
+    // Only now that the recording exists can it be told whether both have the same name.
+    let page = check_page()?;
+
+    let mut out = Results { outlasts_reader: page.is_some() };
+    let form = match arguments.output {
+        Output::Text => {
+            writeln!(
+                out,
+                "Simulated: {name} with seed {seed}, under {policy}. Events of node {node}:"
+            )?;
+            EventOutput::Text
+        }
+        Output::Json => {
+            write_simulated(&mut out, "simulation", origin())?;
+            EventOutput::Json
+        }
+    };
+    let mut sink = Followed {
+        sink: form.sink(LineWriter::new(out), arguments.ticks, false),
+        bar: bar(scenario),
+    };
+    let watch = Watch { node, sink: &mut sink, trace: trace.as_mut() };
+    let scores = sim::run(scenario, config, seed, Some(watch))?;
+    trace.map(TraceWriter::finish).transpose()?;
+    sink.finish()?;
+    match arguments.output {
+        Output::Text => write!(out, "\n{scores}")?,
+        Output::Json => write_simulated(&mut out, "scores", scores)?,
+    }
+
+    if let (Some(page), Some(reader), Some(path)) = (page, reader, &arguments.report) {
+        let heading = Heading {
+            title: format!("{}, seed {seed}, node {node}", scenario.name),
+            is_simulated: true,
+            ground_truth: scores.to_string().lines().map(String::from).collect(),
+            ..Heading::default()
+        };
+        let source = Replay::from_reader("the simulated node", reader)?;
+        write_page(Player::of(config.clone())?, source, heading, &page)?;
+        info!("wrote {}", Text(&path.to_string_lossy()));
+    }
+    Ok(())
+}

@@ -1,0 +1,227 @@
+//! Draws a board. Everything from outside goes through [`Text`], and colours are the terminal's own.
+
+use std::collections::VecDeque;
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table, TableState, Wrap};
+
+use super::board::Board;
+use super::deck::Motion;
+use crate::cli::overview::{Decision, ExecutorStatus};
+use crate::model::{Approx, Class, Limit, Text};
+use crate::sink::clock;
+
+const LIVE_KEYS: &str = "q quit  ↑↓ executor  ←→ signals";
+const PLAY_KEYS: &str =
+    "q quit  space play  . step  n next event  +- speed  r restart  ↑↓←→ scroll";
+/// Enough for any [`Approx`] but a negative one with an exponent.
+const NUMBER_WIDTH: usize = 9;
+const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+pub(super) fn draw(frame: &mut Frame<'_>, board: &Board) {
+    let (header, height) = (header(board), frame.area().height);
+    // The executors get the rows that they need, up to a half, and the rest is shared.
+    let rows = cells(board.overview.executors.len().max(1) + 2).min(height / 2);
+    let [top, list, middle, bottom, keys] = Layout::vertical([
+        Constraint::Length(cells(header.len())),
+        Constraint::Length(rows),
+        Constraint::Fill(2),
+        Constraint::Fill(3),
+        Constraint::Length(1),
+    ])
+    .areas(frame.area());
+    let [left, right] = Layout::horizontal([Constraint::Fill(1); 2]).spacing(2).areas(middle);
+    frame.render_widget(Paragraph::new(header), top);
+    draw_executors(frame, board, list);
+    draw_trails(frame, board, left);
+    draw_limits(frame, board, right);
+    draw_decisions(frame, &board.overview.recent, bottom);
+    frame.render_widget(if board.transport.is_some() { PLAY_KEYS } else { LIVE_KEYS }.dim(), keys);
+}
+
+fn cells(count: usize) -> u16 {
+    count.try_into().unwrap_or(u16::MAX)
+}
+
+/// Draws a pane's rule and title, and gives the room below.
+fn pane(frame: &mut Frame<'_>, title: String, area: Rect) -> Rect {
+    let title = Span::from(format!("{title} ")).bold().not_dim();
+    let block = Block::new().borders(Borders::TOP).border_style(Style::new().dim()).title(title);
+    let inner = block.inner(area);
+    frame.render_widget(block, area);
+    inner
+}
+
+fn badge(text: impl std::fmt::Display, colour: Color) -> Span<'static> {
+    Span::from(format!(" {text} ")).fg(colour).reversed()
+}
+
+fn header(board: &Board) -> Vec<Line<'static>> {
+    let overview = &board.overview;
+    let mut state = Vec::new();
+    let source = match &board.transport {
+        None => format!("sidecar {}", overview.pid.unwrap_or_default()),
+        Some(transport) => {
+            let motion = match transport.motion {
+                Motion::Playing => "playing",
+                Motion::Seeking => "seeking",
+                Motion::Stepping | Motion::Paused => "paused",
+                Motion::Ended => "ended",
+            };
+            state.push(badge(format_args!("{motion} {}×", transport.speed), Color::Cyan));
+            state.extend(transport.is_simulated.then(|| badge("simulated", Color::Magenta)));
+            Text(&transport.title).to_string()
+        }
+    };
+    state.push(match overview.enforcing {
+        true => badge("enforcing", Color::Green),
+        false => badge("observing", Color::Yellow),
+    });
+    state.extend(overview.paused.then(|| badge("corrections paused", Color::Red)));
+    let closed = overview.valves.iter().filter(|(_, open)| !**open);
+    state.extend(closed.map(|(name, _)| badge(format_args!("{} closed", Text(name)), Color::Red)));
+    state.extend([format!(" {source}").bold(), format!(", {}", Text(&overview.config)).into()]);
+
+    let slack = overview.estimate.map_or("no estimate".into(), |cpus| cpus.to_string());
+    let counts = overview.counts.iter().filter(|(_, count)| **count > 0);
+    let counts: String = counts.map(|(name, count)| format!("  {} {count}", Text(name))).collect();
+    let mut lines = vec![
+        Line::from(state),
+        format!("{}  #{}  slack {slack}{counts}", clock(overview.time), overview.index).into(),
+    ];
+    if !overview.node.0.is_empty() {
+        lines.push(format!("node{}", Text(&overview.node.to_string())).dim().into());
+    }
+    let warning = board.transport.as_ref().and_then(|transport| transport.warning.as_deref());
+    lines.extend(warning.map(|warning| Text(warning).to_string().yellow().into()));
+    let trouble = board.trouble.as_ref().map(|error| format!("{error:#}"));
+    lines.extend(trouble.map(|trouble| Text(&trouble).to_string().red().bold().into()));
+    lines
+}
+
+/// Names that are too long lose their middle, since cgroups' paths and tasks' ids differ at either end.
+fn shortened(name: &str, width: usize) -> String {
+    let length = name.chars().count();
+    if length <= width {
+        return name.into();
+    }
+    let (head, tail) = (width / 2, width.saturating_sub(width / 2 + 1));
+    name.chars().take(head).chain(['…']).chain(name.chars().skip(length - tail)).collect()
+}
+
+fn state_of(executor: &ExecutorStatus) -> Span<'static> {
+    let state = executor.state;
+    match state.limit {
+        _ if executor.class != Class::Revocable => executor.class.to_string().blue(),
+        _ if state.killed => "kill pending".red(),
+        Limit::Frozen => "frozen".cyan(),
+        Limit::Throttled(cpus) => format!("throttled {}", Approx(cpus.0)).yellow(),
+        Limit::Free if state.demoted => "demoted".into(),
+        Limit::Free => "revocable".into(),
+    }
+}
+
+fn number(value: Option<f64>) -> String {
+    value.map_or("-".into(), |value| Approx(value).to_string())
+}
+
+fn draw_executors(frame: &mut Frame<'_>, board: &Board, area: Rect) {
+    const STATE_WIDTH: usize = 15;
+    let executors = &board.overview.executors;
+    let area = pane(frame, format!("Executors: {}", executors.len()), area);
+    let names: Vec<_> =
+        executors.iter().map(|it| Text(it.executor.executor_id()).to_string()).collect();
+    let longest = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+    let name_width = longest.min(usize::from(area.width) * 2 / 5).max("executor".len());
+
+    let mut widths = vec![name_width, STATE_WIDTH];
+    let mut signals = board.signals();
+    let mut used = name_width + 1 + STATE_WIDTH;
+    signals.retain(|name| {
+        let width = name.len().max(NUMBER_WIDTH);
+        used += 1 + width;
+        let fits = used <= usize::from(area.width);
+        widths.extend(fits.then_some(width));
+        fits
+    });
+    let right = |text: String| Cell::from(Line::from(text).right_aligned());
+    let titles = signals.iter().map(|name| right(Text(name).to_string()));
+    let titles = Row::new(["executor".into(), "state".into()].into_iter().chain(titles));
+    let rows = executors.iter().zip(&names).map(|(executor, name)| {
+        let values =
+            signals.iter().map(|name| right(number(executor.signals.0.get(*name).copied())));
+        let identity: [Cell; 2] = [shortened(name, name_width).into(), state_of(executor).into()];
+        Row::new(identity.into_iter().chain(values))
+    });
+    let table = Table::new(rows, widths.into_iter().map(|width| Constraint::Length(cells(width))))
+        .header(titles.dim())
+        .row_highlight_style(Style::new().reversed());
+    let mut state = TableState::new().with_selected(board.selected());
+    frame.render_stateful_widget(table, area, &mut state);
+}
+
+/// The last `width` values from zero to their greatest, with a space for no value.
+fn sparkline(trail: &VecDeque<Option<f64>>, width: usize) -> String {
+    let shown = || trail.iter().skip(trail.len().saturating_sub(width));
+    let least = shown().flatten().fold(0.0, |least: f64, &value| least.min(value));
+    let most = shown().flatten().fold(f64::MIN_POSITIVE, |most, &value| most.max(value));
+    let bar = |value: f64| BARS[(((value - least) / (most - least) * 7.0).round() as usize).min(7)];
+    shown().map(|value| value.map_or(' ', bar)).collect()
+}
+
+fn draw_trails(frame: &mut Frame<'_>, board: &Board, area: Rect) {
+    let Some((executor, trails)) = board.selected_trails() else {
+        pane(frame, "Signals".into(), area);
+        return;
+    };
+    let title = shortened(&executor.to_string(), usize::from(area.width).saturating_sub(12));
+    let area = pane(frame, format!("Signals of {title}"), area);
+    let signals = board.signals().into_iter().filter_map(|name| trails.get_key_value(name));
+    let signals: Vec<_> = signals.take(area.height.into()).collect();
+    let name_width = signals.iter().map(|(name, _)| name.len()).max().unwrap_or(0).min(24);
+    let width = usize::from(area.width).saturating_sub(name_width + NUMBER_WIDTH + 2);
+    let lines = signals.into_iter().map(|(name, trail)| {
+        let name = shortened(&Text(name).to_string(), name_width);
+        let value = number(trail.back().copied().flatten());
+        let label = format!("{name:<name_width$} {value:>NUMBER_WIDTH$} ");
+        Line::from(vec![label.into(), sparkline(trail, width).blue()])
+    });
+    frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()), area);
+}
+
+/// What is written to the host, or without a host the states that are wanted.
+fn draw_limits(frame: &mut Frame<'_>, board: &Board, area: Rect) {
+    let overview = &board.overview;
+    let restrained = overview.executors.iter().filter(|it| it.state != Default::default());
+    let limits: Vec<_> = if overview.enforcing && board.transport.is_none() {
+        overview.limits().collect()
+    } else {
+        restrained.map(|it| format!("{}: {}", Text(it.executor.executor_id()), it.state)).collect()
+    };
+    let title = if overview.enforcing { "Limits in force" } else { "Limits wanted, not applied" };
+    let area = pane(frame, format!("{title}: {}", limits.len()), area);
+    let lines = limits.iter().map(|limit| Line::from(shortened(limit, area.width.into())));
+    frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()), area);
+}
+
+/// The newest is at the top, so that a long reason pushes only older ones out of sight.
+fn draw_decisions(frame: &mut Frame<'_>, recent: &[Decision], area: Rect) {
+    let area = pane(frame, "Recent decisions, newest first".into(), area);
+    let lines = recent.iter().rev().map(|Decision { event, text }| {
+        // The heading has the date.
+        let is_dated = text.as_bytes().get(10) == Some(&b'T');
+        let line = Line::from(Text(if is_dated { &text[11..] } else { text }).to_string());
+        match event.as_str() {
+            "contention" => line.red(),
+            "notice" => line.yellow(),
+            "outcome" if text.contains("  FAILED ") => line.red().bold(),
+            "outcome" => line.dim(),
+            _ => line,
+        }
+    });
+    let lines: Vec<_> = if recent.is_empty() { vec!["none".dim().into()] } else { lines.collect() };
+    frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: false }), area);
+}

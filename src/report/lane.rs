@@ -1,0 +1,187 @@
+//! The plots of one executor, or of the node.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use serde::{Serialize, Serializer};
+
+use super::axis::Span;
+use super::series::Series;
+use crate::model::{Class, Evidence, Executor, ExecutorId, Limit, State};
+
+/// How many values from either side of a correction its close-up has.
+pub(super) const CLOSE_UP_VALUES: usize = 30;
+/// Reports that are closer together than this are of one contention.
+const QUIET_SECS: f64 = 3.0;
+
+/// A time on the axis, and a value.
+pub(super) type Point = (f64, f64);
+
+pub(super) fn as_name<S: Serializer>(name: &impl ToString, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_str(&super::name(name.to_string()))
+}
+
+/// One signal.
+#[derive(Default, Serialize)]
+pub(super) struct Track {
+    #[serde(serialize_with = "as_name")]
+    signal: String,
+    values: Series,
+    /// It has a value only during contentions, and so marks them too.
+    baseline: Series,
+    detectors: BTreeSet<String>,
+    #[serde(skip)]
+    pub(super) recent: VecDeque<Point>,
+}
+
+impl Track {
+    pub(super) fn add(&mut self, span: Span, value: f64, room: usize) {
+        self.values.add(span, value, room);
+        if self.recent.len() == CLOSE_UP_VALUES {
+            self.recent.pop_front();
+        }
+        self.recent.push_back((span.to, value));
+    }
+}
+
+/// The time that reports of contention cover, counted once however many there are.
+#[derive(Default, Serialize)]
+pub(super) struct Harm {
+    pub(super) contentions: u64,
+    pub(super) secs: f64,
+    #[serde(skip)]
+    until: Option<f64>,
+}
+
+impl Harm {
+    /// Returns whether a contention begins.
+    pub(super) fn add(&mut self, span: Span) -> bool {
+        let until = self.until.replace(span.to);
+        self.secs += span.to - until.map_or(span.from, |until| until.max(span.from));
+        let begins = until.is_none_or(|until| span.from > until && span.to - until >= QUIET_SECS);
+        self.contentions += u64::from(begins);
+        begins
+    }
+}
+
+/// Signals with their contentions.
+#[derive(Default, Serialize)]
+pub(super) struct Plots {
+    pub(super) tracks: Vec<Track>,
+    pub(super) harm: Harm,
+}
+
+impl Plots {
+    pub(super) fn find(&self, signal: &str) -> Option<&Track> {
+        self.tracks.iter().find(|track| track.signal == signal)
+    }
+
+    pub(super) fn track(&mut self, signal: &str) -> &mut Track {
+        let index = self.tracks.iter().position(|track| track.signal == signal);
+        let index = index.unwrap_or_else(|| {
+            self.tracks.push(Track { signal: signal.into(), ..Track::default() });
+            self.tracks.len() - 1
+        });
+        &mut self.tracks[index]
+    }
+
+    /// Returns whether a contention begins.
+    pub(super) fn report(&mut self, span: Span, evidence: &Evidence, room: usize) -> bool {
+        let track = self.track(&evidence.signal);
+        // A sum over the executors, for one, is no signal: only its evidence tells of it.
+        if track.recent.back().is_none_or(|&(at, _)| at < span.to) {
+            track.add(span, evidence.value, room);
+        }
+        track.baseline.add(span, evidence.baseline, room);
+        if !track.detectors.contains(&*evidence.detector) {
+            track.detectors.insert(super::name(&evidence.detector));
+        }
+        self.harm.add(span)
+    }
+
+    pub(super) fn shrink_to(&mut self, room: usize) {
+        for track in &mut self.tracks {
+            track.values.shrink_to(room);
+            track.baseline.shrink_to(room);
+        }
+    }
+}
+
+/// Every life of the executors that had one name and class.
+#[derive(Serialize)]
+pub(super) struct Lane {
+    /// Corrections refer to it by this.
+    pub(super) key: u64,
+    #[serde(rename = "name", serialize_with = "as_name")]
+    pub(super) id: ExecutorId,
+    pub(super) class: Class,
+    pub(super) lives: u64,
+    pub(super) present_secs: f64,
+    #[serde(flatten)]
+    pub(super) plots: Plots,
+    /// The levels that [`restraint_level`] gives.
+    restraint: Series,
+    pub(super) limits: u64,
+    pub(super) kills: u64,
+    pub(super) cpu_secs: Option<f64>,
+    pub(super) stall_secs: Option<f64>,
+}
+
+/// 1 for demoted, 2 for throttled, 3 for frozen and 4 for killed, so that a bucket's greatest is
+/// the strictest.
+pub(super) fn restraint_level(state: State) -> Option<f64> {
+    match state.limit {
+        _ if state.killed => Some(4.0),
+        Limit::Frozen => Some(3.0),
+        Limit::Throttled(_) => Some(2.0),
+        Limit::Free => state.demoted.then_some(1.0),
+    }
+}
+
+impl Lane {
+    pub(super) fn new(key: u64, executor: &Executor) -> Self {
+        Self {
+            key,
+            id: executor.id.clone(),
+            class: executor.class,
+            lives: 0,
+            present_secs: 0.0,
+            plots: Plots::default(),
+            restraint: Series::default(),
+            limits: 0,
+            kills: 0,
+            cpu_secs: None,
+            stall_secs: None,
+        }
+    }
+
+    pub(super) fn is_revocable(&self) -> bool {
+        self.class == Class::Revocable
+    }
+
+    pub(super) fn restrain(&mut self, span: Span, state: State, room: usize) {
+        if let Some(level) = restraint_level(state) {
+            self.restraint.add(span, level, room);
+        }
+    }
+
+    /// The greater it is, the more a reader would miss the lane.
+    pub(super) fn interest(&self) -> (u64, u64, u64) {
+        let millis = |secs: f64| (secs * 1e3) as u64;
+        let Harm { contentions, secs, .. } = self.plots.harm;
+        match self.class {
+            Class::Revocable => (self.kills, self.limits, millis(self.present_secs)),
+            _ => (millis(secs), contentions, millis(self.present_secs)),
+        }
+    }
+
+    /// How many series it has.
+    pub(super) fn weight(&self) -> usize {
+        let baselines = self.plots.tracks.iter().filter(|track| !track.baseline.is_empty());
+        self.plots.tracks.len() + baselines.count() + usize::from(!self.restraint.is_empty())
+    }
+
+    pub(super) fn shrink_to(&mut self, room: usize) {
+        self.plots.shrink_to(room);
+        self.restraint.shrink_to(room);
+    }
+}

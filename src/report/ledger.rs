@@ -1,0 +1,152 @@
+//! What revocable work gained, and what that cost. A figure that was never measured stays `None`.
+
+use serde::Serialize;
+
+use super::lane::Harm;
+use crate::model::{Action, Event, Limit, Nanos, Reading, Status, Time};
+
+/// The time constant of what an executor is taken to want while it is limited.
+const DEMAND_SECS: f64 = 5.0;
+/// An executor that uses less than this share of its cap is not held back by it.
+const AT_CAP: f64 = 0.8;
+
+pub(super) fn credit(total: &mut Option<f64>, amount: f64) {
+    *total.get_or_insert(0.0) += amount;
+}
+
+/// The CPU time of one life of an executor.
+#[derive(Default)]
+pub(super) struct Account {
+    read_at: Option<Time>,
+    /// The time between its last two good readings.
+    pub(super) waited_secs: f64,
+    counter: Option<(Time, Nanos)>,
+    /// Its recent use while it was free, in CPUs.
+    demand: Option<f64>,
+    /// What a kill would discard.
+    at_stake_secs: f64,
+}
+
+/// CPU time used in some seconds.
+#[derive(Clone, Copy)]
+pub(super) struct Work {
+    pub(super) cpu_secs: f64,
+    secs: f64,
+}
+
+impl Account {
+    /// A first reading and a counter that went back give no work.
+    pub(super) fn take(&mut self, reading: &Reading) -> Option<Work> {
+        let time = reading.time?;
+        self.waited_secs = time.secs_since(self.read_at.replace(time).unwrap_or(time));
+        let count = reading.cpu_time?;
+        let (last_time, last_count) = self.counter.replace((time, count))?;
+        let cpu_secs = Nanos(count.0.checked_sub(last_count.0)?).as_secs();
+        Some(Work { cpu_secs, secs: time.secs_since(last_time) })
+    }
+
+    /// The CPU time that `limit` cost it, or would have.
+    fn withheld(&mut self, work: Work, limit: Limit, is_applied: bool) -> f64 {
+        let allowed = match limit {
+            Limit::Throttled(cpus) => cpus.0 * work.secs,
+            Limit::Frozen => 0.0,
+            Limit::Free => {
+                if work.secs > 0.0 {
+                    let rate = work.cpu_secs / work.secs;
+                    let demand = self.demand.get_or_insert(rate);
+                    *demand += (rate - *demand) * (work.secs / DEMAND_SECS).min(1.0);
+                }
+                return 0.0;
+            }
+        };
+        let lost = match self.demand {
+            _ if !is_applied => work.cpu_secs - allowed,
+            Some(demand) if work.cpu_secs >= AT_CAP * allowed => demand * work.secs - work.cpu_secs,
+            _ => 0.0,
+        };
+        lost.max(0.0)
+    }
+}
+
+/// Work that corrections cost, in CPU seconds.
+#[derive(Default, Serialize)]
+struct Loss {
+    killed: f64,
+    withheld: f64,
+}
+
+#[derive(Default, Serialize)]
+pub(super) struct Ledger {
+    pub(super) samples: u64,
+    pub(super) samples_applied: u64,
+    /// The time that samples cover, gaps left out.
+    pub(super) covered_secs: f64,
+    revocable_cpu_secs: Option<f64>,
+    pub(super) protected_cpu_secs: Option<f64>,
+    pub(super) offered_cpu_secs: Option<f64>,
+    lost: Loss,
+    /// By corrections that were not applied.
+    would_lose: Loss,
+    pub(super) stall_secs: Option<f64>,
+    /// The executors' seconds in which stall was measured.
+    pub(super) stall_measured_secs: f64,
+    pub(super) protected_secs: f64,
+    /// The time in which anybody was in contention.
+    pub(super) harm: Harm,
+    pub(super) contentions: u64,
+    corrections: Corrections,
+}
+
+#[derive(Default, Serialize)]
+struct Corrections {
+    demote: u64,
+    throttle: u64,
+    freeze: u64,
+    release: u64,
+    kill: u64,
+    failed: u64,
+    helped: u64,
+    did_not_help: u64,
+}
+
+impl Ledger {
+    fn loss(&mut self, is_applied: bool) -> &mut Loss {
+        if is_applied { &mut self.lost } else { &mut self.would_lose }
+    }
+
+    pub(super) fn add_revocable(
+        &mut self,
+        account: &mut Account,
+        work: Work,
+        limit: Limit,
+        is_applied: bool,
+    ) {
+        credit(&mut self.revocable_cpu_secs, work.cpu_secs);
+        let withheld = account.withheld(work, limit, is_applied);
+        self.loss(is_applied).withheld += withheld;
+        // What a limit would have withheld was really used, and a kill cannot cost it again.
+        account.at_stake_secs += work.cpu_secs - if is_applied { 0.0 } else { withheld };
+    }
+
+    pub(super) fn discard(&mut self, account: &mut Account, is_applied: bool) {
+        self.loss(is_applied).killed += std::mem::take(&mut account.at_stake_secs);
+    }
+
+    pub(super) fn count(&mut self, event: &Event) {
+        let counts = &mut self.corrections;
+        let count = match event {
+            Event::Correction(correction) => match correction.action {
+                Action::Demote => &mut counts.demote,
+                Action::Throttle { .. } => &mut counts.throttle,
+                Action::Freeze => &mut counts.freeze,
+                Action::Release => &mut counts.release,
+                Action::Kill => &mut counts.kill,
+            },
+            Event::Outcome(outcome) if outcome.status == Status::Failed => &mut counts.failed,
+            Event::Verdict(verdict) if verdict.helped == Some(true) => &mut counts.helped,
+            Event::Verdict(verdict) if verdict.helped == Some(false) => &mut counts.did_not_help,
+            _ => return,
+        };
+        *count += 1;
+    }
+}

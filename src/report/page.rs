@@ -1,0 +1,184 @@
+//! The page: a summary as JSON, with the style and the script that draw it.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256;
+use serde::Serialize;
+
+use super::axis::Axis;
+use super::cast::MOST_LANES;
+use super::digest::{Digest, LEAST_ROOM, Summary};
+use super::journal::{Entry, MOST_CORRECTIONS, Remark};
+use super::lane::Lane;
+use super::ledger::Ledger;
+use super::node::{self, Node};
+use super::sentence;
+use super::watched::Watched;
+
+const MARKUP: &str = include_str!("page/page.html");
+const STYLE: &str = include_str!("page/page.css");
+const SCRIPT: &str = concat!(
+    include_str!("page/common.js"),
+    include_str!("page/series.js"),
+    include_str!("page/axis.js"),
+    include_str!("page/plot.js"),
+    include_str!("page/ledger.js"),
+    include_str!("page/lanes.js"),
+    include_str!("page/events.js"),
+    include_str!("page/main.js"),
+);
+
+/// With the rest, a page is under 10 MB.
+const MOST_DATA_BYTES: usize = 9_500_000;
+/// Of those, what corrections and notices may take.
+const MOST_JOURNAL_BYTES: usize = 2_500_000;
+/// Executors are left out before a plot gets fewer buckets than this.
+const FAIR_ROOM: usize = 128;
+
+/// What the page says of its source.
+#[derive(Default, Serialize)]
+pub(crate) struct Heading {
+    pub(crate) title: String,
+    /// The configs that decided, in order.
+    pub(crate) configs: Vec<String>,
+    pub(crate) is_simulated: bool,
+    /// The simulator's scores, a line each.
+    pub(crate) ground_truth: Vec<String>,
+    /// What was amiss with the trace.
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Heading {
+    fn clip(&mut self) {
+        const MOST_LINES: usize = 30;
+        self.title = sentence(&self.title);
+        for lines in [&mut self.configs, &mut self.ground_truth, &mut self.warnings] {
+            if lines.len() > MOST_LINES {
+                let more = lines.split_off(MOST_LINES).len();
+                lines.push(format!("and {more} more"));
+            }
+            lines.iter_mut().for_each(|line| *line = sentence(line));
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Data<'a> {
+    version: &'static str,
+    #[serde(flatten)]
+    heading: &'a Heading,
+    axis: &'a Axis,
+    ledger: &'a Ledger,
+    has_revocable: bool,
+    #[serde(flatten)]
+    watched: &'a Watched,
+    node: &'a Node,
+    protected: &'a [Lane],
+    revocable: &'a [Lane],
+    corrections: Vec<&'a Entry>,
+    notices: Vec<&'a Remark>,
+    left_out: Vec<String>,
+}
+
+/// JSON that cannot end its `<script>`, nor open a comment in it.
+fn embed(value: &impl Serialize) -> serde_json::Result<String> {
+    Ok(serde_json::to_string(value)?.replace('<', "\\u003c"))
+}
+
+/// How a Content-Security-Policy names an inline script or style.
+fn source_hash(text: &str) -> String {
+    // rustls has the only SHA-256 among the dependencies.
+    let suite = TLS13_AES_128_GCM_SHA256.tls13();
+    let hash = suite.map(|suite| suite.common.hash_provider.hash(text.as_bytes()));
+    format!("'sha256-{}'", hash.map(|hash| BASE64_STANDARD.encode(hash)).unwrap_or_default())
+}
+
+impl Digest {
+    pub(crate) fn into_page(mut self, mut heading: Heading) -> serde_json::Result<String> {
+        heading.clip();
+        let data = self.summary.fit(&heading, MOST_DATA_BYTES)?;
+        let (script, style) = (source_hash(SCRIPT), source_hash(STYLE));
+        Ok(format!(
+            r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; script-src {script}; style-src {style}; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Slackwater report</title>
+<style>{STYLE}</style>
+{MARKUP}<script type="application/json" id="data">{data}</script>
+<script>{SCRIPT}</script>
+</html>
+"#
+        ))
+    }
+}
+
+impl Summary {
+    /// The data, with detail given up until it takes at most `most_bytes`.
+    pub(super) fn fit(
+        &mut self,
+        heading: &Heading,
+        most_bytes: usize,
+    ) -> serde_json::Result<String> {
+        let mut entries = MOST_CORRECTIONS;
+        while entries > 1
+            && embed(&(self.journal.corrections(), self.journal.notices()))?.len()
+                > MOST_JOURNAL_BYTES.min(most_bytes / 3)
+        {
+            entries /= 2;
+            self.journal.shrink_to(entries);
+        }
+        self.cast.close();
+        let (mut lanes, mut room) = (MOST_LANES, node::ROOM);
+        loop {
+            for shelf in [&mut self.cast.protected, &mut self.cast.revocable] {
+                shelf.shrink_to(lanes);
+                shelf.lanes.iter_mut().for_each(|lane| lane.shrink_to(room));
+            }
+            self.node.plots.shrink_to(room);
+            self.watched.shrink_to(lanes);
+            let data = embed(&self.data(heading))?;
+            if data.len() <= most_bytes || room <= LEAST_ROOM {
+                return Ok(data);
+            }
+            if room > FAIR_ROOM || lanes == 0 {
+                room = room * 3 / 4;
+            } else {
+                lanes /= 2;
+            }
+        }
+    }
+
+    fn data<'a>(&'a self, heading: &'a Heading) -> Data<'a> {
+        let shelves = [
+            (
+                &self.cast.protected,
+                "protected",
+                "longest in contention, and then the longest lived",
+            ),
+            (&self.cast.revocable, "revocable", "most corrected, and then the longest lived"),
+        ];
+        let lanes = shelves.into_iter().filter(|(shelf, ..)| shelf.left_out > 0).map(
+            |(shelf, class, rule)| {
+                let (left_out, kept) = (shelf.left_out, shelf.lanes.len());
+                format!(
+                    "{left_out} {class} executors have no plot. The {kept} shown are the {rule}."
+                )
+            },
+        );
+        Data {
+            version: env!("CARGO_PKG_VERSION"),
+            heading,
+            axis: &self.axis,
+            ledger: &self.ledger,
+            has_revocable: self.cast.has_had_revocable,
+            watched: &self.watched,
+            node: &self.node,
+            protected: &self.cast.protected.lanes,
+            revocable: &self.cast.revocable.lanes,
+            corrections: self.journal.corrections(),
+            notices: self.journal.notices(),
+            left_out: lanes.chain(self.journal.omissions()).collect(),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+// The heading, the ledger, and what the page says of itself.
+
+const { ledger } = data;
+const isApplied = ledger.samples_applied > 0;
+const isAllApplied = isApplied && ledger.samples_applied === ledger.samples;
+const ACTIONS = ["kill", "freeze", "throttle", "release", "demote"];
+
+function showHeading() {
+  document.title = `${data.title} · Slackwater report`;
+  byId("title").textContent = data.title;
+  const period = `${clock(0)} to ${clock(data.axis.secs)}${hasDates ? " UTC" : ""}`;
+  const facts = [period, duration(data.axis.secs), count(ledger.samples, "sample"), data.configs.join(", then ")];
+  byId("subtitle").textContent = facts.slice(ledger.samples ? 0 : 2).join(" · ");
+
+  const banner = (id, tone, lead, text) =>
+    byId("banners").append(Object.assign(element("p", `banner ${tone}`, element("strong", "", lead), " ", text), { id }));
+  if (data.is_simulated) {
+    banner("simulated", "batch", "Simulated.", "Every figure here comes from a model of a node, and none from a measurement.");
+  }
+  if (!isApplied) {
+    banner("observed", "caution", "Observed only.",
+      "These corrections were not applied. They are what this config would have decided, and the signals show what happened without them.");
+  } else if (!isAllApplied) {
+    banner("observed", "caution", "Partly observed.",
+      `Corrections were applied in ${percent(ledger.samples_applied, ledger.samples)} of the samples. The others say “would”.`);
+  }
+  if (data.warnings.length + data.left_out.length > 0) {
+    const facts = [data.warnings.length && count(data.warnings.length, "warning") + " about the trace", data.left_out.length && "some detail is left out"];
+    banner("caveats", "plain", "Note:", Object.assign(element("a", "", facts.filter(Boolean).join(", and ")), { href: "#about" }));
+  }
+}
+
+/** `figure` is a number with its unit, or null for what was not measured. */
+function card(id, tone, title, figure, note) {
+  const shown = figure
+    ? element("p", "figure", figure[0], " ", element("small", "", figure[1]))
+    : element("p", "figure absent", "not measured");
+  const made = element("div", `card ${tone}`, element("h3", "", title), shown, element("p", "muted", note));
+  byId("ledger").append(Object.assign(made, { id }));
+}
+
+function showLedger() {
+  const hours = (secs) => (secs === null ? null : [number(secs / 3600), "core-hours"]);
+  const { revocable_cpu_secs: used, offered_cpu_secs: offered, stall_secs: stall, lost, would_lose: wouldLose } = ledger;
+  const noWork = data.has_revocable ? "The trace has no CPU time for revocable work." : "No executor is marked revocable.";
+
+  const gained = used === null ? null : Math.max(used - lost.killed, 0);
+  const beside = ledger.protected_cpu_secs === null ? "" : `, beside production's ${number(ledger.protected_cpu_secs / 3600)}`;
+  card("gained", "batch", "Gained", hours(gained), used === null ? noWork : `Revocable work done${lost.killed ? " and kept" : ""}${beside}.`);
+
+  const coverage = ledger.stall_measured_secs / ledger.protected_secs;
+  card("stall", "signal", "Production stall", stall === null ? null : splitDuration(stall),
+    stall === null
+      ? "The trace has no CPU pressure or run-queue time for production."
+      : `Waiting for a CPU, ${percent(stall, ledger.stall_measured_secs || 1)} of the time.` +
+        (coverage < 0.9 ? ` Only ${percent(coverage, 1)} of production's time was measured.` : ""));
+
+  const loss = isApplied ? lost : wouldLose;
+  const [killed, withheld] = [loss.killed, loss.withheld].map((secs) => number(secs / 3600));
+  const unapplied = isApplied && !isAllApplied ? ` Another ${number((wouldLose.killed + wouldLose.withheld) / 3600)} would have been.` : "";
+  card("lost", "caution", isApplied ? "Batch work lost" : "Batch work that would be lost",
+    hours(used === null ? null : loss.killed + loss.withheld),
+    used === null ? noWork : `${killed} to kills, and about ${withheld} to limits.${unapplied}`);
+
+  card("offered", "slack", "Slack left on offer", hours(offered),
+    offered === null
+      ? "The config has no estimator, or the trace no node size."
+      : `${number(offered / (ledger.covered_secs || 1))} CPUs on average, beyond what revocable work held.`);
+
+  const counts = ledger.corrections;
+  const NOUNS = { demote: "demotion" };
+  const made = ACTIONS.filter((action) => counts[action]).map((action) => count(counts[action], NOUNS[action] ?? action));
+  const judged = counts.helped + counts.did_not_help;
+  const harm = ledger.contentions ? `, over ${duration(ledger.harm.secs)}` : "";
+  byId("counts").append(
+    element("strong", "", count(ledger.contentions, "contention")), `${harm}. `,
+    element("strong", "", count(ACTIONS.reduce((sum, action) => sum + counts[action], 0), "correction")),
+    made.length ? `: ${made.join(", ")}. ` : ". ",
+    judged ? `${number(counts.helped)} of ${number(judged)} judged helped. ` : "",
+    counts.failed ? element("span", "tag bad", `${number(counts.failed)} failed`) : "",
+  );
+}
+
+function showAbout() {
+  const list = (id, title, lines) => {
+    const items = lines.filter(Boolean).map((line) => element("li", "", line));
+    if (items.length) byId("about").append(element("h2", "", title), Object.assign(element("ul", "", ...items), { id }));
+  };
+  list("warnings", "Warnings about the trace", data.warnings);
+  list("left-out", "Left out", data.left_out.length ? [...data.left_out, "The ledger, the counts and the strips under the axis cover everything."] : []);
+  list("truth", "Ground truth of the simulation, over all its nodes", data.ground_truth);
+  const series = [...data.protected, ...data.revocable].flatMap(({ tracks }) => tracks.map(({ values }) => values));
+  const widest = series.reduce((widest, { width }) => Math.max(widest, width), 0);
+  const gaps = data.axis.secs - ledger.covered_secs;
+  list("method", "How to read this page", [
+    widest && `Executors' values are folded into buckets of up to ${duration(widest)}. A line is the buckets' mean, and its band goes from their least value to their greatest, so no spike is lost. A correction's close-up has single samples.`,
+    "A detector gives its baseline only while it reports a contention. The usual level is the signal's median outside contentions.",
+    "Gained is the CPU time of revocable executors, less that of those that were killed. A limit is taken to cost what the executor used just before it, less what it used under it. If it was not applied, it costs the use above it.",
+    "Production stall is cpu_stall over time, summed over the executors that are not revocable.",
+    gaps > 0.001 && `Gaps between samples take ${duration(gaps)}, of which nothing is drawn.`,
+    data.axis.steps_back && `The trace's clock stepped back ${count(data.axis.steps_back, "time")}. The axis does not, so it then runs ahead of the trace's times.`,
+  ]);
+  byId("about").append(element("p", "muted", `Written by slackwater ${data.version}. The page loads nothing from anywhere.`));
+}

@@ -1,0 +1,40 @@
+// Puts the page together.
+
+function setTheme(isDark) {
+  document.documentElement.dataset.theme = isDark ? "dark" : "light";
+  byId("theme").textContent = isDark ? "Light" : "Dark";
+  byId("theme").onclick = () => setTheme(!isDark);
+  redraw();
+}
+
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+prefersDark.onchange = () => setTheme(prefersDark.matches);
+setTheme(prefersDark.matches);
+
+// Demotions come with every arrival, and would bury the corrections that answer harm.
+if (data.corrections.some(({ action }) => action !== "demote")) chosenActions.delete("demote");
+
+showHeading();
+showLedger();
+showNode();
+chooseSignals();
+showSignalChips();
+showKeys();
+showLanes();
+showActionChips();
+showEvents();
+showAbout();
+wireAxis();
+wirePointer();
+
+byId("search").oninput = () => {
+  showLanes();
+  showEvents();
+};
+addEventListener("view", () => {
+  redraw();
+  showEvents();
+});
+addEventListener("resize", redraw);
+// What is off the screen has no bitmap, and paper has no screen.
+addEventListener("beforeprint", () => document.querySelectorAll("canvas").forEach((canvas) => plotOf.get(canvas).draw()));
