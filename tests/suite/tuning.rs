@@ -1,6 +1,5 @@
 //! `tune`, and the tuning guide.
 
-use std::path::Path;
 use std::process::Command;
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -253,8 +252,6 @@ fn the_guides_commands_run_and_print_what_it_shows() {
         }
     };
     let script = Vec::from_iter(blocks(&guide, "sh").map(harmless)).join("\n");
-    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples");
-    std::os::unix::fs::symlink(examples, directory.path().join("examples")).unwrap();
     let output = Command::new("sh")
         .args(["-exc", &format!("{PRELUDE}\n{script}")])
         .env("BINARY", env!("CARGO_BIN_EXE_slackwater"))
