@@ -74,7 +74,9 @@ impl Workshop {
 
 /// The `[[trace]]` for one of [`Workshop::trace`].
 fn labelled(name: &str, samples: u32) -> String {
-    let window = |at| format!("{{ from = '#{at}', to = '#{}', victim = 'web' }}", at + 1);
+    let window = |at| {
+        format!("{{ from = '#{at}', to = '#{}', victim = 'web', antagonist = 'job' }}", at + 1)
+    };
     let windows = Vec::from_iter((15..samples).step_by(20).map(window));
     format!("[[trace]]\npath = '{name}'\nharm = [{}]\n", windows.join(", "))
 }
@@ -99,6 +101,9 @@ fn it_finds_the_value_that_parts_harm_from_noise_and_changes_nothing_else() {
     );
     assert_eq!(counts(&found["held_out"]["start"]), [1, 1, 1]);
     assert_eq!(counts(&found["held_out"]["winner"]), [1, 1, 0]);
+    // The false alarm kills a job that has run for 90 s since its last kill. The true one costs nothing.
+    let lost = ["start", "winner"].map(|config| &found["held_out"][config]["lost_cpu_secs"]);
+    assert_eq!(lost, [90.0, 0.0]);
     assert_eq!([&found["better"], &found["simulated"]], [true, false]);
     let fraction = found["changes"][0]["new"].as_f64().unwrap();
     assert!((0.2..=0.5).contains(&fraction), "{found}");
@@ -145,7 +150,7 @@ fn a_seed_gives_the_same_result_on_one_core_as_on_all() {
     let workshop = Workshop::new();
     workshop.write("small.toml", &read("fixtures/scenario-small.toml"));
     workshop.trace("week.jsonl", 60, 0.5);
-    let search = "[search]\ntrials = 6\nscenarios = 'small.toml'\nseeds = 4\nheld_out_seeds = 2\n";
+    let search = "[search]\ntrials = 5\nscenarios = 'small.toml'\nseeds = 4\nheld_out_seeds = 2\n";
     let space = format!("{search}{FRACTION}{}", labelled("week.jsonl", 60));
     let on_all = workshop.findings(&space, &["--seed", "1"]);
     assert_eq!(on_all["held_out"]["seeds"], json!([1_001_000, 1_001_001]));

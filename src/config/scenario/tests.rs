@@ -1,4 +1,5 @@
 use super::*;
+use crate::pipeline::Settings;
 
 const SERVICE: &str = "[[service]]\ncpus = 4\n";
 
