@@ -1,4 +1,6 @@
 //! Tunes `config/serenity.toml` as a user would, and holds the winner against it on unseen seeds.
+//!
+//! Arguments go to `slackwater tune`: `cargo bench --bench tune -- --seed 7` draws other seeds.
 
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
@@ -47,6 +49,7 @@ fn tune() -> anyhow::Result<(Findings, Duration)> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_slackwater"));
     command.args(["tune", "examples/serenity-space.toml", "--config", "config/serenity.toml"]);
     command.args(["--output", "json"]).current_dir(env!("CARGO_MANIFEST_DIR"));
+    command.args(std::env::args().skip(1).filter(|argument| argument != "--bench"));
     let start = Instant::now();
     let output = command.output().context("cannot run slackwater")?;
     let elapsed = start.elapsed();

@@ -11,7 +11,8 @@ use crate::pipeline::{Raw, Value, settings};
 
 settings! {
     /// `slackwater check` replays a trace under this config, and holds the corrections against the
-    /// test's `expect` and `forbid`. It needs at least one of those. No other command reads the trace.
+    /// test's `expect` and `forbid`. It needs at least one of those. `run` and `replay` never read the
+    /// trace.
     pub(crate) struct TestKeys(
         /// What the test shows. No other test may have this name.
         name: String,
