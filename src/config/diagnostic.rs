@@ -70,9 +70,22 @@ impl Errors {
         };
         ConfigError {
             diagnostics: self.0.into_iter().map(diagnostic).collect(),
-            toml: text.toml.clone(),
+            toml: without_secrets(&text.toml),
         }
     }
+}
+
+/// No config may hold a secret, but the error for one that does must not copy it to a log. Every byte
+/// keeps its place.
+fn without_secrets(toml: &str) -> String {
+    let hide = |line: &str| match line.split_once('=') {
+        Some((key, rest)) if ["password", "token", "secret"].contains(&key.trim()) => {
+            let value = rest.trim_end();
+            format!("{key}={}{}", "*".repeat(value.len()), &rest[value.len()..])
+        }
+        _ => line.into(),
+    };
+    toml.split_inclusive('\n').map(hide).collect()
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -176,3 +176,10 @@ proptest::proptest! {
         }
     }
 }
+
+#[test]
+fn a_syntax_error_does_not_show_the_password_on_its_line() {
+    let error =
+        Config::parse("test", "[[sink]]\npassword = hunter2 é\n").err().unwrap().to_string();
+    assert!(error.contains("password =***") && !error.contains("hunter2"), "{error}");
+}

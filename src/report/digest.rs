@@ -87,6 +87,7 @@ impl Summary {
             match event {
                 Event::Contention(report) => self.take_contention(&report.evidence, span),
                 Event::Correction(it) => self.take_correction(tick, it, span.to, is_applied),
+                Event::Attribution(it) => self.journal.attribute(tick, span.to, it),
                 Event::Verdict(verdict) => self.journal.judge(verdict),
                 Event::Notice(notice) => self.journal.notice(tick, span.to, notice),
                 _ => {}

@@ -8,9 +8,9 @@ use serde_json::json;
 use super::lane::{CLOSE_UP_VALUES, Point, Track};
 use super::thinned::Thinned;
 use super::{Who, name, sentence, who};
-use crate::model::{Action, Correction, Notice, Outcome, Slot, Status, Verdict};
+use crate::model::{Action, Attribution, Correction, Notice, Outcome, Slot, Status, Verdict};
 use crate::pipeline::Tick;
-use crate::sink::clock;
+use crate::sink::{clock, describe_attribution};
 
 /// Of each sort of correction. Sorts are thinned apart, so that demotions crowd out no kill.
 pub(super) const MOST_CORRECTIONS: usize = 1000;
@@ -237,6 +237,16 @@ impl Journal {
             kind,
             executor: notice.executor.as_ref().map(who),
             message: sentence(&notice.message),
+        });
+    }
+
+    pub(super) fn attribute(&mut self, tick: &Tick<'_>, at: f64, attribution: &Attribution) {
+        let (label, text) = describe_attribution(attribution);
+        self.remark(label, |kind| Remark {
+            moment: Moment::of(tick, at),
+            kind,
+            executor: attribution.evidence.victim.as_ref().map(who),
+            message: sentence(&text),
         });
     }
 

@@ -28,7 +28,11 @@ impl History {
         let is_decision = |event: &&Event| {
             matches!(
                 event,
-                Event::Correction(_) | Event::Outcome(_) | Event::Verdict(_) | Event::Notice(_)
+                Event::Attribution(_)
+                    | Event::Correction(_)
+                    | Event::Outcome(_)
+                    | Event::Verdict(_)
+                    | Event::Notice(_)
             )
         };
         for event in tick.events().iter().filter(is_decision) {

@@ -23,7 +23,7 @@ pub use json::JsonSink;
 pub(crate) use json::Stamped;
 pub use qos::QosSink;
 pub use text::TextSink;
-pub(crate) use text::{clock, describe};
+pub(crate) use text::{clock, describe, describe_attribution};
 
 use serde::Serialize;
 

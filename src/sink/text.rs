@@ -188,7 +188,7 @@ fn aimed(action: Action, target: impl Display) -> impl Display {
     })
 }
 
-fn describe_attribution(attribution: &Attribution) -> (&'static str, String) {
+pub(crate) fn describe_attribution(attribution: &Attribution) -> (&'static str, String) {
     let Attribution { finding, suspects, reason, strategy, evidence } = attribution;
     let label = match finding {
         Finding::Unverified => "unverified",

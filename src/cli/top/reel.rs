@@ -61,6 +61,7 @@ impl History {
                     self.corrections += 1;
                     is_notable |= correction.action != Action::Demote;
                 }
+                Event::Attribution(_) => is_notable = true,
                 Event::Outcome(_) | Event::Verdict(_) | Event::Notice(_) => {}
                 _ => continue,
             }

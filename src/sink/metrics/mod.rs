@@ -79,6 +79,8 @@ impl Metrics {
         let Totals { contentions, corrections, outcomes, verdicts, notices, .. } = &self.totals;
         let help = "Reports of harm. A detector repeats its report while the harm lasts.";
         page.family(Counter, "contentions", help, by("detector", contentions))?;
+        let help = "Steps in finding out who causes harm.";
+        page.family(Counter, "attributions", help, by("finding", &self.totals.attributions))?;
         let help = "Decisions, whether or not they were carried out.";
         page.family(Counter, "corrections", help, by("action", corrections))?;
         let outcomes = outcomes.iter().map(|((action, status), count)| {

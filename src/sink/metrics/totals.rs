@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::model::{Action, Cpus, Event, NoticeKind, Status};
+use crate::model::{Action, Cpus, Event, Finding, NoticeKind, Status};
 use crate::pipeline::Tick;
 
 /// Upper bounds, in seconds.
@@ -20,6 +20,8 @@ pub(crate) struct Totals {
     pub(super) buckets: [(f64, u64); BUCKETS.len()],
     /// By detector.
     pub(super) contentions: BTreeMap<Arc<str>, u64>,
+    /// By finding.
+    pub(super) attributions: BTreeMap<String, u64>,
     /// By action.
     pub(super) corrections: BTreeMap<&'static str, u64>,
     /// By action and status.
@@ -46,6 +48,7 @@ fn helped(verdict: Option<bool>) -> &'static str {
 /// Counts start at zero, since Prometheus sees no increase in a series whose first value is 1.
 impl Default for Totals {
     fn default() -> Self {
+        use Finding::{Guilty, Inconclusive, Nobody, Probing, Unverified};
         use NoticeKind::{BlindSpot, KillLapsed, Operator, Rebaselined, Refused, Undemoted};
         let throttle = Action::Throttle { cpus: Cpus(0.0) };
         let actions = [Action::Demote, throttle, Action::Freeze, Action::Release, Action::Kill];
@@ -57,6 +60,9 @@ impl Default for Totals {
             busy: Duration::ZERO,
             buckets: BUCKETS.map(|bound| (bound, 0)),
             contentions: BTreeMap::new(),
+            attributions: [Unverified, Probing, Guilty, Nobody, Inconclusive]
+                .map(|it| (word(it), 0))
+                .into(),
             corrections: actions.map(|action| (action.verb(), 0)).into(),
             outcomes: actions.into_iter().flat_map(outcomes).collect(),
             verdicts: [Some(true), Some(false), None].map(|verdict| (helped(verdict), 0)).into(),
@@ -77,6 +83,7 @@ impl Totals {
                 Event::Contention(it) => {
                     self.contentions.entry(it.evidence.detector.clone()).or_default()
                 }
+                Event::Attribution(it) => self.attributions.entry(word(it.finding)).or_default(),
                 Event::Correction(it) => self.corrections.entry(it.action.verb()).or_default(),
                 Event::Outcome(it) => {
                     self.outcomes.entry((it.action.verb(), word(it.status))).or_default()

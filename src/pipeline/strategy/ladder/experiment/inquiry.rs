@@ -151,7 +151,7 @@ impl Inquiry {
                         let is_in_doubt = witness.is_shallow
                             || court.habits.of(&witness.contention, now).is_restless(&witness);
                         let search = Search::new(std::mem::take(held), is_in_doubt);
-                        let trial = Box::new(Trial::new(witness, opening.began, lag, now));
+                        let trial = Box::new(Trial::new(*witness, opening.began, lag, now));
                         let is_over = search.is_over() && self.proven.is_empty();
                         (self.cause, self.stage) =
                             (witness.contention, Stage::Narrowing(trial, search));

@@ -23,7 +23,7 @@ pub(super) struct Opening {
 
 pub(super) enum Answer {
     /// This victim recovered, with this lag.
-    Helped(Witness, Duration),
+    Helped(Box<Witness>, Duration),
     /// None did. Those that are left out have had no answer.
     Unhelped(Vec<Witness>),
     /// Their values stopped coming.
@@ -48,7 +48,7 @@ impl Opening {
             match gauge.take(glimpse, wait) {
                 Some(true) => {
                     witness.good = witness.good.min(glimpse.level);
-                    return Some(Answer::Helped(*witness, gauge.lag()));
+                    return Some(Answer::Helped(Box::new(*witness), gauge.lag()));
                 }
                 Some(false) => (witness.bad, *is_unhelped) = (gauge.settled.level, true),
                 None => {}
