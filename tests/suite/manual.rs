@@ -1,7 +1,8 @@
-//! Completions and man pages.
+//! Completions, man pages and the docs.
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use crate::command::{binary, run};
@@ -54,4 +55,37 @@ fn a_closed_pipe_ends_completions_quietly() {
     drop(reader);
     let output = binary(&["completions", "zsh"]).stdout(writer).output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
+
+/// The anchor that a Markdown renderer gives to a heading.
+fn anchor(heading: &str) -> String {
+    let kept = heading.trim().chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
+    kept.collect::<String>().to_lowercase().replace(' ', "-")
+}
+
+#[test]
+fn every_link_in_the_docs_leads_to_a_file_and_a_heading_that_exist() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let docs = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = docs.filter(|path| path.extension().is_some_and(|ending| ending == "md"));
+    let (mut followed, mut broken) = (0, Vec::new());
+    for page in pages.chain([root.join("README.md")]) {
+        let text = fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.starts_with("http")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading = |text: String| {
+                let mut headings = text.lines().filter(|line| line.starts_with('#'));
+                headings.any(|line| anchor(line.trim_start_matches('#')) == heading)
+            };
+            let is_found = match heading {
+                "" => target.exists(),
+                _ => fs::read_to_string(&target).is_ok_and(has_heading),
+            };
+            followed += 1;
+            broken.extend((!is_found).then(|| format!("{}: {link}", page.display())));
+        }
+    }
+    assert!(followed > 0 && broken.is_empty(), "{broken:#?}");
 }
