@@ -145,21 +145,25 @@ impl Progress {
 }
 
 /// Runs a scheduler to its end. The first interrupt stops its tasks, and a second cuts that short.
-fn drive<S: Scheduler>(
+fn drive<S: Scheduler, E: Display + Serialize, T: Display + Serialize>(
     mut client: Client,
-    scheduler: &mut S,
-    mut after_turn: impl FnMut(&mut S),
-) -> anyhow::Result<Result<(), String>> {
+    mut scheduler: S,
+    form: Output,
+    poll_event: fn(&mut S) -> Option<Stamped<E>>,
+    tally_of: fn(&S) -> T,
+) -> anyhow::Result<()> {
+    let mut progress = Progress::start(form)?;
     let (interrupts, mut obeyed) = (Interrupts::listen()?, 0);
     loop {
         if obeyed < interrupts.count() {
             obeyed += 1;
             scheduler.stop(client.now());
         }
-        client.turn(scheduler, TURN);
-        after_turn(scheduler);
+        client.turn(&mut scheduler, TURN);
+        let tally = tally_of(&scheduler);
+        progress.report(std::iter::from_fn(|| poll_event(&mut scheduler)), &tally);
         if let Some(outcome) = scheduler.outcome() {
-            return Ok(outcome);
+            return progress.finish(&tally, outcome);
         }
     }
 }
@@ -169,12 +173,7 @@ pub(super) fn submit(SubmitArguments { jobs, connect }: SubmitArguments) -> anyh
     let client = Client::new(connect.login.as_deref().map(Login::read).transpose()?)?;
     let mut scheduler = JobScheduler::new(client.now(), &connect.master, settings, serve::seed());
     jobs.into_iter().try_for_each(|job| scheduler.add(client.now(), job)).map_err(Misuse)?;
-    let mut progress = Progress::start(connect.format.output)?;
-    let outcome = drive(client, &mut scheduler, |scheduler| {
-        let tally = scheduler.tally();
-        progress.report(std::iter::from_fn(|| scheduler.poll_event()), tally);
-    })?;
-    progress.finish(&scheduler.tally(), outcome)
+    drive(client, scheduler, connect.format.output, JobScheduler::poll_event, JobScheduler::tally)
 }
 
 /// Blank lines, and those that start with `#`, are no commands.
@@ -227,13 +226,8 @@ pub(super) fn queue(arguments: QueueArguments) -> anyhow::Result<()> {
         role,
         ..GuestOptions::new(connect.master, slackwater)
     };
-    let (client, mut scheduler) = options.connect(guest)?;
-    let mut progress = Progress::start(connect.format.output)?;
-    let outcome = drive(client, &mut scheduler, |scheduler| {
-        let tally = scheduler.tally();
-        progress.report(std::iter::from_fn(|| scheduler.poll_event()), tally);
-    })?;
-    progress.finish(&scheduler.tally(), outcome)
+    let (client, scheduler) = options.connect(guest)?;
+    drive(client, scheduler, connect.format.output, |own| own.poll_event(), |own| own.tally())
 }
 
 pub(super) fn node_manager() -> anyhow::Result<()> {
