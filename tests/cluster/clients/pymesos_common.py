@@ -16,16 +16,16 @@ def scalar(name, value, **more):
     return {"name": name, "type": "SCALAR", "scalar": {"value": value}, **more}
 
 
-def cpus_in(offer, is_revocable=False):
+def amount_in(offer, name, is_revocable):
     return sum(
         resource["scalar"]["value"]
         for resource in offer["resources"]
-        if resource["name"] == "cpus" and ("revocable" in resource) == is_revocable
+        if resource["name"] == name and ("revocable" in resource) == is_revocable
     )
 
 
 class Batch(Scheduler):
-    """Launches each task once, on an offer with its CPUs, and stops when all have ended."""
+    """Launches each task once, on an offer with its CPUs and memory, and stops when all have ended."""
 
     def __init__(self, tasks):
         self.waiting = list(tasks)
@@ -44,8 +44,9 @@ class Batch(Scheduler):
             driver.launchTasks(offer["id"], [{**ids, **self.tasks[name]}], at_once)
 
     def fits(self, name, offer):
-        task = self.tasks[name]
-        return all(cpus_in(task, kind) <= cpus_in(offer, kind) for kind in (False, True))
+        # New slack comes in an offer of its own while an earlier one holds the memory.
+        task, kinds = self.tasks[name], [("cpus", False), ("cpus", True), ("mem", False)]
+        return all(amount_in(task, *kind) <= amount_in(offer, *kind) for kind in kinds)
 
     def statusUpdate(self, driver, status):
         if status["state"] == "TASK_LOST" and status.get("reason") == "REASON_INVALID_OFFERS":
