@@ -1,9 +1,10 @@
 //! Reads a table's rows into values.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::date;
-use super::field::{Counting, Field};
+use super::field::{Counting, Field, squash};
 use super::header::Column;
 use super::number::{self, DecimalMark, Numeral};
 use crate::model::{Class, ExecutorId, Time};
@@ -14,6 +15,10 @@ use crate::trace::{Problem, Warnings};
 
 /// How far to read ahead for a number that shows the decimal mark.
 const LOOK_AHEAD_BYTES: usize = 1 << 20;
+/// An allocation from here up is more often in thousandths than in CPUs.
+const LEAST_MILLICORES: f64 = 100.0;
+/// The years 2000 to 2100, in seconds since the epoch.
+const THIS_CENTURY: Range<f64> = 946_684_800.0..4_102_444_800.0;
 const SUMMARY_WORDS: [&str; 6] = ["total", "totals", "grand total", "sum", "average", "mean"];
 
 /// One row of data.
@@ -153,11 +158,12 @@ impl Records {
             match &column.field {
                 Field::Time => {
                     time = match self.number(&cell, row, columns)?.map_err(refuse)? {
-                        Some(number) => {
-                            number * column.scale.unwrap_or_else(|| epoch_scale(number))
-                        }
-                        None => date::parse(&cell).map_err(refuse)?,
-                    };
+                        Some(number) => seconds_of(number, column),
+                        None => date::parse(&cell).or_else(|cause| {
+                            date::parse(&format!("{} {cell}", row.cell(column.day.ok_or(cause)?)))
+                        }),
+                    }
+                    .map_err(refuse)?;
                     if !(0.0..1e11).contains(&time) {
                         return Err(refuse(
                             "is not a time between the years 1970 and 5000; check its unit",
@@ -193,6 +199,12 @@ impl Records {
                     if column.counting == Some(Counting::Total) && number::is_abbreviated(&cell) {
                         let cause = "looks rounded to six digits by a spreadsheet, which makes its growth wrong; save it as a whole number";
                         warnings.once("abbreviated", row.line, refuse(cause).cause);
+                    }
+                    let is_unstated = *field == Field::Allocation && column.scale.is_none();
+                    if is_unstated && number >= LEAST_MILLICORES {
+                        let fix = column.argument("millicores");
+                        let cause = format!("is taken as CPUs; for thousandths, write {fix}");
+                        warnings.once("millicores", row.line, refuse(&cause).cause);
                     }
                     let is_possible = number >= 0.0 || matches!(field, Field::Figure(_));
                     *value = is_possible.then_some(number * column.scale.unwrap_or(1.0));
@@ -283,17 +295,25 @@ impl Records {
     }
 }
 
-/// The unit of a time since the epoch shows in its size: in any other it would be before 1974 or
-/// after 5000.
-fn epoch_scale(time: f64) -> f64 {
-    [(1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3)]
-        .into_iter()
-        .find(|(least, _)| time >= *least)
-        .map_or(1.0, |(_, scale)| scale)
+/// The unit of a time since the epoch shows in its size. A number that gives no likely date in that
+/// unit is something else, such as a date without its hyphens or a spreadsheet's count of days.
+fn seconds_of(number: f64, column: &Column) -> Result<f64, &'static str> {
+    if let Some(scale) = column.scale {
+        return Ok(number * scale);
+    }
+    let units = [(1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3)];
+    let scale = units.into_iter().find(|(least, _)| number >= *least).map(|(_, scale)| scale);
+    let seconds = number * scale.unwrap_or(1.0);
+    let is_dated = column.day.is_some() || squash(&column.header).starts_with("date");
+    if THIS_CENTURY.contains(&seconds) || (scale.is_none() && !is_dated) {
+        return Ok(seconds);
+    }
+    Err("is no likely time since the epoch; write a date as 2024-06-30 12:00:00, \
+         or give the unit of a count, as in --column time=HEADER:ms")
 }
 
 fn parse_class(field: &Field, cell: &str) -> Result<Class, &'static str> {
-    match (field, &*super::field::squash(cell)) {
+    match (field, &*squash(cell)) {
         (_, "unmarked") => Ok(Class::Unmarked),
         _ if number::is_blank(cell) => Ok(Class::Unmarked),
         (Field::Revocable, "true" | "yes" | "1") | (_, "revocable" | "besteffort") => {

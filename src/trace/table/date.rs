@@ -19,12 +19,19 @@ pub(crate) fn parse(text: &str) -> Result<f64, &'static str> {
         }
         _ => return Err(ADVICE),
     };
+    let half = ["AM", "PM"].into_iter().position(|half| clock.ends_with(half));
+    let clock = if half.is_some() { &clock[..clock.len() - 2] } else { clock };
     let clock = clock.trim_end_matches("UTC").trim_end_matches('Z').trim();
     let (clock, zone) = clock.split_at(clock.find(['+', '-']).unwrap_or(clock.len()));
     let (hour, minute, second) = match clock.trim_end().split(':').collect::<Vec<_>>()[..] {
         [hour, minute] => (hour, minute, "00"),
         [hour, minute, second] => (hour, minute, second),
         _ => return Err(ADVICE),
+    };
+    let hour = match (half, hour.parse::<usize>()) {
+        (None, _) => hour.to_owned(),
+        (Some(half), Ok(hour @ 1..=12)) => (hour % 12 + 12 * half).to_string(),
+        (Some(_), _) => return Err(ADVICE),
     };
     let (second, fraction) = second.split_once(['.', ',']).unwrap_or((second, "0"));
     let whole = format!("{year}-{month:0>2}-{day:0>2}T{hour:0>2}:{minute}:{second}Z");
@@ -65,6 +72,7 @@ mod tests {
             "2023-11-14 22:13:20,500",
             "2023/11/14 22:13:20.5 UTC",
             "14.11.2023 22:13:20.5",
+            "2023-11-14 10:13:20.5 PM",
             "2023-11-15t3:43:20.5+05:30",
             "2023-11-14 17:13:20.5 -0500",
             "2023-11-14 23:13:20.5+01",
@@ -77,7 +85,7 @@ mod tests {
     fn what_could_be_two_moments_or_none_is_refused() {
         assert!(parse("01/02/2024 10:00").unwrap_err().contains("the day or the month"));
         for text in [
-            "2023-11-14 10:13:20 PM",
+            "2023-11-14 22:13:20 PM",
             "2023-11-14 10:13:20.5 CET",
             "2023-02-30",
             "10:13:20",

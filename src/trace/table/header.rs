@@ -23,6 +23,8 @@ pub(super) struct Column {
     pub(super) counting: Option<Counting>,
     /// Whether `counting` is only what is usual for the field.
     pub(super) is_assumed: bool,
+    /// For the time: a column of dates that is beside it.
+    pub(super) day: Option<usize>,
 }
 
 impl Column {
@@ -35,6 +37,7 @@ impl Column {
             scale: form.scale,
             counting: form.counting.or(usual),
             is_assumed: form.counting.is_none() && usual.is_some(),
+            day: None,
         }
     }
 
@@ -62,7 +65,7 @@ fn list<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
     }
 }
 
-/// Looks for the first line that names a time and an executor.
+/// Looks for the first line that names a time, an executor and a measure.
 pub(in crate::trace) struct HeaderSearch<'a> {
     mappings: &'a [ColumnMapping],
     /// The line that was most like a header, with its score.
@@ -88,7 +91,15 @@ impl<'a> HeaderSearch<'a> {
                 .into_iter()
                 .filter(|field| header.candidates(field, self.mappings).is_empty())
                 .collect();
-            let Some(field) = lacking.first() else { return Some(header) };
+            let Some(field) = lacking.first() else {
+                if header.has_measure(self.mappings) {
+                    return Some(header);
+                }
+                // A title can name a time and an executor too.
+                let refusal = header.columns(self.mappings, &mut Warnings::default()).err();
+                self.nearest = refusal.map(|problem| ((2, 0), problem)).or(self.nearest.take());
+                continue;
+            };
             let words =
                 header.names.iter().filter(|name| name.starts_with(char::is_alphabetic)).count();
             let score = (2 - lacking.len(), words);
@@ -159,6 +170,13 @@ impl Header {
         tied.map(|(index, (_, form))| column(index, form)).collect()
     }
 
+    fn has_measure(&self, mappings: &[ColumnMapping]) -> bool {
+        let fields =
+            SPECS.iter().map(|spec| &spec.field).chain(mappings.iter().map(|it| &it.field));
+        let mut measures = fields.filter(|field| **field > Field::Allocation);
+        measures.any(|field| !self.candidates(field, mappings).is_empty())
+    }
+
     fn lacks(&self, field: &Field, mappings: &[ColumnMapping]) -> Problem {
         let (name, columns) = (name(field), list(&self.names));
         let cause = match mapping(field, mappings) {
@@ -215,6 +233,10 @@ impl Header {
                 ),
             ));
         }
+        let day = self.squashed.iter().position(|name| name == "date");
+        if let Some(time) = columns.first_mut().filter(|first| first.field == Field::Time) {
+            time.day = day.filter(|day| *day != time.index && time.scale.is_none());
+        }
         self.warn_of_guesses(&columns, mappings, warnings);
         Ok(columns)
     }
@@ -267,8 +289,9 @@ impl Header {
             );
             warnings.push(Problem::on_line(self.line, cause));
         }
-        let is_unread =
-            |(index, _): &(usize, _)| columns.iter().all(|column| column.index != *index);
+        let is_unread = |(index, _): &(usize, _)| {
+            columns.iter().all(|column| column.index != *index && column.day != Some(*index))
+        };
         let unread = list(self.names.iter().enumerate().filter(is_unread).map(|(_, name)| name));
         if mappings.is_empty() && !unread.is_empty() {
             let cause =

@@ -51,6 +51,13 @@ fn every_way_to_export_a_table_gives_the_same_result() {
             }),
         ),
         (
+            "a date beside a time of day",
+            rewritten(&HEADER.replace("timestamp", "Date,Time"), |row, cells| {
+                format!("2023-11-14,10:13:{} PM,{}", 20 + row / 2, cells[1..].join(","))
+            }),
+        ),
+        ("a title that names a time and an executor", format!("Exported by,name,date\n{csv}")),
+        (
             "another order",
             rewritten(
                 ",instructions,cycles,note,cpu_seconds_total,executor,time",
@@ -172,6 +179,8 @@ fn a_guess_is_said_aloud() {
     {
         assert!(stderr.contains(warning), "{warning}: {stderr}");
     }
+    let stderr = ticks("time,pod,cycles,cpu_request\n1,web,5,500\n", &[]).stderr;
+    assert!(stderr.contains("--column 'allocation=cpu_request:millicores'"), "{stderr}");
 }
 
 #[test]
@@ -183,6 +192,8 @@ fn a_doubtful_table_is_refused_with_its_line_and_cause() {
             "line 5: time goes back by 1s; sort the rows by `time`",
         ),
         (b"01/02/2024 10:00,a,5,x\n", "the day or the month first"),
+        (b"20240630120000,a,5,x\n", "is no likely time since the epoch"),
+        (b"638553456000000000,a,5,x\n", "is no likely time since the epoch"),
         (b"s,,millions,\n", "line 2: `s` under `time` is not a time"),
         (b"1,a,about 5,x\n", "line 2: `about 5` under `cycles` is not a number"),
         (b"1,a,1,234,x\n", "more than the header's 4 cells"),
@@ -196,6 +207,8 @@ fn a_doubtful_table_is_refused_with_its_line_and_cause() {
     for (header, cause) in [
         ("Report\nwhen;pod;cycles\n", "line 2: as a CSV header this names no time"),
         ("time,pod,cycles,Cycles\n", "columns 3 and 4"),
+        ("Date,pod,cycles\n45473.5002,a,5\n", "is no likely time since the epoch"),
+        ("Date,Time,pod,cycles\n20240630,120059,a,5\n", "is no likely time since the epoch"),
         ("time,pod,watts\n", "is known as a counter"),
     ] {
         assert_refused(&ticks(header, &[]), cause);
