@@ -136,7 +136,7 @@ fn summary(comparison: &Comparison, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Vec::from_iter([name.into()].into_iter().chain(counts).chain([slack]))
     };
     let header =
-        ["", "Contentions", "Demotions", "Throttles", "Freezes", "Kills", "Mean slack, CPUs"];
+        ["", "Reports of harm", "Demotions", "Throttles", "Freezes", "Kills", "Mean slack, CPUs"];
     let [old, new] = comparison.totals();
     table(f, &title, 1, &[header.map(String::from).into(), row("old", old), row("new", new)])
 }

@@ -106,7 +106,7 @@ fn digest(mut player: Player, mut source: Replay, heading: &mut Heading) -> anyh
     let (mut digest, mut sample, mut bar) =
         (Digest::new(), Sample::default(), TraceBar::new("reading"));
     let (mut config, mut may_have_changed) = (None::<ConfigText>, true);
-    let mut shows_other_corrections = false;
+    let mut parted_at = None;
     loop {
         let item = source.next_item(&mut sample)?;
         player.prepare(&item)?;
@@ -131,13 +131,16 @@ fn digest(mut player: Player, mut source: Replay, heading: &mut Heading) -> anyh
         }
         let Played { sample, tick, is_applied, source } = player.step(&sample, &source)?;
         digest.take(sample, &tick, is_applied).map_err(|cause| source.error(cause))?;
-        shows_other_corrections |= sample.applied && !is_applied;
+        parted_at = parted_at.or((sample.applied && !is_applied).then_some(tick.index()));
         bar.follow(source);
     }
-    if shows_other_corrections {
+    if let Some(index) = parted_at {
         warn!(
-            "the recording was enforced under another config or other commands, so its signals show the effects of other corrections than these"
+            "from #{index} the recording was enforced with other corrections or commands, so its signals do not show the effects of these"
         );
+    }
+    if player.is_estimator_blind() {
+        digest.forget_offers();
     }
     player.say_what_was_never_seen();
     Ok(digest)

@@ -25,7 +25,7 @@ use std::path::Path;
 
 pub use diagnostic::ConfigError;
 pub(crate) use diagnostic::{Errors, Place};
-pub(crate) use player::{Playback, Played, Player};
+pub(crate) use player::{Playback, Played, Player, correct_alike, makes};
 pub(crate) use presets::PRESETS;
 pub(crate) use section::to_toml;
 
@@ -85,11 +85,6 @@ impl Config {
     /// The config's stages, ready to run.
     pub fn into_pipeline(self) -> Pipeline {
         self.stages.assemble()
-    }
-
-    /// Whether both have the same stages with the same settings, however they are written.
-    pub(crate) fn decides_like(&self, other: &Config) -> bool {
-        self.effective[self.stages_from..] == other.effective[other.stages_from..]
     }
 
     /// Every value that bears on decisions, defaults included, by the name that `--set` has for it.

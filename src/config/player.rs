@@ -6,7 +6,7 @@ use std::path::Path;
 use tracing::warn;
 
 use super::{Config, ConfigError, choose};
-use crate::model::{Command, Sample};
+use crate::model::{Command, Correction, Sample};
 use crate::pipeline::{Pipeline, Tick};
 use crate::source::{Item, Replay, TraceError};
 use crate::trace::{Checkpoint, ConfigText};
@@ -78,9 +78,12 @@ pub(crate) struct Player {
     heeds_operator: bool,
     /// An error here counts only if the trace brings no config of its own.
     current: Result<Loaded, ConfigError>,
-    /// Whether a recording's samples were taken under another config or other commands, so that
-    /// they show nothing of these corrections.
+    /// Whether a recording's samples were taken under other corrections or commands, so that they
+    /// show nothing of these.
     has_diverged: bool,
+    /// Repeats an enforced recording's own decisions. Its samples show the effects of another
+    /// config's corrections for just as long as those are the same.
+    witness: Option<Box<Player>>,
     samples: u64,
     /// A buffer, for a sample of which the pipeline may see only a part.
     adapted: Sample,
@@ -123,6 +126,7 @@ impl Player {
             overrules,
             heeds_operator: !overrules,
             has_diverged: false,
+            witness: None,
             samples: 0,
             adapted: Sample::default(),
         }
@@ -133,10 +137,13 @@ impl Player {
         Self { heeds_operator: true, ..self }
     }
 
-    /// For a caller who knows better than a comparison of configs whether the next sample shows the
-    /// effects of this player's corrections.
-    pub(crate) fn set_diverged(&mut self, has_diverged: bool) {
-        self.has_diverged = has_diverged;
+    /// From now on, takes no sample to show the effects of this player's corrections.
+    pub(crate) fn diverge(&mut self) {
+        (self.has_diverged, self.witness) = (true, None);
+    }
+
+    pub(crate) fn has_diverged(&self) -> bool {
+        self.has_diverged
     }
 
     /// The config in force.
@@ -148,7 +155,7 @@ impl Player {
     pub(crate) fn prepare(&mut self, item: &Item) -> Result<(), ConfigError> {
         match item {
             Item::Start(checkpoint) => self.start(checkpoint)?,
-            Item::Reload(_) if self.overrules => self.has_diverged = true,
+            Item::Reload(_) if self.overrules => {}
             Item::Reload(recorded) => {
                 let next = self.load(Some(recorded))?;
                 let current = self.loaded()?;
@@ -156,6 +163,10 @@ impl Player {
                 current.pipeline.reload(next.pipeline);
             }
             Item::Sample | Item::End => _ = self.loaded()?,
+        }
+        // A recorded config that this release refuses need not keep another from being played.
+        if self.witness.as_mut().is_some_and(|witness| witness.prepare(item).is_err()) {
+            self.diverge();
         }
         Ok(())
     }
@@ -168,7 +179,9 @@ impl Player {
     ) -> anyhow::Result<Played<'a>> {
         let is_obeyed = |command: &Command| self.heeds_operator || *command == Command::Stop;
         let obeys_all = sample.commands.iter().all(is_obeyed);
-        self.has_diverged |= !obeys_all;
+        if !obeys_all {
+            (self.has_diverged, self.witness) = (true, None);
+        }
         let shows_effects = sample.applied || !sample.results.is_empty();
         let shown = if !obeys_all || (self.has_diverged && shows_effects) {
             self.adapted.clone_from(sample);
@@ -182,14 +195,18 @@ impl Player {
         self.samples += 1;
         let pipeline = &mut self.current.as_mut().map_err(|error| error.clone())?.pipeline;
         let tick = pipeline.step(shown).map_err(|cause| source.error(cause))?;
-        Ok(Played { sample, tick, is_applied: shown.applied, source })
+        let has_parted = |witness: &mut Box<Player>| {
+            !witness.step(sample, source).is_ok_and(|recorded| correct_alike(&tick, &recorded.tick))
+        };
+        self.has_diverged |= self.witness.take_if(has_parted).is_some();
+        Ok(Played { sample, tick, is_applied: shown.applied && !self.has_diverged, source })
     }
 
     fn loaded(&mut self) -> Result<&mut Loaded, ConfigError> {
         self.current.as_mut().map_err(|error| error.clone())
     }
 
-    fn load(&mut self, recorded: Option<&ConfigText>) -> Result<Loaded, ConfigError> {
+    fn load(&self, recorded: Option<&ConfigText>) -> Result<Loaded, ConfigError> {
         let text = match recorded {
             Some(recorded) if !self.overrules => ConfigText {
                 name: format!("{}, as recorded", recorded.name),
@@ -198,16 +215,16 @@ impl Player {
             },
             _ => self.chosen.clone(),
         };
-        let config = Config::from_text(text)?;
-        let is_as_recorded = |recorded: &ConfigText| {
-            Config::from_text(recorded.clone()).is_ok_and(|recorded| recorded.decides_like(&config))
-        };
-        self.has_diverged |= !recorded.is_none_or(is_as_recorded);
-        Ok(config.into())
+        Ok(Config::from_text(text)?.into())
     }
 
     fn start(&mut self, checkpoint: &Checkpoint) -> Result<(), ConfigError> {
         let next = self.load(checkpoint.config.as_ref())?;
+        let is_enforced = !checkpoint.observing && checkpoint.config.is_some();
+        let may_differ = self.overrules || !self.chosen.overrides.is_empty();
+        if is_enforced && may_differ && !self.has_diverged && self.witness.is_none() {
+            self.witness = Some(Box::new(Self::choose(None, &[])?));
+        }
         let switches =
             if self.heeds_operator { checkpoint.switches.clone() } else { Default::default() };
         match &mut self.current {
@@ -235,8 +252,23 @@ impl Player {
         }
     }
 
+    /// Whether the estimator lacks a signal, so that its zeros say nothing of the node.
+    pub(crate) fn is_estimator_blind(&self) -> bool {
+        let is_blind = |loaded: &Loaded| loaded.pipeline.unseen_signals().1.contains(&"estimator");
+        self.current.as_ref().is_ok_and(is_blind)
+    }
+
     /// For the end of a trace.
     pub(crate) fn say_what_was_never_seen(&self) {
         self.never_seen().inspect(|lack| warn!("{lack}"));
     }
+}
+
+/// Reasons and stages' names may differ between two corrections that do the same.
+pub(crate) fn makes(tick: &Tick<'_>, correction: &Correction) -> bool {
+    tick.corrections().any(|own| (own.slot, own.action) == (correction.slot, correction.action))
+}
+
+pub(crate) fn correct_alike(a: &Tick<'_>, b: &Tick<'_>) -> bool {
+    a.corrections().all(|it| makes(b, it)) && b.corrections().all(|it| makes(a, it))
 }

@@ -48,6 +48,11 @@ impl Digest {
         self.summary.watched.learn(config);
     }
 
+    /// For an estimator that could not see: its zeros were no measure of the slack.
+    pub(crate) fn forget_offers(&mut self) {
+        self.summary.ledger.offered_cpu_secs.take_if(|offered| *offered == 0.0);
+    }
+
     /// Takes a sample and what a pipeline made of it. The tick alone would not do, since it has only
     /// the signals that its config reads.
     pub(crate) fn take(
@@ -87,7 +92,10 @@ impl Summary {
             match event {
                 Event::Contention(report) => self.take_contention(&report.evidence, span),
                 Event::Correction(it) => self.take_correction(tick, it, span.to, is_applied),
-                Event::Attribution(it) => self.journal.attribute(tick, span.to, it),
+                Event::Attribution(it) => {
+                    self.ledger.unprobed += u64::from(!is_applied);
+                    self.journal.attribute(tick, span.to, it);
+                }
                 Event::Verdict(verdict) => self.journal.judge(verdict),
                 Event::Notice(notice) => self.journal.notice(tick, span.to, notice),
                 _ => {}

@@ -94,6 +94,8 @@ pub(super) struct Ledger {
     /// The time in which anybody was in contention.
     pub(super) harm: Harm,
     pub(super) contentions: u64,
+    /// Harms whose suspects would have been probed, had corrections been applied.
+    pub(super) unprobed: u64,
     corrections: Corrections,
 }
 

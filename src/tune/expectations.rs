@@ -72,7 +72,10 @@ fn play(
     let source = test.reading.open(directory, &test.trace)?;
     let mut playback = Playback::start(Player::of(config.text.clone())?, source)?;
     let mut seen: Option<Seen> = None;
-    while let Some(Played { sample, tick, source, .. }) = playback.step()? {
+    let mut unprobed = None;
+    while let Some(Played { sample, tick, source, is_applied }) = playback.step()? {
+        let is_ranked = tick.events().iter().any(|event| matches!(event, Event::Attribution(_)));
+        unprobed = unprobed.or((is_ranked && !is_applied).then_some(tick.index()));
         let start = seen.as_ref().map_or(tick.time(), |seen| seen.first.time);
         let here = Position { index: tick.index(), time: tick.time(), start };
         let seen = seen.get_or_insert_with(|| Seen {
@@ -94,6 +97,13 @@ fn play(
     let Some(seen) = seen else { anyhow::bail!("the trace holds no sample") };
     if let Some(lack) = playback.player().never_seen() {
         warn!("test \"{}\": {lack}", Text(&test.name));
+    }
+    if let Some(index) = unprobed {
+        warn!(
+            "test \"{}\": at #{index} an enforcing run would probe the suspects. This trace cannot show \
+             that, so the limits that it would bring do not appear",
+            Text(&test.name)
+        );
     }
     Ok(seen)
 }

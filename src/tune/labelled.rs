@@ -172,7 +172,7 @@ impl Entrant {
         trace: &LabelledTrace,
     ) -> anyhow::Result<()> {
         // Else the config that made a recording would be the only one to see its actions work.
-        self.player.set_diverged(true);
+        self.player.diverge();
         let tick = self.player.step(sample, source)?.tick;
         self.guilty.clear();
         if let Some(truth) = truth {

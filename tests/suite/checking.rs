@@ -175,5 +175,16 @@ fn adding_a_test_does_not_part_a_config_from_its_recording() {
         file_with(format!("{}{KILLS_THE_YOUNGEST}", header["config"]["toml"].as_str().unwrap()));
     let arguments = ["replay", "-", "--config", config.to_str().unwrap(), "--output", "json"];
     // Outcomes are left out from the point where the config decides otherwise.
-    assert_eq!(run(&arguments, recording).indices("outcome"), [1, 3]);
+    assert_eq!(run(&arguments, &recording).indices("outcome"), [1, 3]);
+}
+
+#[test]
+fn a_setting_that_changes_no_correction_does_not_part_a_config_from_its_recording() {
+    let outcomes = |set: &str| {
+        let arguments = ["replay", "fixtures/recording-v1.jsonl", "--output", "json", "--set", set];
+        run(&arguments, "").indices("outcome")
+    };
+    let recorded = run(&["replay", "fixtures/recording-v1.jsonl", "--output", "json"], "");
+    assert_eq!(outcomes("guard.max_kills=2"), recorded.indices("outcome"));
+    assert!(recorded.indices("outcome").len() > 2);
 }

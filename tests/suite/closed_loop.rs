@@ -15,7 +15,8 @@ fn drive(period: f64, ipc: impl Fn(u32, [f64; 3]) -> f64) -> (Vec<Value>, [f64; 
     let (mut stdin, mut answers) =
         (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
     let (mut cpus, mut used, mut events) = ([1.0; 3], [0.0; 3], Vec::new());
-    for index in 0..80 {
+    // With samples a minute apart, a longer run would outlast the hold of the guilty.
+    for index in 0..70 {
         let now = f64::from(index) * period;
         let mut executors = vec![executor("web", false, now, now, ipc(index, cpus))];
         for (job, name) in JOBS.into_iter().enumerate() {

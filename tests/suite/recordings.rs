@@ -60,13 +60,15 @@ fn a_newer_version_is_refused_by_name() {
 }
 
 #[test]
-fn under_another_config_its_commands_reloads_and_outcomes_are_left_out() {
+fn under_another_config_its_commands_reloads_and_the_outcomes_of_other_corrections_are_left_out() {
     let replay = replay(read(RECORDING), &["--config", "kernel-only"]);
     assert_eq!(
         replay.events("correction").iter().map(|event| &event["action"]).collect::<Vec<_>>(),
         ["demote"]
     );
-    assert!(replay.events("outcome").is_empty() && !replay.stdout.contains("\"operator\""));
+    // The demotion is the recorded one, and the recorded throttle is not made.
+    assert_eq!(replay.indices("outcome"), [1]);
+    assert!(!replay.stdout.contains("\"operator\""));
 }
 
 #[test]

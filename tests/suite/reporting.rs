@@ -46,7 +46,8 @@ fn a_page_lists_the_corrections_that_replay_prints_and_whether_they_were_applied
     let desk = Desk::new();
     for (arguments, is_applied) in [
         (&[RECORDING][..], true),
-        (&[RECORDING, "--config", "kernel-only"], false),
+        (&[RECORDING, "--config", "kernel-only"], true),
+        (&[RECORDING, "--config", "koordlet"], false),
         (&[S3, "--config", "serenity-assurance"], false),
     ] {
         let arguments = [arguments, &["--output", "json"]].concat();

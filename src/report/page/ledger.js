@@ -26,6 +26,11 @@ function showHeading() {
     banner("observed", "caution", "Partly observed.",
       `Corrections were applied in ${percent(ledger.samples_applied, ledger.samples)} of the samples. The others say “would”.`);
   }
+  if (ledger.unprobed) {
+    banner("unprobed", "caution", "Not probed.",
+      `An enforcing run would have held suspects back to find the guilty, which a trace cannot show. So for ${count(ledger.unprobed, "harm")} `,
+      "they are only ranked, under Notices, and the limits and the lost work are missing here.");
+  }
   if (data.warnings.length) {
     banner("warning", "plain", "Warning:", data.warnings[0], ". ", data.warnings.length > 1 && link("See the others."));
   }
@@ -68,7 +73,7 @@ function showLedger() {
 
   card("offered", "slack", "Slack left on offer", hours(offered),
     offered === null
-      ? "The config has no estimator, or the trace no node size."
+      ? "The config has no estimator, or the trace lacks what it needs."
       : `${number(offered / (ledger.covered_secs || 1))} CPUs on average, beyond what revocable work held.`);
 
   const counts = ledger.corrections;

@@ -6,11 +6,10 @@ mod side;
 use serde::Serialize;
 
 pub(crate) use self::settings::{Change, changes};
+use self::side::Ledger;
 pub(crate) use self::side::Totals;
-use self::side::{Ledger, correct_alike};
-use crate::config::Player;
+use crate::config::{Player, correct_alike};
 use crate::model::{Event, Sample, Time};
-use crate::pipeline::Tick;
 use crate::source::{Item, Replay};
 
 /// Estimates that are closer than this many CPUs are the same.
@@ -46,20 +45,13 @@ pub(crate) struct Summary {
     pub(crate) indicative_after: Option<u64>,
 }
 
-/// For a recording whose corrections were carried out. Its samples show the effects of a side's
-/// corrections for just as long as those are the recorded ones, whatever that side's config is.
-struct Witness {
-    /// Under the recording's own configs. `None` once it has nothing more to tell.
-    player: Option<Player>,
-    is_faithful: [bool; 2],
-}
-
 pub(crate) struct Comparison {
     pub(crate) source: Replay,
     pub(crate) players: [Player; 2],
     pub(crate) summary: Summary,
     ledgers: [Ledger; 2],
-    witness: Option<Witness>,
+    /// Whether it is a recording whose corrections were carried out.
+    is_enforced: bool,
     estimates_differ: bool,
     sample: Sample,
     /// What the players have been prepared for.
@@ -74,14 +66,12 @@ impl Comparison {
         let next = source.next_item(&mut sample)?;
         let is_enforced =
             matches!(&next, Item::Start(run) if !run.observing && run.config.is_some());
-        let witness = is_enforced
-            .then(|| Witness { player: Player::choose(None, &[]).ok(), is_faithful: [true; 2] });
         let mut comparison = Self {
             source,
             players: players.map(Player::heeding_operator),
             summary: Summary::default(),
             ledgers: Default::default(),
-            witness,
+            is_enforced,
             estimates_differ: false,
             sample,
             next,
@@ -96,10 +86,6 @@ impl Comparison {
     }
 
     fn prepare(&mut self) -> anyhow::Result<()> {
-        if let Some(Witness { player, .. }) = &mut self.witness {
-            // A recorded config that this release refuses need not keep two others from being compared.
-            player.take_if(|player| player.prepare(&self.next).is_err());
-        }
         Ok(self.players.iter_mut().try_for_each(|player| player.prepare(&self.next))?)
     }
 
@@ -119,20 +105,9 @@ impl Comparison {
     }
 
     fn compare(&mut self) -> anyhow::Result<Step> {
-        let Self { source, sample, players, ledgers, witness, summary, .. } = self;
-        for (player, is_faithful) in
-            players.iter_mut().zip(witness.iter().flat_map(|it| it.is_faithful))
-        {
-            player.set_diverged(!is_faithful);
-        }
-        let [old, new] = players;
+        let Self { source, sample, players: [old, new], ledgers, summary, .. } = self;
         let ticks = [old.step(sample, source)?.tick, new.step(sample, source)?.tick];
-        let parting = match witness {
-            Some(witness) => witness.hear(sample, source, &ticks)?,
-            None => (!correct_alike(&ticks[0], &ticks[1])).then_some(
-                "the corrections part here, and the trace cannot show what either would have done",
-            ),
-        };
+        let is_alike = correct_alike(&ticks[0], &ticks[1]);
 
         let mut differences = Vec::new();
         for (at, ledger) in ledgers.iter_mut().enumerate() {
@@ -148,6 +123,17 @@ impl Comparison {
         }
 
         let (index, time) = (ticks[0].index(), ticks[0].time());
+        let parting = match (self.is_enforced, old.has_diverged(), new.has_diverged()) {
+            (false, ..) => (!is_alike).then_some(
+                "the corrections part here, and the trace cannot show what either would have done",
+            ),
+            (_, false, false) => None,
+            (_, false, true) => Some("later samples show what the old config did, and not the new"),
+            (_, true, false) => Some("later samples show what the new config did, and not the old"),
+            (_, true, true) => {
+                Some("later samples show what the recorded config did, and neither of these")
+            }
+        };
         let is_indicative = summary.indicative_after.is_some();
         summary.samples += 1;
         summary.differences += differences.len() as u64;
@@ -155,33 +141,5 @@ impl Comparison {
         summary.indicative_after = summary.indicative_after.or(parting.map(|_| index));
         let last_exact = parting.filter(|_| !is_indicative);
         Ok(Step { index, time, differences, is_indicative, last_exact })
-    }
-}
-
-impl Witness {
-    /// Says who has left the recorded corrections, if anybody has.
-    fn hear(
-        &mut self,
-        sample: &Sample,
-        source: &Replay,
-        ticks: &[Tick<'_>; 2],
-    ) -> anyhow::Result<Option<&'static str>> {
-        let Some(player) = &mut self.player else {
-            self.is_faithful = [false; 2];
-            return Ok(Some("the recording was enforced under a config that cannot be played"));
-        };
-        let recorded = player.step(sample, source)?.tick;
-        for (is_faithful, tick) in self.is_faithful.iter_mut().zip(ticks) {
-            *is_faithful = *is_faithful && correct_alike(tick, &recorded);
-        }
-        Ok(match self.is_faithful {
-            [true, true] => None,
-            [true, false] => Some("later samples show what the old config did, and not the new"),
-            [false, true] => Some("later samples show what the new config did, and not the old"),
-            [false, false] => {
-                self.player = None;
-                Some("later samples show what the recorded config did, and neither of these")
-            }
-        })
     }
 }

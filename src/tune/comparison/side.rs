@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::model::{Action, Correction, Event, ExecutorId, Report, Time};
+use crate::config::makes;
+use crate::model::{Action, Event, ExecutorId, Report, Time};
 use crate::pipeline::Tick;
 
 /// A victim that only one side reports is listed again after a pause of this long, as in a timeline.
@@ -35,15 +36,6 @@ fn reports<'a>(tick: &Tick<'a>) -> impl Iterator<Item = &'a Report> + use<'a> {
         Event::Contention(report) => Some(report),
         _ => None,
     })
-}
-
-/// Reasons and stages' names may differ between two corrections that do the same.
-fn makes(tick: &Tick<'_>, correction: &Correction) -> bool {
-    tick.corrections().any(|own| (own.slot, own.action) == (correction.slot, correction.action))
-}
-
-pub(super) fn correct_alike(a: &Tick<'_>, b: &Tick<'_>) -> bool {
-    a.corrections().all(|it| makes(b, it)) && b.corrections().all(|it| makes(a, it))
 }
 
 impl Ledger {
