@@ -12,6 +12,7 @@ cases![
 ];
 
 const CGROUPS: usize = 1000;
+const WARM_UP_ROUNDS: usize = 5;
 const AT_ONCE: usize = 50;
 
 /// The same sleepers move through every round's cgroups, which is far quicker under emulation
@@ -65,10 +66,12 @@ fn churn(max_descriptors: u64) -> (Sidecar, usize, Sandbox) {
         ((0..20).map(|_| sidecar.descriptors()).min().unwrap(), sidecar.rss_kib())
     };
     let (descriptors, _) = at_rest();
-    // The first round grows the buffers to their working size.
-    come_and_go(&sandbox, &sidecar, &sleepers, 0);
+    // The first rounds grow the buffers to their working size.
+    for round in 0..WARM_UP_ROUNDS {
+        come_and_go(&sandbox, &sidecar, &sleepers, round);
+    }
     let (_, memory) = at_rest();
-    let peak = (1..=CGROUPS / AT_ONCE)
+    let peak = (WARM_UP_ROUNDS..WARM_UP_ROUNDS + CGROUPS / AT_ONCE)
         .map(|round| come_and_go(&sandbox, &sidecar, &sleepers, round))
         .max()
         .unwrap();
