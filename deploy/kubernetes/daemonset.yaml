@@ -32,7 +32,13 @@ spec:
             - sh
             - -c
             - |
-              undo() { [ ! -e "$0/journal.json" ] || slackwater restore --state-dir "$0" 2>/dev/null; }
+              exec 3>&1
+              undo() {
+                [ -e "$0/journal.json" ] || return 0
+                said=$(slackwater restore --state-dir "$0" 2>&1 >&3) && return 0
+                case $said in *"another sidecar is running"*) ;; *) echo "$said" >&2 ;; esac
+                return 1
+              }
               trap 'until undo; do sleep 0.2; done; exit 0' TERM
               while :; do undo; sleep 5 & wait; done
             - /run/slackwater
@@ -48,6 +54,7 @@ spec:
           args:
             - run
             - --kubernetes
+            # In a cluster whose pods have IPv6 addresses first, make this "--listen=[::]:9747".
             - --listen=0.0.0.0:9747
           env:
             - name: NODE_NAME

@@ -36,6 +36,8 @@ tests:
         values: 0x20
       - series: slackwater_executors{instance="bad", class="revocable"}
         values: 3x20
+      - series: slackwater_executors{instance="bad", class="unmarked"}
+        values: 5x20
       - series: slackwater_executors{instance="good", class="production"}
         values: 2x20
       - series: slackwater_executors{instance="good", class="unmarked"}

@@ -17,7 +17,7 @@ groups:
           summary: Slackwater on {{ $labels.instance }} has stopped sampling, and its limits stay in force. Restart it.
 
       - alert: SlackwaterProtectsNothing
-        expr: sum without (class) (slackwater_executors{class!="revocable"}) == 0
+        expr: sum without (class) (slackwater_executors{class="production"}) == 0
         for: 15m
         labels: {severity: warning}
         annotations:

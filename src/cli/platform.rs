@@ -79,6 +79,13 @@ impl PlatformArguments {
 
     fn beside_mesos(self, address: &str) -> Result<Platform, String> {
         let url: Url = address.parse().map_err(|fault| format!("--mesos: {fault}"))?;
+        // An error about a file would repeat its name, and so the secret.
+        let is_pair = |file: &PathBuf| file.to_string_lossy().contains(':') && !file.exists();
+        if self.mesos_login.as_ref().is_some_and(is_pair) {
+            return Err(
+                "--mesos-login: no such file; it takes a file that holds NAME:SECRET".into()
+            );
+        }
         let client = || -> Result<Client, SetupError> {
             let secret = match &self.mesos_login {
                 Some(file) => Some(Secret::from_file(file)?),

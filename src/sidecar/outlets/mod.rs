@@ -20,7 +20,7 @@ use super::Misuse;
 use super::status::Status;
 use crate::config::HostSettings;
 use crate::config::loader::sinks::SinkSettings;
-use crate::model::{Command, Sample};
+use crate::model::{Class, Command, Sample};
 use crate::pipeline::Tick;
 use crate::sink::http;
 use crate::sink::influx::InfluxSink;
@@ -108,7 +108,8 @@ impl Outlets {
         }
         if let Some(board) = &self.board {
             self.totals.add(tick, took);
-            board.beat(tick.executors().next().is_some());
+            // Under a wrong node name every pod's cgroup is found, and none is known.
+            board.beat(tick.executors().any(|view| view.executor().class != Class::Unmarked));
         }
         self.sinks.iter().for_each(|sink| sink.note_corrections(tick, sample.applied));
 

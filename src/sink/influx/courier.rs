@@ -125,6 +125,8 @@ fn is_about_the_points(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(HttpError::Status { code, .. }) if final_codes.contains(code))
 }
 
+/// In a pod the host's name is the pod's, which changes with each rollout.
 fn host_name() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into()
+    let own = || std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    std::env::var("NODE_NAME").unwrap_or_else(|_| own()).trim().into()
 }

@@ -16,7 +16,7 @@ settings! {
     ) {
         /// The database, which must exist.
         database: String = "slackwater".to_owned(),
-        /// The `node` tag of every point. Without it, the host's name.
+        /// The `node` tag of every point. Without it, `$NODE_NAME`, or else the host's name.
         node: Option<String> = None,
         /// The user, for HTTP Basic. It needs `password_file` or `password_variable`.
         user: Option<String> = None,

@@ -8,6 +8,7 @@ mod quantity;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::Event;
@@ -21,12 +22,15 @@ use self::pod::Resident;
 pub(crate) use self::pod::is_revocable;
 pub(crate) use self::quantity::quantity;
 use super::workloads::{Listing, Listings, Uid};
-use crate::model::Text;
+use crate::model::{Class, Text};
 
 /// With the value `true`, it makes a pod revocable.
 pub(crate) const LABEL: &str = "slackwater/revocable";
 /// The extended resource. Those come only in whole numbers, hence the unit.
 pub(crate) const SLACK: &str = "slackwater/millicpus";
+
+/// How long a start waits for the API server before it uses the last list.
+const RECALL_AFTER: Duration = Duration::from_secs(2);
 
 /// The millicpus of slack that each pod holds. `None` until the API server has first answered.
 pub(crate) type Claims = Option<BTreeMap<Uid, u64>>;
@@ -51,7 +55,15 @@ pub(crate) fn watch_pods(
     let ((listings, listed), (claims, claimed)) = (watch::channel(None), watch::channel(None));
     let memory = state_dir.map(|state_dir| Memory::new(&state_dir, node));
     if let Some(memory) = memory.clone() {
-        tokio::spawn(memory.keep(listed.clone()));
+        tokio::spawn(memory.clone().keep(listed.clone()));
+        let listings = listings.clone();
+        // A server that accepts and never answers takes over a minute to fail.
+        tokio::spawn(async move {
+            tokio::time::sleep(RECALL_AFTER).await;
+            if fall_back(&listings, &memory) {
+                warn!("the API server has not listed the pods yet; the last list serves meanwhile");
+            }
+        });
     }
     let (residents, incoming) = Default::default();
     let mut pods = Pods {
@@ -69,6 +81,17 @@ pub(crate) fn watch_pods(
         Err(failure) => pods.miss(&failure),
     }));
     (listed, claimed)
+}
+
+/// Puts the remembered list in force if there is no other, and says whether it did.
+fn fall_back(listings: &watch::Sender<Option<Arc<Listing>>>, memory: &Memory) -> bool {
+    let is_needed = listings.borrow().is_none();
+    let Some(recalled) = is_needed.then(|| memory.recall()).flatten() else { return false };
+    listings.send_if_modified(|listing| {
+        let is_first = listing.is_none();
+        listing.get_or_insert_with(|| Arc::new(recalled));
+        is_first
+    })
 }
 
 impl Pods {
@@ -93,7 +116,8 @@ impl Pods {
         }
         let each = || self.residents.iter().map(|(uid, resident)| (Arc::clone(uid), resident));
         let workloads = each().map(|(uid, resident)| (uid, resident.workload.clone())).collect();
-        let listing = Listing { workloads, cpus: None, has_data: true };
+        // The API server measures nothing, so slack is offered only once a pod's cgroup is found.
+        let listing = Listing { workloads, cpus: None, has_data: false };
         // Most changes to a pod, such as those of its conditions, change nothing here.
         if self.listings.borrow().as_deref() != Some(&listing) {
             self.listings.send_replace(Some(Arc::new(listing)));
@@ -107,6 +131,14 @@ impl Pods {
         if let (Some(why), None) = (resident.exemption, said) {
             warn!(
                 "{} has the label {LABEL}, but is never a target: {why}",
+                resident.workload.executor.id
+            );
+        }
+        let is_squatting =
+            |it: &Resident| it.claim > 0 && it.workload.executor.class != Class::Revocable;
+        if is_squatting(&resident) && !self.residents.get(&uid).is_some_and(is_squatting) {
+            warn!(
+                "{} holds {SLACK} but is not revocable, so it never gives that back; label it {LABEL}=true",
                 resident.workload.executor.id
             );
         }
@@ -128,10 +160,8 @@ impl Pods {
         if std::mem::replace(&mut self.has_failed, true) {
             return;
         }
-        if self.listings.borrow().is_none()
-            && let Some(listing) = self.memory.as_ref().and_then(Memory::recall)
-        {
-            self.listings.send_replace(Some(Arc::new(listing)));
+        if let Some(memory) = &self.memory {
+            fall_back(&self.listings, memory);
         }
         let outlook = match *self.listings.borrow() {
             Some(_) => "protection goes on with the last list, without evictions",
