@@ -45,19 +45,21 @@ impl Errors {
             Place::Override(index) => (1, *index),
         });
         self.0.dedup();
+        // Counted on from the error before, since a file that is not TOML has one on every line.
+        let (mut counted, mut line, mut column) = (0, 1, 1);
         let diagnostic = |(place, message, help, notes)| match place {
             Place::Span(span) => {
                 let span = text.toml.floor_char_boundary(span.start)
                     ..text.toml.ceil_char_boundary(span.end);
-                let mut before = text.toml[..span.start].split('\n');
-                let (line, column) = (
-                    before.clone().count(),
-                    before.next_back().map(|line| line.chars().count() + 1),
-                );
+                for character in text.toml[counted..span.start].chars() {
+                    (line, column) =
+                        if character == '\n' { (line + 1, 1) } else { (line, column + 1) };
+                }
+                counted = span.start;
                 Diagnostic {
                     file: text.name.clone(),
                     line: Some(line),
-                    column,
+                    column: Some(column),
                     message,
                     help,
                     notes,

@@ -3,7 +3,6 @@
 use std::fmt::Write;
 
 use super::diagnostic::{Errors, Place};
-use super::document::SINGLE;
 use crate::pipeline::{Keys, Raw, Settings, Value, suggest};
 
 #[derive(Debug)]
@@ -18,15 +17,18 @@ pub(super) struct Entry {
 #[derive(Debug)]
 pub(super) struct Section {
     pub(super) kind: &'static str,
+    /// Whether a file has at most one of its kind.
+    pub(super) is_single: bool,
     pub(super) place: Place,
-    entries: Vec<Entry>,
+    pub(super) entries: Vec<Entry>,
     /// The tables within it that are read as sections of their own, such as `[[test.expect]]`.
     pub(super) children: Vec<Section>,
 }
 
 impl Section {
-    pub(super) fn new(kind: &'static str, place: Place, entries: Vec<Entry>) -> Self {
-        Self { kind, place, entries, children: Vec::new() }
+    /// Stands in for a single section that the file lacks.
+    pub(super) fn empty(kind: &'static str, place: Place) -> Self {
+        Self { kind, is_single: true, place, entries: Vec::new(), children: Vec::new() }
     }
 
     pub(super) fn set(&mut self, entry: Entry) {
@@ -41,7 +43,7 @@ impl Section {
     /// What `--set` calls it.
     pub(super) fn name(&self) -> Option<&str> {
         match self.entry("name").and_then(|entry| entry.value.as_ref()) {
-            _ if SINGLE.contains(&self.kind) => Some(self.kind),
+            _ if self.is_single => Some(self.kind),
             Some(Raw::Text(name)) if self.kind != "test" => Some(name),
             _ => None,
         }
@@ -60,11 +62,7 @@ impl Section {
     }
 
     pub(super) fn header(&self) -> String {
-        if SINGLE.contains(&self.kind) {
-            format!("[{}]", self.kind)
-        } else {
-            format!("[[{}]]", self.kind)
-        }
+        if self.is_single { format!("[{}]", self.kind) } else { format!("[[{}]]", self.kind) }
     }
 }
 

@@ -165,6 +165,14 @@ fn an_override_replaces_one_value_and_is_checked_like_the_file() {
     );
 }
 
+#[test]
+fn names_too_long_to_be_mistyped_are_not_compared() {
+    let long = "x".repeat(400_000);
+    let toml = SMOOTH.replace("smooth", &long) + &SMOOTH.replace("ipc", &format!("{long}y"));
+    let error = check(&toml, &[]).err().unwrap().diagnostics.remove(0);
+    assert!(error.line == Some(8) && error.help.unwrap().starts_with("a stage reads"));
+}
+
 proptest::proptest! {
     #[test]
     fn no_damage_to_a_preset_causes_a_panic(at in 0.0..1.0f64, cut in 0..40usize, junk in "[\\[\\]\"'=.,{}#\\n\\r\\\\é\u{1F600}a0 -]{0,6}") {

@@ -60,7 +60,9 @@ pub(crate) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) 
         1 => 1.0 + strsim::jaro_winkler(&name, known) / 2.0,
         _ => strsim::jaro_winkler(&name, known),
     };
-    let scored = known.into_iter().map(|known| (likeness(known), known));
+    // The distance takes room for the product of both lengths, and nobody mistypes so long a name.
+    let known = known.into_iter().filter(|known| name.len().max(known.len()) <= 100);
+    let scored = known.map(|known| (likeness(known), known));
     let (score, nearest) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
     (score >= 0.75).then(|| format!("did you mean `{nearest}`?"))
 }

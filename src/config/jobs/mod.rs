@@ -1,6 +1,5 @@
 //! From TOML to the jobs of `slackwater submit`.
 
-mod tables;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -8,14 +7,13 @@ mod values;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use self::tables::Table;
 use self::values::{CpuAmount, Failover, Memory, Name, RoleName, Script, User, Variables, Whole};
-use super::ConfigError;
 use super::diagnostic::Errors;
 use super::section::Reading;
+use super::{ConfigError, tables};
 use crate::cluster::framework::jobs::{Job, Kind, Settings};
 use crate::cluster::framework::{Need, Profile};
-use crate::pipeline::{Keys, Value, suggest};
+use crate::pipeline::{Keys, Value};
 use crate::trace::ConfigText;
 
 type Count = Whole<1, { Job::MOST_TASKS }>;
@@ -35,7 +33,7 @@ impl JobsFile {
     }
 
     /// `name` stands for the text in messages.
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     pub(crate) fn parse(name: &str, toml: &str) -> Result<Self, ConfigError> {
         Self::from_text(&ConfigText { name: name.into(), toml: toml.into(), overrides: Vec::new() })
     }
@@ -44,12 +42,12 @@ impl JobsFile {
         let mut errors = Errors::default();
         let mut file = Self { settings: Settings::default(), jobs: Vec::new() };
         let mut seen = Seen::default();
-        for table in tables::parse(&text.toml, &mut errors) {
-            if table.section.kind == "framework" {
-                file.settings = read_framework(&table, &mut errors);
-            } else {
-                file.jobs.extend(read_job(&table, &mut seen, &mut errors));
-            }
+        for section in tables::parse(&text.toml, &["framework"], &["service", "batch"], &mut errors)
+        {
+            tables::read(&section, &mut errors, |keys| match section.kind {
+                "framework" => file.settings = read_framework(keys),
+                _ => file.jobs.extend(read_job(keys, &mut seen)),
+            });
         }
         if !errors.is_empty() {
             Err(errors.finish(text))
@@ -74,39 +72,25 @@ fn optional<T: Value>(keys: &mut Reading<'_>, key: &'static str) -> Option<T> {
     keys.take(key, false)
 }
 
-fn read_framework(table: &Table, errors: &mut Errors) -> Settings {
-    const KEYS: [&str; 6] =
-        ["name", "user", "role", "failover_timeout", "offer_hold", "lost_after"];
-    let [name, user, role, failover, offer_hold, lost_after] = KEYS;
-    let (mut unused, defaults) = (String::new(), Settings::default());
-    let keys = &mut Reading::new(&table.section, errors, &mut unused);
+fn read_framework(keys: &mut Reading<'_>) -> Settings {
+    let defaults = Settings::default();
     let usual = defaults.profile;
-    let settings = Settings {
+    Settings {
         profile: Profile {
-            name: optional(keys, name).map_or(usual.name, |Name(name)| name),
-            user: optional(keys, user).map_or(usual.user, |User(user)| user),
-            role: optional(keys, role).map_or(usual.role, |RoleName(role)| role),
-            failover_timeout: optional(keys, failover)
+            name: optional(keys, "name").map_or(usual.name, |Name(name)| name),
+            user: optional(keys, "user").map_or(usual.user, |User(user)| user),
+            role: optional(keys, "role").map_or(usual.role, |RoleName(role)| role),
+            failover_timeout: optional(keys, "failover_timeout")
                 .map_or(usual.failover_timeout, |Failover(span)| span),
             principal: None,
         },
-        offer_hold: optional(keys, offer_hold).unwrap_or(defaults.offer_hold),
-        lost_after: optional(keys, lost_after).unwrap_or(defaults.lost_after),
-    };
-    // Not left to the reading, which takes any table that configs lack for a repeated one.
-    for (key, place) in table.keys.iter().filter(|(key, _)| !KEYS.contains(&key.as_str())) {
-        let help =
-            suggest(key, KEYS).unwrap_or_else(|| format!("its keys are {}", KEYS.join(", ")));
-        errors.add(place, format!("unknown key `{key}` in [framework]"), Some(help));
+        offer_hold: optional(keys, "offer_hold").unwrap_or(defaults.offer_hold),
+        lost_after: optional(keys, "lost_after").unwrap_or(defaults.lost_after),
     }
-    settings
 }
 
-fn read_job(table: &Table, seen: &mut Seen, errors: &mut Errors) -> Option<Job> {
-    let mut unused = String::new();
-    let mut reading = Reading::new(&table.section, errors, &mut unused);
-    let keys = &mut reading;
-    let is_service = table.section.kind == "service";
+fn read_job(keys: &mut Reading<'_>, seen: &mut Seen) -> Option<Job> {
+    let is_service = keys.section.kind == "service";
     let count_key = if is_service { "instances" } else { "tasks" };
 
     let name = keys.take("name", true).map(|Name(name)| name);
@@ -137,7 +121,6 @@ fn read_job(table: &Table, seen: &mut Seen, errors: &mut Errors) -> Option<Job> 
     if before <= most && seen.tasks > most {
         keys.reject(count_key, format!("a file holds at most {most} tasks and instances in all"));
     }
-    reading.finish(true);
     let need = Need { cpus: cpus?, revocable, mem: mem?, ports };
     Some(Job { name: name?, kind, command: command?, count, need, environment, user, backoff })
 }

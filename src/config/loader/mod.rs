@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::catalog::STAGE_TYPES;
 use super::diagnostic::{Errors, Place};
 use super::section::{Reading, Section};
-use super::{Config, ConfigError, HostSettings, document};
+use super::{Config, ConfigError, HostSettings, document, tables};
 use crate::pipeline::estimator::Slack;
 use crate::pipeline::{Builder, Guard, Keys, Settings, choice, suggest};
 use crate::source::cgroups::SourceSettings;
@@ -57,7 +57,7 @@ struct Loader<'a> {
 
 impl<'a> Loader<'a> {
     fn all(&self, kind: &'static str) -> impl Iterator<Item = &'a Section> + use<'a> {
-        self.sections.iter().filter(move |section| section.kind == kind)
+        tables::of_kind(self.sections, kind)
     }
 
     /// Reads one section. `read` also says whether it knew every key that the section may have.
@@ -90,7 +90,7 @@ impl<'a> Loader<'a> {
         kind: &'static str,
         check: impl FnOnce(&T, &mut Reading<'_>),
     ) -> Option<T> {
-        let absent = Section::new(kind, Place::Span(0..0), Vec::new());
+        let absent = Section::empty(kind, Place::Span(0..0));
         let section = self.all(kind).next().unwrap_or(&absent);
         self.read(section, |keys, _| {
             (keys.settings().inspect(|settings| check(settings, keys)), true)
@@ -132,10 +132,9 @@ impl<'a> Loader<'a> {
     }
 
     fn pipeline(&mut self) {
-        for section in ["filter", "detector", "strategy"]
-            .into_iter()
-            .flat_map(|kind| self.sections.iter().filter(move |section| section.kind == kind))
-        {
+        let sections = self.sections;
+        let kinds = ["filter", "detector", "strategy"].into_iter();
+        for section in kinds.flat_map(|kind| tables::of_kind(sections, kind)) {
             self.read(section, |keys, stages| ((), stage(keys, stages)));
         }
         if let Some(section) = self.all("estimator").next() {

@@ -94,15 +94,14 @@ impl Scenario {
         let bounds = outline.as_ref().zip(node.as_ref()).filter(|_| errors.is_empty());
         let (mut workloads, mut claimed) = (Vec::new(), Claimed::default());
         for kind in ["service", "batch"] {
-            for table in tables.iter().filter(|table| table.section.kind == kind) {
-                let mut unused = String::new();
-                let mut keys = Reading::new(&table.section, &mut errors, &mut unused);
-                let workload = read_workload(&mut keys);
-                if let Some((workload, (outline, node))) = workload.as_ref().zip(bounds) {
-                    claimed.add(workload, outline, node, &mut keys);
-                }
-                keys.finish(true);
-                workloads.extend(workload);
+            for section in tables::of_kind(&tables, kind) {
+                tables::read(section, &mut errors, |keys| {
+                    let workload = read_workload(keys);
+                    if let Some((workload, (outline, node))) = workload.as_ref().zip(bounds) {
+                        claimed.add(workload, outline, node, keys);
+                    }
+                    workloads.extend(workload);
+                });
             }
         }
         let (Some(outline), Some(node), Some(faults), true) =

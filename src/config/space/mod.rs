@@ -12,8 +12,8 @@ pub(crate) use self::keys::{Effort, HarmKeys, Judging, Objective};
 pub(crate) use self::parameter::Parameter;
 use super::excerpt::ReadKeys;
 use super::scenario::Scenario;
-use super::section::{Reading, Section};
-use super::tables::{self, Table, read_single};
+use super::section::Section;
+use super::tables::{self, of_kind, read, read_single};
 use super::{Config, ConfigError, Errors, Place, directory_of, is_bare_name};
 use crate::pipeline::Raw;
 use crate::trace::ConfigText;
@@ -52,7 +52,7 @@ impl Space {
         Self::from_text(super::read(path)?, directory_of(path), &start.text)
     }
 
-    fn from_text(
+    pub(crate) fn from_text(
         text: ConfigText,
         directory: &Path,
         start: &ConfigText,
@@ -62,15 +62,15 @@ impl Space {
         let effort = read_single::<Effort>(&tables, "search", errors);
         let objective = read_single::<Objective>(&tables, "objective", errors);
         let judging = read_single::<Judging>(&tables, "alarms", errors);
-        let search = effort.as_ref().zip(sections(&tables, "search").next());
+        let search = effort.as_ref().zip(of_kind(&tables, "search").next());
         let scenarios = search.map(|(effort, at)| read_search(effort, at, directory, errors));
-        if let Some((objective, at)) = objective.as_ref().zip(sections(&tables, "objective").next())
+        if let Some((objective, at)) = objective.as_ref().zip(of_kind(&tables, "objective").next())
             && objective.is_void()
         {
             errors.add(&at.place, "every weight is 0, so no config is better than another", None);
         }
         let parameters = read_parameters(&tables, start, errors);
-        let traces = sections(&tables, "trace").filter_map(|it| read_trace(it, errors)).collect();
+        let traces = of_kind(&tables, "trace").filter_map(|it| read_trace(it, errors)).collect();
         let (Some(effort), Some(objective), Some(judging), true) =
             (effort, objective, judging, errors.is_empty())
         else {
@@ -105,19 +105,6 @@ impl Objective {
         let Self { missed_harm, delay, false_alarm, lost_work, time_in_harm } = self;
         [missed_harm, delay, false_alarm, lost_work, time_in_harm].iter().all(|it| it.0 == 0.0)
     }
-}
-
-fn sections<'a>(tables: &'a [Table], kind: &'static str) -> impl Iterator<Item = &'a Section> {
-    tables.iter().map(|table| &table.section).filter(move |section| section.kind == kind)
-}
-
-/// Takes keys from a section, and reports the rest.
-fn read<T>(section: &Section, errors: &mut Errors, take: impl FnOnce(&mut Reading<'_>) -> T) -> T {
-    let mut unused = String::new();
-    let mut keys = Reading::new(section, errors, &mut unused);
-    let value = take(&mut keys);
-    keys.finish(true);
-    value
 }
 
 fn read_search(
@@ -160,9 +147,9 @@ fn read_trace(section: &Section, errors: &mut Errors) -> Option<LabelledTrace> {
     Some(LabelledTrace { path, place, reading: reading?, is_held_out: held_out, harm })
 }
 
-fn read_parameters(tables: &[Table], start: &ConfigText, errors: &mut Errors) -> Vec<Parameter> {
+fn read_parameters(tables: &[Section], start: &ConfigText, errors: &mut Errors) -> Vec<Parameter> {
     let mut parameters: Vec<Parameter> = Vec::new();
-    for (number, section) in sections(tables, "parameter").enumerate() {
+    for (number, section) in of_kind(tables, "parameter").enumerate() {
         if number == MOST_PARAMETERS {
             let message = format!("a space holds at most {MOST_PARAMETERS} parameters");
             errors.add(&section.place, message, None);
