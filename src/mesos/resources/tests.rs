@@ -147,6 +147,9 @@ fn bad_text_is_refused_with_its_entry() {
         ("ports:[9-1]", "rising range"),
         ("cpus(a b):1", "not a role"),
         ("x:1;x:[1-2]", "more than one"),
+        ("x(a):1;x(b):1;x(c):{y}", "more than one"),
+        ("cpus:1e12;cpus:1", "not between"),
+        (&format!("{}:1", "x".repeat(256)), "1 to 255 bytes"),
     ] {
         let error = text.parse::<Resources>().unwrap_err().to_string();
         assert!(error.contains(cause), "{text}: {error}");
@@ -179,6 +182,16 @@ fn json_that_contradicts_itself_is_refused() {
         let error = from_json(json!([resource])).unwrap_err();
         assert!(error.contains(cause), "{more}: {error}");
     }
+}
+
+#[test]
+fn a_reservation_that_is_taken_in_the_legacy_form_can_be_stored_and_read_back() {
+    let with_principal = |length| {
+        from_json(json!([{"name": "cpus", "type": "SCALAR", "scalar": {"value": 2},
+            "role": "web", "reservation": {"principal": "p".repeat(length)}}]))
+    };
+    let largest = (900..1100).filter_map(|length| with_principal(length).ok()).next_back().unwrap();
+    assert_eq!(from_json(json!(largest)), Ok(largest));
 }
 
 #[test]

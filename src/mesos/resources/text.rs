@@ -3,7 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Entry, InvalidResource, Key, Milli, Reservation, ReservationKind, Resources, Value};
+use super::{
+    Entry, Form, InvalidResource, Key, Milli, Reservation, ReservationKind, Resources, Value,
+};
 use crate::mesos::{Role, json};
 use crate::model::Text;
 
@@ -19,13 +21,16 @@ impl FromStr for Resources {
                 entry(text)
                     .map_err(|fault| InvalidResource(format!("in '{}': {fault}", Text(text))))
             };
-            entries.map(parse).collect::<Result<_, _>>()?
+            let entries: Self = entries.map(parse).collect::<Result<_, _>>()?;
+            // The limits of the wire hold here too, or a master would refuse what an agent took.
+            Self::from_wire(&entries.to_wire(Form::Refined))?
         };
-        let clashes = |a: &&Entry| {
-            resources.iter().any(|b| a.key.name == b.key.name && a.value.rank() != b.value.rank())
+        // The entries are sorted by name.
+        let clashes = |(a, b): &(&Entry, &Entry)| {
+            a.key.name == b.key.name && a.value.rank() != b.value.rank()
         };
-        match resources.iter().find(clashes) {
-            Some(entry) => Err(InvalidResource(format!(
+        match resources.iter().zip(resources.iter().skip(1)).find(clashes) {
+            Some((entry, _)) => Err(InvalidResource(format!(
                 "'{}' is given as more than one of an amount, ranges and a set",
                 Text(&entry.key.name)
             ))),

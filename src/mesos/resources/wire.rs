@@ -93,7 +93,9 @@ impl ReservationInfo {
         let (Some(kind), Some(role)) = (kind, role) else {
             return Err("each of its reservations needs a type and a role".into());
         };
-        if json::encode(self).len() > LARGEST_RESERVATION {
+        // Measured as it is stored, or one that was taken in the shorter form could not be read back.
+        let stored = Self { r#type: Some(kind), role: Some(role.into()), ..self.clone() };
+        if json::encode(&stored).len() > LARGEST_RESERVATION {
             return Err(format!(
                 "a reservation, with its principal and labels, has at most {LARGEST_RESERVATION} bytes"
             ));
@@ -227,12 +229,18 @@ impl Resources {
         if list.len() > MOST_ENTRIES {
             return Err(InvalidResource(format!("a list holds at most {MOST_ENTRIES} resources")));
         }
-        let check = |resource: &Resource| {
-            let name: String = resource.name.chars().take(LONGEST_NAME).collect();
-            let describe = |fault| InvalidResource(format!("resource '{}': {fault}", Text(&name)));
-            resource.check().map_err(describe)
+        let describe = |name: &str, fault| {
+            let name = &name[..name.floor_char_boundary(LONGEST_NAME)];
+            InvalidResource(format!("resource '{}': {fault}", Text(name)))
         };
-        list.iter().map(check).collect()
+        let check = |it: &Resource| it.check().map_err(|fault| describe(&it.name, fault));
+        let resources: Self = list.iter().map(check).collect::<Result<_, _>>()?;
+        // Equal entries have been added up, and the sum must be as readable as its parts.
+        for Entry { key, value } in resources.iter() {
+            let sum = value.as_scalar().unwrap_or_default();
+            Milli::new(sum.as_f64()).map_err(|fault| describe(&key.name, fault))?;
+        }
+        Ok(resources)
     }
 
     pub(crate) fn to_wire(&self, form: Form) -> Vec<Resource> {
