@@ -26,6 +26,9 @@ pub(crate) fn cpu_list(text: &str) -> Option<Vec<usize>> {
     for range in text.trim().split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         cpus.extend((first.parse::<u16>().ok()?..=last.parse().ok()?).map(usize::from));
+        if cpus.len() > 1 << u16::BITS {
+            return None;
+        }
     }
     Some(cpus)
 }

@@ -48,6 +48,9 @@ impl Signal {
     pub(super) const UNKNOWN: Signal = Signal { column: usize::MAX, scope: Scope::Executor };
 }
 
+/// Nothing that is measured is larger, and sums and products of two such values stay finite.
+const LARGEST: f64 = 1e150;
+
 /// The latest values of one signal.
 #[derive(Debug, Default)]
 pub struct Column {
@@ -56,7 +59,7 @@ pub struct Column {
 }
 
 impl Column {
-    /// Stores a value. One that is not finite counts as no value.
+    /// Stores a value. One that is not finite, or is beyond ±1e150, counts as no value.
     #[inline]
     pub fn set(&mut self, subject: Subject, value: Option<f64>) {
         if let Some(cell) = self.values.get_mut(subject.index()) {
@@ -75,7 +78,7 @@ impl Column {
     #[inline]
     pub(super) fn get(&self, subject: Subject) -> Option<f64> {
         let value = *self.values.get(subject.index())?;
-        value.is_finite().then_some(value)
+        (value.abs() <= LARGEST).then_some(value)
     }
 
     pub(super) fn has_any(&self) -> bool {
