@@ -9,19 +9,31 @@ use crate::cluster::{agent, master};
 use crate::mesos::operator::{AgentCall, MasterCall};
 use crate::model::{Class, Time};
 
-fn open<T>(packed: &[u8], format: Format, parse: fn(&Contents) -> Result<T, String>) -> T {
+const REGISTRY: &[u8] = include_bytes!("../../fixtures/registry-v1.redb.zst");
+const CHECKPOINT: &[u8] = include_bytes!("../../fixtures/checkpoint-v1.redb.zst");
+
+fn open<T>(
+    packed: &[u8],
+    format: Format,
+    parse: fn(&Contents) -> Result<T, String>,
+) -> anyhow::Result<T> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, zstd::decode_all(packed).unwrap()).unwrap();
-    Store::open(file.path().into(), format, parse).unwrap().1
+    Ok(Store::open(file.path().into(), format, parse)?.1)
+}
+
+#[test]
+fn each_sample_is_refused_by_name_by_a_reader_of_an_older_version() {
+    for (sample, format) in [(REGISTRY, master::FORMAT), (CHECKPOINT, agent::FORMAT)] {
+        let error = open(sample, Format { version: 0, ..format }, |_| Ok(())).unwrap_err();
+        let error = error.to_string();
+        assert!(error.contains(format.name) && error.contains("is version 1"), "{error}");
+    }
 }
 
 #[test]
 fn a_registry_of_version_1_opens_whole() {
-    let registry = open(
-        include_bytes!("../../fixtures/registry-v1.redb.zst"),
-        master::FORMAT,
-        master::Registry::read,
-    );
+    let registry = open(REGISTRY, master::FORMAT, master::Registry::read).unwrap();
     let (now, address) = (Time::default(), "127.0.0.1:5050".parse().unwrap());
     let mut master = master::Master::new(master::Settings::new(address, 0), registry, now);
     let read = |call, path| master.read(now, &call).unwrap().pointer(path).cloned();
@@ -53,11 +65,7 @@ fn a_registry_of_version_1_opens_whole() {
 
 #[test]
 fn a_checkpoint_of_version_1_opens_whole() {
-    let checkpoint = open(
-        include_bytes!("../../fixtures/checkpoint-v1.redb.zst"),
-        agent::FORMAT,
-        agent::Checkpoint::read,
-    );
+    let checkpoint = open(CHECKPOINT, agent::FORMAT, agent::Checkpoint::read).unwrap();
     let (resources, address) =
         ("cpus:2;mem:1024".parse().unwrap(), "127.0.0.1:5051".parse().unwrap());
     let settings = agent::Settings { hostname: "node".into(), address, resources, seed: 0 };

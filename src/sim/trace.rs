@@ -144,3 +144,17 @@ impl TraceWriter {
         FileError::new("write to", &self.path, cause)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_version_of_the_truth_is_refused_by_name() {
+        let newer = include_str!("../../fixtures/simulated-v1.jsonl").replace("h\":1,", "h\":2,");
+        let mut source = Replay::from_reader("newer", io::Cursor::new(newer)).unwrap();
+        source.next_item(&mut Sample::default()).unwrap();
+        let error = Truth::follows(&source).unwrap_err().to_string();
+        assert!(error.contains("ground truth has format version 2"), "{error}");
+    }
+}

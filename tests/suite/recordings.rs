@@ -23,6 +23,12 @@ fn it_replays_to_the_corrections_that_were_made_live() {
 }
 
 #[test]
+fn the_same_samples_in_rotated_parts_replay_to_the_same_lines() {
+    let parts = run(&["replay", "fixtures/rotated-v1/recording.jsonl", "--output", "json"], "");
+    assert_eq!(parts.stdout, replay(read(RECORDING), &[]).stdout, "{}", parts.stderr);
+}
+
+#[test]
 fn a_torn_last_line_costs_that_line_alone() {
     let text = read(RECORDING);
     let samples = |replay: &Run| replay.events("summary")[0]["samples"].as_u64().unwrap();

@@ -158,4 +158,14 @@ mod tests {
         assert!(Holds::lift_all(state.path(), &host).unwrap().is_empty());
         assert!(!path.exists());
     }
+
+    #[test]
+    fn a_newer_version_is_refused_by_name_and_kept() {
+        let state = tempfile::tempdir().unwrap();
+        let path = state.path().join(FILE);
+        fs::write(&path, r#"{"slackwater_holds": 2}"#).unwrap();
+        let host = Host { proc: "/proc".into(), hierarchies: Vec::new() };
+        let error = Holds::lift_all(state.path(), &host).err().unwrap().to_string();
+        assert!(error.contains("holds.json: it has format version 2") && path.exists(), "{error}");
+    }
 }

@@ -33,11 +33,32 @@ impl Entry {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Stored {
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stored {
     slackwater_journal: u64,
     boot_id: String,
     limits: Vec<Entry>,
+}
+
+impl Stored {
+    /// Reads the version first, since a newer one may differ in any other way.
+    pub(crate) fn parse(bytes: &[u8]) -> io::Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            slackwater_journal: u64,
+        }
+        let damaged = |error| {
+            io::Error::other(format!(
+                "{error}; undo the limits that it lists by hand, then remove it"
+            ))
+        };
+        match serde_json::from_slice::<Versioned>(bytes).map_err(damaged)?.slackwater_journal {
+            VERSION => serde_json::from_slice(bytes).map_err(damaged),
+            version => Err(io::Error::other(format!(
+                "it has format version {version}, and this release reads version {VERSION}; run `restore` with the release that wrote it"
+            ))),
+        }
+    }
 }
 
 /// The caller holds the state directory's lock.
@@ -91,23 +112,25 @@ impl Journal {
 }
 
 fn read(path: &Path) -> io::Result<Stored> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        slackwater_journal: u64,
-    }
     let (mut file, mut bytes) = (File::open(path)?, Vec::new());
     // Whoever can write the journal decides what root writes to any cgroup.
     if file.metadata()?.uid() != rustix::process::geteuid().as_raw() {
         return Err(io::Error::other("it belongs to another user"));
     }
     file.read_to_end(&mut bytes)?;
-    let damaged = |error| {
-        io::Error::other(format!("{error}; undo the limits that it lists by hand, then remove it"))
-    };
-    match serde_json::from_slice::<Versioned>(&bytes).map_err(damaged)?.slackwater_journal {
-        VERSION => serde_json::from_slice(&bytes).map_err(damaged),
-        version => Err(io::Error::other(format!(
-            "it has format version {version}, and this release reads version {VERSION}; run `restore` with the release that wrote it"
-        ))),
+    Stored::parse(&bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_str, to_value};
+
+    use super::*;
+
+    #[test]
+    fn nothing_in_the_sample_of_version_1_is_passed_over() {
+        let sample = include_str!("../../../fixtures/journal-v1.json");
+        let stored = Stored::parse(sample.as_bytes()).unwrap();
+        assert_eq!(to_value(stored).unwrap(), from_str::<Value>(sample).unwrap());
     }
 }

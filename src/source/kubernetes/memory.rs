@@ -68,6 +68,26 @@ mod tests {
     use crate::model::Class;
     use crate::source::workloads::Workload;
 
+    const SAMPLE: &str = include_str!("../../../fixtures/pods-v1.json");
+
+    #[test]
+    fn the_sample_of_version_1_opens_whole() {
+        let state = tempfile::tempdir().unwrap();
+        let memory = Memory::new(state.path(), "node-1");
+        std::fs::write(&memory.path, SAMPLE).unwrap();
+        let Stored { listing, written, .. } = stored::read(&memory.path, FORMAT).unwrap().unwrap();
+        memory.store(listing, written).unwrap();
+        assert_eq!(std::fs::read_to_string(&memory.path).unwrap(), SAMPLE.trim_end());
+    }
+
+    #[test]
+    fn a_newer_version_is_refused_by_name() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, SAMPLE.replace("pods\": 1", "pods\": 2")).unwrap();
+        let error = stored::read::<Stored>(file.path(), FORMAT).err().unwrap().to_string();
+        assert!(error.contains("it has format version 2"), "{error}");
+    }
+
     #[test]
     fn a_list_is_recalled_only_soon_and_on_the_same_node() {
         let state = tempfile::tempdir().unwrap();
