@@ -58,6 +58,9 @@ mod tune;
 
 mod cli;
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
+
 /// The `slackwater` command, for its binary. It is not part of the library's interface.
 #[doc(hidden)]
 pub use cli::main as run_command_line;

@@ -1,5 +1,7 @@
 //! From TOML to a checked pipeline, and that pipeline over a trace.
 
+#[cfg(test)]
+pub(crate) mod arbitrary;
 mod catalog;
 mod diagnostic;
 mod document;

@@ -8,7 +8,6 @@ mod formats;
 mod manual;
 mod outlets;
 mod platforms;
-mod properties;
 mod recordings;
 mod reporting;
 mod scenarios;

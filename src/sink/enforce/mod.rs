@@ -19,6 +19,8 @@ use serde::Serialize;
 use tracing::error;
 
 pub(crate) use self::holds::{Hold, Holds, Lifted};
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::journal::Stored as StoredJournal;
 pub(crate) use self::journal::{Entry, Journal};
 pub(crate) use self::kill::EXIT_TIMEOUT;
 use self::kill::{Kill, Means};

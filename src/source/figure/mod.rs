@@ -12,7 +12,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use tracing::{info, warn};
 
 use self::fetch::Fetcher;
-use self::prometheus::Reducer;
+pub(crate) use self::prometheus::Reducer;
 pub(crate) use self::settings::FigureSettings;
 use super::cgroups::Glob;
 use crate::model::{Figure, Sample, Slot, Text};

@@ -59,11 +59,11 @@ type Totals = Vec<(f64, f64)>;
 
 /// Remembers the counters of the read before.
 #[derive(Default)]
-pub(super) struct Reducer(Option<Totals>);
+pub(crate) struct Reducer(Option<Totals>);
 
 impl Reducer {
     /// `Ok(None)` for a first read, a restart, or a time in which nothing was observed.
-    pub(super) fn reduce(
+    pub(crate) fn reduce(
         &mut self,
         text: &str,
         metric: &str,
