@@ -35,6 +35,21 @@ fn a_healthy_node_costs_no_allocation_under_any_preset() {
 }
 
 #[test]
+fn nor_does_a_sample_that_reads_only_a_few() {
+    let mut pipeline = Config::preset("default").unwrap().into_pipeline();
+    let mut node = SteadyNode::new(1000);
+    for _ in 0..5 {
+        pipeline.step(&node.sample).unwrap();
+        node.advance();
+    }
+    node.read_only(20);
+    let counted = allocation_counter::measure(|| {
+        assert_eq!(pipeline.step(&node.sample).unwrap().restrained().count(), 250);
+    });
+    assert_eq!(counted.count_total, 0);
+}
+
+#[test]
 fn nor_does_reporting_a_lasting_contention() {
     let mut pipeline =
         Config::parse("test", "[[detector]]\nname = \"full\"\ntype = \"too_high_cpu\"")

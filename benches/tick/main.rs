@@ -1,4 +1,5 @@
-//! One tick of a pipeline over 1,000 executors, beside a bare loop over the same sample.
+//! One tick of a pipeline over 1,000 executors, beside a bare loop over the same sample. Then one
+//! that reads only a few executors, on a large node beside a small one.
 
 mod node;
 
@@ -38,10 +39,14 @@ fn preset(name: &str) -> impl FnMut(&Sample) + use<> {
 fn measure(
     criterion: &mut Criterion,
     name: &str,
+    (executors, read): (u16, u16),
     mut tick: impl FnMut(&Sample),
 ) -> Option<(f64, u64)> {
-    let mut node = SteadyNode::new(EXECUTORS);
-    for _ in 0..WARM_UP_SAMPLES {
+    let mut node = SteadyNode::new(executors);
+    for index in 0..WARM_UP_SAMPLES {
+        if read < executors && index == WARM_UP_SAMPLES / 2 {
+            node.read_only(read.into());
+        }
         tick(&node.sample);
         node.advance();
     }
@@ -65,15 +70,31 @@ fn measure(
 
 fn main() {
     let mut criterion = Criterion::default().configure_from_args();
-    let bare = measure(&mut criterion, "bare-loop", bare_loop());
-    let presets =
-        ["serenity", "default"].map(|name| (name, measure(&mut criterion, name, preset(name))));
+    let all = (EXECUTORS, EXECUTORS);
+    let bare = measure(&mut criterion, "bare-loop", all, bare_loop());
+    let presets = ["serenity", "default"]
+        .map(|name| (name, measure(&mut criterion, name, all, preset(name))));
+    let partial = [0, 20].map(|read| {
+        let measured = [200, 2000].map(|executors| {
+            let name = format!("{read}-of-{executors}");
+            measure(&mut criterion, &name, (executors, read), preset("default"))
+        });
+        (read, measured)
+    });
     criterion.final_summary();
     for (name, measured) in presets {
         if let Some(((micros, allocations), (bare, _))) = measured.zip(bare) {
             let ratio = micros / bare;
             println!(
                 "{name}.toml: {micros:.1} µs a tick, {ratio:.1} times the bare loop's {bare:.1} µs, {allocations} allocations"
+            );
+        }
+    }
+    for (read, [small, large]) in partial {
+        if let Some(((small, _), (large, allocations))) = small.zip(large) {
+            let ratio = large / small;
+            println!(
+                "default.toml, {read} read of 2000: {large:.2} µs a tick, {ratio:.2} times the {small:.2} µs of {read} of 200, {allocations} allocations"
             );
         }
     }

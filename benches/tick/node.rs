@@ -30,6 +30,12 @@ impl SteadyNode {
         Self { sample, second: 0 }
     }
 
+    /// From now on only so many executors are read, and the node is not, as between two sweeps.
+    pub(crate) fn read_only(&mut self, executors: usize) {
+        self.sample.readings.truncate(executors);
+        self.sample.node = None;
+    }
+
     /// Moves on to the next sample.
     pub(crate) fn advance(&mut self) {
         self.second += 1;

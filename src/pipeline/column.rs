@@ -78,8 +78,9 @@ impl Column {
         value.is_finite().then_some(value)
     }
 
-    pub(super) fn has_any(&self) -> bool {
-        self.values.iter().any(|value| value.is_finite())
+    /// Whether the node or any of `executors` has a value.
+    pub(super) fn has_any(&self, executors: &[Subject]) -> bool {
+        self.get(Subject::NODE).is_some() || executors.iter().any(|&it| self.get(it).is_some())
     }
 
     pub(super) fn resize(&mut self, len: usize) {

@@ -71,6 +71,10 @@ impl Pipeline {
     }
 
     /// Runs every stage over the next sample.
+    ///
+    /// Under the default config its cost follows the sample's readings and the limits in force. It
+    /// takes a pass over all executors only if the node was read, somebody came or went, there is
+    /// harm, or corrections are paused.
     pub fn step(&mut self, sample: &Sample) -> Result<Tick<'_>, SampleError> {
         self.roster.check(sample)?;
         let now = self.clock.map_or(sample.time, |(last, now)| now + sample.time.since(last));
@@ -249,12 +253,15 @@ impl Pipeline {
     }
 
     fn run_filters(&mut self, sample: &Sample, now: Time) {
+        // An arrival has an age before it has a reading.
+        let fresh =
+            if self.roster.has_changed { &self.roster.present } else { &self.roster.updated };
         for (index, filter) in self.stages.filters.iter_mut().enumerate() {
             let (columns, rest) = self.columns.split_at_mut(index);
             let out = &mut rest[0];
             out.resize(self.roster.column_len());
             filter.run(&Frame::new(sample, &self.roster, columns, &self.switches, now), out);
-            self.seen[index] = self.seen[index] || out.has_any();
+            self.seen[index] = self.seen[index] || out.has_any(fresh);
         }
     }
 
@@ -343,7 +350,7 @@ impl Pipeline {
         };
         let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, now);
         let restraining =
-            self.plan.open.iter().any(|&subject| self.plan.state(subject).limit != Limit::Free);
+            self.plan.active.iter().any(|&subject| self.plan.state(subject).limit != Limit::Free);
         let held = self.findings.unresolved
             || (restraining && !estimator.offers_while_limited)
             || self.switches.paused

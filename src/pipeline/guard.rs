@@ -7,7 +7,7 @@ use humantime::format_duration;
 
 use super::names::Narrator;
 use super::plan::{Entry, Reason};
-use super::{Contention, Count, Plan, PositiveCount, Subject, settings};
+use super::{Contention, Count, PerExecutor, Plan, PositiveCount, Subject, settings};
 use crate::model::{Action, Limit, NoticeKind, Time};
 
 settings! {
@@ -58,12 +58,30 @@ impl Review<'_, '_> {
     /// Moves each executor to its wanted state, and leaves the plan ready for the next sample.
     pub(super) fn settle(mut self, plan: &mut Plan) {
         self.settle_kills(plan);
-        plan.open.retain(|&subject| {
+        let roster = self.narrator.roster;
+        let keeps_demotions = std::mem::take(&mut plan.keeps_demotions);
+        let place = |entries: &PerExecutor<Entry>, subject| entries.get(subject)?.opened;
+        if keeps_demotions && self.halt.is_none() && !roster.has_changed {
+            // Nothing can change for those that are only demoted.
+            plan.active.sort_unstable_by_key(|&subject| place(&plan.entries, subject));
+        } else {
+            plan.active.clone_from(&plan.open);
+        }
+        let mut has_closed = roster.has_changed;
+        plan.active.retain(|&subject| {
             let Some(entry) = plan.entries.get_mut(subject) else { return false };
+            entry.wants_demotion |=
+                keeps_demotions && entry.state.demoted && roster.is_target(subject);
             self.settle_limits(subject, entry);
-            entry.is_open = entry.state != Default::default();
-            entry.is_open
+            if entry.state == Default::default() {
+                (entry.opened, has_closed) = (None, true);
+            }
+            entry.is_active = entry.state.limit != Limit::Free || entry.state.killed;
+            entry.is_active
         });
+        if has_closed {
+            plan.open.retain(|&subject| place(&plan.entries, subject).is_some());
+        }
     }
 
     fn settle_kills(&mut self, plan: &mut Plan) {

@@ -33,7 +33,9 @@ pub(super) struct Entry {
     pub(super) state: State,
     pub(super) killed_at: Time,
     pub(super) was_refused: bool,
-    pub(super) is_open: bool,
+    /// Its place in the order of [`Plan::open`], while it is in there.
+    pub(super) opened: Option<u64>,
+    pub(super) is_active: bool,
     limit_failed: bool,
     kill_failed: bool,
     pub(super) wants_demotion: bool,
@@ -50,6 +52,12 @@ pub struct Plan {
     pub(super) entries: PerExecutor<Entry>,
     /// Subjects that are, or are asked to be, anything but free.
     pub(super) open: Vec<Subject>,
+    openings: u64,
+    /// Those of them that are limited or killed, or that this sample has a request for. The rest are
+    /// only demoted, and may be thousands.
+    pub(super) active: Vec<Subject>,
+    /// Whether this sample asks again for every demotion in force.
+    pub(super) keeps_demotions: bool,
     /// In the order asked, since the kill budget may not reach to all.
     pub(super) kills: Vec<(Subject, Reason)>,
     /// The strategies whose kills the guard let through, which starts their cooldowns.
@@ -121,6 +129,11 @@ impl Plan {
         self.acquittals.push(*contention);
     }
 
+    /// As [`Plan::demote`] for every target that is demoted already, at no cost for each.
+    pub(super) fn keep_demotions(&mut self) {
+        self.keeps_demotions = true;
+    }
+
     pub(super) fn attribute(&mut self, accusation: Accusation) {
         self.accusations.push((self.strategy, accusation));
     }
@@ -177,8 +190,13 @@ impl Plan {
     /// `None` for the node, and for a subject whose slot another has taken since.
     fn entry(&mut self, subject: Subject) -> Option<&mut Entry> {
         let entry = self.entries.get_mut(subject)?;
-        if !std::mem::replace(&mut entry.is_open, true) {
+        if entry.opened.is_none() {
+            self.openings += 1;
+            entry.opened = Some(self.openings);
             self.open.push(subject);
+        }
+        if !std::mem::replace(&mut entry.is_active, true) {
+            self.active.push(subject);
         }
         Some(entry)
     }

@@ -47,6 +47,8 @@ pub(super) struct Roster {
     pub(super) targets: Vec<Subject>,
     /// Those that the current sample has a reading for, in the order of its readings.
     pub(super) updated: Vec<Subject>,
+    /// Whether anybody came or went in the current sample.
+    pub(super) has_changed: bool,
 }
 
 impl Roster {
@@ -59,6 +61,12 @@ impl Roster {
     pub(super) fn seat(&self, subject: Subject) -> Option<&Seat> {
         let seat = self.seats.get(subject.index())?.as_ref()?;
         (seat.subject == subject).then_some(seat)
+    }
+
+    /// Whether a correction may be aimed at the subject.
+    #[inline]
+    pub(super) fn is_target(&self, subject: Subject) -> bool {
+        self.seat(subject).is_some_and(|seat| seat.is_target)
     }
 
     pub(super) fn holder(&self, slot: Slot) -> Option<Subject> {
@@ -120,7 +128,8 @@ impl Roster {
         for arrival in &sample.arrivals {
             self.admit(arrival, now);
         }
-        if !sample.departures.is_empty() || !sample.arrivals.is_empty() {
+        self.has_changed = !sample.departures.is_empty() || !sample.arrivals.is_empty();
+        if self.has_changed {
             let mut present = std::mem::take(&mut self.present);
             present.retain(|&subject| self.seat(subject).is_some());
             self.present = present;

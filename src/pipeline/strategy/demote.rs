@@ -1,6 +1,6 @@
 //! Demotes on sight.
 
-use crate::pipeline::{Blueprint, Contention, Frame, Plan, Strategy, Wiring, settings};
+use crate::pipeline::{Blueprint, Contention, Frame, Plan, Strategy, Subject, Wiring, settings};
 
 settings! {
     /// Demotes every revocable executor from the moment it is seen, contention or not. That costs it
@@ -10,15 +10,27 @@ settings! {
 
 impl Blueprint<dyn Strategy> for Demote {
     fn build(self, _: &mut Wiring<'_>) -> Box<dyn Strategy> {
-        Box::new(self)
+        Box::new(Running { waiting: Vec::new(), is_stale: true })
     }
 }
 
-impl Strategy for Demote {
+struct Running {
+    /// The targets that are not demoted yet, in order of arrival.
+    waiting: Vec<Subject>,
+    /// Whether others may have to be added: at the start, and after a pause has ended all demotions.
+    is_stale: bool,
+}
+
+impl Strategy for Running {
     fn run(&mut self, frame: &Frame<'_>, _: &[Contention], plan: &mut Plan) {
-        for &target in &frame.roster.targets {
+        plan.keep_demotions();
+        if std::mem::replace(&mut self.is_stale, frame.is_paused()) || frame.roster.has_changed {
+            self.waiting.clone_from(&frame.roster.targets);
+        }
+        self.waiting.retain(|&target| !plan.state(target).demoted);
+        for &target in &self.waiting {
             // A failed read starts no demotion, and ends none.
-            if frame.is_measured(target) || plan.state(target).demoted {
+            if frame.is_measured(target) {
                 plan.demote(
                     target,
                     None,
@@ -32,7 +44,7 @@ impl Strategy for Demote {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Action;
+    use crate::model::{Action, Command};
     use crate::pipeline::Trigger;
     use crate::pipeline::testing::Node;
 
@@ -45,5 +57,30 @@ mod tests {
         let later = node.step();
         assert_eq!(later.actions(), []);
         assert!(later.state(job).demoted);
+    }
+
+    #[test]
+    fn a_demotion_waits_for_a_reading_outlasts_it_and_returns_after_a_pause() {
+        let mut node = Node::new(|stages| stages.strategy("demote", Trigger::new(), Demote::new()));
+        let job = node.revocable("job");
+        let readings = std::mem::take(&mut node.sample.readings);
+        assert_eq!(node.step().actions(), []);
+        node.sample.readings = readings;
+        assert_eq!(node.step().actions(), [("job", Action::Demote)]);
+        node.sample.readings.clear();
+        let demoted = [None, None, Some(Command::Pause), Some(Command::Resume)].map(|command| {
+            node.sample.commands.extend(command);
+            node.step().state(job).demoted
+        });
+        assert_eq!(demoted, [true, true, false, true]);
+    }
+
+    #[test]
+    fn a_demotion_ends_when_protected_work_appears_inside() {
+        let mut node = Node::new(|stages| stages.strategy("demote", Trigger::new(), Demote::new()));
+        let job = node.revocable("job");
+        assert!((0..3).all(|_| node.step().state(job).demoted));
+        node.production("job/web");
+        assert!(!node.step().state(job).demoted);
     }
 }

@@ -1,6 +1,7 @@
 //! Blame by experiment. It holds the suspects back and sees whether the victim recovers, lets them
 //! go by groups to find those with whom the harm returns, and repeats that before it blames one.
 
+mod activity;
 mod budget;
 mod case;
 mod court;

@@ -3,16 +3,11 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use super::activity::{Activity, Fading, rise};
 use super::search::Ranked;
 use crate::model::{Approx, Cpus, Limit, Time};
 use crate::pipeline::{Frame, PerExecutor, Plan, Signal, Subject};
 
-/// The time constants of an activity's means.
-const RECENT_SECS: f64 = 0.3;
-const HARM_SECS: f64 = 5.0;
-const WELL_SECS: f64 = 60.0;
-/// However slow the samples, the mean when well is over this many.
-const WELL_VALUES: f64 = 10.0;
 /// A rise by these factors is a lead.
 const USE_RISE: f64 = 1.5;
 const MISS_RISE: f64 = 2.0;
@@ -23,42 +18,6 @@ const NEWCOMER_ODDS: f64 = 3.0;
 const SOME_EVIDENCE: f64 = 0.5;
 pub(super) const CLEAR_EVIDENCE: f64 = 2.0;
 const MUCH_EVIDENCE: f64 = 4.0;
-
-/// A suspect's CPU use or cache misses while it is free.
-#[derive(Clone, Copy)]
-struct Activity {
-    recent: f64,
-    when_well: f64,
-    in_harm: Option<f64>,
-    at: Time,
-}
-
-impl Activity {
-    #[inline]
-    fn learn(known: &mut Option<Self>, value: Option<f64>, now: Time, is_harm: bool) {
-        let Some(value) = value else { return };
-        let it =
-            known.get_or_insert(Self { recent: value, when_well: value, in_harm: None, at: now });
-        let secs = now.secs_since(std::mem::replace(&mut it.at, now));
-        it.recent += (value - it.recent) * secs / (secs + RECENT_SECS);
-        if is_harm {
-            let in_harm = it.in_harm.get_or_insert(value);
-            *in_harm += (value - *in_harm) * secs / (secs + HARM_SECS);
-        } else {
-            it.when_well += (value - it.when_well) * (secs / WELL_SECS).min(1.0 / WELL_VALUES);
-        }
-    }
-
-    /// How many times as active it is during harm. Over several bouts this is its correlation with
-    /// the victim, and in the first it is the step that came with the harm.
-    fn correlation(&self) -> f64 {
-        rise(self.in_harm.unwrap_or(self.recent), self.when_well)
-    }
-}
-
-fn rise(value: f64, usual: f64) -> f64 {
-    if value > usual.max(0.0) { (value / usual.max(0.0)).min(100.0) } else { 1.0 }
-}
 
 /// What probes have shown of a suspect. It outlasts an inquiry, so one that comes and goes is
 /// caught over several bouts.
@@ -77,6 +36,8 @@ struct Profile {
     usage: Option<Activity>,
     misses: Option<Activity>,
     record: Record,
+    /// The last sample that its activities have taken in.
+    seen: Fading,
 }
 
 /// The busy revocable executors, the most suspicious first.
@@ -93,27 +54,57 @@ pub(super) struct Suspects {
     usage: Signal,
     misses: Signal,
     profiles: PerExecutor<Profile>,
+    fading: Fading,
+    /// Those that may have been under a limit in the last sample.
+    held: Vec<Subject>,
 }
 
 impl Suspects {
     pub(super) fn new(usage: Signal, misses: Signal) -> Self {
-        Self { usage, misses, profiles: PerExecutor::default() }
+        Self {
+            usage,
+            misses,
+            profiles: PerExecutor::default(),
+            fading: Fading::default(),
+            held: Vec::new(),
+        }
     }
 
+    /// While all is well nobody asks about activities, so one that has no new value is left to catch
+    /// up when it gets one. During harm all are up to date.
     pub(super) fn watch(&mut self, frame: &Frame<'_>, plan: &Plan, is_harm: bool) {
-        let now = frame.now();
-        for &target in &frame.roster.targets {
-            if plan.state(target).limit == Limit::Free || !frame.is_applied() {
-                let profile = self.profiles.entry(target, Profile::default);
-                Activity::learn(&mut profile.usage, frame.value(self.usage, target), now, is_harm);
+        let (now, roster, before) = (frame.now(), frame.roster, self.fading);
+        let takes_all =
+            is_harm || roster.has_changed || roster.updated.len() == roster.present.len();
+        self.fading.advance(now, takes_all);
+        let mut learn = |target: Subject| {
+            let profile = self.profiles.entry(target, Profile::default);
+            let seen = std::mem::replace(&mut profile.seen, self.fading);
+            if seen.is_same_sample(&self.fading) {
+                return;
+            }
+            let is_free = !frame.is_applied() || plan.state(target).limit == Limit::Free;
+            for (known, signal) in
+                [(&mut profile.usage, self.usage), (&mut profile.misses, self.misses)]
+            {
+                if !seen.is_same_sample(&before) {
+                    known.iter_mut().for_each(|known| known.catch_up(&seen, &before));
+                }
                 Activity::learn(
-                    &mut profile.misses,
-                    frame.value(self.misses, target),
+                    known,
+                    frame.value(signal, target).filter(|_| is_free),
                     now,
                     is_harm,
                 );
             }
+        };
+        if takes_all {
+            roster.targets.iter().copied().for_each(learn);
+        } else {
+            let changed = roster.updated.iter().chain(&plan.active).chain(&self.held);
+            changed.filter(|&&subject| roster.is_target(subject)).for_each(|&target| learn(target));
         }
+        self.held.clone_from(&plan.active);
     }
 
     /// The CPUs that it used when it was last free.
