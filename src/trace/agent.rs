@@ -244,12 +244,17 @@ impl GetState<'_> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Grant {
+pub(super) struct Grant {
     class: Class,
     cpus: Option<Cpus>,
 }
 
 impl Grant {
+    pub(super) fn apply(self, sighting: &mut Sighting) {
+        sighting.class = Some(self.class);
+        sighting.reading.allocation = self.cpus.or(sighting.reading.allocation);
+    }
+
     /// Of two grants that may both be an executor's, the one that protects it.
     fn safer(self, other: Grant) -> Grant {
         if other.class == Class::Revocable { self } else { other }
@@ -302,17 +307,19 @@ impl Grants {
             && grant.is_some_and(|grant| grant.class == Class::Revocable)
     }
 
-    /// Gives a sighting its class and allocation, or says `false`. An id can come back in a new
-    /// container with another class, so containers must agree where both are known.
+    /// Gives a sighting its class and allocation, or says `false`.
     pub(crate) fn apply(&self, sighting: &mut Sighting) -> bool {
+        self.of(sighting).inspect(|grant| grant.apply(sighting)).is_some()
+    }
+
+    /// An id can come back in a new container with another class, so containers must agree where
+    /// both are known.
+    pub(super) fn of(&self, sighting: &Sighting) -> Option<Grant> {
         let container = sighting.container_id.as_ref();
         let same = self.lives(&sighting.id).filter(|((_, granted), _)| {
             granted.as_ref().zip(container).is_none_or(|(granted, seen)| granted == seen)
         });
-        let Some(grant) = same.map(|(_, grant)| *grant).reduce(Grant::safer) else { return false };
-        sighting.class = Some(grant.class);
-        sighting.reading.allocation = grant.cpus.or(sighting.reading.allocation);
-        true
+        same.map(|(_, grant)| *grant).reduce(Grant::safer)
     }
 }
 

@@ -1,19 +1,57 @@
 //! A file of a Mesos agent's replies, one after another.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
-use super::agent::{Container, Content, Grants, Reply};
-use super::census::{Census, CensusReader, MAX_EXECUTORS};
-use super::framer::{Layout, Piece};
+use super::agent::{Container, Content, Grant, Grants, Reply};
+use super::census::{Census, CensusReader, MAX_EXECUTORS, Sighting};
+use super::framer::{FromJson, Json, Layout, Piece};
+use super::messages::Listing;
 use super::{Framer, Problem, TraceError, Warnings, decode};
 use crate::model::{Class, ExecutorId};
 
 /// The states of `--state` are all held at once.
 const MAX_GRANTS: usize = 4 * MAX_EXECUTORS;
+const NAMELESS: &str = "containers without an `executor_id`, such as nested ones, are skipped";
 const MASTER_STATE: &str =
     "this is a master's state; capture /state from the agent, whose port is 5051 by default";
+
+/// An object of the file.
+#[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
+enum Object {
+    /// An entry of a reply that is a list. `None` if it is no executor's own container.
+    Entry(Option<Sighting>),
+    Usage(Listing),
+    State(Grants),
+    Refused(&'static str),
+}
+
+impl FromJson for Object {
+    fn from_json<'a, J: Json<'a>>(json: &mut J) -> Result<Self, J::Error> {
+        let entry: Container<'_> = json.read()?;
+        if entry.has_known_member() {
+            return Ok(Object::Entry(entry.sighting()));
+        }
+        Ok(match json.read::<Reply<'_>>()?.content() {
+            Content::Usage(entries) => Object::Usage(Listing::of(
+                entries.iter().map(|it| it.sighting().ok_or("executor_id")),
+            )),
+            Content::State(grants) => Object::State(grants),
+            Content::MasterState => Object::Refused(MASTER_STATE),
+            Content::Unknown => Object::Refused(
+                "this is not a snapshot among snapshots, with `executors` or `total`, nor an agent's reply to /monitor/statistics, /containers or /state",
+            ),
+        })
+    }
+}
+
+/// One entry of a reply, and what the states give it.
+struct Granted {
+    id: ExecutorId,
+    container_id: Option<Arc<str>>,
+    grant: Option<Grant>,
+}
 
 pub(super) struct Captures {
     framer: Framer,
@@ -21,8 +59,10 @@ pub(super) struct Captures {
     latest: Option<Grants>,
     /// From `--state`.
     given: Option<Grants>,
-    /// Who the last reply listed.
-    present: BTreeSet<ExecutorId>,
+    /// Who the last reply listed. The next nearly always lists the same, in the same order.
+    present: Vec<Granted>,
+    /// Whether a state has come since.
+    is_state_new: bool,
     /// Empty replies at the start, which have no time until the first executor brings one.
     idle_replies: u64,
     has_begun: bool,
@@ -37,7 +77,8 @@ impl Captures {
             framer,
             latest: None,
             given,
-            present: BTreeSet::new(),
+            present: Vec::new(),
+            is_state_new: false,
             idle_replies,
             has_begun: false,
             waiting: None,
@@ -47,43 +88,49 @@ impl Captures {
     fn read_reply(&mut self, warnings: &mut Warnings) -> Result<Option<Census>, Problem> {
         let mut list: Option<Census> = None;
         loop {
-            match self.framer.next_piece()? {
+            let object = match self.framer.next_as()? {
                 Piece::End => return Ok(None),
                 Piece::ListEnd { is_empty: true } => {
                     return Ok(Some(Census::on_line(self.framer.position().line)));
                 }
                 Piece::ListEnd { .. } if list.is_some() => return Ok(list),
                 Piece::ListEnd { .. } => continue,
-                Piece::Object => {}
-            }
+                Piece::Object(object) => object,
+            };
             let start = self.framer.start();
             let refuse = |cause: &str| Problem::at(start, cause);
-            let entry = self.framer.parse::<Container<'_>>()?;
-            if entry.has_known_member() {
-                if self.framer.layout() == Layout::Sequence {
+            match object {
+                Object::Entry(_) if self.framer.layout() == Layout::Sequence => {
                     return Err(refuse(
                         "this entry of an agent's reply is outside its list, so it is not clear where a sample ends; keep each reply's `[` and `]`",
                     ));
                 }
-                add(list.get_or_insert_with(|| Census::on_line(start.line)), &entry, warnings)?;
-                continue;
-            }
-            match self.framer.parse::<Reply<'_>>()?.content() {
+                Object::Entry(sighting) => {
+                    let census = list.get_or_insert_with(|| Census {
+                        sightings: Vec::with_capacity(self.present.len()),
+                        ..Census::on_line(start.line)
+                    });
+                    match sighting {
+                        Some(sighting) => census
+                            .add(sighting)
+                            .map_err(|cause| Problem::on_line(census.line, cause))?,
+                        None => warnings.once("nameless", census.line, NAMELESS),
+                    }
+                }
                 _ if list.is_some() => {
                     return Err(refuse("this entry has neither `executor_id` nor `container_id`"));
                 }
-                Content::Usage(entries) => {
-                    let mut census = Census::on_line(start.line);
-                    entries.iter().try_for_each(|entry| add(&mut census, entry, warnings))?;
-                    return Ok(Some(census));
+                Object::Usage(Listing { census, nameless, refusal }) => {
+                    if nameless.is_some() {
+                        warnings.once("nameless", start.line, NAMELESS);
+                    }
+                    return match refusal {
+                        Some(cause) => Err(Problem::on_line(start.line, cause)),
+                        None => Ok(Some(Census { line: start.line, ..census })),
+                    };
                 }
-                Content::State(grants) => self.take_state(grants, warnings),
-                Content::MasterState => return Err(refuse(MASTER_STATE)),
-                Content::Unknown => {
-                    return Err(refuse(
-                        "this is not a snapshot among snapshots, with `executors` or `total`, nor an agent's reply to /monitor/statistics, /containers or /state",
-                    ));
-                }
+                Object::State(grants) => self.take_state(grants, warnings),
+                Object::Refused(cause) => return Err(refuse(cause)),
             }
         }
     }
@@ -95,31 +142,38 @@ impl Captures {
                 "the first state comes after the first capture, and classes nobody before this line; put it first, or give this file to --state as well",
             ));
         }
-        self.latest.get_or_insert_default().update(grants, &self.present);
+        let present = self.present.iter().map(|entry| entry.id.clone()).collect();
+        self.latest.get_or_insert_default().update(grants, &present);
+        self.is_state_new = true;
     }
 
     fn classify(&mut self, census: &mut Census) {
         let states = || self.latest.iter().chain(&self.given);
         census.cpus = states().find_map(|grants| grants.cpus);
-        for sighting in &mut census.sightings {
-            if states().next().is_some() && !states().any(|grants| grants.apply(sighting)) {
+        let kept = if std::mem::take(&mut self.is_state_new) { 0 } else { census.sightings.len() };
+        self.present.truncate(kept);
+        for (place, sighting) in census.sightings.iter_mut().enumerate() {
+            let look_up = || Granted {
+                id: sighting.id.clone(),
+                container_id: sighting.container_id.clone(),
+                grant: states().find_map(|grants| grants.of(sighting)),
+            };
+            match self.present.get_mut(place) {
+                Some(last)
+                    if last.id == sighting.id && last.container_id == sighting.container_id => {}
+                Some(last) => *last = look_up(),
+                None => self.present.push(look_up()),
+            }
+            if let Some(grant) = self.present[place].grant {
+                grant.apply(sighting);
+            } else if states().next().is_some() {
                 sighting.class = Some(Class::Unmarked);
                 sighting.flaw.get_or_insert(
                     "is not in the agent's state, so it is unmarked unless --revocable matches it",
                 );
             }
         }
-        self.present = census.sightings.iter().map(|sighting| sighting.id.clone()).collect();
     }
-}
-
-fn add(census: &mut Census, entry: &Container<'_>, warnings: &mut Warnings) -> Result<(), Problem> {
-    let Some(sighting) = entry.sighting() else {
-        let cause = "containers without an `executor_id`, such as nested ones, are skipped";
-        warnings.once("nameless", census.line, cause);
-        return Ok(());
-    };
-    census.add(sighting).map_err(|cause| Problem::on_line(census.line, cause))
 }
 
 impl CensusReader for Captures {

@@ -160,15 +160,15 @@ fn examine_json(mut framer: Framer, options: &ReadOptions) -> Result<(Family, Fo
         }
     };
     framer.repeat(first);
-    if first == Piece::Object && is_checkpoint(framer.value()) {
+    if first == Piece::Object(()) && is_checkpoint(framer.value()) {
         return Ok((Family::Recording, Format::Recording(Box::new(framer))));
     }
     framer.fold_keys();
     let (family, reader): (_, Box<dyn CensusReader>) = match first {
-        Piece::Object if perf::is_json(framer.value()) => {
+        Piece::Object(()) if perf::is_json(framer.value()) => {
             (Family::Other, Box::new(perf::Intervals::of_json(framer)))
         }
-        Piece::Object if !is_snapshot(&framer)? => {
+        Piece::Object(()) if !is_snapshot(&framer)? => {
             let captures = Captures::new(framer, empty_lists, options.grants.clone());
             (Family::Captures, Box::new(captures))
         }

@@ -1,25 +1,26 @@
 //! Cuts a stream of JSON into single values, holding only one at a time.
 //!
-//! It follows brackets and strings and nothing else; `serde_json` judges each value.
+//! It follows brackets and strings and nothing else; `serde_json` judges each value. Readers of Mesos's
+//! formats go by way of the [`Skimmer`] where they can, which gives the same and is much faster.
 
 use std::io::{self, BufRead};
 
 use serde::Deserialize;
 use serde_json::error::Category;
 
+use super::nesting::{MAX_DEPTH, MAX_OBJECTS, Nesting, Stop, opens_wrapper};
 use super::problem::Quoted;
+use super::skim::{GaveUp, Skimmer};
+use super::window::Window;
 use super::{Position, Problem};
 
 /// About a hundred times a snapshot of 1,000 executors.
 const MAX_VALUE_BYTES: usize = 64 << 20;
-/// An object takes a hundred times more room once it is parsed than `{}` does.
-const MAX_OBJECTS: usize = 1 << 20;
-/// As deep as `serde_json` goes. An agent's `/state` is about fifteen deep.
-const MAX_DEPTH: usize = 128;
+/// How often an object that has not all come yet is skimmed. A slow pipe must not make that quadratic.
+const MAX_SKIMS: u8 = 4;
 /// A list of an agent's replies, each a list itself, as `jq --slurp` makes.
 const MAX_OPEN_LISTS: u8 = 2;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-const WRAPPER_KEYS: [&[u8]; 2] = [b"\"resource_usage\"", b"\"resourceusage\""];
 
 /// What the values are held in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,63 +35,53 @@ pub(super) enum Layout {
 
 /// What comes next in the stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Piece {
-    Object,
+pub(super) enum Piece<T = ()> {
+    Object(T),
     ListEnd { is_empty: bool },
     End,
 }
 
-/// Where a scan is within one value.
-#[derive(Default)]
-struct Nesting {
-    depth: usize,
-    objects: usize,
-    in_string: bool,
-    escaped: bool,
+/// One object, which can be parsed as one type or another.
+pub(super) trait Json<'a> {
+    type Error;
+
+    fn read<T: Deserialize<'a>>(&mut self) -> Result<T, Self::Error>;
+
+    /// Its text, once it has been read.
+    fn text(&self) -> &'a [u8];
 }
 
-/// Why a scan stopped.
-#[derive(Clone, Copy, PartialEq)]
-enum Stop {
-    Closed,
-    /// A list opens directly inside the value.
-    ListOpens,
-    /// The input, or a line that had to hold all of it, ended first.
-    Cut,
-    TooDeep,
-}
+impl<'a> Json<'a> for &'a Framer {
+    type Error = Problem;
 
-impl Nesting {
-    /// Takes bytes up to the first stop, and gives how many.
-    fn scan(&mut self, bytes: &[u8], one_line: bool) -> (usize, Option<Stop>) {
-        for (index, &byte) in bytes.iter().enumerate() {
-            match byte {
-                b'\n' if one_line || self.in_string => return (index, Some(Stop::Cut)),
-                _ if self.escaped => self.escaped = false,
-                b'"' => self.in_string = !self.in_string,
-                b'\\' => self.escaped = self.in_string,
-                _ if self.in_string => {}
-                b'{' | b'[' => {
-                    self.depth += 1;
-                    self.objects += usize::from(byte == b'{');
-                    if self.depth > MAX_DEPTH {
-                        return (index, Some(Stop::TooDeep));
-                    }
-                    if byte == b'[' && self.depth == 2 {
-                        return (index + 1, Some(Stop::ListOpens));
-                    }
-                }
-                b'}' | b']' if self.depth <= 1 => return (index + 1, Some(Stop::Closed)),
-                b'}' | b']' => self.depth -= 1,
-                _ => {}
-            }
-        }
-        (bytes.len(), None)
+    fn read<T: Deserialize<'a>>(&mut self) -> Result<T, Problem> {
+        self.parse()
+    }
+
+    fn text(&self) -> &'a [u8] {
+        &self.value
     }
 }
 
+impl<'a> Json<'a> for Skimmer<'a> {
+    type Error = GaveUp;
+
+    fn read<T: Deserialize<'a>>(&mut self) -> Result<T, GaveUp> {
+        self.parse()
+    }
+
+    fn text(&self) -> &'a [u8] {
+        self.passed()
+    }
+}
+
+/// What a reader makes of one object.
+pub(super) trait FromJson: Sized {
+    fn from_json<'a, J: Json<'a>>(json: &mut J) -> Result<Self, J::Error>;
+}
+
 pub(crate) struct Framer {
-    input: Box<dyn BufRead>,
+    input: Window,
     position: Position,
     layout: Layout,
     open_lists: u8,
@@ -100,6 +91,8 @@ pub(crate) struct Framer {
     /// error at once, where otherwise it would swallow the lines after it.
     one_a_line: Option<bool>,
     value: Vec<u8>,
+    /// The bytes of the last object, as a guess at those of the next.
+    last_length: usize,
     start: Position,
     at_end: bool,
     repeated: Option<Piece>,
@@ -116,13 +109,14 @@ impl Framer {
     pub(super) fn from_line(input: Box<dyn BufRead>, line: u64) -> Self {
         let start = Position { line, column: 1 };
         Self {
-            input,
+            input: Window::new(input),
             position: start,
             layout: Layout::Sequence,
             open_lists: 0,
             after_item: false,
             one_a_line: None,
             value: Vec::new(),
+            last_length: 0,
             start,
             at_end: false,
             repeated: None,
@@ -215,7 +209,63 @@ impl Framer {
         loop {
             match self.next_piece()? {
                 Piece::ListEnd { .. } => {}
-                piece => return Ok(piece == Piece::Object),
+                piece => return Ok(piece == Piece::Object(())),
+            }
+        }
+    }
+
+    /// The next piece, with an object made into a `T`. Its text is not kept.
+    pub(super) fn next_as<T: FromJson>(&mut self) -> Result<Piece<T>, Problem> {
+        if self.repeated.is_none() && self.folds_keys {
+            match self.seek()? {
+                Piece::Object(()) => {
+                    if let Some(object) = self.skim() {
+                        return Ok(Piece::Object(object));
+                    }
+                }
+                other => self.repeat(other),
+            }
+        }
+        Ok(match self.next_piece()? {
+            Piece::Object(()) => Piece::Object(T::from_json(&mut &*self)?),
+            Piece::ListEnd { is_empty } => Piece::ListEnd { is_empty },
+            Piece::End => Piece::End,
+        })
+    }
+
+    /// Takes the object that is next, or nothing. It waits for input only in the middle of that
+    /// object or of its line, since the writer may be waiting for the answer.
+    fn skim<T: FromJson>(&mut self) -> Option<T> {
+        let one_line = self.layout == Layout::Sequence && self.one_a_line == Some(true);
+        let (mut skims, mut searched) = (0, 0);
+        loop {
+            let held = self.input.held();
+            let has_line_end = || memchr::memchr(b'\n', &held[searched..]).is_some();
+            let is_half_a_line = one_line
+                && held.len() < self.last_length
+                && !matches!(held.last(), Some(b'}' | b' ' | b'\t' | b'\r'))
+                && !has_line_end();
+            if !is_half_a_line {
+                let mut skimmer = Skimmer::new(held);
+                if let Ok(object) = T::from_json(&mut skimmer) {
+                    let (length, mut end) = (skimmer.passed().len(), self.position);
+                    end.pass(skimmer.passed());
+                    if one_line && end.line != self.position.line {
+                        return None;
+                    }
+                    (self.start, self.position) = (self.position, end);
+                    self.input.consume(length);
+                    self.end_object(length);
+                    return Some(object);
+                }
+                skims += 1;
+                if !skimmer.is_cut_short() || skims == MAX_SKIMS || (one_line && has_line_end()) {
+                    return None;
+                }
+            }
+            searched = held.len();
+            if !self.input.extend() {
+                return None;
             }
         }
     }
@@ -225,6 +275,16 @@ impl Framer {
             return Ok(piece);
         }
         self.follows_comment = false;
+        loop {
+            let piece = self.seek()?;
+            if piece != Piece::Object(()) || self.read_object()? {
+                return Ok(piece);
+            }
+        }
+    }
+
+    /// Passes the end of a list, but stops before an object.
+    fn seek(&mut self) -> Result<Piece, Problem> {
         loop {
             let in_list = self.layout != Layout::Sequence;
             match self.peek()? {
@@ -271,15 +331,7 @@ impl Framer {
                 }
                 // Files that were joined keep their marks.
                 Some(0xef) if !in_list => self.skip_byte_order_mark()?,
-                Some(b'{') => {
-                    if self.read_object()? {
-                        self.after_item = in_list;
-                        if self.folds_keys {
-                            lower_keys(&mut self.value);
-                        }
-                        return Ok(Piece::Object);
-                    }
-                }
+                Some(b'{') => return Ok(Piece::Object(())),
                 Some(_) => return Err(self.not_an_object()),
             }
         }
@@ -311,25 +363,26 @@ impl Framer {
         while self.scan(&mut nesting, is_outermost && self.one_a_line == Some(true))?
             == Stop::ListOpens
         {
-            let key = self.value[..self.value.len() - 1]
-                .trim_ascii_end()
-                .strip_suffix(b":")
-                .unwrap_or_default()
-                .trim_ascii_end();
-            let ends_with = |name: &&[u8]| {
-                key[key.len().saturating_sub(name.len())..].eq_ignore_ascii_case(name)
-            };
-            if is_outermost && WRAPPER_KEYS.iter().any(ends_with) {
+            if is_outermost && opens_wrapper(&self.value) {
                 self.value.extend(b"]}");
                 self.parse::<serde::de::IgnoredAny>()?;
                 (self.layout, self.open_lists) = (Layout::Wrapped, 1);
                 return Ok(false);
             }
         }
-        if is_outermost {
+        if self.folds_keys {
+            lower_keys(&mut self.value);
+        }
+        self.end_object(self.value.len());
+        Ok(true)
+    }
+
+    fn end_object(&mut self, length: usize) {
+        self.last_length = length;
+        self.after_item = self.layout != Layout::Sequence;
+        if !self.after_item {
             self.one_a_line.get_or_insert(self.position.line == self.start.line);
         }
-        Ok(true)
     }
 
     fn close_list(&mut self) -> Result<(), Problem> {
@@ -343,7 +396,7 @@ impl Framer {
                 column: self.position.column.saturating_sub(STAND_IN.len() as u64).max(1),
                 ..self.position
             };
-            let mut nesting = Nesting { depth: 1, ..Nesting::default() };
+            let mut nesting = Nesting::inside_object();
             while self.scan(&mut nesting, false)? == Stop::ListOpens {}
             self.parse::<serde::de::IgnoredAny>()?;
         }
@@ -407,7 +460,7 @@ impl Framer {
     }
 }
 
-fn fill(input: &mut Box<dyn BufRead>, position: Position) -> Result<&[u8], Problem> {
+fn fill(input: &mut Window, position: Position) -> Result<&[u8], Problem> {
     input.fill_buf().map_err(|error| unreadable(error, position))
 }
 
@@ -445,17 +498,32 @@ impl Position {
     }
 }
 
+/// Gives so many bytes a read. With one, there is a boundary at every place.
+#[cfg(test)]
+pub(super) struct Trickle(io::Cursor<Vec<u8>>, usize);
+
+#[cfg(test)]
+impl Trickle {
+    pub(super) fn boxed(text: &[u8], step: usize) -> Box<dyn BufRead> {
+        Box::new(io::BufReader::new(Self(io::Cursor::new(text.into()), step)))
+    }
+}
+
+#[cfg(test)]
+impl io::Read for Trickle {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let most = self.1.min(into.len());
+        self.0.read(&mut into[..most])
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     /// The `n` of each object, and the error that ended the stream, if one did.
     fn read(text: &str) -> (Vec<u64>, Option<(u64, String)>) {
-        // A buffer of one byte puts a boundary at every place.
-        let mut framer = Framer::new(Box::new(io::BufReader::with_capacity(
-            1,
-            io::Cursor::new(text.to_owned()),
-        )));
+        let mut framer = Framer::new(Trickle::boxed(text.as_bytes(), 1));
         let mut numbers = Vec::new();
         let mut read_all = || {
             while framer.advance()? {

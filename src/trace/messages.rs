@@ -8,7 +8,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, IgnoredAny, Visitor};
 
-use super::census::Sighting;
+use super::census::{Census, MAX_EXECUTORS, Sighting};
 use crate::model::{Bytes, Class, Cpus, ExecutorId, Nanos, PerfWindow, Reading};
 
 #[derive(Debug, Deserialize)]
@@ -99,6 +99,35 @@ struct Perf {
     cache_misses: Option<Amount>,
     #[serde(alias = "llcoccupancy")]
     llc_occupancy: Option<Amount>,
+}
+
+/// The executors of one message, up to any that is refused.
+#[derive(Debug)]
+pub(super) struct Listing {
+    /// Its line is not set yet.
+    pub(super) census: Census,
+    /// The number of the first entry that names no executor, and the member that it lacks.
+    pub(super) nameless: Option<(usize, &'static str)>,
+    pub(super) refusal: Option<String>,
+}
+
+impl Listing {
+    pub(super) fn of(
+        entries: impl ExactSizeIterator<Item = Result<Sighting, &'static str>>,
+    ) -> Self {
+        let mut listing = Self { census: Census::on_line(0), nameless: None, refusal: None };
+        listing.census.sightings.reserve(entries.len().min(MAX_EXECUTORS));
+        for (number, entry) in (1..).zip(entries) {
+            match entry {
+                Ok(sighting) => listing.refusal = listing.census.add(sighting).err(),
+                Err(lacks) => _ = listing.nameless.get_or_insert((number, lacks)),
+            }
+            if listing.refusal.is_some() {
+                break;
+            }
+        }
+        listing
+    }
 }
 
 /// An executor with these statistics, and no class yet.

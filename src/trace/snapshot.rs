@@ -3,8 +3,8 @@
 use serde::Deserialize;
 
 use super::census::{Census, CensusReader, Sighting};
-use super::framer::Layout;
-use super::messages::{self, ExecutorInfo, Id, Resource, Statistics};
+use super::framer::{FromJson, Json, Layout, Piece};
+use super::messages::{self, ExecutorInfo, Id, Listing, Resource, Statistics};
 use super::{Framer, Problem, Warnings};
 use crate::model::ExecutorId;
 
@@ -29,46 +29,51 @@ struct Usage<'a> {
     statistics: Option<Statistics>,
 }
 
-/// `None` if the framer's object is something else.
-fn parse(framer: &Framer) -> Result<Option<Snapshot<'_>>, Problem> {
-    let snapshot = framer.parse::<Snapshot<'_>>()?;
-    // Every member is optional, so any object at all would otherwise pass for an idle node. But
-    // protobuf leaves out what is empty, so a bare `{}` is one.
-    let has_known_member = snapshot.total.is_some() || snapshot.executors.is_some();
-    Ok((has_known_member || !framer.value().contains(&b':')).then_some(snapshot))
+/// `None` if the object is no snapshot.
+impl FromJson for Option<Listing> {
+    fn from_json<'a, J: Json<'a>>(json: &mut J) -> Result<Self, J::Error> {
+        let Snapshot { total, executors } = json.read()?;
+        // Every member is optional, so any object at all would otherwise pass for an idle node. But
+        // protobuf leaves out what is empty, so a bare `{}` is one.
+        if total.is_none() && executors.is_none() && json.text().contains(&b':') {
+            return Ok(None);
+        }
+        let mut listing = Listing::of(executors.unwrap_or_default().iter().map(Usage::sighting));
+        listing.census.cpus = total.as_deref().and_then(messages::cpus);
+        Ok(Some(listing))
+    }
 }
 
-pub(super) fn is_snapshot(framer: &Framer) -> Result<bool, Problem> {
-    Ok(framer.layout() == Layout::Wrapped || parse(framer)?.is_some())
+pub(super) fn is_snapshot(mut framer: &Framer) -> Result<bool, Problem> {
+    Ok(framer.layout() == Layout::Wrapped || Option::<Listing>::from_json(&mut framer)?.is_some())
 }
 
 pub(super) struct Snapshots(pub(super) Framer);
 
 impl CensusReader for Snapshots {
     fn next(&mut self, warnings: &mut Warnings) -> Result<Option<Census>, Problem> {
-        if !self.0.advance()? {
-            return Ok(None);
-        }
+        let listing: Option<Listing> = loop {
+            match self.0.next_as()? {
+                Piece::Object(listing) => break listing,
+                Piece::ListEnd { .. } => {}
+                Piece::End => return Ok(None),
+            }
+        };
         let start = self.0.start();
-        let snapshot = parse(&self.0)?.ok_or_else(|| {
+        let Listing { census, nameless, refusal } = listing.ok_or_else(|| {
             Problem::at(start, "this is not a snapshot: it has neither `executors` nor `total`")
         })?;
-        let mut census = Census::on_line(start.line);
-        census.cpus = snapshot.total.as_deref().and_then(messages::cpus);
-        census.may_close_loop = self.0.layout() == Layout::Sequence;
-        for (number, usage) in (1_usize..).zip(snapshot.executors.iter().flatten()) {
-            match usage.sighting() {
-                Ok(sighting) => census.add(sighting).map_err(|cause| Problem::at(start, cause))?,
-                Err(lacks) => warnings.once(
-                    "nameless",
-                    start.line,
-                    format_args!(
-                        "executor number {number} is skipped, and so is any like it: it has no `{lacks}`"
-                    ),
-                ),
-            }
+        if let Some((number, lacks)) = nameless {
+            let cause = format_args!(
+                "executor number {number} is skipped, and so is any like it: it has no `{lacks}`"
+            );
+            warnings.once("nameless", start.line, cause);
         }
-        Ok(Some(census))
+        if let Some(cause) = refusal {
+            return Err(Problem::at(start, cause));
+        }
+        let may_close_loop = self.0.layout() == Layout::Sequence;
+        Ok(Some(Census { line: start.line, may_close_loop, ..census }))
     }
 }
 

@@ -1,7 +1,6 @@
 //! Turns censuses, which only list who is there, into samples, which say who came and went.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 
 use super::census::{Census, Sighting, TOO_MANY_EXECUTORS};
 use super::problem::Quoted;
@@ -13,8 +12,12 @@ use crate::model::{
 
 #[derive(Debug)]
 struct Known {
-    slot: Slot,
     executor: Executor,
+    is_named_revocable: bool,
+    /// Who was listed after it the last time, and so probably is again.
+    next: Slot,
+    /// Its place in the list of the last census that had it.
+    place: usize,
     last_round: u64,
     grace_rounds: u64,
     allocation: Option<Cpus>,
@@ -24,7 +27,10 @@ struct Known {
 
 /// One identity's sightings in one census.
 struct Listed {
-    sighting: Sighting,
+    /// The index of the one that counts.
+    index: usize,
+    /// Its slot so far, if it is known.
+    slot: Option<Slot>,
     class: Class,
     is_named_revocable: bool,
     is_repeated: bool,
@@ -38,7 +44,10 @@ struct Glob {
 
 #[derive(Default)]
 pub(crate) struct Tracker {
-    known: BTreeMap<ExecutorId, Known>,
+    /// By slot.
+    known: Vec<Option<Known>>,
+    holders: BTreeMap<ExecutorId, Slot>,
+    last_listed: Slot,
     slots: Slots,
     round: u64,
     time: Time,
@@ -61,25 +70,27 @@ impl Tracker {
     /// Fills `sample`, and warns at most once of each executor.
     pub(crate) fn convert(
         &mut self,
-        census: Census,
+        mut census: Census,
         sample: &mut Sample,
         warnings: &mut Warnings,
     ) -> Result<(), Problem> {
         self.time = census.time().unwrap_or(self.time);
-        for listed in self.list(census.sightings) {
-            let known = self
-                .recognise(&listed, sample)
+        for listed in self.list(&census.sightings) {
+            let sighting = &mut census.sightings[listed.index];
+            let (slot, known) = self
+                .recognise(&listed, sighting, sample)
                 .ok_or_else(|| Problem::on_line(census.line, TOO_MANY_EXECUTORS))?;
-            if let Some(complaint) = listed.complaint().filter(|_| !known.warned) {
+            if let Some(complaint) = sighting.flaw.or(listed.complaint()).filter(|_| !known.warned)
+            {
                 known.warned = true;
-                let cause = format_args!("executor {} {complaint}", listed.sighting.id);
+                let cause = format_args!("executor {} {complaint}", sighting.id);
                 warnings.push(Problem::on_line(census.line, cause));
             }
-            let figures = listed.sighting.figures.into_iter();
-            sample
-                .figures
-                .extend(figures.map(|(name, value)| Figure::new(known.slot, name, value)));
-            sample.readings.push(Reading { slot: known.slot, ..listed.sighting.reading });
+            for (name, value) in sighting.figures.drain(..) {
+                sample.figures.push(Figure::new(slot, name, value));
+            }
+            sighting.reading.slot = slot;
+            sample.readings.push(sighting.reading.clone());
         }
         if census.ends_round {
             self.end_round(sample);
@@ -108,115 +119,163 @@ impl Tracker {
     }
 
     fn end_round(&mut self, sample: &mut Sample) {
-        self.known.retain(|_, known| match self.round - known.last_round {
-            0 => true,
-            missed if missed <= known.grace_rounds => {
-                sample
+        self.holders.retain(|_, &mut slot| {
+            let entry = &mut self.known[usize::from(slot.0)];
+            let Some(known) = entry else { return false };
+            match self.round - known.last_round {
+                0 => {}
+                missed if missed <= known.grace_rounds => sample
                     .readings
-                    .push(Reading { allocation: known.allocation, ..Reading::failed(known.slot) });
-                true
+                    .push(Reading { allocation: known.allocation, ..Reading::failed(slot) }),
+                _ => {
+                    sample.departures.push(slot);
+                    self.slots.give_back(slot);
+                    *entry = None;
+                }
             }
-            _ => {
-                sample.departures.push(known.slot);
-                self.slots.give_back(known.slot);
-                false
-            }
+            entry.is_some()
         });
         self.round += 1;
     }
 
+    fn at(&mut self, slot: Slot) -> Option<&mut Known> {
+        self.known.get_mut(usize::from(slot.0))?.as_mut()
+    }
+
+    /// The slot of `id`, which is listed after the holder of `previous`.
+    fn find(&mut self, id: &ExecutorId, previous: Slot) -> Option<Slot> {
+        let guess = self.at(previous).map(|known| known.next).unwrap_or_default();
+        if self.at(guess).is_some_and(|known| known.executor.id == *id) {
+            return Some(guess);
+        }
+        let slot = *self.holders.get(id)?;
+        self.at(previous).into_iter().for_each(|known| known.next = slot);
+        Some(slot)
+    }
+
     /// The identities in the order of the census. Of one that is listed twice, the entry that
     /// protects it the most counts.
-    fn list(&mut self, sightings: Vec<Sighting>) -> Vec<Listed> {
-        let (mut listed, mut places) = (Vec::<Listed>::new(), BTreeMap::new());
-        for sighting in sightings {
-            let place = *places.entry(sighting.id.clone()).or_insert(listed.len());
-            let entry = self.classify(sighting);
+    fn list(&mut self, sightings: &[Sighting]) -> Vec<Listed> {
+        let mut listed = Vec::<Listed>::with_capacity(sightings.len());
+        let (mut newcomers, mut previous) = (BTreeMap::new(), self.last_listed);
+        for (index, sighting) in sightings.iter().enumerate() {
+            let slot = self.find(&sighting.id, previous);
+            previous = slot.unwrap_or(previous);
+            let (place, is_named_revocable) = match slot.and_then(|slot| self.at(slot)) {
+                Some(known) => {
+                    if listed.get(known.place).is_none_or(|first| first.slot != slot) {
+                        known.place = listed.len();
+                    }
+                    (known.place, known.is_named_revocable)
+                }
+                None => (
+                    *newcomers.entry(&sighting.id).or_insert(listed.len()),
+                    self.meet(&sighting.id),
+                ),
+            };
+            self.has_classes |= sighting.class.is_some();
+            let class = match sighting.class {
+                None | Some(Class::Unmarked) if is_named_revocable => Class::Revocable,
+                stated => stated.unwrap_or(Class::Production),
+            };
+            let entry = Listed { index, slot, class, is_named_revocable, is_repeated: false };
             match listed.get_mut(place) {
-                Some(first)
-                    if first.class == Class::Revocable && entry.class != Class::Revocable =>
-                {
+                Some(first) if first.class == Class::Revocable && class != Class::Revocable => {
                     *first = Listed { is_repeated: true, ..entry }
                 }
                 Some(first) => first.is_repeated = true,
                 None => listed.push(entry),
             }
         }
+        self.last_listed = previous;
         listed
     }
 
-    fn classify(&mut self, sighting: Sighting) -> Listed {
+    /// Takes note of a new identity, and gives whether `--revocable` names it.
+    fn meet(&mut self, id: &ExecutorId) -> bool {
         let options =
             glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
-        let mut is_named_revocable = false;
+        let mut is_named = false;
         for glob in &mut self.revocable {
-            if glob.pattern.matches_with(sighting.id.executor_id(), options) {
-                (glob.has_matched, is_named_revocable) = (true, true);
+            if glob.pattern.matches_with(id.executor_id(), options) {
+                (glob.has_matched, is_named) = (true, true);
             }
         }
-        self.example.get_or_insert_with(|| sighting.id.clone());
-        self.has_classes |= sighting.class.is_some();
-        let class = match sighting.class {
-            None | Some(Class::Unmarked) if is_named_revocable => Class::Revocable,
-            stated => stated.unwrap_or(Class::Production),
-        };
-        Listed { sighting, class, is_named_revocable, is_repeated: false }
+        self.example.get_or_insert_with(|| id.clone());
+        is_named
     }
 
     /// A new container, a new class or a counter that went back is a restart, and begins afresh.
     /// `None` if no slot is left.
-    fn recognise(&mut self, listed: &Listed, sample: &mut Sample) -> Option<&mut Known> {
-        let Sighting { id, container_id, reading, grace_rounds, .. } = &listed.sighting;
-        let has_restarted = |known: &Known| {
+    fn recognise(
+        &mut self,
+        listed: &Listed,
+        sighting: &Sighting,
+        sample: &mut Sample,
+    ) -> Option<(Slot, &mut Known)> {
+        let Sighting { container_id, reading, grace_rounds, .. } = sighting;
+        let has_restarted = |known: &mut Known| {
             let old_container = known.executor.container_id.as_ref();
             known.executor.class != listed.class
                 || container_id.as_ref().zip(old_container).is_some_and(|(new, old)| new != old)
                 || reading.cpu_time.is_some_and(|now| Some(now) < known.cpu_time)
         };
-        let mut warned = false;
-        if self.known.get(id).is_some_and(has_restarted)
-            && let Some(old) = self.known.remove(id)
-        {
-            sample.departures.push(old.slot);
-            self.slots.give_back(old.slot);
-            warned = old.warned;
-        }
-        let known = match self.known.entry(id.clone()) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                let slot = self.slots.take()?;
-                let executor = Executor {
-                    id: id.clone(),
-                    class: listed.class,
-                    container_id: container_id.clone(),
-                };
-                sample.arrivals.push(Arrival::new(slot, executor.clone()));
-                entry.insert(Known {
-                    slot,
-                    executor,
-                    last_round: 0,
-                    grace_rounds: 0,
-                    allocation: None,
-                    cpu_time: None,
-                    warned,
-                })
-            }
+        let slot = match listed.slot {
+            None => self.admit(listed, sighting, false, sample)?,
+            Some(slot) => match self.known[usize::from(slot.0)].take_if(has_restarted) {
+                None => slot,
+                Some(old) => {
+                    sample.departures.push(slot);
+                    self.slots.give_back(slot);
+                    self.admit(listed, sighting, old.warned, sample)?
+                }
+            },
         };
-        (known.last_round, known.grace_rounds) = (self.round, *grace_rounds);
+        let round = self.round;
+        let known = self.at(slot)?;
+        (known.last_round, known.grace_rounds) = (round, *grace_rounds);
         known.allocation = reading.allocation;
         known.cpu_time = reading.cpu_time.or(known.cpu_time);
-        Some(known)
+        Some((slot, known))
+    }
+
+    fn admit(
+        &mut self,
+        listed: &Listed,
+        sighting: &Sighting,
+        warned: bool,
+        sample: &mut Sample,
+    ) -> Option<Slot> {
+        let slot = self.slots.take()?;
+        let executor = Executor {
+            id: sighting.id.clone(),
+            class: listed.class,
+            container_id: sighting.container_id.clone(),
+        };
+        sample.arrivals.push(Arrival::new(slot, executor.clone()));
+        self.holders.insert(sighting.id.clone(), slot);
+        let index = usize::from(slot.0);
+        self.known.resize_with(self.known.len().max(index + 1), || None);
+        self.known[index] = Some(Known {
+            executor,
+            is_named_revocable: listed.is_named_revocable,
+            next: slot,
+            place: 0,
+            last_round: 0,
+            grace_rounds: 0,
+            allocation: None,
+            cpu_time: None,
+            warned,
+        });
+        Some(slot)
     }
 }
 
 impl Listed {
     fn complaint(&self) -> Option<&'static str> {
         let is_overruled = self.is_named_revocable && self.class == Class::Production;
-        self.sighting
-            .flaw
-            .or(self.is_repeated.then_some(
-                "is listed more than once: one entry counts, and it is revocable only if all say so",
-            ))
+        self.is_repeated
+            .then_some("is listed more than once: one entry counts, and it is revocable only if all say so")
             .or(is_overruled.then_some(
                 "stays production although --revocable matches it: the trace says that it is not revocable",
             ))
@@ -277,6 +336,22 @@ mod tests {
             comings_and_goings(&[&in_container("a"), &in_container("a"), &in_container("b")]),
             [(1, 0), (0, 0), (1, 1)]
         );
+    }
+
+    #[test]
+    fn executors_keep_their_slots_in_any_order_and_count_once() {
+        let mut tracker = Tracker::default();
+        let slots = ["abc", "abc", "cab", "bbda", "adcd"].map(|names| {
+            let named = |name: char| {
+                let mut executor = entry(false, 0.0);
+                executor["executor_info"]["executor_id"]["value"] = json!(name);
+                executor
+            };
+            let (sample, _) = convert(&mut tracker, &names.chars().map(named).collect::<Vec<_>>());
+            let read = sample.readings.iter().filter(|reading| reading.time.is_some());
+            read.map(|reading| reading.slot.0).collect::<Vec<_>>()
+        });
+        assert_eq!(slots, [[0, 1, 2], [0, 1, 2], [2, 0, 1], [1, 3, 0], [0, 3, 2]]);
     }
 
     #[test]
