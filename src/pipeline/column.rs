@@ -74,8 +74,12 @@ impl Column {
 
     #[inline]
     pub(super) fn get(&self, subject: Subject) -> Option<f64> {
-        let value = *self.values.get(subject.index())?;
-        value.is_finite().then_some(value)
+        self.values().get(subject)
+    }
+
+    #[inline]
+    pub(super) fn values(&self) -> Values<'_> {
+        Values(&self.values)
     }
 
     /// Whether the node or any of `executors` has a value.
@@ -96,11 +100,24 @@ impl Column {
     }
 }
 
+/// A column, to read.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Values<'a>(&'a [f64]);
+
+impl Values<'_> {
+    #[inline]
+    pub(super) fn get(self, subject: Subject) -> Option<f64> {
+        let value = *self.0.get(subject.index())?;
+        value.is_finite().then_some(value)
+    }
+}
+
 /// A stage's history, one `T` for each subject. An executor never sees the history of one that
 /// held its slot or its name before, and the size is bounded by the most executors present at once.
 #[derive(Debug)]
 pub struct PerExecutor<T> {
-    entries: Vec<Option<(Subject, T)>>,
+    /// By index, each with the life that it belongs to.
+    entries: Vec<Option<(u32, T)>>,
 }
 
 impl<T> Default for PerExecutor<T> {
@@ -117,24 +134,24 @@ impl<T> PerExecutor<T> {
             self.make_room(subject);
         }
         let entry = &mut self.entries[subject.index()];
-        if matches!(entry, Some((owner, _)) if *owner != subject) {
+        if matches!(entry, Some((life, _)) if *life != subject.life) {
             *entry = None;
         }
-        &mut entry.get_or_insert_with(|| (subject, start())).1
+        &mut entry.get_or_insert_with(|| (subject.life, start())).1
     }
 
     /// The subject's history, if it has one.
     #[inline]
     pub fn get(&self, subject: Subject) -> Option<&T> {
-        let (owner, history) = self.entries.get(subject.index())?.as_ref()?;
-        (*owner == subject).then_some(history)
+        let (life, history) = self.entries.get(subject.index())?.as_ref()?;
+        (*life == subject.life).then_some(history)
     }
 
     /// The subject's history, if it has one, to change.
     #[inline]
     pub fn get_mut(&mut self, subject: Subject) -> Option<&mut T> {
-        let (owner, history) = self.entries.get_mut(subject.index())?.as_mut()?;
-        (*owner == subject).then_some(history)
+        let (life, history) = self.entries.get_mut(subject.index())?.as_mut()?;
+        (*life == subject.life).then_some(history)
     }
 
     /// Forgets the subject's history.

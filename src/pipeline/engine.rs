@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::builder::Stages;
 use super::guard::{Enforcement, Passed, Review};
 use super::names::Narrator;
+use super::pace::Moment;
 use super::roster::Roster;
 use super::verdict::Trials;
 use super::{
@@ -78,15 +79,16 @@ impl Pipeline {
     pub fn step(&mut self, sample: &Sample) -> Result<Tick<'_>, SampleError> {
         self.roster.check(sample)?;
         let now = self.clock.map_or(sample.time, |(last, now)| now + sample.time.since(last));
-        self.clock = Some((sample.time, now));
+        let before = self.clock.replace((sample.time, now)).map_or(now, |(_, before)| before);
+        let moment = Moment::after(before, now);
         self.events.clear();
         self.take_in(sample, now);
-        self.run_filters(sample, now);
-        self.run_detectors(sample, now);
-        self.run_strategies(sample, now);
+        self.run_filters(sample, moment);
+        self.run_detectors(sample, moment);
+        self.run_strategies(sample, moment);
         self.run_guard(sample, now);
         self.pass_acquittals(sample);
-        self.run_estimator(sample, now);
+        self.run_estimator(sample, moment);
         self.next_index = self.next_index.saturating_add(1);
         Ok(self.last_tick())
     }
@@ -252,7 +254,7 @@ impl Pipeline {
         }));
     }
 
-    fn run_filters(&mut self, sample: &Sample, now: Time) {
+    fn run_filters(&mut self, sample: &Sample, moment: Moment) {
         // An arrival has an age before it has a reading.
         let fresh =
             if self.roster.has_changed { &self.roster.present } else { &self.roster.updated };
@@ -260,13 +262,13 @@ impl Pipeline {
             let (columns, rest) = self.columns.split_at_mut(index);
             let out = &mut rest[0];
             out.resize(self.roster.column_len());
-            filter.run(&Frame::new(sample, &self.roster, columns, &self.switches, now), out);
+            filter.run(&Frame::new(sample, &self.roster, columns, &self.switches, moment), out);
             self.seen[index] = self.seen[index] || out.has_any(fresh);
         }
     }
 
-    fn run_detectors(&mut self, sample: &Sample, now: Time) {
-        let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, now);
+    fn run_detectors(&mut self, sample: &Sample, moment: Moment) {
+        let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, moment);
         self.findings.clear();
         for (index, detector) in self.stages.detectors.iter_mut().enumerate() {
             self.findings.detector = index;
@@ -274,7 +276,7 @@ impl Pipeline {
         }
         let level_of =
             |cause: &Contention| self.stages.detectors.get(cause.detector)?.level(&frame, cause);
-        self.trials.observe(now, level_of, &mut self.events);
+        self.trials.observe(moment.time, level_of, &mut self.events);
         let names = &self.stages.names;
         let mut narrator = Narrator { names, roster: &self.roster, events: &mut self.events };
         for contention in &self.findings.contentions {
@@ -287,8 +289,8 @@ impl Pipeline {
         narrator.notes(&names.detectors, &mut self.findings.notes);
     }
 
-    fn run_strategies(&mut self, sample: &Sample, now: Time) {
-        let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, now);
+    fn run_strategies(&mut self, sample: &Sample, moment: Moment) {
+        let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, moment);
         for (index, strategy) in self.stages.strategies.iter_mut().enumerate() {
             let is_input = |found: &&Contention| {
                 strategy.inputs.as_ref().is_none_or(|inputs| inputs.contains(&found.detector))
@@ -297,7 +299,7 @@ impl Pipeline {
             self.found.extend(self.findings.contentions.iter().filter(is_input));
             self.plan.strategy = index;
             self.plan.cooling_down =
-                strategy.last_kill.is_some_and(|kill| now.since(kill) <= strategy.cooldown);
+                strategy.last_kill.is_some_and(|kill| moment.time.since(kill) <= strategy.cooldown);
             strategy.stage.run(&frame, &self.found, &mut self.plan);
         }
     }
@@ -343,12 +345,12 @@ impl Pipeline {
         narrator.notes(&names.detectors, &mut self.findings.notes);
     }
 
-    fn run_estimator(&mut self, sample: &Sample, now: Time) {
+    fn run_estimator(&mut self, sample: &Sample, moment: Moment) {
         let Some(estimator) = &mut self.stages.estimator else {
             self.estimate = None;
             return;
         };
-        let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, now);
+        let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, moment);
         let restraining =
             self.plan.active.iter().any(|&subject| self.plan.state(subject).limit != Limit::Free);
         let held = self.findings.unresolved

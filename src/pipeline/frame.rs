@@ -1,6 +1,7 @@
 //! What a stage sees of the current sample.
 
-use super::column::Scope;
+use super::column::{Scope, Values};
+use super::pace::Moment;
 use super::roster::Roster;
 use super::{Column, Signal, Subject};
 use crate::model::{Class, Executor, Reading, Sample, Time};
@@ -12,7 +13,7 @@ pub struct Frame<'a> {
     pub(super) roster: &'a Roster,
     pub(super) columns: &'a [Column],
     pub(super) switches: &'a Switches,
-    pub(super) now: Time,
+    pub(super) moment: Moment,
 }
 
 /// The operator's switches.
@@ -35,14 +36,14 @@ impl<'a> Frame<'a> {
         roster: &'a Roster,
         columns: &'a [Column],
         switches: &'a Switches,
-        now: Time,
+        moment: Moment,
     ) -> Self {
-        Self { sample, roster, columns, switches, now }
+        Self { sample, roster, columns, switches, moment }
     }
 
     /// The time to measure spans with. It follows the samples' times, but never goes back.
     pub fn now(&self) -> Time {
-        self.now
+        self.moment.time
     }
 
     /// Whether corrections take effect, so that what follows one says something about it.
@@ -74,6 +75,25 @@ impl<'a> Frame<'a> {
             Scope::Node if self.sample.node.is_some() => &[Subject::NODE],
             Scope::Node => &[],
         }
+    }
+
+    /// Those of [`Frame::updated`] that are not revocable.
+    pub(super) fn updated_protected(&self, signal: Signal) -> &'a [Subject] {
+        match signal.scope {
+            Scope::Executor => &self.roster.updated_protected,
+            Scope::Node => self.updated(signal),
+        }
+    }
+
+    /// Every executor in order of arrival, and whether it is revocable.
+    pub(super) fn classed(&self) -> impl Iterator<Item = (Subject, bool)> + use<'a> {
+        self.roster.present.iter().copied().zip(self.roster.are_revocable.iter().copied())
+    }
+
+    /// A signal's latest values, for a loop that should look it up only once.
+    #[inline]
+    pub(super) fn values(&self, signal: Signal) -> Values<'a> {
+        self.columns.get(signal.column).map(Column::values).unwrap_or_default()
     }
 
     /// The subject's latest value of a signal.
@@ -118,7 +138,7 @@ impl<'a> Frame<'a> {
     #[inline]
     pub(super) fn age(&self, subject: Subject) -> Option<f64> {
         let seat = self.roster.seat(subject)?;
-        let micros = self.now.micros_since(seat.arrived) + (seat.age_on_arrival.0 / 1000) as f64;
+        let micros = self.now().micros_since(seat.arrived) + (seat.age_on_arrival.0 / 1000) as f64;
         Some(micros / 1e6)
     }
 

@@ -10,6 +10,7 @@ mod builder;
 mod column;
 mod engine;
 mod findings;
+mod float;
 mod frame;
 mod guard;
 mod names;

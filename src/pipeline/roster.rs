@@ -43,10 +43,14 @@ pub(super) struct Roster {
     checks: u32,
     /// Everybody, in order of arrival.
     pub(super) present: Vec<Subject>,
+    /// Whether each of those is revocable.
+    pub(super) are_revocable: Vec<bool>,
     /// Those that may be corrected, in order of arrival.
     pub(super) targets: Vec<Subject>,
     /// Those that the current sample has a reading for, in the order of its readings.
     pub(super) updated: Vec<Subject>,
+    /// Those of them that are not revocable.
+    pub(super) updated_protected: Vec<Subject>,
     /// Whether anybody came or went in the current sample.
     pub(super) has_changed: bool,
 }
@@ -136,11 +140,15 @@ impl Roster {
             self.choose_targets();
         }
         self.updated.clear();
+        self.updated_protected.clear();
         for reading in &sample.readings {
             if let Some(seat) = self.seat_mut(reading.slot) {
                 seat.is_measured = reading.time.is_some();
-                let subject = seat.subject;
+                let Seat { subject, class, .. } = *seat;
                 self.updated.push(subject);
+                if class != Class::Revocable {
+                    self.updated_protected.push(subject);
+                }
             }
         }
     }
@@ -179,11 +187,13 @@ impl Roster {
             }
         }
         self.targets.clear();
+        self.are_revocable.clear();
         for &subject in &self.present {
             let index = subject.index();
             if let (Some(seat), Some(executor)) = (&mut self.seats[index], &self.executors[index]) {
                 let name = (executor.id.framework_id(), executor.id.executor_id());
                 seat.is_target = seat.class == Class::Revocable && !shielded.contains(&name);
+                self.are_revocable.push(seat.class == Class::Revocable);
                 self.targets.extend(seat.is_target.then_some(subject));
             }
         }

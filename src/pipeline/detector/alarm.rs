@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use crate::model::Time;
+use crate::pipeline::float::{larger, smaller};
+use crate::pipeline::pace::Moment;
 
 /// How long the usual level remembers.
 const USUAL_SECS: f64 = 60.0;
@@ -53,10 +55,16 @@ impl Alarm {
     }
 
     /// Takes a new value, if there is one. A value describes the time since the one before.
-    #[inline]
-    pub(super) fn update(&mut self, rule: &Rule, now: Time, value: Option<f64>) -> Option<Ringing> {
-        let is_troubled = self.ringing.is_some() || self.run.0 > 0.0;
+    #[inline(always)]
+    pub(super) fn update(
+        &mut self,
+        rule: &Rule,
+        moment: Moment,
+        value: Option<f64>,
+    ) -> Option<Ringing> {
+        let now = moment.time;
         let Some(value) = value else {
+            let is_troubled = self.ringing.is_some() || self.run.0 > 0.0;
             if is_troubled && self.last_value_at.is_some_and(|last| now.since(last) > rule.max_age)
             {
                 (self.ringing, self.run) = (None, (0.0, 0.0));
@@ -64,19 +72,19 @@ impl Alarm {
             return self.ringing;
         };
         let measured_from = self.last_value_at.replace(now).unwrap_or(now);
-        let step = now.secs_since(measured_from);
+        let step = moment.secs_since(measured_from);
         // After a gap, one value must not stand for all the time in which there was none.
         self.spacing = if self.spacing > 0.0 && step > 0.0 {
-            step.min(SPACING_GROWTH * self.spacing)
+            smaller(step, SPACING_GROWTH * self.spacing)
         } else {
-            step.max(self.spacing)
+            larger(step, self.spacing)
         };
-        let covered = step.min(self.spacing);
         if let Some(ringing) = &mut self.ringing {
             ringing.level += (value - ringing.level) * weight(step, rule.smoothing.as_secs_f64());
             ringing.measured_from = measured_from;
             self.ringing = self.ringing.filter(|ringing| ringing.level > rule.off_at);
         } else if value > rule.on_above {
+            let covered = step.min(self.spacing);
             let length = self.run.0 + covered;
             let mean = if length > 0.0 {
                 (self.run.0 * self.run.1 + covered * value) / length

@@ -58,6 +58,11 @@ impl Onset for Sums {
         }
         found
     }
+
+    #[inline]
+    fn is_at_rest(sums: &[f64; 2]) -> bool {
+        *sums == [0.0; 2]
+    }
 }
 
 #[cfg(test)]

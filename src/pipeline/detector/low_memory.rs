@@ -75,15 +75,12 @@ impl Detector for Running {
             );
             out.report(contention.with_severity((least + headroom - available) * total));
         }
-        for &victim in frame.updated(self.stall) {
-            let Some(stall) =
-                frame.value(self.stall, victim).filter(|_| !frame.is_revocable(victim))
-            else {
-                continue;
-            };
+        let stalls = frame.values(self.stall);
+        for &victim in frame.updated_protected(self.stall) {
+            let Some(stall) = stalls.get(victim) else { continue };
             let ringing = self.alarms.entry(victim, Alarm::default).update(
                 &self.rule,
-                frame.now(),
+                frame.moment,
                 Some(stall),
             );
             if let Some(ringing) = ringing.filter(|_| available < self.settings.tight_below.0) {

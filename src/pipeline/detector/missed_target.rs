@@ -75,14 +75,12 @@ struct Running {
 
 impl Detector for Running {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
-        for &victim in frame.updated(self.input) {
-            if frame.is_revocable(victim) {
-                continue;
-            }
+        let values = frame.values(self.input);
+        for &victim in frame.updated_protected(self.input) {
             let (alarm, sight) = self.victims.entry(victim, Default::default);
-            let value = sight.check(frame.value(self.input, victim), victim, out);
+            let value = sight.check(values.get(victim), victim, out);
             let Some(ringing) =
-                alarm.update(&self.rule, frame.now(), value.map(|value| self.sign * value))
+                alarm.update(&self.rule, frame.moment, value.map(|value| self.sign * value))
             else {
                 continue;
             };

@@ -70,18 +70,15 @@ impl<A: Analyzer> PerVictim<A> {
 impl<A: Analyzer> Detector for PerVictim<A> {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
         let (analyzer, now) = (&self.analyzer, frame.now());
-        for &subject in frame.updated(self.input) {
-            if frame.is_revocable(subject) {
-                continue;
-            }
+        let values = frame.values(self.input);
+        for &subject in frame.updated_protected(self.input) {
             let victim = self.victims.entry(subject, || Victim {
                 history: analyzer.start(),
                 sight: Sight::default(),
                 last_value_at: now,
                 tracking_since: None,
             });
-            let Some(value) = victim.sight.check(frame.value(self.input, subject), subject, out)
-            else {
+            let Some(value) = victim.sight.check(values.get(subject), subject, out) else {
                 if victim.tracking_since.is_some_and(|since| now.since(since) < analyzer.patience())
                 {
                     out.still_unresolved();

@@ -113,10 +113,11 @@ impl Estimator {
 
     fn compute(&mut self, frame: &Frame<'_>, cpus: f64) -> f64 {
         let mut totals = Totals::default();
-        for &subject in frame.executors() {
-            let used = self.note(frame.value(self.usage, subject), subject, &mut totals);
-            let allocation = frame.value(self.allocation, subject).unwrap_or(0.0);
-            if frame.is_revocable(subject) {
+        let (usage, allocations) = (frame.values(self.usage), frame.values(self.allocation));
+        for (subject, is_revocable) in frame.classed() {
+            let used = self.note(usage.get(subject), subject, &mut totals);
+            let allocation = allocations.get(subject).unwrap_or(0.0);
+            if is_revocable {
                 totals.revocable_used += used.unwrap_or(0.0);
                 totals.revocable_claimed += used.unwrap_or(0.0).max(allocation);
                 totals.revocable_allocated += allocation;

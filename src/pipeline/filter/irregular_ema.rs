@@ -48,13 +48,13 @@ struct Running {
 
 impl Filter for Running {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
-        let time = frame.now();
+        let (now, values) = (frame.moment, frame.values(self.input));
         out.fill(frame.updated(self.input), |subject| {
-            let value = frame.value(self.input, subject)?;
+            let value = values.get(subject)?;
             let history = self.history.entry(subject, || None);
             let mut average = value;
             if let Some(last) = *history {
-                let step = Some(time.secs_since(last.time)).filter(|step| *step > 0.0)?;
+                let step = Some(now.secs_since(last.time)).filter(|step| *step > 0.0)?;
                 if step != self.weights.0 {
                     let scaled = step / self.time_constant;
                     self.weights = (step, libm::exp(-scaled), -libm::expm1(-scaled) / scaled);
@@ -64,7 +64,7 @@ impl Filter for Running {
                     + (mean_kept - kept) * last.value
                     + (1.0 - mean_kept) * value;
             }
-            *history = Some(Last { time, value, average });
+            *history = Some(Last { time: now.time, value, average });
             Some(average)
         });
     }

@@ -50,8 +50,9 @@ impl<F: Fn(&Frame<'_>, Subject) -> bool + Send + 'static> Mask<F> {
 
 impl<F: Fn(&Frame<'_>, Subject) -> bool + Send> Filter for Mask<F> {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+        let values = frame.values(self.input);
         out.fill(frame.updated(self.input), |subject| {
-            frame.value(self.input, subject).filter(|_| (self.passes)(frame, subject))
+            values.get(subject).filter(|_| (self.passes)(frame, subject))
         });
     }
 }

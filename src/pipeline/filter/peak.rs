@@ -60,7 +60,7 @@ impl<P: Predictor> Filter for Peaks<P> {
                 return self.tracks.get(subject)?.peak;
             };
             let track = self.tracks.entry(subject, Track::default);
-            let seconds = track.pace.advance(frame.now());
+            let seconds = track.pace.advance(frame.moment);
             if seconds > 0.0 {
                 track.seen += seconds;
                 let share = weight_of_last(seconds) / weight_of_last(track.seen);

@@ -34,8 +34,9 @@ impl Filter for Running {
         }
         let mut is_known = !std::mem::take(&mut self.has_departure);
         let (mut protected, mut revocable) = (None, 0.0);
-        for &subject in frame.executors() {
-            match (frame.is_revocable(subject), frame.value(self.usage, subject)) {
+        let usage = frame.values(self.usage);
+        for (subject, is_revocable) in frame.classed() {
+            match (is_revocable, usage.get(subject)) {
                 (true, Some(used)) => revocable += used,
                 (true, None) => is_known = false,
                 (false, Some(used)) => protected = Some(protected.unwrap_or(0.0) + used),

@@ -35,11 +35,11 @@ impl CpuHistory {
             return None;
         }
         // The kernel counts a throttle at the end of the period, well after its stall shows.
-        let period = reading.quota_period.map_or(0.0, Nanos::as_secs).min(LONGEST_PERIOD_SECS);
-        if period == 0.0 {
+        let Some(period @ Nanos(1..)) = reading.quota_period else {
             self.unconfirmed.clear();
             return stall.map(|stall| stall.min(1.0));
-        }
+        };
+        let period = period.as_secs().min(LONGEST_PERIOD_SECS);
         reading.throttled_time?;
         if self.unconfirmed.back().is_some_and(|&(end, _)| end > time) {
             self.unconfirmed.clear();

@@ -1,6 +1,7 @@
 //! A signal's usual level and noise, learnt so that outliers move neither by much.
 
 use super::Deviation;
+use crate::pipeline::float::{larger, smaller};
 
 /// The values from which the first estimates are made.
 const FIRST_VALUES: usize = 8;
@@ -83,6 +84,11 @@ pub(super) struct Yardstick {
 
 impl Yardstick {
     #[inline]
+    pub(super) fn allows(&self, value: f64) -> bool {
+        (value - self.level).abs() <= self.allowance
+    }
+
+    #[inline]
     pub(super) fn measure(&self, value: f64) -> Deviation {
         let allowance = self.allowance / self.scale;
         let furthest = 10.0 * allowance;
@@ -121,13 +127,18 @@ impl Baseline {
     pub(super) fn yardstick(&self, min_change: f64) -> Yardstick {
         let doubt = 1.0 + 2.0 / self.noise_count + 2.0 / self.level_count;
         let least_change = min_change * self.level.abs();
-        let scale = (doubt * self.noise()).max(least_change / MOST_ALLOWANCE).max(LEAST_SCALE);
-        Yardstick { level: self.level, scale, allowance: least_change.max(LEAST_ALLOWANCE * scale) }
+        let scale =
+            larger(doubt * self.noise(), larger(least_change / MOST_ALLOWANCE, LEAST_SCALE));
+        Yardstick {
+            level: self.level,
+            scale,
+            allowance: larger(least_change, LEAST_ALLOWANCE * scale),
+        }
     }
 
     /// Learns a value that stands for `seconds`. `may_be_harm` says whether a move to the side of
     /// that sign could be revocable work's doing. Such a move is followed slowly or not at all.
-    #[inline]
+    #[inline(always)]
     pub(super) fn learn(
         &mut self,
         yardstick: &Yardstick,
@@ -136,17 +147,21 @@ impl Baseline {
         may_be_harm: impl Fn(f64) -> bool,
     ) {
         let bound = CLIP * yardstick.scale;
-        self.count_spike((value - self.local).abs() > bound.max(LEAST_SPIKE * self.local.abs()));
+        self.count_spike(
+            (value - self.local).abs() > larger(LEAST_SPIKE * self.local.abs(), bound),
+        );
         let residual = (value - self.local).clamp(-bound, bound);
         self.learn_noise(square(residual), 1.0);
         self.level_count += 1.0;
         self.local += residual / self.level_count.min(LOCAL_VALUES);
         let drift = self.local - self.level;
-        let is_drifting = drift.abs() > (yardstick.allowance / 2.0).max(yardstick.scale);
-        let weight = match (is_drifting, may_be_harm(drift)) {
-            (true, true) => 0.0,
-            (true, false) => 1.0 / LOCAL_VALUES,
-            _ => (seconds / LEVEL_SECS).min(1.0 / LEVEL_VALUES).max(1.0 / self.level_count),
+        let is_drifting = drift.abs() > larger(yardstick.allowance / 2.0, yardstick.scale);
+        let weight = match is_drifting {
+            true if may_be_harm(drift) => 0.0,
+            true => 1.0 / LOCAL_VALUES,
+            false => {
+                larger(smaller(seconds / LEVEL_SECS, 1.0 / LEVEL_VALUES), 1.0 / self.level_count)
+            }
         };
         self.level += weight * (value - self.level).clamp(-bound, bound);
     }

@@ -70,6 +70,11 @@ pub(super) trait Onset: Send + 'static {
 
     /// Takes a value, and gives the side to which the level has moved, if it is sure.
     fn weigh(&self, evidence: &mut Self::Evidence, deviation: Deviation) -> Option<Side>;
+
+    /// Whether a value within the allowance would leave the evidence as it is, and find nothing.
+    fn is_at_rest(_evidence: &Self::Evidence) -> bool {
+        false
+    }
 }
 
 /// The settings that do not depend on the test.
@@ -102,13 +107,11 @@ impl<T: Onset> ChangePoints<T> {
 impl<T: Onset> Detector for ChangePoints<T> {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
         let (now, has_suspects) = (frame.now(), frame.has_revocable());
-        for &victim in frame.updated(self.input) {
-            if frame.is_revocable(victim) {
-                continue;
-            }
+        let values = frame.values(self.input);
+        for &victim in frame.updated_protected(self.input) {
             let (watch, sight) = self.victims.entry(victim, Default::default);
             let measured_from = watch.last_value_at();
-            let Some(value) = sight.check(frame.value(self.input, victim), victim, out) else {
+            let Some(value) = sight.check(values.get(victim), victim, out) else {
                 let is_recent = |last| now.since(last) < self.rules.rebaseline_after;
                 if watch.is_harmed() && measured_from.is_some_and(is_recent) {
                     out.still_unresolved();
@@ -116,7 +119,7 @@ impl<T: Onset> Detector for ChangePoints<T> {
                 continue;
             };
             let value = value.clamp(-LARGEST, LARGEST);
-            match watch.take(&self.rules, &self.test, now, value, has_suspects) {
+            match watch.take(&self.rules, &self.test, frame.moment, value, has_suspects) {
                 Outcome::Quiet => {}
                 Outcome::Rebaselined { level, why } => announce(victim, level, why, out),
                 Outcome::Harm { baseline, seconds, course } => {

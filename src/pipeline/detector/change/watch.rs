@@ -5,7 +5,7 @@ use super::shift::{Shift, Span, favours_shift};
 use super::{Onset, Rules, Side};
 use crate::model::Time;
 use crate::pipeline::findings::Course;
-use crate::pipeline::pace::Pace;
+use crate::pipeline::pace::{Moment, Pace};
 
 /// A change becomes the baseline by itself only after this many values.
 const SETTLING_VALUES: f64 = 8.0;
@@ -62,16 +62,38 @@ impl<E: Default> Watch<E> {
         Some(level)
     }
 
-    pub(super) fn take(
+    #[inline]
+    pub(super) fn take<T: Onset<Evidence = E>>(
         &mut self,
         rules: &Rules,
-        test: &impl Onset<Evidence = E>,
-        now: Time,
+        test: &T,
+        now: Moment,
         value: f64,
         has_suspects: bool,
     ) -> Outcome {
         let seconds = self.pace.advance(now);
         let previous = std::mem::replace(&mut self.previous, value);
+        // Nearly every value is an ordinary one, which only has to be learnt.
+        if let (Some(baseline), None, None) = (&mut self.baseline, &self.change, &self.past_harm)
+            && T::is_at_rest(&self.evidence)
+            && let yardstick = baseline.yardstick(rules.min_change)
+            && yardstick.allows(value)
+        {
+            baseline.learn(&yardstick, value, seconds, may_be_harm(rules, has_suspects));
+            return Outcome::Quiet;
+        }
+        self.examine(rules, test, [previous, value], seconds, has_suspects)
+    }
+
+    #[inline(never)]
+    fn examine(
+        &mut self,
+        rules: &Rules,
+        test: &impl Onset<Evidence = E>,
+        [previous, value]: [f64; 2],
+        seconds: f64,
+        has_suspects: bool,
+    ) -> Outcome {
         let Some(baseline) = &mut self.baseline else {
             self.baseline = self.warm_up.take(value);
             return Outcome::Quiet;
@@ -98,9 +120,7 @@ impl<E: Default> Watch<E> {
             });
         }
         let Some(change) = &mut self.change else {
-            let side_of = |drift: f64| if drift < 0.0 { Side::Below } else { Side::Above };
-            let may_be_harm = |drift| has_suspects && side_of(drift).is(rules.worse);
-            baseline.learn(&yardstick, value, seconds, may_be_harm);
+            baseline.learn(&yardstick, value, seconds, may_be_harm(rules, has_suspects));
             self.baseline = Some(baseline);
             return Outcome::Quiet;
         };
@@ -160,6 +180,12 @@ impl<E: Default> Watch<E> {
     fn rebaseline(&mut self, why: &'static str) -> Outcome {
         self.accept().map_or(Outcome::Quiet, |level| Outcome::Rebaselined { level, why })
     }
+}
+
+/// Tells whether a drift of the level could be revocable work's doing.
+fn may_be_harm(rules: &Rules, has_suspects: bool) -> impl Fn(f64) -> bool {
+    let side_of = |drift: f64| if drift < 0.0 { Side::Below } else { Side::Above };
+    move |drift| has_suspects && side_of(drift).is(rules.worse)
 }
 
 fn has_settled(span: Span, seconds: f64) -> bool {
