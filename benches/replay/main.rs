@@ -6,7 +6,6 @@
 mod node;
 mod shape;
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -41,19 +40,11 @@ fn measure(output: &str, program: &str, arguments: &[String]) -> anyhow::Result<
     Ok(Cost { secs, mib: getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss() as f64 / 1024.0 })
 }
 
-/// The median time and the most memory of a few runs.
 fn cost(command: &[&str], trace: &Path, output: &Path) -> anyhow::Result<Cost> {
-    let run = |_| {
-        let arguments = [OsStr::new(MEASURE), output.as_ref()];
-        let mut copy = Command::new(std::env::current_exe()?);
-        let ended = copy.args(arguments).args(command).arg(trace).output()?;
-        ensure!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));
-        Ok(serde_json::from_slice(&ended.stdout)?)
-    };
-    let mut costs = (0..RUNS).map(run).collect::<anyhow::Result<Vec<Cost>>>()?;
-    costs.sort_by(|a, b| a.secs.total_cmp(&b.secs));
-    let mib = costs.iter().map(|cost| cost.mib).fold(0.0, f64::max);
-    Ok(Cost { secs: costs[RUNS / 2].secs, mib })
+    let mut copy = Command::new(std::env::current_exe()?);
+    let ended = copy.arg(MEASURE).arg(output).args(command).arg(trace).output()?;
+    ensure!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));
+    Ok(serde_json::from_slice(&ended.stdout)?)
 }
 
 /// Gives whether the targets are met.
@@ -61,21 +52,23 @@ fn compare(shape: Shape, executors: usize, megabytes: usize) -> anyhow::Result<b
     let directory = tempfile::tempdir()?;
     let (trace, output) = (directory.path().join("trace"), directory.path().join("output"));
     let samples = shape.write(&trace, executors, megabytes * 1_000_000)?;
-    let jq = cost(&["jq", "empty"], &trace, &output)?;
     let replay = [env!("CARGO_BIN_EXE_slackwater"), "replay", "--output", "json"];
-    let ours = cost(&replay, &trace, &output)?;
+    // They take turns, since a machine's speed drifts.
+    let pair = |_| Ok((cost(&["jq", "empty"], &trace, &output)?, cost(&replay, &trace, &output)?));
+    let mut pairs = (0..RUNS).map(pair).collect::<anyhow::Result<Vec<_>>>()?;
     let printed = std::fs::read_to_string(output)?;
     let summary: serde_json::Value = printed.lines().last().unwrap_or_default().parse()?;
     ensure!(summary["samples"] == samples, "{samples} samples were written, but: {summary}");
-    let ratio = jq.secs / ours.secs;
+    let ratio = |(jq, ours): &(Cost, Cost)| jq.secs / ours.secs;
+    pairs.sort_by(|a, b| ratio(a).total_cmp(&ratio(b)));
+    let [least, median, most] = [0, RUNS / 2, RUNS - 1].map(|run| ratio(&pairs[run]));
+    let mib = pairs.iter().map(|(_, ours)| ours.mib).fold(0.0, f64::max);
+    let (name, (jq, ours)) = (shape.name(), &pairs[RUNS / 2]);
     println!(
-        "{}, {megabytes} MB, {samples} samples: {:.3} s, {ratio:.1} times as fast as jq's {:.2} s, in {:.1} MiB",
-        shape.name(),
-        ours.secs,
-        jq.secs,
-        ours.mib
+        "{name}, {megabytes} MB, {samples} samples: {:.3} s, {median:.1} times as fast as jq's {:.2} s ({least:.1} to {most:.1}), in {mib:.1} MiB",
+        ours.secs, jq.secs
     );
-    Ok(ratio >= LEAST_RATIO && ours.mib <= MOST_MIB)
+    Ok(median >= LEAST_RATIO && mib <= MOST_MIB)
 }
 
 fn main() -> anyhow::Result<ExitCode> {

@@ -56,6 +56,7 @@ impl Census {
             .max()
     }
 
+    #[inline(always)]
     pub(crate) fn add(&mut self, sighting: Sighting) -> Result<(), String> {
         if self.sightings.len() == MAX_EXECUTORS {
             return Err(TOO_MANY_EXECUTORS.into());

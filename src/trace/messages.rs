@@ -72,33 +72,33 @@ pub(super) fn class(resources: &[Resource<'_>]) -> Class {
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "a `statistics` object")]
 pub(super) struct Statistics {
-    timestamp: Option<Amount>,
+    timestamp: MaybeAmount,
     #[serde(alias = "cpususertimesecs")]
-    cpus_user_time_secs: Option<Amount>,
+    cpus_user_time_secs: MaybeAmount,
     #[serde(alias = "cpussystemtimesecs")]
-    cpus_system_time_secs: Option<Amount>,
+    cpus_system_time_secs: MaybeAmount,
     #[serde(alias = "cpuslimit")]
-    cpus_limit: Option<Amount>,
+    cpus_limit: MaybeAmount,
     #[serde(alias = "cpussoftlimit")]
-    cpus_soft_limit: Option<Amount>,
+    cpus_soft_limit: MaybeAmount,
     #[serde(alias = "cpusthrottledtimesecs")]
-    cpus_throttled_time_secs: Option<Amount>,
+    cpus_throttled_time_secs: MaybeAmount,
     #[serde(alias = "memrssbytes")]
-    mem_rss_bytes: Option<Amount>,
+    mem_rss_bytes: MaybeAmount,
     perf: Option<Perf>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "a `perf` object")]
 struct Perf {
-    timestamp: Option<Amount>,
-    duration: Option<Amount>,
-    cycles: Option<Amount>,
-    instructions: Option<Amount>,
+    timestamp: MaybeAmount,
+    duration: MaybeAmount,
+    cycles: MaybeAmount,
+    instructions: MaybeAmount,
     #[serde(alias = "cachemisses")]
-    cache_misses: Option<Amount>,
+    cache_misses: MaybeAmount,
     #[serde(alias = "llcoccupancy")]
-    llc_occupancy: Option<Amount>,
+    llc_occupancy: MaybeAmount,
 }
 
 /// The executors of one message, up to any that is refused.
@@ -131,6 +131,7 @@ impl Listing {
 }
 
 /// An executor with these statistics, and no class yet.
+#[inline(always)]
 pub(super) fn sighting(id: ExecutorId, statistics: Option<&Statistics>) -> Sighting {
     let reading = statistics.map(read).unwrap_or_default();
     let flaw = match reading.time {
@@ -147,8 +148,9 @@ pub(super) fn sighting(id: ExecutorId, statistics: Option<&Statistics>) -> Sight
     Sighting { flaw, ..Sighting::new(id, reading) }
 }
 
+#[inline(always)]
 fn read(statistics: &Statistics) -> Reading {
-    let get = |amount: Option<Amount>| amount?.get();
+    let get = |amount: MaybeAmount| amount.0.get();
     let count = |amount| get(amount).map(|count| count as u64);
     let Some(time) = get(statistics.timestamp) else { return Reading::default() };
     let cpu_time = get(statistics.cpus_user_time_secs).zip(get(statistics.cpus_system_time_secs));
@@ -182,6 +184,17 @@ impl Amount {
     /// Nothing that is read can be negative or infinite, so such a number is no value.
     pub(super) fn get(self) -> Option<f64> {
         Some(self.0).filter(|amount| amount.is_finite() && *amount >= 0.0)
+    }
+}
+
+/// An `Option<Amount>` in half the room, since statistics are moved about as they are parsed.
+#[derive(Clone, Copy, Debug)]
+struct MaybeAmount(Amount);
+
+impl<'de> Deserialize<'de> for MaybeAmount {
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(Option::deserialize(deserializer)?.unwrap_or(Amount(f64::NAN))))
     }
 }
 

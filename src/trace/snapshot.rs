@@ -1,12 +1,12 @@
 //! Traces of Mesos's `ResourceUsage` message in JSON. Unknown members are ignored.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::census::{Census, CensusReader, Sighting};
 use super::framer::{FromJson, Json, Layout, Piece};
 use super::messages::{self, ExecutorInfo, Id, Listing, Resource, Statistics};
 use super::{Framer, Problem, Warnings};
-use crate::model::ExecutorId;
+use crate::model::{Class, Cpus, ExecutorId};
 
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "a snapshot")]
@@ -24,9 +24,27 @@ struct Usage<'a> {
     executor_info: Option<ExecutorInfo<'a>>,
     #[serde(borrow, alias = "containerid")]
     container_id: Option<Id<'a>>,
-    #[serde(borrow)]
-    allocated: Option<Vec<Resource<'a>>>,
+    allocated: Option<Allocated>,
     statistics: Option<Statistics>,
+}
+
+/// What an executor's resources come to.
+#[derive(Clone, Copy, Debug)]
+struct Allocated {
+    class: Class,
+    cpus: Option<Cpus>,
+}
+
+impl Allocated {
+    fn of(resources: &[Resource<'_>]) -> Self {
+        Self { class: messages::class(resources), cpus: messages::cpus(resources) }
+    }
+}
+
+impl<'de> Deserialize<'de> for Allocated {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self::of(&Vec::deserialize(deserializer)?))
+    }
 }
 
 /// `None` if the object is no snapshot.
@@ -79,15 +97,16 @@ impl CensusReader for Snapshots {
 
 impl Usage<'_> {
     /// The error is the member that it lacks.
+    #[inline(always)]
     fn sighting(&self) -> Result<Sighting, &'static str> {
         let info = self.executor_info.as_ref().ok_or("executor_info")?;
         let name = info.executor_id.as_ref().ok_or("executor_info.executor_id")?;
         let id = ExecutorId::new(info.framework_id.as_ref().map(|id| &*id.value), &name.value);
-        let allocated = self.allocated.as_deref().unwrap_or_default();
+        let allocated = self.allocated.unwrap_or_else(|| Allocated::of(&[]));
         let mut sighting = messages::sighting(id, self.statistics.as_ref());
         sighting.container_id = self.container_id.as_ref().map(|id| (*id.value).into());
-        sighting.class = Some(messages::class(allocated));
-        sighting.reading.allocation = messages::cpus(allocated);
+        sighting.class = Some(allocated.class);
+        sighting.reading.allocation = allocated.cpus;
         Ok(sighting)
     }
 }

@@ -5,10 +5,16 @@
 
 const ONES: u64 = u64::from_le_bytes([1; 8]);
 const HIGH_BITS: u64 = 0x80 * ONES;
-/// The powers of ten that a run of digits in one word can be worth.
-const TENS: [u64; 9] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
 /// No run of this many digits overflows a `u64`.
 const MOST_DIGITS: usize = 19;
+const TENS: [u64; MOST_DIGITS] = {
+    let (mut tens, mut power) = ([1; MOST_DIGITS], 1);
+    while power < MOST_DIGITS {
+        tens[power] = 10 * tens[power - 1];
+        power += 1;
+    }
+    tens
+};
 
 #[inline(always)]
 pub(super) fn byte(text: &[u8], at: usize) -> u8 {
@@ -168,8 +174,8 @@ pub(super) fn read_short_number(text: &[u8], start: usize) -> Option<(Number, us
             let is_short = end > point + 1 && end - start <= MOST_DIGITS && digits < 1 << 53;
             // Both parts are exact as floats, so their quotient is the nearest float.
             (is_short && !matches!(byte(text, end), b'e' | b'E')).then(|| {
-                let scale = 10_i64.pow((end - point - 1) as u32);
-                (Number::Decimal(digits as i64 as f64 / scale as f64), end)
+                let scale = TENS[end - point - 1];
+                (Number::Decimal(digits as i64 as f64 / scale as i64 as f64), end)
             })
         }
         _ => Some((Number::Whole(whole), point)),
