@@ -47,22 +47,29 @@ impl Ration {
         Self(Arc::new(descriptors))
     }
 
-    fn take(&self) -> Option<Ration> {
-        (Arc::strong_count(&self.0) <= *self.0).then(|| self.clone())
+    fn take(&self, is_modest: bool) -> Option<Ration> {
+        let most = if is_modest { *self.0 / 2 } else { *self.0 };
+        (Arc::strong_count(&self.0) <= most).then(|| self.clone())
     }
 }
 
-/// A file that is read on every sample. It stays open while the ration lasts, which saves the
+/// A file that is read again and again. It stays open while the ration lasts, which saves the
 /// path walk; beyond that it is opened each time.
 #[derive(Debug)]
 pub(crate) struct HotFile {
     path: PathBuf,
     open: Option<(File, Ration)>,
+    is_modest: bool,
 }
 
 impl HotFile {
     pub(crate) fn new(path: PathBuf) -> Self {
-        Self { path, open: None }
+        Self { path, open: None, is_modest: false }
+    }
+
+    /// One that leaves half of the ration to files that are read more often, or are fewer.
+    pub(crate) fn modest(path: PathBuf) -> Self {
+        Self { is_modest: true, ..Self::new(path) }
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -73,7 +80,7 @@ impl HotFile {
     pub(crate) fn read<'b>(&mut self, ration: &Ration, buffer: &'b mut [u8]) -> Option<&'b str> {
         let (file, share) = match self.open.take() {
             Some((file, share)) => (file, Some(share)),
-            None => (File::open(&self.path).ok()?, ration.take()),
+            None => (File::open(&self.path).ok()?, ration.take(self.is_modest)),
         };
         let length = file.read_at(buffer, 0).ok()?;
         self.open = share.map(|share| (file, share));
@@ -97,6 +104,6 @@ mod tests {
         }
         assert_eq!(files.each_ref().map(|file| file.open.is_some()), [true, true, false]);
         drop(files);
-        assert!(ration.take().is_some());
+        assert!(ration.take(false).is_some());
     }
 }

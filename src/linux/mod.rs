@@ -7,6 +7,7 @@ mod file;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod hierarchy;
+mod notices;
 pub(crate) mod parse;
 pub(crate) mod perf;
 mod priority;
@@ -21,6 +22,7 @@ pub(crate) use cgroup::{Dir, Quota};
 pub(crate) use family::Family;
 pub(crate) use file::{FileError, HotFile, Ration};
 pub(crate) use hierarchy::{Controller, Hierarchy, Host};
+pub(crate) use notices::{Notice, Notices, Subscription};
 pub(crate) use proc::ticks;
 pub(crate) use process::{ProcessId, send};
 pub(crate) use run_queue::RunQueueMeter;

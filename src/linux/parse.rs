@@ -4,7 +4,20 @@ use crate::model::{Nanos, Stall};
 
 /// The number after `key` in a file of `key value` lines.
 pub(crate) fn field(text: &str, key: &str) -> Option<u64> {
-    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
+    fields(text, [key])[0]
+}
+
+/// As [`field`] for each of `keys`, in one pass.
+pub(crate) fn fields<const N: usize>(text: &str, keys: [&str; N]) -> [Option<u64>; N] {
+    let (mut values, mut lines) = ([None; N], text.lines());
+    while values.contains(&None)
+        && let Some(line) = lines.next()
+    {
+        for (key, value) in keys.iter().zip(&mut values) {
+            *value = value.or_else(|| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok());
+        }
+    }
+    values
 }
 
 pub(crate) fn number(text: &str) -> Option<u64> {
@@ -15,9 +28,17 @@ pub(crate) fn number(text: &str) -> Option<u64> {
 pub(crate) fn pressure(text: &str) -> Option<Stall> {
     let total = |kind: &str| {
         let line = text.lines().find(|line| line.starts_with(kind))?;
-        number(line.rsplit_once("total=")?.1).map(Nanos::from_micros)
+        number(line.rsplit_once('=').filter(|(before, _)| before.ends_with("total"))?.1)
+            .map(Nanos::from_micros)
     };
     Some(Stall { some: total("some ")?, full: total("full ") })
+}
+
+/// A thread's run and wait time in nanoseconds. A kernel with accounting off prints zeros.
+pub(crate) fn schedstat(text: &str) -> Option<(u64, u64)> {
+    let mut numbers = text.split_ascii_whitespace().map(number);
+    let (run, wait, timeslices) = (numbers.next()??, numbers.next()??, numbers.next()??);
+    (timeslices > 0).then_some((run, wait))
 }
 
 /// A list such as `0-3,8`.

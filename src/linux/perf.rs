@@ -178,6 +178,11 @@ impl Counters {
         self.events.iter().map(|(_, counters)| counters.len()).sum()
     }
 
+    /// Has the current window start at `now`, for a cgroup that has not run since it began.
+    pub(crate) fn postpone(&mut self, now: Time) {
+        self.window_start = now;
+    }
+
     /// Closes the current window and starts the next.
     pub(crate) fn read(&mut self, now: Time, min_coverage: f64) -> PerfWindow {
         let duration =

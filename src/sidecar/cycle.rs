@@ -34,6 +34,8 @@ pub(crate) struct Cycle {
     history: History,
     outlets: Option<Outlets>,
     sample: Sample,
+    /// Holds a sample that waits its turn.
+    spare: Sample,
 }
 
 impl Cycle {
@@ -44,8 +46,19 @@ impl Cycle {
         recorder: Option<Recorder>,
         sink: Box<dyn Sink>,
     ) -> Self {
-        let (output, history, sample) = (Output::Working, History::default(), Sample::default());
-        Self { config, pipeline, figures, recorder, sink, output, history, outlets: None, sample }
+        let (output, (history, sample, spare)) = (Output::Working, Default::default());
+        Self {
+            config,
+            pipeline,
+            figures,
+            recorder,
+            sink,
+            output,
+            history,
+            outlets: None,
+            sample,
+            spare,
+        }
     }
 
     pub(super) fn open_outlets(
@@ -72,7 +85,7 @@ impl Cycle {
         machine: &mut impl Machine,
         command: Option<Command>,
     ) -> anyhow::Result<()> {
-        let (began, sample) = (Instant::now(), &mut self.sample);
+        let (mut began, last, sample) = (Instant::now(), self.sample.time, &mut self.sample);
         if let Some(command) = command {
             // This sample comes out of turn, and a rate over a sliver of time would be noise.
             sample.clear();
@@ -80,7 +93,20 @@ impl Cycle {
             sample.commands.push(command);
         } else {
             machine.read(sample, &mut self.figures);
+            if machine.lead_in(sample, &mut self.spare) {
+                // A command may have come between the two.
+                self.spare.time = self.spare.time.max(last);
+                std::mem::swap(&mut self.sample, &mut self.spare);
+                self.process(machine, began)?;
+                std::mem::swap(&mut self.sample, &mut self.spare);
+                began = Instant::now();
+            }
         }
+        self.process(machine, began)
+    }
+
+    fn process(&mut self, machine: &mut impl Machine, began: Instant) -> anyhow::Result<()> {
+        let sample = &mut self.sample;
         machine.report(sample);
         if let Some(recorder) = &mut self.recorder {
             recorder.sample(sample, &self.pipeline, &self.config);

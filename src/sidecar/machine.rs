@@ -16,6 +16,11 @@ pub(crate) trait Machine {
     /// Replaces `sample` with what can be read now.
     fn read(&mut self, sample: &mut Sample, figures: &mut Figures);
 
+    /// Fills `earlier` with a sample that has to come before the one just read, if there is one.
+    fn lead_in(&mut self, _sample: &mut Sample, _earlier: &mut Sample) -> bool {
+        false
+    }
+
     /// Adds to a sample what became of earlier actions.
     fn report(&mut self, sample: &mut Sample);
 
@@ -52,16 +57,24 @@ impl Machine for CgroupMachine {
     }
 
     fn read(&mut self, sample: &mut Sample, figures: &mut Figures) {
-        let Some(Orchestrator { workloads, .. }) = &mut self.orchestrator else {
+        if let Some(Orchestrator { workloads, .. }) = &mut self.orchestrator {
+            workloads.read(&mut self.source, sample);
+            // Until then a figure would be said to protect nobody.
+            if workloads.has_any() {
+                let everybody = || self.source.production().chain(workloads.remote_production());
+                figures.add_to(sample, everybody);
+            }
+        } else {
             let Ok(_) = self.source.read(sample);
-            return figures.add_to(sample, || self.source.production());
-        };
-        workloads.read(&mut self.source, sample);
-        // Until then a figure would be said to protect nobody.
-        if workloads.has_any() {
-            figures
-                .add_to(sample, || self.source.production().chain(workloads.remote_production()));
+            figures.add_to(sample, || self.source.production());
         }
+        for index in 0..sample.figures.len() {
+            self.source.include(sample.figures[index].slot, sample);
+        }
+    }
+
+    fn lead_in(&mut self, sample: &mut Sample, earlier: &mut Sample) -> bool {
+        self.source.lead_in(sample, earlier)
     }
 
     fn report(&mut self, sample: &mut Sample) {
@@ -74,6 +87,7 @@ impl Machine for CgroupMachine {
     }
 
     fn enforce(&mut self, tick: &Tick<'_>) {
+        self.source.heed(tick);
         let Some(enforcer) = &mut self.enforcer else { return };
         let Some(orchestrator) = &mut self.orchestrator else {
             return enforcer.enforce(tick, &mut self.source);

@@ -1,6 +1,7 @@
 //! The live loop: read a sample, decide, act, report.
 
 pub(crate) mod control;
+mod cues;
 mod cycle;
 mod machine;
 pub(crate) mod outlets;
@@ -9,18 +10,15 @@ pub(crate) mod restore;
 mod state_dir;
 mod status;
 
-use std::future;
-use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
-use tokio::time::{Interval, MissedTickBehavior};
 use tracing::{error, info, warn};
 
-use self::control::Call;
+use self::cues::{Cue, Cues};
 pub(crate) use self::cycle::Cycle;
 use self::machine::CgroupMachine;
 pub(crate) use self::machine::{Enforcement, Machine};
@@ -86,54 +84,28 @@ pub(crate) fn run(options: Options, sink: Box<dyn Sink>) -> anyhow::Result<()> {
         .enable_all()
         .build()
         .context("cannot start the runtime")?;
-    let result = runtime.block_on(async {
-        let signals = Signals::listen().context("cannot listen for signals")?;
-        Sidecar::start(options, policy, sink)?.serve(signals).await
-    });
+    let result = {
+        let _context = runtime.enter();
+        Sidecar::start(options, policy, sink).and_then(|sidecar| sidecar.serve(&runtime))
+    };
     // A read of a figure may be stuck on a dead mount.
     runtime.shutdown_background();
     result
-}
-
-struct Signals {
-    reload: tokio::signal::unix::Signal,
-    stop: [tokio::signal::unix::Signal; 3],
-}
-
-impl Signals {
-    fn listen() -> io::Result<Self> {
-        let stop = [
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::quit())?,
-        ];
-        // By default these would end the sidecar with its limits in force.
-        let too_large = SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw());
-        for ignored in [SignalKind::user_defined1(), SignalKind::user_defined2(), too_large] {
-            drop(signal(ignored)?);
-        }
-        Ok(Self { reload: signal(SignalKind::hangup())?, stop })
-    }
 }
 
 struct Sidecar {
     options: Options,
     cycle: Cycle,
     machine: CgroupMachine,
-    calls: mpsc::Receiver<Call>,
+    cues: Cues,
     /// Dropped after the enforcer has undone its limits, which frees the lock.
     _state_dir: Option<StateDir>,
-    ticks: Interval,
-}
-
-fn ticks(interval: Duration) -> Interval {
-    let mut ticks = tokio::time::interval(interval);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    ticks
 }
 
 impl Sidecar {
     fn start(options: Options, policy: Policy, sink: Box<dyn Sink>) -> anyhow::Result<Self> {
+        let (caller, calls) = mpsc::channel(control::MOST_CLIENTS);
+        let cues = Cues::listen(calls).context("cannot listen for signals")?;
         let Policy { text, settings, pipeline } = policy;
         let host = Host::discover(&settings.source.proc)?;
         if host.hierarchies.is_empty() && !matches!(options.platform, platform::Platform::Mesos(_))
@@ -153,7 +125,6 @@ impl Sidecar {
         let state_path = state_dir.as_ref().map(|state_dir| &*state_dir.path);
         let orchestrator =
             options.platform.connect(&host, &settings, state_path, options.enforce)?;
-        let (caller, calls) = mpsc::channel(control::MOST_CLIENTS);
         if let Some(Err(error)) =
             state_dir.as_ref().map(|state_dir| control::serve(state_dir, caller))
         {
@@ -183,9 +154,8 @@ impl Sidecar {
         let sidecar = Self {
             cycle,
             machine: CgroupMachine { source, enforcer, orchestrator },
-            calls,
+            cues,
             _state_dir: state_dir,
-            ticks: ticks(settings.source.interval),
             options,
         };
         sidecar.say_what_is_missing();
@@ -213,30 +183,22 @@ impl Sidecar {
         }
     }
 
-    async fn serve(mut self, mut signals: Signals) -> anyhow::Result<()> {
-        let duration = self.options.duration;
-        let mut time_is_up = std::pin::pin!(async {
-            match duration {
-                Some(duration) => tokio::time::sleep(duration).await,
-                None => future::pending().await,
-            }
-        });
-        self.ticks.tick().await;
+    fn serve(mut self, runtime: &Runtime) -> anyhow::Result<()> {
+        if let Some(duration) = self.options.duration {
+            self.cues.stop_after(duration);
+        }
         self.cycle.step(&mut self.machine, None)?;
+        self.cues.set_interval(self.machine.source.interval());
         self.say_what_matches_nothing();
-        let [terminate, interrupt, quit] = &mut signals.stop;
         while !self.cycle.is_output_closed() {
-            tokio::select! {
-                _ = terminate.recv() => break,
-                _ = interrupt.recv() => break,
-                _ = quit.recv() => break,
-                () = &mut time_is_up => break,
-                _ = signals.reload.recv() => self.reload(),
-                _ = self.ticks.tick() => self.cycle.step(&mut self.machine, None)?,
-                Some(call) = self.calls.recv() => self.cycle.answer(&mut self.machine, call)?,
+            match self.cues.wait() {
+                Cue::Sample => self.cycle.step(&mut self.machine, None)?,
+                Cue::Call(call) => self.cycle.answer(&mut self.machine, call)?,
+                Cue::Reload => self.reload(),
+                Cue::Stop => break,
             }
         }
-        self.stop().await
+        self.stop(runtime)
     }
 
     fn say_what_matches_nothing(&self) {
@@ -274,8 +236,7 @@ impl Sidecar {
             }
         };
         self.cycle.reload_outlets(&settings);
-        self.ticks = ticks(settings.source.interval);
-        self.ticks.reset();
+        self.cues.set_interval(settings.source.interval);
         self.machine.source.configure(settings.source, settings.allocations, pipeline.needs());
         self.cycle.figures = Figures::start(&settings.figures);
         self.cycle.pipeline.reload(pipeline);
@@ -291,7 +252,7 @@ impl Sidecar {
         self.say_what_is_missing();
     }
 
-    async fn stop(mut self) -> anyhow::Result<()> {
+    fn stop(mut self, runtime: &Runtime) -> anyhow::Result<()> {
         self.cycle.step(&mut self.machine, Some(Command::Stop))?;
         let undone = self
             .machine
@@ -300,7 +261,7 @@ impl Sidecar {
             .map_or(Ok(()), |enforcer| restore::on_exit(&mut enforcer.ledger));
         self.cycle.finish();
         if let Some(orchestrator) = self.machine.orchestrator.take() {
-            orchestrator.finish().await;
+            runtime.block_on(orchestrator.finish());
         }
         undone
     }

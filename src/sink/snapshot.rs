@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use crate::model::{Class, Cpus, Event, ExecutorId, Reading, Sample, Slot, State, Time};
 use crate::pipeline::Tick;
+use crate::source::cgroups::IDLE_SWEEPS;
 
 const SHORTEST_HOLD: Duration = Duration::from_secs(5);
 const LONGEST_HOLD: Duration = Duration::from_secs(300);
@@ -77,6 +78,8 @@ struct Seen {
     reading: Option<(Reading, Time)>,
     /// When it last had a reading or a figure. Its signals are no newer than that.
     heard: Time,
+    /// The number of sweeps there had been by then.
+    heard_in: u64,
     perf_window: Option<Time>,
     /// This sample has values of it that the next may lack.
     is_due: bool,
@@ -106,6 +109,7 @@ impl Seen {
 pub(crate) struct Latest {
     by_slot: Vec<Seen>,
     node: Held,
+    sweeps: u64,
     contentions: BTreeMap<ExecutorId, u64>,
 }
 
@@ -115,8 +119,11 @@ impl Latest {
             *self.seen(arrival.slot) = Seen::default();
         }
         let (is_sweep, mut any_is_due) = (sample.node.is_some(), !sample.figures.is_empty());
+        self.sweeps += u64::from(is_sweep);
+        let sweeps = self.sweeps;
         for reading in sample.readings.iter().filter(|reading| reading.time.is_some()) {
             let seen = self.seen(reading.slot);
+            seen.heard_in = sweeps;
             (seen.reading, seen.heard) = (Some((reading.clone(), sample.time)), sample.time);
             seen.is_due = is_sweep || reading.perf.is_some() || reading.memory.is_some();
             any_is_due |= seen.is_due;
@@ -155,13 +162,16 @@ impl Latest {
 
     /// `tick` is the last one that was noted.
     pub(crate) fn snapshot(&mut self, tick: &Tick<'_>) -> Snapshot {
-        let now = tick.time();
+        let (now, sweeps) = (tick.time(), self.sweeps);
         let executors = tick.executors().map(|view| {
             let (id, class) = (view.executor().id.clone(), view.executor().class);
             let contentions = self.contentions.get(&id).copied().unwrap_or_default();
             let seen = self.seen(view.slot());
             seen.hold(view.signals());
-            let (signals, counts) = (seen.signals.at(now), seen.counts.at(now));
+            // Sweeps leave out an executor that is idle, whose values stand meanwhile.
+            let is_passed_over = (1..=IDLE_SWEEPS).contains(&(sweeps - seen.heard_in));
+            let time = if is_passed_over { seen.heard } else { now };
+            let (signals, counts) = (seen.signals.at(time), seen.counts.at(time));
             ExecutorSnapshot { id, class, state: view.state(), signals, counts, contentions }
         });
         Snapshot {
@@ -217,6 +227,10 @@ pub(super) mod testing {
             let (memory, cpu_time) = (memory.map(Bytes), Some(Nanos::from_secs(second / 2.0)));
             self.next.time = time;
             self.next.readings.push(Reading { memory, cpu_time, ..Reading::new(Slot(0), time) });
+            self.finish_step();
+        }
+
+        pub(super) fn finish_step(&mut self) {
             self.latest.note(&self.next, &self.pipeline.step(&self.next).unwrap());
             self.next.clear();
         }
@@ -246,6 +260,20 @@ mod tests {
         assert_eq!(memory(&mut node), Some(8.0));
         node.step(41.0, None);
         assert_eq!(memory(&mut node), None);
+    }
+
+    #[test]
+    fn values_stand_for_as_long_as_sweeps_may_leave_an_executor_out() {
+        let mut node = Node::with("web");
+        node.step(0.0, Some(7));
+        let mut after_sweep = |second: u64| {
+            node.next.time = Time::from_secs(second as f64);
+            node.next.node = Some(Default::default());
+            node.finish_step();
+            memory(&mut node)
+        };
+        assert!((1..=IDLE_SWEEPS).all(|second| after_sweep(second) == Some(7.0)));
+        assert_eq!(after_sweep(IDLE_SWEEPS + 1), None);
     }
 
     #[test]

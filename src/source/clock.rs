@@ -9,6 +9,9 @@ use crate::model::Time;
 pub(crate) struct Clock {
     started: (Time, Instant),
     next_sweep: Time,
+    /// While it has a value, time stands there.
+    #[cfg(test)]
+    pub(super) stopped_at: Option<Time>,
 }
 
 impl Clock {
@@ -17,10 +20,16 @@ impl Clock {
         Self {
             started: (Time::default() + since_epoch, Instant::now()),
             next_sweep: Time::default(),
+            #[cfg(test)]
+            stopped_at: None,
         }
     }
 
     pub(crate) fn now(&self) -> Time {
+        #[cfg(test)]
+        if let Some(time) = self.stopped_at {
+            return time;
+        }
         self.started.0 + self.started.1.elapsed()
     }
 

@@ -197,6 +197,13 @@ struct Writer {
     has_failed: Arc<AtomicBool>,
 }
 
+/// A child that is between its fork and its exec shares the lock, which closing would not end.
+impl Drop for Writer {
+    fn drop(&mut self) {
+        let _ = self.file.unlock();
+    }
+}
+
 impl Writer {
     fn serve(mut self, messages: &Receiver<Message>) {
         let mut lines_since_failure = None;

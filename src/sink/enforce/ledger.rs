@@ -72,6 +72,11 @@ impl Ledger {
         self.held.values()
     }
 
+    /// Whether the journal has yet to be rid of entries that are no longer held.
+    pub(super) fn is_stale(&self) -> bool {
+        self.is_stale
+    }
+
     /// Undoes everything. An entry that fails stays in the journal.
     pub(crate) fn undo_all(&mut self) -> Vec<(Entry, Result<Undone, FileError>)> {
         let entries: Vec<_> = self.held.values().cloned().collect();

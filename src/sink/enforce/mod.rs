@@ -25,12 +25,15 @@ use self::kill::{Kill, Means};
 use self::knob::Knob;
 pub(crate) use self::ledger::{Ledger, Undone};
 use self::ledger::{Standing, Wanted};
-use self::order::Order;
+use self::order::{Order, VET_EVERY};
 pub(crate) use self::placement::DemoteWith;
 use self::placement::Demotions;
-use crate::model::{Action, ActionResult, Limit, Sample, Slot, Status, Text, Time};
+use crate::model::{Action, ActionResult, Limit, Sample, Slot, State, Status, Text, Time};
 use crate::pipeline::{Tick, settings};
 use crate::source::cgroups::{Cgroup, CgroupSource};
+
+/// How often demotions are worked out again, although the source has heard of no change.
+const REVIEW_EVERY: Duration = Duration::from_secs(10);
 
 settings! {
     /// How `run --enforce` acts.
@@ -63,6 +66,20 @@ struct Restraint {
     release: Option<Order>,
 }
 
+impl Restraint {
+    fn orders(&self) -> impl Iterator<Item = &Order> {
+        [&self.demotion, &self.throttle, &self.freeze, &self.release].into_iter().flatten()
+    }
+}
+
+/// A round that left every order in force, and nothing to try again.
+struct Settled {
+    states: Vec<(Slot, State)>,
+    revision: u64,
+    kept_awake: BTreeSet<String>,
+    until: Time,
+}
+
 pub(crate) struct Enforcer {
     pub(crate) settings: EnforceSettings,
     pub(crate) ledger: Ledger,
@@ -76,6 +93,7 @@ pub(crate) struct Enforcer {
     kills: Vec<Kill>,
     results: Vec<ActionResult>,
     said_stuck: bool,
+    settled: Option<Settled>,
 }
 
 impl Enforcer {
@@ -91,6 +109,7 @@ impl Enforcer {
             kills: Vec::new(),
             results: Vec::new(),
             said_stuck: false,
+            settled: None,
         }
     }
 
@@ -117,7 +136,10 @@ impl Enforcer {
             self.counts.drifts += u64::from(result.status == Status::Reapplied);
         }
         sample.results.append(&mut self.results);
-        self.restraints.retain(|slot, _| !sample.departures.contains(slot));
+        for slot in &sample.departures {
+            self.restraints.remove(slot);
+            self.settled = None;
+        }
     }
 
     pub(crate) fn enforce(&mut self, tick: &Tick<'_>, source: &mut CgroupSource) {
@@ -125,7 +147,20 @@ impl Enforcer {
         for correction in tick.corrections().filter(|it| it.action == Action::Kill) {
             self.kill(correction.slot, tick.time(), source);
         }
-        self.apply_limits(tick, source);
+        self.keep_limits(tick, source);
+    }
+
+    /// As [`Enforcer::apply_limits`], unless neither the wanted states nor the cgroups have changed.
+    pub(crate) fn keep_limits(&mut self, tick: &Tick<'_>, source: &mut CgroupSource) {
+        let still_holds = |settled: &Settled| {
+            settled.revision == source.revision()
+                && tick.time() < settled.until
+                && settled.kept_awake == self.kept_awake
+                && states(tick).eq(settled.states.iter().copied())
+        };
+        if !self.kills.is_empty() || !self.settled.as_ref().is_some_and(still_holds) {
+            self.apply_limits(tick, source);
+        }
     }
 
     /// Brings the limits in line with `tick`. It may be called again between samples.
@@ -150,11 +185,24 @@ impl Enforcer {
             error!("a limit cannot be undone, and that is tried again on every sample: {why}");
         }
         source.set_restrained(|slot| self.restraints.contains_key(&slot));
+        let restrained = self.restraints.len();
         self.restraints.retain(|_, restraint| {
             restraint.release.take_if(|release| release.is_done());
-            [&restraint.demotion, &restraint.throttle, &restraint.freeze, &restraint.release]
-                .iter()
-                .any(|order| order.is_some())
+            restraint.orders().next().is_some()
+        });
+        let is_settled = self.restraints.len() == restrained
+            && self.restraints.values().flat_map(Restraint::orders).all(Order::is_done)
+            && !(self.said_stuck || self.ledger.is_stale())
+            && self.kills.is_empty()
+            && states(tick).all(|(_, state)| !state.killed);
+        self.settled = is_settled.then(|| {
+            let has_limits = states(tick).any(|(_, state)| state.limit != Limit::Free);
+            Settled {
+                states: states(tick).collect(),
+                revision: source.revision(),
+                kept_awake: self.kept_awake.clone(),
+                until: tick.time() + if has_limits { VET_EVERY } else { REVIEW_EVERY },
+            }
         });
     }
 
@@ -297,6 +345,10 @@ impl Enforcer {
         }
         wanted
     }
+}
+
+fn states<'a>(tick: &Tick<'a>) -> impl Iterator<Item = (Slot, State)> + use<'a> {
+    tick.restrained().map(|view| (view.slot(), view.state()))
 }
 
 /// A kill whose executor has departed has no slot to be reported under, so only the log can tell.

@@ -8,7 +8,7 @@ use super::placement::Placed;
 use crate::model::{Action, ActionResult, Slot, Status, Time};
 
 /// How often the processes of a throttled, frozen or refused cgroup are looked at again.
-const VET_EVERY: Duration = Duration::from_secs(1);
+pub(super) const VET_EVERY: Duration = Duration::from_secs(1);
 const FREEZE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Order {

@@ -120,6 +120,19 @@ fn a_demotion_sits_as_high_as_nothing_else_is_beneath_it() {
 }
 
 #[test]
+fn settled_limits_are_left_alone_until_the_kernel_tells_of_a_write() {
+    let mut rig = Rig::new(true);
+    (0..2).for_each(|_| drop(rig.ask(&[Action::Demote])));
+    // A write through another name is not told to a watcher of the directory.
+    let other_name = rig.fixture.proc().join("idle");
+    fs::hard_link(rig.fixture.path("tier/cpu.idle"), &other_name).unwrap();
+    fs::write(other_name, "0\n").unwrap();
+    assert_eq!(rig.statuses(&[Action::Demote]), []);
+    rig.fixture.set("tier", "cpu.idle", "0");
+    assert_eq!(rig.statuses(&[Action::Demote]), [Status::Reapplied]);
+}
+
+#[test]
 fn without_cpu_idle_the_lowest_weight_serves() {
     let mut rig = Rig::new(false);
     rig.fixture.set("tier", "cpu.shares", "512");

@@ -127,7 +127,7 @@ impl Evictions {
             }
         }
         self.guide(tick, workloads, enforcer, source);
-        enforcer.apply_limits(tick, source);
+        enforcer.keep_limits(tick, source);
     }
 
     /// Gives the result, if there is one at once.

@@ -1,10 +1,10 @@
 //! Which executors have hardware counters open.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use tracing::warn;
 
-use super::Member;
+use super::member::Members;
 use crate::linux::perf::{self, Counters, Event};
 use crate::linux::{Controller, Host};
 use crate::model::{Class, Text, Time};
@@ -35,19 +35,14 @@ impl Counting {
     }
 
     /// Gives counters to as many executors as the budget allows, production first.
-    pub(super) fn assign(
-        &mut self,
-        host: &Host,
-        members: &mut BTreeMap<String, Member>,
-        now: Time,
-    ) {
+    pub(super) fn assign(&mut self, host: &Host, members: &mut Members, now: Time) {
         let Some(affordable) = self.descriptors.checked_div(self.events.len() * self.cpus.len())
         else {
             return;
         };
         let hierarchy = host.holding(Controller::PerfEvent);
         let mut queue: Vec<_> =
-            members.values_mut().filter(|member| member.cgroup.dir(hierarchy).is_some()).collect();
+            members.iter_mut().filter(|member| member.cgroup.dir(hierarchy).is_some()).collect();
         queue.sort_by_key(|member| (member.class == Class::Revocable, member.counters.is_none()));
         let uncounted = queue.split_off(affordable.min(queue.len()));
         if !uncounted.is_empty() && !std::mem::replace(&mut self.said_over_budget, true) {

@@ -19,20 +19,23 @@ impl CgroupSource {
         if listed == self.selection.listed {
             return;
         }
-        for (id, member) in &mut self.members {
-            let [before, now] =
-                [&self.selection.listed, &listed].map(|it| it.get(id).map(|it| &it.executor));
-            member.must_depart |= before != now;
+        for member in self.members.iter_mut() {
+            let id = &member.cgroup.id;
+            let [before, now] = [&self.selection.listed, &listed].map(|it| it.get(id));
+            if before != now {
+                member.must_depart |= before.map(|it| &it.executor) != now.map(|it| &it.executor);
+                self.news.altered.insert(id.clone());
+            }
         }
         (self.selection.listed, self.scan_is_stale) = (listed, true);
     }
 
     /// The container id of the listed executor in `slot`.
     pub(crate) fn listed_in(&self, slot: Slot) -> Option<(&Arc<str>, Sight)> {
-        let id = self.seated.get(&slot)?;
-        let (member, listed) = (self.members.get(id)?, self.selection.listed.get(id)?);
+        let member = self.members.at(slot)?;
+        let listed = self.selection.listed.get(&member.cgroup.id)?;
         let sight = Sight {
-            has_cpu_time: member.probe.has_cpu_time(),
+            has_cpu_time: member.probe.usage.is_some(),
             has_counters: member.counters.is_some(),
         };
         Some((listed.executor.container_id.as_ref()?, sight))

@@ -1,8 +1,15 @@
 //! The live source: executors are cgroups, found by globs or listed by an orchestrator.
 
+mod changes;
 mod counting;
 mod glob;
 mod listed;
+mod member;
+mod membership;
+mod parents;
+mod polling;
+#[cfg(test)]
+mod polling_tests;
 mod probe;
 mod selection;
 mod settings;
@@ -12,40 +19,22 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::ops::ControlFlow;
+use std::time::Duration;
 
-use tracing::{info, warn};
-
+use self::changes::{Changes, News};
 use self::counting::Counting;
 pub(crate) use self::glob::Glob;
-use self::probe::{Probe, Round};
+use self::member::Members;
+pub(crate) use self::polling::IDLE_SWEEPS;
+use self::polling::{Pass, Polling};
+use self::probe::Round;
 use self::selection::Scan;
 pub(crate) use self::selection::{Cgroup, Selection, is_system_group, is_within, lineage};
 pub(crate) use self::settings::{AllocationRule, SourceSettings};
 use super::{Clock, Source};
-use crate::linux::perf::Counters;
 use crate::linux::{Host, Ration, Watch, descriptors};
-use crate::model::{
-    Arrival, Class, Cpus, Executor, ExecutorId, Nanos, Reading, Sample, Slot, Slots, Text, Time,
-};
-use crate::pipeline::Need;
-
-/// How many of a newcomer's processes are asked for their age. The lowest ids tend to be the oldest.
-const AGE_WITNESSES: usize = 4;
-
-/// An executor that is present.
-#[derive(Debug)]
-struct Member {
-    slot: Slot,
-    class: Class,
-    /// Only the directories that have processes. Any other would show an idle executor.
-    cgroup: Cgroup,
-    probe: Probe,
-    counters: Option<Counters>,
-    allocation: Option<Cpus>,
-    /// Its settings are, or may still be, ours and not its owner's.
-    is_restrained: bool,
-    must_depart: bool,
-}
+use crate::model::{Class, Cpus, Executor, Sample, Slot, Slots, Time};
+use crate::pipeline::{Fraction, Need, Tick};
 
 /// What the maker of a cgroup knows of it.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,9 +63,16 @@ pub(crate) struct CgroupSource {
     scan_has_failed: bool,
     /// The selection has changed since the scan.
     scan_is_stale: bool,
-    members: BTreeMap<String, Member>,
-    /// The id of the member in each slot.
-    seated: BTreeMap<Slot, String>,
+    changes: Changes,
+    /// What the next sample has to look into.
+    news: News,
+    /// Those whose processes the next sweep looks for.
+    doubted: BTreeSet<String>,
+    revision: u64,
+    members: Members,
+    polling: Polling,
+    /// The times of the last sample, and of the one before it.
+    times: (Time, Time),
     /// Where there is a roll, only the cgroups on it are executors.
     roll: Option<BTreeMap<String, Enrolment>>,
     slots: Slots,
@@ -102,8 +98,13 @@ impl CgroupSource {
             scan: Scan::default(),
             scan_has_failed: false,
             scan_is_stale: false,
-            members: BTreeMap::new(),
-            seated: BTreeMap::new(),
+            changes: Changes::new(),
+            news: News::default(),
+            doubted: BTreeSet::new(),
+            revision: 0,
+            members: Members::default(),
+            polling: Polling::default(),
+            times: Default::default(),
             roll: None,
             slots: Slots::default(),
             ration: Ration::of(descriptors::limit() / 4),
@@ -114,14 +115,16 @@ impl CgroupSource {
         source
     }
 
-    /// A source whose executors are only those that are enrolled.
+    /// A source whose executors are only those that are enrolled. Each is in every sample.
     pub(crate) fn with_roll(host: Host, settings: SourceSettings, needs: BTreeSet<Need>) -> Self {
+        let settings = SourceSettings { calm_below: Fraction(0.0), ..settings };
         Self { roll: Some(BTreeMap::new()), ..Self::new(host, settings, Vec::new(), needs) }
     }
 
     /// Puts a cgroup on the roll, or changes its allocation.
     pub(crate) fn enrol(&mut self, id: &str, enrolment: Enrolment) {
         self.roll.get_or_insert_default().insert(id.into(), enrolment);
+        self.news.altered.insert(id.into());
     }
 
     /// Takes a cgroup off the roll. Its executor departs in the next sample.
@@ -137,7 +140,12 @@ impl CgroupSource {
         allocations: Vec<AllocationRule>,
         needs: BTreeSet<Need>,
     ) {
-        self.members.values_mut().for_each(|member| member.counters = None);
+        for member in self.members.iter_mut() {
+            (member.counters, member.close_until) = (None, Time::default());
+            member.attend(Time::default());
+            self.news.altered.insert(member.cgroup.id.clone());
+        }
+        self.scan_is_stale = true;
         let descriptors = (settings.perf_descriptors.0 as usize).min(descriptors::limit() / 2);
         self.counting = Counting::new(&self.host, &needs, descriptors);
         self.selection.production.clone_from(&settings.production);
@@ -150,6 +158,10 @@ impl CgroupSource {
         &self.host
     }
 
+    pub(crate) fn interval(&self) -> Duration {
+        self.settings.interval
+    }
+
     pub(crate) fn selection(&self) -> &Selection {
         &self.selection
     }
@@ -157,14 +169,14 @@ impl CgroupSource {
     /// The cgroup of an executor that is revocable, and not about to depart.
     pub(crate) fn revocable(&self, id: &str) -> Option<&Cgroup> {
         self.members
-            .get(id)
+            .named(id)
             .filter(|member| member.class == Class::Revocable && !member.must_depart)
             .map(|member| &member.cgroup)
     }
 
     /// As [`CgroupSource::revocable`], for the executor in `slot`.
     pub(crate) fn revocable_in(&self, slot: Slot) -> Option<&Cgroup> {
-        self.revocable(self.seated.get(&slot)?)
+        self.revocable(&self.members.at(slot)?.cgroup.id)
     }
 
     pub(crate) fn is_shielded(&self, id: &str) -> bool {
@@ -172,14 +184,14 @@ impl CgroupSource {
     }
 
     pub(crate) fn ids(&self) -> impl Iterator<Item = &str> {
-        self.members.keys().map(String::as_str)
+        self.members.iter().map(|member| &*member.cgroup.id)
     }
 
     /// Each production executor's name and slot.
     pub(crate) fn production(&self) -> impl Iterator<Item = (&str, Slot)> {
-        let production =
-            self.members.iter().filter(|(_, member)| member.class == Class::Production);
-        production.map(|(id, member)| {
+        let production = self.members.iter().filter(|member| member.class == Class::Production);
+        production.map(|member| {
+            let id = &member.cgroup.id;
             let enrolment = enrolment(&self.roll, &self.selection, id);
             (enrolment.map_or(&**id, |enrolment| enrolment.executor.id.executor_id()), member.slot)
         })
@@ -187,182 +199,77 @@ impl CgroupSource {
 
     /// Has an executor depart in the next sample, even if new processes have taken its cgroup.
     pub(crate) fn retire(&mut self, id: &str) {
-        self.members.get_mut(id).into_iter().for_each(|member| member.must_depart = true);
+        if let Some(member) = self.members.named_mut(id) {
+            member.must_depart = true;
+            self.news.stirred.insert(id.into());
+            self.revision += 1;
+        }
     }
 
     /// Says whose cgroup settings are ours, and so tell nothing of their allocation.
     pub(crate) fn set_restrained(&mut self, is_restrained: impl Fn(Slot) -> bool) {
-        self.members
-            .values_mut()
-            .for_each(|member| member.is_restrained = is_restrained(member.slot));
+        for member in self.members.iter_mut() {
+            let was_restrained =
+                std::mem::replace(&mut member.is_restrained, is_restrained(member.slot));
+            if was_restrained && !member.is_restrained {
+                self.news.altered.insert(member.cgroup.id.clone());
+            }
+        }
+    }
+
+    /// It differs whenever the tree, or a setting on or above a revocable cgroup, may have changed.
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// Learns from a tick who has to be in the next samples.
+    pub(crate) fn heed(&mut self, tick: &Tick<'_>) {
+        self.polling.heed(tick, &mut self.members);
+    }
+
+    /// Has an executor be in every sample from the one just read, for values that come from elsewhere:
+    /// a stage sees those only beside a reading. A reload ends that.
+    pub(crate) fn include(&mut self, slot: Slot, sample: &mut Sample) {
+        let (mut pass, members, polling) = self.pass(sample.time, false);
+        let Some(member) = members.at_mut(slot) else { return };
+        polling.knows_idle &= !member.is_idle();
+        member.attend(sample.time + Duration::MAX);
+        if !member.is_reported(sample.time) {
+            sample.readings.push(pass.read(member));
+        }
+    }
+
+    /// Fills `earlier` with a sample that must come before `sample`, if one must. It closes the calm
+    /// stretch of those who have just begun to matter. Their next value then stands for one interval,
+    /// and is neither watered down by that stretch nor taken to have lasted for all of it.
+    pub(crate) fn lead_in(&mut self, sample: &mut Sample, earlier: &mut Sample) -> bool {
+        if self.polling.lead_in.is_empty() {
+            return false;
+        }
+        earlier.clear();
+        earlier.time = self.times.1;
+        earlier.readings.append(&mut self.polling.lead_in);
+        // Whoever acts on it must agree with this source on who holds each slot.
+        earlier.departures.append(&mut sample.departures);
+        earlier.arrivals.append(&mut sample.arrivals);
+        true
     }
 
     pub(crate) fn now(&self) -> Time {
         self.clock.now()
     }
 
-    /// Returns whether the scan is new. While the tree cannot be read, nobody is revocable.
-    fn rescan(&mut self, is_sweep: bool) -> bool {
-        let is_stale = std::mem::take(&mut self.scan_is_stale);
-        if !(self.watch.take_change() || is_sweep || is_stale || self.scan_has_failed) {
-            return false;
-        }
-        match self.selection.scan(&self.host, &mut self.watch) {
-            Ok(scan) => {
-                for (id, why) in scan.shielded.iter().filter(|(id, _)| !self.is_shielded(id)) {
-                    let claim = match self.selection.listed.contains_key(id) {
-                        true => "is listed as revocable",
-                        false => "matches a revocable glob",
-                    };
-                    warn!("{} {claim}, but is never a target: {}", Text(id), Text(why));
-                }
-                if std::mem::take(&mut self.scan_has_failed) {
-                    info!("the cgroup tree can be read again");
-                }
-                self.scan = scan;
-            }
-            Err(error) => {
-                if !std::mem::replace(&mut self.scan_has_failed, true) {
-                    warn!("{error}; nothing is corrected until the cgroup tree can be read");
-                }
-                self.scan.candidates.retain(|_, (class, _)| *class != Class::Revocable);
-            }
-        }
-        true
-    }
-
-    /// `cgroup` without the directories that have no process. Where that cannot be told, it is as
-    /// it was for `known`.
-    fn populated(host: &Host, cgroup: &Cgroup, known: Option<&Cgroup>) -> Cgroup {
-        let dirs = cgroup.dirs.iter().zip(&host.hierarchies).enumerate().map(
-            |(index, (dir, hierarchy))| {
-                let was = || known.is_some_and(|known| known.dirs[index] == *dir);
-                dir.clone().filter(|dir| dir.is_populated(hierarchy.is_v2()).unwrap_or_else(was))
-            },
-        );
-        Cgroup { id: cgroup.id.clone(), dirs: dirs.collect() }
-    }
-
-    /// A change of class, of inode or of the hierarchies that hold its processes is a new executor.
-    fn see_off(&mut self, is_sweep: bool, is_rescanned: bool, sample: &mut Sample) {
-        self.members.retain(|id, member| {
-            let is_same = |(class, cgroup): &(Class, Cgroup)| {
-                let is_there =
-                    |(known, now): (&Option<_>, &Option<_>)| known.is_none() || known == now;
-                *class == member.class
-                    && member.cgroup.dirs.iter().zip(&cgroup.dirs).all(is_there)
-                    && (!is_sweep
-                        || Self::populated(&self.host, cgroup, Some(&member.cgroup))
-                            == member.cgroup)
-            };
-            let stays = !member.must_depart
-                && (!is_rescanned || self.scan.candidates.get(id).is_some_and(is_same));
-            if !stays {
-                sample.departures.push(member.slot);
-                self.seated.remove(&member.slot);
-                self.slots.give_back(member.slot);
-            }
-            stays
-        });
-    }
-
-    fn welcome(&mut self, is_sweep: bool, sample: &mut Sample) {
-        if self.members.len() == self.scan.candidates.len() {
-            return;
-        }
-        for (id, (class, candidate)) in &self.scan.candidates {
-            // Between sweeps one hierarchy answers for all, which keeps empty cgroups cheap.
-            let may_have_started = || {
-                candidate
-                    .each(&self.host)
-                    .next()
-                    .is_some_and(|(dir, is_v2)| dir.is_populated(is_v2) == Some(true))
-            };
-            let enrolment = enrolment(&self.roll, &self.selection, id);
-            let is_unknown = self.roll.is_some() && enrolment.is_none();
-            if is_unknown || self.members.contains_key(id) || !(is_sweep || may_have_started()) {
-                continue;
-            }
-            let cgroup = Self::populated(&self.host, candidate, None);
-            let Some((dir, _)) = cgroup.each(&self.host).next() else { continue };
-            let Some(slot) = self.slots.take() else { return };
-            let processes = dir
-                .subtree()
-                .unwrap_or_default()
-                .into_iter()
-                .flat_map(|dir| dir.processes().unwrap_or_default());
-            let age = processes
-                .take(AGE_WITNESSES)
-                .filter_map(|pid| self.host.process_age(pid))
-                .max()
-                .unwrap_or_default();
-            sample.arrivals.push(Arrival {
-                slot,
-                executor: match enrolment {
-                    // A production glob overrules an orchestrator.
-                    Some(Enrolment { executor, .. }) if executor.class == Class::Revocable => {
-                        Executor { class: *class, ..executor.clone() }
-                    }
-                    Some(enrolment) => enrolment.executor.clone(),
-                    None => Executor::new(ExecutorId::new(None, id), *class),
-                },
-                age: Nanos::from_secs(age.as_secs_f64()),
-            });
-            let probe = Probe::new(&self.host, &cgroup);
-            let member = Member {
-                slot,
-                class: *class,
-                cgroup,
-                probe,
-                counters: None,
-                allocation: None,
-                is_restrained: false,
-                must_depart: false,
-            };
-            self.members.insert(id.clone(), member);
-            self.seated.insert(slot, id.clone());
-        }
-    }
-
-    fn measure(&mut self, is_sweep: bool, sample: &mut Sample) {
+    fn pass(&mut self, now: Time, is_sweep: bool) -> (Pass<'_>, &mut Members, &mut Polling) {
         let round = Round {
             host: &self.host,
             ration: &self.ration,
             is_sweep,
             wants_run_queue: self.needs.contains(&Need::RunQueue),
             wants_stall: self.needs.contains(&Need::CpuWait),
+            wants_pressure: self.needs.contains(&Need::CpuPressure),
         };
-        for (id, member) in &mut self.members {
-            let now = self.clock.now();
-            let mut reading = Reading::new(member.slot, now);
-            member.probe.read(
-                &round,
-                &member.cgroup,
-                member.class != Class::Revocable,
-                &mut reading,
-            );
-            if let Some(cpus) =
-                enrolment(&self.roll, &self.selection, id).and_then(|it| it.allocation)
-            {
-                member.allocation = Some(cpus);
-            } else if is_sweep || sample.arrivals.iter().any(|arrival| arrival.slot == member.slot)
-            {
-                member.allocation =
-                    match self.allocations.iter().find(|rule| rule.executor.matches(id)) {
-                        Some(rule) => Some(Cpus(rule.cpus.0)),
-                        None if member.is_restrained => member.allocation,
-                        None => probe::allocation(&self.host, &member.cgroup).or(member.allocation),
-                    };
-            }
-            reading.allocation = member.allocation;
-            if is_sweep {
-                reading.perf = member
-                    .counters
-                    .as_mut()
-                    .map(|counters| counters.read(now, self.settings.perf_min_coverage.0));
-            }
-            sample.readings.push(reading);
-        }
+        let pass = Pass { round, settings: &self.settings, clock: &self.clock, now, stamp: now };
+        (pass, &mut self.members, &mut self.polling)
     }
 }
 
@@ -374,10 +281,10 @@ impl Source for CgroupSource {
         into.clear();
         into.time = self.now();
         let is_sweep = self.clock.take_sweep(into.time, &self.settings);
-        let is_rescanned = self.rescan(is_sweep);
-        self.see_off(is_sweep, is_rescanned, into);
-        self.welcome(is_sweep, into);
-        self.measure(is_sweep, into);
+        self.times = (into.time, self.times.0);
+        self.update_members(is_sweep, into);
+        let (mut pass, members, polling) = self.pass(into.time, is_sweep);
+        polling.read(&mut pass, members, into);
         if is_sweep {
             let mut node = self.host.node();
             node.cpus = self.given_cpus().or(node.cpus);
@@ -401,7 +308,7 @@ impl CgroupSource {
         let globs = |texts: &[&str]| texts.iter().map(|text| text.parse().unwrap()).collect();
         let mut settings: SourceSettings = crate::pipeline::Settings::defaults().unwrap();
         (settings.production, settings.revocable) = (globs(production), globs(revocable));
-        settings.sweep_interval = std::time::Duration::ZERO;
+        settings.sweep_interval = Duration::ZERO;
         Self::new(fixture.host(), settings, Vec::new(), BTreeSet::new())
     }
 

@@ -1,11 +1,14 @@
 //! Reads one executor's cgroup files.
 
+use std::path::{Path, PathBuf};
+
 use super::Cgroup;
 use crate::linux::{Controller, Dir, Host, HotFile, Ration, RunQueueMeter, parse};
-use crate::model::{Bytes, Cpus, Nanos, Reading, Stall, Time};
+use crate::model::{Bytes, Cpus, Nanos, Reading, RunQueue, Stall, Time};
 
-/// With more of an interval stalled than this, a quota that is new since the sweep is looked for.
-const STALL_WORTH_A_LOOK: f64 = 0.02;
+/// CPU time that the known threads do not account for, beyond which they are listed again. The two
+/// counters are not brought up to date at the same moments.
+const UNCLAIMED_TIME: Nanos = Nanos(2_000_000);
 
 /// What one sample asks of every probe.
 pub(super) struct Round<'a> {
@@ -14,6 +17,70 @@ pub(super) struct Round<'a> {
     pub(super) is_sweep: bool,
     pub(super) wants_run_queue: bool,
     pub(super) wants_stall: bool,
+    pub(super) wants_pressure: bool,
+}
+
+/// The counters that show whether an executor runs, and whether it waits.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Glance {
+    pub(super) time: Time,
+    pub(super) cpu_time: Option<Nanos>,
+    pub(super) pressure: Option<Stall>,
+    pub(super) run_queue: Option<RunQueue>,
+}
+
+impl Glance {
+    /// The CPUs that it has used since `earlier`.
+    pub(super) fn usage_since(&self, earlier: &Glance) -> Option<f64> {
+        self.rate(earlier, self.cpu_time?, earlier.cpu_time?)
+    }
+
+    /// Whether it has waited for more than `share` of the time since `earlier`, by any measure that
+    /// a stage reads. A counter that has gone, come back or gone back leaves that open, and counts.
+    pub(super) fn has_waited(&self, earlier: &Glance, share: f64, round: &Round<'_>) -> bool {
+        let totals = |it: &Glance| {
+            let some = it.pressure.filter(|_| round.wants_pressure).map(|it| it.some);
+            [it.pressure.and_then(|it| it.full), some, it.run_queue.map(|it| it.wait)]
+        };
+        totals(self).into_iter().zip(totals(earlier)).any(|totals| match totals {
+            (Some(now), Some(before)) => {
+                now != before && self.rate(earlier, now, before).is_none_or(|rate| rate > share)
+            }
+            (now, before) => now != before,
+        })
+    }
+
+    fn rate(&self, earlier: &Glance, now: Nanos, before: Nanos) -> Option<f64> {
+        let secs = self.time.secs_since(earlier.time);
+        (secs > 0.0).then_some(Nanos(now.0.checked_sub(before.0)?).as_secs() / secs)
+    }
+}
+
+/// The file with the CPU time of a cgroup and all below it.
+#[derive(Debug)]
+pub(super) struct UsageFile {
+    file: HotFile,
+    pub(super) is_v2: bool,
+}
+
+impl UsageFile {
+    pub(super) fn new(cgroup: &Path, is_v2: bool) -> Self {
+        let name = if is_v2 { "cpu.stat" } else { "cpuacct.usage" };
+        Self { file: HotFile::new(cgroup.join(name)), is_v2 }
+    }
+
+    pub(super) fn cgroup(&self) -> Option<&Path> {
+        self.file.path().parent()
+    }
+
+    pub(super) fn read(&mut self, ration: &Ration) -> Option<Nanos> {
+        let mut buffer = [0; 1024];
+        let text = self.file.read(ration, &mut buffer)?;
+        match self.is_v2 {
+            true => parse::field(text, "usage_usec").map(Nanos::from_micros),
+            false => parse::number(text).map(Nanos),
+        }
+    }
 }
 
 /// A cgroup whose quota can hold the executor back: itself, an ancestor or a descendant.
@@ -24,120 +91,112 @@ struct QuotaHolder {
     last: Option<(u64, u64)>,
 }
 
+#[derive(Debug)]
+struct MemoryFiles {
+    usage: HotFile,
+    stat: HotFile,
+    limit_hits: HotFile,
+    is_v2: bool,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Probe {
-    /// The file, and whether it is v2's `cpu.stat`.
-    cpu_time: Option<(HotFile, bool)>,
+    pub(super) usage: Option<UsageFile>,
     pressure: Option<HotFile>,
-    last_stall: Option<(Time, Nanos)>,
     holders: Vec<QuotaHolder>,
-    quota_period: Option<Nanos>,
+    pub(super) quota_period: Option<Nanos>,
     throttled: (u64, u64),
+    /// Whether every holder could be read the last time.
+    is_throttling_known: bool,
     run_queue: RunQueueMeter,
+    /// The CPU time that no known thread had run, when they were last listed.
+    unclaimed: Option<i128>,
+    memory_files: Option<MemoryFiles>,
+    memory_pressure: Option<HotFile>,
     memory: Option<Bytes>,
-    has_been_read: bool,
 }
 
 impl Probe {
     pub(super) fn new(host: &Host, cgroup: &Cgroup) -> Self {
         let v2 = cgroup.dir(host.v2());
-        let v1_usage = cgroup
-            .dir(host.v1(Controller::CpuAccounting))
-            .map(|dir| (dir.path.join("cpuacct.usage"), false));
-        let cpu_time = v2.map(|dir| (dir.path.join("cpu.stat"), true)).or(v1_usage);
+        let v1 = cgroup.dir(host.v1(Controller::CpuAccounting));
+        let of_v2 = |file| v2.filter(|dir| dir.has(file)).map(|dir| dir.path.join(file));
         Self {
-            cpu_time: cpu_time.map(|(path, is_v2)| (HotFile::new(path), is_v2)),
-            pressure: v2
-                .filter(|dir| dir.has("cpu.pressure"))
-                .map(|dir| HotFile::new(dir.path.join("cpu.pressure"))),
+            usage: v2.or(v1).map(|dir| UsageFile::new(&dir.path, v2.is_some())),
+            pressure: of_v2("cpu.pressure").map(HotFile::new),
+            memory_files: cgroup.holding(host, Controller::Memory).map(MemoryFiles::new),
+            memory_pressure: of_v2("memory.pressure").map(HotFile::modest),
             ..Self::default()
         }
     }
 
-    pub(super) fn has_cpu_time(&self) -> bool {
-        self.cpu_time.is_some()
+    pub(super) fn cpu_time(&mut self, ration: &Ration) -> Option<Nanos> {
+        self.usage.as_mut()?.read(ration)
     }
 
-    /// CPU time is read every time, and so is what harms production. The rest waits for a sweep.
-    pub(super) fn read(
+    pub(super) fn pressure(&mut self, ration: &Ration) -> Option<Stall> {
+        parse::pressure(self.pressure.as_mut()?.read(ration, &mut [0; 256])?)
+    }
+
+    /// Adds what shows waiting to a glance that has the CPU time. Unless it `is_thorough`, threads
+    /// are looked for only when somebody unknown has been running.
+    pub(super) fn add_waiting(
         &mut self,
         round: &Round<'_>,
         cgroup: &Cgroup,
-        is_production: bool,
-        reading: &mut Reading,
+        (is_production, is_thorough): (bool, bool),
+        glance: &mut Glance,
     ) {
-        let is_sweep = !std::mem::replace(&mut self.has_been_read, true) || round.is_sweep;
-        let mut buffer = [0; 1024];
-        if let Some((file, is_v2)) = &mut self.cpu_time {
-            let text = file.read(round.ration, &mut buffer);
-            let micros = |text| parse::field(text, "usage_usec").map(Nanos::from_micros);
-            reading.cpu_time =
-                text.and_then(
-                    |text| if *is_v2 { micros(text) } else { parse::number(text).map(Nanos) },
-                );
+        glance.pressure = self.pressure(round.ration);
+        let lacks_full = glance.pressure.is_none_or(|pressure| pressure.full.is_none());
+        if !(round.wants_run_queue || (round.wants_stall && is_production && lacks_full)) {
+            return;
         }
-        if is_production || is_sweep {
-            reading.cpu_pressure = self
-                .pressure
-                .as_mut()
-                .and_then(|file| parse::pressure(file.read(round.ration, &mut buffer)?));
-            let full = reading.cpu_pressure.and_then(|pressure| pressure.full);
-            if round.wants_run_queue || (round.wants_stall && is_production && full.is_none()) {
-                let listing = cgroup.each(round.host).next();
-                reading.run_queue =
-                    listing.and_then(|(dir, is_v2)| self.run_queue.read(round.host, dir, is_v2));
-            }
-            let is_stalling =
-                self.is_stalling(reading.time, full.or(reading.run_queue.map(|queue| queue.wait)));
-            self.read_throttling(round, cgroup, is_sweep || is_stalling, reading);
+        let list = |meter: &mut RunQueueMeter| {
+            let listing = cgroup.each(round.host).next();
+            listing.inspect(|&(dir, is_v2)| meter.list(round.host, dir, is_v2));
+        };
+        let known = self.unclaimed.filter(|_| !is_thorough);
+        if known.is_none() {
+            list(&mut self.run_queue);
         }
-        if is_sweep {
-            let memory = cgroup.holding(round.host, Controller::Memory);
-            self.memory = memory.and_then(|(dir, is_v2)| memory_in_use(dir, is_v2));
-            reading.memory_limit_hits =
-                memory.and_then(|(dir, is_v2)| memory_limit_hits(dir, is_v2));
-            reading.memory_pressure = cgroup.dir(round.host.v2()).and_then(memory_pressure);
-        }
-        reading.memory = self.memory;
+        glance.run_queue = self.run_queue.read(round.ration);
+        let times = glance.cpu_time.zip(glance.run_queue);
+        let unclaimed = times.map(|(all, queue)| i128::from(all.0) - i128::from(queue.run.0));
+        self.unclaimed = match (known, unclaimed) {
+            (Some(known), Some(now)) if now - known < UNCLAIMED_TIME.0.into() => Some(known),
+            (Some(_), _) => None,
+            (None, now) => now,
+        };
     }
 
-    fn is_stalling(&mut self, time: Option<Time>, total: Option<Nanos>) -> bool {
-        let now = time.zip(total);
-        let before = std::mem::replace(&mut self.last_stall, now);
-        now.zip(before).is_some_and(|(now, before)| {
-            now.1.as_secs() - before.1.as_secs() > STALL_WORTH_A_LOOK * now.0.secs_since(before.0)
-        })
+    /// Finds the quotas on, above and below the cgroup.
+    pub(super) fn find_quotas(&mut self, host: &Host, cgroup: &Cgroup) {
+        let Some((dir, is_v2)) = cgroup.holding(host, Controller::Cpu) else { return };
+        let Some(hierarchy) = host.holding(Controller::Cpu) else { return };
+        let family = dir
+            .ancestors(&host.hierarchies[hierarchy].top)
+            .chain(dir.subtree().unwrap_or_default());
+        let mut old = std::mem::take(&mut self.holders);
+        self.quota_period = None;
+        for member in family {
+            let Some(quota) = member.quota(is_v2).filter(|quota| quota.runtime.is_some()) else {
+                continue;
+            };
+            self.quota_period = self.quota_period.max(Some(Nanos::from_micros(quota.period)));
+            let path = member.path.join("cpu.stat");
+            self.holders.push(match old.iter().position(|holder| holder.stat.path() == path) {
+                Some(index) => old.swap_remove(index),
+                None => QuotaHolder { stat: HotFile::new(path), last: None },
+            });
+        }
     }
 
-    fn read_throttling(
-        &mut self,
-        round: &Round<'_>,
-        cgroup: &Cgroup,
-        look_for_quotas: bool,
-        reading: &mut Reading,
-    ) {
-        let Some((dir, is_v2)) = cgroup.holding(round.host, Controller::Cpu) else { return };
-        if look_for_quotas && let Some(hierarchy) = round.host.holding(Controller::Cpu) {
-            let family = dir
-                .ancestors(&round.host.hierarchies[hierarchy].top)
-                .chain(dir.subtree().unwrap_or_default());
-            let mut old = std::mem::take(&mut self.holders);
-            self.quota_period = None;
-            for member in family {
-                let Some(quota) = member.quota(is_v2).filter(|quota| quota.runtime.is_some())
-                else {
-                    continue;
-                };
-                self.quota_period = self.quota_period.max(Some(Nanos::from_micros(quota.period)));
-                let path = member.path.join("cpu.stat");
-                self.holders.push(match old.iter().position(|holder| holder.stat.path() == path) {
-                    Some(index) => old.swap_remove(index),
-                    None => QuotaHolder { stat: HotFile::new(path), last: None },
-                });
-            }
-        }
-        let (mut buffer, mut is_complete) = ([0; 1024], true);
+    pub(super) fn read_throttling(&mut self, round: &Round<'_>, cgroup: &Cgroup) {
+        let Some((_, is_v2)) = cgroup.holding(round.host, Controller::Cpu) else { return };
+        self.is_throttling_known = true;
         for holder in &mut self.holders {
+            let mut buffer = [0; 1024];
             let now = holder.stat.read(round.ration, &mut buffer).and_then(|text| {
                 let time = if is_v2 {
                     Nanos::from_micros(parse::field(text, "throttled_usec")?).0
@@ -146,45 +205,70 @@ impl Probe {
                 };
                 Some((time, parse::field(text, "nr_throttled")?))
             });
-            is_complete &= now.is_some();
+            self.is_throttling_known &= now.is_some();
             if let Some((now, before)) = now.zip(std::mem::replace(&mut holder.last, now)) {
                 self.throttled.0 = self.throttled.0.saturating_add(now.0.saturating_sub(before.0));
                 self.throttled.1 = self.throttled.1.saturating_add(now.1.saturating_sub(before.1));
             }
         }
+    }
+
+    /// Gives the throttling as it was last read.
+    pub(super) fn add_throttling(&self, reading: &mut Reading) {
         reading.quota_period = self.quota_period;
-        reading.throttled_time = is_complete.then_some(Nanos(self.throttled.0));
-        reading.throttled_periods = is_complete.then_some(self.throttled.1);
+        reading.throttled_time = self.is_throttling_known.then_some(Nanos(self.throttled.0));
+        reading.throttled_periods = self.is_throttling_known.then_some(self.throttled.1);
     }
-}
 
-/// Clean page cache is given up on demand, so it is not use.
-fn memory_in_use(dir: &Dir, is_v2: bool) -> Option<Bytes> {
-    let (usage, keys) = match is_v2 {
-        true => {
-            ("memory.current", ["active_file", "inactive_file", "file_dirty", "file_writeback"])
+    /// The memory in use, as it was last read.
+    pub(super) fn memory(&self) -> Option<Bytes> {
+        self.memory
+    }
+
+    pub(super) fn read_memory(&mut self, ration: &Ration, reading: &mut Reading) {
+        if let Some(files) = &mut self.memory_files {
+            self.memory = files.in_use(ration);
+            reading.memory_limit_hits = files.limit_hits(ration);
         }
-        false => (
-            "memory.usage_in_bytes",
-            ["total_active_file", "total_inactive_file", "total_dirty", "total_writeback"],
-        ),
-    };
-    let (usage, stat) = (dir.number(usage)?, dir.read("memory.stat").ok()?);
-    let [active, inactive, dirty, writeback] = keys.map(|key| parse::field(&stat, key));
-    let unclean = dirty.unwrap_or(0).saturating_add(writeback.unwrap_or(0));
-    Some(Bytes(usage.saturating_sub(active?.saturating_add(inactive?).saturating_sub(unclean))))
-}
-
-fn memory_limit_hits(dir: &Dir, is_v2: bool) -> Option<u64> {
-    if !is_v2 {
-        return dir.number("memory.failcnt");
+        reading.memory = self.memory;
+        reading.memory_pressure = (self.memory_pressure.as_mut())
+            .and_then(|file| parse::pressure(file.read(ration, &mut [0; 256])?));
     }
-    let events = dir.read("memory.events").ok()?;
-    Some(parse::field(&events, "high")?.saturating_add(parse::field(&events, "max")?))
 }
 
-fn memory_pressure(dir: &Dir) -> Option<Stall> {
-    parse::pressure(&dir.read("memory.pressure").ok()?)
+impl MemoryFiles {
+    fn new((dir, is_v2): (&Dir, bool)) -> Self {
+        let (usage, limit_hits) = match is_v2 {
+            true => ("memory.current", "memory.events"),
+            false => ("memory.usage_in_bytes", "memory.failcnt"),
+        };
+        let paths: [PathBuf; 3] = [usage, "memory.stat", limit_hits].map(|it| dir.path.join(it));
+        let [usage, stat, limit_hits] = paths.map(HotFile::modest);
+        Self { usage, stat, limit_hits, is_v2 }
+    }
+
+    /// Clean page cache is given up on demand, so it is not use.
+    fn in_use(&mut self, ration: &Ration) -> Option<Bytes> {
+        let keys = match self.is_v2 {
+            true => ["active_file", "inactive_file", "file_dirty", "file_writeback"],
+            false => ["total_active_file", "total_inactive_file", "total_dirty", "total_writeback"],
+        };
+        let usage = parse::number(self.usage.read(ration, &mut [0; 32])?)?;
+        let [active, inactive, dirty, writeback] =
+            parse::fields(self.stat.read(ration, &mut [0; 8192])?, keys);
+        let unclean = dirty.unwrap_or(0).saturating_add(writeback.unwrap_or(0));
+        Some(Bytes(usage.saturating_sub(active?.saturating_add(inactive?).saturating_sub(unclean))))
+    }
+
+    fn limit_hits(&mut self, ration: &Ration) -> Option<u64> {
+        let mut buffer = [0; 512];
+        let text = self.limit_hits.read(ration, &mut buffer)?;
+        if !self.is_v2 {
+            return parse::number(text);
+        }
+        let [high, max] = parse::fields(text, ["high", "max"]);
+        Some(high?.saturating_add(max?))
+    }
 }
 
 /// The CPUs that a cgroup's own settings grant. Mesos and Kubernetes give 1024 shares for each CPU

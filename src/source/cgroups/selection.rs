@@ -58,11 +58,25 @@ pub(crate) struct Selection {
 }
 
 /// The cgroups that match, whether or not they have processes.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Scan {
     pub(super) candidates: BTreeMap<String, (Class, Cgroup)>,
     /// Those that match a revocable glob and are never a target, each with the reason.
     pub(super) shielded: BTreeMap<String, String>,
+    pub(super) residents: Vec<(String, &'static str)>,
+}
+
+/// The cgroups that hold the sidecar or PID 1, each with which of the two.
+pub(super) fn residents(host: &Host) -> Result<Vec<(String, &'static str)>, FileError> {
+    let mut residents = Vec::new();
+    for (process, who) in [("self", "this sidecar"), ("1", "PID 1")] {
+        // With `hidepid`, PID 1 is hidden from all but root, who alone could harm it.
+        let cgroups = host
+            .cgroups_of(process)
+            .or_else(|error| if process == "1" { Ok(Vec::new()) } else { Err(error) })?;
+        residents.extend(cgroups.into_iter().map(|cgroup| (cgroup, who)));
+    }
+    Ok(residents)
 }
 
 pub(crate) fn is_within(id: &str, ancestor: &str) -> bool {
@@ -92,14 +106,7 @@ impl Selection {
     /// Fails if any directory cannot be listed, since production work might be in it.
     pub(super) fn scan(&self, host: &Host, watch: &mut Watch) -> Result<Scan, FileError> {
         let matches = self.walk(host, watch)?;
-        let mut residents = Vec::new();
-        for (process, who) in [("self", "this sidecar"), ("1", "PID 1")] {
-            // With `hidepid`, PID 1 is hidden from all but root, who alone could harm it.
-            let cgroups = host
-                .cgroups_of(process)
-                .or_else(|error| if process == "1" { Ok(Vec::new()) } else { Err(error) })?;
-            residents.extend(cgroups.into_iter().map(|cgroup| (cgroup, who)));
-        }
+        let residents = residents(host)?;
         let mut holders = BTreeMap::new();
         for id in matches.keys().filter(|id| self.is_production(id)) {
             holders.extend(lineage(id).map(|ancestor| (ancestor.to_owned(), id.clone())));
@@ -136,7 +143,7 @@ impl Selection {
                 scan.candidates.insert(id, (class, cgroup));
             }
         }
-        Ok(scan)
+        Ok(Scan { residents, ..scan })
     }
 
     fn walk(&self, host: &Host, watch: &mut Watch) -> Result<BTreeMap<String, Cgroup>, FileError> {

@@ -13,12 +13,17 @@ settings! {
         production: Vec<Glob> = Vec::new(),
         /// The cgroups that may be corrected. `--revocable` adds to these.
         revocable: Vec<Glob> = Vec::new(),
-        /// The time between samples, from 10 ms to an hour. Each finds new cgroups, and reads every
-        /// executor's CPU time and production's CPU pressure.
+        /// The time between samples, from 10 ms to an hour. Each finds new cgroups, and has the
+        /// executors' CPU time and production's CPU pressure.
         interval: Duration = Duration::from_secs(1),
         /// The time between sweeps, which are the samples that also read the node, memory, hardware
         /// counters and cgroup settings. If it is shorter than `interval`, every sample is a sweep.
         sweep_interval: Duration = Duration::from_secs(1),
+        /// Above 0, samples leave out the executors that are calm, which
+        /// [costs far less](operating.md#what-is-read-when). Production is calm while it waits for a
+        /// CPU for less than this share of the time. Keep it below any detector's bound on waiting.
+        /// Detectors that count samples, or need another signal at the full rate, need 0.
+        calm_below: Fraction = Fraction(0.0),
         /// The node's size in CPUs, where the executors cannot use all that are online.
         cpus: Option<Positive> = None,
         /// The most descriptors to spend on hardware counters, which take one for each executor, CPU

@@ -93,14 +93,18 @@ impl Workloads {
         let latest = self.listings.borrow().clone();
         let before = std::mem::replace(&mut self.listing, latest.clone());
         let is_news = before.as_ref().map(Arc::as_ptr) != latest.as_ref().map(Arc::as_ptr);
-        if let Some(listing) = &latest
-            && (self.finder.refresh(source.host(), is_news.then_some(listing)) | is_news)
-        {
+        let changed = latest.as_ref().filter(|&listing| {
+            self.finder.refresh(source.host(), is_news.then_some(listing)) | is_news
+        });
+        if let Some(listing) = changed {
             source.set_listed(self.enrolments(listing));
         }
         let Ok(_) = source.read(sample);
-        if let Some(listing) = &latest {
+        if let Some(listing) = changed {
             self.seat_remote(listing, source, sample);
+        }
+        if let Some(listing) = &latest {
+            include_counted(listing, source, sample);
             self.add_readings(listing, before.as_deref(), source, sample);
         }
         if let Some(node) = &mut sample.node {
@@ -203,6 +207,17 @@ impl Workloads {
             true
         });
         readings.extend(self.remote.iter().filter_map(|(uid, (slot, _))| if_new(uid, *slot)));
+    }
+}
+
+/// The orchestrator's hardware counts need readings that come as evenly as the source's own do.
+fn include_counted(listing: &Listing, source: &mut CgroupSource, sample: &mut Sample) {
+    for index in 0..sample.readings.len() {
+        let slot = sample.readings[index].slot;
+        let workload = source.listed_in(slot).and_then(|(uid, _)| listing.workloads.get(uid));
+        if workload.is_some_and(|it| it.reading.as_ref().is_some_and(|told| told.perf.is_some())) {
+            source.include(slot, sample);
+        }
     }
 }
 

@@ -1,0 +1,82 @@
+//! A node's containers: three quarters are production, and a tenth of each class is active.
+
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
+
+use crate::CONTAINERS;
+use crate::rig::{Launch, Sandbox, Sidecar, Workload};
+
+/// The active containers share this CPU, which leaves the other for a contention.
+const CROWDED_CPU: usize = 0;
+pub(crate) const FREE_CPU: usize = 1;
+/// Long enough for the sidecar to find out who is idle.
+const SETTLING: Duration = Duration::from_millis(4500);
+
+/// The default config, but with every executor in every sample.
+pub(crate) const READ_EVERYBODY: [&str; 2] = ["--set", "source.calm_below=0"];
+
+pub(crate) struct Crowd {
+    pub(crate) sandbox: Sandbox,
+    size: usize,
+}
+
+impl Crowd {
+    pub(crate) fn gather(size: usize, is_v1_only: bool) -> Self {
+        let sandbox = if is_v1_only { Sandbox::v1_only() } else { Sandbox::new() };
+        for number in 0..size {
+            let name = match number {
+                // Production among the jobs has each demoted on its own, and demotion shield nobody.
+                1 => "batch/db".into(),
+                _ if number < size * 3 / 4 => format!("prod/service-{number}"),
+                _ => format!("batch/job-{number}"),
+            };
+            if number % 10 == 0 {
+                // However many they are, together they take about half of a core.
+                let sleep_ms = ((30 + number / 10 % 20) * size / CONTAINERS) as u64;
+                sandbox.start_on(CROWDED_CPU, &name, Workload::DutyCycle { busy_ms: 1, sleep_ms });
+            } else {
+                let mut sleeper = Command::new("sleep");
+                sleeper.arg("1d");
+                sandbox.spawn(&name, sleeper);
+            }
+        }
+        Self { sandbox, size }
+    }
+
+    pub(crate) fn launch(&self, more: &[&str]) -> Launch {
+        let [services, db, jobs] =
+            ["prod/*", "batch/db", "batch/job-*"].map(|it| self.sandbox.id(it));
+        let globs = ["--production", &services, "--production", &db, "--revocable", &jobs];
+        Launch::new([&globs[..], &["--enforce"], more].concat())
+    }
+
+    /// Starts an enforcing sidecar, and waits until it has seen everybody and settled.
+    pub(crate) fn watch(&self, more: &[&str]) -> Sidecar {
+        let (sidecar, mut arrivals) = (self.launch(more).start(), 0);
+        let is_last = |event: &serde_json::Value| {
+            arrivals += usize::from(event["event"] == "arrival");
+            arrivals == self.size
+        };
+        sidecar.wait_for(is_last, Duration::from_secs(60));
+        sleep(SETTLING);
+        sidecar
+    }
+}
+
+/// The share of a core that all of the sidecar's threads use over the next `span`.
+pub(crate) fn cpu_share(sidecar: &Sidecar, span: Duration) -> f64 {
+    let process = procfs::process::Process::new(sidecar.pid().cast_signed()).expect("the sidecar");
+    let nanos = || -> u64 {
+        let threads = process.tasks().expect("its threads").flatten();
+        threads.map(|thread| thread.schedstat().expect("a thread's times").sum_exec_runtime).sum()
+    };
+    let before = nanos();
+    sleep(span);
+    (nanos() - before) as f64 / 1e9 / span.as_secs_f64()
+}
+
+/// Stops it, so that it leaves no limit for the next one to meet.
+pub(crate) fn dismiss(sidecar: &Sidecar) {
+    assert!(sidecar.stop().success(), "{}", sidecar.stderr());
+}

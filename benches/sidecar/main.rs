@@ -1,0 +1,89 @@
+//! What the live sidecar costs beside real containers, and how soon it reacts. It needs root.
+//!
+//! Run it with `cargo bench --bench sidecar`, and add `-- --help` for its options.
+
+mod cost;
+mod crowd;
+mod deadline;
+mod reaction;
+mod recording;
+#[allow(dead_code, unused_imports, reason = "the system suite uses the rest")]
+#[path = "../../tests/system/rig/mod.rs"]
+mod rig;
+mod sweep;
+
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+
+use crowd::Crowd;
+
+const CONTAINERS: usize = 200;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    /// CPU and memory with 200 containers.
+    Cost,
+    /// One sweep that reads everybody, against a bare loop.
+    Sweep,
+    /// 2,000 containers against 200.
+    Scale,
+    /// A day's recording, projected from a stretch.
+    Recording,
+    /// The time from the start of a contention to the first limit.
+    Reaction,
+    /// How late samples are on a saturated node.
+    Deadline,
+}
+
+#[derive(Parser)]
+struct Options {
+    /// What to measure. All by default.
+    parts: Vec<Part>,
+    /// The length of each measured stretch. The sidecar's slowest routine comes once a minute.
+    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..))]
+    seconds: u64,
+    /// Contentions of each kind.
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..))]
+    trials: u64,
+    /// Keeps the containers out of the v2 hierarchy, as on a host without pressure files.
+    #[arg(long)]
+    v1_only: bool,
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() {
+    rig::become_workload_if_asked();
+    // Only `cargo bench` passes this flag; `cargo test --all-targets` must not start the load.
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return;
+    }
+    let options = Options::parse();
+    rig::clean_up_on_signals();
+    let span = Duration::from_secs(options.seconds);
+    let parts = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
+    println!("| Figure | Measured | Baseline | Target | |\n|---|---|---|---|---|");
+    for part in parts {
+        let crowd = Crowd::gather(CONTAINERS, options.v1_only);
+        match part {
+            Part::Cost => cost::measure(&crowd, span),
+            Part::Sweep => sweep::measure(&crowd, span),
+            Part::Scale => cost::measure_scale(crowd, span, options.v1_only),
+            Part::Recording => recording::measure(&crowd, span),
+            Part::Reaction => reaction::measure(&crowd, options.trials),
+            Part::Deadline => deadline::measure(&crowd, span),
+        }
+    }
+}
+
+fn print_row(figure: &str, measured: &str, baseline: &str, target: &str, is_met: bool) {
+    let verdict = if is_met { "met" } else { "MISSED" };
+    println!("| {figure} | {measured} | {baseline} | {target} | {verdict} |");
+}
+
+/// The value below which `share` of `times` lie, in milliseconds.
+fn quantile_ms(times: &mut [Duration], share: f64) -> f64 {
+    times.sort();
+    times[((times.len() - 1) as f64 * share).round() as usize].as_secs_f64() * 1e3
+}

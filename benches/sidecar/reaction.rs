@@ -1,0 +1,52 @@
+//! How soon a limit is in the kernel's files, once production and a job want the same CPU.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use crate::crowd::{Crowd, FREE_CPU, READ_EVERYBODY, dismiss};
+use crate::rig::{Cgroup, Process, Signal, Workload};
+use crate::{print_row, quantile_ms};
+
+const NEVER: Duration = Duration::from_secs(5);
+
+/// Each trial has a sidecar of its own, which no earlier contention has put on alert.
+fn trial(crowd: &Crowd, more: &[&str], waker: &Process, job: &Cgroup) -> Duration {
+    waker.signal(Signal::SIGSTOP);
+    let sidecar = crowd.watch(more);
+    // So that the trials meet every phase of the samples and the sweeps.
+    sleep(Duration::from_micros(fastrand::u64(..1_000_000)));
+    let is_limited = || job.quota().runtime_us.is_some();
+    assert!(!is_limited(), "the job was limited with no contention\n{}", sidecar.transcript());
+    let began = Instant::now();
+    waker.signal(Signal::SIGCONT);
+    while !is_limited() && began.elapsed() < NEVER {
+        sleep(Duration::from_millis(2));
+    }
+    let taken = began.elapsed();
+    dismiss(&sidecar);
+    taken
+}
+
+pub(crate) fn measure(crowd: &Crowd, trials: u64) {
+    // Both are among the crowd's idle containers until now.
+    let (victim_name, job_name) = ("prod/service-7", "batch/job-197");
+    let spin = |name| crowd.sandbox.start_on(FREE_CPU, name, Workload::Spin { threads: 1 });
+    let (victim, job) = (spin(victim_name), spin(job_name));
+    let job_cgroup = crowd.sandbox.cgroup(job_name);
+    for (what, waker) in [
+        ("Reaction, an idle job wakes beside active production", &job),
+        ("Reaction, idle production wakes beside a busy job", &victim),
+    ] {
+        let run = |more: &[&str], trials| -> Vec<_> {
+            (0..trials).map(|_| trial(crowd, more, waker, &job_cgroup)).collect()
+        };
+        let describe = |times: &mut [Duration]| {
+            let [median, most] = [0.5, 1.0].map(|share| quantile_ms(times, share));
+            format!("median {median:.0} ms, at most {most:.0} ms in {}", times.len())
+        };
+        let (mut ours, mut baseline) = (run(&[], trials), run(&READ_EVERYBODY, trials.div_ceil(3)));
+        let baseline = format!("{} with `calm_below = 0`", describe(&mut baseline));
+        let is_met = quantile_ms(&mut ours, 1.0) <= 200.0;
+        print_row(what, &describe(&mut ours), &baseline, "200 ms", is_met);
+    }
+}

@@ -1,0 +1,68 @@
+//! Learns from the kernel which files are written, which saves reading them again.
+
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, Reader, WatchFlags};
+use rustix::io::Errno;
+
+/// One file, or the entries of one directory. Subscribing to it again gives the same value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Subscription(i32);
+
+#[derive(Debug)]
+pub(crate) enum Notice<'a> {
+    /// The name is empty where the subscription is to the file itself.
+    Written(Subscription, &'a [u8]),
+    /// A directory was made, removed or renamed in it.
+    Rearranged(Subscription),
+    /// The kernel has dropped some.
+    Lost,
+}
+
+#[derive(Debug)]
+pub(crate) struct Notices(Option<OwnedFd>);
+
+impl Notices {
+    pub(crate) fn new() -> Self {
+        Self(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok())
+    }
+
+    /// As on a host that has no inotify instance to spare.
+    #[cfg(test)]
+    pub(crate) fn unavailable() -> Self {
+        Self(None)
+    }
+
+    /// `None` if there is nothing at `path`.
+    pub(crate) fn subscribe(&self, path: &Path) -> Result<Option<Subscription>, Errno> {
+        let kinds = WatchFlags::MODIFY | WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
+        match inotify::add_watch(self.0.as_ref().ok_or(Errno::NOSYS)?, path, kinds) {
+            Err(Errno::NOENT) => Ok(None),
+            added => added.map(|number| Some(Subscription(number))),
+        }
+    }
+
+    /// Removing a cgroup does not end its subscriptions, which keep its inodes in memory.
+    pub(crate) fn cancel(&self, subscription: Subscription) {
+        let _ = self.0.as_ref().map(|inotify| inotify::remove_watch(inotify, subscription.0));
+    }
+
+    /// Hands over all that have come since the last call.
+    pub(crate) fn drain(&self, mut take: impl FnMut(Notice<'_>)) {
+        let Some(inotify) = &self.0 else { return };
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let mut reader = Reader::new(inotify, &mut buffer);
+        while let Ok(event) = reader.next() {
+            let (about, kind) = (Subscription(event.wd()), event.events());
+            if kind.contains(ReadFlags::QUEUE_OVERFLOW) {
+                take(Notice::Lost);
+            } else if kind.contains(ReadFlags::ISDIR) {
+                take(Notice::Rearranged(about));
+            } else if kind.contains(ReadFlags::MODIFY) {
+                take(Notice::Written(about, event.file_name().unwrap_or_default().to_bytes()));
+            }
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! What the loop waits for. It sleeps on its own thread: a timer of the runtime would wake the
+//! worker first, and every wake-up costs about as much as a calm sample.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+
+use super::control::Call;
+
+pub(super) enum Cue {
+    Sample,
+    Call(Call),
+    Reload,
+    Stop,
+}
+
+struct Bell {
+    sleeper: Thread,
+    has_rung: AtomicBool,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.has_rung.store(true, Ordering::Release);
+        self.sleeper.unpark();
+    }
+}
+
+pub(super) struct Cues {
+    reload: Signal,
+    stop: [Signal; 3],
+    calls: mpsc::Receiver<Call>,
+    bell: Arc<Bell>,
+    interval: Duration,
+    next_sample: Instant,
+    end: Option<Instant>,
+    /// Samples and calls take turns when there is no time for both.
+    was_call: bool,
+}
+
+impl Cues {
+    /// Needs a tokio runtime, and must be made on the thread that waits.
+    pub(super) fn listen(calls: mpsc::Receiver<Call>) -> io::Result<Self> {
+        let stop = [
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::quit())?,
+        ];
+        // By default these would end the sidecar with its limits in force.
+        let too_large = SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw());
+        for ignored in [SignalKind::user_defined1(), SignalKind::user_defined2(), too_large] {
+            drop(signal(ignored)?);
+        }
+        Ok(Self {
+            reload: signal(SignalKind::hangup())?,
+            stop,
+            calls,
+            bell: Arc::new(Bell { sleeper: thread::current(), has_rung: true.into() }),
+            interval: Duration::ZERO,
+            next_sample: Instant::now(),
+            end: None,
+            was_call: false,
+        })
+    }
+
+    /// The next sample is a whole new interval from now.
+    pub(super) fn set_interval(&mut self, interval: Duration) {
+        (self.interval, self.next_sample) = (interval, Instant::now() + interval);
+    }
+
+    pub(super) fn stop_after(&mut self, duration: Duration) {
+        self.end = Instant::now().checked_add(duration);
+    }
+
+    pub(super) fn wait(&mut self) -> Cue {
+        loop {
+            let now = Instant::now();
+            if self.end.is_some_and(|end| now >= end) {
+                return Cue::Stop;
+            }
+            let late = now.checked_duration_since(self.next_sample);
+            if !(late.is_some() && self.was_call)
+                && let Some(cue) = self.answer_bell()
+            {
+                self.was_call = matches!(cue, Cue::Call(_));
+                return cue;
+            }
+            if let Some(late) = late {
+                // Catching up would give rates over slivers of time.
+                let from = if late < self.interval / 8 { self.next_sample } else { now };
+                (self.next_sample, self.was_call) = (from + self.interval, false);
+                return Cue::Sample;
+            }
+            let until = self.end.map_or(self.next_sample, |end| end.min(self.next_sample));
+            thread::park_timeout(until - now);
+        }
+    }
+
+    fn answer_bell(&mut self) -> Option<Cue> {
+        if !self.bell.has_rung.swap(false, Ordering::Acquire) {
+            return None;
+        }
+        let waker = Waker::from(Arc::clone(&self.bell));
+        let context = &mut Context::from_waker(&waker);
+        let cue = if self.stop.iter_mut().any(|stop| stop.poll_recv(context).is_ready()) {
+            Cue::Stop
+        } else if self.reload.poll_recv(context).is_ready() {
+            Cue::Reload
+        } else if let Poll::Ready(Some(call)) = self.calls.poll_recv(context) {
+            Cue::Call(call)
+        } else {
+            return None;
+        };
+        // More may be waiting behind it.
+        self.bell.has_rung.store(true, Ordering::Release);
+        Some(cue)
+    }
+}

@@ -1,0 +1,129 @@
+//! Which cgroups' settings and processes have changed, so that the others need not be read again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::{Cgroup, is_within, lineage};
+use crate::linux::{Controller, Host, Notice, Notices, Subscription};
+
+/// These bear on every cgroup below as well.
+const INHERITED: [&[u8]; 4] =
+    [b"cpu.max", b"cpu.cfs_quota_us", b"cpu.cfs_period_us", b"cgroup.subtree_control"];
+
+/// The cgroups that need another look, by id.
+#[derive(Debug, Default)]
+pub(super) struct News {
+    /// A setting was written, or a cgroup was made or removed below it.
+    pub(super) altered: BTreeSet<String>,
+    /// It may have gained or lost processes.
+    pub(super) stirred: BTreeSet<String>,
+    /// Something happened above the cgroups that are followed.
+    pub(super) is_above: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Changes {
+    pub(super) notices: Notices,
+    /// The id of the cgroup behind each subscription, and how many hold it.
+    places: BTreeMap<Subscription, (String, usize)>,
+    followed: BTreeMap<String, Vec<Subscription>>,
+    /// Those of which the kernel may not tell, for lack of inotify watches.
+    pub(super) unheard: BTreeSet<String>,
+}
+
+impl Changes {
+    pub(super) fn new() -> Self {
+        let (places, followed, unheard) = Default::default();
+        Self { notices: Notices::new(), places, followed, unheard }
+    }
+
+    /// Subscribes to a cgroup, all below it, and all above it that can give it a quota. It must come
+    /// before they are read, so that no change slips in between.
+    pub(super) fn follow(&mut self, host: &Host, cgroup: &Cgroup) {
+        let (mut held, mut is_heard) = (Vec::new(), true);
+        for (index, (top, hierarchy)) in cgroup.dirs.iter().zip(&host.hierarchies).enumerate() {
+            let Some(top) = top else { continue };
+            let mut add = |path: &Path, dir: &Path| {
+                let Some(subscription) = self.notices.subscribe(path).ok()? else {
+                    return Some(());
+                };
+                let place = self.places.entry(subscription).or_default();
+                let id = dir.strip_prefix(&hierarchy.mount).unwrap_or("".as_ref());
+                *place = (id.to_string_lossy().into_owned(), place.1 + 1);
+                held.push(subscription);
+                Some(())
+            };
+            let mut pending = vec![top.clone()];
+            while let Some(dir) = pending.pop() {
+                is_heard &= add(&dir.path, &dir.path).is_some();
+                is_heard &= dir.children().map(|children| pending.extend(children)).is_ok();
+            }
+            if hierarchy.is_v2() {
+                // The kernel's own changes are told only for a file that is in memory.
+                is_heard &= add(&top.path.join("cgroup.events"), &top.path).is_some();
+            }
+            if host.holding(Controller::Cpu) == Some(index) {
+                let above = top.path.ancestors().skip(1);
+                for path in above.take_while(|path| path.starts_with(&hierarchy.top)) {
+                    is_heard &= add(path, path).is_some();
+                }
+            }
+        }
+        self.forget(&cgroup.id);
+        self.followed.insert(cgroup.id.clone(), held);
+        self.unheard.extend((!is_heard).then(|| cgroup.id.clone()));
+    }
+
+    pub(super) fn forget(&mut self, id: &str) {
+        self.unheard.remove(id);
+        for subscription in self.followed.remove(id).unwrap_or_default() {
+            let Some((_, holders)) = self.places.get_mut(&subscription) else { continue };
+            *holders -= 1;
+            if *holders == 0 {
+                self.places.remove(&subscription);
+                self.notices.cancel(subscription);
+            }
+        }
+    }
+
+    /// Adds what the kernel has told since the last call.
+    pub(super) fn hear(&self, news: &mut News) {
+        self.notices.drain(|notice| {
+            let (subscription, is_setting, is_inherited) = match notice {
+                Notice::Lost => return news.altered.extend(self.followed.keys().cloned()),
+                Notice::Rearranged(subscription) => (subscription, true, false),
+                Notice::Written(subscription, name) if INHERITED.contains(&name) => {
+                    (subscription, true, true)
+                }
+                Notice::Written(subscription, name) => {
+                    match name.split(|&byte| byte == b'.').next() {
+                        Some(b"cpu") if !is_counter(name) => (subscription, true, false),
+                        Some(b"" | b"cgroup" | b"freezer" | b"tasks") => {
+                            (subscription, false, false)
+                        }
+                        _ => return,
+                    }
+                }
+            };
+            let Some((place, _)) = self.places.get(&subscription) else { return };
+            let around = lineage(place).filter(|id| self.followed.contains_key(*id));
+            let mut around = around.map(String::from).peekable();
+            news.is_above |= around.peek().is_none();
+            if is_setting { &mut news.altered } else { &mut news.stirred }.extend(around);
+            if is_inherited {
+                let below = self.followed.keys().filter(|id| is_within(id, place));
+                news.altered.extend(below.cloned());
+            }
+        });
+    }
+
+    #[cfg(test)]
+    pub(super) fn subscriptions(&self) -> usize {
+        self.places.len()
+    }
+}
+
+/// Whoever sets a pressure trigger writes to such a file.
+fn is_counter(name: &[u8]) -> bool {
+    name == b"cpu.pressure" || name == b"cpu.stat"
+}

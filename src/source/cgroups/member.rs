@@ -1,0 +1,214 @@
+//! One executor that is present: what is known of it, and how closely it is followed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Cgroup;
+use super::probe::{Glance, Probe, Round};
+use crate::linux::perf::Counters;
+use crate::model::{Class, Cpus, Reading, Slot, Time};
+
+/// One that uses fewer CPUs than this, over so many sweeps in a row, is idle.
+const IDLE_BELOW: f64 = 0.001;
+const SWEEPS_TO_IDLE: u8 = 3;
+/// A use of twice what the pipeline last saw, and this much more, may make it a suspect.
+const SURGE: f64 = 0.02;
+
+#[derive(Debug)]
+pub(super) struct Member {
+    pub(super) slot: Slot,
+    pub(super) class: Class,
+    /// Only the directories that have processes. Any other would show an idle executor.
+    pub(super) cgroup: Cgroup,
+    pub(super) probe: Probe,
+    pub(super) counters: Option<Counters>,
+    pub(super) allocation: Option<Cpus>,
+    /// Its settings are, or may still be, ours and not its owner's.
+    pub(super) is_restrained: bool,
+    pub(super) must_depart: bool,
+    /// The kernel may not tell of a new quota on it.
+    pub(super) is_unheard: bool,
+    pub(super) latest: Glance,
+    /// The glance before `latest`.
+    pub(super) prior: Glance,
+    /// The last that a sample had, and the use that the pipeline made of it.
+    reported: Option<(Glance, f64)>,
+    swept: Glance,
+    quiet_sweeps: u8,
+    /// It is in every sample until then.
+    pub(super) close_until: Time,
+}
+
+impl Member {
+    pub(super) fn new(slot: Slot, class: Class, cgroup: Cgroup, probe: Probe) -> Self {
+        Self {
+            slot,
+            class,
+            cgroup,
+            probe,
+            counters: None,
+            allocation: None,
+            is_restrained: false,
+            must_depart: false,
+            is_unheard: false,
+            latest: Glance::default(),
+            prior: Glance::default(),
+            reported: None,
+            swept: Glance::default(),
+            quiet_sweeps: 0,
+            close_until: Time::default(),
+        }
+    }
+
+    pub(super) fn is_production(&self) -> bool {
+        self.class != Class::Revocable
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.quiet_sweeps >= SWEEPS_TO_IDLE
+    }
+
+    /// Has it count as active, and be in every sample before `until`.
+    pub(super) fn attend(&mut self, until: Time) {
+        (self.quiet_sweeps, self.close_until) = (0, self.close_until.max(until));
+    }
+
+    /// Whether it belongs in the sample at `now`, whatever its counters show. Without its CPU time,
+    /// nothing shows that it may be left out. A detector judges a gap in the hardware counts by the
+    /// number of readings since the last, so those have to come evenly.
+    pub(super) fn is_close(&self, now: Time) -> bool {
+        now < self.close_until || self.latest.cpu_time.is_none() || self.counters.is_some()
+    }
+
+    pub(super) fn is_reported(&self, since: Time) -> bool {
+        self.reported.is_some_and(|(glance, _)| glance.time >= since)
+    }
+
+    /// Whether it has more than CPU time to tell.
+    fn tells_waiting(&self, round: &Round<'_>) -> bool {
+        self.is_production() || round.is_sweep || self.reported.is_none()
+    }
+
+    pub(super) fn glance(&mut self, round: &Round<'_>, time: Time, is_thorough: bool) {
+        let cpu_time = self.probe.cpu_time(round.ration);
+        let mut glance = Glance { time, cpu_time, ..Glance::default() };
+        if self.tells_waiting(round) {
+            let manner = (self.is_production(), is_thorough);
+            self.probe.add_waiting(round, &self.cgroup, manner, &mut glance);
+        }
+        self.prior = std::mem::replace(&mut self.latest, glance);
+    }
+
+    /// Whether it is production, and waited for more than `share` of the time between its glances.
+    pub(super) fn has_waited(&self, share: f64, round: &Round<'_>) -> bool {
+        self.is_production()
+            && self.reported.is_some()
+            && self.latest.has_waited(&self.prior, share, round)
+    }
+
+    pub(super) fn has_surged(&self) -> bool {
+        let believed = self.reported.map_or(0.0, |(_, usage)| usage);
+        let used = self.latest.usage_since(&self.prior).filter(|_| !self.is_production());
+        used.is_some_and(|used| used > 2.0 * believed + SURGE)
+    }
+
+    /// How long the pipeline keeps a stall back, to see whether a quota caused it.
+    pub(super) fn quota_period(&self) -> Duration {
+        Duration::from_nanos(self.probe.quota_period.unwrap_or_default().0)
+    }
+
+    /// The reading of the glance before the latest, if no sample has had it. A throttle since the
+    /// last reading is left to the next, where it casts doubt on the stall.
+    pub(super) fn lead_in(&mut self) -> Option<Reading> {
+        self.reported.filter(|(reported, _)| reported.time < self.prior.time)?;
+        Some(self.reading(self.prior, self.is_production()))
+    }
+
+    /// The reading of the latest glance. What changes slowly waits for a sweep.
+    pub(super) fn report(&mut self, round: &Round<'_>) -> Reading {
+        let (is_first, tells_waiting) = (self.reported.is_none(), self.tells_waiting(round));
+        if tells_waiting {
+            self.probe.read_throttling(round, &self.cgroup);
+        }
+        let mut reading = self.reading(self.latest, tells_waiting);
+        if round.is_sweep || is_first {
+            self.probe.read_memory(round.ration, &mut reading);
+        }
+        reading
+    }
+
+    fn reading(&mut self, glance: Glance, with_throttling: bool) -> Reading {
+        let usage = self.reported.and_then(|(before, _)| glance.usage_since(&before));
+        self.reported = Some((glance, usage.unwrap_or(0.0)));
+        let mut reading = Reading {
+            allocation: self.allocation,
+            cpu_time: glance.cpu_time,
+            cpu_pressure: glance.pressure,
+            run_queue: glance.run_queue,
+            memory: self.probe.memory(),
+            ..Reading::new(self.slot, glance.time)
+        };
+        if with_throttling {
+            self.probe.add_throttling(&mut reading);
+        }
+        reading
+    }
+
+    /// Counts a sweep that has had its reading towards being idle.
+    pub(super) fn note_sweep(&mut self) {
+        let usage = self.latest.usage_since(&std::mem::replace(&mut self.swept, self.latest));
+        let is_quiet =
+            usage.is_some_and(|usage| usage < IDLE_BELOW) && self.latest.time >= self.close_until;
+        self.quiet_sweeps = if is_quiet { self.quiet_sweeps.saturating_add(1) } else { 0 };
+    }
+}
+
+/// The members, by slot and by the id of their cgroup.
+#[derive(Debug, Default)]
+pub(super) struct Members {
+    by_slot: Vec<Option<Member>>,
+    by_id: BTreeMap<String, Slot>,
+}
+
+impl Members {
+    pub(super) fn at(&self, slot: Slot) -> Option<&Member> {
+        self.by_slot.get(usize::from(slot.0))?.as_ref()
+    }
+
+    pub(super) fn at_mut(&mut self, slot: Slot) -> Option<&mut Member> {
+        self.by_slot.get_mut(usize::from(slot.0))?.as_mut()
+    }
+
+    pub(super) fn named(&self, id: &str) -> Option<&Member> {
+        self.at(*self.by_id.get(id)?)
+    }
+
+    pub(super) fn named_mut(&mut self, id: &str) -> Option<&mut Member> {
+        self.at_mut(*self.by_id.get(id)?)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Member> {
+        self.by_slot.iter().flatten()
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Member> {
+        self.by_slot.iter_mut().flatten()
+    }
+
+    pub(super) fn insert(&mut self, member: Member) {
+        let index = usize::from(member.slot.0);
+        if self.by_slot.len() <= index {
+            self.by_slot.resize_with(index + 1, || None);
+        }
+        self.by_id.insert(member.cgroup.id.clone(), member.slot);
+        self.by_slot[index] = Some(member);
+    }
+
+    pub(super) fn retain(&mut self, mut keep: impl FnMut(&Member) -> bool) {
+        for seat in &mut self.by_slot {
+            if let Some(gone) = seat.take_if(|member| !keep(member)) {
+                self.by_id.remove(&gone.cgroup.id);
+            }
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Who arrives and departs, and whose settings are read again.
+
+use std::collections::BTreeSet;
+
+use tracing::{info, warn};
+
+use super::member::Member;
+use super::probe::{self, Probe};
+use super::selection::{Scan, residents};
+use super::{Cgroup, CgroupSource, Enrolment, IDLE_SWEEPS, enrolment};
+use crate::linux::Host;
+use crate::model::{Arrival, Class, Cpus, Executor, ExecutorId, Nanos, Sample, Text, Time};
+
+/// How many of a newcomer's processes are asked for their age. The lowest ids tend to be the oldest.
+const AGE_WITNESSES: usize = 4;
+/// Once in so many sweeps the tree is walked, and each member's settings and processes are read,
+/// although the kernel has told of no change.
+const SWEEPS_PER_SCAN: u64 = 60;
+const SWEEPS_PER_AUDIT: u64 = 300;
+
+/// `cgroup` without the directories that have no process. Where that cannot be told, it is as it was
+/// for `known`.
+fn populated(host: &Host, cgroup: &Cgroup, known: Option<&Cgroup>) -> Cgroup {
+    let dirs =
+        cgroup.dirs.iter().zip(&host.hierarchies).enumerate().map(|(index, (dir, hierarchy))| {
+            let was = || known.is_some_and(|known| known.dirs[index] == *dir);
+            dir.clone().filter(|dir| dir.is_populated(hierarchy.is_v2()).unwrap_or_else(was))
+        });
+    Cgroup { id: cgroup.id.clone(), dirs: dirs.collect() }
+}
+
+/// One hierarchy answers for all, which is cheap.
+fn seems_populated(host: &Host, cgroup: &Cgroup) -> bool {
+    cgroup.each(host).next().is_some_and(|(dir, is_v2)| dir.is_populated(is_v2) == Some(true))
+}
+
+impl CgroupSource {
+    /// Adds the departures and arrivals to a sample.
+    pub(super) fn update_members(&mut self, is_sweep: bool, sample: &mut Sample) {
+        let sweep = is_sweep.then(|| self.polling.count_sweep());
+        let is_rescanned = self.rescan(sweep);
+        self.changes.hear(&mut self.news);
+        if is_sweep {
+            self.doubt_the_untold(sample.time);
+        }
+        let mut news = std::mem::take(&mut self.news);
+        news.altered.retain(|id| self.scan.candidates.contains_key(id));
+        for (_, cgroup) in news.altered.iter().filter_map(|id| self.scan.candidates.get(id)) {
+            self.changes.follow(&self.host, cgroup);
+        }
+        news.stirred.extend(news.altered.iter().cloned());
+        if is_rescanned
+            || news.is_above
+            || !self.changes.unheard.is_empty()
+            || news.stirred.iter().any(|id| self.revocable(id).is_some())
+        {
+            self.revision += 1;
+        }
+
+        // A process joins the hierarchies one by one, so only a sweep judges by all of them.
+        self.doubted.extend(news.stirred.iter().cloned());
+        let mut doubted =
+            if is_sweep { std::mem::take(&mut self.doubted) } else { BTreeSet::new() };
+        if is_rescanned || !doubted.is_empty() || !news.stirred.is_empty() {
+            self.see_off(is_rescanned, &mut doubted, sample);
+        }
+        doubted.append(&mut news.stirred);
+        let unheard = self.changes.unheard.iter().filter(|id| self.members.named(id).is_none());
+        doubted.extend(unheard.cloned());
+        for id in doubted {
+            if self.welcome(&id, is_sweep, sample).is_some() {
+                news.altered.insert(id);
+            }
+        }
+        news.altered.iter().for_each(|id| self.read_settings(id));
+        if is_rescanned || !sample.departures.is_empty() || !sample.arrivals.is_empty() {
+            self.revision += 1;
+            self.polling.knows_tree = false;
+        }
+    }
+
+    /// Returns whether the scan is new. While the tree cannot be read, nobody is revocable.
+    fn rescan(&mut self, sweep: Option<u64>) -> bool {
+        let is_routine = sweep.is_some_and(|sweep| sweep.is_multiple_of(SWEEPS_PER_SCAN));
+        let has_moved = || residents(&self.host).map_or(true, |now| now != self.scan.residents);
+        let is_stale = std::mem::take(&mut self.scan_is_stale) || (sweep.is_some() && has_moved());
+        if !(self.watch.take_change() || is_routine || is_stale || self.scan_has_failed) {
+            return false;
+        }
+        let scan = match self.selection.scan(&self.host, &mut self.watch) {
+            Ok(scan) => {
+                for (id, why) in scan.shielded.iter().filter(|(id, _)| !self.is_shielded(id)) {
+                    let claim = match self.selection.listed.contains_key(id) {
+                        true => "is listed as revocable",
+                        false => "matches a revocable glob",
+                    };
+                    warn!("{} {claim}, but is never a target: {}", Text(id), Text(why));
+                }
+                if std::mem::take(&mut self.scan_has_failed) {
+                    info!("the cgroup tree can be read again");
+                }
+                scan
+            }
+            Err(error) => {
+                if !std::mem::replace(&mut self.scan_has_failed, true) {
+                    warn!("{error}; nothing is corrected until the cgroup tree can be read");
+                }
+                let mut scan = self.scan.clone();
+                scan.candidates.retain(|_, (class, _)| *class != Class::Revocable);
+                scan
+            }
+        };
+        self.take_scan(scan, is_routine);
+        true
+    }
+
+    fn take_scan(&mut self, scan: Scan, is_routine: bool) {
+        for id in self.scan.candidates.keys().filter(|id| !scan.candidates.contains_key(*id)) {
+            self.changes.forget(id);
+        }
+        for (id, candidate) in &scan.candidates {
+            if self.scan.candidates.get(id) != Some(candidate) {
+                self.news.altered.insert(id.clone());
+            } else if is_routine && self.members.named(id).is_none() {
+                self.doubted.insert(id.clone());
+            }
+        }
+        self.scan = scan;
+    }
+
+    /// Adds, on a sweep, those who may have changed without word from the kernel. Cgroup v1 does not
+    /// tell when processes exit, or move away.
+    fn doubt_the_untold(&mut self, now: Time) {
+        self.news.altered.extend(self.changes.unheard.iter().cloned());
+        for member in self.members.iter() {
+            let Member { slot, cgroup, .. } = member;
+            if self.polling.is_turn(*slot, SWEEPS_PER_AUDIT) {
+                self.news.altered.insert(cgroup.id.clone());
+            }
+            let is_read = !member.is_idle() || self.polling.is_turn(*slot, IDLE_SWEEPS);
+            let is_on_v1 = cgroup.dir(self.host.v2()).is_none();
+            let may_be_limited = !member.is_production() && now < member.close_until;
+            if may_be_limited || (is_on_v1 && is_read && !seems_populated(&self.host, cgroup)) {
+                self.doubted.insert(cgroup.id.clone());
+            }
+        }
+    }
+
+    /// A change of class, of inode or of the hierarchies that hold its processes is a new executor.
+    /// Whoever departs is added to the `doubted`, and may arrive again at once.
+    fn see_off(&mut self, is_rescanned: bool, doubted: &mut BTreeSet<String>, sample: &mut Sample) {
+        self.members.retain(|member| {
+            let id = &member.cgroup.id;
+            let is_doubted = doubted.contains(id);
+            let is_same = |(class, cgroup): &(Class, Cgroup)| {
+                let is_there =
+                    |(known, now): (&Option<_>, &Option<_>)| known.is_none() || known == now;
+                *class == member.class
+                    && member.cgroup.dirs.iter().zip(&cgroup.dirs).all(is_there)
+                    && (!is_doubted
+                        || populated(&self.host, cgroup, Some(&member.cgroup)) == member.cgroup)
+            };
+            let stays = !member.must_depart
+                && (!(is_rescanned || is_doubted)
+                    || self.scan.candidates.get(id).is_some_and(is_same));
+            if !stays {
+                sample.departures.push(member.slot);
+                self.slots.give_back(member.slot);
+                doubted.insert(id.clone());
+            }
+            stays
+        });
+    }
+
+    /// Makes a candidate a member, if it is not one and has processes.
+    fn welcome(&mut self, id: &str, is_sweep: bool, sample: &mut Sample) -> Option<()> {
+        let (class, candidate) = self.scan.candidates.get(id)?;
+        let enrolment = enrolment(&self.roll, &self.selection, id);
+        let is_unknown = self.roll.is_some() && enrolment.is_none();
+        if is_unknown
+            || self.members.named(id).is_some()
+            || !(is_sweep || seems_populated(&self.host, candidate))
+        {
+            return None;
+        }
+        let cgroup = populated(&self.host, candidate, None);
+        let (dir, _) = cgroup.each(&self.host).next()?;
+        let slot = self.slots.take()?;
+        let processes = dir
+            .subtree()
+            .unwrap_or_default()
+            .into_iter()
+            .flat_map(|dir| dir.processes().unwrap_or_default());
+        let age = processes
+            .take(AGE_WITNESSES)
+            .filter_map(|pid| self.host.process_age(pid))
+            .max()
+            .unwrap_or_default();
+        sample.arrivals.push(Arrival {
+            slot,
+            executor: match enrolment {
+                // A production glob overrules an orchestrator.
+                Some(Enrolment { executor, .. }) if executor.class == Class::Revocable => {
+                    Executor { class: *class, ..executor.clone() }
+                }
+                Some(enrolment) => enrolment.executor.clone(),
+                None => Executor::new(ExecutorId::new(None, id), *class),
+            },
+            age: Nanos::from_secs(age.as_secs_f64()),
+        });
+        let probe = Probe::new(&self.host, &cgroup);
+        self.members.insert(Member::new(slot, *class, cgroup, probe));
+        Some(())
+    }
+
+    fn read_settings(&mut self, id: &str) {
+        let Some(member) = self.members.named_mut(id) else { return };
+        let given = enrolment(&self.roll, &self.selection, id).and_then(|it| it.allocation);
+        let rule = || self.allocations.iter().find(|rule| rule.executor.matches(id));
+        let own = || {
+            (!member.is_restrained).then(|| probe::allocation(&self.host, &member.cgroup)).flatten()
+        };
+        let allocation = given.or_else(|| Some(Cpus(rule()?.cpus.0))).or_else(own);
+        if allocation.is_some() && allocation != member.allocation {
+            // So that the next sweep tells of it.
+            self.polling.knows_idle &= !member.is_idle();
+            member.attend(Time::default());
+            member.allocation = allocation;
+        }
+        member.is_unheard = self.changes.unheard.contains(id);
+        member.probe.find_quotas(&self.host, &member.cgroup);
+    }
+}

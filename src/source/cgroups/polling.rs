@@ -1,0 +1,295 @@
+//! Who is read when, and who is in a sample.
+//!
+//! With `calm_below`, an active executor is looked at on every second sample, and is in a sample
+//! only on sweeps or while it matters. An idle one is not read until its parent shows that it ran.
+
+use std::time::Duration;
+
+use super::SourceSettings;
+use super::member::{Member, Members};
+use super::parents::Parent;
+use super::probe::Round;
+use crate::model::{Event, ExecutorId, Limit, Reading, Sample, Slot, Time};
+use crate::pipeline::Tick;
+use crate::source::Clock;
+
+/// An idle executor is in one of so many sweeps.
+pub(crate) const IDLE_SWEEPS: u64 = 10;
+/// An idle executor that has run for so many nanoseconds since it was last read is active.
+const WAKING_TIME: u64 = 250_000;
+/// How long the full rate outlasts a contention or a limit. It spans a probe's wait for a relapse.
+const AFTERMATH: Duration = Duration::from_secs(10);
+/// With more of an interval stalled than this, a quota that the kernel did not tell of is looked for.
+const STALL_WORTH_A_LOOK: f64 = 0.02;
+/// Readings this close together share their time, which a recording then stores once.
+const SAME_MOMENT: Duration = Duration::from_micros(400);
+
+/// One sample in the making.
+pub(super) struct Pass<'a> {
+    pub(super) round: Round<'a>,
+    pub(super) settings: &'a SourceSettings,
+    pub(super) clock: &'a Clock,
+    /// The sample's time.
+    pub(super) now: Time,
+    /// The time of the last glance.
+    pub(super) stamp: Time,
+}
+
+impl Pass<'_> {
+    fn glance(&mut self, member: &mut Member, is_thorough: bool) {
+        let now = self.clock.now();
+        if now.since(self.stamp) > SAME_MOMENT {
+            self.stamp = now;
+        }
+        member.glance(&self.round, self.stamp, is_thorough || self.round.is_sweep);
+        if member.is_unheard && member.has_waited(STALL_WORTH_A_LOOK, &self.round) {
+            member.probe.find_quotas(self.round.host, &member.cgroup);
+        }
+    }
+
+    /// A time after so many further samples, and before the next.
+    fn after(&self, samples: u32) -> Time {
+        self.now + self.settings.interval * samples + self.settings.interval / 2
+    }
+
+    /// Makes an idle member active. Its counters had not moved by `quiet_until`.
+    fn rouse(&mut self, member: &mut Member, quiet_until: Time) {
+        member.latest.time = member.latest.time.max(quiet_until);
+        member.attend(self.after(1));
+        self.glance(member, true);
+    }
+
+    /// Reads an idle member's CPU time, and returns whether that has made it active.
+    fn check_usage(&mut self, member: &mut Member, quiet_until: Time) -> bool {
+        let used = member.probe.cpu_time(self.round.ration);
+        let run =
+            used.zip(member.latest.cpu_time).and_then(|(now, last)| now.0.checked_sub(last.0));
+        match run {
+            Some(..WAKING_TIME) => member.latest.cpu_time = used,
+            _ => self.rouse(member, quiet_until),
+        }
+        !member.is_idle()
+    }
+
+    /// The same for its pressure: one that gets no CPU at all does not show in any CPU time.
+    fn check_pressure(&mut self, member: &mut Member, quiet_until: Time) -> bool {
+        let Some(before) = member.latest.pressure else { return false };
+        let pressure = member.probe.pressure(self.round.ration);
+        let most = self.settings.calm_below.0 * 2.0 * self.settings.interval.as_secs_f64();
+        match pressure.map(|now| now.some.as_secs() - before.some.as_secs()) {
+            Some(waited) if (0.0..most).contains(&waited) => member.latest.pressure = pressure,
+            _ => self.rouse(member, quiet_until),
+        }
+        !member.is_idle()
+    }
+
+    fn report(&self, member: &mut Member) -> Reading {
+        let mut reading = member.report(&self.round);
+        if self.round.is_sweep {
+            let coverage = self.settings.perf_min_coverage.0;
+            let time = member.latest.time;
+            reading.perf = member.counters.as_mut().map(|counters| counters.read(time, coverage));
+        }
+        reading
+    }
+
+    /// Reads a member that the schedule has passed over.
+    pub(super) fn read(&mut self, member: &mut Member) -> Reading {
+        if member.latest.time < self.now {
+            self.glance(member, true);
+        }
+        self.report(member)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Polling {
+    /// Those that are not idle.
+    active: Vec<Slot>,
+    parents: Vec<Parent>,
+    /// Whether `parents` has the members and cgroups that there are.
+    pub(super) knows_tree: bool,
+    /// Whether `active` and `parents` have who is idle.
+    pub(super) knows_idle: bool,
+    sweeps: u64,
+    last_sweep: Time,
+    last_look: Time,
+    next_look: Time,
+    /// Until then every sample is a look.
+    brisk_until: Time,
+    /// Until then every active revocable executor is in every sample.
+    alert_until: Time,
+    /// Those that are followed for as long as any limit is in force.
+    victims: Vec<(ExecutorId, Slot)>,
+    /// Earlier readings of those who have just been found to matter.
+    pub(super) lead_in: Vec<Reading>,
+}
+
+impl Polling {
+    /// Whether it is a member's turn, on this sweep, for what is done once in `period` sweeps.
+    pub(super) fn is_turn(&self, slot: Slot, period: u64) -> bool {
+        (self.sweeps + u64::from(slot.0)).is_multiple_of(period)
+    }
+
+    /// Gives the number of the sweep that begins.
+    pub(super) fn count_sweep(&mut self) -> u64 {
+        self.sweeps += 1;
+        self.sweeps
+    }
+
+    /// Adds the readings to a sample that has its arrivals and departures.
+    pub(super) fn read(&mut self, pass: &mut Pass<'_>, members: &mut Members, sample: &mut Sample) {
+        self.lead_in.clear();
+        self.victims.retain(|(_, slot)| !sample.departures.contains(slot));
+        if pass.settings.calm_below.0 == 0.0 {
+            return sample.readings.extend(members.iter_mut().map(|member| pass.read(member)));
+        }
+        for arrival in &sample.arrivals {
+            let Some(member) = members.at_mut(arrival.slot) else { continue };
+            // It takes two readings to have a rate.
+            member.attend(pass.after(1));
+            if !member.is_production() {
+                // Harm most often starts with a new job.
+                self.brisk_until = self.brisk_until.max(pass.now + pass.settings.sweep_interval);
+            }
+        }
+        self.regroup(pass, members);
+        self.look(pass, members);
+        self.judge(pass, members);
+        self.report(pass, members, sample);
+    }
+
+    fn regroup(&mut self, pass: &Pass<'_>, members: &Members) {
+        if !std::mem::replace(&mut self.knows_tree, true) {
+            self.parents = Parent::of_all(pass.round.host, members, self.last_look);
+            self.knows_idle = false;
+        }
+        if !std::mem::replace(&mut self.knows_idle, true) {
+            self.active.clear();
+            self.active.extend(members.iter().filter(|it| !it.is_idle()).map(|it| it.slot));
+            self.parents.iter_mut().for_each(|parent| parent.regroup(members));
+        }
+    }
+
+    fn is_close(&self, member: &Member, now: Time) -> bool {
+        member.is_close(now) || (now < self.alert_until && !member.is_production())
+    }
+
+    fn look(&mut self, pass: &mut Pass<'_>, members: &mut Members) {
+        let (now, ration) = (pass.now, pass.round.ration);
+        let is_look = pass.round.is_sweep || now >= self.next_look || now < self.brisk_until;
+        if is_look {
+            self.parents.iter_mut().for_each(|parent| parent.begin_look(ration));
+        }
+        for &slot in &self.active {
+            let Some(member) = members.at_mut(slot) else { continue };
+            let is_close = self.is_close(member, now);
+            if is_look || is_close {
+                pass.glance(member, is_close);
+            }
+        }
+        if !is_look {
+            return;
+        }
+        for parent in &mut self.parents {
+            if parent.may_have_woken(members, ration) {
+                for &slot in &parent.idle {
+                    let woke = |member| pass.check_usage(member, parent.looked);
+                    self.active.extend(members.at_mut(slot).is_some_and(woke).then_some(slot));
+                }
+                parent.settle(members, ration);
+            }
+            parent.looked = now;
+        }
+        if pass.round.is_sweep {
+            self.look_at_idle(pass, members);
+        }
+        (self.last_look, self.next_look) = (now, pass.after(1));
+    }
+
+    fn look_at_idle(&mut self, pass: &mut Pass<'_>, members: &mut Members) {
+        for member in members.iter_mut().filter(|member| member.is_idle()) {
+            let is_due = self.is_turn(member.slot, IDLE_SWEEPS);
+            let has_woken = (member.is_production()
+                && pass.check_pressure(member, self.last_sweep))
+                || (is_due && pass.check_usage(member, self.last_look));
+            if has_woken || is_due {
+                self.active.push(member.slot);
+            } else if let Some(counters) = &mut member.counters {
+                counters.postpone(pass.now);
+            }
+            if is_due && !has_woken {
+                pass.glance(member, true);
+            }
+        }
+        // The list now has idle members too, and others are about to become so.
+        (self.knows_idle, self.last_sweep) = (false, pass.now);
+    }
+
+    /// Picks production that waits, and revocable work whose use the pipeline underrates.
+    fn judge(&mut self, pass: &Pass<'_>, members: &mut Members) {
+        for &slot in &self.active {
+            let Some(member) = members.at_mut(slot).filter(|it| it.latest.time >= pass.now) else {
+                continue;
+            };
+            if member.has_waited(pass.settings.calm_below.0, &pass.round) {
+                let until = pass.after(1) + member.quota_period();
+                member.attend(until);
+                // The suspects' use has to be fresh when the alarm rings.
+                self.brisk_until = self.brisk_until.max(until);
+            } else if member.has_surged() {
+                member.attend(pass.after(1));
+            }
+        }
+    }
+
+    fn report(&mut self, pass: &Pass<'_>, members: &mut Members, sample: &mut Sample) {
+        for &slot in &self.active {
+            let Some(member) = members.at_mut(slot) else { continue };
+            let is_close = !member.is_idle() && self.is_close(member, pass.now);
+            if is_close {
+                self.lead_in.extend(member.lead_in());
+            }
+            if is_close || pass.round.is_sweep {
+                sample.readings.push(pass.report(member));
+            }
+            if pass.round.is_sweep {
+                member.note_sweep();
+            }
+        }
+    }
+
+    /// Follows a tick's victims, its suspects and those under a limit at the full rate.
+    pub(super) fn heed(&mut self, tick: &Tick<'_>, members: &mut Members) {
+        let (now, until) = (tick.time(), tick.time() + AFTERMATH);
+        self.victims.retain(|&(_, slot)| members.at(slot).is_some_and(|it| now < it.close_until));
+        let mut attend = |slot| {
+            let Some(member) = members.at_mut(slot) else { return };
+            self.knows_idle &= !member.is_idle();
+            member.attend(until);
+        };
+        for event in tick.events() {
+            let Event::Contention(report) = event else { continue };
+            self.alert_until = until;
+            let Some(victim) = &report.evidence.victim else { continue };
+            let known = self.victims.iter().find(|(id, _)| id == victim).map(|&(_, slot)| slot);
+            let slot = known.or_else(|| {
+                let slot = tick.executors().find(|view| view.executor().id == *victim)?.slot();
+                self.victims.push((victim.clone(), slot));
+                Some(slot)
+            });
+            slot.into_iter().for_each(&mut attend);
+        }
+        let mut is_limiting = false;
+        for view in tick.restrained() {
+            if view.state().limit != Limit::Free || view.state().killed {
+                attend(view.slot());
+                is_limiting = true;
+            }
+        }
+        if is_limiting {
+            self.alert_until = until;
+            self.victims.iter().for_each(|&(_, slot)| attend(slot));
+        }
+    }
+}
