@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::crowd::{Crowd, READ_EVERYBODY, cpu_share, dismiss};
+use crate::crowd::{Crowd, Kind, READ_EVERYBODY, cpu_share, dismiss};
 use crate::{CONTAINERS, print_row};
 
 struct Cost {
@@ -40,10 +40,10 @@ pub(crate) fn measure(crowd: &Crowd, span: Duration) {
     );
 }
 
-pub(crate) fn measure_scale(crowd: Crowd, span: Duration, is_v1_only: bool) {
+pub(crate) fn measure_scale(crowd: Crowd, span: Duration, kind: Kind) {
     let small = cost(&crowd, &[], span);
     drop(crowd);
-    let large = cost(&Crowd::gather(10 * CONTAINERS, is_v1_only), &[], span);
+    let large = cost(&Crowd::gather(10 * CONTAINERS, kind), &[], span);
     let describe =
         |cost: &Cost| format!("{:.2}% of a core, {:.1} MiB", cost.percent, cost.peak_mib);
     let times = large.percent / small.percent;

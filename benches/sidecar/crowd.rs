@@ -4,8 +4,8 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::CONTAINERS;
-use crate::rig::{Launch, Sandbox, Sidecar, Workload};
+use crate::rig::{Launch, Sandbox, Sidecar, Workload, pin_command};
+use crate::{CONTAINERS, service};
 
 /// The active containers share this CPU, which leaves the other for a contention.
 const CROWDED_CPU: usize = 0;
@@ -16,14 +16,20 @@ const SETTLING: Duration = Duration::from_millis(4500);
 /// The default config, but with every executor in every sample.
 pub(crate) const READ_EVERYBODY: [&str; 2] = ["--set", "source.calm_below=0"];
 
+#[derive(Clone, Copy)]
+pub(crate) struct Kind {
+    pub(crate) is_contended: bool,
+    pub(crate) is_v1_only: bool,
+}
+
 pub(crate) struct Crowd {
     pub(crate) sandbox: Sandbox,
     size: usize,
 }
 
 impl Crowd {
-    pub(crate) fn gather(size: usize, is_v1_only: bool) -> Self {
-        let sandbox = if is_v1_only { Sandbox::v1_only() } else { Sandbox::new() };
+    pub(crate) fn gather(size: usize, kind: Kind) -> Self {
+        let sandbox = if kind.is_v1_only { Sandbox::v1_only() } else { Sandbox::new() };
         for number in 0..size {
             let name = match number {
                 // Production among the jobs has each demoted on its own, and demotion shield nobody.
@@ -31,8 +37,12 @@ impl Crowd {
                 _ if number < size * 3 / 4 => format!("prod/service-{number}"),
                 _ => format!("batch/job-{number}"),
             };
-            if number % 10 == 0 {
-                // However many they are, together they take about half of a core.
+            // The more are active, the less each does, or they would not fit on their CPU.
+            if number % 10 == 0 && !kind.is_contended {
+                let mut service = service::command((size / CONTAINERS).div_ceil(3));
+                pin_command(&mut service, CROWDED_CPU);
+                sandbox.spawn(&name, service);
+            } else if number % 10 == 0 {
                 let sleep_ms = ((30 + number / 10 % 20) * size / CONTAINERS) as u64;
                 sandbox.start_on(CROWDED_CPU, &name, Workload::DutyCycle { busy_ms: 1, sleep_ms });
             } else {

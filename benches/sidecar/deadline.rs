@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::thread::{available_parallelism, sleep};
 use std::time::{Duration, Instant};
 
-use crate::crowd::{Crowd, dismiss};
+use crate::crowd::{Crowd, FREE_CPU, dismiss};
 use crate::rig::{Daemon, Workload, pin_command};
 use crate::{print_row, quantile_ms};
 
@@ -25,6 +25,8 @@ fn lateness(recording: &str) -> Vec<Duration> {
 pub(crate) fn measure(crowd: &Crowd, span: Duration) {
     let directory = tempfile::tempdir().expect("a temporary directory");
     let path = directory.path().join("recording");
+    // A victim keeps it at the full rate, at which every gap should be one interval.
+    crowd.sandbox.start_on(FREE_CPU, "prod/service-7", Workload::Spin { threads: 1 });
     let sidecar = crowd.watch(&["--record", path.to_str().expect("a UTF-8 path")]);
     // They are in the sidecar's own cgroup, so no weight favours it, and it cannot limit them.
     let spin = |cpu| {
@@ -34,6 +36,8 @@ pub(crate) fn measure(crowd: &Crowd, span: Duration) {
     };
     let _spinners: Vec<_> =
         (0..available_parallelism().expect("the CPUs").get()).map(spin).collect();
+    sidecar.wait_for(|event| event["event"] == "contention", Duration::from_secs(10));
+    sleep(Duration::from_secs(1));
     let recorded = || std::fs::read_to_string(&path).expect("a recording");
     let (skipped, began, mut bare) = (recorded().len(), Instant::now(), Vec::new());
     while began.elapsed() < span {

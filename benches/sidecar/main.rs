@@ -10,13 +10,14 @@ mod recording;
 #[allow(dead_code, unused_imports, reason = "the system suite uses the rest")]
 #[path = "../../tests/system/rig/mod.rs"]
 mod rig;
+mod service;
 mod sweep;
 
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 
-use crowd::Crowd;
+use crowd::{Crowd, Kind};
 
 const CONTAINERS: usize = 200;
 
@@ -46,6 +47,10 @@ struct Options {
     /// Contentions of each kind.
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..))]
     trials: u64,
+    /// Has the active containers work in bursts of 1 ms, so that they keep each other waiting and a
+    /// contention is reported again and again.
+    #[arg(long)]
+    contended: bool,
     /// Keeps the containers out of the v2 hierarchy, as on a host without pressure files.
     #[arg(long)]
     v1_only: bool,
@@ -55,6 +60,7 @@ struct Options {
 
 fn main() {
     rig::become_workload_if_asked();
+    service::become_one_if_asked();
     // Only `cargo bench` passes this flag; `cargo test --all-targets` must not start the load.
     if !std::env::args().any(|argument| argument == "--bench") {
         return;
@@ -63,13 +69,14 @@ fn main() {
     rig::clean_up_on_signals();
     let span = Duration::from_secs(options.seconds);
     let parts = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
+    let kind = Kind { is_contended: options.contended, is_v1_only: options.v1_only };
     println!("| Figure | Measured | Baseline | Target | |\n|---|---|---|---|---|");
     for part in parts {
-        let crowd = Crowd::gather(CONTAINERS, options.v1_only);
+        let crowd = Crowd::gather(CONTAINERS, kind);
         match part {
             Part::Cost => cost::measure(&crowd, span),
             Part::Sweep => sweep::measure(&crowd, span),
-            Part::Scale => cost::measure_scale(crowd, span, options.v1_only),
+            Part::Scale => cost::measure_scale(crowd, span, kind),
             Part::Recording => recording::measure(&crowd, span),
             Part::Reaction => reaction::measure(&crowd, options.trials),
             Part::Deadline => deadline::measure(&crowd, span),

@@ -74,6 +74,10 @@ impl Cues {
         (self.interval, self.next_sample) = (interval, Instant::now() + interval);
     }
 
+    pub(super) fn skip_sample(&mut self) {
+        self.next_sample += self.interval;
+    }
+
     pub(super) fn stop_after(&mut self, duration: Duration) {
         self.end = Instant::now().checked_add(duration);
     }

@@ -94,7 +94,7 @@ impl Cycle {
         } else {
             machine.read(sample, &mut self.figures);
             if machine.lead_in(sample, &mut self.spare) {
-                // A command may have come between the two.
+                // Time never goes back.
                 self.spare.time = self.spare.time.max(last);
                 std::mem::swap(&mut self.sample, &mut self.spare);
                 self.process(machine, began)?;

@@ -192,7 +192,12 @@ impl Sidecar {
         self.say_what_matches_nothing();
         while !self.cycle.is_output_closed() {
             match self.cues.wait() {
-                Cue::Sample => self.cycle.step(&mut self.machine, None)?,
+                Cue::Sample => {
+                    self.cycle.step(&mut self.machine, None)?;
+                    if self.machine.source.may_rest() {
+                        self.cues.skip_sample();
+                    }
+                }
                 Cue::Call(call) => self.cycle.answer(&mut self.machine, call)?,
                 Cue::Reload => self.reload(),
                 Cue::Stop => break,

@@ -33,10 +33,14 @@ impl Clock {
         self.started.0 + self.started.1.elapsed()
     }
 
+    pub(crate) fn is_sweep(&self, time: Time, settings: &SourceSettings) -> bool {
+        // Half an interval early, or jitter would put off every other sweep by a whole one.
+        time + settings.interval / 2 >= self.next_sweep
+    }
+
     /// Whether the sample at `time` is a sweep. If so, the next is counted from it.
     pub(crate) fn take_sweep(&mut self, time: Time, settings: &SourceSettings) -> bool {
-        // Half an interval early, or jitter would put off every other sweep by a whole one.
-        let is_sweep = time + settings.interval / 2 >= self.next_sweep;
+        let is_sweep = self.is_sweep(time, settings);
         if is_sweep {
             self.next_sweep = time + settings.sweep_interval;
         }

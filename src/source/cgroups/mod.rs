@@ -71,8 +71,7 @@ pub(crate) struct CgroupSource {
     revision: u64,
     members: Members,
     polling: Polling,
-    /// The times of the last sample, and of the one before it.
-    times: (Time, Time),
+    last_sample: Time,
     /// Where there is a roll, only the cgroups on it are executors.
     roll: Option<BTreeMap<String, Enrolment>>,
     slots: Slots,
@@ -104,7 +103,7 @@ impl CgroupSource {
             revision: 0,
             members: Members::default(),
             polling: Polling::default(),
-            times: Default::default(),
+            last_sample: Time::default(),
             roll: None,
             slots: Slots::default(),
             ration: Ration::of(descriptors::limit() / 4),
@@ -227,6 +226,14 @@ impl CgroupSource {
         self.polling.heed(tick, &mut self.members);
     }
 
+    /// Whether the next sample would be empty, and need not be taken. The one after it must be.
+    pub(crate) fn may_rest(&self) -> bool {
+        let next = self.last_sample + self.settings.interval;
+        self.settings.calm_below.0 > 0.0
+            && !self.clock.is_sweep(next, &self.settings)
+            && self.polling.has_nothing_at(next, &self.members)
+    }
+
     /// Has an executor be in every sample from the one just read, for values that come from elsewhere:
     /// a stage sees those only beside a reading. A reload ends that.
     pub(crate) fn include(&mut self, slot: Slot, sample: &mut Sample) {
@@ -247,7 +254,7 @@ impl CgroupSource {
             return false;
         }
         earlier.clear();
-        earlier.time = self.times.1;
+        earlier.time = Time::from_secs(sample.time.as_secs() - self.interval().as_secs_f64());
         earlier.readings.append(&mut self.polling.lead_in);
         // Whoever acts on it must agree with this source on who holds each slot.
         earlier.departures.append(&mut sample.departures);
@@ -281,7 +288,7 @@ impl Source for CgroupSource {
         into.clear();
         into.time = self.now();
         let is_sweep = self.clock.take_sweep(into.time, &self.settings);
-        self.times = (into.time, self.times.0);
+        self.last_sample = into.time;
         self.update_members(is_sweep, into);
         let (mut pass, members, polling) = self.pass(into.time, is_sweep);
         polling.read(&mut pass, members, into);

@@ -1,6 +1,6 @@
 //! Who is read when, and who is in a sample.
 //!
-//! With `calm_below`, an active executor is looked at on every second sample, and is in a sample
+//! With `calm_below`, an active executor is looked at in every second interval, and is in a sample
 //! only on sweeps or while it matters. An idle one is not read until its parent shows that it ran.
 
 use std::time::Duration;
@@ -17,8 +17,10 @@ use crate::source::Clock;
 pub(crate) const IDLE_SWEEPS: u64 = 10;
 /// An idle executor that has run for so many nanoseconds since it was last read is active.
 const WAKING_TIME: u64 = 250_000;
-/// How long the full rate outlasts a contention or a limit. It spans a probe's wait for a relapse.
-const AFTERMATH: Duration = Duration::from_secs(10);
+/// How long the full rate outlasts a contention, and a limit. The latter spans a probe's wait for a
+/// relapse.
+const AFTER_CONTENTION: Duration = Duration::from_secs(1);
+const AFTER_LIMIT: Duration = Duration::from_secs(10);
 /// With more of an interval stalled than this, a quota that the kernel did not tell of is looked for.
 const STALL_WORTH_A_LOOK: f64 = 0.02;
 /// Readings this close together share their time, which a recording then stores once.
@@ -175,6 +177,16 @@ impl Polling {
         member.is_close(now) || (now < self.alert_until && !member.is_production())
     }
 
+    /// Whether a sample at `time` would read nobody, unless it were a sweep.
+    pub(super) fn has_nothing_at(&self, time: Time, members: &Members) -> bool {
+        let is_close = |member: &Member| !member.is_idle() && self.is_close(member, time);
+        let has_close = match self.knows_idle {
+            true => self.active.iter().filter_map(|&slot| members.at(slot)).any(is_close),
+            false => members.iter().any(is_close),
+        };
+        time < self.next_look && time >= self.brisk_until.max(self.alert_until) && !has_close
+    }
+
     fn look(&mut self, pass: &mut Pass<'_>, members: &mut Members) {
         let (now, ration) = (pass.now, pass.round.ration);
         let is_look = pass.round.is_sweep || now >= self.next_look || now < self.brisk_until;
@@ -261,16 +273,16 @@ impl Polling {
 
     /// Follows a tick's victims, its suspects and those under a limit at the full rate.
     pub(super) fn heed(&mut self, tick: &Tick<'_>, members: &mut Members) {
-        let (now, until) = (tick.time(), tick.time() + AFTERMATH);
+        let now = tick.time();
         self.victims.retain(|&(_, slot)| members.at(slot).is_some_and(|it| now < it.close_until));
-        let mut attend = |slot| {
+        let mut attend = |slot, span| {
             let Some(member) = members.at_mut(slot) else { return };
             self.knows_idle &= !member.is_idle();
-            member.attend(until);
+            member.attend(now + span);
         };
         for event in tick.events() {
             let Event::Contention(report) = event else { continue };
-            self.alert_until = until;
+            self.alert_until = self.alert_until.max(now + AFTER_CONTENTION);
             let Some(victim) = &report.evidence.victim else { continue };
             let known = self.victims.iter().find(|(id, _)| id == victim).map(|&(_, slot)| slot);
             let slot = known.or_else(|| {
@@ -278,18 +290,18 @@ impl Polling {
                 self.victims.push((victim.clone(), slot));
                 Some(slot)
             });
-            slot.into_iter().for_each(&mut attend);
+            slot.into_iter().for_each(|slot| attend(slot, AFTER_CONTENTION));
         }
         let mut is_limiting = false;
         for view in tick.restrained() {
             if view.state().limit != Limit::Free || view.state().killed {
-                attend(view.slot());
+                attend(view.slot(), AFTER_LIMIT);
                 is_limiting = true;
             }
         }
         if is_limiting {
-            self.alert_until = until;
-            self.victims.iter().for_each(|&(_, slot)| attend(slot));
+            self.alert_until = now + AFTER_LIMIT;
+            self.victims.iter().for_each(|&(_, slot)| attend(slot, AFTER_LIMIT));
         }
     }
 }

@@ -31,6 +31,7 @@ struct Node {
     loads: BTreeMap<&'static str, Load>,
     /// Whether the parents' CPU times follow their children's.
     has_honest_parents: bool,
+    is_resting: bool,
     samples: Vec<Sample>,
     events: Vec<Event>,
 }
@@ -49,8 +50,17 @@ impl Node {
         source.clock.stopped_at = Some(Time::from_secs(1000.0));
         let loads = ids.into_iter().map(|id| (id, Load::default())).collect();
         let (samples, events, has_honest_parents) = (Vec::new(), Vec::new(), true);
-        let mut node =
-            Self { fixture, is_v2, source, pipeline, loads, has_honest_parents, samples, events };
+        let mut node = Self {
+            fixture,
+            is_v2,
+            source,
+            pipeline,
+            loads,
+            has_honest_parents,
+            is_resting: false,
+            samples,
+            events,
+        };
         ids.into_iter().for_each(|id| node.write(id));
         node.load(WEB, 0.25, 0.01);
         node.run(5 * SWEEP + 3);
@@ -98,6 +108,9 @@ impl Node {
             }
         }
         self.source.clock.stopped_at = Some(self.source.now() + INTERVAL);
+        if std::mem::take(&mut self.is_resting) {
+            return;
+        }
         let (mut sample, mut earlier) = (self.source.sample(), Sample::default());
         let has_lead_in = self.source.lead_in(&mut sample, &mut earlier);
         for mut sample in has_lead_in.then_some(earlier).into_iter().chain([sample]) {
@@ -107,6 +120,7 @@ impl Node {
             self.events.extend_from_slice(tick.events());
             self.samples.push(sample);
         }
+        self.is_resting = self.source.may_rest();
     }
 
     /// Keeps the samples and events of these ticks alone.
@@ -147,7 +161,7 @@ fn the_calm_are_in_every_sweep_and_the_idle_in_one_of_ten() {
         let mut node = Node::settled(is_v2);
         node.run(20 * SWEEP);
         assert_eq!([WEB, SLEEPER, JOB].map(|id| node.readings(id)), [20, 2, 2]);
-        assert_eq!(node.samples.len(), 20 * SWEEP);
+        assert_eq!(node.samples.len(), 20 * SWEEP.div_ceil(2));
     }
 }
 
@@ -280,7 +294,7 @@ fn a_new_quota_is_known_before_its_first_stall_with_or_without_inotify() {
         if !is_heard {
             node.source.changes.notices = Notices::unavailable();
             node.source.news.altered.insert(WEB.into());
-            node.run(1);
+            node.run(2);
         }
         node.fixture.set("prod", "cpu.max", "20000 100000");
         node.load(WEB, 0.2, 0.8);
@@ -297,7 +311,7 @@ fn a_lead_in_takes_the_arrivals_and_departures_along() {
     node.loads.remove("batch/other");
     node.fixture.populate("batch/new", 30);
     node.load(WEB, 0.5, 0.5);
-    node.run(1);
+    node.run(2);
     let counts = |sample: &Sample| (sample.departures.len(), sample.arrivals.len());
     assert_eq!(node.samples.iter().map(counts).collect::<Vec<_>>(), [(1, 1), (0, 0)]);
 }
@@ -310,6 +324,7 @@ fn one_with_values_from_elsewhere_is_in_every_sample() {
     let mut sample = node.source.sample();
     (0..2).for_each(|_| node.source.include(slot, &mut sample));
     assert_eq!(sample.readings.iter().map(|it| it.slot).collect::<Vec<_>>(), [slot]);
+    node.is_resting = node.source.may_rest();
     node.run(5 * SWEEP);
     assert_eq!(node.readings(SLEEPER), 5 * SWEEP);
 }
@@ -319,9 +334,9 @@ fn a_cgroup_that_is_removed_leaves_no_subscription() {
     let mut node = Node::settled(true);
     let before = node.source.changes.subscriptions();
     node.fixture.populate("batch/new/inner", 30);
-    node.run(1);
+    node.run(2);
     assert_eq!(node.source.changes.subscriptions(), before + 3);
     node.fixture.remove("batch/new");
-    node.run(1);
+    node.run(2);
     assert_eq!(node.source.changes.subscriptions(), before);
 }

@@ -19,7 +19,8 @@ settings! {
         /// The time between sweeps, which are the samples that also read the node, memory, hardware
         /// counters and cgroup settings. If it is shorter than `interval`, every sample is a sweep.
         sweep_interval: Duration = Duration::from_secs(1),
-        /// Above 0, samples leave out the executors that are calm, which
+        /// Above 0, samples leave out the executors that are calm, and every second one is skipped
+        /// while all are, which
         /// [costs far less](operating.md#what-is-read-when). Production is calm while it waits for a
         /// CPU for less than this share of the time. Keep it below any detector's bound on waiting.
         /// Detectors that count samples, or need another signal at the full rate, need 0.
