@@ -7,24 +7,30 @@ use crate::crowd::{Crowd, FREE_CPU, READ_EVERYBODY, dismiss};
 use crate::rig::{Cgroup, Process, Signal, Workload};
 use crate::{print_row, quantile_ms};
 
+const MOST_TRIES: usize = 3;
 const NEVER: Duration = Duration::from_secs(5);
 
-/// Each trial has a sidecar of its own, which no earlier contention has put on alert.
-fn trial(crowd: &Crowd, more: &[&str], waker: &Process, job: &Cgroup) -> Duration {
-    waker.signal(Signal::SIGSTOP);
+/// Each trial has a sidecar of its own, which no earlier contention has put on alert. It is void if
+/// something else on the machine has caused one first.
+fn trial(crowd: &Crowd, more: &[&str], pair: [&Process; 2], job: &Cgroup) -> Option<Duration> {
+    let [busy, waker] = pair;
+    pair.iter().for_each(|process| process.signal(Signal::SIGSTOP));
     let sidecar = crowd.watch(more);
+    busy.signal(Signal::SIGCONT);
     // So that the trials meet every phase of the samples and the sweeps.
-    sleep(Duration::from_micros(fastrand::u64(..1_000_000)));
+    sleep(Duration::from_micros(fastrand::u64(500_000..1_500_000)));
     let is_limited = || job.quota().runtime_us.is_some();
-    assert!(!is_limited(), "the job was limited with no contention\n{}", sidecar.transcript());
-    let began = Instant::now();
+    let (is_valid, began) = (!is_limited(), Instant::now());
     waker.signal(Signal::SIGCONT);
     while !is_limited() && began.elapsed() < NEVER {
         sleep(Duration::from_millis(2));
     }
     let taken = began.elapsed();
     dismiss(&sidecar);
-    taken
+    if !is_valid {
+        eprintln!("a trial is void: the job was limited before it began");
+    }
+    is_valid.then_some(taken)
 }
 
 pub(crate) fn measure(crowd: &Crowd, trials: u64) {
@@ -33,12 +39,13 @@ pub(crate) fn measure(crowd: &Crowd, trials: u64) {
     let spin = |name| crowd.sandbox.start_on(FREE_CPU, name, Workload::Spin { threads: 1 });
     let (victim, job) = (spin(victim_name), spin(job_name));
     let job_cgroup = crowd.sandbox.cgroup(job_name);
-    for (what, waker) in [
-        ("Reaction, an idle job wakes beside active production", &job),
-        ("Reaction, idle production wakes beside a busy job", &victim),
+    for (what, pair) in [
+        ("Reaction, an idle job wakes beside active production", [&*victim, &*job]),
+        ("Reaction, idle production wakes beside a busy job", [&*job, &*victim]),
     ] {
         let run = |more: &[&str], trials| -> Vec<_> {
-            (0..trials).map(|_| trial(crowd, more, waker, &job_cgroup)).collect()
+            let valid = || (0..MOST_TRIES).find_map(|_| trial(crowd, more, pair, &job_cgroup));
+            (0..trials).map(|_| valid().expect("a machine that is otherwise quiet")).collect()
         };
         let describe = |times: &mut [Duration]| {
             let [median, most] = [0.5, 1.0].map(|share| quantile_ms(times, share));
