@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::builder::Stages;
+use super::clock::Clock;
 use super::guard::{Enforcement, Passed, Review};
 use super::names::Narrator;
 use super::roster::Roster;
@@ -30,8 +31,7 @@ pub struct Pipeline {
     pub(super) estimate: Option<Cpus>,
     enforcement: Enforcement,
     trials: Trials,
-    /// The last sample's own time, and the time that stages saw.
-    clock: Option<(Time, Time)>,
+    clock: Clock,
     next_index: u64,
     pub(super) stopping: bool,
     reloaded: bool,
@@ -60,7 +60,7 @@ impl Pipeline {
             estimate: None,
             enforcement: Enforcement::default(),
             trials: Trials::default(),
-            clock: None,
+            clock: Clock::default(),
             next_index: 0,
             stopping: false,
             reloaded: false,
@@ -73,8 +73,7 @@ impl Pipeline {
     /// Runs every stage over the next sample.
     pub fn step(&mut self, sample: &Sample) -> Result<Tick<'_>, SampleError> {
         self.roster.check(sample)?;
-        let now = self.clock.map_or(sample.time, |(last, now)| now + sample.time.since(last));
-        self.clock = Some((sample.time, now));
+        let now = self.clock.advance(sample.time);
         self.events.clear();
         self.take_in(sample, now);
         self.run_filters(sample, now);
@@ -88,7 +87,7 @@ impl Pipeline {
     }
 
     pub(crate) fn last_tick(&self) -> Tick<'_> {
-        let time = self.clock.unwrap_or_default().0;
+        let time = self.clock.stamp;
         Tick { pipeline: self, index: self.next_index.saturating_sub(1), time }
     }
 
@@ -125,7 +124,7 @@ impl Pipeline {
 
     /// The arrivals that would give another pipeline the executors of this one.
     pub(crate) fn restate(&self) -> Vec<Arrival> {
-        let now = self.clock.unwrap_or_default().1;
+        let now = self.clock.now;
         let arrival = |&subject: &Subject| {
             let seat = self.roster.seat(subject)?;
             let since = Nanos::from_secs(now.secs_since(seat.arrived));
@@ -254,6 +253,11 @@ impl Pipeline {
             let out = &mut rest[0];
             out.resize(self.roster.column_len());
             filter.run(&Frame::new(sample, &self.roster, columns, &self.switches, now), out);
+            let is_rate = |&(column, need): &(usize, Need)| column == index && need.is_counter();
+            if self.clock.is_after_gap && self.stages.needs.iter().any(is_rate) {
+                // Nothing may have run in the gap, and the kernel may have counted it as a wait.
+                out.fill(&self.roster.updated, |_| None);
+            }
             self.seen[index] = self.seen[index] || out.has_any();
         }
     }

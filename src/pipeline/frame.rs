@@ -40,7 +40,8 @@ impl<'a> Frame<'a> {
         Self { sample, roster, columns, switches, now }
     }
 
-    /// The time to measure spans with. It follows the samples' times, but never goes back.
+    /// The time to measure spans with. It follows the samples' times, but never goes back, and
+    /// takes a sudden gap in them, as from a suspend, for one ordinary step.
     pub fn now(&self) -> Time {
         self.now
     }

@@ -7,6 +7,7 @@ pub mod filter;
 pub mod strategy;
 
 mod builder;
+mod clock;
 mod column;
 mod engine;
 mod findings;

@@ -21,6 +21,12 @@ pub(crate) enum Need {
     CacheOccupancy,
 }
 
+impl Need {
+    pub(super) fn is_counter(self) -> bool {
+        !matches!(self, Self::Memory | Self::CacheOccupancy)
+    }
+}
+
 pub(crate) struct BuiltIn {
     pub(crate) name: &'static str,
     #[cfg_attr(not(test), expect(dead_code, reason = "the reference is written by a test"))]

@@ -1,6 +1,7 @@
 //! The command and the library as a user meets them. Nothing here needs root or cgroups.
 
 mod checking;
+mod clocks;
 mod closed_loop;
 mod command;
 mod diffing;
@@ -16,3 +17,5 @@ mod simulating;
 #[cfg(feature = "top")]
 mod top;
 mod tuning;
+mod week;
+mod world;

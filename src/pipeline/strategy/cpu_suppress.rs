@@ -49,10 +49,15 @@ struct Running {
 }
 
 impl Running {
-    /// `None` when the node was not measured, which leaves the old caps.
+    /// `None` when the node or a capped executor was not measured, which leaves the old caps.
     fn rebudget(&mut self, frame: &Frame<'_>) -> Option<()> {
         frame.updated(self.node_usage).first()?;
         let (cpus, node_usage) = (frame.node(self.node_cpus)?, frame.node(self.node_usage)?);
+        // One whose counter gives no rate has not gone idle, and its use would pass for others'.
+        let is_unknown = |it| self.caps.get(it).is_some() && frame.value(self.usage, it).is_none();
+        if frame.targets().any(is_unknown) {
+            return None;
+        }
         let revocable: f64 =
             frame.targets().filter_map(|target| frame.value(self.usage, target)).sum();
         let others = (node_usage - revocable).max(0.0);

@@ -1,0 +1,140 @@
+//! A jump in the samples' time causes no action: the run goes on as it would have without it.
+
+use slackwater::config::Config;
+use slackwater::model::{Action, Class, Slot};
+
+use crate::world::{Harm, World};
+
+const PERIOD: f64 = 0.25;
+const HOUR: f64 = 3600.0;
+/// The sample on which the harm begins.
+const ONSET: u64 = 40;
+
+#[derive(Clone, Copy, Debug)]
+enum Jump {
+    /// The clock is set, and no counter moves.
+    Forwards,
+    Back,
+    /// Nothing runs, and the kernel counts all of that time as a wait for a CPU.
+    Suspend,
+    /// Only the sidecar stands still.
+    Stop,
+}
+
+const JUMPS: [Jump; 4] = [Jump::Forwards, Jump::Back, Jump::Suspend, Jump::Stop];
+
+#[derive(Debug, Default)]
+struct Course {
+    /// Each with its sample's index.
+    corrections: Vec<(u64, Slot, Action)>,
+    most_slack: f64,
+}
+
+struct Story<'a> {
+    config: &'a dyn Fn() -> Config,
+    /// What each job does from the onset.
+    jobs: &'a [Harm],
+    samples: u64,
+}
+
+impl Story<'_> {
+    fn run(&self, jump: Option<(u64, Jump)>) -> Course {
+        let (mut world, mut course) = (World::under((self.config)()), Course::default());
+        world.add(Class::Production, Harm::None);
+        let slots: Vec<_> =
+            self.jobs.iter().map(|_| world.add(Class::Revocable, Harm::None)).collect();
+        for index in 0..self.samples {
+            for (&slot, &harm) in slots.iter().zip(self.jobs).filter(|_| index == ONSET) {
+                world.workers[slot].as_mut().unwrap().harm = harm;
+            }
+            // A memory hog goes when it is killed. Any other lingers.
+            for &slot in &slots {
+                let worker = world.workers[slot].as_ref();
+                if worker.is_some_and(|it| it.is_killed && it.harm == Harm::Memory) {
+                    world.remove(slot);
+                }
+            }
+            world.live(PERIOD);
+            match jump.filter(|(at, _)| *at == index).map(|(_, jump)| jump) {
+                Some(Jump::Forwards) => world.clock += HOUR,
+                Some(Jump::Back) => world.clock -= HOUR,
+                Some(Jump::Suspend) => {
+                    world.clock += HOUR;
+                    world.stall(HOUR);
+                }
+                Some(Jump::Stop) => world.live(HOUR),
+                None => {}
+            }
+            let tick = world.sample();
+            course.corrections.extend(tick.corrections().map(|it| (index, it.slot, it.action)));
+            course.most_slack = course.most_slack.max(tick.estimate().unwrap_or_default().0);
+        }
+        course
+    }
+
+    /// Tries every jump in the calm, and just after each correction. The same corrections must
+    /// follow, and none of them sooner. Gives their verbs.
+    fn assert_jumps_change_nothing(&self, name: &str) -> Vec<&'static str> {
+        let plain = self.run(None);
+        let after_each = plain.corrections.iter().map(|it| it.0 + 1).filter(|at| *at > ONSET);
+        let mut moments: Vec<_> = [ONSET / 2].into_iter().chain(after_each).collect();
+        moments.dedup();
+        for jump in moments.into_iter().flat_map(|at| JUMPS.map(|jump| (at, jump))) {
+            let course = self.run(Some(jump));
+            let is_alike = |(jumped, plain): (&(u64, Slot, Action), &(u64, Slot, Action))| {
+                (jumped.1, jumped.2.verb()) == (plain.1, plain.2.verb()) && jumped.0 >= plain.0
+            };
+            assert!(
+                course.corrections.len() == plain.corrections.len()
+                    && course.corrections.iter().zip(&plain.corrections).all(is_alike)
+                    && course.most_slack <= plain.most_slack + 0.01,
+                "{name} after {jump:?}:\n{course:?}\nand without it:\n{plain:?}"
+            );
+        }
+        plain.corrections.iter().map(|it| it.2.verb()).filter(|verb| *verb != "demote").collect()
+    }
+}
+
+fn default() -> Config {
+    Config::preset("default").unwrap()
+}
+
+#[test]
+fn on_a_healthy_node_under_any_preset() {
+    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap() {
+        let path = entry.unwrap().path();
+        let config = || Config::load(&path).unwrap();
+        let story = Story { config: &config, jobs: &[Harm::None; 2], samples: ONSET };
+        story.assert_jumps_change_nothing(&path.to_string_lossy());
+    }
+}
+
+#[test]
+fn a_throttle_keeps_its_time_to_work_and_a_freeze_its_hold() {
+    let story = Story { config: &default, jobs: &[Harm::Lock], samples: 110 };
+    let verbs = story.assert_jumps_change_nothing("the ladder");
+    assert_eq!(verbs[..4], ["throttle", "freeze", "throttle", "freeze"]);
+}
+
+#[test]
+fn probes_come_to_the_same_finding() {
+    let story = Story { config: &default, jobs: &[Harm::None, Harm::Cpu], samples: 130 };
+    let verbs = story.assert_jumps_change_nothing("the probes");
+    assert!(verbs.contains(&"release") && !verbs.contains(&"kill"), "{verbs:?}");
+}
+
+#[test]
+fn a_kill_keeps_its_cooldown() {
+    let story = Story { config: &default, jobs: &[Harm::Memory; 2], samples: 60 };
+    assert_eq!(story.assert_jumps_change_nothing("the cooldown"), ["kill", "kill"]);
+}
+
+#[test]
+fn the_kill_budget_is_not_refilled_and_no_kill_is_repeated_early() {
+    let toml = "[[detector]]\nname = 'short'\ntype = 'low_memory'\n\
+        [[strategy]]\nname = 'evict'\ntype = 'kill_all'\n\
+        [guard]\nmax_kills = 1";
+    let config = || Config::parse("test", toml).unwrap();
+    let story = Story { config: &config, jobs: &[Harm::None, Harm::Memory], samples: 55 };
+    assert_eq!(story.assert_jumps_change_nothing("the guard"), ["kill"]);
+}
