@@ -5,7 +5,7 @@ use std::fs::OpenOptions;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use humantime::format_duration;
@@ -14,29 +14,35 @@ use rustix::fs::OFlags;
 use tokio::task::spawn_blocking;
 
 use super::FigureSettings;
+use super::age::FileAge;
 use crate::source::http::{Client, ClientOptions, HttpError, Login, Secret, SetupError, Url};
 
 const MAX_BYTES: usize = 16 << 20;
 
-type Fetched = Result<Bytes, Box<dyn Error + Send + Sync>>;
+type Fetched<T = Bytes> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// The client is made at the first read that can, so a CA file may appear after the start.
 #[derive(Default)]
-pub(super) struct Fetcher(Option<Client>);
+pub(super) struct Fetcher(Option<Client>, FileAge);
 
 impl Fetcher {
     pub(super) async fn text(&mut self, settings: &FigureSettings) -> Result<String, String> {
         let bytes = match settings.endpoint() {
             Some(url) => self.get(url, settings).await,
-            None => {
-                let (path, max_age) = (settings.file.clone().unwrap_or_default(), settings.max_age);
-                let read = spawn_blocking(move || read(&path, max_age));
-                read.await.unwrap_or_else(|error| Err(error.into()))
-            }
+            None => self.load(settings).await,
         };
         bytes
             .map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.into_owned())
             .map_err(|error| error.to_string())
+    }
+
+    async fn load(&mut self, settings: &FigureSettings) -> Fetched {
+        let (path, max_age) = (settings.file.clone().unwrap_or_default(), settings.max_age);
+        let (bytes, modified) = spawn_blocking(move || read(&path)).await??;
+        if self.1.given(modified) > max_age {
+            return Err(format!("it has not been written for {}", format_duration(max_age)).into());
+        }
+        Ok(bytes)
     }
 
     async fn get(&mut self, url: &Url, settings: &FigureSettings) -> Fetched {
@@ -76,7 +82,7 @@ pub(super) fn lone_number(text: &str) -> Result<Option<f64>, String> {
     number.transpose()
 }
 
-fn read(path: &Path, max_age: Duration) -> Fetched {
+fn read(path: &Path) -> Fetched<(Bytes, SystemTime)> {
     // Without this flag, opening a named pipe would wait for a writer for ever.
     let file = OpenOptions::new()
         .read(true)
@@ -86,10 +92,7 @@ fn read(path: &Path, max_age: Duration) -> Fetched {
     if !metadata.is_file() || metadata.len() > MAX_BYTES as u64 {
         return Err(format!("it is not a regular file of at most {} MiB", MAX_BYTES >> 20).into());
     }
-    if metadata.modified()?.elapsed().is_ok_and(|age| age > max_age) {
-        return Err(format!("it has not been written for {}", format_duration(max_age)).into());
-    }
     let mut bytes = Vec::new();
     file.take(MAX_BYTES as u64).read_to_end(&mut bytes)?;
-    Ok(bytes.into())
+    Ok((bytes.into(), metadata.modified()?))
 }

@@ -1,5 +1,6 @@
 //! Applications' own figures. Each is fetched by a task of its own, so a slow one delays nothing.
 
+mod age;
 mod fetch;
 mod prometheus;
 mod settings;
