@@ -31,6 +31,11 @@ pub(super) trait Driver: Send + 'static {
     /// The thread has been held up, and could hear nobody. It comes before the overdue timeouts.
     fn resume(&mut self, _: Time) {}
 
+    /// Whether so many outputs wait that the batch should end here.
+    fn is_full(&self) -> bool {
+        false
+    }
+
     /// Drains the machine's outputs. Returns those to be stored, and holds the rest.
     fn collect(&mut self) -> Vec<Change>;
 
@@ -177,6 +182,9 @@ impl<D: Driver> Inbox<D> {
                 .take(LARGEST_BATCH)
             {
                 replies.extend(job(&mut driver, clock.now()));
+                if driver.is_full() {
+                    break;
+                }
             }
         }
     }
@@ -196,5 +204,58 @@ impl<D: Driver> Inbox<D> {
             info!("the work directory can be written again");
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::master::FORMAT;
+
+    /// Each job makes one output, and three fill it. It tells how many each batch had.
+    struct Talker {
+        outputs: usize,
+        batches: mpsc::Sender<usize>,
+        is_stopped: bool,
+    }
+
+    impl Driver for Talker {
+        fn next_deadline(&self) -> Option<Time> {
+            None
+        }
+
+        fn handle_timeout(&mut self, _: Time) {}
+
+        fn is_full(&self) -> bool {
+            self.outputs == 3
+        }
+
+        fn collect(&mut self) -> Vec<Change> {
+            Vec::new()
+        }
+
+        fn deliver(&mut self, _: Time) {
+            self.batches.send(std::mem::take(&mut self.outputs)).unwrap();
+        }
+
+        fn outcome(&self) -> Option<Result<(), String>> {
+            self.is_stopped.then_some(Ok(()))
+        }
+
+        fn stop(&mut self, _: Time) {
+            self.is_stopped = true;
+        }
+    }
+
+    #[test]
+    fn a_batch_ends_when_the_driver_is_full_and_no_job_is_lost() {
+        let directory = tempfile::tempdir().unwrap();
+        let (store, ()) = Store::open(directory.path().join("store"), FORMAT, |_| Ok(())).unwrap();
+        let ((mailbox, inbox), (batches, sizes)) = (mailbox::<Talker>(), mpsc::channel());
+        (0..7).for_each(|_| mailbox.tell(|talker, _| talker.outputs += 1));
+        mailbox.tell(Talker::stop);
+        let talker = Talker { outputs: 0, batches, is_stopped: false };
+        inbox.serve(talker, store, Clock::start()).unwrap();
+        assert_eq!(Vec::from_iter(sizes), [0, 3, 3, 1]);
     }
 }

@@ -7,6 +7,7 @@ mod rig;
 mod access;
 mod agent_api;
 mod confinement;
+mod crowd;
 mod demo;
 mod frameworks;
 mod full_disk;

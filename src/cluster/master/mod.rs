@@ -275,6 +275,10 @@ impl Master {
         self.books.out.queue.pop_front()
     }
 
+    pub(crate) fn outputs_waiting(&self) -> usize {
+        self.books.out.queue.len()
+    }
+
     pub(crate) fn next_deadline(&self) -> Option<Time> {
         earliest([self.timers.next(), self.next_allocation()])
     }

@@ -7,6 +7,10 @@ use crate::model::Time;
 use crate::serve::actor::Driver;
 use crate::serve::http::Outlets;
 
+/// One small call can bring an event for each of a framework's tasks, and until they are delivered
+/// no limit on backlogs counts them.
+const MOST_OUTPUTS_IN_A_BATCH: usize = 4096;
+
 pub(super) struct MasterDriver {
     pub(super) master: Master,
     pub(super) outlets: Outlets,
@@ -37,6 +41,10 @@ impl Driver for MasterDriver {
 
     fn resume(&mut self, now: Time) {
         self.master.excuse_silence(now);
+    }
+
+    fn is_full(&self) -> bool {
+        self.master.outputs_waiting() >= MOST_OUTPUTS_IN_A_BATCH
     }
 
     fn collect(&mut self) -> Vec<Change> {

@@ -44,6 +44,12 @@ impl Program {
         self.process.wait(PATIENCE).code()
     }
 
+    /// The most memory that it has had resident.
+    pub(crate) fn peak_mib(&self) -> u64 {
+        let process = procfs::process::Process::new(self.process.pid().cast_signed());
+        process.and_then(|it| it.status()).ok().and_then(|it| it.vmhwm).expect("its RSS") >> 10
+    }
+
     pub(crate) fn stdout(&self) -> String {
         fs::read_to_string(&self.stdout).unwrap_or_default()
     }
