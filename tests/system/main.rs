@@ -21,6 +21,7 @@ mod rig;
 mod rig_checks;
 mod scene;
 mod shared_data;
+mod soak;
 
 use std::process::ExitCode;
 
@@ -37,6 +38,7 @@ const GROUPS: &[(&str, &[Case])] = &[
     ("operating", operating::CASES),
     ("policy", policy::CASES),
     ("churn", churn::CASES),
+    ("soak", soak::CASES),
     ("agent", agent::CASES),
     ("browser", browser::CASES),
     #[cfg(feature = "kubernetes")]

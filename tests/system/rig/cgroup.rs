@@ -63,6 +63,11 @@ impl Cgroup {
         self.0.directories().into_iter().any(Path::exists)
     }
 
+    /// Its directory in each hierarchy.
+    pub(crate) fn directories(&self) -> Vec<&Path> {
+        self.0.directories()
+    }
+
     /// The directory in the v2 hierarchy.
     pub(crate) fn unified_dir(&self) -> &Path {
         self.0.unified.as_deref().expect("a cgroup v2 hierarchy")

@@ -14,7 +14,7 @@ mod tmpfs;
 mod wait;
 mod workload;
 
-pub(crate) use cgroup::{Cgroup, Quota};
+pub(crate) use cgroup::{Cgroup, Quota, Settings};
 pub(crate) use cleanup::clean_up_on_signals;
 pub(crate) use hierarchy::has_cgroup_v1;
 pub(crate) use nix::sys::signal::Signal;

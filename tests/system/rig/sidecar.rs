@@ -53,6 +53,7 @@ pub(crate) struct Launch {
     cgroup: Option<Cgroup>,
     cpu: Option<usize>,
     max_descriptors: Option<u64>,
+    environment: Vec<(&'static str, OsString)>,
 }
 
 impl Launch {
@@ -79,11 +80,17 @@ impl Launch {
         Self { max_descriptors: Some(limit), ..self }
     }
 
+    pub(crate) fn env(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
+        self.environment.push((name, value.into()));
+        self
+    }
+
     /// The command alone, for the crash stepper. It needs [`Self::state_dir`].
     pub(crate) fn command(&self) -> Command {
         let mut command = binary();
         command.args(["run", "--output", "json", "--state-dir"]);
         command.arg(self.state_dir.as_ref().expect("a state directory")).args(&self.arguments);
+        command.envs(self.environment.clone());
         if let Some(cgroup) = &self.cgroup {
             cgroup.enrol(&mut command);
         }
@@ -159,6 +166,14 @@ impl Sidecar {
         self.stderr.text()
     }
 
+    /// The events so far, which are then forgotten along with the log.
+    pub(crate) fn take_events(&self) -> Vec<Value> {
+        let events = self.events();
+        lock(&self.stdout.seen).drain(..events.len());
+        lock(&self.stderr.seen).clear();
+        events
+    }
+
     /// The first event, past or to come, that satisfies `wanted`.
     #[track_caller]
     pub(crate) fn wait_for(
@@ -214,6 +229,11 @@ impl Sidecar {
 
     pub(crate) fn rss_kib(&self) -> u64 {
         self.in_proc().status().ok().and_then(|status| status.vmrss).expect("the sidecar's RSS")
+    }
+
+    /// The RSS without pages of the program's file, which come and go with the page cache.
+    pub(crate) fn anonymous_kib(&self) -> u64 {
+        self.in_proc().status().ok().and_then(|status| status.rssanon).expect("the sidecar's RSS")
     }
 
     /// Everything seen so far, for a failure's message.
