@@ -91,7 +91,9 @@ fn launch(scene: &Scene, disk: &Tmpfs) -> Sidecar {
     let mut polling: Vec<_> = source.map(|(key, value)| format!("source.{key}={value}")).collect();
     polling.extend(["source.interval=150ms".into(), "latency.interval=100ms".into()]);
     arguments.extend(polling.iter().flat_map(|setting| ["--set", setting]));
-    let sidecar = scene.launch(&arguments).state_dir(disk.path()).start();
+    // Left to itself, glibc keeps the compressor's 650 KiB from the recording's second rotation on.
+    let launch = scene.launch(&arguments).env("MALLOC_MMAP_THRESHOLD_", "131072");
+    let sidecar = launch.state_dir(disk.path()).start();
     arrival(&sidecar, &scene.sandbox.id("prod/web"));
     sidecar
 }
