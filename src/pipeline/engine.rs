@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::builder::Stages;
+use super::clock::Clock;
 use super::guard::{Enforcement, Passed, Review};
 use super::names::Narrator;
 use super::pace::Moment;
@@ -31,8 +32,7 @@ pub struct Pipeline {
     pub(super) estimate: Option<Cpus>,
     enforcement: Enforcement,
     trials: Trials,
-    /// The last sample's own time, and the time that stages saw.
-    clock: Option<(Time, Time)>,
+    clock: Clock,
     next_index: u64,
     pub(super) stopping: bool,
     reloaded: bool,
@@ -61,7 +61,7 @@ impl Pipeline {
             estimate: None,
             enforcement: Enforcement::default(),
             trials: Trials::default(),
-            clock: None,
+            clock: Clock::default(),
             next_index: 0,
             stopping: false,
             reloaded: false,
@@ -78,9 +78,8 @@ impl Pipeline {
     /// harm, or corrections are paused.
     pub fn step(&mut self, sample: &Sample) -> Result<Tick<'_>, SampleError> {
         self.roster.check(sample)?;
-        let now = self.clock.map_or(sample.time, |(last, now)| now + sample.time.since(last));
-        let before = self.clock.replace((sample.time, now)).map_or(now, |(_, before)| before);
-        let moment = Moment::after(before, now);
+        let moment = self.clock.advance(sample.time);
+        let now = moment.time;
         self.events.clear();
         self.take_in(sample, now);
         self.run_filters(sample, moment);
@@ -94,7 +93,7 @@ impl Pipeline {
     }
 
     pub(crate) fn last_tick(&self) -> Tick<'_> {
-        let time = self.clock.unwrap_or_default().0;
+        let time = self.clock.stamp;
         Tick { pipeline: self, index: self.next_index.saturating_sub(1), time }
     }
 
@@ -131,7 +130,7 @@ impl Pipeline {
 
     /// The arrivals that would give another pipeline the executors of this one.
     pub(crate) fn restate(&self) -> Vec<Arrival> {
-        let now = self.clock.unwrap_or_default().1;
+        let now = self.clock.now;
         let arrival = |&subject: &Subject| {
             let seat = self.roster.seat(subject)?;
             let since = Nanos::from_secs(now.secs_since(seat.arrived));
@@ -263,6 +262,11 @@ impl Pipeline {
             let out = &mut rest[0];
             out.resize(self.roster.column_len());
             filter.run(&Frame::new(sample, &self.roster, columns, &self.switches, moment), out);
+            let is_rate = |&(column, need): &(usize, Need)| column == index && need.is_counter();
+            if self.clock.is_after_gap && self.stages.needs.iter().any(is_rate) {
+                // Nothing may have run in the gap, and the kernel may have counted it as a wait.
+                out.fill(&self.roster.updated, |_| None);
+            }
             self.seen[index] = self.seen[index] || out.has_any(fresh);
         }
     }
