@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use hyper::StatusCode;
 use serde_json::json;
-use tokio::sync::oneshot;
 
-use super::evict::{Answer, Evictor};
+use super::evict::{Answer, Evictor, Reply};
 use crate::model::Executor;
 use crate::source::http::HttpError;
 use crate::source::mesos::Agent;
@@ -16,23 +15,26 @@ const SIGKILL: u8 = 9;
 pub(crate) struct ContainerKiller(pub(crate) Arc<Agent>);
 
 impl Evictor for ContainerKiller {
-    fn evict(&self, executor: &Executor, reply: oneshot::Sender<Answer>) {
+    fn evict(&self, executor: &Executor, reply: Reply) {
         let (agent, executor) = (Arc::clone(&self.0), executor.clone());
         tokio::spawn(async move {
-            let answer = kill(&agent, &executor, || reply.is_closed()).await;
-            let _ = reply.send(answer);
+            let answer = kill(&agent, &executor, &reply).await;
+            reply.send(answer);
         });
     }
 }
 
-async fn kill(agent: &Agent, executor: &Executor, is_called_off: impl Fn() -> bool) -> Answer {
+async fn kill(agent: &Agent, executor: &Executor, reply: &Reply) -> Answer {
     // The agent would kill any container that it is asked to.
     match agent.state().await {
-        Ok(state) if state.grants.is_revocable(executor) && !is_called_off() => {}
+        Ok(state) if state.grants.is_revocable(executor) => {}
         Ok(_) => {
             return Answer::refused("called off: the agent's state no longer has it as revocable");
         }
         Err(why) => return Answer::refused(format!("it cannot be checked to be revocable: {why}")),
+    }
+    if let Some(withdrawal) = reply.withdrawal() {
+        return withdrawal;
     }
     let call = json!({
         "type": "KILL_CONTAINER",

@@ -3,6 +3,7 @@
 //! A request goes out only on a sample whose plan asks for the kill, so none is made for harm that
 //! is over. One that has to wait stays pending, and goes out when the guard repeats it.
 
+mod request;
 #[cfg(test)]
 mod tests;
 
@@ -10,9 +11,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use humantime::format_duration;
-use tokio::sync::oneshot::{self, error::TryRecvError};
 use tracing::info;
 
+pub(crate) use self::request::{Answer, Evictor, Reply};
+use self::request::{CALLED_OFF, Request};
 use super::enforce::{EXIT_TIMEOUT, Enforcer};
 use crate::model::{Action, ActionResult, Class, Executor, Sample, Slot, Status, Time};
 use crate::pipeline::{ExecutorView, Tick};
@@ -28,33 +30,6 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// A workload that is still there this long after its grace period is stuck, and not waited for.
 const OVERDUE: Duration = Duration::from_secs(30);
 
-/// What an orchestrator says to a request.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Answer {
-    /// The workload has been sent SIGKILL.
-    Killed(String),
-    /// The workload has been told to stop, and has a grace period to do it in.
-    #[cfg_attr(not(feature = "kubernetes"), allow(dead_code))]
-    Stopping(String),
-    /// It is still revocable, but not of a kind that the orchestrator can kill.
-    Unsupported(String),
-    Refused {
-        why: String,
-        retry_after: Duration,
-    },
-}
-
-impl Answer {
-    pub(crate) fn refused(why: impl Into<String>) -> Self {
-        Answer::Refused { why: why.into(), retry_after: Duration::ZERO }
-    }
-}
-
-pub(crate) trait Evictor {
-    /// Checks again that `executor` is revocable and then evicts it, off the caller's thread.
-    fn evict(&self, executor: &Executor, reply: oneshot::Sender<Answer>);
-}
-
 #[derive(Default)]
 enum Phase {
     #[default]
@@ -64,7 +39,7 @@ enum Phase {
         at_most_until: Time,
         why: String,
     },
-    Asked(oneshot::Receiver<Answer>),
+    Asked(Request),
     Killed {
         at: Time,
     },
@@ -78,6 +53,7 @@ struct Eviction {
     phase: Phase,
     back_off: Duration,
     not_before: Time,
+    asked_at: Time,
 }
 
 pub(crate) struct Evictions {
@@ -142,6 +118,7 @@ impl Evictions {
         let Some(workload) = workloads.of(target.executor()) else {
             return Some((Status::Failed, "its orchestrator no longer lists it".into()));
         };
+        let departing = self.departing(tick, workloads);
         let eviction = self.evictions.entry(target.slot()).or_default();
         if !matches!(eviction.phase, Phase::Idle | Phase::Waiting { .. }) {
             return None;
@@ -150,7 +127,7 @@ impl Evictions {
             eviction.phase = Phase::Stopping;
             return Some((Status::Done, "it is terminating already".into()));
         }
-        let obstacle = match departing_unasked(tick, workloads) {
+        let obstacle = match departing {
             Some(other) => Some(format!("{} is terminating, which may be enough", other.id)),
             None => (now < eviction.not_before).then(|| "it was refused a short while ago".into()),
         };
@@ -168,10 +145,28 @@ impl Evictions {
         if let Err(why) = Enforcer::vet(source, target.slot()) {
             return Some(eviction.refuse(&why, Duration::ZERO, now));
         }
-        let (reply, answer) = oneshot::channel();
-        self.evictor.evict(&workload.executor, reply);
-        eviction.phase = Phase::Asked(answer);
+        eviction.phase = Phase::Asked(Request::make(&*self.evictor, &workload.executor));
+        eviction.asked_at = now;
         None
+    }
+
+    /// A revocable executor that was on its way out before this sample. Kills that one plan asks for
+    /// together do not wait for each other.
+    fn departing<'a>(&self, tick: &Tick<'a>, workloads: &Workloads) -> Option<&'a Executor> {
+        let now = tick.time();
+        // The listing lags behind our own requests.
+        let asked_at = |slot| {
+            let eviction = self.evictions.get(&slot)?;
+            matches!(eviction.phase, Phase::Asked(_) | Phase::Stopping)
+                .then_some(eviction.asked_at)
+                .filter(|&asked_at| asked_at < now)
+        };
+        let mut revocable = tick.executors().filter(|it| it.executor().class == Class::Revocable);
+        let departing = revocable.find(|view| {
+            let leaves_by = workloads.of(view.executor()).and_then(|workload| workload.leaves_by);
+            leaves_by.or_else(|| asked_at(view.slot())).is_some_and(|due| now.since(due) < OVERDUE)
+        });
+        departing.map(|view| view.executor())
     }
 
     /// Tells the enforcer whose throttle outlasts a pending kill. None of those stays frozen: the
@@ -215,24 +210,10 @@ impl Evictions {
     }
 }
 
-/// A revocable executor that is on its way out, although the plan has no kill pending for it.
-fn departing_unasked<'a>(tick: &Tick<'a>, workloads: &Workloads) -> Option<&'a Executor> {
-    let unasked = tick.executors().filter(|view| !view.state().killed).map(|view| view.executor());
-    unasked.filter(|executor| executor.class == Class::Revocable).find(|executor| {
-        let deadline = workloads.of(executor).and_then(|workload| workload.leaves_by);
-        deadline.is_some_and(|deadline| tick.time().since(deadline) < OVERDUE)
-    })
-}
-
 impl Eviction {
     fn hear(&mut self, now: Time) -> Option<(Status, String)> {
-        let Phase::Asked(answer) = &mut self.phase else { return None };
-        let answer = match answer.try_recv() {
-            Ok(answer) => answer,
-            Err(TryRecvError::Empty) => return None,
-            Err(TryRecvError::Closed) => Answer::refused("the request was lost"),
-        };
-        let (phase, done) = match answer {
+        let Phase::Asked(request) = &mut self.phase else { return None };
+        let (phase, done) = match request.answer()? {
             Answer::Killed(how) => (Phase::Killed { at: now }, Some(how)),
             Answer::Stopping(how) => (Phase::Stopping, Some(how)),
             Answer::Unsupported(why) => (Phase::FallingBack(why), None),
@@ -265,7 +246,11 @@ impl Eviction {
         let now = tick.time();
         let failure = match &self.phase {
             Phase::Waiting { .. } | Phase::FallingBack(_) if tick.is_halted() => {
-                Some("called off by a pause or a stop".into())
+                Some(CALLED_OFF.into())
+            }
+            Phase::Asked(request) if tick.is_halted() => {
+                request.call_off();
+                return None;
             }
             Phase::Waiting { until, at_most_until, why } if now > *until.min(at_most_until) => {
                 Some(format!("not asked for, since {why}"))

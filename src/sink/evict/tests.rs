@@ -15,12 +15,13 @@ use crate::source::workloads::{Layout, Listing, Workload};
 
 const THROTTLE: Action = Action::Throttle { cpus: Cpus(0.1) };
 
-/// Asks for these of the executor `job`.
-struct Obedient(Arc<Mutex<Vec<Action>>>);
+/// Asks for these actions of the executor with this name.
+struct Obedient(Arc<Mutex<Vec<Action>>>, Arc<Mutex<&'static str>>);
 
 impl Strategy for Obedient {
     fn run(&mut self, frame: &Frame<'_>, _: &[Contention], plan: &mut Plan) {
-        let is_job = |target: &_| frame.executor(*target).unwrap().id.executor_id() == "job";
+        let name = *self.1.lock().unwrap();
+        let is_job = |target: &_| frame.executor(*target).unwrap().id.executor_id() == name;
         let Some(job) = frame.targets().find(is_job) else { return };
         for action in self.0.lock().unwrap().iter() {
             match *action {
@@ -34,10 +35,10 @@ impl Strategy for Obedient {
 }
 
 #[derive(Clone, Default)]
-struct Requests(Rc<RefCell<Vec<oneshot::Sender<Answer>>>>);
+struct Requests(Rc<RefCell<Vec<Reply>>>);
 
 impl Evictor for Requests {
-    fn evict(&self, _: &Executor, reply: oneshot::Sender<Answer>) {
+    fn evict(&self, _: &Executor, reply: Reply) {
         self.0.borrow_mut().push(reply);
     }
 }
@@ -51,6 +52,7 @@ struct Rig {
     enforcer: Enforcer,
     evictions: Evictions,
     asked: Arc<Mutex<Vec<Action>>>,
+    target: Arc<Mutex<&'static str>>,
     requests: Requests,
     second: f64,
     outcomes: Vec<(Action, Status, String)>,
@@ -76,7 +78,8 @@ impl Rig {
         }
         let (listings, receiver) = watch::channel(Some(Arc::new(listing)));
         let (asked, requests) = (Arc::<Mutex<Vec<Action>>>::default(), Requests::default());
-        let strategy = Obedient(Arc::clone(&asked));
+        let target = Arc::new(Mutex::new("job"));
+        let strategy = Obedient(Arc::clone(&asked), Arc::clone(&target));
         let obey = |_: &mut Wiring<'_>| strategy;
         let ledger = Ledger::open(Journal::new(&fixture.state_dir(), String::new())).unwrap();
         Self {
@@ -88,6 +91,7 @@ impl Rig {
             fixture,
             listings,
             asked,
+            target,
             requests,
             second: 0.0,
             outcomes: Vec::new(),
@@ -119,7 +123,7 @@ impl Rig {
 
     /// Returns whether there was a request to answer.
     fn answer(&self, answer: Answer) -> bool {
-        self.requests.0.borrow_mut().pop().map(|reply| reply.send(answer).unwrap()).is_some()
+        self.requests.0.borrow_mut().pop().map(|reply| reply.send(answer)).is_some()
     }
 
     fn limits(&self) -> [String; 2] {
@@ -197,6 +201,35 @@ fn nobody_is_evicted_while_another_pod_terminates_unless_that_is_stuck() {
 }
 
 #[test]
+fn a_second_pod_waits_for_the_one_that_we_evicted_even_before_the_listing_shows_it() {
+    let next = || Workload::example("next", 2, Class::Revocable);
+    let mut rig = Rig::new([job(), next()]);
+    rig.run(1, &[Action::Kill]);
+    assert!(rig.answer(Answer::Stopping("evicted".into())));
+    *rig.target.lock().unwrap() = "next";
+    rig.run(20, &[Action::Kill]);
+    let leaving = Workload { leaves_by: Some(Time::from_secs(60.0)), ..job() };
+    rig.listings.send_replace(Some(Arc::new(Listing::of([leaving, next()]))));
+    rig.run(30, &[Action::Kill]);
+    assert!(rig.requests.0.borrow().is_empty());
+    rig.listings.send_replace(Some(Arc::new(Listing::of([next()]))));
+    rig.run(7, &[Action::Kill]);
+    assert_eq!(rig.requests.0.borrow().len(), 1);
+}
+
+#[test]
+fn a_pause_withdraws_a_request_and_one_that_had_gone_out_is_still_reported() {
+    let mut rig = Rig::new([job()]);
+    rig.run(1, &[Action::Kill]);
+    assert_eq!(rig.requests.0.borrow()[0].withdrawal(), None);
+    rig.step_with(Some(Command::Pause));
+    assert_eq!(rig.requests.0.borrow()[0].withdrawal(), Some(Answer::refused(CALLED_OFF)));
+    rig.answer(Answer::Stopping("evicted".into()));
+    rig.run(1, &[]);
+    rig.assert_last_kill(Status::Done, "evicted");
+}
+
+#[test]
 fn a_terminating_pod_is_neither_frozen_nor_evicted_again() {
     let mut rig = Rig::new([Workload { leaves_by: Some(Time::from_secs(30.0)), ..job() }]);
     rig.run(2, &[Action::Freeze]);
@@ -257,5 +290,5 @@ fn a_pod_that_loses_its_label_is_let_go_at_once() {
     rig.listings.send_replace(Some(Arc::new(relabelled)));
     rig.run(1, &[THROTTLE, Action::Kill]);
     assert_eq!(rig.limits()[0], "max 100000");
-    assert!(rig.requests.0.borrow()[0].is_closed());
+    assert!(rig.requests.0.borrow()[0].withdrawal().is_some());
 }

@@ -5,34 +5,29 @@ use kube::api::PostParams;
 use kube::{Api, Client};
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::sync::oneshot;
 
 use crate::model::Executor;
-use crate::sink::evict::{Answer, Evictor};
+use crate::sink::evict::{Answer, Evictor, Reply};
 use crate::source::kubernetes::{Failure, call, is_revocable};
 
 pub(crate) struct PodEvictor(pub(crate) Client);
 
 impl Evictor for PodEvictor {
-    fn evict(&self, executor: &Executor, reply: oneshot::Sender<Answer>) {
+    fn evict(&self, executor: &Executor, reply: Reply) {
         let (client, pod) = (self.0.clone(), executor.clone());
         tokio::spawn(async move {
-            let answer = match evict(client, &pod, || reply.is_closed()).await {
+            let answer = match evict(client, &pod, &reply).await {
                 Ok(answer) => answer,
                 Err(failure) => {
                     Answer::Refused { why: failure.to_string(), retry_after: failure.retry_after }
                 }
             };
-            let _ = reply.send(answer);
+            reply.send(answer);
         });
     }
 }
 
-async fn evict(
-    client: Client,
-    pod: &Executor,
-    is_called_off: impl Fn() -> bool,
-) -> Result<Answer, Failure> {
+async fn evict(client: Client, pod: &Executor, reply: &Reply) -> Result<Answer, Failure> {
     let (namespace, name) = (pod.id.framework_id().unwrap_or_default(), pod.id.executor_id());
     let (pods, uid) = (Api::<Pod>::namespaced(client, namespace), pod.container_id.as_deref());
     // The watch may lag, and a label may have gone since.
@@ -40,8 +35,11 @@ async fn evict(
     let Some(current) = current.filter(|current| current.metadata.uid.as_deref() == uid) else {
         return Ok(Answer::Stopping("it has been deleted already".into()));
     };
-    if !is_revocable(&current) || is_called_off() {
+    if !is_revocable(&current) {
         return Ok(Answer::refused("called off: it is no longer revocable"));
+    }
+    if let Some(withdrawal) = reply.withdrawal() {
+        return Ok(withdrawal);
     }
     // `Api::evict` spells this key `delete_options`, which the server ignores, precondition and all.
     let eviction = json!({
