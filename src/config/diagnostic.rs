@@ -6,6 +6,7 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::Serialize;
 
+use super::secrets::without_secrets;
 use crate::model::Text;
 use crate::trace::ConfigText;
 
@@ -66,28 +67,17 @@ impl Errors {
                     span: Some(span),
                 }
             }
-            Place::Override(index) => {
-                Diagnostic::unplaced(&format!("--set {}", text.overrides[index]), message, help)
-            }
+            Place::Override(index) => Diagnostic::unplaced(
+                &format!("--set {}", without_secrets(&text.overrides[index])),
+                message,
+                help,
+            ),
         };
         ConfigError {
             diagnostics: self.0.into_iter().map(diagnostic).collect(),
             toml: without_secrets(&text.toml),
         }
     }
-}
-
-/// No config may hold a secret, but the error for one that does must not copy it to a log. Every byte
-/// keeps its place.
-fn without_secrets(toml: &str) -> String {
-    let hide = |line: &str| match line.split_once('=') {
-        Some((key, rest)) if ["password", "token", "secret"].contains(&key.trim()) => {
-            let value = rest.trim_end();
-            format!("{key}={}{}", "*".repeat(value.len()), &rest[value.len()..])
-        }
-        _ => line.into(),
-    };
-    toml.split_inclusive('\n').map(hide).collect()
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -14,6 +14,7 @@ mod presets;
 #[cfg(test)]
 mod reference;
 pub(crate) mod scenario;
+mod secrets;
 mod section;
 pub(crate) mod space;
 mod tables;
