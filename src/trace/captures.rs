@@ -3,16 +3,21 @@
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::agent::{Container, Content, Grant, Grants, Reply};
 use super::census::{Census, CensusReader, MAX_EXECUTORS, Sighting};
 use super::framer::{FromJson, Json, Layout, Piece};
 use super::messages::Listing;
 use super::{Framer, Problem, TraceError, Warnings, decode};
-use crate::model::{Class, ExecutorId};
+use crate::model::{Class, ExecutorId, Time};
 
 /// The states of `--state` are all held at once.
 const MAX_GRANTS: usize = 4 * MAX_EXECUTORS;
+/// CPU time comes in ticks of 10 ms, so a rate over less than this is mostly noise. An agent serves
+/// two replies a second.
+const SHORTEST_STEP: Duration = Duration::from_millis(100);
+const TOO_SOON: &str = "replies that follow another within 100 ms are skipped, since a rate over so short a time is noise; capture one endpoint, not both";
 const NAMELESS: &str = "containers without an `executor_id`, such as nested ones, are skipped";
 const MASTER_STATE: &str =
     "this is a master's state; capture /state from the agent, whose port is 5051 by default";
@@ -68,6 +73,8 @@ pub(super) struct Captures {
     has_begun: bool,
     /// The census that waits for those to be given out.
     waiting: Option<Census>,
+    /// The time of the last reply that was kept.
+    last_time: Option<Time>,
 }
 
 impl Captures {
@@ -82,6 +89,7 @@ impl Captures {
             idle_replies,
             has_begun: false,
             waiting: None,
+            last_time: None,
         }
     }
 
@@ -147,6 +155,16 @@ impl Captures {
         self.is_state_new = true;
     }
 
+    fn is_too_soon(&mut self, census: &Census) -> bool {
+        let Some(time) = census.time() else { return false };
+        let is_too_soon =
+            self.last_time.is_some_and(|last| time > last && time.since(last) < SHORTEST_STEP);
+        if !is_too_soon {
+            self.last_time = Some(time);
+        }
+        is_too_soon
+    }
+
     fn classify(&mut self, census: &mut Census) {
         let states = || self.latest.iter().chain(&self.given);
         census.cpus = states().find_map(|grants| grants.cpus);
@@ -180,6 +198,10 @@ impl CensusReader for Captures {
     fn next(&mut self, warnings: &mut Warnings) -> Result<Option<Census>, Problem> {
         while self.waiting.is_none() {
             let Some(mut census) = self.read_reply(warnings)? else { return Ok(None) };
+            if self.is_too_soon(&census) {
+                warnings.once("too soon", census.line, TOO_SOON);
+                continue;
+            }
             self.classify(&mut census);
             if census.sightings.is_empty() && !self.has_begun {
                 self.idle_replies += 1;

@@ -322,18 +322,26 @@ impl Framer {
                     self.skip_byte();
                     (self.layout, self.open_lists) = (Layout::Array, self.open_lists + 1);
                 }
-                Some(b'#') if !in_list => {
-                    self.input
-                        .skip_until(b'\n')
-                        .map_err(|error| unreadable(error, self.position))?;
-                    self.position.pass(b"\n");
-                    self.follows_comment = true;
-                }
+                Some(b'#') if !in_list => self.skip_comment()?,
                 // Files that were joined keep their marks.
                 Some(0xef) if !in_list => self.skip_byte_order_mark()?,
                 Some(b'{') => return Ok(Piece::Object(())),
                 Some(_) => return Err(self.not_an_object()),
             }
+        }
+    }
+
+    /// Stops before the line's end, which may be a lone carriage return.
+    fn skip_comment(&mut self) -> Result<(), Problem> {
+        self.follows_comment = true;
+        loop {
+            let bytes = self.input.fill_buf().map_err(|error| unreadable(error, self.position))?;
+            let length = memchr::memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len());
+            if length == 0 {
+                return Ok(());
+            }
+            self.position.pass(&bytes[..length]);
+            self.input.consume(length);
         }
     }
 

@@ -1,6 +1,7 @@
 //! Turns censuses, which only list who is there, into samples, which say who came and went.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::census::{Census, Sighting, TOO_MANY_EXECUTORS};
 use super::problem::Quoted;
@@ -9,6 +10,10 @@ use crate::model::{
     Arrival, Class, Cpus, Executor, ExecutorId, Figure, Nanos, NodeReading, Reading, Sample, Slot,
     Slots, Time,
 };
+
+/// Less than this may only mean that the executor which was read last has left.
+const SMALLEST_STEP_BACK: Duration = Duration::from_secs(1);
+const TIME_GOES_BACK: &str = "time goes back here, which counts as no time passing; if files were joined, put the oldest first";
 
 #[derive(Debug)]
 struct Known {
@@ -74,7 +79,10 @@ impl Tracker {
         sample: &mut Sample,
         warnings: &mut Warnings,
     ) -> Result<(), Problem> {
-        self.time = census.time().unwrap_or(self.time);
+        let time = census.time().unwrap_or(self.time);
+        if std::mem::replace(&mut self.time, time).since(time) > SMALLEST_STEP_BACK {
+            warnings.once("time goes back", census.line, TIME_GOES_BACK);
+        }
         for listed in self.list(&census.sightings) {
             let sighting = &mut census.sightings[listed.index];
             let (slot, known) = self

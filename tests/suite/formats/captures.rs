@@ -71,6 +71,33 @@ fn a_late_state_is_warned_of_and_the_advice_works() {
 }
 
 #[test]
+fn a_second_endpoint_captured_just_after_the_first_is_skipped_with_a_warning() {
+    let later = with_each_entry(|entry| {
+        let stamp = &mut entry["statistics"]["timestamp"];
+        *stamp = json!(stamp.as_f64().unwrap() + 0.006);
+    });
+    let both: Vec<_> = replies().into_iter().zip(later).flat_map(<[Value; 2]>::from).collect();
+    let replay = ticks(lines(&both), &STATE);
+    assert_eq!(replay.stdout, ticks(lines(&replies()), &STATE).stdout);
+    assert!(replay.stderr.contains("line 2: replies that follow"), "{}", replay.stderr);
+}
+
+#[test]
+fn time_that_goes_back_is_warned_of() {
+    let replay = ticks(lines(&replies()).repeat(2), &STATE);
+    assert!(replay.stderr.contains("line 15: time goes back"), "{}", replay.stderr);
+}
+
+#[test]
+fn a_comment_ends_at_any_kind_of_line_end() {
+    let reference = ticks(lines(&replies()), &STATE).stdout;
+    for end in ["\n", "\r\n", "\r"] {
+        let text = lines(&replies()).replace('\n', &format!("{end}# a note{end}"));
+        assert_eq!(ticks(text, &STATE).stdout, reference, "{end:?}");
+    }
+}
+
+#[test]
 fn the_state_overrules_a_glob_and_leaves_strangers_unmarked() {
     let text = fixture("containers.jsonl").replace("c-job", "c-new");
     let replay = ticks(&text, &[&STATE[..], &["--revocable", "prod/*"]].concat());
