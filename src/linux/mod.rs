@@ -1,6 +1,7 @@
 //! The kernel's files. Every path starts from a proc root that tests can replace.
 
 mod cgroup;
+mod clock;
 pub(crate) mod descriptors;
 mod family;
 mod file;
@@ -19,6 +20,7 @@ pub(crate) mod survey;
 mod watch;
 
 pub(crate) use cgroup::{Dir, Quota};
+pub(crate) use clock::SteadyClock;
 pub(crate) use family::Family;
 pub(crate) use file::{FileError, HotFile, Ration};
 pub(crate) use hierarchy::{Controller, Hierarchy, Host};

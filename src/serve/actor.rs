@@ -9,10 +9,10 @@ use anyhow::{Context, anyhow};
 use tokio::sync::oneshot;
 use tracing::{error, info};
 
-use super::runtime::Clock;
 use super::store::Store;
 use crate::cluster::Rejection;
 use crate::cluster::stored::Change;
+use crate::linux::SteadyClock;
 use crate::model::Time;
 
 /// Jobs that share one write to the disk.
@@ -118,7 +118,7 @@ impl<D: Driver> Actor<D> {
         name: &str,
         driver: D,
         store: Store,
-        clock: Clock,
+        clock: SteadyClock,
         inbox: Inbox<D>,
     ) -> anyhow::Result<Self> {
         let mailbox = inbox.mailbox.clone();
@@ -155,7 +155,7 @@ impl<D: Driver> Drop for Actor<D> {
 }
 
 impl<D: Driver> Inbox<D> {
-    fn serve(self, mut driver: D, mut store: Store, clock: Clock) -> anyhow::Result<()> {
+    fn serve(self, mut driver: D, mut store: Store, clock: SteadyClock) -> anyhow::Result<()> {
         let (mut replies, mut due) = (Vec::new(), None);
         loop {
             let now = clock.now();
@@ -255,7 +255,7 @@ mod tests {
         (0..7).for_each(|_| mailbox.tell(|talker, _| talker.outputs += 1));
         mailbox.tell(Talker::stop);
         let talker = Talker { outputs: 0, batches, is_stopped: false };
-        inbox.serve(talker, store, Clock::start()).unwrap();
+        inbox.serve(talker, store, SteadyClock::start()).unwrap();
         assert_eq!(Vec::from_iter(sizes), [0, 3, 3, 1]);
     }
 }

@@ -16,8 +16,9 @@ use super::agent::TOKEN_VARIABLE;
 use super::credentials::Login;
 use super::http::EXECUTOR_PATH;
 use super::http::client::{Endpoint, Heard, Subscription};
-use super::runtime::{self, Clock, Runtime};
+use super::runtime::{self, Runtime};
 use crate::cluster::framework::elastic::node_manager::{Exit, Input, NodeManager, Output};
+use crate::linux::SteadyClock;
 use crate::mesos::{ExecutorId, FrameworkId, TaskId};
 use crate::sidecar::Misuse;
 
@@ -97,7 +98,8 @@ pub(crate) fn run_node_manager(should_stop: impl Fn() -> bool) -> anyhow::Result
         FrameworkId::new(variable("MESOS_FRAMEWORK_ID")?),
         ExecutorId::new(variable("MESOS_EXECUTOR_ID")?),
     );
-    let (clock, runtime, (sender, words)) = (Clock::start(), Runtime::start()?, mpsc::channel());
+    let (clock, runtime, (sender, words)) =
+        (SteadyClock::start(), Runtime::start()?, mpsc::channel());
     let mut manager = NodeManager::new(clock.now(), framework, executor, runtime::seed());
     let mut containers = Containers { children: BTreeMap::new(), words: sender.clone() };
     let (mut subscription, mut has_stopped) = (None::<Subscription>, false);

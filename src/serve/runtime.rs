@@ -1,26 +1,9 @@
-//! The threads that do network I/O, and the clock.
+//! The threads that do network I/O.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
 
 use anyhow::Context;
 use tokio::runtime::{Builder, Handle};
-
-use crate::model::Time;
-
-/// The wall clock at the start plus monotonic time, so a step of the clock is not seen.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Clock(Time, Instant);
-
-impl Clock {
-    pub(crate) fn start() -> Self {
-        Self(Time::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now())
-    }
-
-    pub(crate) fn now(self) -> Time {
-        self.0 + self.1.elapsed()
-    }
-}
 
 /// Differs from call to call.
 pub(crate) fn seed() -> u64 {

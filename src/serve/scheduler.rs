@@ -8,8 +8,9 @@ use tracing::warn;
 use super::credentials::Login;
 use super::http::SCHEDULER_PATH;
 use super::http::client::{Endpoint, Heard, Subscription};
-use super::runtime::{Clock, Runtime};
+use super::runtime::Runtime;
 use crate::cluster::framework::{Connection, News, Scheduler, Transmit};
+use crate::linux::SteadyClock;
 use crate::model::{Text, Time};
 
 /// How much news is taken in before the caller has a turn.
@@ -18,7 +19,7 @@ const LARGEST_BATCH: usize = 256;
 /// It works only inside [`Client::turn`], so its caller keeps the scheduler and the thread.
 pub(crate) struct Client {
     login: Option<Login>,
-    clock: Clock,
+    clock: SteadyClock,
     open: Option<(Connection, Subscription)>,
     /// A scheduler says nothing until it has subscribed or given up, which can take long.
     has_had_news: bool,
@@ -32,7 +33,7 @@ impl Client {
         let (sender, news) = mpsc::channel();
         Ok(Self {
             login,
-            clock: Clock::start(),
+            clock: SteadyClock::start(),
             open: None,
             has_had_news: false,
             news,

@@ -1,13 +1,12 @@
 //! The time of live samples.
 
-use std::time::{Instant, SystemTime};
-
 use super::cgroups::SourceSettings;
+use crate::linux::SteadyClock;
 use crate::model::Time;
 
-/// Time is the wall clock at the start plus monotonic time, so a step of the clock is not seen.
+/// Knows the time, and when the next sweep is due.
 pub(crate) struct Clock {
-    started: (Time, Instant),
+    steady: SteadyClock,
     next_sweep: Time,
     /// While it has a value, time stands there.
     #[cfg(test)]
@@ -16,9 +15,8 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub(crate) fn start() -> Self {
-        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
-            started: (Time::default() + since_epoch, Instant::now()),
+            steady: SteadyClock::start(),
             next_sweep: Time::default(),
             #[cfg(test)]
             stopped_at: None,
@@ -30,7 +28,7 @@ impl Clock {
         if let Some(time) = self.stopped_at {
             return time;
         }
-        self.started.0 + self.started.1.elapsed()
+        self.steady.now()
     }
 
     pub(crate) fn is_sweep(&self, time: Time, settings: &SourceSettings) -> bool {

@@ -21,11 +21,12 @@ use super::credentials::{Credentials, Login};
 use super::http::client::{Endpoint, parse_address};
 use super::http::{LINK_PATH, Listener, Outlets, Server};
 use super::node::{self, Abilities, Isolation, Node, Users};
-use super::runtime::{self, Clock, Runtime};
+use super::runtime::{self, Runtime};
 use super::store::Store;
 use super::{ServeError, system};
 use crate::cluster::agent::{self, Checkpoint, Input, Settings};
 use crate::config::{self, Config};
+use crate::linux::SteadyClock;
 use crate::mesos::{Milli, Resources};
 use crate::model::{Bytes, Cpus, Text};
 use crate::sidecar::Misuse;
@@ -185,7 +186,7 @@ impl Agent {
         )?;
 
         let (node, clock, is_registered) =
-            (Arc::new(node), Clock::start(), Arc::<AtomicBool>::default());
+            (Arc::new(node), SteadyClock::start(), Arc::<AtomicBool>::default());
         let hostname = options.hostname.clone().unwrap_or_else(system::hostname);
         let settings = Settings { hostname, address, resources, seed: runtime::seed() };
         let driver = AgentDriver {

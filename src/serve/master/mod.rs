@@ -17,9 +17,10 @@ use super::ServeError;
 use super::actor::{self, Actor};
 use super::credentials::Credentials;
 use super::http::{Listener, Server};
-use super::runtime::{self, Clock, Runtime};
+use super::runtime::{self, Runtime};
 use super::store::Store;
 use crate::cluster::master::{self, Registry, Settings};
+use crate::linux::SteadyClock;
 use crate::mesos::Role;
 use crate::sidecar::Misuse;
 
@@ -123,7 +124,7 @@ impl Master {
         let listener = Listener::bind(options.listen, &credentials, runtime)?;
         let (store, registry) =
             Store::open(options.work_dir.join("registry.redb"), master::FORMAT, Registry::read)?;
-        let (address, clock) = (listener.address, Clock::start());
+        let (address, clock) = (listener.address, SteadyClock::start());
         let driver = MasterDriver::new(master::Master::new(
             Settings { address, ..settings },
             registry,
