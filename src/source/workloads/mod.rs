@@ -8,6 +8,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -18,6 +19,9 @@ pub(crate) use self::layout::{Layout, is_container_id};
 use super::Source;
 use super::cgroups::{CgroupSource, Enrolment};
 use crate::model::{Arrival, Class, Cpus, Executor, ExecutorId, Reading, Sample, Slot, Time};
+
+/// A pod is listed before its cgroup is made, and for longer while its volumes are attached.
+const LONGEST_UNPLACED: Duration = Duration::from_secs(60);
 
 /// A pod's UID or a Mesos container id, which is also its executor's `container_id`.
 pub(crate) type Uid = Arc<str>;
@@ -57,6 +61,8 @@ pub(crate) struct Workloads {
     /// Those that are present without a cgroup.
     remote: BTreeMap<Uid, (Slot, Executor)>,
     said_out_of_reach: bool,
+    /// Since when there have been workloads, and no way to measure any.
+    blind_since: Option<Time>,
 }
 
 impl Workloads {
@@ -69,6 +75,7 @@ impl Workloads {
             placed: BTreeSet::new(),
             remote: BTreeMap::new(),
             said_out_of_reach: false,
+            blind_since: None,
         }
     }
 
@@ -112,6 +119,20 @@ impl Workloads {
             let known = latest.filter(|listing| listing.has_data || !self.placed.is_empty());
             node.cpus =
                 known.and_then(|listing| source.given_cpus().or(listing.cpus).or(node.cpus));
+        }
+        self.warn_if_blind(sample.time);
+    }
+
+    fn warn_if_blind(&mut self, now: Time) {
+        let is_blind = self.has_any() && self.placed.is_empty() && self.remote.is_empty();
+        self.blind_since = self.blind_since.or(Some(now)).filter(|_| is_blind);
+        if self.blind_since.is_some_and(|since| now.since(since) > LONGEST_UNPLACED)
+            && !std::mem::replace(&mut self.said_out_of_reach, true)
+        {
+            warn!(
+                "the orchestrator lists workloads, but no cgroup of any has been found, so nothing is \
+                 protected; check --cgroup-root, and that the host's /sys/fs/cgroup is mounted"
+            );
         }
     }
 
