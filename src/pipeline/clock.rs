@@ -12,6 +12,10 @@ const SHORTEST_GAP: Duration = Duration::from_secs(2);
 const SETTLING: Duration = Duration::from_secs(1);
 const LONGEST_MEMORY: Duration = Duration::from_secs(600);
 
+pub(crate) fn is_gap(step: Duration, pace: Duration) -> bool {
+    step > SHORTEST_GAP.max(pace.saturating_mul(GAP_FACTOR))
+}
+
 /// Follows the samples' times, but leaves out the time that nobody watched: a step of their clock
 /// either way, a suspend, or a stop. Otherwise every wait would be over on the sample after it, and
 /// a throttle would become a freeze, or one kill two, before the first could have had any effect.
@@ -36,12 +40,13 @@ impl Clock {
             (self.started, self.now) = (Some(stamp), stamp);
             return Moment::after(stamp, stamp);
         };
-        self.is_after_gap = step > SHORTEST_GAP.max(self.pace.saturating_mul(GAP_FACTOR))
-            && self.now.since(started) >= SETTLING;
+        self.is_after_gap = is_gap(step, self.pace) && self.now.since(started) >= SETTLING;
         let (before, is_forgotten) = (self.now, self.now > self.pace_until);
         self.now = before + if self.is_after_gap { self.pace } else { step };
         if step >= self.pace / 2 || (is_forgotten && !step.is_zero()) {
-            (self.pace, self.pace_until) = (step, self.now + step.min(LONGEST_MEMORY));
+            // A gap is soon forgotten if ordinary steps follow, so that it hides no later one.
+            let memory = if self.is_after_gap { SETTLING } else { step.min(LONGEST_MEMORY) };
+            (self.pace, self.pace_until) = (step, self.now + memory);
         }
         Moment::after(before, self.now)
     }
@@ -79,7 +84,7 @@ mod tests {
 
     #[test]
     fn one_gap_does_not_hide_a_later_one() {
-        let stamps = [0, 1].into_iter().chain(100_000..100_700).chain([200_000]);
-        assert_eq!(seen(&stamps.map(f64::from).collect::<Vec<_>>()).last(), Some(&702.0));
+        let stamps = [0.0, 1.0, 31.0, 32.0, 33.0, 34.0, 35.0, 65.0];
+        assert_eq!(seen(&stamps).last(), Some(&7.0));
     }
 }

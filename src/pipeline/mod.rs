@@ -31,6 +31,7 @@ mod verdict;
 
 pub(crate) use builder::suggest;
 pub use builder::{BuildError, Builder, Trigger, Wiring};
+pub(crate) use clock::is_gap;
 pub(crate) use column::Scope;
 pub use column::{Column, PerExecutor, Signal, Subject};
 pub use engine::Pipeline;

@@ -108,13 +108,19 @@ impl Changes {
             let Some((place, _)) = self.places.get(&subscription) else { return };
             let around = lineage(place).filter(|id| self.followed.contains_key(*id));
             let mut around = around.map(String::from).peekable();
-            news.is_above |= around.peek().is_none();
+            news.is_above |= around.peek().is_none() || self.follows_any_below(place);
             if is_setting { &mut news.altered } else { &mut news.stirred }.extend(around);
             if is_inherited {
                 let below = self.followed.keys().filter(|id| is_within(id, place));
                 news.altered.extend(below.cloned());
             }
         });
+    }
+
+    /// Revocable work can lie inside production.
+    fn follows_any_below(&self, place: &str) -> bool {
+        let below = format!("{place}/");
+        self.followed.range(below.clone()..).next().is_some_and(|(id, _)| id.starts_with(&below))
     }
 
     #[cfg(test)]

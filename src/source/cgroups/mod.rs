@@ -34,7 +34,7 @@ pub(crate) use self::settings::{AllocationRule, SourceSettings};
 use super::{Clock, Source};
 use crate::linux::{Host, Ration, Watch, descriptors};
 use crate::model::{Class, Cpus, Executor, Sample, Slot, Slots, Time};
-use crate::pipeline::{Fraction, Need, Tick};
+use crate::pipeline::{Fraction, Need, Tick, is_gap};
 
 /// What the maker of a cgroup knows of it.
 #[derive(Clone, Debug, PartialEq)]
@@ -72,6 +72,7 @@ pub(crate) struct CgroupSource {
     members: Members,
     polling: Polling,
     last_sample: Time,
+    last_step: Duration,
     /// Where there is a roll, only the cgroups on it are executors.
     roll: Option<BTreeMap<String, Enrolment>>,
     slots: Slots,
@@ -104,6 +105,7 @@ impl CgroupSource {
             members: Members::default(),
             polling: Polling::default(),
             last_sample: Time::default(),
+            last_step: Duration::ZERO,
             roll: None,
             slots: Slots::default(),
             ration: Ration::of(descriptors::limit() / 4),
@@ -254,7 +256,12 @@ impl CgroupSource {
             return false;
         }
         earlier.clear();
-        earlier.time = Time::from_secs(sample.time.as_secs() - self.interval().as_secs_f64());
+        // The pipeline drops the rates of the sample that ends a gap, which has to be `sample`.
+        let lead = match is_gap(self.last_step, self.interval()) {
+            true => self.last_step,
+            false => self.interval(),
+        };
+        earlier.time = Time::from_secs(sample.time.as_secs() - lead.as_secs_f64());
         earlier.readings.append(&mut self.polling.lead_in);
         // Whoever acts on it must agree with this source on who holds each slot.
         earlier.departures.append(&mut sample.departures);
@@ -288,7 +295,7 @@ impl Source for CgroupSource {
         into.clear();
         into.time = self.now();
         let is_sweep = self.clock.take_sweep(into.time, &self.settings);
-        self.last_sample = into.time;
+        self.last_step = into.time.since(std::mem::replace(&mut self.last_sample, into.time));
         self.update_members(is_sweep, into);
         let (mut pass, members, polling) = self.pass(into.time, is_sweep);
         polling.read(&mut pass, members, into);

@@ -221,6 +221,34 @@ fn one_long_wait_is_not_lasting_harm_however_long_ago_the_last_reading_was() {
 }
 
 #[test]
+fn a_pause_of_the_machine_that_the_kernel_counts_as_a_wait_is_no_harm() {
+    const PAUSE: Duration = Duration::from_secs(30);
+    for (victim, phase) in [WEB, SLEEPER].into_iter().flat_map(|id| (0..6).map(move |n| (id, n))) {
+        let mut node = Node::settled(true);
+        node.run(phase * 3);
+        node.loads.get_mut(victim).unwrap().total.1 += PAUSE.as_micros() as u64;
+        node.write(victim);
+        node.source.clock.stopped_at = Some(node.source.now() + PAUSE);
+        node.run(SWEEP);
+        assert!(!node.has_contention(), "{victim} at {phase}");
+    }
+}
+
+#[test]
+fn a_process_that_joins_the_parent_of_revocable_work_inside_production_is_news() {
+    let fixture = Fixture::new(true);
+    fixture.populate("prod/web/app", 10);
+    fixture.populate("prod/web/batch/job", 11);
+    let mut source = CgroupSource::over(&fixture, &["prod/*"], &["prod/web/batch/*"]);
+    source.sample();
+    source.sample();
+    let before = source.revision();
+    fixture.set("prod/web/batch", "cgroup.procs", "12");
+    source.sample();
+    assert_ne!(source.revision(), before);
+}
+
+#[test]
 fn victim_and_suspect_are_in_every_sample_until_well_after_the_release() {
     let mut node = Node::settled(true);
     node.load(SLEEPER, 0.5, 0.5);
