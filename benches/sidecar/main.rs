@@ -13,6 +13,8 @@ mod rig;
 mod service;
 mod sweep;
 
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
@@ -20,6 +22,8 @@ use clap::{Parser, ValueEnum};
 use crowd::{Crowd, Kind};
 
 const CONTAINERS: usize = 200;
+
+static HAS_MISSED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
@@ -58,12 +62,12 @@ struct Options {
     bench: bool,
 }
 
-fn main() {
+fn main() -> ExitCode {
     rig::become_workload_if_asked();
     service::become_one_if_asked();
     // Only `cargo bench` passes this flag; `cargo test --all-targets` must not start the load.
     if !std::env::args().any(|argument| argument == "--bench") {
-        return;
+        return ExitCode::SUCCESS;
     }
     let options = Options::parse();
     rig::clean_up_on_signals();
@@ -82,9 +86,11 @@ fn main() {
             Part::Deadline => deadline::measure(&crowd, span),
         }
     }
+    ExitCode::from(u8::from(HAS_MISSED.load(Ordering::Relaxed)))
 }
 
 fn print_row(figure: &str, measured: &str, baseline: &str, target: &str, is_met: bool) {
+    HAS_MISSED.fetch_or(!is_met, Ordering::Relaxed);
     let verdict = if is_met { "met" } else { "MISSED" };
     println!("| {figure} | {measured} | {baseline} | {target} | {verdict} |");
 }

@@ -4,6 +4,7 @@
 mod node;
 
 use std::hint::black_box;
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use criterion::Criterion;
@@ -13,6 +14,7 @@ use slackwater::model::Sample;
 use node::SteadyNode;
 
 const EXECUTORS: u16 = 1000;
+const MOST_MICROS: f64 = 100.0;
 /// Past the five minutes for which Serenity's estimator ignores a new executor.
 const WARM_UP_SAMPLES: u32 = 400;
 
@@ -68,7 +70,7 @@ fn measure(
     (ticks > 0).then(|| (total.as_secs_f64() * 1e6 / ticks as f64, allocations))
 }
 
-fn main() {
+fn main() -> ExitCode {
     let mut criterion = Criterion::default().configure_from_args();
     let all = (EXECUTORS, EXECUTORS);
     let bare = measure(&mut criterion, "bare-loop", all, bare_loop());
@@ -82,11 +84,14 @@ fn main() {
         (read, measured)
     });
     criterion.final_summary();
+    let mut has_missed = false;
     for (name, measured) in presets {
         if let Some(((micros, allocations), (bare, _))) = measured.zip(bare) {
-            let ratio = micros / bare;
+            let (ratio, is_met) = (micros / bare, micros <= MOST_MICROS && allocations == 0);
+            let verdict = if is_met { "met" } else { "MISSED" };
+            has_missed |= !is_met;
             println!(
-                "{name}.toml: {micros:.1} µs a tick, {ratio:.1} times the bare loop's {bare:.1} µs, {allocations} allocations"
+                "{name}.toml: {micros:.1} µs a tick, {ratio:.1} times the bare loop's {bare:.1} µs, {allocations} allocations: {verdict}"
             );
         }
     }
@@ -98,4 +103,5 @@ fn main() {
             );
         }
     }
+    ExitCode::from(u8::from(has_missed))
 }
