@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -82,7 +81,7 @@ impl HotFile {
             Some((file, share)) => (file, Some(share)),
             None => (File::open(&self.path).ok()?, ration.take(self.is_modest)),
         };
-        let length = file.read_at(buffer, 0).ok()?;
+        let length = rustix::io::pread(&file, &mut *buffer, 0).ok()?;
         self.open = share.map(|share| (file, share));
         str::from_utf8(&buffer[..length]).ok().filter(|text| text.ends_with('\n'))
     }
