@@ -21,12 +21,18 @@ fn trial(crowd: &Crowd, more: &[&str], pair: [&Process; 2], job: &Cgroup) -> Opt
     sleep(Duration::from_micros(fastrand::u64(500_000..1_500_000)));
     let is_limited = || job.quota().runtime_us.is_some();
     let (is_valid, began) = (!is_limited(), Instant::now());
+    let job_time = job.cpu_time();
     waker.signal(Signal::SIGCONT);
     while !is_limited() && began.elapsed() < NEVER {
         sleep(Duration::from_millis(2));
     }
     let taken = began.elapsed();
+    if taken >= NEVER {
+        let share = (job.cpu_time() - job_time).div_duration_f64(taken);
+        eprintln!("no limit came, and the job used {share:.3} CPUs\n{}", sidecar.transcript());
+    }
     dismiss(&sidecar);
+    assert!(pair.iter().all(|process| process.is_alive()), "{}", sidecar.transcript());
     if !is_valid {
         eprintln!("a trial is void: the job was limited before it began");
     }
