@@ -21,11 +21,11 @@ fn koordlet(threshold: f64) -> ConfigText {
 fn batch_work_and_protection_are_as_in_the_colocation_benchmark() {
     // The batch job's percentage of the idle CPU, and p99 against alone, by layout.
     let measured = [
-        ("kernel-only", preset("kernel-only", &[]), [(99.0, 0.71), (99.0, 5.83)]),
-        ("koordlet-0.2", koordlet(0.2), [(9.0, 3.65), (12.0, 5.08)]),
-        ("koordlet-0.35", koordlet(0.35), [(45.0, 5.22), (47.0, 6.50)]),
-        ("koordlet-0.65", koordlet(0.65), [(95.0, 5.12), (95.0, 6.08)]),
-        ("ours", preset("default", &[]), [(99.0, 0.69), (3.0, 2.23)]),
+        ("kernel-only", preset("kernel-only", &[]), [(100.0, 0.76), (100.0, 4.95)]),
+        ("koordlet-0.2", koordlet(0.2), [(10.0, 3.46), (11.0, 3.80)]),
+        ("koordlet-0.35", koordlet(0.35), [(49.0, 5.22), (49.0, 4.51)]),
+        ("koordlet-0.65", koordlet(0.65), [(95.0, 5.40), (95.0, 4.77)]),
+        ("ours", preset("default", &[]), [(100.0, 0.68), (3.0, 1.68)]),
     ];
     for (column, layout) in ["separate", "mixed"].into_iter().enumerate() {
         let rig = one_core(layout);
