@@ -63,7 +63,7 @@ fn churn(max_descriptors: u64) -> (Sidecar, usize, Sandbox) {
     let at_rest = || {
         let_samples_pass(&sidecar, 6);
         // A sample opens a file for a moment, so the least of a few looks counts.
-        ((0..20).map(|_| sidecar.descriptors()).min().unwrap(), sidecar.rss_kib())
+        ((0..20).map(|_| sidecar.descriptors()).min().unwrap(), sidecar.anonymous_kib())
     };
     let (descriptors, _) = at_rest();
     // The first rounds grow the buffers to their working size.

@@ -227,10 +227,6 @@ impl Sidecar {
         self.in_proc().fd_count().expect("the sidecar's descriptors")
     }
 
-    pub(crate) fn rss_kib(&self) -> u64 {
-        self.in_proc().status().ok().and_then(|status| status.vmrss).expect("the sidecar's RSS")
-    }
-
     /// The RSS without pages of the program's file, which come and go with the page cache.
     pub(crate) fn anonymous_kib(&self) -> u64 {
         self.in_proc().status().ok().and_then(|status| status.rssanon).expect("the sidecar's RSS")
