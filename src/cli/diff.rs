@@ -81,7 +81,7 @@ fn write_heading(
     out: &mut impl Write,
 ) -> anyhow::Result<()> {
     let [old, new] = comparison.players.each_ref().map(Player::config);
-    let changes = changes(&Config::from_text(old.clone())?, &Config::from_text(new.clone())?);
+    let changes = changes(&Config::as_recorded(old.clone())?, &Config::as_recorded(new.clone())?);
     if form == Output::Json {
         let line = json!({"event": "diff", "old": old.name, "new": new.name, "changes": changes});
         return Ok(write_json_line(out, &line)?);

@@ -1,4 +1,4 @@
-//! Valid configs by chance, from the declarations of all the stage types.
+//! Configs that can be run, by chance, from the declarations of all the stage types.
 
 use fastrand::Rng;
 
@@ -6,6 +6,7 @@ use super::Config;
 use super::catalog::{STAGE_TYPES, StageType};
 use crate::pipeline::estimator::Slack;
 use crate::pipeline::{BUILT_IN, Guard, KeyDoc, Settings, Trigger};
+use crate::trace::ConfigText;
 
 /// The signal that an application's own figure feeds.
 pub(crate) const FIGURE: &str = "latency";
@@ -66,7 +67,9 @@ impl Draft<'_> {
                     toml += &format!("{} = {}\n", key.name, self.value(&key.expected));
                 }
             }
-            if Config::parse("drawn", &toml).is_ok() {
+            if Config::as_recorded(ConfigText { toml: toml.clone(), ..ConfigText::default() })
+                .is_ok()
+            {
                 self.toml = toml;
                 return;
             }

@@ -5,9 +5,22 @@ use crate::pipeline::{
     Blueprint, Builder, Detector, Filter, Settings, Strategy, Trigger, detector, filter, strategy,
 };
 
+/// The contentions that a detector reports, or that a strategy acts on.
+#[derive(Clone, Copy)]
+pub(super) enum Harm {
+    None,
+    Memory,
+    /// Any but a shortage of memory.
+    Performance,
+    Any,
+    /// Those in the signal that its `input` names.
+    InItsInput,
+}
+
 pub(super) struct StageType {
     pub(super) section: &'static str,
     pub(super) name: &'static str,
+    pub(super) harm: Harm,
     /// Reads the stage's keys and adds it. `None` if a required key is missing or bad.
     pub(super) add: fn(&mut Reading<'_>, &mut Builder, &str) -> Option<()>,
     #[cfg(test)]
@@ -17,11 +30,13 @@ pub(super) struct StageType {
 const fn stage<T: Settings>(
     section: &'static str,
     name: &'static str,
+    harm: Harm,
     add: fn(&mut Reading<'_>, &mut Builder, &str) -> Option<()>,
 ) -> StageType {
     StageType {
         section,
         name,
+        harm,
         add,
         #[cfg(test)]
         docs: || (T::DOC, T::keys()),
@@ -29,19 +44,25 @@ const fn stage<T: Settings>(
 }
 
 const fn filter<T: Settings + Blueprint<dyn Filter>>(name: &'static str) -> StageType {
-    stage::<T>("filter", name, |keys, builder, name| {
+    stage::<T>("filter", name, Harm::None, |keys, builder, name| {
         keys.settings::<T>().map(|settings| _ = builder.filter(name, settings))
     })
 }
 
-const fn detector<T: Settings + Blueprint<dyn Detector>>(name: &'static str) -> StageType {
-    stage::<T>("detector", name, |keys, builder, name| {
+const fn detector<T: Settings + Blueprint<dyn Detector>>(
+    name: &'static str,
+    harm: Harm,
+) -> StageType {
+    stage::<T>("detector", name, harm, |keys, builder, name| {
         keys.settings::<T>().map(|settings| _ = builder.detector(name, settings))
     })
 }
 
-const fn strategy<T: Settings + Blueprint<dyn Strategy>>(name: &'static str) -> StageType {
-    stage::<T>("strategy", name, |keys, builder, name| {
+const fn strategy<T: Settings + Blueprint<dyn Strategy>>(
+    name: &'static str,
+    harm: Harm,
+) -> StageType {
+    stage::<T>("strategy", name, harm, |keys, builder, name| {
         let both = keys.settings::<Trigger>().zip(keys.settings::<T>());
         both.map(|(trigger, settings)| _ = builder.strategy(name, trigger, settings))
     })
@@ -61,26 +82,26 @@ pub(super) const STAGE_TYPES: &[StageType] = &[
     filter::<filter::ProtectedUsage>("protected_usage"),
     filter::<filter::PeakSigma>("peak_sigma"),
     filter::<filter::PeakPercentile>("peak_percentile"),
-    detector::<detector::MissedTarget>("missed_target"),
-    detector::<detector::LowMemory>("low_memory"),
-    detector::<detector::Cusum>("cusum"),
-    detector::<detector::BayesianChange>("bayesian_change"),
-    detector::<detector::Rolling>("rolling"),
-    detector::<detector::RollingFractional>("rolling_fractional"),
-    detector::<detector::Assurance>("assurance"),
-    detector::<detector::QuorumDrop>("quorum_drop"),
-    detector::<detector::CpiOutlier>("cpi_outlier"),
-    detector::<detector::TooHighCpu>("too_high_cpu"),
-    detector::<detector::LoadAverage>("load_average"),
-    strategy::<strategy::Demote>("demote"),
-    strategy::<strategy::Ladder>("ladder"),
-    strategy::<strategy::LargestMemory>("largest_memory"),
-    strategy::<strategy::KillAll>("kill_all"),
-    strategy::<strategy::Seniority>("seniority"),
-    strategy::<strategy::SeverityBasedSeniority>("severity_based_seniority"),
-    strategy::<strategy::SeverityBasedCpu>("severity_based_cpu"),
-    strategy::<strategy::CpuContention>("cpu_contention"),
-    strategy::<strategy::CacheOccupancy>("cache_occupancy"),
-    strategy::<strategy::CpuSuppress>("cpu_suppress"),
-    strategy::<strategy::Correlation>("correlation"),
+    detector::<detector::MissedTarget>("missed_target", Harm::Performance),
+    detector::<detector::LowMemory>("low_memory", Harm::Memory),
+    detector::<detector::Cusum>("cusum", Harm::Performance),
+    detector::<detector::BayesianChange>("bayesian_change", Harm::Performance),
+    detector::<detector::Rolling>("rolling", Harm::Performance),
+    detector::<detector::RollingFractional>("rolling_fractional", Harm::Performance),
+    detector::<detector::Assurance>("assurance", Harm::Performance),
+    detector::<detector::QuorumDrop>("quorum_drop", Harm::Performance),
+    detector::<detector::CpiOutlier>("cpi_outlier", Harm::Performance),
+    detector::<detector::TooHighCpu>("too_high_cpu", Harm::Performance),
+    detector::<detector::LoadAverage>("load_average", Harm::Performance),
+    strategy::<strategy::Demote>("demote", Harm::None),
+    strategy::<strategy::Ladder>("ladder", Harm::Performance),
+    strategy::<strategy::LargestMemory>("largest_memory", Harm::Memory),
+    strategy::<strategy::KillAll>("kill_all", Harm::Any),
+    strategy::<strategy::Seniority>("seniority", Harm::Any),
+    strategy::<strategy::SeverityBasedSeniority>("severity_based_seniority", Harm::Any),
+    strategy::<strategy::SeverityBasedCpu>("severity_based_cpu", Harm::Any),
+    strategy::<strategy::CpuContention>("cpu_contention", Harm::Any),
+    strategy::<strategy::CacheOccupancy>("cache_occupancy", Harm::Any),
+    strategy::<strategy::CpuSuppress>("cpu_suppress", Harm::None),
+    strategy::<strategy::Correlation>("correlation", Harm::InItsInput),
 ];

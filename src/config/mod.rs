@@ -16,6 +16,8 @@ mod reference;
 pub(crate) mod scenario;
 mod secrets;
 mod section;
+#[cfg(test)]
+mod sense_tests;
 pub(crate) mod space;
 mod tables;
 #[cfg(test)]
@@ -32,6 +34,7 @@ pub(crate) use player::{Playback, Played, Player, correct_alike, makes};
 pub(crate) use presets::PRESETS;
 pub(crate) use section::to_toml;
 
+use self::loader::Misfits;
 use crate::pipeline::{Builder, Pipeline, Raw, suggest};
 use crate::sink::enforce::EnforceSettings;
 use crate::source::cgroups::{AllocationRule, SourceSettings};
@@ -99,7 +102,12 @@ impl Config {
     }
 
     pub(crate) fn from_text(text: ConfigText) -> Result<Self, ConfigError> {
-        loader::load(text)
+        loader::load(text, Misfits::Refused)
+    }
+
+    /// For a config that has been run. It is played as it was, even if it could not work.
+    pub(crate) fn as_recorded(text: ConfigText) -> Result<Self, ConfigError> {
+        loader::load(text, Misfits::Taken)
     }
 }
 

@@ -108,20 +108,22 @@ impl Player {
         match config {
             Some(_) => Self::of(chosen),
             // An override may be meant for the config in a recording, so its error has to wait.
-            None => Ok(Self::new(chosen, false)),
+            None => Ok(Self::new(chosen.clone(), Config::from_text(chosen), false)),
         }
     }
 
     /// Plays every trace under this config.
     pub(crate) fn of(config: ConfigText) -> Result<Self, ConfigError> {
-        let mut player = Self::new(config, true);
-        player.loaded()?;
-        Ok(player)
+        Config::from_text(config).map(Self::under)
     }
 
-    fn new(chosen: ConfigText, overrules: bool) -> Self {
+    pub(crate) fn under(config: Config) -> Self {
+        Self::new(config.text.clone(), Ok(config), true)
+    }
+
+    fn new(chosen: ConfigText, current: Result<Config, ConfigError>, overrules: bool) -> Self {
         Self {
-            current: Config::from_text(chosen.clone()).map(Loaded::from),
+            current: current.map(Loaded::from),
             chosen,
             overrules,
             heeds_operator: !overrules,
@@ -207,15 +209,22 @@ impl Player {
     }
 
     fn load(&self, recorded: Option<&ConfigText>) -> Result<Loaded, ConfigError> {
-        let text = match recorded {
-            Some(recorded) if !self.overrules => ConfigText {
-                name: format!("{}, as recorded", recorded.name),
-                overrides: [&recorded.overrides[..], &self.chosen.overrides].concat(),
-                toml: recorded.toml.clone(),
-            },
-            _ => self.chosen.clone(),
+        if self.overrules {
+            // It has been checked.
+            return Ok(Config::as_recorded(self.chosen.clone())?.into());
+        }
+        let Some(recorded) = recorded else {
+            return Ok(Config::from_text(self.chosen.clone())?.into());
         };
-        Ok(Config::from_text(text)?.into())
+        let text = ConfigText {
+            name: format!("{}, as recorded", recorded.name),
+            overrides: [&recorded.overrides[..], &self.chosen.overrides].concat(),
+            toml: recorded.toml.clone(),
+        };
+        // The user answers for what `--set` breaks, but not for what was run.
+        let is_checked =
+            !self.chosen.overrides.is_empty() && Config::from_text(recorded.clone()).is_ok();
+        Ok(if is_checked { Config::from_text(text) } else { Config::as_recorded(text) }?.into())
     }
 
     fn start(&mut self, checkpoint: &Checkpoint) -> Result<(), ConfigError> {

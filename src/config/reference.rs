@@ -19,8 +19,8 @@ This page is made from the code by `UPDATE_DOCS=1 cargo test --lib reference`, a
 
 ## Signals
 
-| Name | Of | Meaning |
-|---|---|---|
+| Name | Of | Unit | Meaning |
+|---|---|---|---|
 ";
 
 pub(super) fn entry(
@@ -50,7 +50,13 @@ fn page() -> Result<String, std::fmt::Error> {
     let mut page = INTRODUCTION.to_owned();
     for signal in BUILT_IN {
         let scope = if signal.scope == Scope::Node { "the node" } else { "each executor" };
-        writeln!(page, "| `{}` | {scope} | {} |", signal.name, signal.doc)?;
+        writeln!(
+            page,
+            "| `{}` | {scope} | {} | {} |",
+            signal.name,
+            signal.unit.phrase(),
+            signal.doc
+        )?;
     }
     entry(&mut page, "## `[source]`", docs::<SourceSettings>())?;
     entry(&mut page, "## `[[allocation]]`", docs::<AllocationRule>())?;

@@ -3,13 +3,13 @@
 use super::catalog::STAGE_TYPES;
 use super::*;
 
-fn check(toml: &str, overrides: &[&str]) -> Result<Config, ConfigError> {
+pub(super) fn check(toml: &str, overrides: &[&str]) -> Result<Config, ConfigError> {
     let overrides = overrides.iter().map(|&assignment| assignment.into()).collect();
     Config::from_text(ConfigText { name: "test.toml".into(), toml: toml.into(), overrides })
 }
 
 /// Each error as `line:column message (help)`.
-fn errors(toml: &str, overrides: &[&str]) -> Vec<String> {
+pub(super) fn errors(toml: &str, overrides: &[&str]) -> Vec<String> {
     let error = check(toml, overrides).err().expect("errors");
     assert!(error.to_string().starts_with("error: "));
     let short = |diagnostic: &diagnostic::Diagnostic| {

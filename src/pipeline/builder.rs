@@ -1,12 +1,13 @@
 //! Wires stages together by name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::column::Scope;
 use super::estimator::{Estimator, Slack};
+use super::meaning::{Meaning, Sampling, Unit};
 use super::names::Names;
 use super::signal::{BUILT_IN, FigureSignal, Need};
 use super::{
@@ -32,6 +33,15 @@ pub(crate) struct Fault {
     pub(crate) key: String,
     pub(crate) message: String,
     pub(crate) help: Option<String>,
+}
+
+/// Where a name leads.
+#[derive(Default)]
+struct Index {
+    /// Into [`Stages::readers`].
+    stages: BTreeMap<Arc<str>, usize>,
+    detectors: BTreeMap<Arc<str>, usize>,
+    signals: BTreeMap<Arc<str>, Signal>,
 }
 
 /// Every reason why a pipeline could not be built.
@@ -94,20 +104,6 @@ pub(super) struct Stages {
     pub(super) valves: Vec<(String, bool)>,
 }
 
-impl Stages {
-    fn push_filter(&mut self, name: &str, scope: Scope, filter: Box<dyn Filter>) -> Signal {
-        let column = self.filters.len();
-        self.names.signals.push(name.into());
-        self.filters.push(filter);
-        self.scopes.push(scope);
-        Signal { column, scope }
-    }
-
-    fn sources_of(&self, name: &str) -> Option<&Sources> {
-        self.readers.iter().find(|(reader, _)| **reader == *name).map(|(_, sources)| sources)
-    }
-}
-
 /// Collects stages in order. Each may name only built-in signals and what was added before it,
 /// so a cycle cannot be written.
 #[derive(Default)]
@@ -115,27 +111,55 @@ pub struct Builder {
     stages: Stages,
     guard: Option<Guard>,
     /// Filters whose settings were unusable, so that those who read them are not blamed too.
-    unknown_scope: Vec<usize>,
+    unknown_scope: BTreeSet<usize>,
+    index: Index,
+    /// By column.
+    meanings: Vec<Meaning>,
+    pub(crate) sampling: Sampling,
     pub(crate) faults: Vec<Fault>,
+    /// Settings that can be run, but cannot do what they say. They keep no pipeline from being built,
+    /// since a recording may hold them, and a custom filter may change a unit.
+    pub(crate) misfits: Vec<Fault>,
 }
 
 impl Builder {
     /// Adds a filter, whose output is the signal `name`. That signal belongs to the node if the
     /// filter's first input does.
     pub fn filter(&mut self, name: &str, blueprint: impl Blueprint<dyn Filter>) -> &mut Self {
-        let (filter, scope) = self.wire(name, |wiring| blueprint.build(wiring));
-        self.stages.push_filter(name, scope, filter);
+        let (filter, scope, meaning) = self.wire(name, |wiring| {
+            let filter = blueprint.build(wiring);
+            (filter, wiring.scope.unwrap_or(Scope::Executor), wiring.meaning)
+        });
+        self.push_filter(name, scope, meaning, filter);
         self
     }
 
     /// Declares the signal `name`, which samples' [`Figure`](crate::model::Figure)s of that name feed.
     pub fn figure(&mut self, name: &str) -> &mut Self {
-        self.filter(name, |_: &mut Wiring<'_>| FigureSignal(name.into()))
+        self.figure_every(name, Duration::ZERO, Duration::MAX)
+    }
+
+    pub(crate) fn figure_every(
+        &mut self,
+        name: &str,
+        interval: Duration,
+        max_age: Duration,
+    ) -> &mut Self {
+        self.filter(name, |wiring: &mut Wiring<'_>| {
+            wiring.meaning.interval = interval;
+            if max_age < interval {
+                let [max_age, interval] = [max_age, interval].map(humantime::format_duration);
+                let message = format!("`max_age` is {max_age}, but the figure is read only every {interval}; raise it to at least that");
+                wiring.misfit("max_age", message);
+            }
+            FigureSignal(name.into())
+        })
     }
 
     /// Adds a detector.
     pub fn detector(&mut self, name: &str, blueprint: impl Blueprint<dyn Detector>) -> &mut Self {
-        let (detector, _) = self.wire(name, |wiring| blueprint.build(wiring));
+        let detector = self.wire(name, |wiring| blueprint.build(wiring));
+        self.index.detectors.entry(name.into()).or_insert(self.stages.detectors.len());
         self.stages.names.detectors.push(name.into());
         self.stages.detectors.push(detector);
         self
@@ -148,7 +172,7 @@ impl Builder {
         trigger: Trigger,
         blueprint: impl Blueprint<dyn Strategy>,
     ) -> &mut Self {
-        let ((inputs, stage), _) = self.wire(name, |wiring| {
+        let (inputs, stage) = self.wire(name, |wiring| {
             let inputs = trigger.inputs.as_ref().map(|names| wiring.detectors(names));
             (inputs, blueprint.build(wiring))
         });
@@ -164,8 +188,7 @@ impl Builder {
 
     /// Sets the slack estimator. Without one, nothing is estimated.
     pub fn estimator(&mut self, slack: Slack) -> &mut Self {
-        self.stages.readers.retain(|(name, _)| **name != *"estimator");
-        let estimator = self.wire_as("estimator", |wiring| Estimator::new(slack, wiring)).0;
+        let estimator = self.wire_as("estimator", |wiring| Estimator::new(slack, wiring));
         self.stages.estimator = Some(estimator);
         self
     }
@@ -198,7 +221,7 @@ impl Builder {
     /// Takes the name of a filter that has errors of its own.
     pub(crate) fn broken_filter(&mut self, name: &str) {
         self.filter(name, |_: &mut Wiring<'_>| Silent);
-        self.unknown_scope.push(self.stages.filters.len() - 1);
+        self.unknown_scope.insert(self.stages.filters.len() - 1);
     }
 
     /// Takes the name of a detector that has errors of its own.
@@ -206,7 +229,33 @@ impl Builder {
         self.detector(name, |_: &mut Wiring<'_>| Silent);
     }
 
-    fn wire<T>(&mut self, name: &str, build: impl FnOnce(&mut Wiring<'_>) -> T) -> (T, Scope) {
+    fn push_filter(
+        &mut self,
+        name: &str,
+        scope: Scope,
+        meaning: Meaning,
+        filter: Box<dyn Filter>,
+    ) -> Signal {
+        let signal = Signal { column: self.stages.filters.len(), scope };
+        self.index.signals.entry(name.into()).or_insert(signal);
+        self.stages.names.signals.push(name.into());
+        self.stages.filters.push(filter);
+        self.stages.scopes.push(scope);
+        self.meanings.push(meaning);
+        signal
+    }
+
+    /// The meaning of a signal that is read from samples.
+    fn meaning(&self, unit: Unit, needs: &[Need]) -> Meaning {
+        let is_swept = needs.iter().any(|need| need.is_swept());
+        Meaning {
+            unit: Some(unit),
+            is_cpu_wait: needs.iter().any(|need| need.is_cpu_wait()),
+            interval: if is_swept { self.sampling.sweep_interval } else { Duration::ZERO },
+        }
+    }
+
+    fn wire<T>(&mut self, name: &str, build: impl FnOnce(&mut Wiring<'_>) -> T) -> T {
         const SECTIONS: [&str; 5] = ["source", "enforce", "record", "guard", "estimator"];
         let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
         let problem = if name.is_empty() || !name.chars().all(is_plain) {
@@ -216,7 +265,7 @@ impl Builder {
         } else if SECTIONS.contains(&name) {
             Some("is the name of a section")
         } else {
-            self.stages.sources_of(name).map(|_| "is the name of another stage")
+            self.index.stages.get(name).map(|_| "is the name of another stage")
         };
         self.wire_as(name, |wiring| {
             if let Some(problem) = problem {
@@ -226,13 +275,18 @@ impl Builder {
         })
     }
 
-    fn wire_as<T>(&mut self, name: &str, build: impl FnOnce(&mut Wiring<'_>) -> T) -> (T, Scope) {
-        let mut wiring =
-            Wiring { builder: self, stage: name, sources: Sources::new(), scope: None };
+    fn wire_as<T>(&mut self, name: &str, build: impl FnOnce(&mut Wiring<'_>) -> T) -> T {
+        let (sources, scope, meaning) = Default::default();
+        let mut wiring = Wiring { builder: self, stage: name, sources, scope, meaning };
         let built = build(&mut wiring);
-        let Wiring { sources, scope, .. } = wiring;
-        self.stages.readers.push((name.into(), sources));
-        (built, scope.unwrap_or(Scope::Executor))
+        let (sources, readers) = (wiring.sources, &mut self.stages.readers);
+        let place = *self.index.stages.entry(name.into()).or_insert(readers.len());
+        match readers.get_mut(place) {
+            // A second estimator replaces the first.
+            Some(reader) if name == "estimator" => reader.1 = sources,
+            _ => readers.push((name.into(), sources)),
+        }
+        built
     }
 }
 
@@ -252,6 +306,8 @@ pub struct Wiring<'a> {
     stage: &'a str,
     sources: Sources,
     scope: Option<Scope>,
+    /// That of the first signal wired. A filter changes it to that of its output.
+    pub(super) meaning: Meaning,
 }
 
 impl Wiring<'_> {
@@ -268,6 +324,59 @@ impl Wiring<'_> {
     /// A signal of the node.
     pub fn node_signal(&mut self, key: &str, name: impl Into<SignalName>) -> Signal {
         self.resolve(key, &name.into().0, Some(Scope::Node))
+    }
+
+    /// A signal that each executor has, and that the stage takes to be in `unit`.
+    pub(super) fn executor_signal_in(
+        &mut self,
+        unit: Unit,
+        key: &str,
+        name: impl Into<SignalName>,
+    ) -> Signal {
+        let signal = self.executor_signal(key, name);
+        self.expect_unit(unit, key, signal)
+    }
+
+    /// A signal of the node that the stage takes to be in `unit`.
+    pub(super) fn node_signal_in(
+        &mut self,
+        unit: Unit,
+        key: &str,
+        name: impl Into<SignalName>,
+    ) -> Signal {
+        let signal = self.node_signal(key, name);
+        self.expect_unit(unit, key, signal)
+    }
+
+    fn expect_unit(&mut self, wanted: Unit, key: &str, signal: Signal) -> Signal {
+        if let Some((is, _)) = self.unit_of(signal).filter(|(_, unit)| *unit != wanted) {
+            self.misfit(key, format!("{is}, and `{key}` needs {}", wanted.phrase()));
+        }
+        signal
+    }
+
+    /// Checks that `signal` can take the value of `key`.
+    pub(super) fn expect_within(&mut self, signal: Signal, key: &str, value: f64) {
+        if let Some((is, _)) = self.unit_of(signal).filter(|(_, unit)| !unit.admits(value)) {
+            self.misfit(key, format!("`{key}` is {value}, but {is}"));
+        }
+    }
+
+    /// A signal's unit, and the clause that states it.
+    fn unit_of(&self, signal: Signal) -> Option<(String, Unit)> {
+        let unit = self.builder.meanings.get(signal.column)?.unit?;
+        let name = self.builder.stages.names.signals.get(signal.column)?;
+        Some((format!("`{name}` is {}", unit.phrase()), unit))
+    }
+
+    pub(super) fn sampling(&self) -> Sampling {
+        self.builder.sampling
+    }
+
+    /// Notes a setting that can be run, but cannot do what it says.
+    pub(super) fn misfit(&mut self, key: &str, message: String) {
+        let (stage, key) = (self.stage.into(), key.into());
+        self.builder.misfits.push(Fault { stage, key, message, help: None });
     }
 
     /// Refuses a setting.
@@ -296,8 +405,9 @@ impl Wiring<'_> {
         signal
     }
 
-    /// Says that the stage reads something from samples directly.
-    pub(super) fn need(&mut self, need: Need) {
+    /// Says that the filter reads something from samples directly, and gives it in `unit`.
+    pub(super) fn need(&mut self, need: Need, unit: Unit) {
+        self.meaning = self.builder.meaning(unit, &[need]);
         let column = self.builder.stages.filters.len();
         self.builder.stages.needs.push((column, need));
         self.sources.insert(column);
@@ -325,22 +435,25 @@ impl Wiring<'_> {
                 format_args!("`{name}` is a signal of {is}, and `{key}` needs one of {needed}"),
             );
         }
-        match self.builder.stages.sources_of(name) {
-            Some(sources) => self.sources.extend(sources),
+        match self.builder.index.stages.get(name) {
+            Some(&place) => self.sources.extend(&self.builder.stages.readers[place].1),
             None => self.sources.extend([signal.column]),
         }
-        self.scope.get_or_insert(signal.scope);
+        if self.scope.is_none() {
+            (self.scope, self.meaning) = (Some(signal.scope), self.builder.meanings[signal.column]);
+        }
         signal
     }
 
     fn find(&mut self, name: &str) -> Option<Signal> {
-        let stages = &mut self.builder.stages;
-        if let Some(column) = stages.names.signals.iter().position(|known| **known == *name) {
-            return Some(Signal { column, scope: stages.scopes[column] });
+        let builder = &mut *self.builder;
+        if let Some(&signal) = builder.index.signals.get(name) {
+            return Some(signal);
         }
         let built_in = BUILT_IN.iter().find(|signal| signal.name == name)?;
-        let signal = stages.push_filter(name, built_in.scope, (built_in.build)());
-        stages.needs.extend(built_in.needs.iter().map(|&need| (signal.column, need)));
+        let meaning = builder.meaning(built_in.unit, built_in.needs);
+        let signal = builder.push_filter(name, built_in.scope, meaning, (built_in.build)());
+        builder.stages.needs.extend(built_in.needs.iter().map(|&need| (signal.column, need)));
         Some(signal)
     }
 
@@ -353,10 +466,10 @@ impl Wiring<'_> {
         }
         let mut found = Vec::new();
         for name in names {
-            let known = &self.builder.stages.names.detectors;
-            match known.iter().position(|known| **known == **name) {
-                Some(index) => found.push(index),
+            match self.builder.index.detectors.get(&**name) {
+                Some(&index) => found.push(index),
                 None => {
+                    let known = &self.builder.stages.names.detectors;
                     let help = suggest(name, known.iter().map(|name| &**name));
                     self.fault("inputs", format!("no detector is named `{}`", Text(name)), help);
                 }

@@ -14,6 +14,7 @@ mod findings;
 mod float;
 mod frame;
 mod guard;
+mod meaning;
 mod names;
 mod pace;
 mod plan;
@@ -39,6 +40,7 @@ pub use findings::{Contention, Findings};
 pub use frame::Frame;
 pub(crate) use frame::Switches;
 pub use guard::Guard;
+pub(crate) use meaning::{Sampling, Unit};
 pub use plan::Plan;
 pub use roster::SampleError;
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use super::column::Scope;
 use super::filter::{Counter, CpuStall, ExecutorAge, MemoryStall, NodeUsage, PerfRate, Rate};
-use super::{Column, Filter, Frame, Subject};
+use super::{Column, Filter, Frame, Subject, Unit};
 use crate::model::{NodeReading, PerfWindow, Reading};
 
 /// What a host or a trace must have for a signal to get values.
@@ -25,10 +25,20 @@ impl Need {
     pub(super) fn is_counter(self) -> bool {
         !matches!(self, Self::Memory | Self::CacheOccupancy)
     }
+
+    pub(super) fn is_cpu_wait(self) -> bool {
+        matches!(self, Self::CpuWait | Self::CpuPressure | Self::RunQueue)
+    }
+
+    /// Whether the live source reads it on sweeps alone.
+    pub(super) fn is_swept(self) -> bool {
+        !self.is_cpu_wait() && !matches!(self, Self::CpuTime | Self::Throttling)
+    }
 }
 
 pub(crate) struct BuiltIn {
     pub(crate) name: &'static str,
+    pub(crate) unit: Unit,
     #[cfg_attr(not(test), expect(dead_code, reason = "the reference is written by a test"))]
     pub(crate) doc: &'static str,
     pub(crate) scope: Scope,
@@ -38,99 +48,135 @@ pub(crate) struct BuiltIn {
 
 const fn of_executor(
     name: &'static str,
+    unit: Unit,
     doc: &'static str,
     needs: &'static [Need],
     build: fn() -> Box<dyn Filter>,
 ) -> BuiltIn {
-    BuiltIn { name, doc, scope: Scope::Executor, needs, build }
+    BuiltIn { name, unit, doc, scope: Scope::Executor, needs, build }
 }
 
-const fn of_node(name: &'static str, doc: &'static str, build: fn() -> Box<dyn Filter>) -> BuiltIn {
-    BuiltIn { name, doc, scope: Scope::Node, needs: &[], build }
+const fn of_node(
+    name: &'static str,
+    unit: Unit,
+    doc: &'static str,
+    build: fn() -> Box<dyn Filter>,
+) -> BuiltIn {
+    BuiltIn { name, unit, doc, scope: Scope::Node, needs: &[], build }
 }
 
 pub(crate) const BUILT_IN: &[BuiltIn] = &[
     of_executor(
         "cpu_usage",
+        Unit::Cpus,
         "CPUs in use: the rate of user and system time.",
         &[Need::CpuTime],
         || Box::new(Rate::of(Counter::CpuTime)),
     ),
-    of_executor("cpu_allocation", "CPUs granted.", &[], || {
+    of_executor("cpu_allocation", Unit::Cpus, "CPUs granted.", &[], || {
         gauge(|reading| Some(reading.allocation?.0))
     }),
     of_executor(
         "cpu_limit",
+        Unit::Cpus,
         "Mesos's `cpus_soft_limit` or `cpus_limit` statistic, else the allocation.",
         &[],
         || gauge(|reading| Some(reading.limit.or(reading.allocation)?.0)),
     ),
     of_executor(
         "cpu_throttled",
+        Unit::SecondsPerSecond,
         "Seconds held back by a quota, each second, summed over CPUs.",
         &[Need::Throttling],
         || Box::new(Rate::of(Counter::ThrottledTime)),
     ),
     of_executor(
         "cpu_stall",
+        Unit::Share,
         "Share of the time spent waiting for a CPU that something else held. Its own threads and quotas do not count.",
         &[Need::CpuWait],
         || Box::<CpuStall>::default(),
     ),
     of_executor(
         "cpu_pressure",
+        Unit::Share,
         "Share of the time in which any task waited for a CPU, whatever the cause.",
         &[Need::CpuPressure],
         || Box::new(Rate::of(Counter::CpuPressure)),
     ),
     of_executor(
         "run_queue_wait",
+        Unit::SecondsPerSecond,
         "Seconds queueing for a CPU, each second, summed over threads.",
         &[Need::RunQueue],
         || Box::new(Rate::of(Counter::RunQueueWait)),
     ),
-    of_executor("memory", "Bytes in use, clean page cache left out.", &[Need::Memory], || {
-        gauge(|reading| Some(reading.memory?.0 as f64))
-    }),
+    of_executor(
+        "memory",
+        Unit::Bytes,
+        "Bytes in use, clean page cache left out.",
+        &[Need::Memory],
+        || gauge(|reading| Some(reading.memory?.0 as f64)),
+    ),
     of_executor(
         "memory_stall",
+        Unit::Share,
         "Share of the time spent waiting for memory. Time at its own memory limit does not count.",
         &[Need::MemoryPressure],
         || Box::<MemoryStall>::default(),
     ),
-    of_executor("ipc", "Instructions per cycle.", &[Need::Cycles, Need::Instructions], || {
-        Box::new(PerfRate::of(|window| Some(window.instructions? as f64 / window.cycles? as f64)))
-    }),
-    of_executor("ips", "Instructions per second.", &[Need::Instructions], || {
+    of_executor(
+        "ipc",
+        Unit::PerCycle,
+        "Instructions per cycle.",
+        &[Need::Cycles, Need::Instructions],
+        || {
+            Box::new(PerfRate::of(|window| {
+                Some(window.instructions? as f64 / window.cycles? as f64)
+            }))
+        },
+    ),
+    of_executor("ips", Unit::PerSecond, "Instructions per second.", &[Need::Instructions], || {
         Box::new(PerfRate::of(|window| per_second(window, window.instructions?)))
     }),
     of_executor(
         "cache_misses",
+        Unit::PerSecond,
         "Last-level cache misses per second.",
         &[Need::CacheMisses],
         || Box::new(PerfRate::of(|window| per_second(window, window.cache_misses?))),
     ),
     of_executor(
         "cache_occupancy",
+        Unit::Bytes,
         "Bytes of last-level cache occupied.",
         &[Need::CacheOccupancy],
         || gauge(|reading| Some(reading.cache_occupancy?.0 as f64)),
     ),
-    of_executor("age", "Seconds since it started.", &[], || Box::new(ExecutorAge::new())),
-    of_node("node_cpus", "Logical CPUs.", || {
+    of_executor("age", Unit::Seconds, "Seconds since it started.", &[], || {
+        Box::new(ExecutorAge::new())
+    }),
+    of_node("node_cpus", Unit::Cpus, "Logical CPUs.", || {
         node_gauge(|node| Some(node.cpus?.0).filter(|cpus| *cpus > 0.0))
     }),
-    of_node("node_cpu_usage", "CPUs in use, by executors or anything else.", || {
+    of_node("node_cpu_usage", Unit::Cpus, "CPUs in use, by executors or anything else.", || {
         Box::<NodeUsage>::default()
     }),
-    of_node("load_1m", "The 1-minute load average.", || node_gauge(|node| Some(node.load?[0]))),
-    of_node("load_5m", "The 5-minute load average.", || node_gauge(|node| Some(node.load?[1]))),
-    of_node("load_15m", "The 15-minute load average.", || node_gauge(|node| Some(node.load?[2]))),
-    of_node("node_memory", "Bytes of memory.", || {
+    of_node("load_1m", Unit::Cpus, "The 1-minute load average.", || {
+        node_gauge(|node| Some(node.load?[0]))
+    }),
+    of_node("load_5m", Unit::Cpus, "The 5-minute load average.", || {
+        node_gauge(|node| Some(node.load?[1]))
+    }),
+    of_node("load_15m", Unit::Cpus, "The 15-minute load average.", || {
+        node_gauge(|node| Some(node.load?[2]))
+    }),
+    of_node("node_memory", Unit::Bytes, "Bytes of memory.", || {
         node_gauge(|node| Some(node.memory_total?.0 as f64))
     }),
     of_node(
         "memory_available",
+        Unit::Share,
         "Share of memory that is free or clean page cache (`MemAvailable`).",
         || node_gauge(|node| Some(node.memory_available?.0 as f64 / node.memory_total?.0 as f64)),
     ),

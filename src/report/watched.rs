@@ -44,7 +44,7 @@ impl Watched {
 
     /// Adds the inputs of a config's detectors.
     pub(super) fn learn(&mut self, config: &ConfigText) {
-        let effective = Config::from_text(config.clone()).ok();
+        let effective = Config::as_recorded(config.clone()).ok();
         let table = effective.and_then(|config| config.effective.parse::<toml::Table>().ok());
         let detectors = table.as_ref().and_then(|table| table.get("detector")?.as_array());
         for watcher in detectors.into_iter().flatten().filter_map(watcher) {

@@ -82,3 +82,42 @@ fn an_override_applies_to_the_recorded_config() {
     let replay = replay(read(RECORDING), &["--set", "ladder.throttle=0.07"]);
     assert!(replay.events("correction").iter().any(|event| event["cpus"] == 0.07), "{replay:?}");
 }
+
+#[test]
+fn a_recorded_config_that_check_refuses_is_played_by_every_command() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name: &str| directory.path().join(name).to_str().unwrap().to_owned();
+    let (recording, page, space) = (path("run.jsonl"), path("page.html"), path("space.toml"));
+    // A detector that nothing reads, at the start and in the reload, and a share above 1.
+    let text = read(RECORDING)
+        .replace(r#"inputs = [\"memory_short\"]"#, r#"inputs = [\"starved\"]"#)
+        .replace("at_most = 0.08", "at_most = 8");
+    std::fs::write(&recording, &text).unwrap();
+    let first: serde_json::Value = serde_json::from_str(text.lines().next().unwrap()).unwrap();
+    std::fs::write(path("own.toml"), first["config"]["toml"].as_str().unwrap()).unwrap();
+    assert!(run(&["check", &path("own.toml")], "").stderr.contains("`at_most` is 8"));
+
+    let tuned = "[[parameter]]\nkey = 'starved.at_most'\nrange = [0.06, 0.2]\n\
+                 [[trace]]\npath = 'run.jsonl'\nharm = []";
+    std::fs::write(&space, tuned).unwrap();
+    for command in [
+        &["replay", &recording][..],
+        &["replay", &recording, "--set", "ladder.throttle=0.07"],
+        &["diff", &recording, "default"],
+        &["diff", &recording, "--set", "starved.at_most=0.1"],
+        &["top", &recording],
+        &["tune", &space, "--trials", "2"],
+        &["report", &recording, "--out", &page],
+    ] {
+        let played = run(command, "");
+        assert_eq!(played.code, Some(0), "{command:?}: {played:?}");
+    }
+    let page = std::fs::read_to_string(page).unwrap();
+    assert!(page.contains(r#"{"detector":"starved","signal":"cpu_stall","target":8.0}"#));
+}
+
+#[test]
+fn an_override_that_breaks_a_sound_recorded_config_is_refused() {
+    let replay = replay(read(RECORDING), &["--set", "starved.at_most=8"]);
+    assert!(replay.code == Some(2) && replay.stderr.contains("a share"), "{replay:?}");
+}

@@ -2,6 +2,7 @@
 
 pub(crate) mod expectations;
 pub(crate) mod sinks;
+mod unread;
 
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use super::diagnostic::{Errors, Place};
 use super::section::{Reading, Section};
 use super::{Config, ConfigError, HostSettings, document, tables};
 use crate::pipeline::estimator::Slack;
-use crate::pipeline::{Builder, Guard, Keys, Settings, choice, suggest};
+use crate::pipeline::{Builder, Guard, Keys, Sampling, Settings, choice, suggest};
 use crate::source::cgroups::SourceSettings;
 use crate::source::figure::FigureSettings;
 use crate::trace::{ConfigText, RecorderSettings};
@@ -21,11 +22,19 @@ choice! {
     }
 }
 
-pub(super) fn load(text: ConfigText) -> Result<Config, ConfigError> {
+/// What becomes of settings that can be run, but cannot do what they say.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Misfits {
+    Refused,
+    Taken,
+}
+
+pub(super) fn load(text: ConfigText, misfits: Misfits) -> Result<Config, ConfigError> {
     let mut errors = Errors::default();
     let sections = document::parse(&text, &mut errors);
     let mut loader = Loader {
         sections: &sections,
+        misfits,
         errors,
         effective: String::new(),
         stages: Builder::default(),
@@ -34,6 +43,10 @@ pub(super) fn load(text: ConfigText) -> Result<Config, ConfigError> {
     let tests = loader.tests();
     let stages_from = loader.effective.len();
     loader.pipeline();
+    // A misspelt name would leave a detector unread as well, and is one error.
+    if misfits == Misfits::Refused && loader.errors.is_empty() {
+        loader.refuse_unread_detectors();
+    }
     // A file that an editor has truncated must not replace a policy on a reload.
     if loader.errors.is_empty() && loader.stages.len() == 0 {
         let help = "`slackwater preset default` prints one to start from";
@@ -50,6 +63,7 @@ pub(super) fn load(text: ConfigText) -> Result<Config, ConfigError> {
 
 struct Loader<'a> {
     sections: &'a [Section],
+    misfits: Misfits,
     errors: Errors,
     effective: String,
     stages: Builder,
@@ -68,7 +82,8 @@ impl<'a> Loader<'a> {
     ) -> T {
         let mut reading = Reading::new(section, &mut self.errors, &mut self.effective);
         let (value, all_keys_are_known) = read(&mut reading, &mut self.stages);
-        for fault in self.stages.faults.drain(..) {
+        let misfits = self.stages.misfits.drain(..).filter(|_| self.misfits == Misfits::Refused);
+        for fault in self.stages.faults.drain(..).chain(misfits) {
             // A key whose value was refused has its default, and that is not the user's fault too.
             let place = section.place_of(&fault.key);
             let is_about_names =
@@ -103,6 +118,9 @@ impl<'a> Loader<'a> {
                 keys.reject("interval", "`interval` must be from 10ms to 1h");
             }
         });
+        if let Some(SourceSettings { interval, sweep_interval, calm_below, .. }) = source {
+            self.stages.sampling = Sampling { interval, sweep_interval, calm_below: calm_below.0 };
+        }
         let enforce = self.single("enforce", |_, _| {});
         let record = self.single("record", |record: &RecorderSettings, keys| {
             if record.max_size < RecorderSettings::LEAST_SIZE {
@@ -156,8 +174,13 @@ fn check_guard(guard: &Guard, keys: &mut Reading<'_>) {
 }
 
 fn figure(keys: &mut Reading<'_>, stages: &mut Builder) -> Option<(String, FigureSettings)> {
-    let name = keys.label("name").inspect(|name| _ = stages.figure(name));
-    let settings = keys.settings::<FigureSettings>()?;
+    let (name, settings) = (keys.label("name"), keys.settings::<FigureSettings>());
+    if let Some(name) = &name {
+        let (interval, max_age) =
+            settings.as_ref().map(|it| (it.interval, it.max_age)).unwrap_or_default();
+        stages.figure_every(name, interval, max_age);
+    }
+    let settings = settings?;
     for (key, message) in settings.faults().filter(|_| !keys.has_bad_value).collect::<Vec<_>>() {
         keys.reject(key, message);
     }

@@ -55,7 +55,7 @@ fn drawn(random: &mut Rng, turn: usize) -> ConfigText {
 }
 
 fn load(config: &ConfigText) -> Config {
-    Config::from_text(config.clone()).unwrap()
+    Config::as_recorded(config.clone()).unwrap()
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn the_same_holds_for_a_trace_in_any_format_with_absurd_numbers_in_it() {
         let trace = random.choice(TRACES).unwrap();
         let trace = Cursor::new(with_absurd_numbers(trace, random));
         let source = Replay::from_reader("trace", trace).unwrap().with_options(super::options());
-        samples += Auditor::default().play(Player::of(config.clone()).unwrap(), source, SAMPLES);
+        samples += Auditor::default().play(Player::under(load(config)), source, SAMPLES);
         cases += 1;
     });
     assert!(samples > 5 * cases || !is_enough, "most traces were refused at once");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::model::{ContentionKind, Time};
 use crate::pipeline::{
     Blueprint, Contention, Detector, Findings, Frame, NonNegative, PerExecutor, PositiveCount,
-    Signal, SignalName, Window, Wiring, settings,
+    Signal, SignalName, Unit, Window, Wiring, settings,
 };
 
 /// What a rebuild leaves of the weight of older samples.
@@ -39,7 +39,7 @@ impl Blueprint<dyn Detector> for CpiOutlier {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
         wiring.reject_zero("within", self.within);
         Box::new(Running {
-            input: wiring.executor_signal("input", &self.input),
+            input: wiring.executor_signal_in(Unit::PerCycle, "input", &self.input),
             settings: self,
             victims: PerExecutor::default(),
         })

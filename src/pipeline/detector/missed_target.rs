@@ -10,6 +10,8 @@ use crate::pipeline::{
     Signal, SignalName, Wiring, settings,
 };
 
+const MAX_AGE: Duration = Duration::from_secs(3);
+
 settings! {
     /// Reports a production executor, or the node, whose signal has missed a target for `sustain`,
     /// and goes on reporting until its smoothed level is clear of the target by
@@ -33,8 +35,9 @@ settings! {
         margin: Fraction = Fraction(0.05),
         /// The time constant of the level that decides when the contention is over.
         smoothing: Duration = Duration::from_millis(200),
-        /// A contention ends when no value has come for this long.
-        max_age: Duration = Duration::from_secs(3),
+        /// A contention ends when no value has come for this long. It must be at least the time
+        /// between values, such as a figure's `interval`.
+        max_age: Duration = MAX_AGE,
     }
 }
 
@@ -49,8 +52,10 @@ impl Blueprint<dyn Detector> for MissedTarget {
                 (1.0, 0.0)
             }
         };
+        let input = wiring.signal("input", &self.input);
+        self.check_fit(wiring, input);
         Box::new(Running {
-            input: wiring.signal("input", self.input),
+            input,
             sign,
             rule: Rule {
                 on_above: sign * target,
@@ -62,6 +67,34 @@ impl Blueprint<dyn Detector> for MissedTarget {
             },
             victims: PerExecutor::default(),
         })
+    }
+}
+
+impl MissedTarget {
+    fn check_fit(&self, wiring: &mut Wiring<'_>, input: Signal) {
+        let (meaning, sampling, name) = (wiring.meaning, wiring.sampling(), &self.input.0);
+        for (key, bound) in [("at_most", self.at_most), ("at_least", self.at_least)] {
+            bound.inspect(|bound| wiring.expect_within(input, key, bound.0));
+        }
+        let calm = sampling.calm_below;
+        if let Some(Number(most)) =
+            self.at_most.filter(|most| meaning.is_cpu_wait && (0.0..calm).contains(&most.0))
+        {
+            let message = format!(
+                "`at_most` is {most}, but samples leave out production that waits less than `source.calm_below`, which is {calm}; lower that too"
+            );
+            wiring.misfit("at_most", message);
+        }
+        // With a value in every sample the default does no harm, however slow the samples are.
+        let is_harmless = self.max_age == MAX_AGE && meaning.interval <= sampling.interval;
+        let interval = meaning.interval.max(sampling.interval);
+        if self.max_age < interval && !is_harmless {
+            let [max_age, interval] = [self.max_age, interval].map(humantime::format_duration);
+            let message = format!(
+                "`max_age` is {max_age}, but `{name}` has a value only every {interval}; raise it to at least that"
+            );
+            wiring.misfit("max_age", message);
+        }
     }
 }
 

@@ -20,6 +20,11 @@ pub(super) trait Analyzer: Send + 'static {
     type History: Send;
     const KIND: ContentionKind = ContentionKind::Drop;
 
+    /// The setting that is in the signal's unit, if there is one.
+    fn bound(&self) -> Option<(&'static str, f64)> {
+        None
+    }
+
     fn start(&self) -> Self::History;
 
     fn analyze(&self, history: &mut Self::History, value: f64) -> Option<Fall>;
@@ -63,6 +68,9 @@ impl<A: Analyzer> PerVictim<A> {
         analyzer: A,
     ) -> Box<dyn Detector> {
         let input = super::wire_patient(wiring, input, analyzer.patience());
+        if let Some((key, value)) = analyzer.bound() {
+            wiring.expect_within(input, key, value);
+        }
         Box::new(Self { input, analyzer, victims: PerExecutor::default() })
     }
 }

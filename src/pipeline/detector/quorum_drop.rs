@@ -112,6 +112,10 @@ impl Vote {
 impl Analyzer for Vote {
     type History = History;
 
+    fn bound(&self) -> Option<(&'static str, f64)> {
+        Some(("floor", self.settings.floor.0))
+    }
+
     fn start(&self) -> History {
         History {
             past: vec![0.0; 1 << (self.checkpoints - 1)].into(),

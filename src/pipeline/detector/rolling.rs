@@ -33,6 +33,10 @@ impl Analyzer for Rolling {
     type History = Lookback;
     const KIND: ContentionKind = ContentionKind::AbsoluteDrop;
 
+    fn bound(&self) -> Option<(&'static str, f64)> {
+        Some(("threshold", self.threshold.0))
+    }
+
     fn start(&self) -> Lookback {
         Lookback::new(self.window, self.cooldown)
     }

@@ -4,7 +4,7 @@ use super::sight::Sight;
 use crate::model::ContentionKind;
 use crate::pipeline::{
     Blueprint, Contention, Detector, Findings, Frame, PerExecutor, Share, Signal, SignalName,
-    Subject, Wiring, settings,
+    Subject, Unit, Wiring, settings,
 };
 
 settings! {
@@ -21,7 +21,7 @@ settings! {
 impl Blueprint<dyn Detector> for TooHighCpu {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
         Box::new(Running {
-            input: wiring.executor_signal("input", self.input),
+            input: wiring.executor_signal_in(Unit::Cpus, "input", self.input),
             node_cpus: wiring.node_signal("type", "node_cpus"),
             threshold: self.threshold.0,
             sight: PerExecutor::default(),

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Fraction, Frame, PerExecutor, Share, Signal, SignalName, Subject, Wiring, settings};
+use super::{
+    Fraction, Frame, PerExecutor, Share, Signal, SignalName, Subject, Unit, Wiring, settings,
+};
 use crate::model::{Cpus, Time};
 
 /// Mesos counts CPUs in thousandths.
@@ -69,18 +71,19 @@ impl Estimator {
         Self {
             lenders: settings.input.map(|input| {
                 (
-                    wiring.executor_signal("input", input),
+                    wiring.executor_signal_in(Unit::Cpus, "input", input),
                     wiring.executor_signal("input", "cpu_limit"),
                 )
             }),
-            usage: wiring.executor_signal("usage", settings.usage),
+            usage: wiring.executor_signal_in(Unit::Cpus, "usage", settings.usage),
             allocation: wiring.executor_signal("type", "cpu_allocation"),
-            node_usage: wiring
-                .optional(|wiring| wiring.node_signal("node_usage", settings.node_usage)),
+            node_usage: wiring.optional(|wiring| {
+                wiring.node_signal_in(Unit::Cpus, "node_usage", settings.node_usage)
+            }),
             node_cpus: wiring.node_signal("type", "node_cpus"),
-            peak: settings
-                .peak
-                .map(|peak| wiring.optional(|wiring| wiring.node_signal("peak", peak))),
+            peak: settings.peak.map(|peak| {
+                wiring.optional(|wiring| wiring.node_signal_in(Unit::Cpus, "peak", peak))
+            }),
             max_utilization: settings.max_utilization.0,
             min_rise: settings.min_rise.0,
             offers_while_limited: settings.offer_while_limited,

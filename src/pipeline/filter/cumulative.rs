@@ -2,7 +2,7 @@
 
 use crate::model::{Nanos, Reading, Time};
 use crate::pipeline::{
-    Blueprint, Column, Filter, Frame, Need, PerExecutor, Subject, Wiring, choice, settings,
+    Blueprint, Column, Filter, Frame, Need, PerExecutor, Subject, Unit, Wiring, choice, settings,
 };
 
 choice! {
@@ -33,13 +33,14 @@ settings! {
 
 impl Blueprint<dyn Filter> for Cumulative {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
-        wiring.need(match self.input {
-            Counter::CpuTime => Need::CpuTime,
-            Counter::ThrottledTime => Need::Throttling,
-            Counter::CpuPressure => Need::CpuPressure,
-            Counter::MemoryPressure => Need::MemoryPressure,
-            Counter::RunQueueWait => Need::RunQueue,
-        });
+        let (need, unit) = match self.input {
+            Counter::CpuTime => (Need::CpuTime, Unit::Cpus),
+            Counter::ThrottledTime => (Need::Throttling, Unit::SecondsPerSecond),
+            Counter::CpuPressure => (Need::CpuPressure, Unit::Share),
+            Counter::MemoryPressure => (Need::MemoryPressure, Unit::Share),
+            Counter::RunQueueWait => (Need::RunQueue, Unit::SecondsPerSecond),
+        };
+        wiring.need(need, unit);
         Box::new(Rate::of(self.input))
     }
 }

@@ -1,6 +1,6 @@
 //! How long each executor has been running.
 
-use crate::pipeline::{Blueprint, Column, Filter, Frame, Wiring, settings};
+use crate::pipeline::{Blueprint, Column, Filter, Frame, Unit, Wiring, settings};
 
 settings! {
     /// Gives each executor's age in seconds, by the samples' times. In a Mesos trace an executor is
@@ -10,7 +10,8 @@ settings! {
 }
 
 impl Blueprint<dyn Filter> for ExecutorAge {
-    fn build(self, _: &mut Wiring<'_>) -> Box<dyn Filter> {
+    fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
+        wiring.meaning.unit = Some(Unit::Seconds);
         Box::new(self)
     }
 }

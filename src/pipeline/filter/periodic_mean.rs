@@ -37,8 +37,10 @@ impl Blueprint<dyn Filter> for PeriodicMean {
             let message = format_args!("`window` must be at most {MOST_PERIODS} times `every`");
             wiring.reject("window", message);
         }
+        let input = wiring.signal("input", self.input);
+        wiring.meaning.interval = if self.repeat { Duration::ZERO } else { self.every };
         Box::new(Running {
-            input: wiring.signal("input", self.input),
+            input,
             schedule: Schedule {
                 every: self.every.as_secs_f64(),
                 window: self.window.as_secs_f64(),

@@ -1,7 +1,7 @@
 //! Hides production executors that are too idle for their counters to mean much.
 
 use super::Mask;
-use crate::pipeline::{Blueprint, Filter, NonNegative, SignalName, Wiring, settings};
+use crate::pipeline::{Blueprint, Filter, NonNegative, SignalName, Unit, Wiring, settings};
 
 settings! {
     /// Passes a production executor's signal only while it uses more than `min_usage`, since the IPC
@@ -20,7 +20,7 @@ settings! {
 impl Blueprint<dyn Filter> for TooLowUsage {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
         let input = wiring.executor_signal("input", self.input);
-        let usage = wiring.executor_signal("usage", self.usage);
+        let usage = wiring.executor_signal_in(Unit::Cpus, "usage", self.usage);
         let min_usage = self.min_usage.0;
         Mask::boxed(input, move |frame, subject| {
             frame.value(usage, subject).is_some_and(|used| used > min_usage)

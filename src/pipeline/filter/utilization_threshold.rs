@@ -1,7 +1,7 @@
 //! Shuts while the node is nearly full.
 
 use crate::pipeline::{
-    Blueprint, Column, Filter, Frame, Share, Signal, SignalName, Wiring, settings,
+    Blueprint, Column, Filter, Frame, Share, Signal, SignalName, Unit, Wiring, settings,
 };
 
 settings! {
@@ -23,7 +23,7 @@ impl Blueprint<dyn Filter> for UtilizationThreshold {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
         Box::new(Running {
             input: wiring.signal("input", self.input),
-            usage: wiring.executor_signal("usage", self.usage),
+            usage: wiring.executor_signal_in(Unit::Cpus, "usage", self.usage),
             allocation: wiring.executor_signal("type", "cpu_allocation"),
             node_cpus: wiring.node_signal("type", "node_cpus"),
             threshold: self.threshold.0,

@@ -3,7 +3,7 @@
 use super::{Lineup, worst};
 use crate::model::Bytes;
 use crate::pipeline::{
-    Blueprint, Contention, Frame, Plan, Signal, SignalName, Strategy, Wiring, settings,
+    Blueprint, Contention, Frame, Plan, Signal, SignalName, Strategy, Unit, Wiring, settings,
 };
 
 settings! {
@@ -22,7 +22,7 @@ settings! {
 
 impl Blueprint<dyn Strategy> for CacheOccupancy {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Strategy> {
-        let usage = wiring.executor_signal("usage", self.usage);
+        let usage = wiring.executor_signal_in(Unit::Cpus, "usage", self.usage);
         let occupancy = |wiring: &mut Wiring<'_>| wiring.executor_signal("type", "cache_occupancy");
         Box::new(Running {
             occupancy: if self.fallback { wiring.optional(occupancy) } else { occupancy(wiring) },

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::model::{Approx, Cpus, Time};
 use crate::pipeline::{
     Blueprint, Contention, Fraction, Frame, PerExecutor, Plan, Positive, Signal, SignalName,
-    Strategy, Subject, Wiring, settings,
+    Strategy, Subject, Unit, Wiring, settings,
 };
 
 const ANALYSIS_TAKES: Duration = Duration::from_secs(1);
@@ -39,8 +39,8 @@ impl Blueprint<dyn Strategy> for Correlation {
         wiring.reject_zero("window", self.window);
         wiring.reject_zero("hold", self.hold);
         Box::new(Running {
-            ipc: wiring.executor_signal("input", &self.input),
-            usage: wiring.executor_signal("usage", &self.usage),
+            ipc: wiring.executor_signal_in(Unit::PerCycle, "input", &self.input),
+            usage: wiring.executor_signal_in(Unit::Cpus, "usage", &self.usage),
             settings: self,
             series: PerExecutor::default(),
             waiting: VecDeque::new(),

@@ -3,7 +3,8 @@
 use super::{Lineup, worst};
 use crate::model::Cpus;
 use crate::pipeline::{
-    Blueprint, Contention, Frame, Plan, Positive, Signal, SignalName, Strategy, Wiring, settings,
+    Blueprint, Contention, Frame, Plan, Positive, Signal, SignalName, Strategy, Unit, Wiring,
+    settings,
 };
 
 settings! {
@@ -23,8 +24,8 @@ settings! {
 impl Blueprint<dyn Strategy> for CpuContention {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Strategy> {
         Box::new(Running {
-            usage: wiring.executor_signal("usage", self.usage),
-            age: wiring.executor_signal("age", self.age),
+            usage: wiring.executor_signal_in(Unit::Cpus, "usage", self.usage),
+            age: wiring.executor_signal_in(Unit::Seconds, "age", self.age),
             allocation: wiring.executor_signal("type", "cpu_allocation"),
             default_cpus: self.default_cpus.0,
             lineup: Lineup::default(),

@@ -2,7 +2,7 @@
 
 use super::{Lineup, worst};
 use crate::pipeline::{
-    Blueprint, Contention, Frame, Plan, Share, Signal, SignalName, Strategy, Wiring, settings,
+    Blueprint, Contention, Frame, Plan, Share, Signal, SignalName, Strategy, Unit, Wiring, settings,
 };
 
 settings! {
@@ -18,7 +18,7 @@ settings! {
 impl Blueprint<dyn Strategy> for Seniority {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Strategy> {
         Box::new(Running {
-            age: wiring.executor_signal("age", self.age),
+            age: wiring.executor_signal_in(Unit::Seconds, "age", self.age),
             min_severity: self.min_severity.0,
             lineup: Lineup::default(),
         })

@@ -2,7 +2,8 @@
 
 use super::{Lineup, worst};
 use crate::pipeline::{
-    Blueprint, Contention, Fraction, Frame, Plan, Signal, SignalName, Strategy, Wiring, settings,
+    Blueprint, Contention, Fraction, Frame, Plan, Signal, SignalName, Strategy, Unit, Wiring,
+    settings,
 };
 
 settings! {
@@ -20,7 +21,7 @@ settings! {
 impl Blueprint<dyn Strategy> for SeverityBasedSeniority {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Strategy> {
         Box::new(Running {
-            age: wiring.executor_signal("age", self.age),
+            age: wiring.executor_signal_in(Unit::Seconds, "age", self.age),
             default_severity: self.default_severity.0,
             lineup: Lineup::default(),
         })

@@ -1,0 +1,53 @@
+//! What a signal's values measure and how often they come, which a stage's settings must fit.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unit {
+    Cpus,
+    Bytes,
+    Seconds,
+    Share,
+    /// Time lost, summed over threads or CPUs, so it can pass 1.
+    SecondsPerSecond,
+    PerCycle,
+    PerSecond,
+}
+
+impl Unit {
+    /// As in "`memory` is …".
+    pub(crate) fn phrase(self) -> &'static str {
+        match self {
+            Self::Cpus => "a number of CPUs",
+            Self::Bytes => "a number of bytes",
+            Self::Seconds => "a number of seconds",
+            Self::Share => "a share from 0 to 1",
+            Self::SecondsPerSecond => "seconds lost per second",
+            Self::PerCycle => "instructions per cycle",
+            Self::PerSecond => "a count per second",
+        }
+    }
+
+    pub(super) fn admits(self, value: f64) -> bool {
+        value >= 0.0 && (self != Self::Share || value <= 1.0)
+    }
+}
+
+/// A filter's output has the meaning of its first input, unless the filter says otherwise.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Meaning {
+    /// An application's figure has none, and fits anywhere.
+    pub(super) unit: Option<Unit>,
+    /// It measures the wait for a CPU, by which the source tells who is calm.
+    pub(super) is_cpu_wait: bool,
+    /// The time between values, where that is not simply the time between samples.
+    pub(super) interval: Duration,
+}
+
+/// How the live source takes samples.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Sampling {
+    pub(crate) interval: Duration,
+    pub(crate) sweep_interval: Duration,
+    pub(crate) calm_below: f64,
+}
