@@ -191,6 +191,9 @@ pub struct Correction {
     pub strategy: Option<Arc<str>>,
     /// The harm that it answers. A precaution or a release has none.
     pub evidence: Option<Evidence>,
+    /// It orders the kill of an executor whose kill was ordered before.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub repeat: bool,
 }
 
 /// What became of a correction on the host.
@@ -254,6 +257,8 @@ pub enum NoticeKind {
     Undemoted,
     /// An executor is still there long after its kill was ordered.
     KillLapsed,
+    /// A limit could not be put in force, or every limit was lifted after a stall.
+    Unprotected,
     /// An operator's command or a reload took effect.
     Operator,
 }

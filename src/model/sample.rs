@@ -245,6 +245,8 @@ pub enum Command {
     },
     /// The run is ending: lift every limit.
     Stop,
+    /// The sidecar had stalled, and its watcher has lifted every limit: start afresh.
+    Lapse,
 }
 
 /// What became of an action.
@@ -281,4 +283,6 @@ pub enum Status {
     Failed,
     /// Another owner overwrote it, and it is in force again.
     Reapplied,
+    /// It is not in force, and nothing is wrong: the executor has ended, or has to run to do so.
+    Skipped,
 }

@@ -34,7 +34,10 @@ pub struct Pipeline {
     trials: Trials,
     clock: Clock,
     next_index: u64,
-    pub(super) stopping: bool,
+    stopping: bool,
+    has_lapsed: bool,
+    /// The host fails to hold somebody as is wanted.
+    is_failing: bool,
     reloaded: bool,
     // Buffers, kept so that a steady sample allocates nothing.
     findings: Findings,
@@ -64,6 +67,8 @@ impl Pipeline {
             clock: Clock::default(),
             next_index: 0,
             stopping: false,
+            has_lapsed: false,
+            is_failing: false,
             reloaded: false,
             findings: Findings::default(),
             found: Vec::new(),
@@ -87,6 +92,7 @@ impl Pipeline {
         self.run_strategies(sample, moment);
         self.run_guard(sample, now);
         self.pass_acquittals(sample);
+        self.watch_for_failures();
         self.run_estimator(sample, moment);
         self.next_index = self.next_index.saturating_add(1);
         Ok(self.last_tick())
@@ -191,7 +197,7 @@ impl Pipeline {
         for result in &sample.results {
             let Some(subject) = self.roster.holder(result.slot) else { continue };
             self.plan.note_result(subject, result.action, result.status);
-            if result.status == Status::Failed {
+            if matches!(result.status, Status::Failed | Status::Skipped) {
                 self.trials.abandon(subject, result.action);
             }
             self.events.extend(self.roster.id(subject).map(|target| {
@@ -216,7 +222,18 @@ impl Pipeline {
         if std::mem::take(&mut self.reloaded) {
             self.tell_operator("the config is reloaded".into());
         }
+        self.has_lapsed = false;
         sample.commands.iter().for_each(|command| self.obey(command));
+    }
+
+    /// Why nothing may be in force, if that is so.
+    pub(super) fn halt(&self) -> Option<&'static str> {
+        match (self.stopping, self.switches.paused, self.has_lapsed) {
+            (true, ..) => Some("the run is ending"),
+            (_, true, _) => Some("paused by the operator"),
+            (.., true) => Some("the sidecar had stalled"),
+            _ => None,
+        }
     }
 
     fn obey(&mut self, command: &Command) {
@@ -242,15 +259,29 @@ impl Pipeline {
                 self.stopping = true;
                 self.trials.conclude_all(&mut self.events);
             }
+            Command::Lapse => {
+                self.has_lapsed = true;
+                self.trials.orphan();
+                let message = "the sidecar had stalled, so its watcher lifted every limit";
+                self.notice(NoticeKind::Unprotected, message.into());
+            }
         }
     }
 
     fn tell_operator(&mut self, message: String) {
-        self.events.push(Event::Notice(Notice {
-            kind: NoticeKind::Operator,
-            executor: None,
-            message,
-        }));
+        self.notice(NoticeKind::Operator, message);
+    }
+
+    fn notice(&mut self, kind: NoticeKind, message: String) {
+        self.events.push(Event::Notice(Notice { kind, executor: None, message }));
+    }
+
+    fn watch_for_failures(&mut self) {
+        let was_failing = std::mem::replace(&mut self.is_failing, self.plan.is_failing());
+        if self.is_failing && !was_failing {
+            let message = "a limit is not in force, so production may be unprotected; no slack is offered meanwhile";
+            self.notice(NoticeKind::Unprotected, message.into());
+        }
     }
 
     fn run_filters(&mut self, sample: &Sample, moment: Moment) {
@@ -297,7 +328,8 @@ impl Pipeline {
         let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, moment);
         for (index, strategy) in self.stages.strategies.iter_mut().enumerate() {
             let is_input = |found: &&Contention| {
-                strategy.inputs.as_ref().is_none_or(|inputs| inputs.contains(&found.detector))
+                !found.is_waning
+                    && strategy.inputs.as_ref().is_none_or(|all| all.contains(&found.detector))
             };
             self.found.clear();
             self.found.extend(self.findings.contentions.iter().filter(is_input));
@@ -309,7 +341,7 @@ impl Pipeline {
     }
 
     fn run_guard(&mut self, sample: &Sample, now: Time) {
-        let names = &self.stages.names;
+        let (names, halt) = (&self.stages.names, self.halt());
         let mut narrator = Narrator { names, roster: &self.roster, events: &mut self.events };
         narrator.notes(&names.strategies, &mut self.plan.notes);
         for (strategy, accusation) in self.plan.accusations.drain(..) {
@@ -322,11 +354,8 @@ impl Pipeline {
             narrator: &mut narrator,
             passed: &mut self.passed,
             now,
-            halt: match (self.stopping, self.switches.paused) {
-                (true, _) => Some("the run is ending"),
-                (_, true) => Some("paused by the operator"),
-                _ => None,
-            },
+            is_applied: sample.applied,
+            halt,
         };
         review.settle(&mut self.plan);
         for strategy in self.plan.killers.drain(..) {
@@ -350,6 +379,7 @@ impl Pipeline {
     }
 
     fn run_estimator(&mut self, sample: &Sample, moment: Moment) {
+        let is_unprotected = self.is_failing || self.halt().is_some();
         let Some(estimator) = &mut self.stages.estimator else {
             self.estimate = None;
             return;
@@ -359,8 +389,7 @@ impl Pipeline {
             self.plan.active.iter().any(|&subject| self.plan.state(subject).limit != Limit::Free);
         let held = self.findings.unresolved
             || (restraining && !estimator.offers_while_limited)
-            || self.switches.paused
-            || self.stopping;
+            || is_unprotected;
         if let Some(cpus) = estimator.run(&frame, held) {
             self.estimate = Some(cpus);
             self.events.push(Event::Estimate { cpus });

@@ -32,6 +32,8 @@ pub struct Contention {
     pub(super) course: Option<Course>,
     /// Whether its detector takes the present level as the baseline once it is acquitted.
     pub(super) heeds_acquittal: bool,
+    /// The signal meets its bound again, but is not clear of it. No strategy is asked to answer that.
+    pub(super) is_waning: bool,
     pub(super) detector: usize,
 }
 
@@ -67,6 +69,7 @@ impl Contention {
             spacing: None,
             course: None,
             heeds_acquittal: false,
+            is_waning: false,
             detector: 0,
         }
     }
@@ -92,6 +95,14 @@ impl Contention {
     /// The severity, if it is in CPUs.
     pub fn cpus(&self) -> Option<f64> {
         self.severity.filter(|_| self.kind == ContentionKind::Cpu)
+    }
+
+    /// Whether a later `level` is better than this one, and at least half way back to the baseline.
+    pub(super) fn is_half_way_back(&self, level: f64) -> bool {
+        // One value of a lasting change can lie on the good side of the baseline.
+        let worse = (self.course.map_or(self.value, |it| it.level) - self.baseline).signum();
+        let half_way = self.value.midpoint(self.baseline);
+        worse * level <= (worse * half_way).min(worse * self.value)
     }
 
     /// Whether both are the same detector's view of the same victim.

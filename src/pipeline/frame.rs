@@ -4,7 +4,7 @@ use super::column::{Scope, Values};
 use super::pace::Moment;
 use super::roster::Roster;
 use super::{Column, Signal, Subject};
-use crate::model::{Class, Executor, Reading, Sample, Time};
+use crate::model::{Class, Command, Executor, Reading, Sample, Time};
 
 /// The executors and the signals computed so far.
 #[derive(Clone, Copy)]
@@ -52,9 +52,9 @@ impl<'a> Frame<'a> {
         self.sample.applied
     }
 
-    /// Whether the operator has paused all corrections.
+    /// Whether all corrections are off: by the operator's pause, or for one sample after a stall.
     pub fn is_paused(&self) -> bool {
-        self.switches.paused
+        self.switches.paused || self.sample.commands.contains(&Command::Lapse)
     }
 
     /// Every executor, in order of arrival.

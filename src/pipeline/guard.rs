@@ -50,6 +50,7 @@ pub(super) struct Review<'a, 'n> {
     pub(super) narrator: &'a mut Narrator<'n>,
     pub(super) passed: &'a mut Vec<Passed>,
     pub(super) now: Time,
+    pub(super) is_applied: bool,
     /// Why nothing may be in force, if that is so.
     pub(super) halt: Option<&'static str>,
 }
@@ -97,9 +98,11 @@ impl Review<'_, '_> {
                 if killed_now == most {
                     spared += 1;
                 } else if entry.state.killed || self.charge_budget() {
-                    (entry.state.killed, entry.killed_at) = (true, self.now);
+                    let is_repeat = entry.killed_at.replace(self.now).is_some();
+                    entry.state.killed = true;
                     killed_now += 1;
-                    self.pass(subject, Action::Kill, Some(&reason), "");
+                    self.narrator.correction(subject, (Action::Kill, is_repeat), Some(&reason), "");
+                    self.passed.push(Passed { subject, action: Action::Kill, cause: reason.cause });
                 }
             }
             // Two strategies that name one executor make one kill, and both have had their way.
@@ -123,11 +126,13 @@ impl Review<'_, '_> {
             entry.state = Default::default();
             return;
         }
-        if entry.state.killed && self.now.since(entry.killed_at) > self.guard.kill_timeout {
+        if self.pending_for(entry).is_some_and(|waited| waited > self.guard.kill_timeout) {
             entry.state.killed = false;
-            let waited = format_duration(self.guard.kill_timeout);
-            let message = format!("still there {waited} after its kill was ordered");
-            self.narrator.notice(NoticeKind::KillLapsed, subject, message);
+            if self.is_applied {
+                let waited = format_duration(self.guard.kill_timeout);
+                let message = format!("still there {waited} after its kill was ordered");
+                self.narrator.notice(NoticeKind::KillLapsed, subject, message);
+            }
         }
         let wants_any = demoted || limit != Limit::Free;
         if self.halt.is_some() || (wants_any && !self.admits(subject, entry)) {
@@ -159,10 +164,15 @@ impl Review<'_, '_> {
         seat.is_target
     }
 
+    /// The time since a kill that is still pending was last ordered.
+    fn pending_for(&self, entry: &Entry) -> Option<Duration> {
+        entry.killed_at.filter(|_| entry.state.killed).map(|at| self.now.since(at))
+    }
+
     /// A pending kill is not repeated at once.
     fn is_due(&self, entry: &Entry) -> bool {
-        let waited = self.now.since(entry.killed_at);
-        !entry.state.killed || (!waited.is_zero() && waited >= self.guard.repeat_after)
+        self.pending_for(entry)
+            .is_none_or(|waited| !waited.is_zero() && waited >= self.guard.repeat_after)
     }
 
     /// Returns whether the budget had room for one more kill.
@@ -187,7 +197,7 @@ impl Review<'_, '_> {
     }
 
     fn pass(&mut self, subject: Subject, action: Action, reason: Option<&Reason>, fallback: &str) {
-        self.narrator.correction(subject, action, reason, fallback);
+        self.narrator.correction(subject, (action, false), reason, fallback);
         self.passed.push(Passed { subject, action, cause: reason.and_then(|reason| reason.cause) });
     }
 }

@@ -70,7 +70,7 @@ impl Narrator<'_> {
     pub(super) fn correction(
         &mut self,
         subject: Subject,
-        action: Action,
+        (action, repeat): (Action, bool),
         reason: Option<&Reason>,
         fallback: &str,
     ) {
@@ -92,6 +92,7 @@ impl Narrator<'_> {
             },
             strategy,
             evidence,
+            repeat,
         }));
     }
 }

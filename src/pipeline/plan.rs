@@ -31,12 +31,15 @@ pub(super) struct Accusation {
 #[derive(Debug, Default)]
 pub(super) struct Entry {
     pub(super) state: State,
-    pub(super) killed_at: Time,
+    /// When its kill was last ordered.
+    pub(super) killed_at: Option<Time>,
     pub(super) was_refused: bool,
     /// Its place in the order of [`Plan::open`], while it is in there.
     pub(super) opened: Option<u64>,
     pub(super) is_active: bool,
-    limit_failed: bool,
+    /// The latest word on its throttle or freeze, and on its demotion.
+    limit_status: Option<Status>,
+    demotion_status: Option<Status>,
     kill_failed: bool,
     pub(super) wants_demotion: bool,
     pub(super) wants_limit: Limit,
@@ -67,6 +70,8 @@ pub struct Plan {
     pub(super) accusations: Vec<(usize, Accusation)>,
     /// Contentions that are shown not to be revocable work's doing.
     pub(super) acquittals: Vec<Contention>,
+    /// Those whose wanted limit or demotion has failed.
+    failing: Vec<Subject>,
     pub(super) strategy: usize,
     pub(super) cooling_down: bool,
 }
@@ -142,9 +147,20 @@ impl Plan {
         self.entries.entry(subject, Entry::default);
     }
 
-    /// Whether the host could not put the executor's throttle or freeze in force.
+    /// Whether the host has not put the executor's throttle or freeze in force.
     pub(super) fn limit_failed(&self, subject: Subject) -> bool {
-        self.entries.get(subject).is_some_and(|entry| entry.limit_failed)
+        let status = self.entries.get(subject).and_then(|entry| entry.limit_status);
+        matches!(status, Some(Status::Failed | Status::Skipped))
+    }
+
+    /// Whether the host fails to hold anybody as is wanted now.
+    pub(super) fn is_failing(&mut self) -> bool {
+        let has_failed = |entry: &Entry| {
+            (entry.state.demoted && entry.demotion_status == Some(Status::Failed))
+                || (entry.state.limit != Limit::Free && entry.limit_status == Some(Status::Failed))
+        };
+        self.failing.retain(|&subject| self.entries.get(subject).is_some_and(has_failed));
+        !self.failing.is_empty()
     }
 
     /// Sorts those whose kill is pending first, since they are already paid for, and those that
@@ -161,12 +177,15 @@ impl Plan {
         let Some(entry) = self.entries.get_mut(subject) else { return };
         let failed = status == Status::Failed;
         match action {
-            Action::Demote => {}
+            Action::Demote => entry.demotion_status = Some(status),
             Action::Kill if failed => (entry.state.killed, entry.kill_failed) = (false, true),
             Action::Kill => {}
             Action::Throttle { .. } | Action::Freeze | Action::Release => {
-                entry.limit_failed = failed
+                entry.limit_status = Some(status)
             }
+        }
+        if failed && !self.failing.contains(&subject) {
+            self.failing.push(subject);
         }
     }
 

@@ -35,9 +35,9 @@ impl<'a> Tick<'a> {
         })
     }
 
-    /// Whether corrections are off, because of a pause or because the run is ending.
+    /// Whether corrections are off, because of a pause, a stall or the end of the run.
     pub fn is_halted(&self) -> bool {
-        self.pipeline.switches.paused || self.pipeline.stopping
+        self.pipeline.halt().is_some()
     }
 
     /// The latest slack estimate.

@@ -14,12 +14,6 @@ const TRIAL: Duration = Duration::from_millis(1500);
 /// Two of Mesos's perf intervals, and a little more.
 const GIVE_UP: Duration = Duration::from_secs(150);
 
-/// Whether a signal that had gone from `baseline` to `before` has come at least half way back.
-pub(super) fn is_half_way_back(baseline: f64, before: f64, after: f64) -> bool {
-    let half_way = before.midpoint(baseline);
-    if before > baseline { after <= half_way } else { after >= half_way }
-}
-
 struct Trial {
     subject: Subject,
     cause: Contention,
@@ -34,9 +28,8 @@ impl Trial {
     fn conclude(&self) -> Event {
         let after = (self.count > 0).then(|| self.sum / f64::from(self.count));
         let after = after.filter(|after| after.is_finite());
-        let (before, baseline) = (self.cause.value, self.cause.baseline);
         Event::Verdict(Verdict {
-            helped: after.map(|after| is_half_way_back(baseline, before, after)),
+            helped: after.map(|after| self.cause.is_half_way_back(after)),
             value_after: after,
             ..self.verdict.clone()
         })

@@ -258,7 +258,7 @@ impl Summary {
         match action {
             Action::Demote | Action::Release => return,
             Action::Throttle { .. } | Action::Freeze => seat.lane.limits += 1,
-            Action::Kill => seat.lane.kills += 1,
+            Action::Kill => seat.lane.kills += if correction.repeat { 0 } else { 1 },
         }
         if action == Action::Kill {
             // It may be gone by the next sample, which is when its state would be drawn.

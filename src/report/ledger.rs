@@ -137,7 +137,7 @@ impl Ledger {
     pub(super) fn count(&mut self, event: &Event) {
         let counts = &mut self.corrections;
         let count = match event {
-            Event::Correction(correction) => match correction.action {
+            Event::Correction(correction) if !correction.repeat => match correction.action {
                 Action::Demote => &mut counts.demote,
                 Action::Throttle { .. } => &mut counts.throttle,
                 Action::Freeze => &mut counts.freeze,

@@ -58,9 +58,10 @@ impl Tally {
             tick.events().iter().filter(|event| matches!(event, Event::Contention(_))).count()
                 as u64;
         self.corrections += tick.corrections().count() as u64;
-        self.kills +=
-            tick.corrections().filter(|correction| correction.action == Action::Kill).count()
-                as u64;
+        self.kills += tick
+            .corrections()
+            .filter(|correction| correction.action == Action::Kill && !correction.repeat)
+            .count() as u64;
     }
 }
 

@@ -223,8 +223,9 @@ pub(crate) fn describe(event: &Event, is_dry_run: bool) -> (String, String) {
         Event::Attribution(attribution) => describe_attribution(attribution),
         Event::Correction(correction) => {
             let would = if is_dry_run { "would " } else { "" };
-            let text =
-                format!("{}: {}", aimed(correction.action, &correction.target), correction.reason);
+            let again = if correction.repeat { " again" } else { "" };
+            let target = aimed(correction.action, &correction.target);
+            let text = format!("{target}{again}: {}", correction.reason);
             return (format!("{would}{}", correction.action.verb()), text);
         }
         Event::Outcome(outcome) => {
@@ -232,6 +233,7 @@ pub(crate) fn describe(event: &Event, is_dry_run: bool) -> (String, String) {
                 Status::Done => "done",
                 Status::Failed => "FAILED",
                 Status::Reapplied => "reapplied",
+                Status::Skipped => "skipped",
             };
             (
                 label,

@@ -39,7 +39,8 @@ fn it_shows_where_decisions_part_and_from_where_that_is_only_indicative() {
     let summary = &result.events("summary")[0];
     assert_eq!(
         [&summary["old"]["kills"], &summary["new"]["kills"], &summary["samples"]],
-        [2, 0, 18]
+        [1, 0, 18],
+        "the second order repeats the first"
     );
 }
 

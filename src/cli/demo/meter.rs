@@ -98,7 +98,7 @@ impl Meter {
                 Event::Contention(_) => self.contentions += 1,
                 Event::Correction(correction) => {
                     self.corrections += 1;
-                    if correction.action == Action::Kill {
+                    if correction.action == Action::Kill && !correction.repeat {
                         self.kills += 1;
                         self.preempted +=
                             self.by_executor.remove(&correction.target).unwrap_or(0.0);

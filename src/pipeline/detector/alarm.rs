@@ -82,7 +82,9 @@ impl Alarm {
         if let Some(ringing) = &mut self.ringing {
             ringing.level += (value - ringing.level) * weight(step, rule.smoothing.as_secs_f64());
             ringing.measured_from = measured_from;
-            self.ringing = self.ringing.filter(|ringing| ringing.level > rule.off_at);
+            // A signal whose usual level is within the margin would never get clear of it.
+            let clear = self.usual.map_or(rule.off_at, |usual| larger(usual, rule.off_at));
+            self.ringing = self.ringing.filter(|ringing| ringing.level > clear);
         } else if value > rule.on_above {
             let covered = step.min(self.spacing);
             let length = self.run.0 + covered;

@@ -49,12 +49,15 @@ fn helped(verdict: Option<bool>) -> &'static str {
 impl Default for Totals {
     fn default() -> Self {
         use Finding::{Guilty, Inconclusive, Nobody, Probing, Unverified};
-        use NoticeKind::{BlindSpot, KillLapsed, Operator, Rebaselined, Refused, Undemoted};
+        use NoticeKind::{
+            BlindSpot, KillLapsed, Operator, Rebaselined, Refused, Undemoted, Unprotected,
+        };
         let throttle = Action::Throttle { cpus: Cpus(0.0) };
         let actions = [Action::Demote, throttle, Action::Freeze, Action::Release, Action::Kill];
-        let statuses = [Status::Done, Status::Failed, Status::Reapplied];
+        let statuses = [Status::Done, Status::Failed, Status::Reapplied, Status::Skipped];
         let outcomes = |action: Action| statuses.map(|status| ((action.verb(), word(status)), 0));
-        let notices = [Rebaselined, BlindSpot, Refused, Undemoted, KillLapsed, Operator];
+        let notices =
+            [Rebaselined, BlindSpot, Refused, Undemoted, KillLapsed, Unprotected, Operator];
         Self {
             samples: 0,
             busy: Duration::ZERO,
@@ -84,7 +87,9 @@ impl Totals {
                     self.contentions.entry(it.evidence.detector.clone()).or_default()
                 }
                 Event::Attribution(it) => self.attributions.entry(word(it.finding)).or_default(),
-                Event::Correction(it) => self.corrections.entry(it.action.verb()).or_default(),
+                Event::Correction(it) if !it.repeat => {
+                    self.corrections.entry(it.action.verb()).or_default()
+                }
                 Event::Outcome(it) => {
                     self.outcomes.entry((it.action.verb(), word(it.status))).or_default()
                 }

@@ -47,7 +47,7 @@ impl Ledger {
                 Action::Demote => totals.demotions += 1,
                 Action::Throttle { .. } => totals.throttles += 1,
                 Action::Freeze => totals.freezes += 1,
-                Action::Kill => totals.kills += 1,
+                Action::Kill => totals.kills += u64::from(!correction.repeat),
                 Action::Release => {}
             }
         }

@@ -39,14 +39,17 @@ impl Running {
         }
         for track in &mut self.tracks {
             if matches!(track.rung, Rung::Throttled(_))
+                && frame.is_applied()
                 && outlasts(track)
                 && frame.is_measured(track.target)
             {
-                if track.is_on_trial(now) {
+                let has_failed = plan.limit_failed(track.target);
+                if track.is_on_trial(now) && !has_failed {
                     track.accuse(self.settings.max_hold);
                 }
                 track.cause = Some(*harm);
-                track.move_to(Rung::Frozen, Why::HarmRemains, now);
+                let why = if has_failed { Why::ThrottleFailed } else { Why::HarmRemains };
+                track.move_to(Rung::Frozen, why, now);
                 self.idle_bouts = 0;
             }
         }

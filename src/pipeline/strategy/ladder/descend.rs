@@ -22,7 +22,7 @@ impl Running {
         }
         let is_over = self.episode.is_none_or(|episode| episode.is_over);
         if is_over && self.last_step.is_none_or(|last| now.since(last) >= step_every) {
-            self.ease(now, well_for, step_every, plan);
+            self.ease(frame, well_for, step_every, plan);
         }
     }
 
@@ -30,11 +30,10 @@ impl Running {
     /// again. One that several share says only that each must be tried alone.
     fn convict(&mut self, frame: &Frame<'_>, is_cured: bool, plan: &mut Plan) {
         let is_alone = self.tracks.iter().filter(|track| track.is_accused).count() == 1;
+        // Whoever runs free under a failed limit may be behind both the relapse and the cure.
+        let is_proof = is_cured && self.tracks.iter().all(|track| track.is_in_force(frame, plan));
         for track in &mut self.tracks {
-            if !(std::mem::take(&mut track.is_accused)
-                && is_cured
-                && track.is_in_force(frame, plan))
-            {
+            if !(std::mem::take(&mut track.is_accused) && is_proof) {
                 continue;
             }
             track.relapses = if is_alone { track.relapses + 1 } else { track.relapses.max(1) };
@@ -48,8 +47,8 @@ impl Running {
 
     /// Those with a clean record take a step together. The others take turns, so that a
     /// relapse points at one executor.
-    fn ease(&mut self, now: Time, well_for: Duration, step_every: Duration, plan: &Plan) {
-        let max_freeze = self.settings.max_freeze;
+    fn ease(&mut self, frame: &Frame<'_>, well_for: Duration, step_every: Duration, plan: &Plan) {
+        let (now, max_freeze) = (frame.now(), self.settings.max_freeze);
         let is_due = |track: &Track| {
             let waited = well_for.min(now.since(track.since));
             let wait = match track.rung {
@@ -69,34 +68,24 @@ impl Running {
             return;
         };
         let trial = self.settings.relapse_within.max(2 * step_every);
+        // Harm that is excused, or under inquiry, does not reach the ladder.
+        let is_well = self.excuses.is_empty()
+            && self.experiment.as_ref().is_none_or(|experiment| !experiment.is_probing());
         for track in &mut self.tracks {
             track.trial_until = None;
             if is_due(track) && (track.target == target || (is_clean && track.relapses == 0)) {
-                track.ease(&self.settings, now);
-                track.trial_until = Some(now + trial);
+                track.ease(&self.settings, is_well, now);
+                track.trial_until = frame.is_applied().then(|| now + trial);
             }
         }
         (self.last_step, self.idle_bouts) = (Some(now), 0);
     }
 
-    pub(super) fn bound_freezes(&mut self, frame: &Frame<'_>, plan: &mut Plan) {
-        let (now, settings) = (frame.now(), &self.settings);
+    pub(super) fn bound_freezes(&mut self, now: Time) {
+        let settings = &self.settings;
         let is_due = |track: &Track| {
             track.rung == Rung::Frozen && now.since(track.since) >= settings.max_freeze
         };
-        let harm_goes_on =
-            self.episode.is_some_and(|episode| !episode.is_over && episode.well_for(now).is_zero());
-        let never_froze = |track: &&Track| {
-            is_due(track) && !plan.state(track.target).killed && !track.is_in_force(frame, plan)
-        };
-        let busiest =
-            self.tracks.iter().filter(never_froze).min_by(|a, b| b.demand.total_cmp(&a.demand));
-        if let Some(track) = busiest.filter(|_| harm_goes_on) {
-            let why = format_args!(
-                "the harm persists, no freeze took effect, and it is the busiest suspect"
-            );
-            plan.kill(track.target, track.cause.as_ref(), why);
-        }
         if !self.tracks.iter().any(is_due) {
             return;
         }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use crate::model::{ContentionKind, Time};
-use crate::pipeline::verdict::is_half_way_back;
 use crate::pipeline::{Contention, Frame, Scope, Subject};
 
 /// An excuse lapses when its contention has not been seen for this long, or for three of its values.
@@ -44,7 +43,7 @@ impl Episode {
     }
 
     pub(super) fn look_for_recovery(&mut self, frame: &Frame<'_>) {
-        let Contention { signal, victim, baseline, value, .. } = self.first;
+        let Contention { signal, victim, .. } = self.first;
         let level = match (victim, signal.scope) {
             // The contention is about a sum over the executors.
             (Subject::NODE, Scope::Executor) => frame
@@ -54,7 +53,7 @@ impl Episode {
                 .reduce(|sum, value| sum + value),
             _ => frame.value(signal, victim),
         };
-        self.has_recovered |= level.is_some_and(|level| is_half_way_back(baseline, value, level));
+        self.has_recovered |= level.is_some_and(|level| self.first.is_half_way_back(level));
     }
 
     pub(super) fn well_for(&self, now: Time) -> Duration {
@@ -87,6 +86,10 @@ fn lapse_of(harm: &Contention, now: Time) -> Time {
 }
 
 impl Excuses {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn excuse(&mut self, found: &[Contention], now: Time) {
         // What a detector reports after it has moved its baseline is new harm.
         for harm in found.iter().filter(|harm| !harm.heeds_acquittal) {

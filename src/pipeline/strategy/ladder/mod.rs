@@ -38,7 +38,8 @@ settings! {
     /// and freezes them if the harm remains. Once production is well it releases them in steps, after
     /// a hold that doubles with each relapse. It kills one whose release keeps bringing the harm back.
     /// Harm that goes on while they are frozen is not theirs: they are released, with a notice.
-    /// Memory contentions are ignored.
+    /// A limit that fails convicts nobody. Where nothing is applied it goes no further than the
+    /// throttle, since what would follow is not known. Memory contentions are ignored.
     pub struct Ladder() {
         /// With `experiment`, probes find the guilty first, and it acts on them alone.
         /// [Attribution](attribution.md) has the method.
@@ -54,8 +55,7 @@ settings! {
         /// How long harm must go on under a throttle before a freeze, and under a freeze before a
         /// release. Make it longer than the lag of the slowest signal.
         patience: Duration = Duration::from_secs(2),
-        /// A freeze becomes a throttle again on the first sample after this long. If it never took
-        /// effect and the harm has gone on, the busiest executor is killed then.
+        /// A freeze becomes a throttle again on the first sample after this long.
         max_freeze: Duration = Duration::from_secs(10),
         /// How long production must be well before the first step of a release.
         hold: Duration = Duration::from_secs(5),
@@ -150,7 +150,7 @@ impl Strategy for Running {
             Some(harm) => self.answer(frame, found, &harm, plan),
             None => self.recover(frame, plan),
         }
-        self.bound_freezes(frame, plan);
+        self.bound_freezes(now);
         self.tracks.iter().for_each(|track| track.ask(plan));
     }
 }

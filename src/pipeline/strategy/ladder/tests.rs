@@ -105,24 +105,49 @@ fn a_flapping_signal_does_not_make_the_actions_flap() {
 }
 
 #[test]
-fn where_nothing_is_applied_nobody_is_cleared_and_the_ladder_shows_every_rung() {
+fn where_nothing_is_applied_only_the_throttle_is_known() {
     let mut world = World::new(1.0, &[("job", 1.0)]);
     world.node.sample.applied = false;
-    world.run(30.0, |_, _| 0.3);
-    assert_eq!(world.verbs("job"), ["throttle", "freeze", "kill"]);
+    world.run(300.0, |_, _| 0.3);
+    assert_eq!(world.verbs("job"), ["throttle"]);
+    world.run(600.0, |now, _| if now % 15.0 < 3.0 { 0.3 } else { 0.0 });
+    assert!(world.verbs("job").iter().all(|verb| ["throttle", "release"].contains(verb)));
+    assert!(world.reasons().all(|reason| !reason.contains("came back")));
     assert_eq!(world.verdicts(), []);
 }
 
 #[test]
-fn a_freeze_that_failed_clears_nobody_and_gets_no_verdict() {
+fn a_freeze_that_failed_clears_nobody_kills_nobody_and_gets_no_verdict() {
     let mut world = World::new(1.0, &[("job", 1.0)]);
     world.run(3.0, |_, _| 0.3);
     let failure =
         ActionResult::new(world.jobs["job"].0, Action::Freeze, Status::Failed, "no freezer");
     world.node.sample.results.push(failure);
     world.run(11.0, |_, _| 0.3);
-    assert_eq!(world.verbs("job"), ["throttle", "freeze", "kill"]);
+    assert_eq!(world.verbs("job"), ["throttle", "freeze", "throttle"]);
     assert_eq!(world.verdicts(), [("throttle", Some(false))]);
+    assert!(world.steps.iter().any(|step| step.has_notice(NoticeKind::Unprotected)));
+}
+
+#[test]
+fn while_one_limit_fails_nobody_is_convicted() {
+    let mut world = World::new(0.1, &[("job", 1.0), ("unheld", 1.0)]);
+    for _ in 0..6000 {
+        let failure = ActionResult::new(world.jobs["unheld"].0, FLOOR, Status::Failed, "full");
+        world.node.sample.results.push(failure);
+        world.run(0.1, |_, used| 0.5 * used("job"));
+    }
+    let verbs = world.verbs("job");
+    assert!(verbs.len() > 8 && !verbs.contains(&"kill"), "{verbs:?}");
+}
+
+#[test]
+fn after_a_stall_everybody_is_free_and_the_ladder_starts_from_the_bottom() {
+    let mut world = World::new(1.0, &[("job", 1.0)]);
+    world.run(3.0, |_, _| 0.3);
+    world.node.sample.commands.push(Command::Lapse);
+    world.run(2.0, |_, _| 0.3);
+    assert_eq!(world.verbs("job"), ["throttle", "freeze", "release", "throttle"]);
 }
 
 #[test]

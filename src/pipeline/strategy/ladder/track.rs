@@ -28,8 +28,10 @@ pub(super) enum Why {
     Relapse,
     Guilty,
     HarmRemains,
+    ThrottleFailed,
     FreezeIsOver,
     Well,
+    HoldIsOver,
     Inherited,
 }
 
@@ -95,7 +97,7 @@ impl Track {
     }
 
     /// One step towards free. A step that would not loosen the cap is skipped.
-    pub(super) fn ease(&mut self, settings: &Ladder, now: Time) {
+    pub(super) fn ease(&mut self, settings: &Ladder, is_well: bool, now: Time) {
         let above = |current: Cpus, steps: u32| {
             let step = |steps_left| (Cpus(self.demand / f64::from(2u32 << steps_left)), steps_left);
             let next = (0..steps).rev().map(step).find(|(cap, _)| *cap > current);
@@ -107,13 +109,13 @@ impl Track {
             Rung::Easing { cap, steps_left } => above(cap, steps_left),
             Rung::Free => Rung::Free,
         };
-        self.move_to(rung, Why::Well, now);
+        self.move_to(rung, if is_well { Why::Well } else { Why::HoldIsOver }, now);
         self.eased_at = Some(now);
     }
 
     pub(super) fn ask(&self, plan: &mut Plan) {
         let answers_harm =
-            matches!(self.why, Why::Busy | Why::Relapse | Why::Guilty | Why::HarmRemains);
+            !matches!(self.why, Why::FreezeIsOver | Why::Well | Why::HoldIsOver | Why::Inherited);
         let cause = self.cause.as_ref().filter(|_| answers_harm);
         match self.rung {
             Rung::Free => plan.release(self.target, format_args!("{self}")),
@@ -141,6 +143,10 @@ impl fmt::Display for Track {
                 write!(f, "probes showed that it causes the harm; it is held for {hold}")
             }
             Why::HarmRemains => f.write_str("the harm goes on under the throttle"),
+            Why::ThrottleFailed => {
+                f.write_str("the harm goes on, and its throttle is not in force")
+            }
+            Why::HoldIsOver => f.write_str("it has been held for long enough"),
             Why::FreezeIsOver => f.write_str("the freeze has lasted as long as one may"),
             Why::Well if self.rung == Rung::Free => f.write_str("production has stayed well"),
             Why::Well => f.write_str("production is well, so it is let go by a step"),

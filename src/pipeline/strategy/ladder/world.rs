@@ -74,6 +74,13 @@ impl World {
         self.log.iter().filter(|entry| entry.2 == action).map(|entry| entry.0).collect()
     }
 
+    pub(super) fn reasons(&self) -> impl Iterator<Item = &str> {
+        self.steps.iter().flat_map(|step| &step.events).filter_map(|event| match event {
+            Event::Correction(correction) => Some(&*correction.reason),
+            _ => None,
+        })
+    }
+
     pub(super) fn verdicts(&self) -> Vec<(&str, Option<bool>)> {
         let events = self.steps.iter().flat_map(|step| &step.events);
         let verdict = |event: &Event| match event {

@@ -108,6 +108,9 @@ impl Case {
         let elapsed = now.since(std::mem::replace(&mut self.at, now));
         self.cost += share * elapsed.min(self.witness().beats(MOST_CHARGED_VALUES)).as_secs_f64();
         court.habits.of(&self.inquiry.cause, now).prolong(now);
+        // A probe cites, and is judged against, the harm as it was last reported.
+        let latest = harms.iter().find(|harm| harm.is_same_as(&self.inquiry.cause));
+        self.inquiry.cause = *latest.unwrap_or(&self.inquiry.cause);
         if frame.is_paused() || !frame.is_applied() {
             Some(Ending::HALTED)
         } else if held.iter().any(|&suspect| plan.limit_failed(suspect)) {

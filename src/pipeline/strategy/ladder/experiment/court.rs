@@ -208,7 +208,7 @@ impl Court {
             let waited = now.since(track.since);
             // A victim that is never quiet must not make a hold last for ever.
             if waited >= wait && (is_quiet || waited >= wait.saturating_mul(2)) {
-                track.ease(settings, now);
+                track.ease(settings, is_quiet, now);
             }
             track.ask(plan);
             track.rung != Rung::Free && frame.executor(track.target).is_some() && !frame.is_paused()

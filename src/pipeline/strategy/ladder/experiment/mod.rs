@@ -71,11 +71,9 @@ impl Experiment {
         if self.case.is_none() && !ours.is_empty() && !frame.is_paused() {
             self.consider(frame, &ours, plan);
         }
-        let is_left = |harm: &&Contention| match &self.case {
-            Some(case) => case.cannot_answer(harm, now),
-            // Where nothing is applied, the ladder shows only what it would do without a probe.
-            None => frame.is_applied() || self.court.busy(frame, plan).nth(1).is_none(),
-        };
+        // Where nothing is applied there is no case, and the ladder's throttle shows the first probe.
+        let is_left =
+            |harm: &&Contention| self.case.as_ref().is_none_or(|it| it.cannot_answer(harm, now));
         harms.extend(ours.iter().filter(|harm| is_breach(harm)).filter(is_left));
         if let Some(case) = &self.case {
             case.ask(plan, Cpus(self.court.settings.throttle.0));
@@ -83,6 +81,10 @@ impl Experiment {
         let is_quiet = self.case.is_none() && !self.court.habits.is_any_in_bout(now);
         self.court.hold_convicts(frame, plan, is_quiet);
         referral
+    }
+
+    pub(super) fn is_probing(&self) -> bool {
+        self.case.is_some()
     }
 
     /// Opens an inquiry, or says why not.
