@@ -29,6 +29,15 @@ pub(crate) struct Crowd {
 
 impl Crowd {
     pub(crate) fn gather(size: usize, kind: Kind) -> Self {
+        Self::with_active(size, kind, |number| number % 10 == 0)
+    }
+
+    /// One of which nobody is active.
+    pub(crate) fn asleep(size: usize, kind: Kind) -> Self {
+        Self::with_active(size, kind, |_| false)
+    }
+
+    fn with_active(size: usize, kind: Kind, is_active: fn(usize) -> bool) -> Self {
         let sandbox = if kind.is_v1_only { Sandbox::v1_only() } else { Sandbox::new() };
         for number in 0..size {
             let name = match number {
@@ -38,11 +47,11 @@ impl Crowd {
                 _ => format!("batch/job-{number}"),
             };
             // The more are active, the less each does, or they would not fit on their CPU.
-            if number % 10 == 0 && !kind.is_contended {
+            if is_active(number) && !kind.is_contended {
                 let mut service = service::command((size / CONTAINERS).div_ceil(3));
                 pin_command(&mut service, CROWDED_CPU);
                 sandbox.spawn(&name, service);
-            } else if number % 10 == 0 {
+            } else if is_active(number) {
                 let sleep_ms = ((30 + number / 10 % 20) * size / CONTAINERS) as u64;
                 sandbox.start_on(CROWDED_CPU, &name, Workload::DutyCycle { busy_ms: 1, sleep_ms });
             } else {

@@ -2,6 +2,7 @@
 //!
 //! Run it with `cargo bench --bench sidecar`, and add `-- --help` for its options.
 
+mod churn;
 mod cost;
 mod crowd;
 mod deadline;
@@ -33,6 +34,8 @@ enum Part {
     Sweep,
     /// 2,000 containers against 200.
     Scale,
+    /// A short job beside 800 idle containers, against 80.
+    Churn,
     /// A day's recording, projected from a stretch.
     Recording,
     /// The time from the start of a contention to the first limit.
@@ -76,14 +79,15 @@ fn main() -> ExitCode {
     let kind = Kind { is_contended: options.contended, is_v1_only: options.v1_only };
     println!("| Figure | Measured | Baseline | Target | |\n|---|---|---|---|---|");
     for part in parts {
-        let crowd = Crowd::gather(CONTAINERS, kind);
+        let crowd = || Crowd::gather(CONTAINERS, kind);
         match part {
-            Part::Cost => cost::measure(&crowd, span),
-            Part::Sweep => sweep::measure(&crowd, span),
-            Part::Scale => cost::measure_scale(crowd, span, kind),
-            Part::Recording => recording::measure(&crowd, span),
-            Part::Reaction => reaction::measure(&crowd, options.trials),
-            Part::Deadline => deadline::measure(&crowd, span),
+            Part::Cost => cost::measure(&crowd(), span),
+            Part::Sweep => sweep::measure(&crowd(), span),
+            Part::Scale => cost::measure_scale(crowd(), span, kind),
+            Part::Churn => churn::measure(span, kind),
+            Part::Recording => recording::measure(&crowd(), span),
+            Part::Reaction => reaction::measure(&crowd(), options.trials),
+            Part::Deadline => deadline::measure(&crowd(), span),
         }
     }
     ExitCode::from(u8::from(HAS_MISSED.load(Ordering::Relaxed)))

@@ -1,6 +1,6 @@
 //! Who is present, as the samples have told it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Subject;
 use crate::model::{Arrival, Class, Executor, ExecutorId, Nanos, Sample, Slot, Time};
@@ -41,6 +41,8 @@ pub(super) struct Roster {
     executors: Vec<Option<Executor>>,
     lives: u32,
     checks: u32,
+    /// The names that no correction may be aimed at, and how many protected executors make each so.
+    shielded: BTreeMap<ExecutorId, u32>,
     /// Everybody, in order of arrival.
     pub(super) present: Vec<Subject>,
     /// Whether each of those is revocable.
@@ -125,11 +127,21 @@ impl Roster {
 
     /// Takes in a sample that has passed [`Roster::check`].
     pub(super) fn apply(&mut self, sample: &Sample, now: Time) {
+        let mut has_new_shields = false;
         for &slot in &sample.departures {
             let index = Subject::new(slot, 0).index();
-            (self.seats[index], self.executors[index]) = (None, None);
+            self.seats[index] = None;
+            for name in self.executors[index].take().iter().flat_map(names_shielded_by) {
+                let holders = self.shielded.remove(&name).unwrap_or(0);
+                self.shielded.extend((holders > 1).then(|| (name, holders - 1)));
+                has_new_shields = true;
+            }
         }
         for arrival in &sample.arrivals {
+            for name in names_shielded_by(&arrival.executor) {
+                *self.shielded.entry(name).or_default() += 1;
+                has_new_shields = true;
+            }
             self.admit(arrival, now);
         }
         self.has_changed = !sample.departures.is_empty() || !sample.arrivals.is_empty();
@@ -137,7 +149,7 @@ impl Roster {
             let mut present = std::mem::take(&mut self.present);
             present.retain(|&subject| self.seat(subject).is_some());
             self.present = present;
-            self.choose_targets();
+            self.choose_targets(has_new_shields);
         }
         self.updated.clear();
         self.updated_protected.clear();
@@ -163,7 +175,7 @@ impl Roster {
         self.seats[subject.index()] = Some(Seat {
             subject,
             class: arrival.executor.class,
-            is_target: false,
+            is_target: may_be_target(&arrival.executor, &self.shielded),
             is_measured: false,
             arrived: now,
             age_on_arrival: arrival.age,
@@ -173,29 +185,30 @@ impl Roster {
         self.present.push(subject);
     }
 
-    /// A target is revocable, and neither shares its name with protected work nor, as a path,
-    /// contains any.
-    fn choose_targets(&mut self) {
-        let mut shielded = BTreeSet::new();
-        for executor in self.executors.iter().flatten() {
-            if executor.class != Class::Revocable {
-                let (framework, path) = (executor.id.framework_id(), executor.id.executor_id());
-                shielded.insert((framework, path));
-                if framework.is_none() {
-                    shielded.extend(path.match_indices('/').map(|(end, _)| (None, &path[..end])));
-                }
-            }
-        }
+    fn choose_targets(&mut self, has_new_shields: bool) {
         self.targets.clear();
         self.are_revocable.clear();
         for &subject in &self.present {
             let index = subject.index();
             if let (Some(seat), Some(executor)) = (&mut self.seats[index], &self.executors[index]) {
-                let name = (executor.id.framework_id(), executor.id.executor_id());
-                seat.is_target = seat.class == Class::Revocable && !shielded.contains(&name);
+                if has_new_shields {
+                    seat.is_target = may_be_target(executor, &self.shielded);
+                }
                 self.are_revocable.push(seat.class == Class::Revocable);
                 self.targets.extend(seat.is_target.then_some(subject));
             }
         }
     }
+}
+
+fn may_be_target(executor: &Executor, shielded: &BTreeMap<ExecutorId, u32>) -> bool {
+    executor.class == Class::Revocable && !shielded.contains_key(&executor.id)
+}
+
+/// A target neither shares its name with protected work nor, as a path, contains any.
+fn names_shielded_by(executor: &Executor) -> impl Iterator<Item = ExecutorId> {
+    let protected = Some(&executor.id).filter(|_| executor.class != Class::Revocable);
+    let path = protected.filter(|id| id.framework_id().is_none()).map_or("", |id| id.executor_id());
+    let above = path.match_indices('/').map(|(end, _)| ExecutorId::new(None, &path[..end]));
+    above.chain(protected.cloned())
 }

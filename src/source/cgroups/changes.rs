@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::{Cgroup, is_within, lineage};
+use super::selection::{Cgroup, lineage, within};
 use crate::linux::{Controller, Host, Notice, Notices, Subscription};
 
 /// These bear on every cgroup below as well.
@@ -111,16 +111,14 @@ impl Changes {
             news.is_above |= around.peek().is_none() || self.follows_any_below(place);
             if is_setting { &mut news.altered } else { &mut news.stirred }.extend(around);
             if is_inherited {
-                let below = self.followed.keys().filter(|id| is_within(id, place));
-                news.altered.extend(below.cloned());
+                news.altered.extend(within(&self.followed, place).map(|(id, _)| id.clone()));
             }
         });
     }
 
     /// Revocable work can lie inside production.
     fn follows_any_below(&self, place: &str) -> bool {
-        let below = format!("{place}/");
-        self.followed.range(below.clone()..).next().is_some_and(|(id, _)| id.starts_with(&below))
+        within(&self.followed, place).any(|(id, _)| id != place)
     }
 
     #[cfg(test)]

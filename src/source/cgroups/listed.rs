@@ -19,15 +19,18 @@ impl CgroupSource {
         if listed == self.selection.listed {
             return;
         }
-        for member in self.members.iter_mut() {
-            let id = &member.cgroup.id;
+        for id in self.selection.listed.keys().chain(listed.keys()) {
             let [before, now] = [&self.selection.listed, &listed].map(|it| it.get(id));
-            if before != now {
+            if before == now {
+                continue;
+            }
+            if let Some(member) = self.members.named_mut(id) {
                 member.must_depart |= before.map(|it| &it.executor) != now.map(|it| &it.executor);
                 self.news.altered.insert(id.clone());
             }
+            self.unscanned.insert(id.clone());
         }
-        (self.selection.listed, self.scan_is_stale) = (listed, true);
+        self.selection.listed = listed;
     }
 
     /// The container id of the listed executor in `slot`.

@@ -204,11 +204,9 @@ impl Members {
         self.by_slot[index] = Some(member);
     }
 
-    pub(super) fn retain(&mut self, mut keep: impl FnMut(&Member) -> bool) {
-        for seat in &mut self.by_slot {
-            if let Some(gone) = seat.take_if(|member| !keep(member)) {
-                self.by_id.remove(&gone.cgroup.id);
-            }
-        }
+    pub(super) fn remove(&mut self, slot: Slot) -> Option<Member> {
+        let gone = self.by_slot.get_mut(usize::from(slot.0))?.take()?;
+        self.by_id.remove(&gone.cgroup.id);
+        Some(gone)
     }
 }

@@ -6,10 +6,10 @@ use tracing::{info, warn};
 
 use super::member::Member;
 use super::probe::{self, Probe};
-use super::selection::{Scan, residents};
+use super::selection::{lineage, residents};
 use super::{Cgroup, CgroupSource, Enrolment, IDLE_SWEEPS, enrolment};
-use crate::linux::Host;
-use crate::model::{Arrival, Class, Cpus, Executor, ExecutorId, Nanos, Sample, Text, Time};
+use crate::linux::{FileError, Host};
+use crate::model::{Arrival, Class, Cpus, Executor, ExecutorId, Nanos, Sample, Time};
 
 /// How many of a newcomer's processes are asked for their age. The lowest ids tend to be the oldest.
 const AGE_WITNESSES: usize = 4;
@@ -38,7 +38,14 @@ impl CgroupSource {
     /// Adds the departures and arrivals to a sample.
     pub(super) fn update_members(&mut self, is_sweep: bool, sample: &mut Sample) {
         let sweep = is_sweep.then(|| self.polling.count_sweep());
-        let is_rescanned = self.rescan(sweep);
+        let mut changed = BTreeSet::new();
+        let is_rescanned = self.rescan(sweep, &mut changed);
+        for id in &changed {
+            match self.scan.candidates.contains_key(id) {
+                true => drop(self.news.altered.insert(id.clone())),
+                false => self.changes.forget(id),
+            }
+        }
         self.changes.hear(&mut self.news);
         if is_sweep {
             self.doubt_the_untold(sample.time);
@@ -61,9 +68,8 @@ impl CgroupSource {
         self.doubted.extend(news.stirred.iter().cloned());
         let mut doubted =
             if is_sweep { std::mem::take(&mut self.doubted) } else { BTreeSet::new() };
-        if is_rescanned || !doubted.is_empty() || !news.stirred.is_empty() {
-            self.see_off(is_rescanned, &mut doubted, sample);
-        }
+        changed.extend(doubted.iter().chain(&news.stirred).cloned());
+        self.see_off(&changed, &mut doubted, sample);
         doubted.append(&mut news.stirred);
         let unheard = self.changes.unheard.iter().filter(|id| self.members.named(id).is_none());
         doubted.extend(unheard.cloned());
@@ -73,59 +79,70 @@ impl CgroupSource {
             }
         }
         news.altered.iter().for_each(|id| self.read_settings(id));
-        if is_rescanned || !sample.departures.is_empty() || !sample.arrivals.is_empty() {
+        if !sample.departures.is_empty() || !sample.arrivals.is_empty() {
             self.revision += 1;
-            self.polling.knows_tree = false;
+            self.polling.knows_idle = false;
         }
     }
 
-    /// Returns whether the scan is new. While the tree cannot be read, nobody is revocable.
-    fn rescan(&mut self, sweep: Option<u64>) -> bool {
+    /// Returns whether any of the tree was walked, and adds the candidates that this has changed to
+    /// `changed`. While the tree cannot be read, nobody is revocable.
+    fn rescan(&mut self, sweep: Option<u64>, changed: &mut BTreeSet<String>) -> bool {
         let is_routine = sweep.is_some_and(|sweep| sweep.is_multiple_of(SWEEPS_PER_SCAN));
-        let has_moved = || residents(&self.host).map_or(true, |now| now != self.scan.residents);
-        let is_stale = std::mem::take(&mut self.scan_is_stale) || (sweep.is_some() && has_moved());
-        if !(self.watch.take_change() || is_routine || is_stale || self.scan_has_failed) {
+        let mut tops = std::mem::take(&mut self.unscanned);
+        match self.watch.take_changes().filter(|_| !is_routine && !self.scan_has_failed) {
+            Some(paths) => {
+                for path in &paths {
+                    self.polling.parents.note_change(path);
+                    let mounts = self.host.hierarchies.iter().map(|hierarchy| &hierarchy.mount);
+                    let ids = mounts.filter_map(|mount| path.strip_prefix(mount).ok());
+                    // A name that is not text cannot be found again from its id.
+                    tops.extend(ids.map(|id| id.to_str().unwrap_or_default().to_owned()));
+                }
+            }
+            None => {
+                self.polling.parents.forget_strangers();
+                tops.insert(String::new());
+            }
+        }
+        if tops.is_empty() && sweep.is_none() {
             return false;
         }
-        let scan = match self.selection.scan(&self.host, &mut self.watch) {
-            Ok(scan) => {
-                for (id, why) in scan.shielded.iter().filter(|(id, _)| !self.is_shielded(id)) {
-                    let claim = match self.selection.listed.contains_key(id) {
-                        true => "is listed as revocable",
-                        false => "matches a revocable glob",
-                    };
-                    warn!("{} {claim}, but is never a target: {}", Text(id), Text(why));
-                }
-                if std::mem::take(&mut self.scan_has_failed) {
-                    info!("the cgroup tree can be read again");
-                }
-                scan
+        match self.walk(&mut tops, changed) {
+            Ok(()) if std::mem::take(&mut self.scan_has_failed) => {
+                info!("the cgroup tree can be read again");
             }
+            Ok(()) => {}
             Err(error) => {
                 if !std::mem::replace(&mut self.scan_has_failed, true) {
                     warn!("{error}; nothing is corrected until the cgroup tree can be read");
                 }
-                let mut scan = self.scan.clone();
-                scan.candidates.retain(|_, (class, _)| *class != Class::Revocable);
-                scan
+                self.scan.drop_revocable(changed);
             }
-        };
-        self.take_scan(scan, is_routine);
-        true
+        }
+        if is_routine {
+            let empty = self.scan.candidates.keys().filter(|id| self.members.named(id).is_none());
+            self.doubted.extend(empty.cloned());
+        }
+        !tops.is_empty()
     }
 
-    fn take_scan(&mut self, scan: Scan, is_routine: bool) {
-        for id in self.scan.candidates.keys().filter(|id| !scan.candidates.contains_key(*id)) {
-            self.changes.forget(id);
+    /// Walks the subtrees at `tops`, or the whole tree if the sidecar or PID 1 has moved.
+    fn walk(
+        &mut self,
+        tops: &mut BTreeSet<String>,
+        changed: &mut BTreeSet<String>,
+    ) -> Result<(), FileError> {
+        let residents = residents(&self.host)?;
+        if residents != self.scan.residents || tops.contains("") {
+            (self.scan.residents, *tops) = (residents, BTreeSet::from([String::new()]));
         }
-        for (id, candidate) in &scan.candidates {
-            if self.scan.candidates.get(id) != Some(candidate) {
-                self.news.altered.insert(id.clone());
-            } else if is_routine && self.members.named(id).is_none() {
-                self.doubted.insert(id.clone());
-            }
+        let is_outermost = |top: &&String| lineage(top).all(|id| id == *top || !tops.contains(id));
+        for top in tops.iter().filter(is_outermost) {
+            let found = self.selection.walk(&self.host, &mut self.watch, top)?;
+            self.scan.replace(&self.selection, (top, found), changed);
         }
-        self.scan = scan;
+        Ok(())
     }
 
     /// Adds, on a sweep, those who may have changed without word from the kernel. Cgroup v1 does not
@@ -148,28 +165,31 @@ impl CgroupSource {
 
     /// A change of class, of inode or of the hierarchies that hold its processes is a new executor.
     /// Whoever departs is added to the `doubted`, and may arrive again at once.
-    fn see_off(&mut self, is_rescanned: bool, doubted: &mut BTreeSet<String>, sample: &mut Sample) {
-        self.members.retain(|member| {
-            let id = &member.cgroup.id;
-            let is_doubted = doubted.contains(id);
+    fn see_off(
+        &mut self,
+        ids: &BTreeSet<String>,
+        doubted: &mut BTreeSet<String>,
+        sample: &mut Sample,
+    ) {
+        let stays = |member: &Member| {
             let is_same = |(class, cgroup): &(Class, Cgroup)| {
                 let is_there =
                     |(known, now): (&Option<_>, &Option<_>)| known.is_none() || known == now;
                 *class == member.class
                     && member.cgroup.dirs.iter().zip(&cgroup.dirs).all(is_there)
-                    && (!is_doubted
+                    && (!doubted.contains(&cgroup.id)
                         || populated(&self.host, cgroup, Some(&member.cgroup)) == member.cgroup)
             };
-            let stays = !member.must_depart
-                && (!(is_rescanned || is_doubted)
-                    || self.scan.candidates.get(id).is_some_and(is_same));
-            if !stays {
-                sample.departures.push(member.slot);
-                self.slots.give_back(member.slot);
-                doubted.insert(id.clone());
-            }
-            stays
-        });
+            !member.must_depart && self.scan.candidates.get(&member.cgroup.id).is_some_and(is_same)
+        };
+        let members = ids.iter().filter_map(|id| self.members.named(id));
+        let leaving: BTreeSet<_> = members.filter(|it| !stays(it)).map(|it| it.slot).collect();
+        for member in leaving.into_iter().filter_map(|slot| self.members.remove(slot)) {
+            sample.departures.push(member.slot);
+            self.slots.give_back(member.slot);
+            self.polling.parents.remove(&member);
+            doubted.insert(member.cgroup.id);
+        }
     }
 
     /// Makes a candidate a member, if it is not one and has processes.
@@ -209,7 +229,9 @@ impl CgroupSource {
             age: Nanos::from_secs(age.as_secs_f64()),
         });
         let probe = Probe::new(&self.host, &cgroup);
-        self.members.insert(Member::new(slot, *class, cgroup, probe));
+        let member = Member::new(slot, *class, cgroup, probe);
+        self.polling.parents.add(&self.host, &member);
+        self.members.insert(member);
         Some(())
     }
 

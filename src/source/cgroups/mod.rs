@@ -11,6 +11,7 @@ mod polling;
 #[cfg(test)]
 mod polling_tests;
 mod probe;
+mod scan;
 mod selection;
 mod settings;
 #[cfg(test)]
@@ -28,7 +29,7 @@ use self::member::Members;
 pub(crate) use self::polling::IDLE_SWEEPS;
 use self::polling::{Pass, Polling};
 use self::probe::Round;
-use self::selection::Scan;
+use self::scan::Scan;
 pub(crate) use self::selection::{Cgroup, Selection, is_system_group, is_within, lineage};
 pub(crate) use self::settings::{AllocationRule, SourceSettings};
 use super::{Clock, Source};
@@ -61,8 +62,8 @@ pub(crate) struct CgroupSource {
     watch: Watch,
     scan: Scan,
     scan_has_failed: bool,
-    /// The selection has changed since the scan.
-    scan_is_stale: bool,
+    /// The cgroups at and below which the selection has changed since the scan.
+    unscanned: BTreeSet<String>,
     changes: Changes,
     /// What the next sample has to look into.
     news: News,
@@ -97,7 +98,7 @@ impl CgroupSource {
             watch: Watch::new(),
             scan: Scan::default(),
             scan_has_failed: false,
-            scan_is_stale: false,
+            unscanned: BTreeSet::new(),
             changes: Changes::new(),
             news: News::default(),
             doubted: BTreeSet::new(),
@@ -146,7 +147,7 @@ impl CgroupSource {
             member.attend(Time::default());
             self.news.altered.insert(member.cgroup.id.clone());
         }
-        self.scan_is_stale = true;
+        self.unscanned.insert(String::new());
         let descriptors = (settings.perf_descriptors.0 as usize).min(descriptors::limit() / 2);
         self.counting = Counting::new(&self.host, &needs, descriptors);
         self.selection.production.clone_from(&settings.production);
@@ -181,7 +182,7 @@ impl CgroupSource {
     }
 
     pub(crate) fn is_shielded(&self, id: &str) -> bool {
-        self.scan.shielded.contains_key(id)
+        self.scan.shielded.contains(id)
     }
 
     pub(crate) fn ids(&self) -> impl Iterator<Item = &str> {

@@ -3,11 +3,15 @@
 //! A cgroup's CPU time is the sum of its children's, and of what it ran itself or in children that
 //! are gone. So while the active children account for all of its growth, the others have not run.
 //! Its pressure would not serve: that is a mean over CPUs, in which busy children drown a victim.
+//!
+//! A child that comes or goes takes CPU time along that nobody has read. Reading all the idle
+//! children for that would make each short job cost as much as there are of them, so a few take turns.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
-use super::member::Members;
+use super::member::{Member, Members};
 use super::probe::UsageFile;
 use crate::linux::{Dir, Host, Ration};
 use crate::model::{Nanos, Slot, Time};
@@ -18,6 +22,8 @@ const LEEWAY: i128 = 500_000;
 const MOST_SHORTFALL: i128 = 50_000_000;
 /// A child that is no executor counts as active for so many readings after it last ran.
 const ACTIVE_READINGS: u8 = 25;
+/// How many idle children are read when one that has come or gone may explain the parent's growth.
+const READ_IN_TURN: usize = 16;
 
 /// A child that is no executor.
 #[derive(Debug)]
@@ -28,6 +34,11 @@ struct Stranger {
 }
 
 impl Stranger {
+    fn new(path: PathBuf, is_v2: bool, active_for: u8) -> (PathBuf, Self) {
+        let file = UsageFile::new(&path, is_v2);
+        (path, Self { file, used: None, active_for })
+    }
+
     fn read(&mut self, ration: &Ration) {
         let before = std::mem::replace(&mut self.used, self.file.read(ration));
         let has_run = before.is_some() && before != self.used;
@@ -35,12 +46,64 @@ impl Stranger {
     }
 }
 
-#[derive(Debug)]
+/// The parents of all members that have a CPU time.
+#[derive(Debug, Default)]
+pub(super) struct Parents(BTreeMap<PathBuf, Parent>);
+
+/// The cgroup that has a member's CPU time, its parent, and whether they are on v2.
+fn place(member: &Member) -> Option<(&Path, &Path, bool)> {
+    let usage = member.probe.usage.as_ref()?;
+    Some((usage.cgroup()?, usage.cgroup()?.parent()?, usage.is_v2))
+}
+
+impl Parents {
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Parent> {
+        self.0.values_mut()
+    }
+
+    pub(super) fn add(&mut self, host: &Host, member: &Member) {
+        let Some((own, path, is_v2)) = place(member) else { return };
+        let parent = self.0.entry(path.into()).or_insert_with(|| {
+            let is_root = host.hierarchies.iter().any(|hierarchy| hierarchy.mount == path);
+            Parent { file: (!is_root).then(|| UsageFile::new(path, is_v2)), ..Parent::default() }
+        });
+        parent.children.insert(own.into(), member.slot);
+        parent.note_change(own);
+    }
+
+    pub(super) fn remove(&mut self, member: &Member) {
+        let Some((own, path, _)) = place(member) else { return };
+        let Some(parent) = self.0.get_mut(path) else { return };
+        parent.children.remove(own);
+        parent.note_change(own);
+        if parent.children.is_empty() {
+            self.0.remove(path);
+        }
+    }
+
+    /// Takes in that the cgroup at `path` was made or removed.
+    pub(super) fn note_change(&mut self, path: &Path) {
+        let parent = path.parent().and_then(|parent| self.0.get_mut(parent));
+        parent.into_iter().for_each(|parent| parent.note_change(path));
+    }
+
+    /// For when any cgroup may have been made or removed.
+    pub(super) fn forget_strangers(&mut self) {
+        self.iter_mut().for_each(|parent| (parent.strangers, parent.usual_rest) = (None, None));
+    }
+}
+
+#[derive(Debug, Default)]
 pub(super) struct Parent {
     /// A root has none that is the sum of its children's.
     file: Option<UsageFile>,
-    children: Vec<Slot>,
-    strangers: Vec<Stranger>,
+    children: BTreeMap<PathBuf, Slot>,
+    /// They are listed once that can save reads.
+    strangers: Option<BTreeMap<PathBuf, Stranger>>,
+    /// A child has come or gone since the last look.
+    has_changed: bool,
+    /// Where in `idle` the next turn begins.
+    turn: usize,
     active: Vec<Slot>,
     pub(super) idle: Vec<Slot>,
     idle_total: i128,
@@ -48,7 +111,7 @@ pub(super) struct Parent {
     used: Option<Nanos>,
     /// What its children did not account for when they were all read.
     usual_rest: Option<i128>,
-    /// The time of the last look, until which the idle children had not run.
+    /// The time until which the idle children are known not to have run.
     pub(super) looked: Time,
 }
 
@@ -58,48 +121,34 @@ fn total(members: &Members, slots: &[Slot]) -> i128 {
 }
 
 impl Parent {
-    /// The parents of all members that have a CPU time, which were last looked at at `looked`.
-    pub(super) fn of_all(host: &Host, members: &Members, looked: Time) -> Vec<Self> {
-        let mut families = BTreeMap::<_, (Vec<Slot>, BTreeSet<&Path>)>::new();
-        for member in members.iter() {
-            let Some(usage) = &member.probe.usage else { continue };
-            let Some((own, parent)) = usage.cgroup().and_then(|own| Some((own, own.parent()?)))
-            else {
-                continue;
-            };
-            let (slots, paths) = families.entry((parent, usage.is_v2)).or_default();
-            slots.push(member.slot);
-            paths.insert(own);
+    fn note_change(&mut self, child: &Path) {
+        self.has_changed = true;
+        let Some((strangers, file)) = self.strangers.as_mut().zip(self.file.as_ref()) else {
+            return;
+        };
+        strangers.remove(child);
+        if !self.children.contains_key(child) && child.exists() {
+            strangers.extend([Stranger::new(child.into(), file.is_v2, ACTIVE_READINGS)]);
         }
-        let parent =
-            |((path, is_v2), (children, paths)): ((&Path, bool), (_, BTreeSet<&Path>))| {
-                let is_root = host.hierarchies.iter().any(|hierarchy| hierarchy.mount == path);
-                let has_use = !is_root && paths.len() > 1;
-                let listed = has_use.then(|| Dir { path: path.into(), inode: 0 }.children().ok());
-                let others = listed.flatten().into_iter().flatten();
-                let strangers = others.filter(|dir| !paths.contains(&*dir.path)).map(|dir| {
-                    Stranger { file: UsageFile::new(&dir.path, is_v2), used: None, active_for: 0 }
-                });
-                Self {
-                    file: has_use.then(|| UsageFile::new(path, is_v2)),
-                    children,
-                    strangers: strangers.collect(),
-                    active: Vec::new(),
-                    idle: Vec::new(),
-                    idle_total: 0,
-                    used: None,
-                    usual_rest: None,
-                    looked,
-                }
-            };
-        families.into_iter().map(parent).collect()
+    }
+
+    fn list_strangers(&self) -> Option<BTreeMap<PathBuf, Stranger>> {
+        let file = self.file.as_ref()?;
+        let listed = Dir { path: file.cgroup()?.into(), inode: 0 }.children().unwrap_or_default();
+        let others = listed.into_iter().filter(|dir| !self.children.contains_key(&dir.path));
+        Some(others.map(|dir| Stranger::new(dir.path, file.is_v2, 0)).collect())
+    }
+
+    fn strangers(&mut self, are_active: bool) -> impl Iterator<Item = &mut Stranger> {
+        let all = self.strangers.iter_mut().flat_map(BTreeMap::values_mut);
+        all.filter(move |stranger| (stranger.active_for > 0) == are_active)
     }
 
     /// Must follow any change of who is idle, and any reading of an idle child.
     pub(super) fn regroup(&mut self, members: &Members) {
         self.active.clear();
         self.idle.clear();
-        for &slot in &self.children {
+        for &slot in self.children.values() {
             let is_idle = members.at(slot).is_some_and(|member| member.is_idle());
             if is_idle { &mut self.idle } else { &mut self.active }.push(slot);
         }
@@ -109,29 +158,43 @@ impl Parent {
     /// Comes before the active children are read. What they run meanwhile then cannot pass for an
     /// idle child's.
     pub(super) fn begin_look(&mut self, ration: &Ration) {
-        let active = || self.strangers.iter().filter(|stranger| stranger.active_for > 0);
-        let saves_reads = self.idle.len() > 1 + active().count();
+        if self.strangers.is_none() && self.idle.len() > 1 {
+            self.strangers = self.list_strangers();
+        }
+        let saves_reads = self.idle.len() > 1 + self.strangers(true).count();
         self.used = self.file.as_mut().filter(|_| saves_reads).and_then(|file| file.read(ration));
     }
 
-    /// Whether the idle children have to be read, now that the active ones have been.
-    pub(super) fn may_have_woken(&mut self, members: &Members, ration: &Ration) -> bool {
+    /// The part of `idle` that has to be read, now that the active children have been. While it
+    /// `is_urgent` to know who runs, nobody waits for a turn.
+    pub(super) fn due(
+        &mut self,
+        members: &Members,
+        ration: &Ration,
+        is_urgent: bool,
+    ) -> Range<usize> {
+        let (all, has_changed) = (0..self.idle.len(), std::mem::take(&mut self.has_changed));
         if self.used.is_none() {
-            return !self.idle.is_empty();
+            self.usual_rest = None;
+            return all;
         }
-        let active = self.strangers.iter_mut().filter(|stranger| stranger.active_for > 0);
-        active.for_each(|stranger| stranger.read(ration));
+        self.strangers(true).for_each(|stranger| stranger.read(ration));
+        if has_changed && self.usual_rest.take().is_some() && !is_urgent {
+            let start = if self.turn < all.end { self.turn } else { 0 };
+            self.turn = start + READ_IN_TURN;
+            return start..self.turn.min(all.end);
+        }
         let growth = self.rest(members).zip(self.usual_rest).map(|(rest, usual)| rest - usual);
-        growth.is_none_or(|growth| !(-MOST_SHORTFALL..LEEWAY).contains(&growth))
+        if growth.is_some_and(|growth| (-MOST_SHORTFALL..LEEWAY).contains(&growth)) {
+            return 0..0;
+        }
+        self.strangers(false).for_each(|stranger| stranger.read(ration));
+        all
     }
 
-    /// Follows the reading of the idle children.
-    pub(super) fn settle(&mut self, members: &Members, ration: &Ration) {
+    /// Follows the reading of idle children.
+    pub(super) fn settle(&mut self, members: &Members) {
         self.regroup(members);
-        if self.used.is_some() {
-            let idle = self.strangers.iter_mut().filter(|stranger| stranger.active_for == 0);
-            idle.for_each(|stranger| stranger.read(ration));
-        }
         // The order of reading only ever makes the rest look smaller than it is.
         self.usual_rest = match (self.rest(members), self.usual_rest) {
             (Some(rest), Some(usual)) if rest - usual >= -MOST_SHORTFALL => Some(rest.max(usual)),
@@ -140,7 +203,7 @@ impl Parent {
     }
 
     fn rest(&self, members: &Members) -> Option<i128> {
-        let strangers = self.strangers.iter().filter_map(|stranger| stranger.used);
+        let strangers = self.strangers.iter().flatten().filter_map(|(_, stranger)| stranger.used);
         let strangers: i128 = strangers.map(|time| i128::from(time.0)).sum();
         Some(i128::from(self.used?.0) - self.idle_total - total(members, &self.active) - strangers)
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::SourceSettings;
 use super::member::{Member, Members};
-use super::parents::Parent;
+use super::parents::Parents;
 use super::probe::Round;
 use crate::model::{Event, ExecutorId, Limit, Reading, Sample, Slot, Time};
 use crate::pipeline::Tick;
@@ -108,17 +108,16 @@ impl Pass<'_> {
 pub(super) struct Polling {
     /// Those that are not idle.
     active: Vec<Slot>,
-    parents: Vec<Parent>,
-    /// Whether `parents` has the members and cgroups that there are.
-    pub(super) knows_tree: bool,
+    pub(super) parents: Parents,
     /// Whether `active` and `parents` have who is idle.
     pub(super) knows_idle: bool,
     sweeps: u64,
     last_sweep: Time,
-    last_look: Time,
     next_look: Time,
     /// Until then every sample is a look.
     brisk_until: Time,
+    /// Until then production is known to be waiting for a CPU.
+    waiting_until: Time,
     /// Until then every active revocable executor is in every sample.
     alert_until: Time,
     /// Those that are followed for as long as any limit is in force.
@@ -155,17 +154,13 @@ impl Polling {
                 self.brisk_until = self.brisk_until.max(pass.now + pass.settings.sweep_interval);
             }
         }
-        self.regroup(pass, members);
+        self.regroup(members);
         self.look(pass, members);
         self.judge(pass, members);
         self.report(pass, members, sample);
     }
 
-    fn regroup(&mut self, pass: &Pass<'_>, members: &Members) {
-        if !std::mem::replace(&mut self.knows_tree, true) {
-            self.parents = Parent::of_all(pass.round.host, members, self.last_look);
-            self.knows_idle = false;
-        }
+    fn regroup(&mut self, members: &Members) {
         if !std::mem::replace(&mut self.knows_idle, true) {
             self.active.clear();
             self.active.extend(members.iter().filter(|it| !it.is_idle()).map(|it| it.slot));
@@ -203,28 +198,34 @@ impl Polling {
         if !is_look {
             return;
         }
-        for parent in &mut self.parents {
-            if parent.may_have_woken(members, ration) {
-                for &slot in &parent.idle {
+        let is_urgent = now < self.waiting_until.max(self.alert_until);
+        for parent in self.parents.iter_mut() {
+            let due = parent.due(members, ration, is_urgent);
+            let leaves_doubt = (1..parent.idle.len()).contains(&due.len());
+            if !due.is_empty() {
+                for &slot in parent.idle.get(due).unwrap_or_default() {
                     let woke = |member| pass.check_usage(member, parent.looked);
                     self.active.extend(members.at_mut(slot).is_some_and(woke).then_some(slot));
                 }
-                parent.settle(members, ration);
+                parent.settle(members);
             }
-            parent.looked = now;
+            if !leaves_doubt {
+                parent.looked = now;
+            }
         }
         if pass.round.is_sweep {
             self.look_at_idle(pass, members);
         }
-        (self.last_look, self.next_look) = (now, pass.after(1));
+        self.next_look = pass.after(1);
     }
 
     fn look_at_idle(&mut self, pass: &mut Pass<'_>, members: &mut Members) {
         for member in members.iter_mut().filter(|member| member.is_idle()) {
             let is_due = self.is_turn(member.slot, IDLE_SWEEPS);
+            // Its parent has not shown what it ran, so that may have been at any time.
             let has_woken = (member.is_production()
                 && pass.check_pressure(member, self.last_sweep))
-                || (is_due && pass.check_usage(member, self.last_look));
+                || (is_due && pass.check_usage(member, Time::default()));
             if has_woken || is_due {
                 self.active.push(member.slot);
             } else if let Some(counters) = &mut member.counters {
@@ -249,6 +250,7 @@ impl Polling {
                 member.attend(until);
                 // The suspects' use has to be fresh when the alarm rings.
                 self.brisk_until = self.brisk_until.max(until);
+                self.waiting_until = self.waiting_until.max(until);
             } else if member.has_surged() {
                 member.attend(pass.after(1));
             }

@@ -38,7 +38,16 @@ struct Node {
 
 impl Node {
     fn settled(is_v2: bool) -> Self {
+        Self::crowded(is_v2, 0)
+    }
+
+    /// With so many more idle executors of each class.
+    fn crowded(is_v2: bool, more: i32) -> Self {
         let fixture = Fixture::new(is_v2);
+        for number in 0..more {
+            fixture.populate(&format!("prod/asleep-{number}"), 1000 + number);
+            fixture.populate(&format!("batch/asleep-{number}"), 2000 + number);
+        }
         let ids = [WEB, SLEEPER, "prod/idle-2", "prod/idle-3", JOB, "batch/other"];
         (10..).zip(ids).for_each(|(pid, id)| fixture.populate(id, pid));
         let config = Config::from_text(config::choose(None, &[]).unwrap()).unwrap();
@@ -134,6 +143,16 @@ impl Node {
         self.samples.iter().flat_map(|it| &it.readings).filter(|it| it.slot == slot).count()
     }
 
+    /// Has a job come and go within four ticks, and leave CPU time in its parent that nobody has read.
+    fn run_short_job(&mut self, mut tick: impl FnMut(&mut Self)) {
+        self.fixture.populate("batch/short", 30);
+        (0..2).for_each(|_| tick(self));
+        self.fixture.remove("batch/short");
+        self.loads.entry("batch/short").or_default().total.0 += 5000;
+        self.write(JOB);
+        (0..2).for_each(|_| tick(self));
+    }
+
     fn has_contention(&self) -> bool {
         self.events.iter().any(|event| matches!(event, Event::Contention(_)))
     }
@@ -176,6 +195,41 @@ fn the_idle_are_not_read_while_the_active_account_for_their_parent() {
     node.set_usage(SLEEPER, 1_000_000);
     node.run(10);
     assert_eq!(node.readings(SLEEPER), 0);
+}
+
+/// Listing a directory and reading an entry of it both allocate, so this counts them too.
+#[test]
+fn a_short_job_takes_as_many_allocations_beside_many_idle_executors_as_beside_few() {
+    let [few, many] = [20, 200].map(|more| {
+        let (mut node, mut count) = (Node::crowded(true, more), 0);
+        node.run_short_job(Node::tick);
+        node.run_short_job(|node| count += allocation_counter::measure(|| node.tick()).count_total);
+        let moves = |it: &&Event| matches!(it, Event::Arrival(_) | Event::Departure(_));
+        assert_eq!(node.events.iter().filter(moves).count(), 2 * more as usize + 6 + 4);
+        count
+    });
+    assert!(many < few + few / 10, "{many} against {few}");
+}
+
+#[test]
+fn a_short_job_has_only_a_few_of_the_idle_beside_it_read() {
+    let mut node = Node::crowded(true, 200);
+    // A read would show this, and make each active.
+    (0..200).for_each(|number| node.set_usage(&format!("batch/asleep-{number}"), 300));
+    node.run_short_job(Node::tick);
+    let is_read = |it: &&member::Member| it.latest.cpu_time == Some(Nanos(300_000));
+    assert!((1..=32).contains(&node.source.members.iter().filter(is_read).count()));
+}
+
+#[test]
+fn an_idle_job_that_wakes_and_harms_is_not_hidden_by_short_jobs() {
+    let mut node = Node::crowded(true, 200);
+    node.run_short_job(Node::tick);
+    node.load(WEB, 0.5, 0.5);
+    node.load(JOB, 0.5, 0.5);
+    node.run_short_job(Node::tick);
+    assert!(node.events.iter().any(|event| matches!(event, Event::Correction(it)
+        if matches!(it.action, Action::Throttle { .. }) && it.target.executor_id() == JOB)));
 }
 
 #[test]

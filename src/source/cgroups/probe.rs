@@ -271,15 +271,12 @@ impl MemoryFiles {
     }
 }
 
-/// The CPUs that a cgroup's own settings grant. Mesos and Kubernetes give 1024 shares for each CPU
-/// granted; v2's default weight of 100 stands for the same. A default weight says less than a quota.
+/// The CPUs that a cgroup's own settings grant. A weight only ranks work, and runtimes differ in how
+/// they derive it, so it counts only where there is no quota. Mesos and Kubernetes give 1024 shares
+/// for each CPU granted; v2's default weight of 100 stands for the same.
 pub(super) fn allocation(host: &Host, cgroup: &Cgroup) -> Option<Cpus> {
     let (dir, is_v2) = cgroup.holding(host, Controller::Cpu)?;
     let (file, per_cpu) = if is_v2 { ("cpu.weight", 100.0) } else { ("cpu.shares", 1024.0) };
-    let by_weight = dir.number(file).map(|weight| weight as f64 / per_cpu);
-    match (by_weight, dir.quota(is_v2).and_then(|quota| quota.cpus())) {
-        (Some(weight), Some(quota)) if weight != 1.0 => Some(weight.min(quota)),
-        (weight, quota) => quota.or(weight),
-    }
-    .map(Cpus)
+    let by_weight = || Some(dir.number(file)? as f64 / per_cpu);
+    dir.quota(is_v2).and_then(|quota| quota.cpus()).or_else(by_weight).map(Cpus)
 }

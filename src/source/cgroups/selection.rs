@@ -1,7 +1,8 @@
 //! Which cgroups are executors, and of which class.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::path::{Path, PathBuf};
 
 use super::{Enrolment, Glob};
 use crate::linux::{Controller, Dir, FileError, Host, Watch};
@@ -57,15 +58,6 @@ pub(crate) struct Selection {
     pub(super) listed: BTreeMap<String, Enrolment>,
 }
 
-/// The cgroups that match, whether or not they have processes.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Scan {
-    pub(super) candidates: BTreeMap<String, (Class, Cgroup)>,
-    /// Those that match a revocable glob and are never a target, each with the reason.
-    pub(super) shielded: BTreeMap<String, String>,
-    pub(super) residents: Vec<(String, &'static str)>,
-}
-
 /// The cgroups that hold the sidecar or PID 1, each with which of the two.
 pub(super) fn residents(host: &Host) -> Result<Vec<(String, &'static str)>, FileError> {
     let mut residents = Vec::new();
@@ -81,6 +73,19 @@ pub(super) fn residents(host: &Host) -> Result<Vec<(String, &'static str)>, File
 
 pub(crate) fn is_within(id: &str, ancestor: &str) -> bool {
     Path::new(id).starts_with(ancestor)
+}
+
+/// The entries for the cgroup `top` and all below it, parents first. The root's id is empty.
+pub(super) fn within<'a, T>(
+    by_id: &'a BTreeMap<String, T>,
+    top: &str,
+) -> impl DoubleEndedIterator<Item = (&'a String, &'a T)> + use<'a, T> {
+    let below = match top {
+        "" => (Excluded(String::new()), Unbounded),
+        // `0` is the character after `/`.
+        _ => (Included(format!("{top}/")), Excluded(format!("{top}0"))),
+    };
+    by_id.get_key_value(top).into_iter().chain(by_id.range(below))
 }
 
 pub(crate) fn is_system_group(id: &str) -> bool {
@@ -103,83 +108,47 @@ impl Selection {
             || self.listed.get(id).is_some_and(|listed| listed.executor.class == Class::Revocable)
     }
 
-    /// Fails if any directory cannot be listed, since production work might be in it.
-    pub(super) fn scan(&self, host: &Host, watch: &mut Watch) -> Result<Scan, FileError> {
-        let matches = self.walk(host, watch)?;
-        let residents = residents(host)?;
-        let mut holders = BTreeMap::new();
-        for id in matches.keys().filter(|id| self.is_production(id)) {
-            holders.extend(lineage(id).map(|ancestor| (ancestor.to_owned(), id.clone())));
-        }
-        let mut scan = Scan::default();
-        for (id, cgroup) in matches {
-            let is_production = self.is_production(&id);
-            let shield = if !self.matches_revocable(&id) {
-                None
-            } else if is_production {
-                Some("it matches a production glob too".into())
-            } else if let Some(held) = holders.get(&id) {
-                Some(format!("it holds the production cgroup {held}"))
-            } else if let Some((_, who)) =
-                residents.iter().find(|(cgroup, _)| is_within(cgroup, &id))
-            {
-                Some(format!("it holds {who}"))
-            } else {
-                is_system_group(&id).then(|| "it is a system slice as a whole".into())
-            };
-            let class = match (is_production, &shield) {
-                (true, _) => Some(Class::Production),
-                (false, None) => Some(Class::Revocable),
-                (false, Some(_)) => None,
-            };
-            scan.shielded.extend(shield.map(|why| (id.clone(), why)));
-            // A cgroup's figures include its children's, so only the outermost of a class counts.
-            let is_inner = |class| {
-                lineage(&id).any(|ancestor| {
-                    scan.candidates.get(ancestor).is_some_and(|outer| outer.0 == class)
-                })
-            };
-            if let Some(class) = class.filter(|&class| !is_inner(class)) {
-                scan.candidates.insert(id, (class, cgroup));
-            }
-        }
-        Ok(Scan { residents, ..scan })
-    }
-
-    fn walk(&self, host: &Host, watch: &mut Watch) -> Result<BTreeMap<String, Cgroup>, FileError> {
+    /// The cgroups that match, at or below `top`. Fails if any directory cannot be listed, since
+    /// production work might be in it.
+    pub(super) fn walk(
+        &self,
+        host: &Host,
+        watch: &mut Watch,
+        top: &str,
+    ) -> Result<BTreeMap<String, Cgroup>, FileError> {
         let globs = || self.production.iter().chain(&self.revocable);
+        let listed = || within(&self.listed, top).map(|(id, _)| id);
+        let above_listed: BTreeSet<_> =
+            listed().flat_map(|id| Path::new(id).ancestors().skip(1)).collect();
+        let existing = |path| match Dir::at(path) {
+            Err(error) if error.is_gone() => Ok(None),
+            found => found.map(Some),
+        };
         let mut matches = BTreeMap::new();
         for (index, hierarchy) in host.hierarchies.iter().enumerate() {
             let mut add = |id: &str, dir| {
                 let new = || Cgroup { id: id.into(), dirs: vec![None; host.hierarchies.len()] };
                 matches.entry(id.to_owned()).or_insert_with(new).dirs[index] = Some(dir);
             };
-            for id in self.listed.keys() {
-                let path = hierarchy.mount.join(id);
-                path.parent().into_iter().for_each(|parent| watch.add(parent));
-                match Dir::at(path) {
-                    Ok(dir) => add(id, dir),
-                    Err(error) if error.is_gone() => {}
-                    Err(error) => return Err(error),
-                }
+            let path_of = |id: &Path| hierarchy.mount.join(id).components().collect::<PathBuf>();
+            // A directory is watched before it is looked into, so that no child slips in between.
+            above_listed.iter().for_each(|id| watch.add(&path_of(id)));
+            for id in listed() {
+                existing(path_of(id.as_ref()))?.into_iter().for_each(|dir| add(id, dir));
             }
-            let mut pending = vec![Dir { path: hierarchy.mount.clone(), inode: 0 }];
-            while let Some(parent) = pending.pop() {
-                // Watched before it is listed, so that no child slips in between.
-                watch.add(&parent.path);
-                for dir in parent.children()? {
-                    let id = dir
-                        .path
-                        .strip_prefix(&hierarchy.mount)
-                        .unwrap_or(&dir.path)
-                        .to_string_lossy()
-                        .into_owned();
-                    if globs().any(|glob| glob.may_match_below(&id)) {
-                        pending.push(dir.clone());
-                    }
-                    if globs().any(|glob| glob.matches(&id)) {
-                        add(&id, dir);
-                    }
+            let mut pending = Vec::from_iter(match top {
+                "" => Some(Dir { path: hierarchy.mount.clone(), inode: 0 }),
+                _ => existing(path_of(top.as_ref()))?,
+            });
+            while let Some(dir) = pending.pop() {
+                let id = dir.path.strip_prefix(&hierarchy.mount).unwrap_or(&dir.path);
+                let id = id.to_string_lossy().into_owned();
+                if id.is_empty() || globs().any(|glob| glob.may_match_below(&id)) {
+                    watch.add(&dir.path);
+                    pending.extend(dir.children()?);
+                }
+                if globs().any(|glob| glob.matches(&id)) {
+                    add(&id, dir);
                 }
             }
         }

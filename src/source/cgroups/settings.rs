@@ -40,8 +40,7 @@ settings! {
 
 settings! {
     /// Gives executors an allocation. The first entry that matches counts. Without one, the allocation
-    /// is the cgroup's weight (1024 shares or a weight of 100 for each CPU) or its quota, whichever is
-    /// less; a weight that was left at its default yields to a quota.
+    /// is the cgroup's quota. Where it has none, 1024 shares or a weight of 100 count as one CPU.
     pub(crate) struct AllocationRule(
         /// The executors that it is for.
         executor: Glob,

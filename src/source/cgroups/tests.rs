@@ -96,6 +96,7 @@ fn the_allocation_is_the_owners_setting_and_never_ours() {
     };
     assert_eq!(after(&mut source, "cpu.max", "max 100000"), 1.0);
     assert_eq!(after(&mut source, "cpu.max", "400000 100000"), 4.0);
+    assert_eq!(after(&mut source, "cpu.max", "max 100000"), 1.0);
     assert_eq!(after(&mut source, "cpu.weight", "250"), 2.5);
     source.set_restrained(|_| true);
     assert_eq!(after(&mut source, "cpu.max", "1000 100000"), 2.5);
@@ -104,6 +105,44 @@ fn the_allocation_is_the_owners_setting_and_never_ours() {
         cpus: crate::pipeline::Positive(7.0),
     });
     assert_eq!(after(&mut source, "cpu.max", "1000 100000"), 7.0);
+}
+
+#[test]
+fn a_quota_is_the_allocation_whatever_the_weight() {
+    for (is_v2, quota, weight) in [
+        (true, ("cpu.max", "600000 100000"), ("cpu.weight", "235")),
+        (true, ("cpu.max", "600000 100000"), ("cpu.weight", "900")),
+        (false, ("cpu.cfs_quota_us", "600000"), ("cpu.shares", "512")),
+    ] {
+        let fixture = Fixture::new(is_v2);
+        fixture.populate("job", 11);
+        [quota, weight].into_iter().for_each(|(file, value)| fixture.set("job", file, value));
+        let sample = CgroupSource::over(&fixture, &[], &["job"]).sample();
+        assert_eq!(sample.readings[0].allocation, Some(Cpus(6.0)), "{weight:?}");
+    }
+}
+
+#[test]
+fn following_the_changes_finds_what_walking_the_whole_tree_does() {
+    let globs: [&[&str]; 2] = [&["**/web", "a/b"], &["*", "*/*/job", "b/**"]];
+    let fixture = Fixture::new(true);
+    let mut source = CgroupSource::over(&fixture, globs[0], globs[1]);
+    let mut random = fastrand::Rng::with_seed(1);
+    for pid in 10..200 {
+        let mut name = || ["a", "a-1", "b", "web", "job"][random.usize(..5)];
+        let id = [name(), name(), name()][..random.usize(1..=3)].join("/");
+        match fixture.path(&id).exists() {
+            true => fixture.remove(&id),
+            false => fixture.populate(&id, pid),
+        }
+        let mut fresh = CgroupSource::over(&fixture, globs[0], globs[1]);
+        let [followed, walked] = [&mut source, &mut fresh].map(|source| {
+            source.sample();
+            let members: BTreeSet<_> = source.ids().collect();
+            (&source.scan.candidates, &source.scan.shielded, members)
+        });
+        assert_eq!(followed, walked, "after {id}");
+    }
 }
 
 #[test]

@@ -1,13 +1,14 @@
 //! Finds workloads' cgroups by walking the tree, since no path can be told in advance.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tracing::warn;
 
 use super::Listing;
 use super::layout::{Layout, Named};
-use crate::linux::{Dir, Host, Watch};
+use crate::linux::{Dir, FileError, Host, Watch};
 
 /// Users can make cgroups there, and give them any name.
 const USERS: &str = "user.slice";
@@ -26,73 +27,93 @@ pub(super) struct Finder {
     watch: Watch,
     /// The keys in the listing. A pod's cgroup is known by its name alone, and needs none.
     wanted: BTreeSet<Arc<str>>,
+    /// Each directory that was recognised, with its id.
+    named: BTreeMap<PathBuf, (String, Named)>,
     found: BTreeMap<String, BTreeSet<Place>>,
     has_failed: bool,
 }
 
 impl Finder {
     pub(super) fn new(layout: Layout, root: String) -> Self {
-        let (wanted, found) = Default::default();
-        Self { layout, root, watch: Watch::new(), wanted, found, has_failed: false }
+        let (wanted, named, found) = Default::default();
+        Self { layout, root, watch: Watch::new(), wanted, named, found, has_failed: false }
     }
 
     pub(super) fn found(&self) -> impl Iterator<Item = (&str, &BTreeSet<Place>)> {
         self.found.iter().map(|(key, places)| (&**key, places))
     }
 
-    /// Walks the tree if it has changed, or if `news` has other keys. Returns whether it did.
+    /// Walks what has changed of the tree, or all of it if `news` has other keys. Returns whether it did.
     pub(super) fn refresh(&mut self, host: &Host, news: Option<&Arc<Listing>>) -> bool {
-        let mut is_due = self.watch.take_change();
+        let mut changes = self.watch.take_changes();
         if let Some(listing) = news.filter(|_| self.layout == Layout::Containers) {
             let wanted = listing.workloads.values().map(|it| Arc::clone(&it.cgroup_key)).collect();
-            is_due |= wanted != self.wanted;
+            changes.take_if(|_| wanted != self.wanted);
             self.wanted = wanted;
         }
-        if is_due {
-            self.walk(host);
+        if changes.as_ref().is_some_and(BTreeSet::is_empty) {
+            return false;
         }
-        is_due
-    }
-
-    fn walk(&mut self, host: &Host) {
-        self.found.clear();
+        changes.take_if(|_| self.has_failed);
         let mut failure = None;
         for hierarchy in &host.hierarchies {
-            let top = hierarchy.mount.join(&self.root);
+            let (mount, root) = (&hierarchy.mount, hierarchy.mount.join(&self.root));
+            let is_partial = |paths: &&BTreeSet<_>| !paths.iter().any(|it| root.starts_with(it));
+            if let Some(paths) = changes.as_ref().filter(is_partial) {
+                for top in paths.iter().filter(|path| path.starts_with(&root)) {
+                    self.walk(mount, top, &mut failure);
+                }
+                continue;
+            }
             // The root itself may be made later.
-            for above in top.ancestors().take_while(|path| path.starts_with(&hierarchy.mount)) {
+            for above in root.ancestors().take_while(|path| path.starts_with(mount)) {
                 self.watch.add(above);
             }
-            let mut pending = vec![Dir { path: top, inode: 0 }];
-            while let Some(parent) = pending.pop() {
+            self.walk(mount, &root, &mut failure);
+        }
+        let has_failed = failure.is_some();
+        if let (Some(error), false) = (failure, std::mem::replace(&mut self.has_failed, has_failed))
+        {
+            warn!("{error}; no workload below it is found");
+        }
+        self.gather();
+        true
+    }
+
+    fn walk(&mut self, mount: &Path, top: &Path, failure: &mut Option<FileError>) {
+        let old = self.named.range(top.to_path_buf()..).map(|(path, _)| path);
+        for path in old.take_while(|path| path.starts_with(top)).cloned().collect::<Vec<_>>() {
+            self.named.remove(&path);
+        }
+        let mut pending = Vec::from_iter(top.is_dir().then(|| Dir { path: top.into(), inode: 0 }));
+        while let Some(dir) = pending.pop() {
+            let Some(id) = dir.path.strip_prefix(mount).ok().and_then(Path::to_str) else {
+                continue;
+            };
+            let is_root = Path::new(id) == Path::new(&self.root);
+            // A pod may run a kubelet of its own, so nothing below a find is looked at.
+            if let Some(named) = self.recognise(id).filter(|_| !is_root) {
+                self.named.insert(dir.path.clone(), (id.into(), named));
+            } else if is_root || id != USERS {
                 // Watched before it is listed, so that no child slips in between.
-                self.watch.add(&parent.path);
-                let children = parent.children().map_err(|error| failure = Some(error));
-                for dir in children.unwrap_or_default() {
-                    let id =
-                        dir.path.strip_prefix(&hierarchy.mount).ok().and_then(|id| id.to_str());
-                    let Some(id) = id.filter(|id| *id != USERS) else { continue };
-                    // A pod may run a kubelet of its own, so nothing below a find is looked at.
-                    match self.recognise(id) {
-                        Some(Named { key, container }) => {
-                            let place = Place { id: id.into(), container };
-                            self.found.entry(key).or_default().insert(place);
-                        }
-                        None => pending.push(dir),
-                    }
-                }
+                self.watch.add(&dir.path);
+                let children = dir.children().map_err(|error| *failure = Some(error));
+                pending.extend(children.unwrap_or_default());
             }
+        }
+    }
+
+    fn gather(&mut self) {
+        self.found.clear();
+        for (id, Named { key, container }) in self.named.values() {
+            let place = Place { id: id.clone(), container: container.clone() };
+            self.found.entry(key.clone()).or_default().insert(place);
         }
         for places in self.found.values_mut() {
             // The pod's own cgroup is then empty.
             if places.iter().any(|place| place.container.is_some()) {
                 places.retain(|place| place.container.is_some());
             }
-        }
-        let has_failed = failure.is_some();
-        if let (Some(error), false) = (failure, std::mem::replace(&mut self.has_failed, has_failed))
-        {
-            warn!("{error}; no workload below it is found");
         }
     }
 
