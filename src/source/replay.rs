@@ -13,7 +13,7 @@ use super::Source;
 use crate::model::{Arrival, Sample, Slot, Text};
 use crate::trace::{
     CensusReader, Checkpoint, ConfigText, Format, Framer, Line, Meter, Problem, ReadOptions,
-    TraceError, Tracker, Warnings, decode, detect, earlier_parts, is_checkpoint,
+    TraceError, Tracker, Warnings, decode, detect, earlier_parts, is_checkpoint, last_written_part,
 };
 
 /// What a trace has next.
@@ -77,7 +77,16 @@ struct Progress {
 impl Replay {
     /// Opens a file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, TraceError> {
-        let path = path.as_ref();
+        let (asked, last) = (path.as_ref(), last_written_part(path.as_ref()));
+        if let Some(last) = &last {
+            let [asked, last] = [asked, last].map(Path::to_string_lossy);
+            warn!(
+                "{}: it holds no sample, as after a crash, so the recording ends with {}",
+                Text(&asked),
+                Text(&last)
+            );
+        }
+        let path = last.as_deref().unwrap_or(asked);
         let meter = Meter::default();
         meter.expect([path]);
         let (text, name) = open_text(path, &meter)?;
@@ -204,7 +213,14 @@ impl Recording {
 
     fn next_item(&mut self, sample: &mut Sample) -> Result<Item, TraceError> {
         loop {
-            if !self.framer.advance().map_err(|problem| self.locate(problem))? {
+            let has_line = match self.framer.advance() {
+                Err(_) if self.framer.ends_in_zeros() => {
+                    warn!("{}", self.error("only zeros follow this line, as after a crash"));
+                    false
+                }
+                advanced => advanced.map_err(|problem| self.locate(problem))?,
+            };
+            if !has_line {
                 let Some(part) = self.later_parts.pop_front() else { return Ok(Item::End) };
                 let (text, name) = open_text(&part, &self.meter)?;
                 (self.framer, self.name) = (Framer::new(text), name);

@@ -133,22 +133,44 @@ struct Summary(BTreeMap<String, Summed>);
 #[serde(untagged)]
 enum Summed {
     Scalar(messages::Amount),
+    /// Ranges or a set.
+    Text(String),
     Other(IgnoredAny),
+}
+
+/// Mesos adds `_revocable` to a resource's name. In camelCase that has lost its `_`, and only the
+/// standard names can be told from a word that merely ends so.
+fn names_revocable(key: &str) -> bool {
+    match key.strip_suffix("_revocable") {
+        Some(name) => !matches!(name.rsplit(['_', '-']).next(), Some("" | "non" | "not")),
+        None => matches!(
+            key.strip_suffix("revocable"),
+            Some("cpus" | "mem" | "disk" | "gpus" | "ports")
+        ),
+    }
 }
 
 impl Summary {
     fn amount(&self, name: &str) -> Option<f64> {
         match self.0.get(name)? {
             Summed::Scalar(amount) => amount.get(),
-            Summed::Other(_) => None,
+            Summed::Text(_) | Summed::Other(_) => None,
         }
     }
 
     fn grant(&self) -> Grant {
-        let is_revocable =
-            |name: &String| name.ends_with("revocable") && self.amount(name) != Some(0.0);
+        let is_revocable = |(name, summed): (&String, &Summed)| {
+            names_revocable(name)
+                && match summed {
+                    Summed::Scalar(amount) => amount.get() > Some(0.0),
+                    Summed::Text(items) => {
+                        !items.trim_matches(['[', ']', '{', '}', ' ']).is_empty()
+                    }
+                    Summed::Other(_) => false,
+                }
+        };
         let class =
-            if self.0.keys().any(is_revocable) { Class::Revocable } else { Class::Production };
+            if self.0.iter().any(is_revocable) { Class::Revocable } else { Class::Production };
         let cpus = ["cpus", "cpus_revocable", "cpusrevocable"]
             .into_iter()
             .filter_map(|name| self.amount(name));
@@ -359,6 +381,28 @@ mod tests {
             ),
         ] {
             assert_eq!(granted(&state("c", resources), None), Some(expected));
+        }
+    }
+
+    #[test]
+    fn a_resource_that_only_sounds_revocable_leaves_an_executor_in_production() {
+        let class = |name: &str, value: Value| {
+            granted(&state("c", json!({"cpus": 1, name: value})), None).unwrap().0
+        };
+        for name in
+            ["nonrevocable", "irrevocable", "revocable", "non_revocable", "cpus_non_revocable"]
+        {
+            assert_eq!(class(name, json!(1)), Class::Production, "{name}");
+        }
+        for nothing in [json!(null), json!(false), json!(-1), json!("[]")] {
+            assert_eq!(class("ports_revocable", nothing.clone()), Class::Production, "{nothing}");
+        }
+        for (name, value) in [
+            ("tape_revocable", json!(1)),
+            ("memrevocable", json!(1)),
+            ("ports_revocable", json!("[1-2]")),
+        ] {
+            assert_eq!(class(name, value), Class::Revocable, "{name}");
         }
     }
 

@@ -34,6 +34,8 @@ pub(crate) struct Census {
     pub(super) ends_round: bool,
     /// Whether it has the form in which a program that drives the controller writes.
     pub(crate) may_close_loop: bool,
+    /// Whether its names may be the paths of cgroups, one below another.
+    pub(super) may_nest: bool,
 }
 
 impl Census {
@@ -45,6 +47,7 @@ impl Census {
             cpus: None,
             ends_round: true,
             may_close_loop: false,
+            may_nest: false,
         }
     }
 

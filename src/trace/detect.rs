@@ -138,7 +138,7 @@ fn examine(
             head.line,
             format_args!("more than {MAX_TITLE_LINES} lines of comment come before the trace"),
         )),
-        (None, None) => examine_json(head.into_framer(), options),
+        (None, None) => Err(Problem::of_file(format_args!("it is empty; {FORMATS}"))),
     }
 }
 

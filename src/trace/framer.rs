@@ -167,6 +167,20 @@ impl Framer {
         self.at_end && self.position.line == self.start.line
     }
 
+    /// Whether nothing but zeros is left, as where a crash came before a file's last blocks were
+    /// written. It takes those that are there.
+    pub(crate) fn ends_in_zeros(&mut self) -> bool {
+        let mut has_zeros = false;
+        while let Ok(bytes) = self.input.fill_buf() {
+            match bytes.iter().take_while(|byte| **byte == 0).count() {
+                0 => return has_zeros && bytes.is_empty(),
+                zeros => self.input.consume(zeros),
+            }
+            has_zeros = true;
+        }
+        false
+    }
+
     pub(crate) fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Problem> {
         serde_json::from_slice(&self.value).map_err(|error| {
             let (line, column) = (error.line().max(1) as u64, error.column().max(1) as u64);

@@ -9,6 +9,8 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, IgnoredAny, Visitor};
 
 use super::census::{Census, MAX_EXECUTORS, Sighting};
+use super::epoch::{self, END_OF_TIME};
+use super::table::is_blank;
 use crate::model::{Bytes, Class, Cpus, ExecutorId, Nanos, PerfWindow, Reading};
 
 #[derive(Debug, Deserialize)]
@@ -137,9 +139,6 @@ pub(super) fn sighting(id: ExecutorId, statistics: Option<&Statistics>) -> Sight
     let flaw = match reading.time {
         _ if statistics.is_none() => Some("is skipped: it has no `statistics`"),
         None => Some("is skipped: it has no usable `statistics.timestamp`"),
-        Some(time) if time.as_secs() > 1e11 => Some(
-            "has a timestamp beyond the year 5000; timestamps must be in seconds, or every rate is wrong",
-        ),
         Some(_) if reading.cpu_time.is_none() && reading.perf.is_none() => Some(
             "has no CPU use: it lacks a usable `cpus_user_time_secs` or `cpus_system_time_secs`",
         ),
@@ -152,7 +151,11 @@ pub(super) fn sighting(id: ExecutorId, statistics: Option<&Statistics>) -> Sight
 fn read(statistics: &Statistics) -> Reading {
     let get = |amount: MaybeAmount| amount.0.get();
     let count = |amount| get(amount).map(|count| count as u64);
-    let Some(time) = get(statistics.timestamp) else { return Reading::default() };
+    let moment = |amount| {
+        let number = get(amount)?;
+        if number < END_OF_TIME { Some(number) } else { epoch::seconds(number) }
+    };
+    let Some(time) = moment(statistics.timestamp) else { return Reading::default() };
     let cpu_time = get(statistics.cpus_user_time_secs).zip(get(statistics.cpus_system_time_secs));
     let perf = statistics.perf.as_ref();
     Reading {
@@ -165,7 +168,7 @@ fn read(statistics: &Statistics) -> Reading {
         cache_occupancy: perf.and_then(|perf| count(perf.llc_occupancy)).map(Bytes),
         perf: perf.and_then(|perf| {
             Some(PerfWindow {
-                time: get(perf.timestamp)?.into(),
+                time: moment(perf.timestamp)?.into(),
                 duration: get(perf.duration).map(Nanos::from_secs),
                 cycles: count(perf.cycles),
                 instructions: count(perf.instructions),
@@ -224,9 +227,10 @@ impl Visitor<'_> for Amount {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Amount, E> {
-        text.trim()
-            .parse()
-            .map(Amount)
-            .map_err(|_| E::invalid_value(de::Unexpected::Str(text), &self))
+        match text.trim().parse() {
+            Ok(number) => Ok(Amount(number)),
+            Err(_) if is_blank(text.trim()) => Ok(Amount(f64::NAN)),
+            Err(_) => Err(E::invalid_value(de::Unexpected::Str(text), &self)),
+        }
     }
 }

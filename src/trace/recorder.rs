@@ -19,7 +19,6 @@ use crate::pipeline::{Pipeline, settings};
 
 const QUEUED_LINES: usize = 256;
 const RETRY_AFTER: Duration = Duration::from_secs(2);
-const LARGEST_PART: u64 = 64 << 20;
 
 settings! {
     /// How `--record FILE` rotates. `FILE` is the newest part, in plain JSON Lines. At a quarter of
@@ -34,7 +33,7 @@ impl RecorderSettings {
     pub(crate) const LEAST_SIZE: Bytes = Bytes(64 << 10);
 
     fn part_size(&self) -> u64 {
-        (self.max_size.0 / 4).min(LARGEST_PART)
+        (self.max_size.0 / 4).min(segments::LARGEST_PART)
     }
 
     /// What is left for older parts beside the newest and one that is being compressed.
@@ -53,8 +52,9 @@ enum Message {
 }
 
 pub(crate) struct Recorder {
+    /// Dropped before the writer, whose end it brings about.
     queue: SyncSender<Message>,
-    writer: JoinHandle<()>,
+    _writer: WriterThread,
     /// Set by the writer when it has lost a line.
     has_failed: Arc<AtomicBool>,
     pub(crate) settings: RecorderSettings,
@@ -64,8 +64,18 @@ pub(crate) struct Recorder {
     gap_until: Option<Time>,
 }
 
+/// The writer has the file's lock. Left to end in its own time, it would keep out the next start.
+struct WriterThread(Option<JoinHandle<()>>);
+
+impl Drop for WriterThread {
+    fn drop(&mut self) {
+        let _ = self.0.take().map(JoinHandle::join);
+    }
+}
+
 impl Recorder {
-    /// A recording that is already at `path` is kept as an older part. Any other file is refused.
+    /// A recording that is already at `path` is kept as an older part, unless it was cut before
+    /// its first sample. Any other file is refused.
     pub(crate) fn create(
         path: &Path,
         run: Run,
@@ -82,7 +92,9 @@ impl Recorder {
             is_broken: false,
             has_failed: Arc::clone(&has_failed),
         };
-        if writer.file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0) {
+        if segments::is_stub(path) {
+            writer.file.set_len(0).map_err(|cause| FileError::new("record to", path, cause))?;
+        } else if writer.file.metadata().is_ok_and(|metadata| metadata.is_file()) {
             if segments::first_checkpoint(path).is_none() {
                 return Err(FileError::new(
                     "record to",
@@ -98,7 +110,7 @@ impl Recorder {
         let writer = writer.map_err(|cause| FileError::new("start the writer of", path, cause))?;
         Ok(Self {
             queue,
-            writer,
+            _writer: WriterThread(Some(writer)),
             has_failed,
             settings,
             run,
@@ -136,10 +148,9 @@ impl Recorder {
         self.send_line(encode(&Line::<(), _>::Reload(config)));
     }
 
-    /// Waits until every line is written.
+    /// Waits until every line is written and the file is free, as any drop does.
     pub(crate) fn finish(self) {
-        drop(self.queue);
-        let _ = self.writer.join();
+        drop(self);
     }
 
     fn send_line(&mut self, line: Vec<u8>) {
@@ -265,5 +276,69 @@ impl Writer {
             warn!("{error}");
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn create(path: &Path) -> Result<Recorder, FileError> {
+        Recorder::create(
+            path,
+            Run::starting_now(false),
+            RecorderSettings { max_size: Bytes(1 << 30) },
+        )
+    }
+
+    fn record_a_sample(path: &Path) -> Recorder {
+        let mut recorder = create(path).unwrap();
+        let pipeline = Pipeline::builder().build().unwrap();
+        recorder.sample(&Sample::default(), &pipeline, &ConfigText::default());
+        recorder
+    }
+
+    #[test]
+    fn a_recorder_that_is_dropped_has_written_everything_and_freed_the_file() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("node.jsonl");
+        let mut recorder = record_a_sample(&path);
+        assert!(create(&path).err().unwrap().to_string().contains("another sidecar"));
+        // Enough to keep the writer busy.
+        let line = [vec![b' '; 16 << 20], vec![b'\n']].concat();
+        recorder.send_line(line);
+        drop(recorder);
+        let file = File::open(&path).unwrap();
+        file.try_lock().unwrap();
+        assert!(file.metadata().unwrap().len() > 16 << 20);
+    }
+
+    #[test]
+    fn a_file_that_was_cut_before_its_first_sample_is_begun_again() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("node.jsonl");
+        record_a_sample(&path).finish();
+        let whole = fs::read(&path).unwrap();
+        let first_line = whole.iter().position(|byte| *byte == b'\n').unwrap();
+        for (length, zeros) in [(0, 0), (1, 0), (12, 0), (first_line - 1, 0), (0, 4096), (30, 4066)]
+        {
+            fs::write(&path, [&whole[..length], &vec![0; zeros]].concat()).unwrap();
+            record_a_sample(&path).finish();
+            assert_eq!(segments::first_checkpoint(&path).unwrap().index, 0);
+            assert_eq!(fs::read_to_string(&path).unwrap().lines().count(), 2);
+            assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
+        }
+    }
+
+    #[test]
+    fn any_other_file_is_refused_and_left_as_it_is() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for text in ["notes", "{\"slack\":1}", "\0\0\0data", "{\n\"a\":1}"] {
+            fs::write(&file, text).unwrap();
+            assert!(create(file.path()).err().unwrap().to_string().contains("move it away"));
+            assert_eq!(fs::read_to_string(&file).unwrap(), text);
+        }
     }
 }

@@ -86,6 +86,11 @@ impl Checkpoint {
     }
 }
 
+/// Whether `text` starts as a written [`Checkpoint`] does, for as far as it goes.
+pub(super) fn starts_checkpoint(text: &[u8]) -> bool {
+    b"{".iter().chain(MARKER).zip(text).all(|(ours, found)| ours == found)
+}
+
 /// Whether an object is a [`Checkpoint`]. Inside a JSON string the marker's quotes would be
 /// escaped, but an executor may have it as its whole name, so it must be a key.
 pub(crate) fn is_checkpoint(object: &[u8]) -> bool {

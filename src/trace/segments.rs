@@ -2,13 +2,15 @@
 //! are the older ones.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use super::recording::starts_checkpoint;
 use super::{Checkpoint, Framer, decode, is_checkpoint};
 use crate::linux::FileError;
 
 const INFIX: &str = ".part-";
+pub(super) const LARGEST_PART: u64 = 64 << 20;
 const COMPRESSION_LEVEL: i32 = 3;
 
 fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
@@ -48,6 +50,29 @@ pub(super) fn first_checkpoint(path: &Path) -> Option<Checkpoint> {
     let mut framer = Framer::new(decode(File::open(path).ok()?).ok()?);
     (framer.advance().ok()? && is_checkpoint(framer.value()))
         .then(|| Checkpoint::parse(&framer).ok())?
+}
+
+/// Whether a file is what a crash or a full disk leaves of a part before its first line is whole:
+/// the start of that line or nothing, and then perhaps the zeros of blocks that were never written.
+pub(super) fn is_stub(path: &Path) -> bool {
+    let check = || {
+        let size = Some(path.metadata().ok()?).filter(|it| it.is_file())?.len();
+        let mut line = Vec::new();
+        BufReader::new(File::open(path).ok()?.take(LARGEST_PART))
+            .read_until(b'\n', &mut line)
+            .ok()?;
+        let is_all = line.len() as u64 == size && !line.ends_with(b"\n");
+        while line.pop_if(|byte| *byte == 0).is_some() {}
+        Some(is_all && starts_checkpoint(&line))
+    };
+    check() == Some(true)
+}
+
+/// Where a recording ends, if `newest` was never begun: a crash came before its first line did.
+pub(crate) fn last_written_part(newest: &Path) -> Option<PathBuf> {
+    let newest = &newest.canonicalize().unwrap_or_else(|_| newest.into());
+    let (_, last) = parts(newest).ok()?.pop()?;
+    (matches!(newest.try_exists(), Ok(false)) || is_stub(newest)).then_some(last)
 }
 
 /// The parts that the same run wrote before `path`, oldest first. `start` is `path`'s first line.

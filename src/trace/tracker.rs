@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::census::{Census, Sighting, TOO_MANY_EXECUTORS};
 use super::problem::Quoted;
+use super::subtrees::Subtrees;
 use super::{Problem, ReadOptions, Warnings};
 use crate::model::{
     Arrival, Class, Cpus, Executor, ExecutorId, Figure, Nanos, NodeReading, Reading, Sample, Slot,
@@ -63,6 +64,7 @@ pub(crate) struct Tracker {
     /// The first executor of the trace.
     example: Option<ExecutorId>,
     has_classes: bool,
+    subtrees: Subtrees,
 }
 
 impl Tracker {
@@ -82,6 +84,14 @@ impl Tracker {
         let time = census.time().unwrap_or(self.time);
         if std::mem::replace(&mut self.time, time).since(time) > SMALLEST_STEP_BACK {
             warnings.once("time goes back", census.line, TIME_GOES_BACK);
+        }
+        if census.may_nest {
+            let mut subtrees = std::mem::take(&mut self.subtrees);
+            subtrees.count_once(&mut census.sightings, |sighting| match sighting.class {
+                None | Some(Class::Unmarked) => self.meet(&sighting.id),
+                stated => stated == Some(Class::Revocable),
+            });
+            self.subtrees = subtrees;
         }
         for listed in self.list(&census.sightings) {
             let sighting = &mut census.sightings[listed.index];

@@ -1,6 +1,8 @@
 //! The forms that a trace may have, and what becomes of a broken one.
 
 mod captures;
+mod cgroups;
+mod crashes;
 mod perf;
 mod tables;
 
@@ -245,6 +247,35 @@ fn what_is_not_a_trace_is_refused_and_not_taken_for_an_idle_node() {
         missing.code == Some(2) && missing.stderr.contains("no-such.json: cannot read it"),
         "{missing:?}"
     );
+}
+
+#[test]
+fn an_empty_file_is_an_error() {
+    for text in ["", "\u{feff}\r\n \n", "# started on Tue Nov 14 22:13:20 2023\n\n"] {
+        assert_refused(&replay(text), "standard input: it is empty");
+    }
+    assert_refused(&replay("time,pod,cycles\n"), "a header, and no rows");
+}
+
+#[test]
+fn a_timestamp_in_json_may_be_in_any_unit_that_its_size_shows() {
+    let trace = |per_second: f64| {
+        let at = |second: f64| executor("web", false, (1.7e9 + second) * per_second, second, 1.0);
+        ticks(lines(&[0.0, 2.0].map(|second| snapshot(vec![at(second)]))), &[])
+    };
+    for per_second in [1e3, 1e6, 1e9] {
+        let replay = trace(per_second);
+        assert_eq!(signal(&replay, "web", "cpu_usage"), [None, Some(1.0)]);
+        assert!(replay.stdout == trace(1.0).stdout && is_quiet(&replay), "{replay:?}");
+    }
+}
+
+#[test]
+fn a_word_for_no_value_in_json_is_no_value() {
+    let mut all =
+        [1.0, 2.0, 3.0].map(|time| snapshot(vec![executor("web", false, time, time, 1.0)]));
+    all[2]["executors"][0]["statistics"]["cpus_user_time_secs"] = json!("n/a");
+    assert_eq!(signal(&ticks(lines(&all), &[]), "web", "cpu_usage"), [None, Some(1.0), None]);
 }
 
 #[test]

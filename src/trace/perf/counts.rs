@@ -14,9 +14,15 @@ struct Part {
     privilege: Privilege,
 }
 
-/// The clock is in seconds.
+/// So many cycles, instructions or nanoseconds are too many for a clock to round down to nothing.
+const NOTICEABLE_WORK: f64 = 1e6;
+
 #[derive(Debug, Default)]
-pub(super) struct Counts(BTreeMap<Kind, BTreeMap<Part, Count>>);
+pub(super) struct Counts {
+    /// The clock is in seconds.
+    events: BTreeMap<Kind, BTreeMap<Part, Count>>,
+    has_run: bool,
+}
 
 impl Counts {
     pub(super) fn add(&mut self, line: Line) {
@@ -25,25 +31,45 @@ impl Counts {
             Count::Value(clock) if kind == Kind::Clock => Count::Value(clock_secs(clock, &line)),
             count => count,
         };
+        // On some kernels `cpu-clock` always counts 0, although its counter runs.
+        let work = match (kind, count) {
+            (Kind::Cycles | Kind::Instructions, Count::Value(count)) => Some(count),
+            _ => line.running_nanos.filter(|_| line.event.contains("cpu-clock")),
+        };
+        self.has_run |= work > Some(NOTICEABLE_WORK);
         // An event that is in two groups is printed twice, and both lines count the same work.
         let part = Part { place: line.place, core_type, privilege };
-        let known = self.0.entry(kind).or_default().entry(part).or_insert(count);
-        if !matches!(known, Count::Value(_)) {
+        let known = self.events.entry(kind).or_default().entry(part).or_insert(count);
+        let worth = |count: Count| match count {
+            Count::Value(value) => Some(value > 0.0),
+            Count::Idle | Count::Unknown => None,
+        };
+        if worth(*known).is_none() || worth(count) > worth(*known) {
             *known = count;
         }
     }
 
     pub(super) fn has_no_known_event(&self) -> bool {
-        self.0.is_empty()
+        self.events.is_empty()
     }
 
     pub(super) fn cpu_secs(&self) -> Option<f64> {
+        self.clock().filter(|_| !self.has_dead_clock())
+    }
+
+    /// Whether the clock has counted nothing while the cgroup ran.
+    pub(super) fn has_dead_clock(&self) -> bool {
+        let mut parts = self.events.get(&Kind::Clock).into_iter().flat_map(BTreeMap::values);
+        self.has_run && self.clock() == Some(0.0) && parts.any(|part| *part != Count::Idle)
+    }
+
+    fn clock(&self) -> Option<f64> {
         let seconds = |count: &Count| match count {
             Count::Value(seconds) => Some(*seconds),
             Count::Idle => Some(0.0),
             Count::Unknown => None,
         };
-        self.0.get(&Kind::Clock)?.values().map(seconds).sum()
+        self.events.get(&Kind::Clock)?.values().map(seconds).sum()
     }
 
     /// Whether cycles and instructions were counted, but not for the same code.
@@ -88,14 +114,19 @@ impl Counts {
     }
 
     fn privileges(&self, kind: Kind) -> BTreeSet<Privilege> {
-        self.0.get(&kind).into_iter().flatten().map(|(part, _)| part.privilege).collect()
+        self.events.get(&kind).into_iter().flatten().map(|(part, _)| part.privilege).collect()
     }
 
     /// The parts of one event that do not overlap: a whole is not added to its own shares.
     fn parts(&self, kind: Kind, privileges: &BTreeSet<Privilege>) -> BTreeMap<&Part, Count> {
         let has_all = privileges.contains(&Privilege::All);
-        let mut parts: BTreeMap<_, _> =
-            self.0.get(&kind).into_iter().flatten().map(|(part, count)| (part, *count)).collect();
+        let mut parts: BTreeMap<_, _> = self
+            .events
+            .get(&kind)
+            .into_iter()
+            .flatten()
+            .map(|(part, count)| (part, *count))
+            .collect();
         parts.retain(|part, _| {
             privileges.contains(&part.privilege) && has_all == (part.privilege == Privilege::All)
         });

@@ -234,7 +234,7 @@ impl CensusReader for Intervals {
         let (mut census, elapsed) = (Census::on_line(first.number), first.elapsed);
         let cgroups = self.gather(first, warnings)?;
         let (time, length) = (Time::from_secs(self.offset + elapsed), self.length(elapsed));
-        census.not_before = Some(time);
+        (census.not_before, census.may_nest) = (Some(time), true);
         let mut earlier = std::mem::take(&mut self.cpu_times);
         for (name, counts) in cgroups {
             let mut tally = earlier.remove(&name).unwrap_or_default();
@@ -249,6 +249,10 @@ impl CensusReader for Intervals {
             if counts.has_no_known_event() {
                 sighting.flaw = Some(
                     "has none of the events that are read: task-clock, cycles, instructions and cache-misses",
+                );
+            } else if counts.has_dead_clock() {
+                sighting.flaw = Some(
+                    "has no CPU use: its clock counts 0 while it runs, as cpu-clock does on some kernels; count task-clock",
                 );
             } else if counts.is_mismatched() {
                 sighting.flaw = Some(

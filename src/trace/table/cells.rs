@@ -1,24 +1,23 @@
 //! Reads a table's rows into values.
 
-use std::collections::VecDeque;
-use std::ops::Range;
+use std::collections::{BTreeMap, VecDeque};
 
+use super::clock::Clock;
 use super::date;
 use super::field::{Counting, Field, squash};
-use super::header::Column;
+use super::header::{self, Column};
 use super::number::{self, DecimalMark, Numeral};
 use crate::model::{Class, ExecutorId, Time};
 use crate::trace::census::check_name;
+use crate::trace::epoch::END_OF_TIME;
 use crate::trace::problem::Quoted;
 use crate::trace::rows::{Row, Rows};
 use crate::trace::{Problem, Warnings};
 
-/// How far to read ahead for a number that shows the decimal mark.
+/// How far to read ahead for a number that shows the decimal mark, or the step in time.
 const LOOK_AHEAD_BYTES: usize = 1 << 20;
 /// An allocation from here up is more often in thousandths than in CPUs.
 const LEAST_MILLICORES: f64 = 100.0;
-/// The years 2000 to 2100, in seconds since the epoch.
-const THIS_CENTURY: Range<f64> = 946_684_800.0..4_102_444_800.0;
 const SUMMARY_WORDS: [&str; 6] = ["total", "totals", "grand total", "sum", "average", "mean"];
 
 /// One row of data.
@@ -29,6 +28,8 @@ pub(super) struct Record {
     pub(super) class: Option<Class>,
     /// One for each column, in seconds, bytes or CPUs.
     pub(super) values: Vec<Option<f64>>,
+    /// The column of its CPU use, if the unit of that is only assumed.
+    pub(super) unitless_cpu: Option<usize>,
 }
 
 /// What is known of a file's decimal mark.
@@ -58,6 +59,10 @@ pub(super) struct Records {
     mark: Mark,
     /// The mark by which an ambiguous number has been read, unless that was given.
     relied_on: Option<DecimalMark>,
+    /// For the mark. The search for the step in time reads ahead too.
+    has_looked_ahead: bool,
+    /// Settled by the first time that needs it.
+    clock: Option<Clock>,
 }
 
 impl Records {
@@ -68,6 +73,8 @@ impl Records {
             names,
             mark: given.map_or(Mark::Unseen, Mark::Given),
             relied_on: None,
+            has_looked_ahead: false,
+            clock: None,
         }
     }
 
@@ -141,8 +148,8 @@ impl Records {
         warnings: &mut Warnings,
     ) -> Result<Record, Problem> {
         let (mut time, mut executor, mut framework, mut class) = (0.0, None, None, None);
-        let mut values = vec![None; columns.len()];
-        for (column, value) in columns.iter().zip(&mut values) {
+        let (mut values, mut unitless_cpu) = (vec![None; columns.len()], None);
+        for (index, (column, value)) in columns.iter().zip(&mut values).enumerate() {
             let cell = row.cell(column.index);
             let refuse = |cause: &str| {
                 let cell = if cell.is_empty() {
@@ -157,14 +164,20 @@ impl Records {
             };
             match &column.field {
                 Field::Time => {
-                    time = match self.number(&cell, row, columns)?.map_err(refuse)? {
-                        Some(number) => seconds_of(number, column),
+                    let (digits, scale) = column.split_unit(&cell);
+                    time = match self.number(digits, row, columns)?.map_err(refuse)? {
+                        Some(number) => Ok(match Clock::evident(digits, number, scale) {
+                            Some(seconds) => seconds,
+                            None => (self.clock(number, row, columns)?)
+                                .map_err(|cause| refuse(&cause))?
+                                .seconds(digits, number),
+                        }),
                         None => date::parse(&cell).or_else(|cause| {
                             date::parse(&format!("{} {cell}", row.cell(column.day.ok_or(cause)?)))
                         }),
                     }
                     .map_err(refuse)?;
-                    if !(0.0..1e11).contains(&time) {
+                    if !(0.0..END_OF_TIME).contains(&time) {
                         return Err(refuse(
                             "is not a time between the years 1970 and 5000; check its unit",
                         ));
@@ -190,29 +203,89 @@ impl Records {
                         .filter(|class| *class == Class::Production || stated == Class::Unmarked)
                         .or(Some(stated));
                 }
-                _ if number::is_blank(&cell) => {}
                 field => {
+                    let (digits, scale) = column.split_unit(&cell);
+                    if number::is_blank(digits) {
+                        continue;
+                    }
                     let number = self
-                        .number(&cell, row, columns)?
+                        .number(digits, row, columns)?
                         .map_err(refuse)?
                         .ok_or_else(|| refuse("is not a number"))?;
                     if column.counting == Some(Counting::Total) && number::is_abbreviated(&cell) {
                         let cause = "looks rounded to six digits by a spreadsheet, which makes its growth wrong; save it as a whole number";
                         warnings.once("abbreviated", row.line, refuse(cause).cause);
                     }
-                    let is_unstated = *field == Field::Allocation && column.scale.is_none();
+                    if let Some((usual, other)) = column.likely_units().filter(|_| scale.is_none())
+                    {
+                        let cause = std::fmt::from_fn(|f| {
+                            let (header, fix) = (Quoted(&column.header), column.argument(other));
+                            write!(
+                                f,
+                                "{header} names no unit, and is taken as {usual}; to say which, write as in {fix}"
+                            )
+                        });
+                        warnings.once(header::name(field), row.line, cause);
+                        if (Field::CpuTime..=Field::CpuUsage).contains(field) {
+                            unitless_cpu.get_or_insert(index);
+                        }
+                    }
+                    let is_unstated = *field == Field::Allocation && scale.is_none();
                     if is_unstated && number >= LEAST_MILLICORES {
                         let fix = column.argument("millicores");
                         let cause = format!("is taken as CPUs; for thousandths, write {fix}");
                         warnings.once("millicores", row.line, refuse(&cause).cause);
                     }
                     let is_possible = number >= 0.0 || matches!(field, Field::Figure(_));
-                    *value = is_possible.then_some(number * column.scale.unwrap_or(1.0));
+                    *value = is_possible.then_some(number * scale.unwrap_or(1.0));
                 }
             }
         }
         let id = ExecutorId::new(framework.as_deref(), &executor.unwrap_or_default());
-        Ok(Record { line: row.line, time: Time::from_secs(time), id, class, values })
+        Ok(Record { line: row.line, time: Time::from_secs(time), id, class, values, unitless_cpu })
+    }
+
+    /// The errors are as those of [`Self::number`].
+    fn clock(
+        &mut self,
+        first: f64,
+        row: &Row,
+        columns: &[Column],
+    ) -> Result<Result<Clock, String>, Problem> {
+        let clock = match self.clock {
+            Some(clock) => Ok(clock),
+            None => Clock::of(first, self.step(row, columns)?, &columns[0]),
+        };
+        self.clock = clock.as_ref().ok().copied();
+        Ok(clock)
+    }
+
+    /// Reads on until an executor has a later row, and gives by how much its time has grown.
+    fn step(&mut self, row: &Row, columns: &[Column]) -> Result<Option<f64>, Problem> {
+        let (mut times, mut room) = (BTreeMap::new(), LOOK_AHEAD_BYTES);
+        let groups_by_point = self.relied_on == Some(DecimalMark::Comma)
+            || self.mark == Mark::Given(DecimalMark::Comma);
+        let mut step_at = |row: &Row| {
+            let time = match Numeral::of(&row.cell(columns[0].index)) {
+                Numeral::Plain(time) | Numeral::Shows(_, time) => time,
+                Numeral::Ambiguous { with_comma, .. } if groups_by_point => with_comma,
+                Numeral::Ambiguous { with_point, .. } => with_point,
+                Numeral::Invalid => return None,
+            };
+            let names =
+                columns.iter().filter(|it| matches!(it.field, Field::Executor | Field::Framework));
+            let id: Vec<_> = names.map(|column| row.cell(column.index).into_owned()).collect();
+            Some(time - times.insert(id, time)?).filter(|step| *step > 0.0)
+        };
+        let mut step = [row].into_iter().chain(&self.ahead).find_map(&mut step_at);
+        while step.is_none()
+            && room > 0
+            && let Some(row) = self.rows.next()?
+        {
+            (step, room) = (step_at(&row), room.saturating_sub(row.bytes()));
+            self.ahead.push_back(row);
+        }
+        Ok(step)
     }
 
     /// The outer error is from reading ahead, and the inner one ends a sentence about the cell.
@@ -276,13 +349,19 @@ impl Records {
                 .iter()
                 .filter(|column| column.field == Field::Time || column.field >= Field::Allocation)
             {
-                if let Numeral::Shows(shown, _) = Numeral::of(&row.cell(column.index)) {
+                if let Numeral::Shows(shown, _) =
+                    Numeral::of(column.split_unit(&row.cell(column.index)).0)
+                {
                     mark.note(shown);
                 }
             }
         };
         note(&mut self.mark, row);
-        let mut room = if self.ahead.is_empty() { LOOK_AHEAD_BYTES } else { 0 };
+        let mut room = 0;
+        if !std::mem::replace(&mut self.has_looked_ahead, true) || self.ahead.is_empty() {
+            self.ahead.iter().for_each(|row| note(&mut self.mark, row));
+            room = LOOK_AHEAD_BYTES;
+        }
         while self.mark == Mark::Unseen
             && room > 0
             && let Some(row) = self.rows.next()?
@@ -293,23 +372,6 @@ impl Records {
         }
         Ok(())
     }
-}
-
-/// The unit of a time since the epoch shows in its size. A number that gives no likely date in that
-/// unit is something else, such as a date without its hyphens or a spreadsheet's count of days.
-fn seconds_of(number: f64, column: &Column) -> Result<f64, &'static str> {
-    if let Some(scale) = column.scale {
-        return Ok(number * scale);
-    }
-    let units = [(1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3)];
-    let scale = units.into_iter().find(|(least, _)| number >= *least).map(|(_, scale)| scale);
-    let seconds = number * scale.unwrap_or(1.0);
-    let is_dated = column.day.is_some() || squash(&column.header).starts_with("date");
-    if THIS_CENTURY.contains(&seconds) || (scale.is_none() && !is_dated) {
-        return Ok(seconds);
-    }
-    Err("is no likely time since the epoch; write a date as 2024-06-30 12:00:00, \
-         or give the unit of a count, as in --column time=HEADER:ms")
 }
 
 fn parse_class(field: &Field, cell: &str) -> Result<Class, &'static str> {

@@ -41,17 +41,20 @@ const TIME: &[Unit] = &[
     (&["us", "usec", "micros", "microseconds"], 1e-6),
     (&["ns", "nsec", "nanos", "nanoseconds"], 1e-9),
 ];
+const CLOCK: &[Unit] = &[TIME[0], TIME[1], TIME[2], TIME[3], (&["days"], 86_400.0)];
 const SIZE: &[Unit] = &[
     (&["b", "bytes"], 1.0),
     (&["kb"], 1e3),
     (&["mb"], 1e6),
     (&["gb"], 1e9),
-    (&["kib"], 1024.0),
-    (&["mib"], 1_048_576.0),
-    (&["gib"], 1_073_741_824.0),
+    (&["tb"], 1e12),
+    (&["kib", "ki"], 1024.0),
+    (&["mib", "mi"], 1_048_576.0),
+    (&["gib", "gi"], 1_073_741_824.0),
+    (&["tib", "ti"], 1_099_511_627_776.0),
 ];
 const CPUS: &[Unit] =
-    &[(&["cpus", "cores"], 1.0), (&["millicores"], 1e-3), (&["percent", "pct"], 1e-2)];
+    &[(&["cpus", "cores"], 1.0), (&["millicores", "m"], 1e-3), (&["percent", "pct", "perc"], 1e-2)];
 
 pub(super) struct Spec {
     pub(super) field: Field,
@@ -80,7 +83,7 @@ pub(super) static SPECS: [Spec; 16] = [
     spec(
         Field::Time,
         &["time", "timestamp", "ts", "datetime", "epoch", "elapsed", "date"],
-        TIME,
+        CLOCK,
         None,
     ),
     spec(

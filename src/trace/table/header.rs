@@ -41,6 +41,32 @@ impl Column {
         }
     }
 
+    /// A cell without the unit that it ends in, and the size of its unit or else of the column's.
+    pub(super) fn split_unit<'a>(&self, cell: &'a str) -> (&'a str, Option<f64>) {
+        // `docker stats` gives memory as `USED / LIMIT`.
+        let used = cell.split_once(" / ").filter(|_| self.field == Field::Memory);
+        let cell = used.map_or(cell, |(used, _)| used.trim_end());
+        let number = cell.trim_end_matches(|c: char| c.is_alphabetic() || c == '%');
+        let unit =
+            Some(&cell[number.len()..]).filter(|unit| !unit.is_empty() && !number.is_empty());
+        match unit.and_then(|unit| spec(&self.field)?.scale_of(&squash(unit))) {
+            Some(scale) => (number.trim_end(), Some(scale)),
+            None => (cell, self.scale),
+        }
+    }
+
+    /// The unit of a measure that states none, and another that it is often in.
+    pub(super) fn likely_units(&self) -> Option<(&'static str, &'static str)> {
+        match self.field {
+            Field::CpuTime | Field::UserTime | Field::SystemTime | Field::ThrottledTime => {
+                Some(("seconds", "ms"))
+            }
+            Field::CpuUsage => Some(("cpus", "percent")),
+            Field::Memory | Field::CacheOccupancy => Some(("bytes", "MiB")),
+            _ => None,
+        }
+    }
+
     /// The argument that maps this column, to which a form can be added.
     pub(super) fn argument(&self, form: &str) -> String {
         format!("--column '{}={}:{form}'", name(&self.field), self.header)
@@ -51,7 +77,7 @@ fn spec(field: &Field) -> Option<&'static Spec> {
     SPECS.iter().find(|spec| spec.field == *field)
 }
 
-fn name(field: &Field) -> &'static str {
+pub(super) fn name(field: &Field) -> &'static str {
     spec(field).map_or("figure", |spec| spec.names[0])
 }
 
@@ -237,7 +263,7 @@ impl Header {
         if let Some(time) = columns.first_mut().filter(|first| first.field == Field::Time) {
             time.day = day.filter(|day| *day != time.index && time.scale.is_none());
         }
-        self.warn_of_guesses(&columns, mappings, warnings);
+        self.warn_of_unread(&columns, mappings, warnings);
         Ok(columns)
     }
 
@@ -268,27 +294,12 @@ impl Header {
         Ok(())
     }
 
-    fn warn_of_guesses(
+    fn warn_of_unread(
         &self,
         columns: &[Column],
         mappings: &[ColumnMapping],
         warnings: &mut Warnings,
     ) {
-        for column in columns.iter().filter(|column| column.scale.is_none()) {
-            let (usual, other) = match column.field {
-                Field::CpuTime | Field::UserTime | Field::SystemTime | Field::ThrottledTime => {
-                    ("seconds", "ms")
-                }
-                Field::CpuUsage => ("cpus", "percent"),
-                Field::Memory | Field::CacheOccupancy => ("bytes", "MiB"),
-                _ => continue,
-            };
-            let (header, fix) = (Quoted(&column.header), column.argument(other));
-            let cause = format_args!(
-                "{header} names no unit, and is taken as {usual}; to say which, write as in {fix}"
-            );
-            warnings.push(Problem::on_line(self.line, cause));
-        }
         let is_unread = |(index, _): &(usize, _)| {
             columns.iter().all(|column| column.index != *index && column.day != Some(*index))
         };

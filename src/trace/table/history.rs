@@ -5,6 +5,7 @@ use super::field::{Counting, Field};
 use super::header::Column;
 use crate::model::{Bytes, Cpus, Nanos, PerfWindow, Reading, Time};
 use crate::trace::census::{GRACE_ROUNDS, Sighting};
+use crate::trace::problem::Quoted;
 use crate::trace::tally::Tally;
 
 /// More CPUs than any node has.
@@ -45,7 +46,15 @@ impl History {
         self.series[column].trend
     }
 
-    pub(super) fn sighting(&mut self, record: Record, round: u64, columns: &[Column]) -> Sighting {
+    /// Refuses more than `most_cpus` in a column whose unit is only assumed, as every rate would be
+    /// wrong.
+    pub(super) fn sighting(
+        &mut self,
+        record: Record,
+        round: u64,
+        columns: &[Column],
+        most_cpus: f64,
+    ) -> Result<Sighting, String> {
         let time = record.time;
         let length = self.time.replace(time).map(|last| time.secs_since(last));
         let per_second = |amount: f64| length.map_or(0.0, |length| amount / length);
@@ -54,7 +63,7 @@ impl History {
         let reading = &mut sighting.reading;
         let mut window =
             PerfWindow { time, duration: length.map(Nanos::from_secs), ..PerfWindow::default() };
-        let mut user_time = None;
+        let (mut user_time, mut cpus) = (None, 0.0);
         for ((column, series), value) in columns.iter().zip(&mut self.series).zip(record.values) {
             let growth = series.step(value);
             let Some(value) = value else { continue };
@@ -91,12 +100,31 @@ impl History {
                 | Field::Class
                 | Field::Revocable => {}
             }
-            let is_cpu_time = matches!(column.field, Field::CpuTime | Field::UserTime);
-            if is_cpu_time && amount.is_some_and(|used| per_second(used) > IMPLAUSIBLE_CPUS) {
-                sighting.flaw = Some(
-                    "uses more CPUs than any node has; give the units of the time and the CPU time with --column",
-                );
-            }
+            cpus += match column.field {
+                Field::CpuTime | Field::UserTime | Field::SystemTime => {
+                    amount.map_or(0.0, per_second)
+                }
+                Field::CpuUsage => value,
+                _ => 0.0,
+            };
+        }
+        if let Some(column) =
+            record.unitless_cpu.filter(|_| cpus > most_cpus).map(|it| &columns[it])
+            && let Some((usual, other)) = column.likely_units()
+        {
+            return Err(format!(
+                "{} names no unit, and as {usual} it has executor {} use {cpus:.0} CPUs; say which it is, as with {} or {}",
+                Quoted(&column.header),
+                sighting.id,
+                column.argument(other),
+                column.argument(usual)
+            ));
+        }
+        if cpus > IMPLAUSIBLE_CPUS {
+            return Err(format!(
+                "executor {} uses {cpus:.0} CPUs here, more than any node has; give the units of the time and the CPU time with --column, or empty the cell",
+                sighting.id
+            ));
         }
         reading.perf =
             window.cycles.or(window.instructions).or(window.cache_misses).map(|_| window);
@@ -104,7 +132,7 @@ impl History {
         self.longest_gap = self.longest_gap.max(round - self.round);
         self.round = round;
         sighting.grace_rounds = GRACE_ROUNDS * self.longest_gap.max(1);
-        sighting
+        Ok(sighting)
     }
 }
 

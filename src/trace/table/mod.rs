@@ -1,6 +1,7 @@
 //! CSV with a header: a row for each executor and time. The rows of one time are a sample.
 
 mod cells;
+mod clock;
 mod date;
 mod field;
 mod header;
@@ -18,6 +19,7 @@ use header::{Column, Header};
 use history::{History, apparent_counting};
 pub(crate) use mapping::ColumnMapping;
 pub(crate) use number::DecimalMark;
+pub(super) use number::is_blank;
 
 use super::census::{Census, CensusReader, MAX_EXECUTORS};
 use super::problem::Quoted;
@@ -29,6 +31,8 @@ use crate::model::{ExecutorId, Time};
 const ROUNDS_TO_JUDGE: u64 = 16;
 /// How many executors' last rows are kept. The tracker refuses more than half as many at once.
 const MAX_HISTORIES: usize = 2 * MAX_EXECUTORS;
+/// Without the node's size, use beyond this is more likely in percent or milliseconds than in CPUs.
+const MOST_LIKELY_CPUS: f64 = 64.0;
 
 pub(super) struct Table {
     records: Records,
@@ -42,6 +46,8 @@ pub(super) struct Table {
     /// The latest time of the rounds before this one. Within a round, rows may be in any order.
     settled: Option<Time>,
     latest: Option<Time>,
+    /// The most CPUs that one executor is believed to use, in a column with no unit.
+    most_cpus: f64,
 }
 
 impl Table {
@@ -60,6 +66,8 @@ impl Table {
             round: 0,
             settled: None,
             latest: None,
+            // A counter that is read late shows more than the node has, but not twice as much.
+            most_cpus: options.cpus.map_or(MOST_LIKELY_CPUS, |cpus| 2.0 * cpus.0),
         })
     }
 
@@ -135,9 +143,12 @@ impl CensusReader for Table {
         if self.ahead.is_none() {
             self.ahead = self.records.next(&self.columns, warnings)?;
         }
-        let Some(first) = &self.ahead else { return self.judge_counters().map(|()| None) };
+        let Some(first) = &self.ahead else {
+            self.latest.ok_or_else(|| Problem::of_file("it has a header, and no rows"))?;
+            return self.judge_counters().map(|()| None);
+        };
         let (mut census, time) = (Census::on_line(first.line), first.time);
-        census.ends_round = false;
+        (census.ends_round, census.may_nest) = (false, true);
         while let Some(record) = self.ahead.take_if(|record| record.time == time) {
             self.check_order(&record)?;
             census.ends_round |= self.is_in_round(&record.id);
@@ -146,8 +157,8 @@ impl CensusReader for Table {
                 .histories
                 .entry(record.id.clone())
                 .or_insert_with(|| History::new(round, width));
-            census
-                .add(history.sighting(record, round, &self.columns))
+            (history.sighting(record, round, &self.columns, self.most_cpus))
+                .and_then(|sighting| census.add(sighting))
                 .map_err(|cause| Problem::on_line(line, cause))?;
             self.ahead = self.records.next(&self.columns, warnings)?;
         }

@@ -3,8 +3,20 @@
 use std::str::FromStr;
 
 /// What exporters write for a value that they do not have.
-const BLANKS: [&str; 11] =
-    ["", "-", "na", "n/a", "nan", "null", "none", "\\n", "inf", "<not counted>", "<not supported>"];
+const BLANKS: [&str; 12] = [
+    "",
+    "-",
+    "--",
+    "na",
+    "n/a",
+    "nan",
+    "null",
+    "none",
+    "\\n",
+    "inf",
+    "<not counted>",
+    "<not supported>",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DecimalMark {
@@ -70,7 +82,7 @@ impl Numeral {
 }
 
 /// Whether a cell stands for no value. A spreadsheet's errors, such as `#DIV/0!`, do.
-pub(super) fn is_blank(text: &str) -> bool {
+pub(in crate::trace) fn is_blank(text: &str) -> bool {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     BLANKS.iter().any(|blank| text.eq_ignore_ascii_case(blank))
         || ["inf", "infinity"].iter().any(|word| unsigned.eq_ignore_ascii_case(word))

@@ -93,6 +93,25 @@ fn a_cgroup_that_did_not_run_used_no_cpu() {
 }
 
 #[test]
+fn a_clock_that_stays_at_zero_while_the_cgroup_runs_is_not_believed() {
+    let with_clocks = |write: fn(&str, String) -> String| {
+        let change = |line: &str| match line.splitn(3, ',').collect::<Vec<_>>()[..] {
+            [time, _, rest] if rest.contains("task-clock") => {
+                write(line, format!("{time},0.00,{}", rest.replace("task-clock", "cpu-clock")))
+            }
+            _ => line.into(),
+        };
+        ticks(rewritten("perf.csv", change), &BATCH)
+    };
+    let reference = ticks(fixture("perf.csv"), &BATCH).stdout;
+    assert_eq!(with_clocks(|sound, dead| format!("{dead}\n{sound}")).stdout, reference);
+    assert_eq!(with_clocks(|sound, dead| format!("{sound}\n{dead}")).stdout, reference);
+    let alone = with_clocks(|_, dead| dead);
+    assert_eq!(signal(&alone, "prod/web", "cpu_usage"), [None; 14]);
+    assert!(alone.stderr.contains("its clock counts 0"), "{}", alone.stderr);
+}
+
+#[test]
 fn the_first_interval_of_a_files_tail_has_no_rate() {
     let tail: String =
         fixture("perf.csv").lines().skip(2 + 6 * 5).map(|line| format!("{line}\n")).collect();

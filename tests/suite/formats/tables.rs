@@ -1,6 +1,6 @@
 //! CSV with a header.
 
-use super::{BATCH, assert_refused, classes, fixture, signal, ticks};
+use super::{BATCH, assert_refused, classes, fixture, is_quiet, signal, ticks};
 
 /// The fixture under another header, with `write` for each row's number and cells.
 fn rewritten(header: &str, write: impl Fn(usize, [&str; 5]) -> String) -> String {
@@ -9,6 +9,13 @@ fn rewritten(header: &str, write: impl Fn(usize, [&str; 5]) -> String) -> String
         text.lines().skip(1).map(|row| row.split(',').collect::<Vec<_>>().try_into().unwrap());
     format!("{header}\n")
         + &rows.enumerate().map(|(row, cells)| write(row, cells) + "\n").collect::<String>()
+}
+
+fn in_days(header: &str, places: usize) -> String {
+    rewritten(header, |_, cells| {
+        let days = 25_569.0 + cells[0].parse::<f64>().unwrap() / 86_400.0;
+        format!("{days:.places$},{}", cells[1..].join(","))
+    })
 }
 
 #[test]
@@ -56,6 +63,14 @@ fn every_way_to_export_a_table_gives_the_same_result() {
                 format!("2023-11-14,10:13:{} PM,{}", 20 + row / 2, cells[1..].join(","))
             }),
         ),
+        (
+            "a month's name",
+            rewritten(HEADER, |row, cells| {
+                format!("14 Nov 2023 22:13:{},{}", 20 + row / 2, cells[1..].join(","))
+            }),
+        ),
+        ("a spreadsheet's days", in_days(HEADER, 5)),
+        ("a spreadsheet's days in full", in_days(&HEADER.replace("timestamp", "Date"), 10)),
         ("a title that names a time and an executor", format!("Exported by,name,date\n{csv}")),
         (
             "another order",
@@ -102,6 +117,43 @@ fn cpu_use_may_be_a_rate_or_come_in_halves() {
         assert_eq!(signal(&replay, "web", "cpu_usage"), [None, Some(1.5)], "{text}");
         assert_eq!(replay.events("tick")[0]["node"]["node_cpus"], 4.0);
     }
+}
+
+#[test]
+fn a_cell_may_have_its_own_unit() {
+    let flags = ["--revocable", "job", "--column", "cpu_usage=load", "--column", "memory=held"];
+    for (load, held) in
+        [("125.00%", "1.5GiB / 16GiB"), ("1250m", "1536Mi"), ("1.25 cores", "1536 MiB")]
+    {
+        let text = format!(
+            "time,name,load,held\n0,job,{load},{held}\n2,job,{load},{held}\n4,job,--,-- / --\n"
+        );
+        let replay = ticks(text, &flags);
+        assert_eq!(signal(&replay, "job", "cpu_usage"), [None, Some(1.25), None], "{load}");
+        assert_eq!(signal(&replay, "job", "memory")[1], Some(1536.0 * 1_048_576.0), "{held}");
+        assert!(is_quiet(&replay), "{}", replay.stderr);
+    }
+    let mixed = ticks("time,name,rss_mib\n0,web,1\n1,web,2kB\n", &[]);
+    assert_eq!(signal(&mixed, "web", "memory"), [Some(1_048_576.0), Some(2000.0)]);
+    assert_refused(&ticks("time,name,rss\n0,web,12%\n", &[]), "`12%` under `rss` is not a number");
+}
+
+#[test]
+fn a_unit_that_is_in_doubt_is_asked_for_and_then_obeyed() {
+    for (text, flags, column) in [
+        ("time,pod,cpu_seconds\n0,a,0\n1000,a,0.5\n", &[][..], "time=time:ms"),
+        ("time,pod,cpu_seconds\n45000.25,a,0\n45000.5,a,10800\n", &[], "time=time:days"),
+        ("time,pod,cpu_time\n0,a,0\n1,a,500\n", &[], "cpu_time=cpu_time:ms"),
+        ("time,pod,cpu_usage\n0,a,50\n1,a,50\n", &["--cpus", "8"], "cpu_usage=cpu_usage:percent"),
+    ] {
+        assert_refused(&ticks(text, flags), &format!("--column '{column}'"));
+        let told = ticks(text, &[flags, &["--column", column]].concat());
+        assert_eq!(signal(&told, "a", "cpu_usage"), [None, Some(0.5)], "{column}");
+    }
+    let since_boot = ticks("time,pod,cpu_seconds\n45000.25,a,0\n45002.25,a,1\n", &[]);
+    assert_eq!(signal(&since_boot, "a", "cpu_usage"), [None, Some(0.5)]);
+    let impossible = ticks("time,pod,cpu_seconds\n0,a,0\n1,a,500000\n", &[]);
+    assert_refused(&impossible, "line 3: executor a uses 500000 CPUs");
 }
 
 #[test]
@@ -171,12 +223,9 @@ fn a_counter_that_belies_its_assumed_way_of_counting_is_refused_until_told() {
 
 #[test]
 fn a_guess_is_said_aloud() {
-    let text =
-        "time,pod,cpu_time,total_cycles,ipc\n1,web,0,1.23457E+11,1\n2,web,500000,1.23458E+11,1\n";
+    let text = "time,pod,cpu_time,total_cycles,ipc\n1,web,0,1.23457E+11,1\n2,web,5,1.23458E+11,1\n";
     let stderr = ticks(text, &[]).stderr;
-    for warning in
-        ["taken as seconds", "not read: `ipc`", "rounded to six digits", "more CPUs than any node"]
-    {
+    for warning in ["taken as seconds", "not read: `ipc`", "rounded to six digits"] {
         assert!(stderr.contains(warning), "{warning}: {stderr}");
     }
     let stderr = ticks("time,pod,cycles,cpu_request\n1,web,5,500\n", &[]).stderr;
@@ -207,7 +256,7 @@ fn a_doubtful_table_is_refused_with_its_line_and_cause() {
     for (header, cause) in [
         ("Report\nwhen;pod;cycles\n", "line 2: as a CSV header this names no time"),
         ("time,pod,cycles,Cycles\n", "columns 3 and 4"),
-        ("Date,pod,cycles\n45473.5002,a,5\n", "is no likely time since the epoch"),
+        ("Date,pod,cycles\n20240630,a,5\n", "is no likely time since the epoch"),
         ("Date,Time,pod,cycles\n20240630,120059,a,5\n", "is no likely time since the epoch"),
         ("time,pod,watts\n", "is known as a counter"),
     ] {
