@@ -68,7 +68,7 @@ struct Entry {
     users: Vec<String>,
 }
 
-/// The principals that a server knows. With none, it is open to whoever can reach it.
+/// The principals that a server knows. With none, it is open to root and to its own user.
 #[derive(Clone, Default)]
 pub(super) struct Credentials(Vec<(String, Principal)>);
 

@@ -57,6 +57,80 @@ fn a_foreign_host_header_is_refused_on_loopback() {
     );
 }
 
+/// Neither root, nor the user of any server or task.
+const STRANGER: u32 = 54_321;
+const NOBODY: u32 = 65_534;
+
+/// The status that a process of `user` gets. It does not wait for the end of a stream.
+fn status_for(site: &Site, user: u32, api: &Api, path: &str, body: Option<&Value>) -> u16 {
+    const CLIENT: &str = "import http.client, sys
+host, port, path, *body = sys.argv[1:]
+server = http.client.HTTPConnection(host, int(port))
+server.request('POST' if body else 'GET', path, ''.join(body), {'Content-Type': 'application/json'})
+print(server.getresponse().status)";
+    let mut client = site.command("setpriv");
+    client.args([format!("--reuid={user}"), format!("--regid={user}")]);
+    client.args(["--clear-groups", "/usr/bin/python3", "-c", CLIENT]);
+    client.args([&api.address.ip().to_string(), &api.address.port().to_string(), path]);
+    let client = site.start(client.args(body.map(Value::to_string)));
+    assert_eq!(client.exit_code(), Some(0));
+    client.stdout().trim().parse().unwrap()
+}
+
+#[test]
+fn without_credentials_only_root_and_the_servers_own_user_are_served() {
+    for (site, of_nobody) in [(Site::new(), false), (Site::unprivileged(), true)] {
+        let cluster = site.cluster(&[]);
+        let (master, agent) = (&*cluster, &cluster.agents[0]);
+        let subscribe = call("SUBSCRIBE", json!({"framework_info": {"name": "n", "user": ""}}));
+        let kill = call("KILL_CONTAINER", json!({"container_id": id("none")}));
+        for (api, path, body, served) in [
+            (master, SCHEDULER, Some(subscribe), 200),
+            (master, "/api/v1", Some(call("GET_STATE", Value::Null)), 200),
+            (master, LINK, Some(json!({})), 400),
+            (master, "/state", None, 200),
+            (agent, "/api/v1", Some(kill), 404),
+            (agent, "/state", None, 200),
+        ] {
+            let found =
+                [0, NOBODY, STRANGER].map(|it| status_for(&site, it, api, path, body.as_ref()));
+            assert_eq!(found, [served, if of_nobody { served } else { 403 }, 403], "{path}");
+        }
+        assert_eq!(status_for(&site, STRANGER, master, "/health", None), 200);
+    }
+}
+
+#[test]
+fn with_credentials_any_user_is_asked_for_them() {
+    let site = Site::new();
+    let master = site.master(&["--credentials", &credentials(&site)]);
+    assert_eq!(status_for(&site, STRANGER, &master, "/state", None), 401);
+}
+
+#[test]
+fn without_credentials_an_executors_user_speaks_for_that_executor_alone() {
+    let site = Site::new();
+    let cluster = site.cluster(&["--allow-user", "daemon"]);
+    let (agent, mut scheduler) = (&cluster.agents[0], Scheduler::subscribe(&cluster, json!({})));
+    for (count, user) in [(1.0, "nobody"), (2.0, "daemon")] {
+        let offer = scheduler.offer();
+        let command = json!({"value": Running::command("sleep 600"), "user": user});
+        let executor =
+            json!({"command": null, "executor": {"executor_id": id(user), "command": command}});
+        scheduler.launch(&offer, with(task(&offer, user, ""), executor));
+        agent.await_metric("slave/executors_running", count);
+        Running::find(agent, user);
+    }
+    let subscribe = |user, executor| {
+        let ids = json!({"framework_id": id(&scheduler.id), "executor_id": id(executor)});
+        status_for(&site, user, agent, EXECUTOR, Some(&with(call("SUBSCRIBE", json!({})), ids)))
+    };
+    assert_eq!(subscribe(STRANGER, "nobody"), 403);
+    assert_eq!([subscribe(NOBODY, "daemon"), subscribe(NOBODY, "none")], [403; 2]);
+    assert_eq!(status_for(&site, NOBODY, agent, "/state", None), 403);
+    assert_eq!(subscribe(NOBODY, "nobody"), 200);
+}
+
 #[test]
 fn with_credentials_only_health_and_version_answer_a_stranger() {
     let site = Site::new();

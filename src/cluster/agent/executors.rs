@@ -32,6 +32,15 @@ impl Agent {
         })
     }
 
+    /// The container of a custom executor.
+    pub(crate) fn container_of(
+        &self,
+        framework: &FrameworkId,
+        id: &ExecutorId,
+    ) -> Option<ContainerId> {
+        self.custom_executor(framework, id).map(|container| container_id(container.entry.id))
+    }
+
     pub(super) fn hear_executor(
         &mut self,
         stream: Option<StreamId>,

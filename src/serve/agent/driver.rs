@@ -1,6 +1,7 @@
 //! Carries out what the agent asks for.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -10,7 +11,7 @@ use crate::cluster::agent::container::{Order, Report};
 use crate::cluster::agent::{Agent, Input, Output, Session};
 use crate::cluster::link::Register;
 use crate::cluster::stored::Change;
-use crate::mesos::ContainerId;
+use crate::mesos::{ContainerId, ExecutorId, FrameworkId};
 use crate::model::Time;
 use crate::serve::actor::{Driver, Mailbox};
 use crate::serve::http::Outlets;
@@ -52,6 +53,12 @@ impl AgentDriver {
             .iter()
             .find(|(_, known)| known.as_bytes().ct_eq(token.as_bytes()).into());
         found.map(|(container, _)| container.clone())
+    }
+
+    /// Who a custom executor runs as. That user is given its sandbox, and cannot give it away.
+    pub(super) fn user_of(&self, framework: &FrameworkId, executor: &ExecutorId) -> Option<u32> {
+        let sandbox = self.node.sandbox(&self.agent.container_of(framework, executor)?);
+        Some(sandbox.symlink_metadata().ok()?.uid())
     }
 
     fn connect(&mut self, session: Session, register: &Register) {

@@ -91,9 +91,14 @@ impl AgentRoutes {
             let holder = self.mailbox.ask(move |driver, _| driver.holder_of(&token)).await?;
             proof = Some(holder.ok_or(Refusal::unauthorized(EXECUTOR_CHALLENGE))?);
         }
-        request.trust();
         let call = executor::Request::from_value(&request.json(LARGEST_BODY).await?)
             .map_err(Refusal::bad_request)?;
+        if proof.is_none() && request.expect_user(None).is_err() {
+            let (framework, executor) = (call.framework_id.clone(), call.executor_id.clone());
+            let user = self.mailbox.ask(move |driver, _| driver.user_of(&framework, &executor));
+            request.expect_user(user.await?)?;
+        }
+        request.trust();
         let (mut stream, mut outlet) = (None, None);
         if matches!(call.call, executor::Call::Subscribe(_)) {
             request.expect_to_accept_json()?;

@@ -1,6 +1,7 @@
 //! HTTP as the Mesos APIs use it.
 
 pub(crate) mod client;
+mod peer;
 mod reply;
 mod request;
 mod server;

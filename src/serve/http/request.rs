@@ -77,11 +77,28 @@ impl Request {
         credentials: &Credentials,
         challenge: &'static str,
     ) -> Result<Access, Refusal> {
+        if credentials.is_open() {
+            self.expect_user(None)?;
+        }
         let access = credentials
             .check(self.header(header::AUTHORIZATION))
             .ok_or(Refusal::unauthorized(challenge))?;
         self.trust();
         Ok(access)
+    }
+
+    /// The check where there are no credentials: it must come from root, this process's user or `guest`.
+    pub(in crate::serve) fn expect_user(&self, guest: Option<u32>) -> Result<(), Refusal> {
+        let own = rustix::process::geteuid().as_raw();
+        let caller = match self.connection.user {
+            Some(user) if user == 0 || user == own || Some(user) == guest => return Ok(()),
+            Some(user) => format!("user {user}"),
+            None => "a caller that is not known to the kernel".into(),
+        };
+        let cause = format!(
+            "this server serves only root and its own user, and not {caller}; start it with --credentials to let others in"
+        );
+        Err(Refusal::new(StatusCode::FORBIDDEN, cause))
     }
 
     /// Lets the connection stay open for as long as its client likes.

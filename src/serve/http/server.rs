@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -13,13 +13,14 @@ use hyper::service::service_fn;
 use hyper::{StatusCode, header};
 use hyper_util::rt::TokioIo;
 use rustix::process::{Resource, getrlimit};
+use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::stall::Impatient;
-use super::{Refusal, Reply, Request};
+use super::{Refusal, Reply, Request, peer};
 use crate::serve::credentials::Credentials;
 use crate::serve::runtime::Runtime;
 use crate::sidecar::Misuse;
@@ -39,6 +40,8 @@ pub(in crate::serve) trait Routes: Send + Sync + 'static {
 
 #[derive(Default)]
 pub(super) struct Connection {
+    /// The local user at its other end. It is asked for only where there are no credentials.
+    pub(super) user: Option<u32>,
     pub(super) is_trusted: AtomicBool,
     pub(super) hang_up: Notify,
 }
@@ -47,6 +50,7 @@ pub(super) struct Connection {
 pub(in crate::serve) struct Listener {
     socket: TcpListener,
     pub(in crate::serve) address: SocketAddr,
+    checks_users: bool,
     runtime: Arc<Runtime>,
 }
 
@@ -66,20 +70,35 @@ impl Listener {
             bind(address)
         };
         let (address, socket) = bound.with_context(|| format!("cannot listen on {address}"))?;
-        Ok(Self { socket, address, runtime })
+        let checks_users = credentials.is_open();
+        if checks_users {
+            peer::owner(address, SocketAddr::new(address.ip(), 0)).context(
+                "the kernel does not say which user a connection is from, so give --credentials; that takes tcp_diag and netlink sockets",
+            )?;
+        }
+        Ok(Self { socket, address, checks_users, runtime })
     }
 
     pub(in crate::serve) fn serve(self, routes: impl Routes) -> Server {
-        let Self { socket, address, runtime } = self;
+        let Self { socket, address, checks_users, runtime } = self;
         let ((stop, stopped), (running, ended)) = (oneshot::channel(), mpsc::channel::<()>());
-        let site = Arc::new(Site { routes, address, budget: Arc::new(Semaphore::new(ALL_BODIES)) });
+        let site = Arc::new(Site {
+            routes,
+            address,
+            checks_users,
+            budget: Arc::new(Semaphore::new(ALL_BODIES)),
+        });
         runtime.handle.spawn(async move {
             let _running = running;
             let mut connections = JoinSet::new();
             tokio::select! {
                 _ = stopped => {}
-                () = accept(socket, &site, &mut connections) => {}
+                () = accept(&socket, &site, &mut connections) => {}
             }
+            // A child that is between its fork and its exec shares the socket, and closing would
+            // leave the port taken.
+            let _ = SockRef::from(&socket).shutdown(Shutdown::Both);
+            drop(socket);
             connections.shutdown().await;
         });
         Server { stop: Some(stop), ended: ended.into(), _runtime: runtime }
@@ -103,16 +122,21 @@ impl Drop for Server {
 struct Site<R> {
     routes: R,
     address: SocketAddr,
+    checks_users: bool,
     budget: Arc<Semaphore>,
 }
 
-async fn accept(socket: TcpListener, site: &Arc<Site<impl Routes>>, connections: &mut JoinSet<()>) {
+async fn accept(
+    socket: &TcpListener,
+    site: &Arc<Site<impl Routes>>,
+    connections: &mut JoinSet<()>,
+) {
     // The store and the tasks need descriptors too.
     let descriptors =
         getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit).ok());
     let most = descriptors.map_or(MOST_CONNECTIONS, |limit| MOST_CONNECTIONS.min(limit / 2));
     loop {
-        let stream = next_connection(&socket).await;
+        let stream = next_connection(socket).await;
         while connections.try_join_next().is_some() {}
         if connections.len() < most {
             connections.spawn(converse(stream, site.clone()));
@@ -123,9 +147,16 @@ async fn accept(socket: TcpListener, site: &Arc<Site<impl Routes>>, connections:
     }
 }
 
+fn user_of(stream: &TcpStream) -> Option<u32> {
+    let user = peer::owner(stream.peer_addr().ok()?, stream.local_addr().ok()?).ok()?;
+    // After a reset, the addresses may have gone to another user's connection.
+    stream.peer_addr().is_ok().then_some(user)
+}
+
 async fn converse(mut stream: TcpStream, site: Arc<Site<impl Routes>>) {
     let _ = stream.set_nodelay(true);
-    let connection = Arc::<Connection>::default();
+    let user = site.checks_users.then(|| user_of(&stream)).flatten();
+    let connection = Arc::new(Connection { user, ..Connection::default() });
     let service = service_fn(|request| {
         let (request, site) =
             (Request::new(request, connection.clone(), site.budget.clone()), site.clone());

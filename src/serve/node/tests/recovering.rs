@@ -1,12 +1,20 @@
 //! What the next run makes of containers that a crash has left.
 
+use std::io::{Read, Write};
+use std::net::Ipv4Addr;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::thread;
+
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
-use super::rig::{Rig, eventually, identity, is_gone, is_stopped, options, size};
+use super::rig::{LONG, Rig, eventually, identity, is_gone, is_stopped, options, size};
 use crate::cluster::agent::container::{Ending, Order};
 use crate::model::Action;
 use crate::model::Class::{self, Production, Revocable};
 use crate::serve::node::{Isolation, Node, Options};
+use crate::serve::{Master, MasterOptions};
 use crate::sidecar::{StateDir, restore};
 
 fn adopt(rig: &Rig, name: &str, class: Class) {
@@ -96,4 +104,36 @@ fn strays_run_on_until_the_order_to_end_them_and_are_not_reported() {
     eventually("the clean-up", || (!rig.path("containers/stray").exists()).then_some(()));
     assert!(is_gone(pid));
     assert_eq!(*rig.reports.lock().unwrap(), []);
+}
+
+#[test]
+fn a_child_between_fork_and_exec_keeps_no_lock_and_no_port_from_the_next_run() {
+    let first = Rig::new("");
+    let mut options = MasterOptions::new(first.path("master"));
+    // No other test's socket can take the port on this address.
+    options.listen.set_ip(Ipv4Addr::new(127, 0, 13, 1).into());
+    let master = Master::start(&options).unwrap();
+    options.listen = master.address();
+
+    let (mut gate, childs_end) = UnixStream::pair().unwrap();
+    childs_end.set_read_timeout(Some(LONG)).unwrap();
+    let mut command = Command::new("true");
+    let wait =
+        move || (&childs_end).write_all(b"f").and_then(|()| (&childs_end).read_exact(&mut [0]));
+    #[allow(unsafe_code)]
+    // SAFETY: `wait` makes two system calls, and neither allocates nor locks.
+    unsafe {
+        command.pre_exec(wait)
+    };
+    let child = thread::spawn(move || command.status());
+    gate.read_exact(&mut [0]).unwrap();
+
+    master.shut_down().unwrap();
+    first.crash();
+    let next_master = Master::start(&options).map(drop);
+    let next_node = Node::start(self::options(&first.path(""), ""), Box::new(drop)).map(drop);
+    gate.write_all(b"x").unwrap();
+    assert!(child.join().unwrap().unwrap().success());
+    next_master.unwrap();
+    next_node.unwrap();
 }
