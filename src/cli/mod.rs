@@ -30,7 +30,7 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::config::ConfigError;
-use crate::sidecar::Misuse;
+use crate::sidecar::{Misuse, watcher};
 use crate::sink::{JsonSink, QosSink, Sink, TextSink};
 use crate::source::TraceError;
 
@@ -95,6 +95,9 @@ enum Command {
     /// The executor that `queue` has agents start
     #[command(hide = true)]
     NodeManager,
+    /// The watcher that an enforcing sidecar starts. It is not part of the interface
+    #[command(hide = true, name = watcher::SUBCOMMAND)]
+    Watcher { state_dir: PathBuf },
     /// The load of `demo`. It is not part of the interface
     #[command(hide = true)]
     Burn(demo::BurnArguments),
@@ -158,10 +161,13 @@ impl EventOutput {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
+    watcher::allow();
     let log = log::start(match command {
-        Command::Run(_) | Command::Cluster(_) | Command::Master(_) | Command::Agent(_) => {
-            log::Style::Live
-        }
+        Command::Run(_)
+        | Command::Cluster(_)
+        | Command::Master(_)
+        | Command::Agent(_)
+        | Command::Watcher { .. } => log::Style::Live,
         Command::Demo(_) => log::Style::WarningsOnly,
         _ => log::Style::Plain,
     });
@@ -190,6 +196,7 @@ pub fn main() -> ExitCode {
         Command::Submit(arguments) => frameworks::submit(arguments),
         Command::Queue(arguments) => frameworks::queue(arguments),
         Command::NodeManager => frameworks::node_manager(),
+        Command::Watcher { state_dir } => watcher::keep_watch(&state_dir),
         Command::Demo(format) => demo::demo(format.output),
         Command::Burn(arguments) => demo::burn(arguments),
     };

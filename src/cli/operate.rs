@@ -108,7 +108,7 @@ pub(super) fn restore(arguments: &Arguments, out: &mut impl Write) -> anyhow::Re
                     |error| (json!("failed"), Some(error.to_string())),
                     |undone| (json!(undone), None),
                 );
-                let line = json!({"event": "restore", "cgroup": entry.cgroup, "file": entry.file, "original": entry.original, "result": result, "error": error});
+                let line = json!({"event": "restore", "cgroup": entry.cgroup.to_string_lossy(), "file": entry.file, "original": entry.original, "result": result, "error": error});
                 write_json_line(out, &line)?;
             }
         }

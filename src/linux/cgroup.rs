@@ -71,6 +71,25 @@ impl Dir {
         .into())
     }
 
+    pub(crate) fn exists(&self) -> bool {
+        Self::at(self.path.clone()).is_ok_and(|dir| dir == *self)
+    }
+
+    /// Where it is now, if it or an ancestor has been renamed. Only v1 allows that, and only within
+    /// one parent, so it keeps its depth.
+    pub(crate) fn renamed(&self) -> Option<Dir> {
+        if self.exists() {
+            return None;
+        }
+        let cgroups = self.path.ancestors().filter(|path| path.join("cgroup.procs").exists());
+        let root = cgroups.last().filter(|root| !root.join("cgroup.controllers").exists())?;
+        let mut level = vec![Dir::at(root.into()).ok()?];
+        for _ in self.path.strip_prefix(root).ok()? {
+            level = level.iter().flat_map(|dir| dir.children().unwrap_or_default()).collect();
+        }
+        level.into_iter().find(|dir| dir.inode == self.inode)
+    }
+
     pub(crate) fn has(&self, file: &str) -> bool {
         self.path.join(file).exists()
     }

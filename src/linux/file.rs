@@ -32,6 +32,11 @@ impl FileError {
         self.is(Errno::NOENT) || self.is(Errno::NODEV)
     }
 
+    /// Whether another process holds its lock.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.cause.kind() == io::ErrorKind::ResourceBusy
+    }
+
     pub(crate) fn is(&self, errno: Errno) -> bool {
         Errno::from_io_error(&self.cause) == Some(errno)
     }

@@ -2,15 +2,18 @@
 
 use std::fs::{self, Permissions};
 use std::io::{self, BufReader, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::timeout;
 
 use super::StateDir;
 use crate::linux::FileError;
@@ -31,10 +34,22 @@ pub(crate) enum Request {
 pub(crate) struct Call {
     pub(super) request: Request,
     pub(super) reply: oneshot::Sender<Value>,
+    connection: OwnedFd,
+}
+
+impl Call {
+    /// Whether its client has given up, and so has told the operator that it failed.
+    pub(super) fn is_abandoned(&self) -> bool {
+        let mut ends = [PollFd::new(&self.connection, PollFlags::empty())];
+        poll(&mut ends, Some(&Timespec::default())).is_ok_and(|hung_up| hung_up > 0)
+    }
 }
 
 /// Listens on the runtime's worker, and passes requests to the loop.
-pub(crate) fn serve(state_dir: &StateDir, calls: mpsc::Sender<Call>) -> Result<(), FileError> {
+pub(super) fn serve(
+    state_dir: &StateDir,
+    calls: mpsc::Sender<Call>,
+) -> Result<AbortHandle, FileError> {
     let path = state_dir.socket_path();
     let bind = || {
         // The lock is ours, so any socket here is a dead sidecar's.
@@ -42,8 +57,10 @@ pub(crate) fn serve(state_dir: &StateDir, calls: mpsc::Sender<Call>) -> Result<(
         let listener = UnixListener::bind(state_dir.socket_address())?;
         fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| listener)
     };
-    let listener = bind().map_err(|cause: io::Error| FileError::new("listen on", &path, cause))?;
-    tokio::spawn(async move {
+    let listener = bind().map_err(|cause: io::Error| {
+        FileError::new("serve `status` and `pause` on", &path, cause)
+    })?;
+    let server = tokio::spawn(async move {
         let mut clients = JoinSet::new();
         loop {
             while clients.try_join_next().is_some() {}
@@ -51,15 +68,13 @@ pub(crate) fn serve(state_dir: &StateDir, calls: mpsc::Sender<Call>) -> Result<(
                 clients.join_next().await;
             }
             match listener.accept().await {
-                Ok((stream, _)) => drop(
-                    clients.spawn(tokio::time::timeout(TIMEOUT, converse(stream, calls.clone()))),
-                ),
+                Ok((stream, _)) => drop(clients.spawn(converse(stream, calls.clone()))),
                 // Out of descriptors, most likely, which trying again at once would not mend.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
     });
-    Ok(())
+    Ok(server.abort_handle())
 }
 
 async fn converse(mut stream: UnixStream, calls: mpsc::Sender<Call>) -> io::Result<()> {
@@ -68,18 +83,18 @@ async fn converse(mut stream: UnixStream, calls: mpsc::Sender<Call>) -> io::Resu
         return Ok(());
     }
     let mut line = Vec::new();
-    tokio::io::BufReader::new((&mut stream).take(MAX_REQUEST_BYTES))
-        .read_until(b'\n', &mut line)
-        .await?;
+    let mut reader = tokio::io::BufReader::new((&mut stream).take(MAX_REQUEST_BYTES));
+    timeout(TIMEOUT, reader.read_until(b'\n', &mut line)).await??;
     let answer = match serde_json::from_slice(&line) {
         Ok(request) => {
             let (reply, answer) = oneshot::channel();
-            calls.send(Call { request, reply }).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
+            let call = Call { request, reply, connection: stream.as_fd().try_clone_to_owned()? };
+            calls.send(call).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
             answer.await.map_err(io::Error::other)?
         }
         Err(error) => json!({"error": format!("bad request: {error}")}),
     };
-    stream.write_all(format!("{answer}\n").as_bytes()).await
+    timeout(TIMEOUT, stream.write_all(format!("{answer}\n").as_bytes())).await?
 }
 
 /// Puts one request to the sidecar of a state directory.
@@ -88,7 +103,14 @@ pub(crate) fn ask(state_dir: &StateDir, request: &Request) -> Result<Value, File
         let mut stream = std::os::unix::net::UnixStream::connect(state_dir.socket_address())?;
         stream.set_read_timeout(Some(2 * TIMEOUT))?;
         stream.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
-        Ok(serde_json::from_reader(BufReader::new(stream))?)
+        serde_json::from_reader(BufReader::new(stream)).map_err(|error| {
+            match error.io_error_kind() {
+                Some(io::ErrorKind::WouldBlock) => {
+                    io::Error::other("it has not answered in time, and the request is withdrawn")
+                }
+                _ => error.into(),
+            }
+        })
     };
     exchange().map_err(|cause| FileError::new("reach a sidecar at", state_dir.socket_path(), cause))
 }

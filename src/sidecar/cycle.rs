@@ -6,10 +6,10 @@ use std::time::Instant;
 use anyhow::Context;
 use tracing::error;
 
-use super::Machine;
 use super::control::{Call, Request};
 use super::outlets::{OutletOptions, Outlets};
 use super::status::History;
+use super::{Machine, Upkeep};
 use crate::config::HostSettings;
 use crate::model::{Command, Sample};
 use crate::pipeline::{Pipeline, suggest};
@@ -36,6 +36,10 @@ pub(crate) struct Cycle {
     sample: Sample,
     /// Holds a sample that waits its turn.
     spare: Sample,
+    /// For the next sample.
+    commands: Vec<Command>,
+    /// Dropping it frees the state directory, so the machine has to undo its limits before.
+    pub(super) upkeep: Option<Upkeep>,
 }
 
 impl Cycle {
@@ -45,7 +49,9 @@ impl Cycle {
         figures: Figures,
         recorder: Option<Recorder>,
         sink: Box<dyn Sink>,
+        upkeep: Option<Upkeep>,
     ) -> Self {
+        let commands = upkeep.iter().flat_map(|it| it.inherited_switches(&pipeline)).collect();
         let (output, (history, sample, spare)) = (Output::Working, Default::default());
         Self {
             config,
@@ -58,6 +64,8 @@ impl Cycle {
             outlets: None,
             sample,
             spare,
+            commands,
+            upkeep,
         }
     }
 
@@ -85,6 +93,9 @@ impl Cycle {
         machine: &mut impl Machine,
         command: Option<Command>,
     ) -> anyhow::Result<()> {
+        if let Some(upkeep) = &mut self.upkeep {
+            self.commands.extend(upkeep.tend(machine, &self.pipeline)?.then_some(Command::Lapse));
+        }
         let (mut began, last, sample) = (Instant::now(), self.sample.time, &mut self.sample);
         if let Some(command) = command {
             // This sample comes out of turn, and a rate over a sliver of time would be noise.
@@ -107,6 +118,7 @@ impl Cycle {
 
     fn process(&mut self, machine: &mut impl Machine, began: Instant) -> anyhow::Result<()> {
         let sample = &mut self.sample;
+        sample.commands.splice(..0, self.commands.drain(..));
         machine.report(sample);
         if let Some(recorder) = &mut self.recorder {
             recorder.sample(sample, &self.pipeline, &self.config);
@@ -135,8 +147,7 @@ impl Cycle {
 
     /// Serves a request from the control socket.
     pub(crate) fn answer(&mut self, machine: &mut impl Machine, call: Call) -> anyhow::Result<()> {
-        if call.reply.is_closed() {
-            // Its client has been told that it failed.
+        if call.is_abandoned() {
             return Ok(());
         }
         let valves = || self.pipeline.valve_positions().map(|(name, _)| name);
@@ -149,7 +160,9 @@ impl Cycle {
             }
             Request::Command(Command::Stop) => Some("send SIGTERM to stop the sidecar".into()),
             Request::Command(command) => {
-                self.step(machine, Some(command.clone())).map(|()| None)?
+                self.step(machine, Some(command.clone()))?;
+                let _ = self.upkeep.as_mut().map(|upkeep| upkeep.save_switches(&self.pipeline));
+                None
             }
             Request::Status => None,
         };
@@ -159,6 +172,11 @@ impl Cycle {
             .reply
             .send(refusal.map_or_else(status, |refusal| serde_json::json!({"error": refusal})));
         Ok(())
+    }
+
+    /// For a run that has lifted its limits for good.
+    pub(crate) fn dismiss_watcher(&mut self) {
+        self.upkeep.iter_mut().for_each(Upkeep::dismiss_watcher);
     }
 
     /// Closes the recording, the output and the outlets.

@@ -26,6 +26,9 @@ pub(crate) trait Machine {
 
     fn enforce(&mut self, tick: &Tick<'_>);
 
+    /// Writes the undo journal again if somebody has removed it.
+    fn mend_journal(&mut self);
+
     /// `None` if it only observes.
     fn enforcement(&self) -> Option<Enforcement>;
 }
@@ -39,7 +42,7 @@ pub(crate) struct Enforcement {
 
 impl From<&Enforcer> for Enforcement {
     fn from(enforcer: &Enforcer) -> Self {
-        let limits = enforcer.ledger.entries().map(|entry| json!({"cgroup": entry.cgroup, "file": entry.file, "value": entry.ours.last(), "original": entry.original}));
+        let limits = enforcer.ledger.entries().map(|entry| json!({"cgroup": entry.cgroup.to_string_lossy(), "file": entry.file, "value": entry.ours.last(), "original": entry.original}));
         Self { limits: limits.collect(), counts: enforcer.counts }
     }
 }
@@ -94,6 +97,10 @@ impl Machine for CgroupMachine {
         };
         orchestrator.evictions.enforce(tick, &orchestrator.workloads, enforcer, &mut self.source);
         orchestrator.publish(tick);
+    }
+
+    fn mend_journal(&mut self) {
+        self.enforcer.iter_mut().for_each(|enforcer| enforcer.ledger.mend_journal());
     }
 
     fn enforcement(&self) -> Option<Enforcement> {

@@ -9,6 +9,8 @@ pub(crate) mod platform;
 pub(crate) mod restore;
 mod state_dir;
 mod status;
+mod upkeep;
+pub(crate) mod watcher;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -24,6 +26,7 @@ use self::machine::CgroupMachine;
 pub(crate) use self::machine::{Enforcement, Machine};
 pub(crate) use self::restore::{describe_undo, restore};
 pub(crate) use self::state_dir::StateDir;
+pub(crate) use self::upkeep::Upkeep;
 use crate::config::{self, Config, HostSettings};
 use crate::linux::survey::{Kind, survey};
 use crate::linux::{Host, descriptors};
@@ -95,11 +98,10 @@ pub(crate) fn run(options: Options, sink: Box<dyn Sink>) -> anyhow::Result<()> {
 
 struct Sidecar {
     options: Options,
-    cycle: Cycle,
+    /// Dropped before the cycle, which holds the state directory.
     machine: CgroupMachine,
+    cycle: Cycle,
     cues: Cues,
-    /// Dropped after the enforcer has undone its limits, which frees the lock.
-    _state_dir: Option<StateDir>,
 }
 
 impl Sidecar {
@@ -125,11 +127,8 @@ impl Sidecar {
         let state_path = state_dir.as_ref().map(|state_dir| &*state_dir.path);
         let orchestrator =
             options.platform.connect(&host, &settings, state_path, options.enforce)?;
-        if let Some(Err(error)) =
-            state_dir.as_ref().map(|state_dir| control::serve(state_dir, caller))
-        {
-            error!("{error}; `status` and `pause` will not work");
-        }
+        let mut upkeep = state_dir.map(|state_dir| Upkeep::new(state_dir, caller, options.enforce));
+        upkeep.iter_mut().for_each(|upkeep| upkeep.set_interval(settings.source.interval));
         let run = Run::starting_now(!options.enforce);
         let recorder = options
             .record
@@ -149,13 +148,12 @@ impl Sidecar {
             .filter(|_| options.enforce)
             .map(|ledger: Ledger| Enforcer::new(settings.enforce.clone(), ledger));
         let mut cycle =
-            Cycle::new(text, pipeline, Figures::start(&settings.figures), recorder, sink);
+            Cycle::new(text, pipeline, Figures::start(&settings.figures), recorder, sink, upkeep);
         cycle.open_outlets(&options.outlets, &settings)?;
         let sidecar = Self {
             cycle,
             machine: CgroupMachine { source, enforcer, orchestrator },
             cues,
-            _state_dir: state_dir,
             options,
         };
         sidecar.say_what_is_missing();
@@ -242,6 +240,7 @@ impl Sidecar {
         };
         self.cycle.reload_outlets(&settings);
         self.cues.set_interval(settings.source.interval);
+        self.cycle.upkeep.iter_mut().for_each(|it| it.set_interval(settings.source.interval));
         self.machine.source.configure(settings.source, settings.allocations, pipeline.needs());
         self.cycle.figures = Figures::start(&settings.figures);
         self.cycle.pipeline.reload(pipeline);

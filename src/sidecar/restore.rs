@@ -1,4 +1,4 @@
-//! Undoing what is in the journal: on start, on exit and on request.
+//! Undoing what is in the journal: on start, on exit, on request and for a sidecar that cannot.
 
 use std::path::Path;
 
@@ -17,13 +17,13 @@ fn this_host() -> Host {
     Host { proc: "/proc".into(), hierarchies: Vec::new() }
 }
 
-fn open(state_dir: &StateDir, host: &Host) -> Result<Ledger, FileError> {
-    Ledger::open(Journal::new(&state_dir.path, host.boot_id()))
+fn open(state_dir: &Path, host: &Host) -> Result<Ledger, FileError> {
+    Ledger::open(Journal::new(state_dir, host.boot_id()))
 }
 
 /// Undoes every limit of an earlier run.
 pub(crate) fn restore(state_dir: &StateDir) -> Result<Vec<Undo>, FileError> {
-    Ok(open(state_dir, &this_host())?.undo_all())
+    Ok(open(&state_dir.path, &this_host())?.undo_all())
 }
 
 /// Lets go of the process groups that an earlier run of an agent had stopped or demoted.
@@ -42,8 +42,8 @@ pub(crate) fn describe_undo((entry, result): &Undo) -> String {
     }
 }
 
-fn undo_and_log(ledger: &mut Ledger, context: &str) {
-    for undo in ledger.undo_all() {
+fn log(undone: impl IntoIterator<Item = Undo>, context: &str) {
+    for undo in undone {
         match undo.1 {
             Ok(_) => info!("{context}: {}", describe_undo(&undo)),
             Err(_) => error!("{context}: {}", describe_undo(&undo)),
@@ -51,14 +51,34 @@ fn undo_and_log(ledger: &mut Ledger, context: &str) {
     }
 }
 
+fn undo_leftovers(state_dir: &StateDir, host: &Host, context: &str) -> Result<Ledger, FileError> {
+    let mut ledger = open(&state_dir.path, host)?;
+    log(ledger.undo_all(), context);
+    lift_holds(state_dir)?.iter().for_each(|lifted| info!("{context}: {lifted}"));
+    Ok(ledger)
+}
+
 /// What cannot be undone stays in the ledger, and an enforcing sidecar keeps trying.
 pub(crate) fn on_start(state_dir: &StateDir, host: &Host) -> Result<Ledger, FileError> {
-    let mut ledger = open(state_dir, host)?;
-    undo_and_log(&mut ledger, "left by an earlier run");
-    for lifted in lift_holds(state_dir)? {
-        info!("left by an earlier run: {lifted}");
+    undo_leftovers(state_dir, host, "left by an earlier run")
+}
+
+pub(super) fn after_death(state_dir: &StateDir) -> Result<(), FileError> {
+    undo_leftovers(state_dir, &this_host(), "the sidecar has died").map(drop)
+}
+
+/// The journals stay as they are: the sidecar holds their lock, and may go on in the middle of a write.
+pub(super) fn during_stall(state_dir: &Path) {
+    let (host, context) = (this_host(), "the sidecar has stalled");
+    let is_news = |undo: &Undo| !matches!(undo.1, Ok(Undone::NotOurs | Undone::Gone));
+    let lifted = open(state_dir, &host).and_then(|mut ledger| {
+        log(ledger.lift_all().into_iter().filter(is_news), context);
+        Ok(Holds::open(state_dir, &host)?.let_go(&host))
+    });
+    match lifted {
+        Ok(lifted) => lifted.iter().for_each(|lifted| info!("{context}: {lifted}")),
+        Err(error) => error!("{context}: {error}"),
     }
-    Ok(ledger)
 }
 
 /// A start that fails on its config must not leave an earlier run's freeze in force.
@@ -72,7 +92,7 @@ pub(super) fn despite_bad_config(state_dir: Option<&Path>) {
 }
 
 pub(crate) fn on_exit(ledger: &mut Ledger) -> anyhow::Result<()> {
-    undo_and_log(ledger, "on exit");
+    log(ledger.undo_all(), "on exit");
     match ledger.entries().count() {
         0 => Ok(()),
         left => bail!(

@@ -3,12 +3,19 @@
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use crate::linux::FileError;
 
 const SOCKET: &str = "control.sock";
+const LOCK_POLL: Duration = Duration::from_millis(20);
+/// A process that is dying closes its socket and frees its lock in no fixed order.
+const LONGEST_DEATH: Duration = Duration::from_millis(500);
+const LONGEST_CLEANUP: Duration = Duration::from_secs(20);
 
 /// An open state directory.
 #[derive(Debug)]
@@ -44,15 +51,35 @@ impl StateDir {
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&path);
         created.map_err(|cause| FileError::new("create the state directory", &path, cause))?;
         let mut opened = Self::open(given)?;
-        opened.handle.try_lock().map_err(|error| {
-            let cause = match error {
-                TryLockError::WouldBlock => io::Error::other("another sidecar is running with it; stop that one, or give another --state-dir"),
-                TryLockError::Error(cause) => cause,
-            };
-            FileError::new("lock the state directory", &path, cause)
-        })?;
+        opened
+            .take_lock()
+            .map_err(|cause| FileError::new("lock the state directory", &path, cause))?;
         opened.is_locked = true;
         Ok(opened)
+    }
+
+    /// Waits for a holder that only cleans up, as a watcher or `restore` does, or that is dying.
+    fn take_lock(&self) -> io::Result<()> {
+        let began = Instant::now();
+        loop {
+            match self.handle.try_lock() {
+                Err(TryLockError::WouldBlock) => thread::sleep(LOCK_POLL),
+                other => return Ok(other?),
+            }
+            let is_serving = || UnixStream::connect(self.socket_address()).is_ok();
+            if began.elapsed() > LONGEST_CLEANUP
+                || (began.elapsed() > LONGEST_DEATH && is_serving())
+            {
+                let advice = "another sidecar is running with it; stop that one, or give another --state-dir";
+                return Err(io::Error::new(io::ErrorKind::ResourceBusy, advice));
+            }
+        }
+    }
+
+    /// Whether its path still leads to the directory that is open.
+    pub(super) fn is_in_place(&self) -> bool {
+        let identity = |found: fs::Metadata| (found.dev(), found.ino());
+        fs::metadata(&self.path).map(identity).ok() == self.handle.metadata().map(identity).ok()
     }
 
     /// The socket's address. It goes through the open directory, since an address holds only 107 bytes.
@@ -68,7 +95,7 @@ impl StateDir {
 impl Drop for StateDir {
     fn drop(&mut self) {
         if self.is_locked {
-            let _ = fs::remove_file(self.socket_path());
+            let _ = fs::remove_file(self.socket_address());
             // A child that is between fork and exec shares the lock, and closing would leave it held.
             let _ = self.handle.unlock();
         }

@@ -249,7 +249,7 @@ fn a_restart_in_the_same_or_another_cgroup_adopts_and_cleans_up() {
         crash(&first);
         site.set_harm("latency", false);
         let held = site.cgroup_of(&job.process);
-        assert_eq!(held.quota(), Quota::of_cpus(0.1));
+        assert_eq!(held.quota(), Quota::UNLIMITED, "the watcher has lifted the throttle");
 
         let second = site.cluster(&site.sandbox.cgroup(place));
         ["web", "job"].into_iter().for_each(|name| arrival(&second, name));

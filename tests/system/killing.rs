@@ -13,6 +13,7 @@ cases![
     HostV1: forking_and_frozen_processes_die_without_cgroup_kill,
     HostV1: a_group_under_the_v1_freezer_dies_on_a_hybrid_host,
     HostAndGuest: the_grace_period_lets_one_exit_and_ends_for_one_that_will_not,
+    Host: a_throttled_job_has_no_limit_during_its_grace_period,
     HostAndGuest: a_pause_calls_off_a_kill_in_its_grace_period,
     HostAndGuest: protected_cgroups_are_never_a_target,
     HostV1: a_process_that_is_production_in_one_hierarchy_is_spared,
@@ -112,6 +113,17 @@ fn the_grace_period_lets_one_exit_and_ends_for_one_that_will_not() {
         - sidecar.corrections("kill")[0]["time"].as_f64().unwrap();
     stubborn.wait(SOON);
     assert!(waited >= 2.0 && stubborn.exit_signal() == Some(Signal::SIGKILL), "after {waited} s");
+}
+
+fn a_throttled_job_has_no_limit_during_its_grace_period() {
+    let scene = Scene::new(Sandbox::new(), crate::scene::LADDER);
+    let stubborn = scene.sandbox.start("batch/job", Workload::IgnoreSigterm { threads: 1 });
+    let before = scene.sandbox.settings();
+    let sidecar = scene.throttled(&["--set", "enforce.grace=1h"]);
+    scene.write_config(&format!("{}{KILL_ALL}", crate::scene::LADDER));
+    sidecar.signal(Signal::SIGHUP);
+    outcome(&sidecar, "demote", "skipped");
+    assert!(scene.sandbox.settings() == before && stubborn.is_alive());
 }
 
 fn a_pause_calls_off_a_kill_in_its_grace_period() {

@@ -16,6 +16,10 @@ cases![
     Guest: a_throttle_without_the_cpu_controller_is_reported_as_failed,
     HostAndGuest: harm_that_a_throttle_does_not_cure_brings_a_freeze_and_then_a_release,
     HostV1: the_v1_freezer_serves_where_there_is_no_other,
+    Host: a_crowd_under_the_smallest_throttle_still_freezes,
+    HostAndGuest: a_short_period_does_not_weaken_a_throttle,
+    HostV1: a_renamed_cgroup_is_rid_of_its_quota,
+    HostAndGuest: a_process_that_joins_an_empty_cgroup_is_not_left_demoted,
 ];
 
 fn a_demotion_steps_down_when_production_appears_and_the_weight_comes_back() {
@@ -149,4 +153,54 @@ fn harm_that_a_throttle_does_not_cure_brings_a_freeze_and_then_a_release() {
 
 fn the_v1_freezer_serves_where_there_is_no_other() {
     assert_freezes_and_releases(Sandbox::v1_only());
+}
+
+fn a_crowd_under_the_smallest_throttle_still_freezes() {
+    let scene = Scene::new(Sandbox::new(), LADDER);
+    scene.sandbox.start("batch/job", Workload::Spin { threads: 64 });
+    let sidecar =
+        scene.throttled(&["--set", "ladder.patience=2s", "--set", "ladder.throttle=0.001"]);
+    let first =
+        |event: &serde_json::Value| event["action"] == "freeze" && event["event"] == "outcome";
+    assert_eq!(sidecar.wait_for(first, SOON)["status"], "done", "{}", sidecar.transcript());
+}
+
+fn a_short_period_does_not_weaken_a_throttle() {
+    let (scene, job) = Scene::with_job();
+    job.set_quota(Quota { runtime_us: Some(2500), period_us: 5000 });
+    let before = scene.sandbox.settings();
+    let sidecar = scene.throttled(&["--set", "ladder.throttle=0.01"]);
+    assert_eq!(job.quota().cpus(), Some(0.01));
+    assert!(sidecar.stop().success());
+    assert_eq!(scene.sandbox.settings(), before);
+}
+
+fn a_renamed_cgroup_is_rid_of_its_quota() {
+    for (from, to, job) in [("batch/job", "batch/new", "batch/new"), ("batch", "old", "old/job")] {
+        let scene = Scene::new(Sandbox::v1_only(), LADDER);
+        scene.sandbox.start("batch/job", Workload::Spin { threads: 1 });
+        let sidecar = scene.throttled(&[]);
+        let (from, to) = (scene.sandbox.cgroup(from), scene.sandbox.cgroup(to));
+        for (from, to) in from.directories().into_iter().zip(to.directories()) {
+            std::fs::rename(from, to).unwrap();
+        }
+        sidecar.wait_for(|event| event["event"] == "departure", SOON);
+        let_samples_pass(&sidecar, 10);
+        assert!(sidecar.stop().success());
+        assert_eq!(scene.sandbox.cgroup(job).quota(), Quota::UNLIMITED, "{job}");
+        assert!(scene.sandbox.settings().values().all(|settings| !settings.idle), "{job}");
+    }
+}
+
+fn a_process_that_joins_an_empty_cgroup_is_not_left_demoted() {
+    let scene = Scene::new(Sandbox::new(), LADDER);
+    scene.sandbox.start("tier/team/job", Workload::Sleep);
+    scene.sandbox.create("tier/spare");
+    let sidecar = scene.launch(&["--revocable", &scene.sandbox.id("tier/*/job")]).start();
+    outcome(&sidecar, "demote", "done");
+    let_samples_pass(&sidecar, 10);
+    assert!(scene.sandbox.cgroup("tier").is_demoted());
+    scene.sandbox.start("tier/spare", Workload::Sleep);
+    let_samples_pass(&sidecar, 2);
+    assert!(!scene.sandbox.cgroup("tier").is_demoted(), "{}", sidecar.transcript());
 }

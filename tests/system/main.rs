@@ -22,6 +22,7 @@ mod rig_checks;
 mod scene;
 mod shared_data;
 mod soak;
+mod watcher;
 
 use std::process::ExitCode;
 
@@ -39,6 +40,7 @@ const GROUPS: &[(&str, &[Case])] = &[
     ("policy", policy::CASES),
     ("churn", churn::CASES),
     ("soak", soak::CASES),
+    ("watcher", watcher::CASES),
     ("agent", agent::CASES),
     ("browser", browser::CASES),
     #[cfg(feature = "kubernetes")]

@@ -1,7 +1,7 @@
 //! Nothing is left behind, whatever happens to the sidecar or its disks.
 
 use crate::case::cases;
-use crate::rig::{Ending, Quota, Sandbox, Signal, Tmpfs, Workload, kill_after_step, slackwater};
+use crate::rig::{Ending, Quota, Sandbox, Tmpfs, Workload, kill_after_step, slackwater};
 use crate::scene::{KILL_ALL, SOON, Scene, let_samples_pass, outcome};
 
 cases![
@@ -71,12 +71,14 @@ fn a_crash_after_any_step_of_the_ladder_is_undone() {
         &["burst", "burst_us"],
         &["cgroup.freeze", "freezer.state"],
     ];
+    // The others stand aside once if the freeze is not complete within a sample.
+    let rounds = (writes_to(&steps, knobs[0]) / 2).clamp(1, 2);
     assert_eq!(
         knobs.map(|files| writes_to(&steps, files)),
-        [2; 4],
+        [2 * rounds, 2 * rounds, 2 * rounds, 2],
         "each was set and undone: {steps:#?}"
     );
-    assert_eq!(writes_to(&steps, &["cpu.weight", "cpu.shares"]), 1);
+    assert_eq!(writes_to(&steps, &["cpu.weight", "cpu.shares"]), rounds);
     let first_limit = steps.iter().position(|step| step.ends_with("cpu.idle")).unwrap();
     let verbs: Vec<_> = steps[first_limit - 4..first_limit]
         .iter()
@@ -97,7 +99,7 @@ fn a_crash_after_any_step_of_a_v1_kill_leaves_nothing_frozen() {
 fn restore_leaves_a_value_that_is_no_longer_ours() {
     let (scene, job) = Scene::with_job();
     let sidecar = scene.throttled(&[]);
-    sidecar.signal(Signal::SIGKILL);
+    sidecar.kill_with_watchers();
     sidecar.wait_for_exit(SOON);
     job.set_quota(Quota::of_cpus(0.3));
     let restore = || slackwater(["restore", "--state-dir", &scene.path("state")]).stdout;

@@ -44,7 +44,7 @@ pub(super) trait Keeper: Machine {
     /// Limits may be off until the next `apply_limits`.
     fn resize(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError>;
 
-    /// Keeps it from being frozen, from the next `apply_limits` on.
+    /// Keeps it from being limited, from the next `apply_limits` on.
     fn keep_awake(&mut self, container: &ContainerId, is_kept_awake: bool);
 
     /// Brings the limits in line with the last tick, between samples.

@@ -21,7 +21,7 @@ use crate::linux::survey::survey;
 use crate::linux::{Host, descriptors};
 use crate::model::{Command, Cpus, Text};
 use crate::sidecar::control::{self, Call};
-use crate::sidecar::{Cycle, StateDir, restore};
+use crate::sidecar::{Cycle, StateDir, Upkeep, restore};
 use crate::sink::enforce::EXIT_TIMEOUT;
 use crate::source::figure::Figures;
 use crate::trace::{Recorder, Run};
@@ -71,16 +71,15 @@ pub(super) fn run(
 }
 
 struct Worker {
-    cycle: Cycle,
+    /// Dropped before the cycle, which holds the state directory.
     containers: Containers,
+    cycle: Cycle,
     calls: mpsc::Receiver<Call>,
     interval: Duration,
     /// With no container there is only the node to read, which only sweeps do.
     idle_interval: Duration,
     /// Why the pipeline has stopped. The containers are served all the same.
     failure: Option<anyhow::Error>,
-    /// Dropped after the limits are undone, which frees the lock.
-    _state_dir: StateDir,
 }
 
 impl Worker {
@@ -127,9 +126,10 @@ impl Worker {
         }
 
         let (caller, calls) = mpsc::channel(control::MOST_CLIENTS);
-        if let Err(error) = control::serve(&state_dir, caller) {
-            error!("{error}; `status` and `pause` will not work");
-        }
+        let idle_interval =
+            settings.source.interval.max(settings.source.sweep_interval).min(LONGEST_INTERVAL);
+        let mut upkeep = Upkeep::new(state_dir, caller, true);
+        upkeep.set_interval(idle_interval.max(settings.source.interval));
         let containers = Containers {
             host,
             keeper,
@@ -149,17 +149,19 @@ impl Worker {
         };
         let figures = Figures::start(&settings.figures);
         let worker = Self {
-            cycle: Cycle::new(options.config, pipeline, figures, recorder, options.sink),
+            cycle: Cycle::new(
+                options.config,
+                pipeline,
+                figures,
+                recorder,
+                options.sink,
+                Some(upkeep),
+            ),
             containers,
             calls,
             interval: settings.source.interval,
-            idle_interval: settings
-                .source
-                .interval
-                .max(settings.source.sweep_interval)
-                .min(LONGEST_INTERVAL),
+            idle_interval,
             failure: None,
-            _state_dir: state_dir,
         };
         Ok((worker, abilities))
     }
@@ -217,11 +219,14 @@ impl Worker {
             error!("{error:#}");
         }
         (self.containers.report)(Report::Slack { more: Cpus(0.0), granted: Cpus(0.0) });
+        self.cycle.dismiss_watcher();
         self.failure = Some(error);
     }
 
     async fn shut_down(mut self) -> anyhow::Result<()> {
         self.step(Some(Command::Stop));
+        // The loop beats no more, and a watcher would keep the agent's cgroups from being removed.
+        self.cycle.dismiss_watcher();
         self.containers.kill_all();
         let emptying = async {
             self.tend();

@@ -97,16 +97,28 @@ impl Holds {
         Ok(())
     }
 
+    /// Writes the journal again if somebody has removed it.
+    pub(crate) fn mend(&mut self) {
+        if !self.held.is_empty() && !self.path.exists() {
+            let _ = self.replace(self.held.clone());
+        }
+    }
+
+    /// Undoes every hold and leaves the journal as it is, for one who does not hold the lock.
+    pub(crate) fn let_go(&self, host: &Host) -> Vec<Lifted> {
+        let let_go = |(&leader, &hold)| {
+            let result = lift(host, leader, hold);
+            let error = result.as_ref().err().map(ToString::to_string);
+            Lifted { leader, error, stays_nice: matches!(result, Ok(false)) }
+        };
+        self.held.iter().map(let_go).collect()
+    }
+
     /// Undoes every hold in a state directory. One that fails stays in the journal.
     pub(crate) fn lift_all(state_dir: &Path, host: &Host) -> Result<Vec<Lifted>, FileError> {
         let mut holds = Self::open(state_dir, host)?;
-        let (mut all, mut left) = (Vec::new(), holds.held.clone());
-        left.retain(|&leader, hold| {
-            let result = lift(host, leader, *hold);
-            let error = result.as_ref().err().map(ToString::to_string);
-            all.push(Lifted { leader, error, stays_nice: matches!(result, Ok(false)) });
-            result.is_err()
-        });
+        let (all, mut left) = (holds.let_go(host), holds.held.clone());
+        left.retain(|leader, _| all.iter().any(|it| it.leader == *leader && it.error.is_some()));
         // A stale entry costs only a needless SIGCONT.
         let _ = holds.replace(left);
         Ok(all)

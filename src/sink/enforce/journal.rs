@@ -1,11 +1,13 @@
 //! The undo journal: the original value of every file that may hold one of ours.
 
-use std::fs::{self, File};
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Knob;
 use crate::linux::{Dir, FileError};
@@ -16,6 +18,7 @@ const NEXT_FILE: &str = "journal.next";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry {
+    #[serde(serialize_with = "write_path", deserialize_with = "read_path")]
     pub(crate) cgroup: PathBuf,
     pub(super) inode: u64,
     pub(crate) file: Knob,
@@ -25,6 +28,27 @@ pub(crate) struct Entry {
     /// For `cpu.idle`, the owner's weight, which the kernel resets when idle is turned off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) weight: Option<String>,
+}
+
+/// A cgroup's name can be any bytes. A path that is not UTF-8 is stored as a list of them.
+fn write_path<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+    match path.to_str() {
+        Some(text) => text.serialize(to),
+        None => path.as_os_str().as_bytes().serialize(to),
+    }
+}
+
+fn read_path<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a path, as text or as a list of bytes")]
+    enum Stored {
+        Text(PathBuf),
+        Bytes(Vec<u8>),
+    }
+    Ok(match Stored::deserialize(from)? {
+        Stored::Text(path) => path,
+        Stored::Bytes(bytes) => OsString::from_vec(bytes).into(),
+    })
 }
 
 impl Entry {
@@ -89,6 +113,10 @@ impl Journal {
         }
     }
 
+    pub(super) fn exists(&self) -> bool {
+        self.directory.join(FILE).exists()
+    }
+
     /// Replaces the journal, all or nothing, and returns once that is on the disk. An empty one
     /// is removed, which needs no free space.
     pub(super) fn store(&self, limits: Vec<Entry>) -> Result<(), FileError> {
@@ -101,6 +129,7 @@ impl Journal {
             }
             let stored =
                 Stored { slackwater_journal: VERSION, boot_id: self.boot_id.clone(), limits };
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
             let mut file = File::create_new(&next)?;
             file.write_all(&serde_json::to_vec_pretty(&stored)?)?;
             file.sync_all()?;

@@ -76,6 +76,10 @@ impl Kill {
         matches!(self.phase, Phase::Struck { .. })
     }
 
+    pub(super) fn struck_at(&self, time: Time) -> bool {
+        matches!(self.phase, Phase::Struck { at, .. } if at == time)
+    }
+
     /// Sends SIGKILL if the grace period is over.
     pub(super) fn press_on(&mut self, means: &mut Means<'_>) -> Result<(), String> {
         if matches!(self.phase, Phase::Grace { until } if means.now >= until) {

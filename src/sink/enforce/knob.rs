@@ -8,9 +8,11 @@ use crate::model::Cpus;
 
 /// The kernel's shortest quota, in microseconds.
 const LEAST_RUNTIME: u64 = 1000;
+const LONGEST_PERIOD: u64 = 1_000_000;
 
 /// Declared in the order of undoing within one cgroup. Limits go on in the opposite order, so a
-/// burst is lowered before the quota that must not be smaller than it.
+/// burst is lowered before the quota that must not be smaller than it, and no step of a throttle or
+/// of its undoing allows more than the owner did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Knob {
     #[serde(rename = "cgroup.freeze")]
@@ -21,6 +23,8 @@ pub(crate) enum Knob {
     Max,
     #[serde(rename = "cpu.cfs_quota_us")]
     CfsQuota,
+    #[serde(rename = "cpu.cfs_period_us")]
+    CfsPeriod,
     #[serde(rename = "cpu.max.burst")]
     MaxBurst,
     #[serde(rename = "cpu.cfs_burst_us")]
@@ -40,6 +44,7 @@ impl Knob {
             Knob::FreezerState => "freezer.state",
             Knob::Max => "cpu.max",
             Knob::CfsQuota => "cpu.cfs_quota_us",
+            Knob::CfsPeriod => "cpu.cfs_period_us",
             Knob::MaxBurst => "cpu.max.burst",
             Knob::CfsBurst => "cpu.cfs_burst_us",
             Knob::Idle => "cpu.idle",
@@ -63,36 +68,38 @@ impl Knob {
         }
     }
 
-    /// The value that restrains a cgroup whose owner set `original`. `None` if that is as strict already.
+    /// The value that restrains a cgroup. `None` if the owner's is as strict already.
     pub(super) fn restraint(
         self,
         dir: &Dir,
-        original: &str,
         cap: Cpus,
+        owners: impl Fn(Knob) -> Result<String, FileError>,
     ) -> Result<Option<String>, FileError> {
-        let unreadable = || {
-            FileError::new(
-                "understand",
-                dir.path.join(self.file()),
-                std::io::ErrorKind::InvalidData,
-            )
+        let lowered = |text: String| {
+            let quota = Quota::parse(&text).ok_or_else(|| {
+                let path = dir.path.join(self.file());
+                FileError::new("understand", path, std::io::ErrorKind::InvalidData)
+            })?;
+            // In a short period even the least quota is more than the cap.
+            let needed = (LEAST_RUNTIME as f64 / cap.0).round() as u64;
+            let period = quota.period.max(needed.min(LONGEST_PERIOD));
+            let runtime = ((cap.0 * period as f64).round() as u64).max(LEAST_RUNTIME);
+            let is_lower = quota.cpus().is_none_or(|it| it > runtime as f64 / period as f64);
+            Ok::<_, FileError>(is_lower.then_some((runtime, period)))
         };
-        let lowered = |quota: Option<Quota>| {
-            let quota = quota.ok_or_else(unreadable)?;
-            let runtime = ((cap.0 * quota.period as f64).round() as u64).max(LEAST_RUNTIME);
-            Ok(quota
-                .runtime
-                .is_none_or(|owners| owners > runtime)
-                .then_some((runtime, quota.period)))
-        };
+        let original = owners(self)?;
         let fixed = match self {
             Knob::Max => {
-                return Ok(lowered(Quota::parse(original))?
-                    .map(|(runtime, period)| format!("{runtime} {period}")));
+                return Ok(
+                    lowered(original)?.map(|(runtime, period)| format!("{runtime} {period}"))
+                );
             }
-            Knob::CfsQuota => {
-                let quota = Quota::parse(&format!("{original} {}", dir.read("cpu.cfs_period_us")?));
-                return Ok(lowered(quota)?.map(|(runtime, _)| runtime.to_string()));
+            Knob::CfsQuota | Knob::CfsPeriod => {
+                let both = format!("{} {}", owners(Knob::CfsQuota)?, owners(Knob::CfsPeriod)?);
+                let ours =
+                    |(runtime, period)| if self == Knob::CfsQuota { runtime } else { period };
+                let value = lowered(both)?.map(|quota| ours(quota).to_string());
+                return Ok(value.filter(|value| *value != original));
             }
             // An idle group has less than any weight, and refuses one.
             Knob::Weight | Knob::Shares if dir.number("cpu.idle") == Some(1) => return Ok(None),
@@ -106,9 +113,13 @@ impl Knob {
 
     /// Whether going from `from` to `to` raises a quota.
     pub(super) fn loosens(self, from: &str, to: &str) -> bool {
-        let runtime = |value: &str| parse::number(value.split(' ').next()?);
-        matches!(self, Knob::Max | Knob::CfsQuota)
-            && runtime(from).is_some_and(|from| runtime(to).is_none_or(|to| to > from))
+        let allowed = |value: &str| match self {
+            Knob::Max => Quota::parse(value)?.cpus(),
+            Knob::CfsQuota => Some(parse::number(value)? as f64),
+            Knob::CfsPeriod => Some(1.0 / parse::number(value)? as f64),
+            _ => None,
+        };
+        allowed(from).is_some_and(|from| allowed(to).is_none_or(|to| to > from))
     }
 
     /// Writes the owner's value back. If the owner has meanwhile tightened a limit that bounds it,
@@ -125,9 +136,16 @@ impl Knob {
             Knob::CfsQuota => tightest_above(dir)
                 .zip(dir.quota(false))
                 .map(|(cpus, own)| (cpus * own.period as f64) as u64),
+            Knob::CfsPeriod => tightest_above(dir)
+                .zip(dir.quota(false).and_then(|own| own.runtime))
+                .map(|(cpus, runtime)| (runtime as f64 / cpus).ceil() as u64),
             _ => None,
         };
-        match bound.filter(|&bound| Some(bound) < parse::number(original)) {
+        let is_stricter = |bound: &u64| {
+            parse::number(original)
+                .is_some_and(|it| if self == Knob::CfsPeriod { *bound > it } else { *bound < it })
+        };
+        match bound.filter(is_stricter) {
             Some(bound) => dir.write(self.file(), &bound.to_string()),
             None => Err(refusal),
         }

@@ -43,7 +43,7 @@ pub(crate) enum Undone {
 pub(crate) struct Ledger {
     journal: Journal,
     held: BTreeMap<Key, Entry>,
-    /// The journal has entries that are no longer held.
+    /// The journal differs from what is held.
     is_stale: bool,
 }
 
@@ -72,20 +72,30 @@ impl Ledger {
         self.held.values()
     }
 
-    /// Whether the journal has yet to be rid of entries that are no longer held.
+    /// Whether the journal has yet to be brought in line with what is held.
     pub(super) fn is_stale(&self) -> bool {
         self.is_stale
     }
 
     /// Undoes everything. An entry that fails stays in the journal.
     pub(crate) fn undo_all(&mut self) -> Vec<(Entry, Result<Undone, FileError>)> {
-        let entries: Vec<_> = self.held.values().cloned().collect();
-        let results = entries
-            .into_iter()
-            .map(|entry| (entry.clone(), self.undo(&(entry.dir(), entry.file))))
-            .collect();
+        let results = self.lift_all();
         self.drop_stale_entries();
         results
+    }
+
+    /// Undoes everything and leaves the journal as it is, for one who does not hold the lock.
+    pub(crate) fn lift_all(&mut self) -> Vec<(Entry, Result<Undone, FileError>)> {
+        self.follow_renames(&Wanted::new());
+        let entries: Vec<_> = self.held.values().cloned().collect();
+        let undo = |entry: Entry| (entry.clone(), self.undo(&(entry.dir(), entry.file)));
+        entries.into_iter().map(undo).collect()
+    }
+
+    /// Writes the journal again if somebody has removed it.
+    pub(crate) fn mend_journal(&mut self) {
+        self.is_stale |= !self.held.is_empty() && !self.journal.exists();
+        self.drop_stale_entries();
     }
 
     /// Gives a cgroup's weight and quota back to its owner, who is about to change them. The next
@@ -102,12 +112,13 @@ impl Ledger {
 
     /// Gives the standing of every file that is wanted or was held.
     pub(super) fn reconcile(&mut self, wanted: &Wanted) -> BTreeMap<Key, Standing> {
+        self.follow_renames(wanted);
         let mut standings = BTreeMap::new();
         let mut undo: Vec<Key> =
             self.held.keys().filter(|key| !wanted.contains_key(key)).cloned().collect();
         let mut changes = Vec::new();
         for (key, &cap) in wanted {
-            match self.decide(key, cap).unwrap_or_else(|error| Step::Stay(failed(&error))) {
+            match self.decide(key, cap).unwrap_or_else(|error| Step::Stay(failed_in(key, &error))) {
                 Step::Stay(standing) => drop(standings.insert(key.clone(), standing)),
                 Step::Undo => undo.push(key.clone()),
                 Step::Write(change) => changes.push((key.clone(), change)),
@@ -141,13 +152,36 @@ impl Ledger {
         standings
     }
 
+    /// A renamed cgroup takes our values along, where they would pass for its owner's.
+    fn follow_renames(&mut self, wanted: &Wanted) {
+        let unwanted = self.held.keys().filter(|key| !wanted.contains_key(key));
+        let moved: Vec<_> =
+            unwanted.filter_map(|key| Some((key.clone(), key.0.renamed()?))).collect();
+        for (key, dir) in moved {
+            if let Some(entry) = self.held.remove(&key) {
+                self.held.insert((dir.clone(), key.1), Entry { cgroup: dir.path, ..entry });
+                self.is_stale = true;
+            }
+        }
+    }
+
+    /// What a file that holds `current` would hold without us.
+    fn owners(&self, key: &Key, current: &str) -> String {
+        let still_ours = self.held.get(key).filter(|it| it.ours.iter().any(|ours| ours == current));
+        still_ours.map_or(current, |entry| &entry.original).into()
+    }
+
     fn decide(&self, key: &Key, cap: Cpus) -> Result<Step, FileError> {
         let (dir, knob) = key;
         let current = knob.read(dir)?;
         let held = self.held.get(key);
         let still_ours = held.filter(|entry| entry.ours.contains(&current));
-        let original = still_ours.map_or(&current, |entry| &entry.original).clone();
-        let Some(value) = knob.restraint(dir, &original, cap)? else {
+        let original = self.owners(key, &current);
+        let owners = |other: Knob| match other == *knob {
+            true => Ok(original.clone()),
+            false => Ok(self.owners(&(dir.clone(), other), &other.read(dir)?)),
+        };
+        let Some(value) = knob.restraint(dir, cap, owners)? else {
             return Ok(if held.is_some() {
                 Step::Undo
             } else {
@@ -156,13 +190,6 @@ impl Ledger {
         };
         if value == current {
             return Ok(Step::Stay(Standing::Ours(value)));
-        }
-        if dir.path.to_str().is_none() {
-            return Err(FileError::new(
-                "journal",
-                &dir.path,
-                std::io::Error::other("its name is not UTF-8"),
-            ));
         }
         let weight = (*knob == Knob::Idle).then(|| owners_weight(dir, held)).transpose()?;
         let ours = still_ours.map(|_| current.clone()).into_iter().chain([value]).collect();
@@ -207,7 +234,7 @@ impl Ledger {
                     self.held.remove(key);
                     self.is_stale = true;
                 }
-                failed(&error)
+                failed_in(key, &error)
             }
         }
     }
@@ -239,6 +266,11 @@ impl Change {
 
 fn failed(error: &FileError) -> Standing {
     Standing::Failed(error.to_string())
+}
+
+/// A cgroup that has just been removed needs no limit.
+fn failed_in((dir, _): &Key, error: &FileError) -> Standing {
+    if error.is_gone() && !dir.exists() { Standing::Undone(Undone::Gone) } else { failed(error) }
 }
 
 /// An owner who only turned idle off has had the weight reset, and did not choose that.

@@ -8,8 +8,10 @@ mod knob;
 mod ledger;
 mod order;
 mod placement;
+mod restraint;
 #[cfg(test)]
 mod tests;
+mod vacancies;
 mod vet;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,9 +32,11 @@ use self::ledger::{Standing, Wanted};
 use self::order::{Order, VET_EVERY};
 pub(crate) use self::placement::DemoteWith;
 use self::placement::Demotions;
+use self::restraint::{Errand, Restraint};
+use self::vacancies::Vacancies;
 use crate::model::{Action, ActionResult, Limit, Sample, Slot, State, Status, Text, Time};
 use crate::pipeline::{Tick, settings};
-use crate::source::cgroups::{Cgroup, CgroupSource};
+use crate::source::cgroups::CgroupSource;
 
 /// How often demotions are worked out again, although the source has heard of no change.
 const REVIEW_EVERY: Duration = Duration::from_secs(10);
@@ -40,8 +44,8 @@ const REVIEW_EVERY: Duration = Duration::from_secs(10);
 settings! {
     /// How `run --enforce` acts.
     pub(crate) struct EnforceSettings() {
-        /// The time between SIGTERM and SIGKILL. At 0 there is no SIGTERM. During it a freeze is
-        /// lifted and a throttle stays.
+        /// The time between SIGTERM and SIGKILL. At 0 there is no SIGTERM. During it every limit is
+        /// lifted, since stopping takes CPU time.
         grace: Duration = Duration::ZERO,
         /// `idle` sets `cpu.idle` where the kernel has it. While that is set, the cgroup's owner
         /// cannot write a weight; `weight` sets the lowest weight instead. A reload cannot change it.
@@ -58,22 +62,6 @@ pub(crate) struct Counts {
     pub(crate) drifts: u64,
 }
 
-/// What is asked of one executor's cgroup.
-struct Restraint {
-    cgroup: Cgroup,
-    demotion: Option<Order>,
-    /// It stays beneath a freeze, which may fail and will end.
-    throttle: Option<Order>,
-    freeze: Option<Order>,
-    release: Option<Order>,
-}
-
-impl Restraint {
-    fn orders(&self) -> impl Iterator<Item = &Order> {
-        [&self.demotion, &self.throttle, &self.freeze, &self.release].into_iter().flatten()
-    }
-}
-
 /// A round that left every order in force, and nothing to try again.
 struct Settled {
     states: Vec<(Slot, State)>,
@@ -86,12 +74,14 @@ pub(crate) struct Enforcer {
     pub(crate) settings: EnforceSettings,
     pub(crate) ledger: Ledger,
     pub(crate) counts: Counts,
-    /// The ids of cgroups that have a signal to handle, and so are not frozen whatever is wanted.
+    /// The ids of cgroups that have a signal to handle, and so are not limited whatever is wanted.
     pub(crate) kept_awake: BTreeSet<String>,
-    /// Executors whose kill is in an orchestrator's hands. Their throttles stay while it is pending.
+    /// Executors whose kill an orchestrator has yet to agree to. They stay throttled, but not frozen:
+    /// the wait may be long.
     pub(crate) awaited: BTreeSet<Slot>,
     restraints: BTreeMap<Slot, Restraint>,
     in_force: Wanted,
+    vacancies: Vacancies,
     kills: Vec<Kill>,
     results: Vec<ActionResult>,
     said_stuck: bool,
@@ -108,6 +98,7 @@ impl Enforcer {
             awaited: BTreeSet::new(),
             restraints: BTreeMap::new(),
             in_force: Wanted::new(),
+            vacancies: Vacancies::default(),
             kills: Vec::new(),
             results: Vec::new(),
             said_stuck: false,
@@ -133,7 +124,18 @@ impl Enforcer {
             self.results.extend(kill_result(kill, result));
             false
         });
-        for result in &self.results {
+        for result in &mut self.results {
+            let departs = sample.departures.contains(&result.slot);
+            // The slot of one that departs may be another's already.
+            let known = self.restraints.get(&result.slot).map(|restraint| &restraint.cgroup);
+            let has_ended = || match known.or(source.revocable_in(result.slot).filter(|_| !departs))
+            {
+                Some(cgroup) => cgroup.processes(source.host()).is_ok_and(|all| all.is_empty()),
+                None => departs && result.action != Action::Kill,
+            };
+            if result.status == Status::Failed && has_ended() {
+                (result.status, result.detail) = (Status::Skipped, "it has ended".into());
+            }
             self.counts.failures += u64::from(result.status == Status::Failed);
             self.counts.drifts += u64::from(result.status == Status::Reapplied);
         }
@@ -160,7 +162,8 @@ impl Enforcer {
                 && settled.kept_awake == self.kept_awake
                 && states(tick).eq(settled.states.iter().copied())
         };
-        if !self.kills.is_empty() || !self.settled.as_ref().is_some_and(still_holds) {
+        let is_settled = self.kills.is_empty() && self.settled.as_ref().is_some_and(still_holds);
+        if !is_settled || self.vacancies.take_news() {
             self.apply_limits(tick, source);
         }
     }
@@ -171,10 +174,15 @@ impl Enforcer {
         self.in_force = self.place(tick, source);
         let standings = self.ledger.reconcile(&self.in_force);
         for (&slot, restraint) in &mut self.restraints {
-            let Restraint { cgroup, demotion, throttle, freeze, release } = restraint;
+            let Restraint { cgroup, demotion, throttle, freeze, release, errand } = restraint;
             for order in [demotion, throttle, freeze, release].into_iter().flatten() {
                 let is_complete = || placement::is_frozen(source.host(), cgroup);
-                self.results.extend(order.follow_up(slot, &standings, tick.time(), is_complete));
+                self.results.extend(match errand.filter(|errand| errand.lifts(order.action)) {
+                    None => order.follow_up(slot, &standings, tick.time(), is_complete),
+                    Some(Errand::Stopping) => order.skip(slot),
+                    // A process that is told to freeze runs no code of its own meanwhile.
+                    Some(Errand::Freezing) => None,
+                });
             }
         }
         let stuck = standings.iter().find_map(|(key, standing)| match standing {
@@ -194,6 +202,7 @@ impl Enforcer {
         });
         let is_settled = self.restraints.len() == restrained
             && self.restraints.values().flat_map(Restraint::orders).all(Order::is_done)
+            && self.restraints.values().all(|restraint| restraint.errand.is_none())
             && !(self.said_stuck || self.ledger.is_stale())
             && self.kills.is_empty()
             && states(tick).all(|(_, state)| !state.killed);
@@ -253,97 +262,51 @@ impl Enforcer {
         let mut states = BTreeMap::new();
         for view in tick.restrained() {
             let Some(cgroup) = source.revocable_in(view.slot()) else { continue };
-            let new = || Restraint {
-                cgroup: cgroup.clone(),
-                demotion: None,
-                throttle: None,
-                freeze: None,
-                release: None,
-            };
-            self.restraints.entry(view.slot()).or_insert_with(new);
+            self.restraints.entry(view.slot()).or_insert_with(|| Restraint::new(cgroup.clone()));
             states.insert(view.slot(), view.state());
         }
-        for (slot, restraint) in &mut self.restraints {
-            let state = states.get(slot).copied().unwrap_or_default();
-            let now = tick.time();
-            let order = |order: &mut Option<Order>, action: Option<Action>| {
-                if order.as_ref().map(|order| order.action) != action {
-                    *order = action.map(|action| Order::new(action, now));
-                }
+        for (&slot, restraint) in &mut self.restraints {
+            let mut state = states.get(&slot).copied().unwrap_or_default();
+            let is_awaited = self.awaited.contains(&slot);
+            let is_refusal = |it: &ActionResult| {
+                (it.slot, it.action, it.status) == (slot, Action::Kill, Status::Failed)
             };
-            order(&mut restraint.demotion, state.demoted.then_some(Action::Demote));
-            if state.killed && !tick.is_halted() && !self.awaited.contains(slot) {
-                // A frozen process cannot handle SIGTERM, and exiting takes CPU time.
-                let is_in_grace =
-                    self.kills.iter().any(|kill| kill.slot == Some(*slot) && !kill.has_struck());
-                let has_failed = self
-                    .results
-                    .iter()
-                    .any(|result| result.slot == *slot && result.action == Action::Kill);
-                restraint.freeze.take_if(|_| !has_failed);
-                restraint.throttle.take_if(|_| !is_in_grace && !has_failed);
-                continue;
-            }
-            let was_frozen = restraint.freeze.is_some();
-            match state.limit {
-                Limit::Free => {
-                    let lifted: Vec<_> = restraint
-                        .throttle
-                        .take()
-                        .into_iter()
-                        .chain(restraint.freeze.take())
-                        .collect();
-                    restraint.release = Order::release(lifted, now).or(restraint.release.take());
-                }
-                Limit::Throttled(_) => {
-                    // A thaw is reported as the throttle that takes its place.
-                    restraint.throttle.take_if(|_| was_frozen);
-                    order(&mut restraint.throttle, Some(state.limit.action()));
-                    (restraint.freeze, restraint.release) = (None, None);
-                }
-                Limit::Frozen if self.kept_awake.contains(&restraint.cgroup.id) => {
-                    let lifted = restraint.freeze.take().into_iter().collect();
-                    restraint.release = Order::release(lifted, now).or(restraint.release.take());
-                }
-                Limit::Frozen => {
-                    order(&mut restraint.freeze, Some(Action::Freeze));
-                    restraint.release = None;
-                }
-            }
+            state.killed = state.killed
+                && !(tick.is_halted() || is_awaited || self.results.iter().any(is_refusal));
+            restraint.take_orders(state, !is_awaited, tick.time());
+
+            // Most kills and freezes are over within a sample, and moving a shared demotion is dear.
+            let is_just_struck =
+                || self.kills.iter().any(|it| it.slot == Some(slot) && it.struck_at(tick.time()));
+            let is_stopping = (state.killed && !is_just_struck())
+                || self.kept_awake.contains(&restraint.cgroup.id);
+            let is_freezing = restraint.freeze.as_ref().is_some_and(Order::is_under_way)
+                && !placement::is_frozen(source.host(), &restraint.cgroup);
+            restraint.errand =
+                is_stopping.then_some(Errand::Stopping).or(is_freezing.then_some(Errand::Freezing));
         }
     }
 
     fn place(&mut self, tick: &Tick<'_>, source: &CgroupSource) -> Wanted {
-        for restraint in self.restraints.values_mut() {
-            let Restraint { cgroup, demotion, throttle, freeze, .. } = restraint;
-            for order in [demotion, throttle, freeze].into_iter().flatten() {
-                order.vet(tick.time(), || vet::vet(source, cgroup));
+        let mut demoted = BTreeSet::new();
+        for (cgroup, order) in self.restraints.values_mut().flat_map(Restraint::limits) {
+            order.vet(tick.time(), || vet::vet(source, cgroup));
+            if order.action == Action::Demote && order.is_vetted() {
+                demoted.extend(source.revocable(&cgroup.id).map(|cgroup| &*cgroup.id));
             }
         }
-        let demoted = self
-            .restraints
-            .values()
-            .filter(|restraint| restraint.demotion.as_ref().is_some_and(Order::is_vetted));
-        let demoted = demoted
-            .filter_map(|restraint| Some(&*source.revocable(&restraint.cgroup.id)?.id))
-            .collect();
-        let mut demotions = Demotions::new(source, demoted, self.settings.demote_with);
+        self.vacancies.begin_round();
+        let mut demotions =
+            Demotions::new(source, demoted, self.settings.demote_with, &mut self.vacancies);
         let mut wanted = Wanted::new();
-        for Restraint { cgroup, demotion, throttle, freeze, .. } in self.restraints.values_mut() {
-            for order in
-                [demotion, throttle, freeze].into_iter().flatten().filter(|order| order.is_vetted())
-            {
-                order.place(
-                    &mut wanted,
-                    match order.action {
-                        Action::Throttle { cpus } => {
-                            placement::throttle(source.host(), cgroup, cpus)
-                        }
-                        Action::Freeze => placement::freeze(source.host(), cgroup),
-                        _ => demotions.place(cgroup),
-                    },
-                );
-            }
+        let limits = self.restraints.values_mut().flat_map(Restraint::limits);
+        for (cgroup, order) in limits.filter(|(_, order)| order.is_vetted()) {
+            let placed = match order.action {
+                Action::Throttle { cpus } => placement::throttle(source.host(), cgroup, cpus),
+                Action::Freeze => placement::freeze(source.host(), cgroup),
+                _ => demotions.place(cgroup),
+            };
+            order.place(&mut wanted, placed);
         }
         wanted
     }

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::ledger::{Key, Standing, Wanted};
+use super::Knob;
+use super::ledger::{Key, Standing, Undone, Wanted};
 use super::placement::Placed;
 use crate::model::{Action, ActionResult, Slot, Status, Time};
 
 /// How often the processes of a throttled, frozen or refused cgroup are looked at again.
 pub(super) const VET_EVERY: Duration = Duration::from_secs(1);
+/// A freeze has failed once it has taken this long, and a whole sample without our other limits.
 const FREEZE_TIMEOUT: Duration = Duration::from_secs(1);
+const FREEZE_LOOKS: u32 = 3;
 
 pub(super) struct Order {
     pub(super) action: Action,
@@ -17,13 +20,22 @@ pub(super) struct Order {
     vetted: Option<(Time, Result<(), String>)>,
     /// The files that carry it, or why there are none.
     files: Result<Vec<Key>, String>,
-    /// Whether the last report said that it was in force.
-    reported: Option<bool>,
+    /// What the last report said, a reapplication counting as done.
+    reported: Option<Status>,
+    /// The times in a row that a freeze was written and found incomplete.
+    incomplete: u32,
 }
 
 impl Order {
     pub(super) fn new(action: Action, now: Time) -> Self {
-        Self { action, given: now, vetted: None, files: Ok(Vec::new()), reported: None }
+        Self {
+            action,
+            given: now,
+            vetted: None,
+            files: Ok(Vec::new()),
+            reported: None,
+            incomplete: 0,
+        }
     }
 
     /// The order to lift others, if there are any.
@@ -39,7 +51,20 @@ impl Order {
     }
 
     pub(super) fn is_done(&self) -> bool {
-        self.reported == Some(true)
+        self.reported == Some(Status::Done)
+    }
+
+    /// Whether it is a freeze that some processes have yet to notice.
+    pub(super) fn is_under_way(&self) -> bool {
+        self.incomplete > 0
+    }
+
+    /// In place of a round in which it is not put in force, so that the work can stop.
+    pub(super) fn skip(&mut self, slot: Slot) -> Option<ActionResult> {
+        self.incomplete = 0;
+        let why = "it is terminating, and needs CPU time to do so";
+        let is_news = self.reported.replace(Status::Skipped) != Some(Status::Skipped);
+        is_news.then(|| ActionResult::new(slot, self.action, Status::Skipped, why))
     }
 
     pub(super) fn is_vetted(&self) -> bool {
@@ -80,14 +105,17 @@ impl Order {
                 |(_, standing)| if let Standing::Failed(why) = standing { Some(why) } else { None },
             );
         let mut failure = self.files.as_ref().err().or(failure).map(String::as_str);
-        if failure.is_none() && self.action == Action::Freeze && !self.is_done() && !is_frozen() {
-            failure = Some(
-                (now.since(self.given) >= FREEZE_TIMEOUT)
-                    .then_some("some of its processes do not freeze")?,
-            );
+        let is_incomplete =
+            failure.is_none() && self.action == Action::Freeze && !self.is_done() && !is_frozen();
+        self.incomplete = if is_incomplete { self.incomplete.saturating_add(1) } else { 0 };
+        if is_incomplete {
+            let is_overdue =
+                now.since(self.given) >= FREEZE_TIMEOUT && self.incomplete >= FREEZE_LOOKS;
+            failure = Some(is_overdue.then_some("some of its processes have not frozen yet")?);
         }
+        let standing = if failure.is_some() { Status::Failed } else { Status::Done };
         let has_drifted = files().any(|(_, standing)| matches!(standing, Standing::Reapplied(..)));
-        if self.reported == Some(failure.is_none()) && (failure.is_some() || !has_drifted) {
+        if self.reported == Some(standing) && (failure.is_some() || !has_drifted) {
             return None;
         }
         let (status, detail) = match failure {
@@ -96,7 +124,7 @@ impl Order {
                 (if has_drifted { Status::Reapplied } else { Status::Done }, self.describe(files()))
             }
         };
-        self.reported = Some(status != Status::Failed);
+        self.reported = Some(standing);
         Some(ActionResult::new(slot, self.action, status, detail))
     }
 
@@ -109,11 +137,14 @@ impl Order {
                     "{} was overwritten with {theirs}, and is {value} again",
                     path.display()
                 ),
-                // A burst of 0 is the usual state of things, and not worth a mention.
-                Standing::OwnersSuffices(value) if value == "0" => return None,
+                // The usual state of things is not worth a mention.
+                Standing::OwnersSuffices(value) if value == "0" || *knob == Knob::CfsPeriod => {
+                    return None;
+                }
                 Standing::OwnersSuffices(value) => {
                     format!("{} stays at its owner's {value}", path.display())
                 }
+                Standing::Undone(Undone::Gone) => format!("{} is gone", dir.path.display()),
                 Standing::Undone(_) => format!("{} is its owner's again", path.display()),
                 Standing::Failed(_) => return None,
             })

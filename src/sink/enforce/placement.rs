@@ -1,11 +1,13 @@
 //! Which files of which cgroups carry an executor's demotion, throttle or freeze.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::path::Path;
 
 use super::Knob;
 use super::knob::tightest_above;
 use super::ledger::Key;
+use super::vacancies::Vacancies;
 use crate::linux::{Controller, Dir, Host, parse};
 use crate::model::Cpus;
 use crate::pipeline::choice;
@@ -46,6 +48,7 @@ pub(super) fn throttle(host: &Host, cgroup: &Cgroup, cap: Cpus) -> Placed {
     let mut files = Vec::new();
     for (dir, cap) in if is_v2 { vec![(dir.clone(), cap)] } else { v1_quota_holders(dir, cap)? } {
         files.extend(dir.has(burst.file()).then(|| ((dir.clone(), burst), NO_CAP)));
+        files.extend((!is_v2).then(|| ((dir.clone(), Knob::CfsPeriod), cap)));
         files.push(((dir, quota), cap));
     }
     Ok(files)
@@ -101,6 +104,7 @@ pub(super) struct Demotions<'a> {
     demoted: BTreeSet<&'a str>,
     with: DemoteWith,
     purity: BTreeMap<String, bool>,
+    vacancies: &'a mut Vacancies,
 }
 
 impl<'a> Demotions<'a> {
@@ -108,8 +112,9 @@ impl<'a> Demotions<'a> {
         source: &'a CgroupSource,
         demoted: BTreeSet<&'a str>,
         with: DemoteWith,
+        vacancies: &'a mut Vacancies,
     ) -> Self {
-        Self { source, demoted, with, purity: BTreeMap::new() }
+        Self { source, demoted, with, purity: BTreeMap::new(), vacancies }
     }
 
     pub(super) fn place(&mut self, cgroup: &Cgroup) -> Placed {
@@ -163,10 +168,18 @@ impl<'a> Demotions<'a> {
         if selection.matches_revocable(id) {
             return Some(true);
         }
-        let dir = Dir::at(path.into()).ok()?;
-        if !selection.revocable.iter().any(|glob| glob.may_match_below(id))
-            || !dir.processes().ok()?.is_empty()
+        if !selection.revocable.iter().any(|glob| glob.may_match_below(id)) {
+            return Some(false);
+        }
+        // The source hears only of cgroups that have an executor below them.
+        let below = format!("{id}/");
+        let from_here = (Bound::Included(&*below), Bound::Unbounded);
+        if !self.demoted.range::<str, _>(from_here).next().is_some_and(|it| it.starts_with(&below))
         {
+            self.vacancies.watch(path);
+        }
+        let dir = Dir::at(path.into()).ok()?;
+        if !dir.processes().ok()?.is_empty() {
             return Some(false);
         }
         let mut children = dir.children().ok()?.into_iter();

@@ -143,14 +143,14 @@ fn without_cpu_idle_the_lowest_weight_serves() {
 }
 
 #[test]
-fn a_throttle_keeps_the_owners_period_and_never_loosens_the_owners_quota() {
+fn a_throttle_keeps_the_owners_period_if_it_can_and_never_loosens_the_owners_quota() {
     let mut rig = Rig::new(true);
     rig.fixture.set("tier/batch/job", "cpu.max", "10000 50000");
     let quotas = [0.1, 0.001, 0.5].map(|cpus| {
         assert_eq!(rig.statuses(&[throttle(cpus)]), [Status::Done]);
         rig.job("cpu.max")
     });
-    assert_eq!(quotas, ["5000 50000", "1000 50000", "10000 50000"]);
+    assert_eq!(quotas, ["5000 50000", "1000 1000000", "10000 50000"]);
     assert!(!rig.has_journal());
 }
 
@@ -201,14 +201,87 @@ fn a_freeze_is_done_only_when_the_kernel_says_so() {
 fn without_a_journal_nothing_is_limited_and_the_failure_is_reported() {
     let mut rig = Rig::new(true);
     fs::remove_dir(rig.fixture.state_dir()).unwrap();
+    fs::write(rig.fixture.state_dir(), "in the way").unwrap();
     let outcomes = rig.ask(&[throttle(0.1)]);
     assert!(
         outcomes[0].status == Status::Failed && outcomes[0].detail.contains("journal"),
         "{outcomes:?}"
     );
     assert_eq!((outcomes.len(), rig.job("cpu.max")), (1, "max 100000".into()));
-    fs::create_dir(rig.fixture.state_dir()).unwrap();
+    fs::remove_file(rig.fixture.state_dir()).unwrap();
+    assert_eq!(rig.statuses(&[throttle(0.1)]), [Status::Done], "the directory is made again");
+}
+
+#[test]
+fn on_v1_a_short_period_grows_until_the_throttle_is_what_was_asked_for() {
+    let mut rig = Rig::new(false);
+    rig.fixture.set("tier/batch/job", "cpu.cfs_period_us", "5000");
+    rig.fixture.set("tier/batch/job", "cpu.cfs_quota_us", "2500");
+    let asked: [&[Action]; 4] = [&[throttle(0.01)], &[throttle(0.1)], &[throttle(0.3)], &[]];
+    let quotas = asked.map(|actions| {
+        assert_eq!(rig.statuses(actions), [Status::Done]);
+        format!("{} {}", rig.job("cpu.cfs_quota_us"), rig.job("cpu.cfs_period_us"))
+    });
+    assert_eq!(quotas, ["1000 100000", "1000 10000", "1500 5000", "2500 5000"]);
+}
+
+#[test]
+fn our_throttle_and_demotion_stand_aside_until_a_freeze_is_complete() {
+    let mut rig = Rig::new(true);
+    rig.ask(&[Action::Demote, throttle(0.1)]);
+    rig.ask(&[Action::Demote, Action::Freeze]);
+    assert_eq!((rig.job("cpu.max"), rig.job("cgroup.freeze")), ("max 100000".into(), "1".into()));
+    assert!(rig.idle().is_empty());
+    rig.fixture.set("tier/batch/job", "cgroup.events", "populated 1\nfrozen 1");
+    assert_eq!(rig.statuses(&[Action::Demote, Action::Freeze]), [Status::Done]);
+    assert_eq!((rig.job("cpu.max"), rig.idle()), ("10000 100000".into(), vec!["tier"]));
+}
+
+#[test]
+fn a_freeze_that_cannot_be_written_leaves_the_throttle_in_force() {
+    let mut rig = Rig::new(true);
+    rig.ask(&[throttle(0.1)]);
+    fs::remove_file(rig.fixture.path("tier/batch/job/cgroup.freeze")).unwrap();
+    assert_eq!(rig.statuses(&[Action::Freeze]), [Status::Failed]);
+    assert_eq!(rig.job("cpu.max"), "10000 100000");
+}
+
+#[test]
+fn a_cgroup_whose_name_is_not_utf_8_is_limited_and_restored() {
+    use std::os::unix::ffi::OsStrExt;
+    let mut rig = Rig::new(true);
+    let path = rig.fixture.path("tier/batch").join(std::ffi::OsStr::from_bytes(b"job\xff"));
+    fs::rename(rig.fixture.path("tier/batch/job"), &path).unwrap();
     assert_eq!(rig.statuses(&[throttle(0.1)]), [Status::Done]);
+    let quota = || fs::read_to_string(path.join("cpu.max")).unwrap();
+    assert_eq!(quota(), "10000 100000\n");
+    ledger(&rig.fixture).unwrap().undo_all();
+    assert_eq!(quota(), "max 100000\n");
+}
+
+#[test]
+fn a_job_that_ends_while_it_is_being_limited_is_no_failure() {
+    let mut rig = Rig::new(true);
+    rig.ask(&[]);
+    *rig.asked.lock().unwrap() = vec![Action::Demote, throttle(0.1)];
+    let tick = rig.pipeline.step(&rig.source.sample()).unwrap();
+    rig.fixture.remove("tier/batch/job");
+    rig.enforcer.enforce(&tick, &mut rig.source);
+    let statuses = rig.statuses(&[]);
+    assert!(statuses.contains(&Status::Skipped), "{statuses:?}");
+    assert_eq!(rig.enforcer.counts.failures, 0);
+}
+
+#[test]
+fn a_process_that_joins_an_empty_cgroup_ends_the_demotion_above_it_at_once() {
+    let mut rig = Rig::new(true);
+    rig.source = CgroupSource::over(&rig.fixture, &["prod/*"], &["tier/*/job*"]);
+    rig.fixture.create("tier/spare");
+    (0..2).for_each(|_| drop(rig.ask(&[Action::Demote])));
+    assert_eq!(rig.idle(), ["tier"]);
+    rig.fixture.set("tier/spare", "cgroup.procs", "12");
+    rig.ask(&[Action::Demote]);
+    assert_eq!(rig.idle(), ["tier/batch"]);
 }
 
 #[test]

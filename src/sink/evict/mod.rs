@@ -169,9 +169,8 @@ impl Evictions {
         departing.map(|view| view.executor())
     }
 
-    /// Tells the enforcer whose throttle outlasts a pending kill. None of those stays frozen: the
-    /// wait may be long, and stopping takes CPU time.
-    /// A limit that it will not try is reported as failed.
+    /// Tells the enforcer who waits for a kill, and who is stopping and needs CPU time for that.
+    /// A limit that it cannot try is reported as failed.
     fn guide(
         &self,
         tick: &Tick<'_>,
@@ -183,10 +182,9 @@ impl Evictions {
         enforcer.kept_awake.clear();
         for view in tick.restrained() {
             let phase = self.evictions.get(&view.slot()).map(|eviction| &eviction.phase);
-            let is_awaited =
-                matches!(phase, Some(Phase::Waiting { .. } | Phase::Asked(_) | Phase::Stopping));
+            let is_awaited = matches!(phase, Some(Phase::Waiting { .. } | Phase::Asked(_)));
             enforcer.awaited.extend(is_awaited.then_some(view.slot()));
-            let is_stopping = is_awaited
+            let is_stopping = matches!(phase, Some(Phase::Stopping))
                 || workloads.of(view.executor()).is_some_and(|it| it.leaves_by.is_some());
             let cgroup = source.revocable_in(view.slot()).filter(|_| is_stopping);
             enforcer.kept_awake.extend(cgroup.map(|cgroup| cgroup.id.clone()));
@@ -195,8 +193,8 @@ impl Evictions {
             let why = match (correction.action, source.revocable_in(correction.slot)) {
                 (Action::Kill | Action::Release, _) => continue,
                 (_, None) => "no cgroup of it is in reach",
-                (Action::Freeze, Some(cgroup)) if enforcer.kept_awake.contains(&cgroup.id) => {
-                    "it is terminating, and has to run to do so"
+                (Action::Freeze, _) if enforcer.awaited.contains(&correction.slot) => {
+                    "its eviction is pending, and may take longer than a freeze may last"
                 }
                 _ => continue,
             };

@@ -173,18 +173,19 @@ fn the_servers_own_wait_counts_and_harm_that_has_ended_brings_no_retry() {
 }
 
 #[test]
-fn an_evicted_pod_is_thawed_but_stays_throttled_and_is_asked_for_once() {
+fn an_evicted_pod_gets_the_cpu_to_stop_and_is_asked_for_once() {
     let mut rig = Rig::new([job()]);
     rig.run(1, &[THROTTLE]);
     rig.run(1, &[Action::Freeze]);
     assert_eq!(rig.limits(), ["10000 100000", "1"]);
+    rig.fixture.set(&cgroup(1), "cgroup.events", "populated 1\nfrozen 1");
     rig.run(2, &[Action::Freeze, Action::Kill]);
     assert_eq!(rig.limits(), ["10000 100000", "0"]);
     assert!(rig.answer(Answer::Stopping("evicted".into())));
     // Long enough for the guard's kill to lapse.
     for _ in 0..80 {
         rig.run(1, &[Action::Freeze, Action::Kill]);
-        assert_eq!(rig.limits(), ["10000 100000", "0"]);
+        assert_eq!(rig.limits(), ["max 100000", "0"]);
     }
     assert!(rig.requests.0.borrow().is_empty());
     rig.assert_last_kill(Status::Done, "evicted");
@@ -233,7 +234,7 @@ fn a_pause_withdraws_a_request_and_one_that_had_gone_out_is_still_reported() {
 fn a_terminating_pod_is_neither_frozen_nor_evicted_again() {
     let mut rig = Rig::new([Workload { leaves_by: Some(Time::from_secs(30.0)), ..job() }]);
     rig.run(2, &[Action::Freeze]);
-    assert!(matches!(&rig.outcomes[..], [(Action::Freeze, Status::Failed, _)]));
+    assert!(matches!(&rig.outcomes[..], [(Action::Freeze, Status::Skipped, _)]));
     assert_eq!(rig.limits()[1], "0");
     rig.run(2, &[Action::Kill]);
     rig.assert_last_kill(Status::Done, "terminating already");

@@ -95,7 +95,7 @@ pub(super) fn protection_outlasts_the_api_server(server: &Server) {
     logged(&sidecar, "protection goes on with the last list");
     node.harm.set("latency", true);
     outcome(&sidecar, "throttle done", "job", "");
-    sidecar.signal(Signal::SIGKILL);
+    sidecar.kill_with_watchers();
     sidecar.wait_for_exit(SOON);
 
     let sidecar = node.start(&["--enforce"]);

@@ -138,6 +138,8 @@ pub(super) fn the_units_commands_leave_no_limit_after_a_stopped_sidecar() {
 
     sidecar.signal(Signal::SIGSTOP);
     until(&sidecar, "the watchdog to run out", || manager.watchdog_runs_out());
+    // The manager's signal goes to the whole unit.
+    sidecar.kill_watchers();
     sidecar.signal(setting(UNIT, "WatchdogSignal").parse().unwrap());
     sidecar.wait_for_exit(PATIENCE);
     assert_ne!(sandbox.settings(), untouched);

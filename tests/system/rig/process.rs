@@ -52,10 +52,31 @@ impl Process {
         }
     }
 
+    pub(crate) fn kill_watchers(&self) {
+        kill_watchers_of(Pid::from_raw(self.pid().cast_signed()));
+    }
+
+    /// As a service manager kills a whole unit. It has no time to start another watcher.
+    pub(crate) fn kill_with_watchers(&self) {
+        self.signal(Signal::SIGSTOP);
+        self.kill_watchers();
+        self.signal(Signal::SIGKILL);
+    }
+
     #[track_caller]
     pub(crate) fn wait(&self, timeout: Duration) -> ExitStatus {
         eventually(&format!("process {} to exit", self.pid()), timeout, || !self.is_alive());
         self.status().expect("the status of a dead process")
+    }
+}
+
+pub(super) fn kill_watchers_of(parent: Pid) {
+    for process in procfs::process::all_processes().expect("/proc").flatten() {
+        let is_watcher = process.stat().is_ok_and(|stat| stat.ppid == parent.as_raw())
+            && process.cmdline().is_ok_and(|words| words.iter().any(|word| word == "watch-over"));
+        if is_watcher {
+            let _ = kill(Pid::from_raw(process.pid), Signal::SIGKILL);
+        }
     }
 }
 

@@ -14,6 +14,8 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 use rustix::process::{PidfdFlags, pidfd_open, pidfd_send_signal};
 
+use super::process::kill_watchers_of;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
     /// Killed right after the chosen step.
@@ -29,7 +31,7 @@ pub(crate) struct Stepped {
     pub(crate) steps: Vec<String>,
 }
 
-/// Runs `command`, and sends it SIGKILL as soon as its main thread has completed `count` steps.
+/// Runs `command`, and sends it and its watcher SIGKILL as soon as its main thread has completed `count` steps.
 ///
 /// A step is a successful write to a regular or cgroup file, a sync, a rename or an unlink.
 /// Its output is discarded. Fails if the program neither gets there nor ends in time.
@@ -76,6 +78,7 @@ fn follow(pid: Pid, count: usize) -> Stepped {
     let status = loop {
         // Either fails only if the tracee is already dying, which the wait then reports.
         let _ = if steps.len() == count {
+            kill_watchers_of(pid);
             kill(pid, Signal::SIGKILL)
         } else {
             ptrace::syscall(pid, signal_to_deliver.take())

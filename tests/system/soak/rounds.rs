@@ -225,7 +225,10 @@ impl Soak {
 
     fn crash(&mut self) {
         sleep(Duration::from_millis(self.random.u64(..100)));
-        self.sidecar.signal(Signal::SIGKILL);
+        match self.random.bool() {
+            true => self.sidecar.kill_with_watchers(),
+            false => self.sidecar.signal(Signal::SIGKILL),
+        }
         self.sidecar.wait_for_exit(SOON);
         assert_eq!(self.sidecar.exit_signal(), Some(Signal::SIGKILL), "it had ended by itself");
         self.take_stock();

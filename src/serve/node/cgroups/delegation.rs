@@ -5,6 +5,7 @@
 //! for several nodes and after a crash: a leaf says that the home passed nothing on before, and
 //! each base beside it is a node that still needs the controllers.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -14,6 +15,7 @@ use tracing::info;
 use super::directories::{existing, make, remove};
 use crate::linux::{Dir, FileError};
 use crate::model::Text;
+use crate::sidecar::watcher;
 
 const LEAF: &str = "slackwater-leaf";
 const BASE_PREFIX: &str = "slackwater-";
@@ -69,8 +71,14 @@ fn move_self_to(dir: &Dir) -> Result<(), FileError> {
 /// Has `home`, in which the caller has made its base, pass the controllers on. Or says why not.
 pub(super) fn take(home: &Dir) -> anyhow::Result<()> {
     let _turn = one_at_a_time();
+    watcher::with_ids(|watchers| take_along(home, watchers))
+}
+
+fn take_along(home: &Dir, watchers: &BTreeSet<i32>) -> anyhow::Result<()> {
     let shown = home.path.to_string_lossy();
-    let (shown, processes) = (Text(&shown), home.processes()?);
+    let (watchers, processes): (Vec<_>, Vec<_>) =
+        home.processes()?.into_iter().partition(|id| watchers.contains(id));
+    let shown = Text(&shown);
     // An empty home means that the agent is in the leaf already.
     if !is_true_root(home) && !processes.is_empty() {
         let has_controllers = !listed(home, "cgroup.controllers")?.is_empty();
@@ -81,7 +89,9 @@ pub(super) fn take(home: &Dir) -> anyhow::Result<()> {
         );
         let is_plain = home.read("cgroup.type")? == "domain";
         ensure!(is_plain, "the agent's cgroup {shown} is threaded");
-        move_self_to(&make(&home.path.join(LEAF))?)?;
+        let leaf = make(&home.path.join(LEAF))?;
+        move_self_to(&leaf)?;
+        watchers.iter().try_for_each(|id| leaf.write("cgroup.procs", &id.to_string()))?;
         info!("the agent has moved from {shown} into {LEAF} below it, until it shuts down");
     }
     Ok(pass_controllers_on(home)?)

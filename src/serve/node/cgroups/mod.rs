@@ -123,6 +123,10 @@ impl Machine for Cgroups {
         self.enforcer.enforce(tick, &mut self.source);
     }
 
+    fn mend_journal(&mut self) {
+        self.enforcer.ledger.mend_journal();
+    }
+
     fn enforcement(&self) -> Option<Enforcement> {
         Some(Enforcement::from(&self.enforcer))
     }

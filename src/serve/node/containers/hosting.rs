@@ -123,6 +123,10 @@ impl Machine for Containers {
         }
     }
 
+    fn mend_journal(&mut self) {
+        self.keeper.mend_journal();
+    }
+
     fn enforcement(&self) -> Option<Enforcement> {
         self.keeper.enforcement()
     }

@@ -25,7 +25,7 @@ use crate::linux::survey::{Kind, survey};
 use crate::linux::{Family, FileError, Host, descriptors};
 use crate::mesos::ContainerId;
 use crate::model::{
-    Action, ActionResult, Arrival, Executor, Limit, Nanos, Sample, Slot, Slots, Status, Time,
+    Action, ActionResult, Arrival, Executor, Nanos, Sample, Slot, Slots, State, Status, Time,
 };
 use crate::pipeline::{Need, Tick};
 use crate::sidecar::{Enforcement, Machine};
@@ -180,6 +180,10 @@ impl Machine for Groups {
         self.apply_limits(tick);
     }
 
+    fn mend_journal(&mut self) {
+        self.holds.mend();
+    }
+
     fn enforcement(&self) -> Option<Enforcement> {
         let limits = self.groups.values().flat_map(|group| {
             let leader = group.family.leader.pid.to_string();
@@ -257,12 +261,11 @@ impl Keeper for Groups {
         let (host, holds) = (&self.host, &mut self.holds);
         for group in self.groups.values_mut() {
             let state = group.slot.and_then(|slot| states.get(&slot)).copied().unwrap_or_default();
-            // A stopped process cannot handle a signal.
+            // Handling a signal takes CPU time.
             let is_kept_awake = group.is_kept_awake || group.restraint.is_being_killed();
-            let limit = match (state.limit, group.restraint.limit()) {
-                (Limit::Frozen, Limit::Frozen) if is_kept_awake => Limit::Free,
-                (Limit::Frozen, in_force) if is_kept_awake => in_force,
-                (wanted, _) => wanted,
+            let state = State {
+                killed: state.killed,
+                ..if is_kept_awake { State::default() } else { state }
             };
             self.results.extend(
                 group.act(host, holds, |restraint, means| {
@@ -270,7 +273,7 @@ impl Keeper for Groups {
                 }),
             );
             let result =
-                group.act(host, holds, |restraint, means| restraint.set_limit(limit, means));
+                group.act(host, holds, |restraint, means| restraint.set_limit(state.limit, means));
             self.results.extend(result.filter(|_| !state.killed));
         }
     }

@@ -1,0 +1,169 @@
+//! Keeps the state directory whole while the loop runs, and the watcher alive.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use tokio::sync::mpsc;
+use tokio::task::AbortHandle;
+use tracing::{error, warn};
+
+use super::control::{self, Call};
+use super::watcher::{self, Watcher};
+use super::{Machine, StateDir};
+use crate::linux::FileError;
+use crate::model::Command;
+use crate::pipeline::Pipeline;
+
+const ROUND_EVERY: Duration = Duration::from_millis(500);
+/// A loop has stalled when it has been silent for this long, and for this many intervals.
+const LEAST_STALL: Duration = Duration::from_secs(5);
+const STALL_INTERVALS: u32 = 3;
+
+pub(crate) struct Upkeep {
+    /// Ended before the lock is freed, or it would take the next sidecar's limits for ours.
+    watcher: Option<Watcher>,
+    wants_watcher: bool,
+    state_dir: StateDir,
+    calls: mpsc::Sender<Call>,
+    server: Option<AbortHandle>,
+    stall: Duration,
+    last_round: Option<Instant>,
+    /// Switches that are stored as the operator has set them.
+    is_saved: bool,
+    complaint: Option<String>,
+}
+
+/// Every command that sets one of a pipeline's switches.
+fn switch_commands(pipeline: &Pipeline) -> impl Iterator<Item = Command> {
+    let valves = pipeline
+        .valve_positions()
+        .flat_map(|(name, _)| [true, false].map(|open| Command::Valve { name: name.into(), open }));
+    valves.chain([Command::Pause])
+}
+
+impl Upkeep {
+    /// Needs a tokio runtime.
+    pub(crate) fn new(state_dir: StateDir, calls: mpsc::Sender<Call>, is_enforcing: bool) -> Self {
+        Self {
+            watcher: None,
+            wants_watcher: is_enforcing && watcher::is_allowed(),
+            state_dir,
+            calls,
+            server: None,
+            stall: LEAST_STALL,
+            last_round: None,
+            is_saved: true,
+            complaint: None,
+        }
+    }
+
+    /// `interval` is the longest time between two samples.
+    pub(crate) fn set_interval(&mut self, interval: Duration) {
+        self.stall = LEAST_STALL.max(interval.saturating_mul(STALL_INTERVALS));
+        self.watcher.iter_mut().for_each(|watcher| watcher.announce(self.stall + ROUND_EVERY));
+    }
+
+    /// For a run that has lifted its limits for good.
+    pub(super) fn dismiss_watcher(&mut self) {
+        (self.watcher, self.wants_watcher) = (None, false);
+    }
+
+    /// A switch is an empty file, which even a full disk takes.
+    fn marker(&self, command: &Command) -> PathBuf {
+        self.state_dir.path.join(match command {
+            Command::Valve { name, open: true } => format!("{name}.open"),
+            Command::Valve { name, open: false } => format!("{name}.closed"),
+            _ => "paused".into(),
+        })
+    }
+
+    /// The commands that set the switches as an earlier run left them.
+    pub(super) fn inherited_switches(&self, pipeline: &Pipeline) -> Vec<Command> {
+        let commands: Vec<_> =
+            switch_commands(pipeline).filter(|command| self.marker(command).exists()).collect();
+        if commands.contains(&Command::Pause) {
+            warn!("still paused, as the last run was; `slackwater resume` ends that");
+        }
+        commands
+    }
+
+    /// A failure is left to the next round, which tells of it.
+    pub(super) fn save_switches(&mut self, pipeline: &Pipeline) -> Result<(), FileError> {
+        let switches = pipeline.switches();
+        let saved = switch_commands(pipeline).try_for_each(|command| {
+            let is_set = match &command {
+                Command::Valve { name, open } => switches.valves.get(name) == Some(open),
+                _ => switches.paused,
+            };
+            let path = self.marker(&command);
+            let changed = match (is_set, path.exists()) {
+                (true, false) => File::create_new(&path).map(drop),
+                (false, true) => fs::remove_file(&path),
+                _ => Ok(()),
+            };
+            changed
+                .map_err(|cause| FileError::new("keep a switch for the next run in", path, cause))
+        });
+        self.is_saved = saved.is_ok();
+        saved
+    }
+
+    /// Comes before each sample. Returns whether the watcher has lifted the limits meanwhile.
+    pub(super) fn tend(
+        &mut self,
+        machine: &mut impl Machine,
+        pipeline: &Pipeline,
+    ) -> anyhow::Result<bool> {
+        if self.last_round.is_some_and(|last| last.elapsed() < ROUND_EVERY) {
+            return Ok(false);
+        }
+        self.last_round = Some(Instant::now());
+        let has_lapsed = self.beat();
+        let mended = match self.mend(machine, pipeline) {
+            Err(error) if error.is_busy() => {
+                return Err(error).context("the state directory was removed, and is now another's");
+            }
+            mended => mended.map_err(|error| error.to_string()),
+        };
+        let complaint = mended.and(has_lapsed.clone()).err();
+        if let Some(complaint) = complaint.as_ref().filter(|_| complaint != self.complaint) {
+            error!("{complaint}; that is tried again");
+        }
+        self.complaint = complaint;
+        Ok(has_lapsed == Ok(true))
+    }
+
+    fn beat(&mut self) -> Result<bool, String> {
+        let stall = self.stall + ROUND_EVERY;
+        match self.watcher.as_mut().map(|watcher| watcher.beat(stall)) {
+            Some(Ok(has_lapsed)) => return Ok(has_lapsed),
+            None if !self.wants_watcher => return Ok(false),
+            Some(Err(_)) => warn!("the watcher has gone, and is started again"),
+            None => {}
+        }
+        self.watcher = None;
+        let started = Watcher::start(&self.state_dir.path).map_err(|error| {
+            format!("cannot start the watcher, without which a crash leaves limits behind: {error}")
+        })?;
+        self.watcher.insert(started).announce(stall);
+        Ok(false)
+    }
+
+    fn mend(&mut self, machine: &mut impl Machine, pipeline: &Pipeline) -> Result<(), FileError> {
+        if !self.state_dir.is_in_place() {
+            self.state_dir = StateDir::lock(Some(&self.state_dir.path))?;
+            warn!("the state directory had gone, and is made again");
+        }
+        machine.mend_journal();
+        if self.server.is_some() && !self.state_dir.socket_path().exists() {
+            self.server.take().iter().for_each(AbortHandle::abort);
+            self.is_saved = false;
+        }
+        if self.server.is_none() {
+            self.server = Some(control::serve(&self.state_dir, self.calls.clone())?);
+        }
+        if self.is_saved { Ok(()) } else { self.save_switches(pipeline) }
+    }
+}
