@@ -15,7 +15,8 @@ const MAX_AGE: Duration = Duration::from_secs(3);
 settings! {
     /// Reports a production executor, or the node, whose signal has missed a target for `sustain`,
     /// and goes on reporting until its smoothed level is clear of the target by
-    /// `margin`. The baseline is its level while it met the target. Severity is the distance from
+    /// `margin`, or back at its baseline. No strategy acts on a level that meets the target.
+    /// The baseline is its level while it met the target. Severity is the distance from
     /// being clear, in the signal's unit.
     pub struct MissedTarget(
         /// The signal to watch, such as `cpu_stall` or a figure.
@@ -127,6 +128,7 @@ impl Detector for Running {
                 Contention::new(ContentionKind::Target, victim, self.input, baseline, level);
             contention.measured_from = Some(ringing.measured_from);
             contention.spacing = Some(alarm.spacing());
+            contention.is_waning = ringing.level <= self.rule.on_above;
             out.report(contention.with_severity(ringing.level - self.rule.off_at));
         }
     }
@@ -174,6 +176,26 @@ mod tests {
     #[test]
     fn it_ends_only_when_the_signal_is_clear_of_the_target() {
         assert_eq!(reports(latency(), 1.0, &[1.0, 11.0, 9.0, 11.0, 8.0, 9.0, 10.0]), [1, 2, 3]);
+    }
+
+    #[test]
+    fn a_signal_whose_usual_level_is_within_the_margin_is_clear_once_it_is_back_there() {
+        assert_eq!(reports(latency(), 1.0, &[9.0, 11.0, 9.5, 9.0, 9.0]), [1, 2]);
+    }
+
+    #[test]
+    fn nobody_is_corrected_for_a_level_that_meets_the_target() {
+        use crate::pipeline::{Trigger, strategy::KillAll};
+        let mut node = Node::new(|stages| {
+            let detector = latency().smoothing(Duration::ZERO);
+            stages.detector("slow", detector).strategy("evict", Trigger::new(), KillAll::new())
+        });
+        let web = node.production("web");
+        assert_eq!(node.reports_at(web, [1.0, 20.0]), [1]);
+        node.revocable("job");
+        let waning = node.set(web, 9.0).step();
+        assert!(waning.report().is_some() && waning.actions().is_empty());
+        assert_eq!(node.set(web, 11.0).step().actions().len(), 1);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::node::{BURSTABLE, GUARANTEED, Node, Pod, await_server, revocable};
 use super::server::Server;
 use crate::mesos::harm::{SOON, events, logged, outcome, presence};
-use crate::rig::{Quota, Signal};
+use crate::rig::Quota;
 use crate::scene::{assert_replays_equal, let_samples_pass};
 
 fn is_throttled(pod: &Pod) -> bool {

@@ -71,10 +71,6 @@ fn outcome(action: Action, result: Result<String, String>) -> Outcome {
 }
 
 impl Restraint {
-    pub(super) fn limit(&self) -> Limit {
-        self.limit
-    }
-
     /// What is in force, for `status`.
     pub(super) fn describe(&self) -> impl Iterator<Item = String> {
         let limit = match self.limit {
