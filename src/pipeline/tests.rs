@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::strategy::{KillAll, Seniority};
+use super::estimator::Slack;
+use super::strategy::{Demote, KillAll, Seniority};
 use super::testing::{Node, build, severity_x};
 use super::*;
 use crate::model::{
-    Action, ActionResult, Arrival, Class, Command, ContentionKind, Cpus, Executor, ExecutorId,
-    Limit, NoticeKind, Reading, Sample, Slot, Status,
+    Action, ActionResult, Arrival, Class, Command, ContentionKind, Cpus, Event, Executor,
+    ExecutorId, Limit, NoticeKind, Reading, Sample, Slot, Status,
 };
 
 /// A strategy that does whatever it is told to everybody, production and the node included.
@@ -170,6 +171,35 @@ fn a_pending_kill_lapses_with_a_notice() {
     assert!(node.set(web, 1.0).step().state(job).killed);
     let later = node.every(61.0).step();
     assert!(later.has_notice(NoticeKind::KillLapsed) && !later.state(job).killed);
+}
+
+#[test]
+fn a_kill_that_is_ordered_again_is_still_one_kill() {
+    let mut node = Node::new(killing(Guard::new(), 0, KillAll::new()));
+    let (web, _) = (node.production("web"), node.revocable("job"));
+    let events = (0..70).flat_map(|_| node.set(web, 1.0).step().events);
+    let repeats: Vec<_> = events
+        .filter_map(|event| if let Event::Correction(it) = event { Some(it.repeat) } else { None })
+        .collect();
+    assert_eq!(repeats, [&[false][..], &[true; 13]].concat());
+}
+
+#[test]
+fn nothing_is_offered_while_a_limit_fails() {
+    let mut node = Node::new(|stages| {
+        let lending = Slack::new().input(SignalName::from("cpu_usage")).hold(Duration::ZERO);
+        stages.strategy("demote", Trigger::new(), Demote::new()).estimator(lending)
+    });
+    let (web, job) = (node.production("web"), node.revocable("job"));
+    node.reading(web).allocation = Some(Cpus(4.0));
+    node.reading(job).allocation = Some(Cpus(1.0));
+    node.uses(web, 1.0).uses(job, 0.5).step();
+    let offers = [Status::Done, Status::Failed, Status::Done].map(|status| {
+        node.sample.results.push(ActionResult::new(job, Action::Demote, status, ""));
+        let step = node.step();
+        (step.estimate, step.has_notice(NoticeKind::Unprotected))
+    });
+    assert_eq!(offers, [(Some(2.0), false), (Some(0.0), true), (Some(2.0), false)]);
 }
 
 #[test]

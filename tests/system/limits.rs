@@ -158,6 +158,8 @@ fn the_v1_freezer_serves_where_there_is_no_other() {
 fn a_crowd_under_the_smallest_throttle_still_freezes() {
     let scene = Scene::new(Sandbox::new(), LADDER);
     scene.sandbox.start("batch/job", Workload::Spin { threads: 64 });
+    // One tick's overrun then takes seconds to pay back.
+    scene.sandbox.cgroup("batch/job").set_quota(Quota { runtime_us: None, period_us: 1_000_000 });
     let sidecar =
         scene.throttled(&["--set", "ladder.patience=2s", "--set", "ladder.throttle=0.001"]);
     let first =

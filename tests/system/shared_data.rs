@@ -2,6 +2,7 @@
 //! expect of them.
 
 mod formats;
+mod redis;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ use slackwater::pipeline::{
 use slackwater::source::{Replay, Source};
 
 use self::formats::*;
+use self::redis::*;
 use crate::case::cases;
 use crate::rig::slackwater;
 
@@ -37,6 +39,8 @@ cases![
     Host: kepler_pods_are_read_without_a_mapping,
     Host: keplers_totals_agree_with_its_counts_per_interval,
     Host: azure_throughput_is_a_figure_once_it_is_sorted,
+    Host: no_limit_answers_a_level_within_the_bound_and_none_helps_by_making_it_worse,
+    Host: an_observed_run_would_throttle_in_each_bout_and_claims_nothing_more,
 ];
 
 fn data(file: &str) -> PathBuf {

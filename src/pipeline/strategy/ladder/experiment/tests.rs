@@ -183,6 +183,15 @@ fn where_nothing_is_applied_it_ranks_the_suspects_and_neither_probes_nor_acquits
 }
 
 #[test]
+fn where_nothing_is_applied_a_missed_bound_shows_the_first_probe_and_no_more() {
+    let mut world = World::of(on_latency, 1.0, &SIX);
+    world.node.sample.applied = false;
+    world.run(10.0, |_, _| 10.0);
+    world.run(200.0, |_, _| 50.0);
+    assert!(SIX.iter().all(|(job, _)| world.verbs(job) == ["throttle"]), "{:?}", world.log);
+}
+
+#[test]
 fn a_newcomer_is_the_first_suspect() {
     let mut world = steady(1.0, &SIX);
     let slot = world.node.revocable("new");
