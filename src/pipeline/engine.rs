@@ -1,6 +1,6 @@
 //! Runs the stages over one sample.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::builder::Stages;
 use super::clock::Clock;
@@ -111,18 +111,14 @@ impl Pipeline {
     }
 
     pub(crate) fn replace_stages(&mut self, mut next: Pipeline) {
+        let old: BTreeMap<_, _> =
+            self.stages.names.strategies.iter().zip(&self.stages.strategies).collect();
         for (name, stage) in next.stages.names.strategies.iter().zip(&mut next.stages.strategies) {
-            let old = self.stages.names.strategies.iter().position(|old| old == name);
-            stage.last_kill = old.and_then(|index| self.stages.strategies[index].last_kill);
+            stage.last_kill = old.get(name).and_then(|old| old.last_kill);
         }
+        let old: BTreeMap<_, _> = self.stages.names.signals.iter().zip(&self.seen).collect();
         for (name, seen) in next.stages.names.signals.iter().zip(&mut next.seen) {
-            *seen = self
-                .stages
-                .names
-                .signals
-                .iter()
-                .zip(&self.seen)
-                .any(|(old, seen)| old == name && *seen);
+            *seen = old.get(name).is_some_and(|seen| **seen);
         }
         (self.stages, self.guard) = (next.stages, next.guard);
         (self.columns, self.seen) = (next.columns, next.seen);

@@ -1,5 +1,7 @@
 //! Which signals are worth a plot.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::Serialize;
 
 use crate::config::Config;
@@ -21,7 +23,7 @@ pub(super) struct Watcher {
 #[derive(Serialize)]
 pub(super) struct Watched {
     #[serde(skip)]
-    signals: Vec<String>,
+    signals: BTreeSet<String>,
     watchers: Vec<Watcher>,
 }
 
@@ -33,12 +35,12 @@ impl Default for Watched {
 
 impl Watched {
     pub(super) fn has(&self, signal: &str) -> bool {
-        self.signals.iter().any(|known| known == signal)
+        self.signals.contains(signal)
     }
 
     pub(super) fn add(&mut self, signal: &str) {
         if !self.has(signal) {
-            self.signals.push(signal.into());
+            self.signals.insert(signal.into());
         }
     }
 
@@ -47,10 +49,12 @@ impl Watched {
         let effective = Config::as_recorded(config.clone()).ok();
         let table = effective.and_then(|config| config.effective.parse::<toml::Table>().ok());
         let detectors = table.as_ref().and_then(|table| table.get("detector")?.as_array());
+        let known: BTreeMap<_, _> =
+            self.watchers.iter().map(|it| it.detector.clone()).zip(0..).collect();
         for watcher in detectors.into_iter().flatten().filter_map(watcher) {
             self.add(&watcher.signal);
             let watcher = Watcher { signal: super::name(&watcher.signal), ..watcher };
-            match self.watchers.iter_mut().find(|known| known.detector == watcher.detector) {
+            match known.get(&watcher.detector).map(|&place: &usize| &mut self.watchers[place]) {
                 // A target that a reload has changed would be wrong for part of the plot.
                 Some(known) if *known != watcher => known.target = None,
                 Some(_) => {}
