@@ -51,6 +51,7 @@ fn every_key_that_expects_a_unit_refuses_another_and_takes_a_figure() {
         ("detector", "cpi_outlier", "input", ipc),
         ("filter", "too_low_usage'\ninput = 'ipc", "usage", cpus),
         ("filter", "utilization_threshold'\ninput = 'ipc", "usage", cpus),
+        ("strategy", "ladder", "usage", cpus),
         ("strategy", "cache_occupancy", "usage", cpus),
         ("strategy", "cpu_contention", "usage", cpus),
         ("strategy", "cpu_contention", "age", seconds),

@@ -19,7 +19,7 @@ use super::worst;
 use crate::model::{Cpus, Limit, Time};
 use crate::pipeline::{
     Blueprint, Contention, Count, Frame, NonNegative, PerExecutor, Plan, Positive, PositiveCount,
-    Share, Signal, SignalName, Strategy, Subject, Wiring, choice, settings,
+    Share, Signal, SignalName, Strategy, Subject, Unit, Wiring, choice, settings,
 };
 
 choice! {
@@ -89,7 +89,7 @@ impl Blueprint<dyn Strategy> for Ladder {
         if self.steps.0 > 16 {
             wiring.reject("steps", format_args!("`steps` must be at most 16"));
         }
-        let usage = wiring.executor_signal("usage", &self.usage);
+        let usage = wiring.executor_signal_in(Unit::Cpus, "usage", &self.usage);
         let experiment = (self.blame == Blame::Experiment).then(|| {
             let misses = wiring.optional(|wiring| wiring.executor_signal("blame", "cache_misses"));
             Experiment::new(self.clone(), usage, misses)
