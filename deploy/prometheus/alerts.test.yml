@@ -105,6 +105,18 @@ tests:
         eval_time: 60m
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
 
+  - name: SlackwaterFigureBroken
+    interval: 1m
+    input_series:
+      - series: slackwater_figure_up{instance="bad", figure="p99"}
+        values: 0x20
+      - series: slackwater_figure_up{instance="good", figure="p99"}
+        values: 0x10 1x9
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SlackwaterFigureBroken", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
   - name: SlackwaterLeftPaused
     interval: 1m
     input_series:

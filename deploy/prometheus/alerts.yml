@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: Slackwater on {{ $labels.instance }} finds no production executor. Check what it is told to watch.
 
+      - alert: SlackwaterFigureBroken
+        expr: slackwater_figure_up == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The figure {{ $labels.figure }} on {{ $labels.instance }} has no value, so it protects nobody. `slackwater status` says why.
+
       - alert: SlackwaterHarmPersists
         expr: |
           rate(slackwater_executor_contentions_total[3m]) > 0

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tracing::Level;
 
 use super::progress::AboveBar;
+use crate::model::Text;
 use crate::sink::BackgroundWriter;
 
 /// Shared with the subscriber. Once it is empty, logs go straight to standard error.
@@ -15,9 +16,12 @@ struct Outlet(Arc<Mutex<Option<BackgroundWriter>>>);
 impl Write for Outlet {
     /// The subscriber writes each record whole. A record that cannot be written has nowhere else to go.
     fn write(&mut self, record: &[u8]) -> io::Result<usize> {
+        let text = shown(record);
         let _ = match &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some(background) => background.write_all(record).and_then(|()| background.flush()),
-            None => AboveBar(io::stderr()).write_all(record),
+            Some(background) => {
+                background.write_all(text.as_bytes()).and_then(|()| background.flush())
+            }
+            None => AboveBar(io::stderr()).write_all(text.as_bytes()),
         };
         Ok(record.len())
     }
@@ -25,6 +29,12 @@ impl Write for Outlet {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// A record may quote a cgroup's path. Its further lines are indented, so that none passes for a record.
+fn shown(record: &[u8]) -> String {
+    let record = String::from_utf8_lossy(record);
+    Text(record.strip_suffix('\n').unwrap_or(&record)).lines("\n  ") + "\n"
 }
 
 /// Dropping it waits for the logs that are queued.
@@ -57,4 +67,16 @@ pub(super) fn start(style: Style) -> Log {
     // This fails only if a program that embeds the command line has a subscriber of its own.
     let _ = if is_live { subscriber.try_init() } else { subscriber.without_time().try_init() };
     log
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_in_a_record_can_neither_move_the_cursor_nor_forge_another() {
+        let record = b" WARN cannot read batch/a\r\x1b[2J\n INFO all is well\n";
+        assert_eq!(
+            super::shown(record),
+            " WARN cannot read batch/a\\r\\u{1b}[2J\n   INFO all is well\n"
+        );
+    }
 }

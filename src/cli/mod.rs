@@ -30,6 +30,7 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::config::ConfigError;
+use crate::model::Text;
 use crate::sidecar::{Misuse, watcher};
 use crate::sink::{JsonSink, QosSink, Sink, TextSink};
 use crate::source::TraceError;
@@ -216,7 +217,7 @@ pub fn main() -> ExitCode {
         Some(_) if error.chain().count() == 1 => "error: cannot write to standard output: ",
         _ => "error: ",
     };
-    let _ = writeln!(io::stderr(), "{prefix}{error:#}");
+    let _ = writeln!(io::stderr(), "{prefix}{}", Text(&format!("{error:#}")).lines("\n"));
     let is_bad_input =
         error.is::<ConfigError>() || error.is::<TraceError>() || error.is::<Misuse>();
     ExitCode::from(if is_bad_input { 2 } else { 1 })

@@ -3,19 +3,22 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use anyhow::Context;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::model::{Approx, Class, Cpus, ExecutorId, State, Text};
+use crate::model::{Approx, Class, Cpus, ExecutorId, State, Text, Time};
+use crate::pipeline::FigureState;
+use crate::sink::clock;
 
 /// The parts of a sidecar's answer that are shown. A trace that is played gives the same.
 #[derive(Clone, Default, Deserialize)]
 pub(super) struct Overview {
     pub(super) index: u64,
     #[cfg(feature = "top")]
-    pub(super) time: crate::model::Time,
+    pub(super) time: Time,
     /// A trace has none.
     pub(super) pid: Option<u32>,
     pub(super) config: String,
@@ -25,6 +28,9 @@ pub(super) struct Overview {
     pub(super) estimate: Option<Cpus>,
     pub(super) node: Signals,
     pub(super) executors: Vec<ExecutorStatus>,
+    /// An older sidecar gives none.
+    #[serde(default)]
+    pub(super) figures: Vec<FigureStatus>,
     pub(super) limits: Vec<BTreeMap<String, String>>,
     pub(super) counts: BTreeMap<String, u64>,
     pub(super) recent: Vec<Decision>,
@@ -36,6 +42,14 @@ pub(super) struct ExecutorStatus {
     pub(super) class: Class,
     pub(super) state: State,
     pub(super) signals: Signals,
+}
+
+#[derive(Clone, Deserialize)]
+pub(super) struct FigureStatus {
+    pub(super) name: Arc<str>,
+    pub(super) state: FigureState,
+    pub(super) last_value: Option<Time>,
+    pub(super) cause: Option<String>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -72,6 +86,22 @@ impl Overview {
         })
     }
 
+    /// The figures that have no value, a line each.
+    pub(super) fn silent_figures(&self) -> impl Iterator<Item = String> {
+        self.figures.iter().filter_map(|FigureStatus { name, state, last_value, cause }| {
+            let silence = match (state, last_value) {
+                (FigureState::Working, _) => return None,
+                (FigureState::Waiting, _) => "has no value yet".into(),
+                (FigureState::Broken, None) => "is BROKEN: it has never had a value".into(),
+                (FigureState::Broken, Some(last)) => {
+                    format!("is BROKEN: it has had no value since {}", clock(*last))
+                }
+            };
+            let cause = cause.as_ref().map(|cause| format!(" ({})", Text(cause)));
+            Some(format!("Figure {} {silence}{}", Text(name), cause.unwrap_or_default()))
+        })
+    }
+
     pub(super) fn write(&self, out: &mut impl Write) -> io::Result<()> {
         const RECENT_SHOWN: usize = 15;
         let source = self.pid.map_or("Trace".into(), |pid| format!("Sidecar {pid}"));
@@ -85,6 +115,7 @@ impl Overview {
         for (name, _) in self.valves.iter().filter(|(_, open)| !**open) {
             writeln!(out, "Valve {} is closed", Text(name))?;
         }
+        self.silent_figures().try_for_each(|line| writeln!(out, "{line}"))?;
         let counts: Vec<_> =
             self.counts.iter().map(|(name, count)| format!("{name} {count}")).collect();
         writeln!(out, "Counts: {}\n\nExecutors: {}", counts.join(", "), self.executors.len())?;

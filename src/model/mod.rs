@@ -18,5 +18,5 @@ pub use sample::{
     Stall, Status,
 };
 pub(crate) use slots::Slots;
-pub(crate) use units::{Approx, Text};
+pub(crate) use units::{Approx, Text, plain_zero};
 pub use units::{Bytes, Cpus, Nanos, Time};

@@ -102,6 +102,12 @@ impl fmt::Display for Bytes {
     }
 }
 
+/// The same number, but 0 for -0, which comes of an empty sum or a change of sign.
+#[inline]
+pub(crate) fn plain_zero(number: f64) -> f64 {
+    number + 0.0
+}
+
 /// A number shown to about three significant digits.
 pub(crate) struct Approx(pub(crate) f64);
 
@@ -115,7 +121,7 @@ impl fmt::Display for Approx {
             .iter()
             .take_while(|&&bound| size < bound)
             .count();
-        let text = format!("{:.decimals$}", self.0);
+        let text = format!("{:.decimals$}", plain_zero(self.0));
         match decimals {
             0 => f.write_str(&text),
             _ => f.write_str(text.trim_end_matches('0').trim_end_matches('.')),
@@ -127,11 +133,22 @@ impl fmt::Display for Approx {
 /// nor drive a terminal.
 pub(crate) struct Text<'a>(pub(crate) &'a str);
 
+impl Text<'_> {
+    /// Whether a character moves the cursor, or reorders the text around it.
+    pub(crate) fn is_unsafe(c: char) -> bool {
+        c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    }
+
+    /// Escapes each line, and joins them with `line_break`.
+    pub(crate) fn lines(&self, line_break: &str) -> String {
+        Vec::from_iter(self.0.split('\n').map(|line| Text(line).to_string())).join(line_break)
+    }
+}
+
 impl fmt::Display for Text<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for c in self.0.chars() {
-            let reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-            if c.is_control() || reorders {
+            if Self::is_unsafe(c) {
                 write!(f, "{}", c.escape_default())?;
             } else {
                 f.write_char(c)?;
@@ -165,6 +182,11 @@ mod tests {
         let shown = [0.0, 0.449_999, 5.9, 120.4, 0.001_234, 2.2e9].map(|x| Approx(x).to_string());
         assert_eq!(shown, ["0", "0.45", "5.9", "120", "0.00123", "2.20e9"]);
         assert_eq!(Bytes(3 << 19).to_string(), "1.5 MiB");
+    }
+
+    #[test]
+    fn zero_has_no_sign() {
+        assert_eq!([Approx(-0.0).to_string(), Cpus(-0.0).to_string()], ["0", "0 CPUs"]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::column::Scope;
 use super::estimator::{Estimator, Slack};
-use super::meaning::{Meaning, Sampling, Unit};
+use super::meaning::{DeclaredFigure, Meaning, Sampling, Unit};
 use super::names::Names;
 use super::signal::{BUILT_IN, FigureSignal, Need};
 use super::{
@@ -100,6 +100,7 @@ pub(super) struct Stages {
     /// Every named stage, with its sources.
     pub(super) readers: Vec<(Arc<str>, Sources)>,
     pub(super) needs: Vec<(usize, Need)>,
+    pub(super) figures: Vec<DeclaredFigure>,
     /// Each valve, and whether it starts open.
     pub(super) valves: Vec<(String, bool)>,
 }
@@ -145,6 +146,7 @@ impl Builder {
         interval: Duration,
         max_age: Duration,
     ) -> &mut Self {
+        self.stages.figures.push(DeclaredFigure { name: name.into(), interval, max_age });
         self.filter(name, |wiring: &mut Wiring<'_>| {
             wiring.meaning.interval = interval;
             if max_age < interval {

@@ -1,6 +1,6 @@
 //! Signals and their values.
 
-use crate::model::Slot;
+use crate::model::{Slot, plain_zero};
 
 /// One life of an executor within a pipeline, or the node as a whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +63,7 @@ impl Column {
     #[inline]
     pub fn set(&mut self, subject: Subject, value: Option<f64>) {
         if let Some(cell) = self.values.get_mut(subject.index()) {
-            *cell = value.unwrap_or(f64::NAN);
+            *cell = value.map_or(f64::NAN, plain_zero);
         }
     }
 

@@ -1,5 +1,6 @@
 //! What a signal's values measure and how often they come, which a stage's settings must fit.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +43,13 @@ pub(super) struct Meaning {
     pub(super) is_cpu_wait: bool,
     /// The time between values, where that is not simply the time between samples.
     pub(super) interval: Duration,
+}
+
+/// A figure of the config, and how often it is meant to come.
+pub(super) struct DeclaredFigure {
+    pub(super) name: Arc<str>,
+    pub(super) interval: Duration,
+    pub(super) max_age: Duration,
 }
 
 /// How the live source takes samples.

@@ -4,6 +4,7 @@ use std::mem::discriminant;
 
 use super::axis::{Axis, Span};
 use super::cast::Cast;
+use super::figures::Outages;
 use super::journal::{Context, Journal};
 use super::lane::restraint_level;
 use super::ledger::{Ledger, credit};
@@ -28,6 +29,7 @@ pub(super) struct Summary {
     pub(super) node: Node,
     pub(super) journal: Journal,
     pub(super) ledger: Ledger,
+    pub(super) outages: Outages,
     /// The offer that has stood since the sample before.
     offer: Option<Cpus>,
     /// The buckets that each series of an executor may have.
@@ -87,6 +89,7 @@ impl Summary {
         }
         self.take_signals(tick, metered, span);
         self.take_node(tick, metered, span);
+        self.outages.take(sample, tick, span);
         for event in tick.events() {
             self.ledger.count(event);
             match event {

@@ -6,6 +6,7 @@
 mod axis;
 mod cast;
 mod digest;
+mod figures;
 mod journal;
 mod lane;
 mod ledger;

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::axis::Axis;
 use super::cast::MOST_LANES;
 use super::digest::{Digest, Summary};
+use super::figures::Outage;
 use super::journal::{Entry, MOST_CORRECTIONS, Remark};
 use super::lane::Lane;
 use super::ledger::Ledger;
@@ -71,6 +72,7 @@ struct Data<'a> {
     axis: &'a Axis,
     ledger: &'a Ledger,
     has_revocable: bool,
+    broken_figures: Vec<&'a Outage>,
     #[serde(flatten)]
     watched: &'a Watched,
     node: &'a Node,
@@ -168,6 +170,7 @@ impl Summary {
             axis: &self.axis,
             ledger: &self.ledger,
             has_revocable: self.cast.has_had_revocable,
+            broken_figures: self.outages.shown(),
             watched: &self.watched,
             node: &self.node,
             protected: &self.cast.protected.lanes,

@@ -138,8 +138,14 @@ impl Cycle {
         machine.enforce(&tick);
         self.history.note(sample, &tick);
         if let Some(outlets) = &mut self.outlets {
-            let status =
-                || self.history.status(&self.pipeline, &self.config.name, machine.enforcement());
+            let status = || {
+                self.history.status(
+                    &self.pipeline,
+                    &self.figures,
+                    &self.config.name,
+                    machine.enforcement(),
+                )
+            };
             outlets.note(sample, &self.pipeline.last_tick(), began.elapsed(), status);
         }
         Ok(())
@@ -166,8 +172,11 @@ impl Cycle {
             }
             Request::Status => None,
         };
-        let status =
-            || self.history.status(&self.pipeline, &self.config.name, machine.enforcement()).json();
+        let status = || {
+            self.history
+                .status(&self.pipeline, &self.figures, &self.config.name, machine.enforcement())
+                .json()
+        };
         let _ = call
             .reply
             .send(refusal.map_or_else(status, |refusal| serde_json::json!({"error": refusal})));

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use super::Enforcement;
 use crate::model::{Event, Sample, Time};
-use crate::pipeline::{Pipeline, Tick};
+use crate::pipeline::{FigureState, Pipeline, Tick};
 use crate::sink::snapshot::{Latest, Measured, Snapshot};
 use crate::sink::{Stamped, clock, describe};
+use crate::source::figure::Figures;
 
 const RECENT: usize = 50;
 
@@ -46,11 +47,14 @@ impl History {
     pub(super) fn status(
         &mut self,
         pipeline: &Pipeline,
+        figures: &Figures,
         config: &str,
         enforcement: Option<Enforcement>,
     ) -> Status {
+        let snapshot = self.latest.snapshot(&pipeline.last_tick());
         Status {
-            snapshot: self.latest.snapshot(&pipeline.last_tick()).into(),
+            figure_faults: snapshot.figures.iter().map(|it| figures.fault(&it.name)).collect(),
+            snapshot: snapshot.into(),
             is_enforcing: enforcement.is_some(),
             is_paused: pipeline.switches().paused,
             enforcement: enforcement.unwrap_or_default(),
@@ -68,6 +72,8 @@ pub(super) struct Status {
     pub(super) is_enforcing: bool,
     pub(super) is_paused: bool,
     pub(super) enforcement: Enforcement,
+    /// For each of the snapshot's figures.
+    figure_faults: Vec<Option<String>>,
     started: Option<Time>,
     config: String,
     valves: BTreeMap<String, bool>,
@@ -81,6 +87,11 @@ impl Status {
         };
         let executors = self.snapshot.executors.iter().map(|it| {
             json!({"executor": it.id, "class": it.class, "state": it.state, "signals": by_name(&it.signals)})
+        });
+        let figures = self.snapshot.figures.iter().zip(&self.figure_faults).map(|(it, cause)| {
+            let has_failed = it.state == FigureState::Waiting && cause.is_some();
+            let state = if has_failed { FigureState::Broken } else { it.state };
+            json!({"name": it.name, "state": state, "last_value": it.last_value, "cause": cause})
         });
         let recent = self.recent.iter().map(|line| {
             let (label, text) = describe(&line.body, !self.is_enforcing);
@@ -101,6 +112,7 @@ impl Status {
             "estimate": self.snapshot.estimate,
             "node": by_name(&self.snapshot.node),
             "executors": executors.collect::<Vec<_>>(),
+            "figures": figures.collect::<Vec<_>>(),
             "limits": self.enforcement.limits,
             "counts": self.enforcement.counts,
             "recent": recent.collect::<Vec<_>>(),

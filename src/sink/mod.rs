@@ -8,6 +8,7 @@ pub(crate) mod mesos;
 mod background;
 pub(crate) mod enforce;
 mod json;
+mod json_line;
 mod qos;
 mod text;
 
@@ -21,6 +22,7 @@ use std::io;
 pub(crate) use background::BackgroundWriter;
 pub use json::JsonSink;
 pub(crate) use json::Stamped;
+pub(crate) use json_line::write_json_line;
 pub use qos::QosSink;
 pub use text::TextSink;
 pub(crate) use text::{clock, describe, describe_attribution};
@@ -63,9 +65,4 @@ impl Tally {
             .filter(|correction| correction.action == Action::Kill && !correction.repeat)
             .count() as u64;
     }
-}
-
-pub(crate) fn write_json_line(out: &mut impl io::Write, value: &impl Serialize) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, value)?;
-    out.write_all(b"\n")
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::{Class, Cpus, Event, ExecutorId, Reading, Sample, Slot, State, Time};
-use crate::pipeline::Tick;
+use crate::pipeline::{FigureHealth, FigureHealths, Tick};
 use crate::source::cgroups::IDLE_SWEEPS;
 
 const SHORTEST_HOLD: Duration = Duration::from_secs(5);
@@ -32,6 +32,7 @@ pub(crate) struct Snapshot {
     pub(crate) estimate: Option<Cpus>,
     pub(crate) node: Vec<Measured>,
     pub(crate) executors: Vec<ExecutorSnapshot>,
+    pub(crate) figures: Vec<FigureHealth>,
 }
 
 #[derive(Debug)]
@@ -109,6 +110,7 @@ impl Seen {
 pub(crate) struct Latest {
     by_slot: Vec<Seen>,
     node: Held,
+    figures: FigureHealths,
     sweeps: u64,
     contentions: BTreeMap<ExecutorId, u64>,
 }
@@ -143,6 +145,7 @@ impl Latest {
         if is_sweep {
             tick.node_signals().for_each(|(name, value)| self.node.set(name, value, sample.time));
         }
+        self.figures.note(sample, tick);
         self.count_contentions(tick);
     }
 
@@ -180,6 +183,7 @@ impl Latest {
             time: now,
             estimate: tick.estimate(),
             node: self.node.at(now),
+            figures: self.figures.0.clone(),
         }
     }
 
@@ -209,8 +213,10 @@ pub(super) mod testing {
     impl Node {
         pub(in crate::sink) fn with(name: &str) -> Self {
             let target = MissedTarget::new("memory").at_most(crate::pipeline::Number(100.0));
-            let builder =
-                Pipeline::builder().detector("full", target.sustain(Duration::ZERO)).build();
+            let builder = Pipeline::builder()
+                .figure("p99")
+                .detector("full", target.sustain(Duration::ZERO))
+                .build();
             let (pipeline, latest) = (builder.unwrap(), Latest::default());
             let mut node = Self { pipeline, latest, next: Sample::default() };
             node.arrive(name);

@@ -5,6 +5,7 @@ mod clocks;
 mod closed_loop;
 mod command;
 mod diffing;
+mod figures;
 mod formats;
 mod manual;
 mod outlets;

@@ -96,6 +96,7 @@ fn header(board: &Board) -> Vec<Line<'static>> {
     if !overview.node.0.is_empty() {
         lines.push(format!("node{}", Text(&overview.node.to_string())).dim().into());
     }
+    lines.extend(overview.silent_figures().map(|line| line.red().bold().into()));
     let warning = board.transport.as_ref().and_then(|transport| transport.warning.as_deref());
     lines.extend(warning.map(|warning| Text(warning).to_string().yellow().into()));
     let trouble = board.trouble.as_ref().map(|error| format!("{error:#}"));

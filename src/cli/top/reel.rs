@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::cli::overview::{Decision, ExecutorStatus, Overview, Signals};
+use crate::cli::overview::{Decision, ExecutorStatus, FigureStatus, Overview, Signals};
 use crate::cli::report::is_simulated;
 use crate::config::{Played, Player};
 use crate::model::{Action, Command, Event, ExecutorId, Sample, Time};
-use crate::pipeline::Tick;
+use crate::pipeline::{FigureHealth, FigureHealths, Tick};
 use crate::sink::{clock, describe};
 use crate::source::{Item, Replay};
 
@@ -30,6 +30,7 @@ pub(super) struct Reel {
     ahead: Ahead,
     is_simulated: bool,
     history: History,
+    figures: FigureHealths,
     /// What the last sample left, but for the decisions.
     state: Overview,
 }
@@ -111,6 +112,7 @@ impl Reel {
             ahead: Ahead::Unread,
             is_simulated: false,
             history: History::default(),
+            figures: FigureHealths::default(),
             state: Overview::default(),
         }
     }
@@ -148,6 +150,7 @@ impl Reel {
         self.ahead = Ahead::Unread;
         self.state.enforcing = is_applied;
         follow(&mut self.state, &tick, self.sample.commands.contains(&Command::Stop));
+        self.figures.note(&self.sample, &tick);
         Ok(self.history.note(&tick, is_applied))
     }
 
@@ -171,7 +174,14 @@ impl Reel {
     pub(super) fn overview(&self) -> Overview {
         let History { contentions, corrections, .. } = self.history;
         let counts = [("contentions".into(), contentions), ("corrections".into(), corrections)];
+        let status = |it: &FigureHealth| FigureStatus {
+            name: it.name.clone(),
+            state: it.state,
+            last_value: it.last_value,
+            cause: None,
+        };
         Overview {
+            figures: self.figures.0.iter().map(status).collect(),
             config: self.player.config().name.clone(),
             counts: counts.into(),
             recent: self.history.recent.iter().cloned().collect(),

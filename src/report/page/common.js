@@ -36,7 +36,8 @@ function number(value) {
   if (size !== 0 && (size < 1e-4 || size >= 1e15)) return value.toExponential(1);
   const [unit, suffix] = [[1e12, "T"], [1e9, "G"], [1e6, "M"]].find(([unit]) => size >= unit) ?? [1, ""];
   const digits = size / unit >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 };
-  return (value / unit).toLocaleString("en", digits) + suffix;
+  // Adding 0 turns -0 into 0.
+  return (value / unit + 0).toLocaleString("en", digits) + suffix;
 }
 
 const count = (many, noun) => `${many.toLocaleString("en")} ${noun}${many === 1 ? "" : "s"}`;

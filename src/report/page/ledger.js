@@ -19,6 +19,10 @@ function showHeading() {
     banner("simulated", "batch", "Simulated.", "Every figure here comes from a model of a node, and none from a measurement. ",
       data.ground_truth.length > 0 && link("See the ground truth."));
   }
+  for (const { name, has_had_value: hasHadValue, secs } of data.broken_figures) {
+    banner(`figure-${name}`, "bad", "Broken figure.",
+      `${name} ${hasHadValue ? `had no value for ${duration(secs)}` : "never had a value"}, so harm that it would have shown went unseen.`);
+  }
   if (!isApplied) {
     banner("observed", "caution", "Observed only.",
       "These corrections were not applied. They are what this config would have decided, and the signals show what happened without them.");

@@ -12,6 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::board::{Board, Bulletin};
 use crate::sink::http::{PLAIN_TEXT, Reply, check_host, whole};
 use crate::sink::metrics::{self, Metrics};
+use crate::sink::write_json_line;
 
 /// Readers that stall hold on to their pages. Past this many, the newest page has to do for all.
 const MOST_VERSIONS: usize = 8;
@@ -47,7 +48,12 @@ impl Routes {
             }
             "/metrics" => self.page(&self.metrics, metrics::CONTENT_TYPE, metrics_text).await,
             "/status" => {
-                let json = |bulletin: &Bulletin, _| format!("{}\n", bulletin.status.json());
+                let json = |bulletin: &Bulletin, _| {
+                    let mut line = Vec::new();
+                    // Writing to memory cannot fail.
+                    let _ = write_json_line(&mut line, &bulletin.status.json());
+                    String::from_utf8_lossy(&line).into_owned()
+                };
                 self.page(&self.status, "application/json", json).await
             }
             "/" => text(StatusCode::OK, INDEX),

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use crate::model::{Action, Class, Correction, ExecutorId, Text, Time};
+use crate::model::{Action, Class, Correction, ExecutorId, Text, Time, plain_zero};
 use crate::sink::metrics::class_name;
 use crate::sink::snapshot::{Measured, Snapshot};
 
@@ -38,7 +38,7 @@ impl Point<'_> {
         let Self { series, executor, value, time } = *self;
         let class = Tag("class", executor.map_or("", |(_, class)| class_name(class)));
         let place = place(executor.map(|(id, _)| id), node);
-        format!("{series}{class}{place} value={value} {}\n", nanoseconds(time))
+        format!("{series}{class}{place} value={} {}\n", plain_zero(value), nanoseconds(time))
     }
 }
 
@@ -53,7 +53,7 @@ impl Decision {
     pub(super) fn line(&self, node: &str) -> String {
         let Correction { action, target, reason, .. } = &self.correction;
         let cpus = match action {
-            Action::Throttle { cpus } => format!(",cpus={}", cpus.0),
+            Action::Throttle { cpus } => format!(",cpus={}", plain_zero(cpus.0)),
             _ => String::new(),
         };
         let reason = Text(reason).to_string().replace('\\', r"\\").replace('"', r#"\""#);

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 
-use crate::model::Executor;
+use crate::model::{Executor, Text};
 use crate::source::kubernetes::{Failure, call};
 use crate::source::workloads::Uid;
 
@@ -56,6 +56,7 @@ impl Series {
 
     fn to_json(&self, node: &str) -> Value {
         let Remark { pod, reason, is_warning, message } = &self.latest;
+        let message = Text(message).to_string();
         let [first, last] =
             self.seen.map(|time| humantime::format_rfc3339_seconds(time).to_string());
         json!({
@@ -213,6 +214,15 @@ mod tests {
             Some((series.latest.reason, series.count))
         };
         std::iter::from_fn(write).collect()
+    }
+
+    #[test]
+    fn a_cgroups_name_in_a_message_cannot_drive_a_terminal() {
+        let (message, now) = ("cannot write job\x1b[2J\r".into(), Instant::now());
+        let mut board = Board::new(now);
+        board.add(Remark { message, ..remark("job", "LimitFailed") }, now);
+        let event = board.take_due(now, UPDATE_EVERY).unwrap().to_json("node");
+        assert_eq!(event["message"], r"cannot write job\u{1b}[2J\r");
     }
 
     #[test]

@@ -17,7 +17,8 @@ use prometheus_client::registry::Registry;
 pub(crate) use self::totals::Totals;
 use super::influx::Delivery;
 use super::snapshot::{CPU_TIME, ExecutorSnapshot, Snapshot};
-use crate::model::{Class, Limit};
+use crate::model::{Class, ExecutorId, Limit, Text, plain_zero};
+use crate::pipeline::FigureState;
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 
@@ -92,11 +93,14 @@ impl Metrics {
     }
 
     fn of_node(&self, page: &mut Page<'_>) -> fmt::Result {
-        let Snapshot { estimate, node, executors, .. } = &*self.snapshot;
+        let Snapshot { estimate, node, executors, figures, .. } = &*self.snapshot;
         let slack = estimate.map(|cpus| (vec![], cpus.0));
         page.family(Gauge, "slack_cpus", "CPUs on offer to further revocable work.", slack)?;
         let signals = node.iter().map(|signal| (vec![("signal", &*signal.name)], signal.value));
         page.family(Gauge, "node_signal", "The latest value of a signal of the node.", signals)?;
+        let is_up = |state| f64::from(state == FigureState::Working);
+        let figures = figures.iter().map(|it| (vec![("figure", &*it.name)], is_up(it.state)));
+        page.family(Gauge, "figure_up", "1 while an application's figure has values.", figures)?;
         let census = [Class::Production, Class::Revocable, Class::Unmarked].map(|class| {
             let count = executors.iter().filter(|executor| executor.class == class).count();
             (vec![("class", class_name(class))], count as f64)
@@ -106,7 +110,10 @@ impl Metrics {
 
     fn of_executors(&self, page: &mut Page<'_>) -> fmt::Result {
         // Two containers can share a name for a moment, and two series must not. The newer counts.
-        let by_id: BTreeMap<_, _> = self.snapshot.executors.iter().map(|it| (&it.id, it)).collect();
+        let shown =
+            |id: &ExecutorId| (id.framework_id().map(label_value), label_value(id.executor_id()));
+        let by_id: BTreeMap<_, _> =
+            self.snapshot.executors.iter().map(|it| (shown(&it.id), it)).collect();
         let all = || by_id.values().copied();
         let revocable = || all().filter(|it| it.class == Class::Revocable);
 
@@ -163,6 +170,11 @@ fn labels<'a>(of: &'a ExecutorSnapshot, more: Option<(&'static str, &'a str)>) -
     framework.into_iter().chain(own).chain(more).collect()
 }
 
+/// The format has an escape for a line feed, and for no other control character.
+fn label_value(text: &str) -> String {
+    Text(text).lines("\n")
+}
+
 struct Page<'a>(DescriptorEncoder<'a>);
 
 impl Page<'_> {
@@ -175,6 +187,9 @@ impl Page<'_> {
     ) -> fmt::Result {
         let mut family = self.0.encode_descriptor(name, help, None, kind)?;
         series.into_iter().try_for_each(|(labels, value)| {
+            let labels =
+                Vec::from_iter(labels.into_iter().map(|(key, text)| (key, label_value(text))));
+            let value = plain_zero(value);
             let mut one = family.encode_family(&labels)?;
             match kind {
                 Counter => one.encode_counter::<NoLabelSet, _, f64>(&value, None),
@@ -187,13 +202,18 @@ impl Page<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::{Arrival, Executor, Figure, Slot};
     use crate::sink::snapshot::testing::Node;
 
     fn page(name: &str) -> String {
         let mut node = Node::with(name);
         node.step(3.0, Some(64));
+        page_of(node.snapshot())
+    }
+
+    fn page_of(snapshot: Snapshot) -> String {
         let metrics = Metrics {
-            snapshot: node.snapshot().into(),
+            snapshot: snapshot.into(),
             totals: Totals::default(),
             is_healthy: true,
             is_enforcing: false,
@@ -209,6 +229,38 @@ mod tests {
         let wanted = r#"slackwater_executor_cpu_seconds_total{executor="a\"} 1\n\\x2d",class="production"} 1.5"#;
         let page = page("a\"} 1\n\\x2d");
         assert!(page.lines().any(|line| line == wanted), "{page}");
+    }
+
+    #[test]
+    fn control_characters_are_spelled_out_and_make_no_two_series_alike() {
+        let mut node = Node::with("a\x1b[2J\r\u{9b}");
+        let twin = Executor::new(ExecutorId::new(None, r"a\u{1b}[2J\r\u{9b}"), Class::Production);
+        node.next.arrivals.push(Arrival::new(Slot(1), twin));
+        node.step(3.0, None);
+        let page = page_of(node.snapshot());
+        assert!(!page.contains(|c: char| c.is_control() && c != '\n'), "{page:?}");
+        let wanted = r#"slackwater_executor_contentions_total{executor="a\\u{1b}[2J\\r\\u{9b}","#;
+        assert_eq!(page.matches(wanted).count(), 1, "{page}");
+    }
+
+    #[test]
+    fn a_figure_is_up_only_while_it_has_values_and_zero_has_no_sign() {
+        let mut node = Node::with("web");
+        let mut page_at = |second, value: Option<f64>| {
+            node.next.figures.extend(value.map(|value| Figure::new(Slot(0), "p99", value)));
+            node.step(second, None);
+            page_of(node.snapshot())
+        };
+        let up = |page: &str| {
+            let value = page
+                .lines()
+                .find_map(|it| it.strip_prefix("slackwater_figure_up{figure=\"p99\"} "));
+            value.unwrap().parse::<f64>().unwrap()
+        };
+        let pages = [(0.0, None), (1.0, Some(-0.0)), (2.0, Some(-0.0)), (8.0, None)];
+        let pages = pages.map(|(second, value)| page_at(second, value));
+        assert_eq!(pages.each_ref().map(|page| up(page)), [0.0, 1.0, 1.0, 0.0]);
+        assert!(pages[2].contains("signal=\"p99\"} 0"), "{}", pages[2]);
     }
 
     #[test]

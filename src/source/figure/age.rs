@@ -1,4 +1,4 @@
-//! How long ago a file was written, whatever the wall clock has done since.
+//! When a file was written, whatever the wall clock has done since.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -8,11 +8,13 @@ use std::time::{Duration, Instant, SystemTime};
 pub(super) struct FileAge(Option<(SystemTime, Duration, Instant)>);
 
 impl FileAge {
-    pub(super) fn given(&mut self, modified: SystemTime) -> Duration {
+    /// Its age, and the seconds from `origin` to its writing, which stay the same until the next.
+    pub(super) fn given(&mut self, modified: SystemTime, origin: Instant) -> (Duration, f64) {
         self.0.take_if(|(known, ..)| *known != modified);
         let (_, age, seen) = self.0.get_or_insert_with(|| {
             (modified, modified.elapsed().unwrap_or_default(), Instant::now())
         });
-        age.saturating_add(seen.elapsed())
+        let written = seen.duration_since(origin).as_secs_f64() - age.as_secs_f64();
+        (age.saturating_add(seen.elapsed()), written)
     }
 }

@@ -5,7 +5,7 @@ use std::fs::OpenOptions;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use bytes::Bytes;
 use humantime::format_duration;
@@ -26,23 +26,31 @@ type Fetched<T = Bytes> = Result<T, Box<dyn Error + Send + Sync>>;
 pub(super) struct Fetcher(Option<Client>, FileAge);
 
 impl Fetcher {
-    pub(super) async fn text(&mut self, settings: &FigureSettings) -> Result<String, String> {
-        let bytes = match settings.endpoint() {
-            Some(url) => self.get(url, settings).await,
-            None => self.load(settings).await,
+    /// The text, and when it was made, in seconds from `origin`.
+    pub(super) async fn text(
+        &mut self,
+        settings: &FigureSettings,
+        origin: Instant,
+    ) -> Result<(String, f64), String> {
+        let fetched = match settings.endpoint() {
+            Some(url) => {
+                self.get(url, settings).await.map(|bytes| (bytes, origin.elapsed().as_secs_f64()))
+            }
+            None => self.load(settings, origin).await,
         };
-        bytes
-            .map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+        fetched
+            .map(|(bytes, made)| (encoding_rs::UTF_8.decode(&bytes).0.into_owned(), made))
             .map_err(|error| error.to_string())
     }
 
-    async fn load(&mut self, settings: &FigureSettings) -> Fetched {
+    async fn load(&mut self, settings: &FigureSettings, origin: Instant) -> Fetched<(Bytes, f64)> {
         let (path, max_age) = (settings.file.clone().unwrap_or_default(), settings.max_age);
         let (bytes, modified) = spawn_blocking(move || read(&path)).await??;
-        if self.1.given(modified) > max_age {
+        let (age, written) = self.1.given(modified, origin);
+        if age > max_age {
             return Err(format!("it has not been written for {}", format_duration(max_age)).into());
         }
-        Ok(bytes)
+        Ok((bytes, written))
     }
 
     async fn get(&mut self, url: &Url, settings: &FigureSettings) -> Fetched {
@@ -95,4 +103,35 @@ fn read(path: &Path) -> Fetched<(Bytes, SystemTime)> {
     let mut bytes = Vec::new();
     file.take(MAX_BYTES as u64).read_to_end(&mut bytes)?;
     Ok((bytes.into(), metadata.modified()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::time::Duration;
+
+    use super::super::Reducer;
+    use super::*;
+    use crate::config::Config;
+
+    #[tokio::test]
+    async fn a_rate_from_a_file_goes_by_when_the_file_was_written() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("orders.prom");
+        let toml = format!(
+            "figure = [{{ name = 'sold', executor = 'web', file = '{}', metric = 'm', statistic = 'rate', max_age = '30days' }}]",
+            path.display()
+        );
+        let (_, settings) = Config::parse("test", &toml).unwrap().settings.figures.remove(0);
+        let (mut fetcher, mut reducer) = (Fetcher::default(), Reducer::default());
+        let (origin, now, mut rates) = (Instant::now(), SystemTime::now(), Vec::new());
+        for (count, days_ago) in [(0, 2), (0, 2), (7 * 86_400, 1), (7 * 86_400, 1)] {
+            std::fs::write(&path, format!("m {count}")).unwrap();
+            let written = now - Duration::from_secs(days_ago * 86_400);
+            File::options().write(true).open(&path).unwrap().set_modified(written).unwrap();
+            let (text, made) = fetcher.text(&settings, origin).await.unwrap();
+            rates.push(reducer.reduce(&text, "m", &settings, made).unwrap().map(f64::round));
+        }
+        assert_eq!(rates, [None, None, Some(7.0), None]);
+    }
 }

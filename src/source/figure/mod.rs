@@ -1,19 +1,23 @@
 //! Applications' own figures. Each is fetched by a task of its own, so a slow one delays nothing.
 
 mod age;
+mod counters;
 mod fetch;
 mod prometheus;
+mod quantile;
+mod reducer;
 mod settings;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::time::MissedTickBehavior;
 use tracing::{info, warn};
 
 use self::fetch::Fetcher;
-pub(crate) use self::prometheus::Reducer;
+pub(crate) use self::reducer::Reducer;
 pub(crate) use self::settings::FigureSettings;
 use super::cgroups::Glob;
 use crate::model::{Figure, Sample, Slot, Text};
@@ -22,6 +26,8 @@ struct Feed {
     name: Arc<str>,
     executor: Glob,
     latest: watch::Receiver<f64>,
+    /// Why the last read failed, if it did.
+    fault: watch::Receiver<Option<String>>,
     said_unmatched: bool,
 }
 
@@ -38,15 +44,24 @@ impl Figures {
         let mut started = Self::default();
         for (name, settings) in figures {
             let (sender, latest) = watch::channel(f64::NAN);
+            let (fault_sender, fault) = watch::channel(None);
             started.feeds.push(Feed {
                 name: name.as_str().into(),
                 executor: settings.executor.clone(),
                 latest,
+                fault,
                 said_unmatched: false,
             });
-            started.tasks.spawn(poll(name.clone(), settings.clone(), sender));
+            started.tasks.spawn(poll(name.clone(), settings.clone(), sender, fault_sender));
         }
         started
+    }
+
+    /// What keeps a figure from having values, if that is known.
+    pub(crate) fn fault(&self, name: &str) -> Option<String> {
+        let feed = self.feeds.iter().find(|feed| *feed.name == *name)?;
+        let unmatched = || format!("no production executor matches {}", feed.executor);
+        feed.fault.borrow().clone().or_else(|| feed.said_unmatched.then(unmatched))
     }
 
     /// Adds the values that have come since the last sample, for the given production executors.
@@ -74,22 +89,27 @@ impl Figures {
     }
 }
 
-async fn poll(name: String, settings: FigureSettings, latest: watch::Sender<f64>) {
+async fn poll(
+    name: String,
+    settings: FigureSettings,
+    latest: watch::Sender<f64>,
+    fault: watch::Sender<Option<String>>,
+) {
     let mut ticks = tokio::time::interval(settings.interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut reducer, began, mut is_failing) = (Reducer::default(), Instant::now(), false);
+    let (mut reducer, began) = (Reducer::default(), Instant::now());
     let mut fetcher = Fetcher::default();
     loop {
         ticks.tick().await;
-        let value = fetcher.text(&settings).await.and_then(|text| match &settings.metric {
-            Some(metric) => reducer.reduce(&text, metric, &settings, began.elapsed().as_secs_f64()),
-            None => fetch::lone_number(&text),
-        });
-        match (&value, std::mem::replace(&mut is_failing, value.is_err())) {
-            (Err(cause), false) => {
-                warn!("figure {name} has no value: {}: {}", Text(&settings.origin()), Text(cause))
-            }
-            (Ok(_), true) => info!("figure {name} can be read again"),
+        let value =
+            fetcher.text(&settings, began).await.and_then(|(text, made)| match &settings.metric {
+                Some(metric) => reducer.reduce(&text, metric, &settings, made),
+                None => fetch::lone_number(&text),
+            });
+        let cause = value.as_ref().err().map(|cause| format!("{}: {cause}", settings.origin()));
+        match (fault.send_replace(cause.clone()), cause) {
+            (None, Some(cause)) => warn!("figure {name} has no value: {}", Text(&cause)),
+            (Some(_), None) => info!("figure {name} can be read again"),
             _ => {}
         }
         if let Some(value) = value.ok().flatten().filter(|value| value.is_finite()) {

@@ -1,4 +1,4 @@
-//! Figures from an endpoint that wants a token.
+//! Figures from an endpoint that wants a token, and figures that fail.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -36,4 +36,24 @@ pub(super) fn a_figures_token_is_read_again_once_it_is_refused() {
         tell(&sidecar, &["status"]).to_string().contains("\"wait\":42.0")
     });
     assert!(!sidecar.transcript().contains("8675309"));
+}
+
+pub(super) fn status_says_which_figure_is_broken_and_why() {
+    let (scene, _) = Scene::with_job();
+    let (web, file) = (scene.sandbox.id("prod/web"), scene.path("depth"));
+    scene.write_config(&format!(
+        "[[figure]]\nname = 'depth'\nexecutor = '{web}'\nfile = '{file}'\ninterval = '100ms'\nmax_age = '1h'"
+    ));
+    let sidecar = scene.launch(&[]).start();
+    let figure = || tell(&sidecar, &["status"])["figures"][1].clone();
+    let is_missing = |figure: serde_json::Value| {
+        let cause = figure["cause"].as_str().unwrap_or_default();
+        figure["state"] == "broken" && cause.starts_with(&format!("{file}: No such file"))
+    };
+    until(&sidecar, "a figure that never came", || is_missing(figure()));
+    std::fs::write(&file, "3").unwrap();
+    until(&sidecar, "its value", || figure()["state"] == "working");
+    std::fs::remove_file(&file).unwrap();
+    until(&sidecar, "a figure that has stopped", || is_missing(figure()));
+    assert!(figure()["last_value"].is_number());
 }

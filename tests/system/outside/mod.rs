@@ -8,7 +8,9 @@ mod routes;
 mod support;
 mod systemd;
 
-use self::figures::a_figures_token_is_read_again_once_it_is_refused;
+use self::figures::{
+    a_figures_token_is_read_again_once_it_is_refused, status_says_which_figure_is_broken_and_why,
+};
 use self::influx::influxdb_gets_every_point_over_tls_and_no_secret_is_shown;
 use self::package::the_deb_holds_all_its_parts_and_its_binary_replays;
 use self::prometheus::{
@@ -32,6 +34,7 @@ cases![
     Host: the_alerts_pass_their_tests,
     Host: influxdb_gets_every_point_over_tls_and_no_secret_is_shown,
     Host: a_figures_token_is_read_again_once_it_is_refused,
+    Host: status_says_which_figure_is_broken_and_why,
     Host: systemd_finds_no_fault_in_the_unit,
     Host: the_units_commands_leave_no_limit_after_a_stopped_sidecar,
     Host: a_hung_loop_fails_its_health_check_and_starves_the_watchdog,
