@@ -14,7 +14,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Slackwater on {{ $labels.instance }} has stopped sampling, and its limits stay in force. Restart it.
+          summary: Slackwater on {{ $labels.instance }} has stopped sampling, and protects nothing. Restart it.
 
       - alert: SlackwaterProtectsNothing
         expr: sum without (class) (slackwater_executors{class="production"}) == 0

@@ -46,6 +46,13 @@ steps = 0
 name = "evict"
 type = "seniority"
 inputs = ["failing"]
+
+# Nobody is busy enough for it, so `low_ipc` only reports.
+[[strategy]]
+name = "watch"
+type = "ladder"
+inputs = ["low_ipc"]
+min_usage = 1000
 "#;
 
 pub(crate) struct Harm(TempDir);
