@@ -48,7 +48,8 @@ pub(super) fn a_disruption_budget_holds_and_one_pod_goes_at_a_time(server: &Serv
     let next = node.run(server, "next", BURSTABLE, revocable);
     presence(&sidecar, "arrival", "next", "revocable");
     let_samples_pass(&sidecar, 10);
-    assert!(job.process.is_alive() && is_throttled(&job) && !next.is_terminating(server));
+    assert!(job.process.is_alive() && !next.is_terminating(server));
+    assert!(!is_throttled(&job), "stopping takes CPU time");
 
     // One that somebody else deletes is waited for as well.
     node.harm.set("errors", false);
