@@ -28,6 +28,8 @@ pub(crate) struct FigureHealth {
     pub(crate) name: Arc<str>,
     pub(crate) state: FigureState,
     pub(crate) last_value: Option<Time>,
+    /// Why its last read failed. Only a live run knows.
+    pub(crate) fault: Option<String>,
     first_asked: Time,
     /// An exporter may renew its samples far less often than it is read.
     longest_gap: Option<Duration>,
@@ -64,6 +66,7 @@ impl FigureHealths {
                     name: name.clone(),
                     state: FigureState::Waiting,
                     last_value: None,
+                    fault: None,
                     first_asked: sample.time,
                     longest_gap: None,
                 })

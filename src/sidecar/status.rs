@@ -51,9 +51,15 @@ impl History {
         config: &str,
         enforcement: Option<Enforcement>,
     ) -> Status {
-        let snapshot = self.latest.snapshot(&pipeline.last_tick());
+        let mut snapshot = self.latest.snapshot(&pipeline.last_tick());
+        for figure in &mut snapshot.figures {
+            figure.fault = figures.fault(&figure.name);
+            // Its next value need not be overdue for us to know that it is not coming.
+            if figure.fault.is_some() {
+                figure.state = FigureState::Broken;
+            }
+        }
         Status {
-            figure_faults: snapshot.figures.iter().map(|it| figures.fault(&it.name)).collect(),
             snapshot: snapshot.into(),
             is_enforcing: enforcement.is_some(),
             is_paused: pipeline.switches().paused,
@@ -72,8 +78,6 @@ pub(super) struct Status {
     pub(super) is_enforcing: bool,
     pub(super) is_paused: bool,
     pub(super) enforcement: Enforcement,
-    /// For each of the snapshot's figures.
-    figure_faults: Vec<Option<String>>,
     started: Option<Time>,
     config: String,
     valves: BTreeMap<String, bool>,
@@ -88,10 +92,8 @@ impl Status {
         let executors = self.snapshot.executors.iter().map(|it| {
             json!({"executor": it.id, "class": it.class, "state": it.state, "signals": by_name(&it.signals)})
         });
-        let figures = self.snapshot.figures.iter().zip(&self.figure_faults).map(|(it, cause)| {
-            let has_failed = it.state == FigureState::Waiting && cause.is_some();
-            let state = if has_failed { FigureState::Broken } else { it.state };
-            json!({"name": it.name, "state": state, "last_value": it.last_value, "cause": cause})
+        let figures = self.snapshot.figures.iter().map(|it| {
+            json!({"name": it.name, "state": it.state, "last_value": it.last_value, "cause": it.fault})
         });
         let recent = self.recent.iter().map(|line| {
             let (label, text) = describe(&line.body, !self.is_enforcing);

@@ -132,7 +132,14 @@ pub(super) fn the_page_is_read_and_explored() {
     let fixture =
         |name| fs::read_to_string(format!("{}/fixtures/{name}", env!("CARGO_MANIFEST_DIR")));
     let ages = "{\"slackwater_recording\":1}\n{\"sample\":{\"time\":-1e300}}\n{\"sample\":{\"time\":1e300}}\n";
+    let figure =
+        json!({"name": "x", "toml": "figure = [{ name = 'p99', executor = 'web', file = 'x' }]"});
+    let silent = format!(
+        "{}\n{{\"sample\":{{\"time\":1}}}}\n",
+        json!({"slackwater_recording": 1, "config": figure})
+    );
     for (name, trace, banner, wanted) in [
+        ("silent", silent, "#figure-p99", "Broken figure. p99 never had a value"),
         ("simulated", fixture("simulated-v1.jsonl").unwrap(), "#simulated", "Simulated"),
         ("foreign", fixture("scenarios/s5_too_high_cpu.json").unwrap(), "#observed", "not applied"),
         ("empty", "{\"slackwater_recording\":1}\n".into(), "#warnings", "holds no sample"),

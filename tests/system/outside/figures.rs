@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::thread;
 
 use super::support::{until, write_secret};
-use crate::scene::{Scene, tell};
+use crate::scene::{Scene, arrival, tell};
 
 pub(super) fn a_figures_token_is_read_again_once_it_is_refused() {
     let (scene, _) = Scene::with_job();
@@ -45,6 +45,7 @@ pub(super) fn status_says_which_figure_is_broken_and_why() {
         "[[figure]]\nname = 'depth'\nexecutor = '{web}'\nfile = '{file}'\ninterval = '100ms'\nmax_age = '1h'"
     ));
     let sidecar = scene.launch(&[]).start();
+    arrival(&sidecar, &web);
     let figure = || tell(&sidecar, &["status"])["figures"][1].clone();
     let is_missing = |figure: serde_json::Value| {
         let cause = figure["cause"].as_str().unwrap_or_default();
