@@ -39,6 +39,8 @@ pub mod pipeline;
 pub mod cluster;
 
 mod linux;
+
+mod http;
 mod trace;
 
 pub mod source;

@@ -19,7 +19,7 @@ use crate::cluster::framework::{Scheduler, Stamped};
 use crate::config::jobs::JobsFile;
 use crate::mesos::Milli;
 use crate::model::{Bytes, Cpus, Text};
-use crate::serve::{self, Client, GuestOptions, Login, parse_address};
+use crate::serve::{self, Client, GuestOptions, parse_address};
 use crate::sidecar::Misuse;
 use crate::sink::clock;
 
@@ -170,7 +170,7 @@ fn drive<S: Scheduler, E: Display + Serialize, T: Display + Serialize>(
 
 pub(super) fn submit(SubmitArguments { jobs, connect }: SubmitArguments) -> anyhow::Result<()> {
     let JobsFile { settings, jobs } = JobsFile::load(&jobs)?;
-    let client = Client::new(connect.login.as_deref().map(Login::read).transpose()?)?;
+    let client = Client::new(connect.login.as_deref())?;
     let mut scheduler = JobScheduler::new(client.now(), &connect.master, settings, serve::seed());
     jobs.into_iter().try_for_each(|job| scheduler.add(client.now(), job)).map_err(Misuse)?;
     drive(client, scheduler, connect.format.output, JobScheduler::poll_event, JobScheduler::tally)

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::serve::Runtime;
+use crate::http::Runtime;
 
 const POLL: Duration = Duration::from_millis(20);
 
@@ -26,7 +26,7 @@ fn is_ignored(kind: SignalKind) -> bool {
 
 impl Interrupts {
     pub(super) fn listen() -> anyhow::Result<Self> {
-        let (count, runtime) = (Arc::<AtomicUsize>::default(), Runtime::start()?);
+        let (count, runtime) = (Arc::<AtomicUsize>::default(), Runtime::start(1)?);
         let context = runtime.handle.enter();
         let stops = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::quit()];
         for kind in

@@ -4,9 +4,9 @@ use std::env;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::http::{Client, ClientOptions, Login, Secret, SetupError, Url};
 use crate::sidecar::Misuse;
 use crate::sidecar::platform::{MesosOptions, Platform};
-use crate::source::http::{Client, ClientOptions, Login, Secret, SetupError, Url};
 use crate::source::mesos::Agent;
 
 const HEADING: &str = "Platforms";

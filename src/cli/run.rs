@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use anyhow::Context;
 
 use super::Policy;
-use crate::sidecar::outlets::OutletOptions;
 use crate::sidecar::{self, Options};
 use crate::sink::BackgroundWriter;
 use crate::source::cgroups::Glob;
@@ -62,7 +61,7 @@ pub(super) fn run(arguments: Arguments) -> anyhow::Result<()> {
         production,
         revocable,
         platform: platform.choose()?,
-        outlets: OutletOptions { listen },
+        listen,
         enforce,
         record,
         state_dir,

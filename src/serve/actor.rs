@@ -165,7 +165,7 @@ impl<D: Driver> Inbox<D> {
             driver.handle_timeout(now);
             let changes = driver.collect();
             if !changes.is_empty() {
-                self.insist(&mut store, &changes)?;
+                self.store_or_wait(&mut store, &changes)?;
             }
             driver.deliver(clock.now());
             replies.drain(..).for_each(|reply: Reply| reply());
@@ -190,7 +190,7 @@ impl<D: Driver> Inbox<D> {
     }
 
     /// A full disk must not end the tasks, so everything waits until it can be written again.
-    fn insist(&self, store: &mut Store, changes: &[Change]) -> anyhow::Result<()> {
+    fn store_or_wait(&self, store: &mut Store, changes: &[Change]) -> anyhow::Result<()> {
         let Flags { cannot_store, is_stopping } = &*self.mailbox.flags;
         while let Err(error) = store.commit(changes) {
             if is_stopping.load(Ordering::Relaxed) {
@@ -213,13 +213,13 @@ mod tests {
     use crate::cluster::master::FORMAT;
 
     /// Each job makes one output, and three fill it. It tells how many each batch had.
-    struct Talker {
+    struct Counter {
         outputs: usize,
         batches: mpsc::Sender<usize>,
         is_stopped: bool,
     }
 
-    impl Driver for Talker {
+    impl Driver for Counter {
         fn next_deadline(&self) -> Option<Time> {
             None
         }
@@ -251,11 +251,11 @@ mod tests {
     fn a_batch_ends_when_the_driver_is_full_and_no_job_is_lost() {
         let directory = tempfile::tempdir().unwrap();
         let (store, ()) = Store::open(directory.path().join("store"), FORMAT, |_| Ok(())).unwrap();
-        let ((mailbox, inbox), (batches, sizes)) = (mailbox::<Talker>(), mpsc::channel());
-        (0..7).for_each(|_| mailbox.tell(|talker, _| talker.outputs += 1));
-        mailbox.tell(Talker::stop);
-        let talker = Talker { outputs: 0, batches, is_stopped: false };
-        inbox.serve(talker, store, SteadyClock::start()).unwrap();
+        let ((mailbox, inbox), (batches, sizes)) = (mailbox::<Counter>(), mpsc::channel());
+        (0..7).for_each(|_| mailbox.tell(|counter, _| counter.outputs += 1));
+        mailbox.tell(Counter::stop);
+        let counter = Counter { outputs: 0, batches, is_stopped: false };
+        inbox.serve(counter, store, SteadyClock::start()).unwrap();
         assert_eq!(Vec::from_iter(sizes), [0, 3, 3, 1]);
     }
 }

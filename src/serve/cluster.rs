@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 
-use super::agent::{Wiring, no_sink};
+use super::agent::{Dependencies, no_sink};
 use super::credentials::Credentials;
-use super::runtime::Runtime;
 use super::{Agent, AgentOptions, Master, MasterOptions, ServeError, system};
+use crate::http::Runtime;
 use crate::sidecar::Misuse;
 use crate::sink::Sink;
 
@@ -68,7 +68,7 @@ impl Cluster {
         }
         agent.check()?;
         let (mut credentials, runtime) =
-            (Credentials::read(options.credentials.as_deref())?, Runtime::start()?);
+            (Credentials::read(options.credentials.as_deref())?, Runtime::start(2)?);
         let login = credentials.admit_own_agents();
         let mut cluster = Self {
             master: Master::start_with(options, credentials, runtime.clone())?,
@@ -86,7 +86,7 @@ impl Cluster {
         for index in 0..count {
             let name = format!("agent-{}", index + 1);
             let hostname = format!("{name}.localhost");
-            let wiring = Wiring {
+            let dependencies = Dependencies {
                 master: master.to_string(),
                 login: login.clone(),
                 sink: sink(&hostname),
@@ -107,7 +107,7 @@ impl Cluster {
                     .map(|path| if count == 1 { path.clone() } else { named_after(path, &name) }),
                 ..agent.clone()
             };
-            cluster.agents.0.push(Agent::start_with(&own, wiring)?);
+            cluster.agents.0.push(Agent::start_with(&own, dependencies)?);
         }
         let started = Instant::now();
         while !(cluster.agents().iter().all(Agent::is_registered)

@@ -3,50 +3,22 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use axum::http::{HeaderMap, header};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use hyper::header::HeaderValue;
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use toml::Spanned;
 
 use crate::cluster::access::{Access, Permission, Principal};
+use crate::http::{Login, Secret, SetupError};
 use crate::mesos::Role;
-use crate::model::Text;
 use crate::sidecar::Misuse;
-use crate::source::http::Secret;
 
-fn refusal(path: &Path, fault: &str) -> Misuse {
-    Misuse(format!("{}: {}", Text(&path.to_string_lossy()), Text(fault)))
-}
-
-/// A principal's name and secret, ready for an `Authorization` header.
-#[derive(Clone)]
-pub(crate) struct Login(pub(super) HeaderValue);
-
-impl Login {
-    /// From a file whose one line is `NAME:SECRET`.
-    pub(crate) fn read(path: &Path) -> Result<Self, Misuse> {
-        let text = Secret::read_file(path).map_err(|fault| refusal(path, &fault))?;
-        let pair =
-            Some(text.trim()).filter(|pair| pair.contains(':') && !pair.contains(['\r', '\n']));
-        pair.and_then(Self::basic)
-            .ok_or_else(|| refusal(path, "it must hold one line, NAME:SECRET"))
-    }
-
-    fn basic(pair: &str) -> Option<Self> {
-        Self::new(format!("Basic {}", STANDARD.encode(pair)))
-    }
-
-    pub(crate) fn bearer(token: &str) -> Option<Self> {
-        Self::new(format!("Bearer {token}"))
-    }
-
-    fn new(text: String) -> Option<Self> {
-        let mut header = HeaderValue::try_from(text).ok()?;
-        header.set_sensitive(true);
-        Some(Self(header))
-    }
+/// From a file whose one line is `NAME:SECRET`.
+pub(super) fn read_login(path: Option<&Path>) -> Result<Option<Login>, Misuse> {
+    let login = path.map(|path| Login::basic_pair(Secret::from_file(path)?));
+    login.transpose().map_err(|error| Misuse(error.to_string()))
 }
 
 #[derive(Deserialize)]
@@ -77,7 +49,7 @@ impl Credentials {
         let Some(path) = path else { return Ok(Self::default()) };
         Secret::read_file(path)
             .and_then(|text| Self::parse(&text))
-            .map_err(|fault| refusal(path, &fault))
+            .map_err(|fault| Misuse(SetupError::new(path.display(), fault).to_string()))
     }
 
     /// An error gives its line by number only, since the line may hold a secret.
@@ -120,7 +92,7 @@ impl Credentials {
         }
         let name = "embedded agents".to_owned();
         let pair = format!("{name}:{}", uuid::Uuid::new_v4());
-        let login = Login::basic(&pair);
+        let login = Secret::new(&pair, name.clone()).and_then(Login::basic_pair).ok();
         self.0.push((
             pair,
             Principal { name, may: [Permission::Agent].into(), roles: None, users: Vec::new() },
@@ -129,19 +101,19 @@ impl Credentials {
     }
 
     /// `None` if the header is missing or wrong.
-    pub(super) fn check(&self, authorization: Option<&HeaderValue>) -> Option<Access> {
+    pub(super) fn check(&self, headers: &HeaderMap) -> Option<Access> {
         if self.is_open() {
             return Some(Access::Open);
         }
-        let pair = STANDARD.decode(credential(authorization?, "Basic")?).ok()?;
+        let pair = STANDARD.decode(credential(headers, "Basic")?).ok()?;
         let found = self.0.iter().find(|(known, _)| known.as_bytes().ct_eq(&pair).into());
         found.map(|(_, principal)| Access::As(principal.clone()))
     }
 }
 
 /// What follows `scheme` in an `Authorization` header.
-pub(super) fn credential<'a>(header: &'a HeaderValue, scheme: &str) -> Option<&'a str> {
-    let (given, credential) = header.to_str().ok()?.split_once(' ')?;
+pub(super) fn credential<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
+    let (given, credential) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     given.eq_ignore_ascii_case(scheme).then(|| credential.trim())
 }
 
@@ -154,13 +126,18 @@ mod tests {
 
     const OPS: &str = "[[principal]]\nname = 'ops'\nsecret = 'a:b'\nmay = ['read']\n";
 
+    fn basic(pair: &str) -> HeaderMap {
+        let value = format!("Basic {}", STANDARD.encode(pair)).parse().unwrap();
+        HeaderMap::from_iter([(header::AUTHORIZATION, value)])
+    }
+
     #[test]
     fn only_the_whole_secret_gives_access() {
         let credentials = Credentials::parse(OPS).unwrap();
-        let check = |pair| credentials.check(Some(&Login::basic(pair).unwrap().0));
+        let check = |pair| credentials.check(&basic(pair));
         assert_eq!(check("ops:a:b").unwrap().principal(), Some("ops"));
         assert_eq!(["ops:a", "ops:a:bc", "ops:", ":"].map(check), [None, None, None, None]);
-        assert_eq!(credentials.check(None), None);
+        assert_eq!(credentials.check(&HeaderMap::new()), None);
     }
 
     #[test]
@@ -181,8 +158,9 @@ mod tests {
     fn a_file_that_anybody_can_read_is_refused() {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, "\u{feff}ops:a:b\r\n").unwrap();
-        assert_eq!(Login::read(file.path()).ok().unwrap().0, Login::basic("ops:a:b").unwrap().0);
+        let login = read_login(Some(file.path())).unwrap().unwrap();
+        assert_eq!(HeaderMap::from_iter([login.header()]), basic("ops:a:b"));
         fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap();
-        assert!(Login::read(file.path()).err().unwrap().0.contains("chmod 600"));
+        assert!(read_login(Some(file.path())).err().unwrap().0.contains("chmod 600"));
     }
 }

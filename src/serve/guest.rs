@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::anyhow;
 use tracing::info;
 
-use super::credentials::Login;
-use super::http::client::parse_address;
-use super::{Client, ServeError, runtime};
+use super::scheduler::Client;
+use super::subscription::parse_address;
+use super::{ServeError, system};
 use crate::cluster::framework::Scheduler;
 use crate::cluster::framework::elastic::{ElasticScheduler, Guest, Settings, Size};
 use crate::mesos::Role;
@@ -64,9 +64,9 @@ impl GuestOptions {
         settings.largest_node = self.largest_node;
         settings.profile.user = self.user.clone().unwrap_or_default();
         settings.profile.role = Role::new(self.role.as_deref().unwrap_or("*")).map_err(Misuse)?;
-        let client = Client::new(self.login.as_deref().map(Login::read).transpose()?)?;
+        let client = Client::new(self.login.as_deref())?;
         let scheduler =
-            ElasticScheduler::new(client.now(), &master, settings, guest, runtime::seed());
+            ElasticScheduler::new(client.now(), &master, settings, guest, system::seed());
         Ok((client, scheduler))
     }
 }

@@ -12,12 +12,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod actor;
 mod credentials;
-mod http;
-mod runtime;
+mod peer;
 mod store;
+mod stream;
 mod system;
+
+mod actor;
+mod api;
+mod subscription;
 
 mod node;
 
@@ -35,14 +38,13 @@ mod samples;
 
 pub use self::agent::{Agent, AgentOptions};
 pub use self::cluster::Cluster;
-pub(crate) use self::credentials::Login;
 pub use self::guest::{GuestOptions, run_guest};
-pub(crate) use self::http::client::parse_address;
 pub use self::master::{Master, MasterOptions};
 pub(crate) use self::node::Isolation;
 pub(crate) use self::node_manager::run_node_manager;
-pub(crate) use self::runtime::{Runtime, seed};
 pub(crate) use self::scheduler::Client;
+pub(crate) use self::subscription::parse_address;
+pub(crate) use self::system::seed;
 
 /// Why a part of the cluster could not start, or had failed.
 #[derive(Debug, thiserror::Error)]

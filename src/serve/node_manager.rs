@@ -13,11 +13,12 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
 use super::agent::TOKEN_VARIABLE;
-use super::credentials::Login;
-use super::http::EXECUTOR_PATH;
-use super::http::client::{Endpoint, Heard, Subscription};
-use super::runtime::{self, Runtime};
+use super::api::EXECUTOR_PATH;
+use super::subscription::{Endpoint, Subscription};
+use super::system;
+use crate::cluster::framework::News;
 use crate::cluster::framework::elastic::node_manager::{Exit, Input, NodeManager, Output};
+use crate::http::{Login, Runtime, Secret};
 use crate::linux::SteadyClock;
 use crate::mesos::{ExecutorId, FrameworkId, TaskId};
 use crate::sidecar::Misuse;
@@ -25,17 +26,17 @@ use crate::sidecar::Misuse;
 /// How often it looks whether it has been told to stop.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
-enum Word {
+enum Message {
     Input(Box<Input>),
     /// The container's first process has exited, and is not yet reaped.
-    Over(TaskId),
+    Exited(TaskId),
 }
 
 /// Each is the leader of a process group. Until it is reaped its id cannot go to another process,
 /// so a signal to the group cannot go astray.
 struct Containers {
     children: BTreeMap<TaskId, Child>,
-    words: mpsc::Sender<Word>,
+    messages: mpsc::Sender<Message>,
 }
 
 impl Containers {
@@ -47,14 +48,14 @@ impl Containers {
             .process_group(0)
             .env_remove(TOKEN_VARIABLE);
         let child = command.spawn()?;
-        let (pid, words, ended) = (Pid::from_child(&child), self.words.clone(), task.clone());
+        let (pid, messages, ended) = (Pid::from_child(&child), self.messages.clone(), task.clone());
         self.children.insert(task.clone(), child);
         let watch = move || {
             while let Err(Errno::INTR) =
                 waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
             {
             }
-            let _ = words.send(Word::Over(ended));
+            let _ = messages.send(Message::Exited(ended));
         };
         thread::Builder::new().spawn(watch).map(drop).inspect_err(|_| drop(self.reap(task)))
     }
@@ -91,27 +92,25 @@ fn variable(name: &str) -> Result<String, Misuse> {
 
 /// Runs until its agent or `should_stop` says stop.
 pub(crate) fn run_node_manager(should_stop: impl Fn() -> bool) -> anyhow::Result<()> {
-    let login = env::var(TOKEN_VARIABLE).ok().and_then(|token| Login::bearer(&token));
+    let login = Secret::from_variable(TOKEN_VARIABLE).and_then(Login::bearer).ok();
     let endpoint =
         Endpoint { address: variable("MESOS_AGENT_ENDPOINT")?, path: EXECUTOR_PATH, login };
     let (framework, executor) = (
         FrameworkId::new(variable("MESOS_FRAMEWORK_ID")?),
         ExecutorId::new(variable("MESOS_EXECUTOR_ID")?),
     );
-    let (clock, runtime, (sender, words)) =
-        (SteadyClock::start(), Runtime::start()?, mpsc::channel());
-    let mut manager = NodeManager::new(clock.now(), framework, executor, runtime::seed());
-    let mut containers = Containers { children: BTreeMap::new(), words: sender.clone() };
+    let (clock, runtime, (sender, messages)) =
+        (SteadyClock::start(), Runtime::start(2)?, mpsc::channel());
+    let mut manager = NodeManager::new(clock.now(), framework, executor, system::seed());
+    let mut containers = Containers { children: BTreeMap::new(), messages: sender.clone() };
     let (mut subscription, mut has_stopped) = (None::<Subscription>, false);
-    let hear = move |heard| {
-        let input = match heard {
-            Heard::Event(event) => Input::Event(event),
-            Heard::Refused { status, body, .. } => {
-                Input::Broken(format!("status {status}: {body}"))
-            }
-            Heard::Broken(why) => Input::Broken(why),
+    let deliver = move |news| {
+        let input = match news {
+            News::Event(event) => Input::Event(event),
+            News::Refused { status, body, .. } => Input::Broken(format!("status {status}: {body}")),
+            News::Broken(why) => Input::Broken(why),
         };
-        let _ = sender.send(Word::Input(Box::new(input)));
+        let _ = sender.send(Message::Input(Box::new(input)));
     };
     loop {
         while let Some(output) = manager.poll_output() {
@@ -120,10 +119,10 @@ pub(crate) fn run_node_manager(should_stop: impl Fn() -> bool) -> anyhow::Result
                     Some(subscription) => subscription.post(&request),
                     None => {
                         subscription = Some(Subscription::open(
-                            &runtime.handle,
+                            &runtime,
                             endpoint.clone(),
                             &request,
-                            hear.clone(),
+                            deliver.clone(),
                         ))
                     }
                 },
@@ -143,9 +142,11 @@ pub(crate) fn run_node_manager(should_stop: impl Fn() -> bool) -> anyhow::Result
         let wait = manager
             .next_deadline()
             .map_or(LONGEST_WAIT, |due| due.since(clock.now()).min(LONGEST_WAIT));
-        let input = match words.recv_timeout(wait) {
-            Ok(Word::Input(input)) => Some(*input),
-            Ok(Word::Over(task)) => containers.reap(&task).map(|exit| Input::Exited { task, exit }),
+        let input = match messages.recv_timeout(wait) {
+            Ok(Message::Input(input)) => Some(*input),
+            Ok(Message::Exited(task)) => {
+                containers.reap(&task).map(|exit| Input::Exited { task, exit })
+            }
             Err(_) => None,
         };
         // A SIGTERM to the whole executor also ends its containers, which have then not failed.

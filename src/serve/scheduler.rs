@@ -1,15 +1,16 @@
 //! Drives a scheduler's state machine over HTTP.
 
+use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use tracing::warn;
 
-use super::credentials::Login;
-use super::http::SCHEDULER_PATH;
-use super::http::client::{Endpoint, Heard, Subscription};
-use super::runtime::Runtime;
+use super::api::SCHEDULER_PATH;
+use super::credentials::read_login;
+use super::subscription::{Endpoint, Subscription};
 use crate::cluster::framework::{Connection, News, Scheduler, Transmit};
+use crate::http::{Login, Runtime};
 use crate::linux::SteadyClock;
 use crate::model::{Text, Time};
 
@@ -29,16 +30,17 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn new(login: Option<Login>) -> anyhow::Result<Self> {
+    /// `login` is a file with the `NAME:SECRET` to give the master.
+    pub(crate) fn new(login: Option<&Path>) -> anyhow::Result<Self> {
         let (sender, news) = mpsc::channel();
         Ok(Self {
-            login,
+            login: read_login(login)?,
             clock: SteadyClock::start(),
             open: None,
             has_had_news: false,
             news,
             sender,
-            runtime: Runtime::start()?,
+            runtime: Runtime::start(2)?,
         })
     }
 
@@ -46,11 +48,11 @@ impl Client {
         self.clock.now()
     }
 
-    /// Waits at most `patience` for something to happen, and has the scheduler deal with it.
-    pub(crate) fn turn(&mut self, scheduler: &mut impl Scheduler, patience: Duration) {
+    /// Waits at most `timeout` for something to happen, and has the scheduler deal with it.
+    pub(crate) fn turn(&mut self, scheduler: &mut impl Scheduler, timeout: Duration) {
         self.transmit(scheduler);
         let wait =
-            scheduler.next_deadline().map_or(patience, |due| due.since(self.now()).min(patience));
+            scheduler.next_deadline().map_or(timeout, |due| due.since(self.now()).min(timeout));
         for (connection, news) in
             self.news.recv_timeout(wait).into_iter().chain(self.news.try_iter()).take(LARGEST_BATCH)
         {
@@ -74,25 +76,14 @@ impl Client {
             match transmit {
                 Transmit::Subscribe { connection, master, request } => {
                     let sender = self.sender.clone();
-                    let hear = move |heard| {
-                        let news = match heard {
-                            Heard::Event(event) => News::Event(event),
-                            Heard::Refused { status, location, body } => {
-                                News::Refused { status, location, body }
-                            }
-                            Heard::Broken(why) => News::Broken(why),
-                        };
-                        let _ = sender.send((connection, news));
-                    };
+                    let deliver = move |news| drop(sender.send((connection, news)));
                     let endpoint = Endpoint {
                         address: master,
                         path: SCHEDULER_PATH,
                         login: self.login.clone(),
                     };
-                    self.open = Some((
-                        connection,
-                        Subscription::open(&self.runtime.handle, endpoint, &request, hear),
-                    ));
+                    let opened = Subscription::open(&self.runtime, endpoint, &request, deliver);
+                    self.open = Some((connection, opened));
                 }
                 Transmit::Call { connection, request } => {
                     if let Some((_, subscription)) =

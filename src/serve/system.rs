@@ -13,6 +13,12 @@ use crate::model::NodeReading;
 const PORTS: std::ops::RangeInclusive<u64> = 31_000..=32_000;
 const MEMORY_KEPT_BACK_MIB: u64 = 1024;
 
+/// Differs from call to call.
+pub(crate) fn seed() -> u64 {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    high ^ low
+}
+
 fn node() -> NodeReading {
     Host { proc: "/proc".into(), hierarchies: Vec::new() }.node()
 }

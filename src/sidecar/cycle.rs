@@ -7,10 +7,9 @@ use anyhow::Context;
 use tracing::error;
 
 use super::control::{Call, Request};
-use super::outlets::{OutletOptions, Outlets};
+use super::monitoring::Monitoring;
 use super::status::History;
 use super::{Machine, Upkeep};
-use crate::config::HostSettings;
 use crate::model::{Command, Sample};
 use crate::pipeline::{Pipeline, suggest};
 use crate::sink::Sink;
@@ -32,7 +31,7 @@ pub(crate) struct Cycle {
     sink: Box<dyn Sink>,
     output: Output,
     history: History,
-    outlets: Option<Outlets>,
+    pub(super) monitoring: Option<Monitoring>,
     sample: Sample,
     /// Holds a sample that waits its turn.
     spare: Sample,
@@ -61,25 +60,12 @@ impl Cycle {
             sink,
             output,
             history,
-            outlets: None,
+            monitoring: None,
             sample,
             spare,
             commands,
             upkeep,
         }
-    }
-
-    pub(super) fn open_outlets(
-        &mut self,
-        options: &OutletOptions,
-        settings: &HostSettings,
-    ) -> anyhow::Result<()> {
-        self.outlets = Some(Outlets::open(options, settings)?);
-        Ok(())
-    }
-
-    pub(super) fn reload_outlets(&mut self, settings: &HostSettings) {
-        self.outlets.iter_mut().for_each(|outlets| outlets.reload(settings));
     }
 
     /// Whether the output's reader has gone.
@@ -137,7 +123,7 @@ impl Cycle {
         }
         machine.enforce(&tick);
         self.history.note(sample, &tick);
-        if let Some(outlets) = &mut self.outlets {
+        if let Some(monitoring) = &mut self.monitoring {
             let status = || {
                 self.history.status(
                     &self.pipeline,
@@ -146,7 +132,7 @@ impl Cycle {
                     machine.enforcement(),
                 )
             };
-            outlets.note(sample, &self.pipeline.last_tick(), began.elapsed(), status);
+            monitoring.note(sample, &self.pipeline.last_tick(), began.elapsed(), status);
         }
         Ok(())
     }
@@ -188,11 +174,11 @@ impl Cycle {
         self.upkeep.iter_mut().for_each(Upkeep::dismiss_watcher);
     }
 
-    /// Closes the recording, the output and the outlets.
+    /// Closes the recording, the output and the monitoring.
     pub(crate) fn finish(&mut self) {
         self.recorder.take().into_iter().for_each(Recorder::finish);
         // The summary is the least of what a failing output loses.
         let _ = self.sink.finish();
-        self.outlets.take().into_iter().for_each(Outlets::close);
+        self.monitoring.take().into_iter().for_each(Monitoring::close);
     }
 }

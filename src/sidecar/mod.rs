@@ -4,7 +4,7 @@ pub(crate) mod control;
 mod cues;
 mod cycle;
 mod machine;
-pub(crate) mod outlets;
+mod monitoring;
 pub(crate) mod platform;
 pub(crate) mod restore;
 mod state_dir;
@@ -12,6 +12,7 @@ mod status;
 mod upkeep;
 pub(crate) mod watcher;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ use self::cues::{Cue, Cues};
 pub(crate) use self::cycle::Cycle;
 use self::machine::CgroupMachine;
 pub(crate) use self::machine::{Enforcement, Machine};
+use self::monitoring::Monitoring;
 pub(crate) use self::restore::{describe_undo, restore};
 pub(crate) use self::state_dir::StateDir;
 pub(crate) use self::upkeep::Upkeep;
@@ -45,7 +47,7 @@ pub(crate) struct Options {
     pub(crate) production: Vec<Glob>,
     pub(crate) revocable: Vec<Glob>,
     pub(crate) platform: platform::Platform,
-    pub(crate) outlets: outlets::OutletOptions,
+    pub(crate) listen: Option<SocketAddr>,
     pub(crate) enforce: bool,
     pub(crate) record: Option<PathBuf>,
     pub(crate) state_dir: Option<PathBuf>,
@@ -149,7 +151,7 @@ impl Sidecar {
             .map(|ledger: Ledger| Enforcer::new(settings.enforce.clone(), ledger));
         let mut cycle =
             Cycle::new(text, pipeline, Figures::start(&settings.figures), recorder, sink, upkeep);
-        cycle.open_outlets(&options.outlets, &settings)?;
+        cycle.monitoring = Some(Monitoring::start(options.listen, options.enforce, &settings)?);
         let sidecar = Self {
             cycle,
             machine: CgroupMachine { source, enforcer, orchestrator },
@@ -238,7 +240,7 @@ impl Sidecar {
                 );
             }
         };
-        self.cycle.reload_outlets(&settings);
+        self.cycle.monitoring.iter_mut().for_each(|monitoring| monitoring.reload(&settings));
         self.cues.set_interval(settings.source.interval);
         self.cycle.upkeep.iter_mut().for_each(|it| it.set_interval(settings.source.interval));
         self.machine.source.configure(settings.source, settings.allocations, pipeline.needs());

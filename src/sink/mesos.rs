@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use hyper::StatusCode;
+use reqwest::StatusCode;
 use serde_json::json;
 
 use super::evict::{Answer, Evictor, Reply};
+use crate::http::HttpError;
 use crate::model::Executor;
-use crate::source::http::HttpError;
 use crate::source::mesos::Agent;
 
 const SIGKILL: u8 = 9;

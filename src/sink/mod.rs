@@ -12,7 +12,6 @@ mod json_line;
 mod qos;
 mod text;
 
-pub(crate) mod http;
 pub(crate) mod influx;
 pub(crate) mod metrics;
 pub(crate) mod snapshot;
@@ -38,10 +37,14 @@ pub trait Sink {
     fn emit(&mut self, tick: &Tick<'_>) -> io::Result<()>;
 
     /// Passes on whatever is buffered.
-    fn flush(&mut self) -> io::Result<()>;
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Closes the report with a summary, and flushes.
-    fn finish(&mut self) -> io::Result<()>;
+    fn finish(&mut self) -> io::Result<()> {
+        self.flush()
+    }
 }
 
 /// The counts of a summary.

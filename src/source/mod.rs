@@ -8,7 +8,6 @@ pub(crate) mod workloads;
 pub(crate) mod cgroups;
 mod clock;
 pub(crate) mod figure;
-pub(crate) mod http;
 mod replay;
 
 use std::ops::ControlFlow;

@@ -23,7 +23,7 @@ use crate::cluster::framework::elastic::{ElasticScheduler, Guest, ShellQueue, Si
 use crate::cluster::framework::jobs::{Job, JobScheduler, Settings};
 use crate::mesos::Milli;
 use crate::model::{Approx, Bytes, Cpus, Text, Time};
-use crate::serve::{self, Client, Cluster, GuestOptions, Login};
+use crate::serve::{self, Client, Cluster, GuestOptions};
 
 /// What each instance of the service uses, of the whole agent that it holds.
 const QUIET: Cpus = Cpus(0.04);
@@ -82,10 +82,8 @@ impl<'a> Demo<'a> {
         out: SharedOutput,
         seen: mpsc::Receiver<Seen>,
     ) -> anyhow::Result<Self> {
-        let (master, client) = (
-            cluster.master().address().to_string(),
-            Client::new(Some(Login::read(&stage.login())?))?,
-        );
+        let (master, client) =
+            (cluster.master().address().to_string(), Client::new(Some(&stage.login()))?);
         let mut narrator = Narrator::new(out, client.now());
         if let Some(has) = cluster.agents().first().map(serve::Agent::abilities) {
             let (isolation, signals, actions) =

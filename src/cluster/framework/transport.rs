@@ -28,8 +28,8 @@ pub(crate) enum Transmit {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum News {
-    Event(scheduler::Event),
+pub(crate) enum News<E = scheduler::Event> {
+    Event(E),
     /// The subscription or a call got this status.
     Refused {
         status: u16,

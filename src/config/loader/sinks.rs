@@ -1,9 +1,9 @@
 //! `[[sink]]`
 
 use crate::config::section::Reading;
+use crate::http::UrlSetting;
 use crate::pipeline::{Keys, Raw, Value, choice};
 use crate::sink::influx::InfluxSettings;
-use crate::source::http::Address;
 
 choice! {
     enum SinkType {
@@ -55,12 +55,12 @@ fn sink(keys: &mut Reading<'_>, earlier: &[SinkSettings]) -> Option<SinkSettings
 /// As unknown keys these would be shown with their lines, and so reach the log.
 fn refuse_secrets(keys: &mut Reading<'_>) {
     for key in ["password", "token"] {
-        if keys.section.place_of(key) != keys.section.place_of(Address::UNSHOWN_KEY) {
+        if keys.section.place_of(key) != keys.section.place_of(UrlSetting::UNSHOWN_KEY) {
             keys.take::<Unread>(key, false);
             let message = format!(
                 "a config is copied into recordings, so it cannot hold a `{key}`; give `password_file` or `password_variable`"
             );
-            keys.reject(Address::UNSHOWN_KEY, message);
+            keys.reject(UrlSetting::UNSHOWN_KEY, message);
         }
     }
 }

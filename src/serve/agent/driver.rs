@@ -7,24 +7,27 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use subtle::ConstantTimeEq;
 
+use crate::cluster::StreamId;
 use crate::cluster::agent::container::{Order, Report};
 use crate::cluster::agent::{Agent, Input, Output, Session};
+use crate::cluster::framework::News;
 use crate::cluster::link::Register;
 use crate::cluster::stored::Change;
+use crate::http::Runtime;
 use crate::mesos::{ContainerId, ExecutorId, FrameworkId};
 use crate::model::Time;
 use crate::serve::actor::{Driver, Mailbox};
-use crate::serve::http::Outlets;
-use crate::serve::http::client::{Endpoint, Heard, Subscription};
+use crate::serve::api::Served;
 use crate::serve::node::Node;
-use crate::serve::runtime::Runtime;
+use crate::serve::stream::Streams;
+use crate::serve::subscription::{Endpoint, Subscription};
 
 pub(crate) const TOKEN_VARIABLE: &str = "MESOS_EXECUTOR_AUTHENTICATION_TOKEN";
 
 pub(super) struct AgentDriver {
     pub(super) agent: Agent,
     pub(super) node: Arc<Node>,
-    pub(super) outlets: Outlets,
+    pub(super) streams: Streams,
     pub(super) master: Endpoint,
     pub(super) link: Option<(Session, Subscription)>,
     /// By which each container proves who it is. `None` where no credentials are set.
@@ -63,22 +66,20 @@ impl AgentDriver {
 
     fn connect(&mut self, session: Session, register: &Register) {
         let mailbox = self.mailbox.clone();
-        let hear = move |heard| {
-            let input = match heard {
-                Heard::Event(message) => Input::FromMaster { session, message },
-                Heard::Refused { status, body, .. } => Input::LinkBroken {
+        let deliver = move |news| {
+            let input = match news {
+                News::Event(message) => Input::FromMaster { session, message },
+                News::Refused { status, body, .. } => Input::LinkBroken {
                     session,
                     why: format!("{status}: {body}"),
                     is_refusal: matches!(status, 401 | 403 | 404),
                 },
-                Heard::Broken(why) => Input::LinkBroken { session, why, is_refusal: false },
+                News::Broken(why) => Input::LinkBroken { session, why, is_refusal: false },
             };
             mailbox.tell(|driver, now| driver.feed(now, input));
         };
-        self.link = Some((
-            session,
-            Subscription::open(&self.runtime.handle, self.master.clone(), register, hear),
-        ));
+        let link = Subscription::open(&self.runtime, self.master.clone(), register, deliver);
+        self.link = Some((session, link));
     }
 
     fn order(&mut self, mut order: Order) {
@@ -92,6 +93,19 @@ impl AgentDriver {
             tokens.insert(launch.identity.container.clone(), token);
         }
         self.node.order(order);
+    }
+}
+
+impl Served for AgentDriver {
+    const CHALLENGE: &str = "Basic realm=\"mesos-agent\"";
+    const PREFIXES: &[&str] = &["/slave(1)", "/slave%281%29"];
+
+    fn streams(&mut self) -> &mut Streams {
+        &mut self.streams
+    }
+
+    fn closed(&mut self, now: Time, stream: StreamId) {
+        self.feed(now, Input::Closed(stream));
     }
 }
 
@@ -126,8 +140,8 @@ impl Driver for AgentDriver {
                         link.post(&message);
                     }
                 }
-                Output::Executor(stream, event) => self.outlets.send(stream, &event),
-                Output::Close(stream) => self.outlets.close(stream),
+                Output::Executor(stream, event) => self.streams.send(stream, &event),
+                Output::Close(stream) => self.streams.close(stream),
                 Output::Store(_) => {}
             }
         }

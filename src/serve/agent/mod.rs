@@ -15,17 +15,17 @@ use tracing::{info, warn};
 
 use self::driver::AgentDriver;
 pub(crate) use self::driver::TOKEN_VARIABLE;
-use self::routes::AgentRoutes;
 use super::actor::{self, Actor};
-use super::credentials::{Credentials, Login};
-use super::http::client::{Endpoint, parse_address};
-use super::http::{LINK_PATH, Listener, Outlets, Server};
+use super::api::{self, LINK_PATH};
+use super::credentials::{Credentials, read_login};
 use super::node::{self, Abilities, Isolation, Node, Users};
-use super::runtime::{self, Runtime};
 use super::store::Store;
+use super::stream::Streams;
+use super::subscription::{Endpoint, parse_address};
 use super::{ServeError, system};
 use crate::cluster::agent::{self, Checkpoint, Input, Settings};
 use crate::config::{self, Config};
+use crate::http::{Login, Runtime, Server};
 use crate::linux::SteadyClock;
 use crate::mesos::{Milli, Resources};
 use crate::model::{Bytes, Cpus, Text};
@@ -100,7 +100,7 @@ impl AgentOptions {
 }
 
 /// What an agent is given by whoever starts it.
-pub(crate) struct Wiring {
+pub(crate) struct Dependencies {
     pub(crate) master: String,
     pub(crate) login: Option<Login>,
     /// Where its pipeline's events go.
@@ -146,16 +146,19 @@ impl Agent {
     ) -> anyhow::Result<Self> {
         let master = parse_address(master)
             .map_err(|fault| Misuse(format!("the master '{}': {fault}", Text(master))))?;
-        let login = options.login.as_deref().map(Login::read).transpose()?;
-        Self::start_with(options, Wiring { master, login, sink, runtime: Runtime::start()? })
+        let login = read_login(options.login.as_deref())?;
+        Self::start_with(options, Dependencies { master, login, sink, runtime: Runtime::start(2)? })
     }
 
-    pub(super) fn start_with(options: &AgentOptions, wiring: Wiring) -> anyhow::Result<Self> {
-        let Wiring { master, login, sink, runtime } = wiring;
+    pub(super) fn start_with(
+        options: &AgentOptions,
+        dependencies: Dependencies,
+    ) -> anyhow::Result<Self> {
+        let Dependencies { master, login, sink, runtime } = dependencies;
         options.check()?;
         let credentials = Credentials::read(options.credentials.as_deref())?;
-        let listener = Listener::bind(options.listen, &credentials, runtime.clone())?;
-        let address = advertised(listener.address, &master)
+        let mut server = api::bind(options.listen, &credentials, runtime.clone())?;
+        let address = advertised(server.address, &master)
             .with_context(|| format!("cannot find a route to {master}"))?;
         let (store, checkpoint) =
             Store::open(options.work_dir.join("checkpoint.redb"), agent::FORMAT, Checkpoint::read)?;
@@ -188,11 +191,11 @@ impl Agent {
         let (node, clock, is_registered) =
             (Arc::new(node), SteadyClock::start(), Arc::<AtomicBool>::default());
         let hostname = options.hostname.clone().unwrap_or_else(system::hostname);
-        let settings = Settings { hostname, address, resources, seed: runtime::seed() };
+        let settings = Settings { hostname, address, resources, seed: system::seed() };
         let driver = AgentDriver {
             agent: agent::Agent::new(settings, checkpoint, clock.now()),
             node: node.clone(),
-            outlets: Outlets::default(),
+            streams: Streams::default(),
             master: Endpoint { address: master, path: LINK_PATH, login },
             link: None,
             tokens: (!credentials.is_open()).then(BTreeMap::new),
@@ -203,13 +206,8 @@ impl Agent {
         };
         let actor = Actor::spawn("agent", driver, store, clock, inbox)?;
         info!("an agent listens on {address}, and runs tasks in {}", node.abilities().isolation);
-        Ok(Self {
-            actor,
-            node,
-            _server: listener.serve(AgentRoutes { mailbox, credentials }),
-            address,
-            is_registered,
-        })
+        api::serve(&mut server, mailbox, credentials, routes::routes());
+        Ok(Self { actor, node, _server: server, address, is_registered })
     }
 
     /// Where it listens.

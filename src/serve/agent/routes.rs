@@ -1,126 +1,112 @@
 //! The agent's endpoints.
 
-use hyper::{StatusCode, header};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response, Result};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::driver::AgentDriver;
-use crate::cluster::Rejection;
 use crate::cluster::access::{Access, Permission};
-use crate::cluster::agent::Input;
-use crate::cluster::view::version;
+use crate::cluster::agent::{Agent, Input};
+use crate::http::Connection;
 use crate::mesos::operator::AgentCall;
 use crate::mesos::{executor, json};
-use crate::serve::actor::Mailbox;
-use crate::serve::credentials::{Credentials, credential};
-use crate::serve::http::{
-    self, EXECUTOR_PATH, LARGEST_BODY, Refusal, Reply, Request, Routes, Stream,
+use crate::model::Time;
+use crate::serve::api::{
+    self, EXECUTOR_PATH, LARGEST_BODY, Route, check_accepts_json, check_user, get, invalid, post,
 };
+use crate::serve::credentials::credential;
+use crate::serve::node::Node;
 use crate::serve::system::with_system_metrics;
 
-const CHALLENGE: &str = "Basic realm=\"mesos-agent\"";
-const EXECUTOR_CHALLENGE: &str = "Bearer realm=\"mesos-agent-executor\"";
-/// Longer paths come before those that they start with.
-const PATHS: &[&str] = &[
-    EXECUTOR_PATH,
-    "/api/v1",
-    "/health",
-    "/version",
-    "/state",
-    "/containers",
-    "/monitor/statistics",
-    "/metrics/snapshot",
-];
+type Api = Arc<api::Api<AgentDriver>>;
 
-pub(super) struct AgentRoutes {
-    pub(super) mailbox: Mailbox<AgentDriver>,
-    pub(super) credentials: Credentials,
+pub(super) fn routes() -> Vec<Route<AgentDriver>> {
+    vec![
+        post(EXECUTOR_PATH, executor),
+        post("/api/v1", operator),
+        view("/state", |agent, node, _, _| {
+            agent.state(|container| node.sandbox(container).to_string_lossy().into())
+        }),
+        view("/containers", |agent, node, _, only| {
+            agent.containers(&node.usage(), only.container_id.as_deref())
+        }),
+        view("/monitor/statistics", |agent, node, _, _| agent.statistics(&node.usage())),
+        view("/metrics/snapshot", |agent, _, now, _| with_system_metrics(agent.metrics(now))),
+    ]
 }
 
-impl Routes for AgentRoutes {
-    async fn answer(&self, mut request: Request) -> Result<Reply, Refusal> {
-        let path = request.route(&["/slave(1)", "/slave%281%29"], PATHS)?;
-        match path {
-            "/health" => return request.expect_get().map(|()| http::status(StatusCode::OK)),
-            "/version" => return request.expect_get().map(|()| http::json(&version())),
-            EXECUTOR_PATH => return self.executor(&mut request).await,
-            _ => {}
-        }
-        let access = request.authenticate(&self.credentials, CHALLENGE)?;
-        if path == "/api/v1" {
-            return self.operator(&mut request, &access).await;
-        }
-        request.expect_get()?;
-        access.check(Permission::Read)?;
-        let only = request.query("container_id");
-        let view = self.mailbox.ask(move |AgentDriver { agent, node, .. }, now| match path {
-            "/state" => agent.state(|container| node.sandbox(container).to_string_lossy().into()),
-            "/containers" => agent.containers(&node.usage(), only.as_deref()),
-            "/monitor/statistics" => agent.statistics(&node.usage()),
-            _ => with_system_metrics(agent.metrics(now)),
-        });
-        Ok(http::json(&view.await?))
-    }
+#[derive(Deserialize)]
+struct Filter {
+    container_id: Option<String>,
 }
 
-impl AgentRoutes {
-    async fn operator(&self, request: &mut Request, access: &Access) -> Result<Reply, Refusal> {
-        let call =
-            json::from_value(&request.json(LARGEST_BODY).await?).map_err(Refusal::bad_request)?;
-        request.expect_to_accept_json()?;
-        if let AgentCall::KillContainer(kill) = call {
-            access.check(Permission::Operate)?;
-            self.mailbox
-                .ask(|driver, now| driver.agent.handle(now, Input::KillContainer(kill)))
-                .await??;
-            return Ok(http::status(StatusCode::OK));
-        }
-        access.check(Permission::Read)?;
-        let read = self
-            .mailbox
-            .ask(move |driver, now| driver.agent.read(now, &call, &driver.node.usage()))
-            .await?;
-        Ok(http::json(&read.ok_or(Rejection::Unsupported("this call is not supported".into()))?))
-    }
+fn view(path: &'static str, view: fn(&Agent, &Node, Time, Filter) -> Value) -> Route<AgentDriver> {
+    get(path, move |State(api): State<Api>, access: Access, Query(only)| async move {
+        api.view(&access, move |driver, now| view(&driver.agent, &driver.node, now, only)).await
+    })
+}
 
-    async fn executor(&self, request: &mut Request) -> Result<Reply, Refusal> {
-        let mut proof = None;
-        if !self.credentials.is_open() {
-            let token = request
-                .header(header::AUTHORIZATION)
-                .and_then(|header| credential(header, "Bearer"));
-            let token = token.ok_or(Refusal::unauthorized(EXECUTOR_CHALLENGE))?.to_owned();
-            let holder = self.mailbox.ask(move |driver, _| driver.holder_of(&token)).await?;
-            proof = Some(holder.ok_or(Refusal::unauthorized(EXECUTOR_CHALLENGE))?);
-        }
-        let call = executor::Request::from_value(&request.json(LARGEST_BODY).await?)
-            .map_err(Refusal::bad_request)?;
-        if proof.is_none() && request.expect_user(None).is_err() {
-            let (framework, executor) = (call.framework_id.clone(), call.executor_id.clone());
-            let user = self.mailbox.ask(move |driver, _| driver.user_of(&framework, &executor));
-            request.expect_user(user.await?)?;
-        }
-        request.trust();
-        let (mut stream, mut outlet) = (None, None);
-        if matches!(call.call, executor::Call::Subscribe(_)) {
-            request.expect_to_accept_json()?;
-            let mailbox = self.mailbox.clone();
-            let on_close = move |id| {
-                mailbox.tell(move |driver, now| {
-                    driver.outlets.close(id);
-                    driver.feed(now, Input::Closed(id));
-                });
-            };
-            (stream, outlet) = Some(Stream::open(request, on_close)).unzip();
-        }
-        let input = Input::FromExecutor {
-            stream: stream.as_ref().map(|stream| stream.id),
-            proof,
-            request: Box::new(call),
-        };
-        let handled = self.mailbox.ask(|driver, now| {
-            outlet.into_iter().for_each(|outlet| driver.outlets.add(outlet));
-            driver.agent.handle(now, input)
-        });
-        handled.await??;
-        Ok(stream.map_or_else(|| http::status(StatusCode::ACCEPTED), Stream::into_reply))
+async fn operator(
+    State(api): State<Api>,
+    access: Access,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    let (body, _budget) = api.read_json(&headers, body, LARGEST_BODY).await?;
+    let call = json::from_value(&body).map_err(invalid)?;
+    drop(body);
+    check_accepts_json(&headers)?;
+    if let AgentCall::KillContainer(kill) = call {
+        access.check(Permission::Operate)?;
+        api.mailbox
+            .ask(|driver, now| driver.agent.handle(now, Input::KillContainer(kill)))
+            .await??;
+        return Ok(StatusCode::OK.into_response());
     }
+    access.check(Permission::Read)?;
+    let read =
+        api.mailbox.ask(move |driver, now| driver.agent.read(now, &call, &driver.node.usage()));
+    Ok(api::reply(&read.await?.ok_or_else(api::unsupported)?))
+}
+
+/// An executor shows its container's token, or where there are no credentials runs as its user.
+async fn executor(
+    State(api): State<Api>,
+    Extension(connection): Extension<Arc<Connection>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    let mut proof = None;
+    if !api.credentials.is_open() {
+        let unauthorized = || api::unauthorized("Bearer realm=\"mesos-agent-executor\"");
+        let token = credential(&headers, "Bearer").ok_or_else(unauthorized)?.to_owned();
+        let holder = api.mailbox.ask(move |driver, _| driver.holder_of(&token)).await?;
+        proof = Some(holder.ok_or_else(unauthorized)?);
+    }
+    let (body, _budget) = api.read_json(&headers, body, LARGEST_BODY).await?;
+    let request = Box::new(executor::Request::from_value(&body).map_err(invalid)?);
+    drop(body);
+    if proof.is_none() && check_user(&connection, None).is_err() {
+        let (framework, executor) = (request.framework_id.clone(), request.executor_id.clone());
+        let user = api.mailbox.ask(move |driver, _| driver.user_of(&framework, &executor)).await?;
+        check_user(&connection, user)?;
+    }
+    connection.is_trusted.store(true, Ordering::Relaxed);
+    let is_subscription = matches!(request.call, executor::Call::Subscribe(_));
+    let handle = |driver: &mut AgentDriver, now, stream| {
+        driver.agent.handle(now, Input::FromExecutor { stream, proof, request })
+    };
+    if is_subscription {
+        check_accepts_json(&headers)?;
+        return api.subscribe(connection, |driver, now, id| handle(driver, now, Some(id))).await;
+    }
+    api.mailbox.ask(|driver, now| handle(driver, now, None)).await??;
+    Ok(StatusCode::ACCEPTED.into_response())
 }

@@ -5,7 +5,8 @@ use crate::cluster::master::{Input, Master, Output};
 use crate::cluster::stored::Change;
 use crate::model::Time;
 use crate::serve::actor::Driver;
-use crate::serve::http::Outlets;
+use crate::serve::api::Served;
+use crate::serve::stream::Streams;
 
 /// One small call can bring an event for each of a framework's tasks, and until they are delivered
 /// no limit on backlogs counts them.
@@ -13,18 +14,26 @@ const MOST_OUTPUTS_IN_A_BATCH: usize = 4096;
 
 pub(super) struct MasterDriver {
     pub(super) master: Master,
-    pub(super) outlets: Outlets,
+    streams: Streams,
     held: Vec<Output>,
     is_stopped: bool,
 }
 
 impl MasterDriver {
     pub(super) fn new(master: Master) -> Self {
-        Self { master, outlets: Outlets::default(), held: Vec::new(), is_stopped: false }
+        Self { master, streams: Streams::default(), held: Vec::new(), is_stopped: false }
+    }
+}
+
+impl Served for MasterDriver {
+    const CHALLENGE: &str = "Basic realm=\"mesos-master\"";
+    const PREFIXES: &[&str] = &["/master"];
+
+    fn streams(&mut self) -> &mut Streams {
+        &mut self.streams
     }
 
-    pub(super) fn closed(&mut self, now: Time, stream: StreamId) {
-        self.outlets.close(stream);
+    fn closed(&mut self, now: Time, stream: StreamId) {
         // The master logs a fault of its own, and nobody is left to tell.
         let _ = self.master.handle(now, Input::Closed(stream));
     }
@@ -61,10 +70,10 @@ impl Driver for MasterDriver {
     fn deliver(&mut self, _: Time) {
         for output in self.held.drain(..) {
             match output {
-                Output::Scheduler(stream, event) => self.outlets.send(stream, &event),
-                Output::Agent(stream, message) => self.outlets.send(stream, &message),
-                Output::Operator(stream, event) => self.outlets.send(stream, &event),
-                Output::Close(stream) => self.outlets.close(stream),
+                Output::Scheduler(stream, event) => self.streams.send(stream, &event),
+                Output::Agent(stream, message) => self.streams.send(stream, &message),
+                Output::Operator(stream, event) => self.streams.send(stream, &event),
+                Output::Close(stream) => self.streams.close(stream),
                 Output::Store(_) => {}
             }
         }

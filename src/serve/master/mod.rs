@@ -12,14 +12,12 @@ use anyhow::bail;
 use tracing::info;
 
 use self::driver::MasterDriver;
-use self::routes::MasterRoutes;
-use super::ServeError;
 use super::actor::{self, Actor};
 use super::credentials::Credentials;
-use super::http::{Listener, Server};
-use super::runtime::{self, Runtime};
 use super::store::Store;
+use super::{ServeError, api, system};
 use crate::cluster::master::{self, Registry, Settings};
+use crate::http::{Runtime, Server};
 use crate::linux::SteadyClock;
 use crate::mesos::Role;
 use crate::sidecar::Misuse;
@@ -87,7 +85,7 @@ impl MasterOptions {
             agent_timeout: self.agent_timeout,
             roles: Some(roles.map_err(|fault| Misuse(format!("--roles: {fault}")))?)
                 .filter(|_| !self.roles.is_empty()),
-            ..Settings::new(self.listen, runtime::seed())
+            ..Settings::new(self.listen, system::seed())
         };
         settings.allocator.interval = self.allocation_interval;
         Ok(settings)
@@ -98,20 +96,14 @@ impl MasterOptions {
 pub struct Master {
     // Stopped before the server, whose closing connections it must not see.
     actor: Actor<MasterDriver>,
-    _server: Server,
-    address: SocketAddr,
+    server: Server,
 }
 
 impl Master {
     /// Returns once it listens.
     pub fn start(options: &MasterOptions) -> Result<Self, ServeError> {
-        let start = || {
-            Self::start_with(
-                options,
-                Credentials::read(options.credentials.as_deref())?,
-                Runtime::start()?,
-            )
-        };
+        let credentials = Credentials::read(options.credentials.as_deref());
+        let start = || Self::start_with(options, credentials?, Runtime::start(2)?);
         start().map_err(ServeError)
     }
 
@@ -121,10 +113,10 @@ impl Master {
         runtime: Arc<Runtime>,
     ) -> anyhow::Result<Self> {
         let settings = options.settings()?;
-        let listener = Listener::bind(options.listen, &credentials, runtime)?;
+        let mut server = api::bind(options.listen, &credentials, runtime)?;
         let (store, registry) =
             Store::open(options.work_dir.join("registry.redb"), master::FORMAT, Registry::read)?;
-        let (address, clock) = (listener.address, SteadyClock::start());
+        let (address, clock) = (server.address, SteadyClock::start());
         let driver = MasterDriver::new(master::Master::new(
             Settings { address, ..settings },
             registry,
@@ -133,16 +125,13 @@ impl Master {
         let (mailbox, inbox) = actor::mailbox();
         let actor = Actor::spawn("master", driver, store, clock, inbox)?;
         info!("the master listens on {address}");
-        Ok(Self {
-            actor,
-            _server: listener.serve(MasterRoutes { mailbox, credentials, address }),
-            address,
-        })
+        api::serve(&mut server, mailbox, credentials, routes::routes(address));
+        Ok(Self { actor, server })
     }
 
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.server.address
     }
 
     pub(crate) fn has_ended(&self) -> bool {

@@ -1,23 +1,23 @@
 //! Serenity's export to InfluxDB. The loop only hands things over, and never waits.
 
 mod backlog;
-mod courier;
 mod line;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod writer;
 
+use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
-use tracing::warn;
 
-use self::courier::Courier;
 use self::line::{Decision, points};
 pub(crate) use self::settings::InfluxSettings;
+pub(crate) use self::writer::Delivery;
+use self::writer::{Counts, Writer};
+use super::Sink;
 use super::snapshot::Snapshot;
 use crate::model::Time;
 use crate::pipeline::Tick;
@@ -25,39 +25,11 @@ use crate::pipeline::Tick;
 const QUEUED_SNAPSHOTS: usize = 4;
 const QUEUED_DECISIONS: usize = 8192;
 
-/// Points, since the sink started.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Delivery {
-    pub(super) written: u64,
-    pub(super) dropped: u64,
-}
-
-#[derive(Default)]
-struct Counts {
-    written: AtomicU64,
-    dropped: AtomicU64,
-    /// Nothing has been written since the last drop.
-    is_dropping: AtomicBool,
-}
-
-impl Counts {
-    fn note_written(&self, points: u64) {
-        self.written.fetch_add(points, Relaxed);
-        self.is_dropping.store(false, Relaxed);
-    }
-
-    fn note_dropped(&self, sink: &str, points: u64) {
-        self.dropped.fetch_add(points, Relaxed);
-        if points > 0 && !self.is_dropping.swap(true, Relaxed) {
-            warn!("sink {sink} is dropping points");
-        }
-    }
-}
-
 /// The loop's end. Once it is dropped, the task tries once more to write what is left, and ends.
 pub(crate) struct InfluxSink {
     pub(crate) name: String,
     interval: Duration,
+    is_enforcing: bool,
     settings: watch::Sender<InfluxSettings>,
     snapshots: mpsc::Sender<(Arc<Snapshot>, Time)>,
     decisions: mpsc::Sender<Decision>,
@@ -70,35 +42,36 @@ impl InfluxSink {
     pub(crate) fn new(
         name: String,
         settings: InfluxSettings,
+        is_enforcing: bool,
     ) -> (Self, impl Future<Output = ()> + Send) {
         let (interval, counts) = (settings.interval, Arc::<Counts>::default());
         let (settings, followed) = watch::channel(settings);
         let (snapshots, snapshot_queue) = mpsc::channel(QUEUED_SNAPSHOTS);
         let (decisions, decision_queue) = mpsc::channel(QUEUED_DECISIONS);
-        let courier = Courier {
+        let writer = Writer {
             name: name.clone(),
             settings: followed,
             counts: counts.clone(),
             backlog: Default::default(),
         };
         let last_export = Time::default();
-        let sink = Self { name, interval, settings, snapshots, decisions, counts, last_export };
-        (sink, courier.run(snapshot_queue, decision_queue))
+        let sink = Self {
+            name,
+            interval,
+            is_enforcing,
+            settings,
+            snapshots,
+            decisions,
+            counts,
+            last_export,
+        };
+        (sink, writer.run(snapshot_queue, decision_queue))
     }
 
     /// What is queued goes wherever the new settings say.
     pub(crate) fn configure(&mut self, settings: InfluxSettings) {
         self.interval = settings.interval;
         self.settings.send_replace(settings);
-    }
-
-    pub(crate) fn note_corrections(&self, tick: &Tick<'_>, is_enforcing: bool) {
-        for correction in tick.corrections().cloned() {
-            let decision = Decision { correction, time: tick.time(), is_enforcing };
-            if self.decisions.try_send(decision).is_err() {
-                self.counts.note_dropped(&self.name, 1);
-            }
-        }
     }
 
     pub(crate) fn is_due(&self, now: Time) -> bool {
@@ -114,7 +87,20 @@ impl InfluxSink {
     }
 
     pub(crate) fn delivery(&self) -> Delivery {
-        let Counts { written, dropped, .. } = &*self.counts;
-        Delivery { written: written.load(Relaxed), dropped: dropped.load(Relaxed) }
+        self.counts.delivery()
+    }
+}
+
+impl Sink for InfluxSink {
+    /// Queues the corrections, which go out with the next snapshot.
+    fn emit(&mut self, tick: &Tick<'_>) -> io::Result<()> {
+        for correction in tick.corrections().cloned() {
+            let decision =
+                Decision { correction, time: tick.time(), is_enforcing: self.is_enforcing };
+            if self.decisions.try_send(decision).is_err() {
+                self.counts.note_dropped(&self.name, 1);
+            }
+        }
+        Ok(())
     }
 }

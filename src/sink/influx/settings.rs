@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::http::{Client, ClientOptions, Login, Secret, UrlSetting};
 use crate::model::Bytes;
 use crate::pipeline::settings;
-use crate::source::http::{Address, Client, ClientOptions, Login, Secret};
 
 settings! {
     /// Has `run` write signals, the slack estimate and corrections to InfluxDB, through its 1.x write
     /// API. [Monitoring](monitoring.md#influxdb) lists the series. `replay` ignores it.
     pub(crate) struct InfluxSettings(
         /// The server, such as `http://127.0.0.1:8086`.
-        url: Address,
+        url: UrlSetting,
     ) {
         /// The database, which must exist.
         database: String = "slackwater".to_owned(),
@@ -42,9 +42,9 @@ impl InfluxSettings {
         let passwords =
             u8::from(self.password_file.is_some()) + u8::from(self.password_variable.is_some());
         [
-            (url.is_err(), Address::UNSHOWN_KEY, url.err().unwrap_or_default()),
+            (url.is_err(), UrlSetting::UNSHOWN_KEY, url.err().unwrap_or_default()),
             // InfluxDB takes a password there too.
-            (url.is_ok_and(|url| url.has_query()), Address::UNSHOWN_KEY, "`url` must have no query"),
+            (url.is_ok_and(|url| url.has_query()), UrlSetting::UNSHOWN_KEY, "`url` must have no query"),
             (self.database.is_empty(), "database", "`database` must not be empty"),
             (
                 passwords != u8::from(self.user.is_some()),
@@ -53,7 +53,7 @@ impl InfluxSettings {
             ),
             (
                 self.user.as_ref().is_some_and(|user| user.contains(':')),
-                Address::UNSHOWN_KEY,
+                UrlSetting::UNSHOWN_KEY,
                 "`user` must not hold a colon",
             ),
             (

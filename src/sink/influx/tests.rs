@@ -79,7 +79,7 @@ async fn an_outage_is_waited_out_but_points_that_are_refused_are_dropped() {
     let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", server.local_addr().unwrap());
     let (mut sink, task) =
-        InfluxSink::new("it".into(), InfluxSettings::read(&mut OnlyUrl(url)).unwrap());
+        InfluxSink::new("it".into(), InfluxSettings::read(&mut OnlyUrl(url)).unwrap(), false);
     let (task, counts, mut node) = (tokio::spawn(task), sink.counts.clone(), Node::with("web"));
     for (second, status, wanted) in
         [(1, 503, &["1"][..]), (2, 204, &["1", "2"]), (3, 400, &["3"]), (4, 204, &["4"])]
@@ -90,5 +90,5 @@ async fn an_outage_is_waited_out_but_points_that_are_refused_are_dropped() {
     }
     drop(sink);
     task.await.unwrap();
-    assert_eq!((counts.written.load(Relaxed), counts.dropped.load(Relaxed)), (3, 1));
+    assert_eq!(counts.delivery(), Delivery { written: 3, dropped: 1 });
 }

@@ -101,11 +101,11 @@ impl Metrics {
         let is_up = |state| f64::from(state == FigureState::Working);
         let figures = figures.iter().map(|it| (vec![("figure", &*it.name)], is_up(it.state)));
         page.family(Gauge, "figure_up", "1 while an application's figure has values.", figures)?;
-        let census = [Class::Production, Class::Revocable, Class::Unmarked].map(|class| {
+        let counts = [Class::Production, Class::Revocable, Class::Unmarked].map(|class| {
             let count = executors.iter().filter(|executor| executor.class == class).count();
             (vec![("class", class_name(class))], count as f64)
         });
-        page.family(Gauge, "executors", "Executors that are watched.", census)
+        page.family(Gauge, "executors", "Executors that are watched.", counts)
     }
 
     fn of_executors(&self, page: &mut Page<'_>) -> fmt::Result {

@@ -1,6 +1,7 @@
 //! What has happened since the start. No count is kept for an executor, so none outlives one.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use serde::Serialize;
 
 use crate::model::{Action, Cpus, Event, Finding, NoticeKind, Status};
 use crate::pipeline::Tick;
+use crate::sink::Sink;
 
 /// Upper bounds, in seconds.
 const BUCKETS: [f64; 9] = [1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0];
@@ -33,7 +35,7 @@ pub(crate) struct Totals {
 }
 
 /// A variant as JSON output spells it.
-fn word(variant: impl Serialize) -> String {
+fn json_name(variant: impl Serialize) -> String {
     serde_json::from_value(serde_json::json!(variant)).unwrap_or_default()
 }
 
@@ -55,7 +57,8 @@ impl Default for Totals {
         let throttle = Action::Throttle { cpus: Cpus(0.0) };
         let actions = [Action::Demote, throttle, Action::Freeze, Action::Release, Action::Kill];
         let statuses = [Status::Done, Status::Failed, Status::Reapplied, Status::Skipped];
-        let outcomes = |action: Action| statuses.map(|status| ((action.verb(), word(status)), 0));
+        let outcomes =
+            |action: Action| statuses.map(|status| ((action.verb(), json_name(status)), 0));
         let notices =
             [Rebaselined, BlindSpot, Refused, Undemoted, KillLapsed, Unprotected, Operator];
         Self {
@@ -64,40 +67,49 @@ impl Default for Totals {
             buckets: BUCKETS.map(|bound| (bound, 0)),
             contentions: BTreeMap::new(),
             attributions: [Unverified, Probing, Guilty, Nobody, Inconclusive]
-                .map(|it| (word(it), 0))
+                .map(|it| (json_name(it), 0))
                 .into(),
             corrections: actions.map(|action| (action.verb(), 0)).into(),
             outcomes: actions.into_iter().flat_map(outcomes).collect(),
             verdicts: [Some(true), Some(false), None].map(|verdict| (helped(verdict), 0)).into(),
-            notices: notices.map(|kind| (word(kind), 0)).into(),
+            notices: notices.map(|kind| (json_name(kind), 0)).into(),
         }
     }
 }
 
 impl Totals {
-    pub(crate) fn add(&mut self, tick: &Tick<'_>, took: Duration) {
+    /// Counts a sample that took this long to read, decide and act on.
+    pub(crate) fn add_sample(&mut self, took: Duration) {
         self.samples += 1;
         self.busy += took;
         if let Some((_, count)) = self.buckets.iter_mut().find(|it| took.as_secs_f64() <= it.0) {
             *count += 1;
         }
+    }
+}
+
+impl Sink for Totals {
+    fn emit(&mut self, tick: &Tick<'_>) -> io::Result<()> {
         for event in tick.events() {
             let count = match event {
                 Event::Contention(it) => {
                     self.contentions.entry(it.evidence.detector.clone()).or_default()
                 }
-                Event::Attribution(it) => self.attributions.entry(word(it.finding)).or_default(),
+                Event::Attribution(it) => {
+                    self.attributions.entry(json_name(it.finding)).or_default()
+                }
                 Event::Correction(it) if !it.repeat => {
                     self.corrections.entry(it.action.verb()).or_default()
                 }
                 Event::Outcome(it) => {
-                    self.outcomes.entry((it.action.verb(), word(it.status))).or_default()
+                    self.outcomes.entry((it.action.verb(), json_name(it.status))).or_default()
                 }
                 Event::Verdict(it) => self.verdicts.entry(helped(it.helped)).or_default(),
-                Event::Notice(it) => self.notices.entry(word(it.kind)).or_default(),
+                Event::Notice(it) => self.notices.entry(json_name(it.kind)).or_default(),
                 _ => continue,
             };
             *count += 1;
         }
+        Ok(())
     }
 }

@@ -9,13 +9,13 @@ use std::time::{Instant, SystemTime};
 
 use bytes::Bytes;
 use humantime::format_duration;
-use hyper::StatusCode;
+use reqwest::StatusCode;
 use rustix::fs::OFlags;
 use tokio::task::spawn_blocking;
 
 use super::FigureSettings;
 use super::age::FileAge;
-use crate::source::http::{Client, ClientOptions, HttpError, Login, Secret, SetupError, Url};
+use crate::http::{Client, ClientOptions, HttpError, Login, Secret, SetupError, Url};
 
 const MAX_BYTES: usize = 16 << 20;
 

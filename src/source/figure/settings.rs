@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::http::{Url, UrlSetting};
 use crate::pipeline::{Fraction, Raw, Value, choice, settings};
 use crate::source::cgroups::Glob;
-use crate::source::http::{Address, Url};
 
 choice! {
     pub(crate) enum Statistic {
@@ -24,7 +24,7 @@ settings! {
         executor: Glob,
     ) {
         /// A Prometheus endpoint. Give this or `file`.
-        url: Option<Address> = None,
+        url: Option<UrlSetting> = None,
         /// PEM certificates to trust for an https `url`, in place of the system's.
         ca_file: Option<PathBuf> = None,
         /// A file that holds a bearer token for `url`, and that other users cannot read. It is read
@@ -87,7 +87,7 @@ impl FigureSettings {
         ]
         .into_iter()
         .filter_map(|(is_broken, key, message)| is_broken.then_some((key, message)))
-        .chain(self.url.iter().filter_map(|url| Some((Address::UNSHOWN_KEY, url.url().err()?))))
+        .chain(self.url.iter().filter_map(|url| Some((UrlSetting::UNSHOWN_KEY, url.url().err()?))))
     }
 
     pub(super) fn endpoint(&self) -> Option<&Url> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use hyper::StatusCode;
+use reqwest::StatusCode;
 use serde::Deserialize;
 use tokio::sync::watch;
 use tokio::time::MissedTickBehavior;
@@ -18,8 +18,8 @@ use tracing::{info, warn};
 use self::docker::Docker;
 use self::roll::Roll;
 pub(crate) use self::state::State;
-use super::http::{Client, HttpError};
 use super::workloads::Listings;
+use crate::http::{Client, HttpError};
 use crate::model::Text;
 use crate::trace::Sighting;
 use crate::trace::agent::Container;

@@ -132,7 +132,7 @@ pub(super) fn a_wrong_login_or_an_unknown_authority_gives_no_data() {
     assert_refused("401 Unauthorized; check --mesos-login");
     site.set_login(LOGIN);
     issue_certificates(site.harm.path("").as_ref());
-    assert_refused("TLS failed");
+    assert_refused("invalid peer certificate");
 }
 
 pub(super) fn missing_data_is_never_an_idle_agent_and_a_perf_window_counts_once() {

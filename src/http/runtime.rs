@@ -5,12 +5,6 @@ use std::sync::Arc;
 use anyhow::Context;
 use tokio::runtime::{Builder, Handle};
 
-/// Differs from call to call.
-pub(crate) fn seed() -> u64 {
-    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-    high ^ low
-}
-
 /// A tokio runtime of our own, so that callers need none, and may be inside another.
 pub(crate) struct Runtime {
     pub(crate) handle: Handle,
@@ -18,9 +12,9 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
-    pub(crate) fn start() -> anyhow::Result<Arc<Self>> {
-        let runtime =
-            Builder::new_multi_thread().worker_threads(2).thread_name("http").enable_all().build();
+    pub(crate) fn start(threads: usize) -> anyhow::Result<Arc<Self>> {
+        let mut builder = Builder::new_multi_thread();
+        let runtime = builder.worker_threads(threads).thread_name("http").enable_all().build();
         let runtime = runtime.context("cannot start the runtime")?;
         Ok(Arc::new(Self { handle: runtime.handle().clone(), owned: Some(runtime) }))
     }

@@ -7,21 +7,21 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
+use axum::http::{HeaderName, header};
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use http_body_util::BodyExt;
 use hyper::body::{Body, Frame};
-use hyper::header::{self, HeaderValue};
 use serde::Serialize;
 use tokio::sync::mpsc;
 use tracing::warn;
 
-use super::server::Connection;
-use super::{JSON, Reply, Request, STREAM_ID};
 use crate::cluster::StreamId;
+use crate::http::{Connection, JSON};
 use crate::mesos::recordio;
 use crate::model::Bytes as Size;
 
-/// How far all readers together may fall behind. One burst can be a word on each of a framework's
+pub(super) const STREAM_ID: HeaderName = HeaderName::from_static("mesos-stream-id");
+/// How far all readers together may fall behind. One burst can be an event for each of a framework's
 /// tasks. A limit for each reader would be no limit, with thousands of them.
 const MOST_QUEUED: usize = 64 << 20;
 
@@ -31,46 +31,18 @@ struct Backlog {
     connection: Arc<Connection>,
 }
 
-/// The writing end.
-pub(in crate::serve) struct Outlet {
-    id: StreamId,
-    records: mpsc::UnboundedSender<Bytes>,
-    backlog: Arc<Backlog>,
-}
-
 /// The reading end, which is the response's body.
-pub(in crate::serve) struct Stream {
-    pub(in crate::serve) id: StreamId,
+pub(super) struct Stream {
+    pub(super) id: StreamId,
     records: mpsc::UnboundedReceiver<Bytes>,
     backlog: Arc<Backlog>,
-    on_close: Option<Box<dyn FnOnce(StreamId) + Send>>,
+    on_close: Box<dyn Fn(StreamId) + Send>,
 }
 
-impl Stream {
-    /// `on_close` is called when the stream has gone, whichever end closed it.
-    pub(in crate::serve) fn open(
-        request: &Request,
-        on_close: impl FnOnce(StreamId) + Send + 'static,
-    ) -> (Self, Outlet) {
-        Self::on(request.connection.clone(), on_close)
-    }
-
-    fn on(
-        connection: Arc<Connection>,
-        on_close: impl FnOnce(StreamId) + Send + 'static,
-    ) -> (Self, Outlet) {
-        let (id, (sender, records)) = (uuid::Uuid::new_v4().into(), mpsc::unbounded_channel());
-        let backlog = Arc::new(Backlog { bytes: AtomicUsize::new(0), connection });
-        let outlet = Outlet { id, records: sender, backlog: backlog.clone() };
-        (Self { id, records, backlog, on_close: Some(Box::new(on_close)) }, outlet)
-    }
-
-    pub(in crate::serve) fn into_reply(self) -> Reply {
-        let id = HeaderValue::try_from(self.id.to_string());
-        let mut reply = Reply::new(self.boxed_unsync());
-        reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
-        id.into_iter().for_each(|id| drop(reply.headers_mut().insert(STREAM_ID, id)));
-        reply
+impl IntoResponse for Stream {
+    fn into_response(self) -> Response {
+        let id = [(STREAM_ID, self.id.to_string())];
+        ([(header::CONTENT_TYPE, JSON)], id, axum::body::Body::new(self)).into_response()
     }
 }
 
@@ -93,36 +65,44 @@ impl Body for Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.on_close.take().into_iter().for_each(|on_close| on_close(self.id));
+        (self.on_close)(self.id);
     }
 }
 
 /// A server's open streams.
 #[derive(Default)]
-pub(in crate::serve) struct Outlets {
-    open: BTreeMap<StreamId, Outlet>,
+pub(super) struct Streams {
+    open: BTreeMap<StreamId, (mpsc::UnboundedSender<Bytes>, Arc<Backlog>)>,
     /// With those of closed streams, which a slow reader can keep for as long as it likes.
     backlogs: Vec<(StreamId, Weak<Backlog>)>,
     /// No less than their sum, so that they need adding up only when this passes the limit.
     at_most: usize,
 }
 
-impl Outlets {
-    pub(in crate::serve) fn add(&mut self, outlet: Outlet) {
+impl Streams {
+    /// `on_close` is called when the stream has gone, whichever end closed it.
+    pub(super) fn open(
+        &mut self,
+        connection: Arc<Connection>,
+        on_close: impl Fn(StreamId) + Send + 'static,
+    ) -> Stream {
         if self.backlogs.len() == self.backlogs.capacity() {
             self.backlogs.retain(|(_, backlog)| backlog.strong_count() > 0);
         }
-        self.backlogs.push((outlet.id, Arc::downgrade(&outlet.backlog)));
-        self.open.insert(outlet.id, outlet);
+        let (id, (sender, records)) = (uuid::Uuid::new_v4().into(), mpsc::unbounded_channel());
+        let backlog = Arc::new(Backlog { bytes: AtomicUsize::new(0), connection });
+        self.backlogs.push((id, Arc::downgrade(&backlog)));
+        self.open.insert(id, (sender, backlog.clone()));
+        Stream { id, records, backlog, on_close: Box::new(on_close) }
     }
 
     /// The stream ends after what is queued.
-    pub(in crate::serve) fn close(&mut self, id: StreamId) {
+    pub(super) fn close(&mut self, id: StreamId) {
         self.open.remove(&id);
     }
 
     /// Never waits. When too much is unread, the readers furthest behind are hung up on.
-    pub(in crate::serve) fn send(&mut self, id: StreamId, message: &impl Serialize) {
+    pub(super) fn send(&mut self, id: StreamId, message: &impl Serialize) {
         if self.open.contains_key(&id) {
             self.queue(id, recordio::encode(message).into());
         }
@@ -132,10 +112,10 @@ impl Outlets {
         if self.at_most > MOST_QUEUED {
             self.shed();
         }
-        let Some(outlet) = self.open.get(&id) else { return };
-        outlet.backlog.bytes.fetch_add(record.len(), Ordering::Relaxed);
+        let Some((records, backlog)) = self.open.get(&id) else { return };
+        backlog.bytes.fetch_add(record.len(), Ordering::Relaxed);
         self.at_most += record.len();
-        let _ = outlet.records.send(record);
+        let _ = records.send(record);
     }
 
     fn shed(&mut self) {
@@ -166,15 +146,13 @@ impl Outlets {
 mod tests {
     use super::*;
 
-    fn open(outlets: &mut Outlets) -> Stream {
-        let (stream, outlet) = Stream::on(Arc::default(), |_| {});
-        outlets.add(outlet);
-        stream
+    fn open(streams: &mut Streams) -> Stream {
+        streams.open(Arc::default(), |_| {})
     }
 
-    fn queue_eighths(outlets: &mut Outlets, stream: &Stream, count: usize) {
+    fn queue_eighths(streams: &mut Streams, stream: &Stream, count: usize) {
         let eighth = Bytes::from(vec![0; MOST_QUEUED / 8]);
-        (0..count).for_each(|_| outlets.queue(stream.id, eighth.clone()));
+        (0..count).for_each(|_| streams.queue(stream.id, eighth.clone()));
     }
 
     fn context() -> Context<'static> {
@@ -187,37 +165,37 @@ mod tests {
 
     #[test]
     fn a_reader_is_dropped_once_it_is_too_far_behind_and_not_before() {
-        let mut outlets = Outlets::default();
-        let stream = open(&mut outlets);
-        queue_eighths(&mut outlets, &stream, 9);
+        let mut streams = Streams::default();
+        let stream = open(&mut streams);
+        queue_eighths(&mut streams, &stream, 9);
         assert_eq!((stream.records.len(), is_hung_up_on(&stream)), (9, false));
-        outlets.send(stream.id, &"more");
+        streams.send(stream.id, &"more");
         assert_eq!((stream.records.len(), is_hung_up_on(&stream)), (9, true));
     }
 
     #[test]
     fn the_limit_is_shared_and_the_furthest_behind_goes_even_if_its_stream_is_closed() {
-        let mut outlets = Outlets::default();
-        let streams = [(); 3].map(|()| open(&mut outlets));
-        queue_eighths(&mut outlets, &streams[0], 3);
-        queue_eighths(&mut outlets, &streams[1], 4);
-        outlets.close(streams[1].id);
-        queue_eighths(&mut outlets, &streams[2], 3);
-        assert_eq!(streams.each_ref().map(is_hung_up_on), [false, true, false]);
-        assert_eq!(streams[2].records.len(), 3);
+        let mut streams = Streams::default();
+        let readers = [(); 3].map(|()| open(&mut streams));
+        queue_eighths(&mut streams, &readers[0], 3);
+        queue_eighths(&mut streams, &readers[1], 4);
+        streams.close(readers[1].id);
+        queue_eighths(&mut streams, &readers[2], 3);
+        assert_eq!(readers.each_ref().map(is_hung_up_on), [false, true, false]);
+        assert_eq!(readers[2].records.len(), 3);
     }
 
     #[test]
     fn what_has_been_read_does_not_count_and_streams_that_have_gone_are_forgotten() {
-        let mut outlets = Outlets::default();
-        let mut attentive = open(&mut outlets);
+        let mut streams = Streams::default();
+        let mut attentive = open(&mut streams);
         for _ in 0..100 {
-            let passing = open(&mut outlets);
-            queue_eighths(&mut outlets, &passing, 1);
-            outlets.close(passing.id);
-            queue_eighths(&mut outlets, &attentive, 1);
+            let passing = open(&mut streams);
+            queue_eighths(&mut streams, &passing, 1);
+            streams.close(passing.id);
+            queue_eighths(&mut streams, &attentive, 1);
             assert!(Pin::new(&mut attentive).poll_frame(&mut context()).is_ready());
         }
-        assert!(!is_hung_up_on(&attentive) && outlets.backlogs.len() < 10);
+        assert!(!is_hung_up_on(&attentive) && streams.backlogs.len() < 10);
     }
 }

@@ -3,13 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use hyper::Uri;
-
 use crate::pipeline::{Raw, Value};
 
 /// An `http://` or `https://` address with no user or password.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Url(Uri);
+pub(crate) struct Url(reqwest::Url);
 
 /// The error never quotes the text. clap's own message would, so parse a flag after clap has.
 impl FromStr for Url {
@@ -23,13 +21,11 @@ impl FromStr for Url {
                 "the address must not hold a user or a password, which come from a file or the environment; write any other @ as %40",
             );
         }
-        let uri: Uri = text.parse().map_err(|_| SHAPE)?;
-        let authority = uri.authority().ok_or(SHAPE)?;
-        let has_sound_port = authority.as_str() == authority.host() || authority.port().is_some();
-        let is_http = matches!(uri.scheme_str(), Some("http" | "https"));
-        (is_http && has_sound_port && !authority.host().is_empty())
-            .then_some(Self(uri))
-            .ok_or(SHAPE)
+        // The parser would take `http:///metrics` for a host of that name.
+        let (_, rest) = text.split_once("://").ok_or(SHAPE)?;
+        let url = reqwest::Url::parse(text).map_err(|_| SHAPE)?;
+        let is_sound = matches!(url.scheme(), "http" | "https") && !rest.starts_with(['/', '\\']);
+        is_sound.then_some(Self(url)).ok_or(SHAPE)
     }
 }
 
@@ -41,42 +37,27 @@ impl fmt::Display for Url {
 
 impl Url {
     pub(crate) fn is_tls(&self) -> bool {
-        self.0.scheme_str() == Some("https")
+        self.0.scheme() == "https"
     }
 
     pub(crate) fn has_query(&self) -> bool {
         self.0.query().is_some()
     }
 
-    /// A name or an IP address, with no brackets.
-    pub(super) fn host(&self) -> &str {
-        self.0.host().unwrap_or_default().trim_matches(['[', ']'])
-    }
-
-    pub(super) fn port(&self) -> u16 {
-        self.0.port_u16().unwrap_or(if self.is_tls() { 443 } else { 80 })
-    }
-
-    pub(super) fn authority(&self) -> &str {
-        self.0.authority().map_or("", |authority| authority.as_str())
-    }
-
-    /// What goes in the request line.
-    pub(super) fn target(&self, below: &str) -> String {
-        match (below, self.0.query()) {
-            ("", Some(query)) => format!("{}?{query}", self.0.path()),
-            ("", None) => self.0.path().into(),
-            _ => format!("{}{below}", self.0.path().trim_end_matches('/')),
-        }
+    /// With `below` after its path, in place of its query.
+    pub(super) fn join(&self, below: &str) -> String {
+        let text = self.0.as_str();
+        let base = text.split(['?', '#']).next().unwrap_or(text).trim_end_matches('/');
+        if below.is_empty() { text.into() } else { format!("{base}{below}") }
     }
 }
 
 /// A config's `url`. Any text is taken and judged later, because an error at the key itself would
 /// show its line, and a bad address is the very one that may hold a password.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Address(Result<Url, &'static str>);
+pub(crate) struct UrlSetting(Result<Url, &'static str>);
 
-impl Address {
+impl UrlSetting {
     /// Stands for the key in an error, which is then shown at the section's header.
     pub(crate) const UNSHOWN_KEY: &str = "";
 
@@ -85,7 +66,7 @@ impl Address {
     }
 }
 
-impl Value for Address {
+impl Value for UrlSetting {
     fn expected() -> String {
         "an http:// or https:// address with no user or password".into()
     }

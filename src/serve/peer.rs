@@ -8,6 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use nix::libc;
 use socket2::{Domain, Socket, Type};
+use tokio::net::TcpStream;
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 /// Of a `nlmsghdr` with an `inet_diag_req_v2`.
@@ -68,6 +69,13 @@ pub(super) fn owner(local: SocketAddr, remote: SocketAddr) -> io::Result<u32> {
         return Err(io::ErrorKind::NotConnected.into());
     }
     Ok(word(UID))
+}
+
+/// The user at the other end of a connection that was accepted.
+pub(super) fn user_of(stream: &TcpStream) -> Option<u32> {
+    let user = owner(stream.peer_addr().ok()?, stream.local_addr().ok()?).ok()?;
+    // After a reset, the addresses may have gone to another user's connection.
+    stream.peer_addr().is_ok().then_some(user)
 }
 
 #[cfg(test)]

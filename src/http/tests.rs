@@ -1,6 +1,8 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 
+use reqwest::StatusCode;
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
@@ -12,7 +14,7 @@ use super::*;
 async fn server(path: &str, reply: &'static str) -> (Url, JoinHandle<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}{path}", listener.local_addr().unwrap()).parse().unwrap();
-    let heard = tokio::spawn(async move {
+    let received = tokio::spawn(async move {
         let (mut socket, _) = listener.accept().await.unwrap();
         let mut request = Vec::new();
         socket.read_buf(&mut request).await.unwrap();
@@ -21,7 +23,7 @@ async fn server(path: &str, reply: &'static str) -> (Url, JoinHandle<String>) {
         let _ = socket.read_to_end(&mut request).await;
         String::from_utf8_lossy(&request).into_owned()
     });
-    (url, heard)
+    (url, received)
 }
 
 fn patient() -> ClientOptions {
@@ -40,11 +42,11 @@ fn secret(text: &str) -> Result<Secret, SetupError> {
 
 #[tokio::test]
 async fn a_post_goes_below_the_base_with_its_login() {
-    let (url, heard) = server("/agent/", "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok").await;
+    let (url, received) = server("/agent/", "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok").await;
     let login = Login::basic_pair(secret("\u{feff}ops:a:b\r\n").unwrap()).ok();
     let client = Client::new(url, ClientOptions { login, ..patient() }).unwrap();
     assert_eq!(client.post("/api?x=1", "text/plain", "hello").await.unwrap(), "ok");
-    let request = heard.await.unwrap();
+    let request = received.await.unwrap();
     assert!(request.starts_with("POST /agent/api?x=1 HTTP/1.1\r\n"), "{request}");
     assert!(request.contains("authorization: Basic b3BzOmE6Yg==\r\n"), "{request}");
     assert!(request.ends_with("\r\n\r\nhello"), "{request}");
@@ -52,12 +54,13 @@ async fn a_post_goes_below_the_base_with_its_login() {
 
 #[tokio::test]
 async fn a_refusal_is_quoted_without_the_secret() {
-    let (url, heard) = server("?a=b", "HTTP/1.1 401 No\r\n\r\nbad token hunter2\x1b\nmore").await;
+    let (url, received) =
+        server("?a=b", "HTTP/1.1 401 No\r\n\r\nbad token hunter2\x1b\nmore").await;
     let login = Login::bearer(secret("hunter2\n").unwrap()).ok();
     let client = Client::new(url, ClientOptions { login, ..patient() }).unwrap();
     let error = client.get("", "*/*").await.unwrap_err();
     assert_eq!(error.to_string(), "it answers 401 Unauthorized: bad token ***\\u{1b}");
-    let request = heard.await.unwrap();
+    let request = received.await.unwrap();
     assert!(request.starts_with("GET /?a=b ") && request.contains("Bearer hunter2\r\n"));
 }
 
@@ -87,11 +90,11 @@ fn a_bad_address_is_refused_without_being_quoted() {
     {
         assert!(!bad.parse::<Url>().unwrap_err().contains("hunter2"), "{bad}");
     }
-    for bad in ["", "host:80", "/path", "http://", "http://:80", "http://h:70000"] {
+    for bad in ["", "host:80", "/path", "http://", "http://:80", "http://h:70000", "http:///a"] {
         assert!(bad.parse::<Url>().is_err(), "{bad}");
     }
-    let url: Url = "https://[::1]/a".parse().unwrap();
-    assert_eq!((url.host(), url.port(), url.authority()), ("::1", 443, "[::1]"));
+    let url: Url = "https://[::1]/a/?q".parse().unwrap();
+    assert_eq!([url.join(""), url.join("/b")], ["https://[::1]/a/?q", "https://[::1]/a/b"]);
 }
 
 #[test]

@@ -8,11 +8,25 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use hyper::header::HeaderValue;
+use reqwest::header::{AUTHORIZATION, HeaderName, HeaderValue};
 
-use super::SetupError;
+use crate::model::Text;
 
 const LARGEST_FILE: u64 = 1 << 20;
+
+/// A secret or a CA file that cannot be used. It names the file or variable, and never its content.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {}", Text(origin), Text(cause))]
+pub(crate) struct SetupError {
+    origin: String,
+    cause: String,
+}
+
+impl SetupError {
+    pub(crate) fn new(origin: impl ToString, cause: impl ToString) -> Self {
+        Self { origin: origin.to_string(), cause: cause.to_string() }
+    }
+}
 
 /// One line of text. It has no `Debug`, `Display` or `Serialize`, so it cannot be printed.
 pub(crate) struct Secret {
@@ -57,7 +71,7 @@ impl Secret {
         }
     }
 
-    fn new(text: &str, origin: String) -> Result<Self, SetupError> {
+    pub(crate) fn new(text: &str, origin: String) -> Result<Self, SetupError> {
         // Only the line's end goes, since a password may start or end with a space.
         match text.trim_end_matches(['\r', '\n']) {
             "" => Err(SetupError::new(origin, "it is empty")),
@@ -70,6 +84,7 @@ impl Secret {
 }
 
 /// How a client says who it is. Like a [`Secret`], it cannot be printed.
+#[derive(Clone)]
 pub(crate) struct Login {
     header: HeaderValue,
     /// Each form in which a server might quote the secret back.
@@ -108,11 +123,11 @@ impl Login {
         Ok(Self { header, forms: [credential, secret.text] })
     }
 
-    pub(super) fn header(&self) -> HeaderValue {
-        self.header.clone()
+    pub(crate) fn header(&self) -> (HeaderName, HeaderValue) {
+        (AUTHORIZATION, self.header.clone())
     }
 
-    pub(super) fn blot_out(&self, text: &str) -> String {
-        self.forms.iter().fold(text.into(), |text: String, form| text.replace(form, "***"))
+    pub(super) fn redact(&self, text: String) -> String {
+        self.forms.iter().fold(text, |text, form| text.replace(form, "***"))
     }
 }

@@ -1,20 +1,55 @@
 //! The task that turns what the loop hands over into lines, and posts them.
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use hyper::StatusCode;
+use reqwest::StatusCode;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 
 use super::backlog::{Backlog, Batch};
 use super::line::{Decision, points};
-use super::{Counts, InfluxSettings};
+use super::settings::InfluxSettings;
+use crate::http::{Client, HttpError};
 use crate::model::Time;
 use crate::sink::snapshot::Snapshot;
-use crate::source::http::{Client, HttpError};
 
-pub(super) struct Courier {
+/// Points, since the sink started.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Delivery {
+    pub(crate) written: u64,
+    pub(crate) dropped: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Counts {
+    written: AtomicU64,
+    dropped: AtomicU64,
+    /// Nothing has been written since the last drop.
+    is_dropping: AtomicBool,
+}
+
+impl Counts {
+    fn note_written(&self, points: u64) {
+        self.written.fetch_add(points, Relaxed);
+        self.is_dropping.store(false, Relaxed);
+    }
+
+    pub(super) fn note_dropped(&self, sink: &str, points: u64) {
+        self.dropped.fetch_add(points, Relaxed);
+        if points > 0 && !self.is_dropping.swap(true, Relaxed) {
+            warn!("sink {sink} is dropping points");
+        }
+    }
+
+    pub(super) fn delivery(&self) -> Delivery {
+        Delivery { written: self.written.load(Relaxed), dropped: self.dropped.load(Relaxed) }
+    }
+}
+
+pub(super) struct Writer {
     pub(super) name: String,
     pub(super) settings: watch::Receiver<InfluxSettings>,
     pub(super) counts: Arc<Counts>,
@@ -23,22 +58,22 @@ pub(super) struct Courier {
 
 /// The server, as the last write left it.
 #[derive(Default)]
-struct Link {
+struct ServerState {
     /// Dropped at each failure, so that a password or a certificate that has changed is read again.
     client: Option<(Client, InfluxSettings)>,
     is_failing: bool,
 }
 
-impl Courier {
+impl Writer {
     /// Ends, after a last try at writing, when the loop has dropped both senders.
     pub(super) async fn run(
         self,
         mut snapshots: mpsc::Receiver<(Arc<Snapshot>, Time)>,
         mut decisions: mpsc::Receiver<Decision>,
     ) {
-        let (ring, mut bell) = mpsc::channel(1);
+        let (request_flush, mut flush_requests) = mpsc::channel(1);
         let host = host_name();
-        let take_in = async {
+        let receive = async {
             loop {
                 tokio::select! {
                     biased;
@@ -47,20 +82,20 @@ impl Courier {
                     }
                     Some((snapshot, since)) = snapshots.recv() => {
                         self.queue(&host, points(&snapshot, since), |point, node| point.line(node));
-                        let _ = ring.try_send(());
+                        let _ = request_flush.try_send(());
                     }
-                    else => break drop(ring),
+                    else => break drop(request_flush),
                 }
             }
         };
         let deliver = async {
-            let (mut link, mut is_open) = (Link::default(), true);
+            let (mut server, mut is_open) = (ServerState::default(), true);
             while is_open {
-                is_open = bell.recv().await.is_some();
-                self.flush(&mut link).await;
+                is_open = flush_requests.recv().await.is_some();
+                self.flush(&mut server).await;
             }
         };
-        tokio::join!(take_in, deliver);
+        tokio::join!(receive, deliver);
     }
 
     fn backlog(&self) -> MutexGuard<'_, Backlog> {
@@ -81,18 +116,18 @@ impl Courier {
     }
 
     /// Writes until nothing is left, or until a failure that waiting may mend.
-    async fn flush(&self, link: &mut Link) {
+    async fn flush(&self, server: &mut ServerState) {
         loop {
             let Some(batch) = self.backlog().take_oldest() else { return };
             let settings = self.settings.borrow().clone();
-            let Err(error) = post(&batch, &settings, link).await else {
+            let Err(error) = post(&batch, &settings, server).await else {
                 self.counts.note_written(batch.points);
-                if std::mem::take(&mut link.is_failing) {
+                if std::mem::take(&mut server.is_failing) {
                     info!("sink {} can write again", self.name);
                 }
                 continue;
             };
-            if !std::mem::replace(&mut link.is_failing, true) {
+            if !std::mem::replace(&mut server.is_failing, true) {
                 let url = settings.url.url().map(ToString::to_string).unwrap_or_default();
                 warn!("sink {} cannot write to {url}: {error}", self.name);
             }
@@ -104,8 +139,12 @@ impl Courier {
     }
 }
 
-async fn post(batch: &Batch, settings: &InfluxSettings, link: &mut Link) -> anyhow::Result<()> {
-    let client = match link.client.take().filter(|(_, made_for)| made_for == settings) {
+async fn post(
+    batch: &Batch,
+    settings: &InfluxSettings,
+    server: &mut ServerState,
+) -> anyhow::Result<()> {
+    let client = match server.client.take().filter(|(_, made_for)| made_for == settings) {
         Some((client, _)) => client,
         None => {
             let settings = settings.clone();
@@ -114,7 +153,7 @@ async fn post(batch: &Batch, settings: &InfluxSettings, link: &mut Link) -> anyh
     };
     let database: String = form_urlencoded::byte_serialize(settings.database.as_bytes()).collect();
     client.post(&format!("/write?db={database}"), "text/plain", batch.lines.clone()).await?;
-    link.client = Some((client, settings.clone()));
+    server.client = Some((client, settings.clone()));
     Ok(())
 }
 
