@@ -12,7 +12,7 @@ use procfs::{
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal};
 
-use super::{FileError, Hierarchy, Host};
+use super::{FileError, Hierarchy, Host, parse};
 use crate::model::{Bytes, Cpus, Nanos, NodeReading};
 
 /// Clock ticks, in which procfs gives times.
@@ -40,16 +40,16 @@ impl Host {
                 ticks(parts.iter().flatten().fold(0, |sum, part| part.saturating_add(sum)))
             };
             node.cpus = (!stats.cpu_time.is_empty()).then_some(Cpus(stats.cpu_time.len() as f64));
-            // Stolen time cannot be lent out. Guest time is already part of user time.
+            // Guest time is already part of user time.
             node.busy_time = Some(sum(&[
                 Some(time.user),
                 Some(time.nice),
                 Some(time.system),
                 time.irq,
                 time.softirq,
-                time.steal,
             ]));
             node.idle_time = Some(sum(&[Some(time.idle), time.iowait]));
+            (node.iowait_time, node.stolen_time) = (time.iowait.map(ticks), time.steal.map(ticks));
         }
         let load =
             self.proc_text("loadavg").and_then(|text| LoadAverage::from_read(text.as_bytes()).ok());
@@ -64,8 +64,22 @@ impl Host {
         {
             node.memory_total = Some(Bytes(memory.mem_total));
             node.memory_available = memory.mem_available.map(Bytes);
+            // Kernels before 4.16 tell only of huge pages of the default size.
+            let pool = || memory.hugepages_total?.checked_mul(memory.hugepagesize?);
+            node.memory_reserved = memory.hugetlb.or_else(pool).filter(|it| *it > 0).map(Bytes);
+            node.memory_evictable = self.zfs_cache();
         }
         node
+    }
+
+    /// What ZFS's cache holds above its floor. The kernel counts it as in use.
+    fn zfs_cache(&self) -> Option<Bytes> {
+        let text = self.proc_text("spl/kstat/zfs/arcstats")?;
+        let value = |name| {
+            let mut rows = text.lines().map(str::split_ascii_whitespace);
+            parse::number(rows.find(|row| row.clone().next() == Some(name))?.next_back()?)
+        };
+        Some(Bytes(value("size")?.saturating_sub(value("c_min")?)))
     }
 
     /// The cgroup of `process` (an id, or `self`) in each hierarchy, as a path below its mount.

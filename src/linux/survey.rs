@@ -57,6 +57,7 @@ pub(crate) fn survey(host: &Host) -> Vec<Capability> {
         signal("run_queue_wait", Some(Need::RunQueue), survey.run_queue()),
         signal("cpu_stall", Some(Need::CpuWait), survey.cpu_stall()),
         signal("memory", Some(Need::Memory), survey.memory()),
+        signal("parent_memory_available", None, survey.memory()),
         signal("memory_stall", Some(Need::MemoryPressure), survey.pressure("memory.pressure")),
         signal("ipc", Some(Need::Cycles), survey.counter(Event::Cycles)),
         signal("ips", Some(Need::Instructions), survey.counter(Event::Instructions)),

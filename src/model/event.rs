@@ -259,6 +259,8 @@ pub enum NoticeKind {
     KillLapsed,
     /// A limit could not be put in force, or every limit was lifted after a stall.
     Unprotected,
+    /// Memory is short, and no kill would free enough to help.
+    Unrelieved,
     /// An operator's command or a reload took effect.
     Operator,
 }

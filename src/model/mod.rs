@@ -14,8 +14,8 @@ pub use event::{
 };
 pub use executor::{Class, Executor, ExecutorId, Slot};
 pub use sample::{
-    ActionResult, Arrival, Command, Figure, NodeReading, PerfWindow, Reading, RunQueue, Sample,
-    Stall, Status,
+    ActionResult, Arrival, Command, Figure, MemoryLimit, NodeReading, PerfWindow, Reading,
+    RunQueue, Sample, Stall, Status,
 };
 pub(crate) use slots::Slots;
 pub(crate) use units::{Approx, Text, plain_zero};

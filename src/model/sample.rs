@@ -35,6 +35,10 @@ pub struct Sample {
     /// The node as a whole, if it was read this time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<NodeReading>,
+    /// The memory limits that protected and revocable work share, outermost first. They are read
+    /// along with the node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub memory_limits: Vec<MemoryLimit>,
     /// The executors that were read this time, each at most once. The rest keep their signals.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub readings: Vec<Reading>,
@@ -52,6 +56,7 @@ impl Sample {
         self.arrivals.clear();
         self.commands.clear();
         self.node = None;
+        self.memory_limits.clear();
         self.readings.clear();
         self.figures.clear();
     }
@@ -117,13 +122,13 @@ pub struct Reading {
     /// Scheduler statistics, summed over its threads.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_queue: Option<RunQueue>,
-    /// Memory in use, clean page cache left out.
+    /// Memory that its death would free.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Bytes>,
     /// Counters of memory pressure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_pressure: Option<Stall>,
-    /// Counter of the times that it ran into its own memory limit.
+    /// Counter of the times that it ran into a memory limit that it shares with no revocable work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_limit_hits: Option<u64>,
 }
@@ -197,6 +202,12 @@ pub struct NodeReading {
     /// Counter of time that CPUs were idle.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_time: Option<Nanos>,
+    /// Counter of the part of `idle_time` in which a task waited for I/O. It can run backwards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iowait_time: Option<Nanos>,
+    /// Counter of time that a hypervisor took, beside `busy_time`. Some make it run backwards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stolen_time: Option<Nanos>,
     /// The 1-, 5- and 15-minute load averages.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub load: Option<[f64; 3]>,
@@ -206,6 +217,51 @@ pub struct NodeReading {
     /// Memory that is free or can be reclaimed without swapping.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_available: Option<Bytes>,
+    /// The part of `memory_total` that is set aside as huge pages, and so is never available.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_reserved: Option<Bytes>,
+    /// Cache that is given up on demand, and that `memory_available` leaves out: ZFS's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_evictable: Option<Bytes>,
+}
+
+impl NodeReading {
+    /// The memory that can ever be available.
+    pub(crate) fn usable_memory(&self) -> Option<Bytes> {
+        let usable =
+            self.memory_total?.0.checked_sub(self.memory_reserved.unwrap_or_default().0)?;
+        (usable > 0).then_some(Bytes(usable))
+    }
+
+    /// The share of that which can be had now.
+    pub(crate) fn available_share(&self) -> Option<f64> {
+        let evictable = self.memory_evictable.unwrap_or_default();
+        let available = self.memory_available?.0.saturating_add(evictable.0);
+        Some((available as f64 / self.usable_memory()?.0 as f64).min(1.0))
+    }
+}
+
+/// A limit on the memory of several executors together.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MemoryLimit {
+    /// The cgroup that has it.
+    pub cgroup: String,
+    /// The most that they may use.
+    pub size: Bytes,
+    /// The part of that which is free or can be reclaimed without swapping.
+    pub available: Bytes,
+    /// Counter of the times that they ran into it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hits: Option<u64>,
+    /// The executors under it.
+    pub executors: Vec<Slot>,
+}
+
+impl MemoryLimit {
+    pub(crate) fn available_share(&self) -> f64 {
+        self.available.0 as f64 / self.size.0 as f64
+    }
 }
 
 /// A number that an application reports about itself, such as a latency.

@@ -34,6 +34,8 @@ pub struct Contention {
     pub(super) heeds_acquittal: bool,
     /// The signal meets its bound again, but is not clear of it. No strategy is asked to answer that.
     pub(super) is_waning: bool,
+    /// Which of this sample's memory limits it is about, if the node is not where memory is short.
+    pub(super) memory_limit: Option<usize>,
     pub(super) detector: usize,
 }
 
@@ -70,6 +72,7 @@ impl Contention {
             course: None,
             heeds_acquittal: false,
             is_waning: false,
+            memory_limit: None,
             detector: 0,
         }
     }

@@ -1,7 +1,9 @@
 //! The built-in signals. Each is computed only if some stage reads it.
 
 use super::column::Scope;
-use super::filter::{Counter, CpuStall, ExecutorAge, MemoryStall, NodeUsage, PerfRate, Rate};
+use super::filter::{
+    Counter, CpuStall, ExecutorAge, MemoryStall, NodeUsage, ParentMemory, PerfRate, Rate,
+};
 use super::{Column, Filter, Frame, Subject, Unit};
 use crate::model::{NodeReading, PerfWindow, Reading};
 
@@ -114,16 +116,23 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
     of_executor(
         "memory",
         Unit::Bytes,
-        "Bytes in use, clean page cache left out.",
+        "Bytes that its death would free. Page cache, reclaimable slab, huge pages from the pool and tmpfs files outlive it, and are left out.",
         &[Need::Memory],
         || gauge(|reading| Some(reading.memory?.0 as f64)),
     ),
     of_executor(
         "memory_stall",
         Unit::Share,
-        "Share of the time spent waiting for memory. Time at its own memory limit does not count.",
+        "Share of the time spent waiting for memory. Time at a memory limit that it shares with no revocable work does not count.",
         &[Need::MemoryPressure],
         || Box::<MemoryStall>::default(),
+    ),
+    of_executor(
+        "parent_memory_available",
+        Unit::Share,
+        "Share that is available of the tightest memory limit above it that protected and revocable work share.",
+        &[Need::Memory],
+        || Box::new(ParentMemory),
     ),
     of_executor(
         "ipc",
@@ -177,8 +186,8 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
     of_node(
         "memory_available",
         Unit::Share,
-        "Share of memory that is free or clean page cache (`MemAvailable`).",
-        || node_gauge(|node| Some(node.memory_available?.0 as f64 / node.memory_total?.0 as f64)),
+        "Share of memory that can be had: `MemAvailable` and ZFS's cache above its floor, of all but the pool of huge pages.",
+        || node_gauge(NodeReading::available_share),
     ),
 ];
 

@@ -100,6 +100,7 @@ impl Node {
             load: self.figure(usage).map(|load| [load; 3]),
             memory_total: self.bytes(16.0 * GIB),
             memory_available: self.bytes(if is_hurt { 0.3 * GIB } else { 8.0 * GIB }),
+            ..NodeReading::default()
         });
         sample
     }

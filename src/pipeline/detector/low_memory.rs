@@ -1,9 +1,9 @@
-//! The node is running out of memory.
+//! Memory is running out, on the node or under a limit that production shares with revocable work.
 
 use std::time::Duration;
 
 use super::alarm::{Alarm, Rule};
-use crate::model::ContentionKind;
+use crate::model::{Bytes, ContentionKind, MemoryLimit, Time};
 use crate::pipeline::{
     Blueprint, Contention, Detector, Findings, Fraction, Frame, PerExecutor, Share, Signal,
     Subject, Wiring, settings,
@@ -11,11 +11,15 @@ use crate::pipeline::{
 
 settings! {
     /// Reports the node when little memory is available, and a production executor that stalls on
-    /// memory while it is tight. Clean page cache counts as available. Severity is the bytes to free.
+    /// memory while it is tight. A parent's limit that production shares with revocable work is judged
+    /// as the node is. Page cache counts as available. Severity is the bytes to free.
     pub struct LowMemory() {
         /// The share of memory available below which the node is reported at once.
         min_available: Fraction = Fraction(0.05),
-        /// The share of memory to free beyond that, and to free for a stall.
+        /// With this much available the node is not reported, however large it is. Where that lowers
+        /// `min_available`, what is freed beyond it shrinks in proportion.
+        enough: Bytes = Bytes(8 << 30),
+        /// The share of memory to free beyond `min_available`, and to free for a stall.
         headroom: Share = Share(0.02),
         /// The highest `memory_stall` that is tolerated.
         max_stall: Fraction = Fraction(0.1),
@@ -31,7 +35,8 @@ impl Blueprint<dyn Detector> for LowMemory {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
         Box::new(Running {
             available: wiring.node_signal("type", "memory_available"),
-            total: wiring.node_signal("type", "node_memory"),
+            under_limit: wiring
+                .optional(|wiring| wiring.executor_signal("type", "parent_memory_available")),
             stall: wiring.executor_signal("type", "memory_stall"),
             rule: Rule {
                 on_above: self.max_stall.0,
@@ -42,6 +47,9 @@ impl Blueprint<dyn Detector> for LowMemory {
                 max_age: self.sustain,
             },
             alarms: PerExecutor::default(),
+            hits: Vec::new(),
+            is_short: false,
+            usable: None,
             settings: self,
         })
     }
@@ -50,48 +58,139 @@ impl Blueprint<dyn Detector> for LowMemory {
 struct Running {
     settings: LowMemory,
     available: Signal,
-    total: Signal,
+    under_limit: Signal,
     stall: Signal,
     rule: Rule,
     alarms: PerExecutor<Alarm>,
+    /// For each of the latest memory limits.
+    hits: Vec<Hits>,
+    /// These two are as the node was last read.
+    is_short: bool,
+    usable: Option<Bytes>,
+}
+
+struct Hits {
+    cgroup: String,
+    count: Option<u64>,
+    grew_at: Option<Time>,
+}
+
+/// The node, or one of the sample's memory limits.
+#[derive(Clone, Copy)]
+struct Place {
+    limit: Option<usize>,
+    size: f64,
+    /// As a share of `size`.
+    available: f64,
+}
+
+impl Place {
+    fn under((index, limit): (usize, &MemoryLimit)) -> Self {
+        Self { limit: Some(index), size: limit.size.0 as f64, available: limit.available_share() }
+    }
+
+    fn report(self, contention: Contention, share_to_free: f64, out: &mut Findings) {
+        let contention = Contention { memory_limit: self.limit, ..contention };
+        out.report(contention.with_severity(share_to_free * self.size));
+    }
+}
+
+impl Running {
+    fn node(&self, frame: &Frame<'_>) -> Option<Place> {
+        Some(Place {
+            limit: None,
+            size: self.usable?.0 as f64,
+            available: frame.node(self.available)?,
+        })
+    }
+
+    fn count_hits(&mut self, frame: &Frame<'_>) {
+        let limits = &frame.sample.memory_limits;
+        if !self.hits.iter().map(|it| &it.cgroup).eq(limits.iter().map(|it| &it.cgroup)) {
+            let mut old = std::mem::take(&mut self.hits);
+            self.hits.extend(limits.iter().map(|MemoryLimit { cgroup, .. }| {
+                match old.iter().position(|it| it.cgroup == *cgroup) {
+                    Some(index) => old.swap_remove(index),
+                    None => Hits { cgroup: cgroup.clone(), count: None, grew_at: None },
+                }
+            }));
+        }
+        for (hits, limit) in self.hits.iter_mut().zip(limits) {
+            let before = std::mem::replace(&mut hits.count, limit.hits);
+            if before.is_some() && limit.hits > before {
+                hits.grew_at = Some(frame.now());
+            }
+        }
+    }
+
+    fn report_if_short(
+        &mut self,
+        place: Place,
+        (victim, signal): (Subject, Signal),
+        out: &mut Findings,
+    ) {
+        let LowMemory { min_available, enough, headroom, .. } = self.settings;
+        let least = min_available.0.min(enough.0 as f64 / place.size);
+        if place.available < least {
+            let wanted = least + headroom.0 * (least / min_available.0);
+            let kind = ContentionKind::Memory;
+            let contention = Contention::new(kind, victim, signal, least, place.available);
+            place.report(contention, wanted - place.available, out);
+            self.is_short = true;
+        }
+    }
+
+    /// Where memory has to be freed to end a stall, if it is tight anywhere.
+    fn place_of_stall(&self, frame: &Frame<'_>, victim: Subject) -> Option<Place> {
+        let limits = frame.sample.memory_limits.iter().enumerate().rev();
+        let limits = limits.filter(|(_, limit)| limit.executors.contains(&victim.slot()));
+        let is_tight = |place: &Place| place.available < self.settings.tight_below.0;
+        let is_hit = |(index, _): &(usize, _)| {
+            let grew_at = self.hits.get(*index).and_then(|hits| hits.grew_at);
+            grew_at.is_some_and(|time| frame.now().since(time) <= self.settings.sustain)
+        };
+        let tight_node = self.node(frame).filter(is_tight);
+        // While a limit holds the victim back, memory that is freed outside it is of no use.
+        let mut reached = limits.clone().filter(is_hit).map(Place::under).peekable();
+        match reached.peek().copied() {
+            Some(innermost) => reached.find(is_tight).or(tight_node.map(|_| innermost)),
+            None => tight_node.or_else(|| limits.map(Place::under).find(is_tight)),
+        }
+    }
 }
 
 impl Detector for Running {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
-        let (Some(available), Some(total)) = (frame.node(self.available), frame.node(self.total))
-        else {
-            return;
-        };
-        let (least, headroom) = (self.settings.min_available.0, self.settings.headroom.0);
-        if available < least && frame.updated(self.available).is_empty() {
+        if let Some(node) = &frame.sample.node {
+            (self.usable, self.is_short) = (node.usable_memory(), false);
+            self.count_hits(frame);
+            if let Some(place) = self.node(frame) {
+                self.report_if_short(place, (Subject::NODE, self.available), out);
+            }
+            for (index, limit) in frame.sample.memory_limits.iter().enumerate() {
+                let mut held = limit.executors.iter().filter_map(|&slot| frame.roster.holder(slot));
+                if let Some(victim) = held.find(|&subject| !frame.is_revocable(subject)) {
+                    self.report_if_short(
+                        Place::under((index, limit)),
+                        (victim, self.under_limit),
+                        out,
+                    );
+                }
+            }
+        } else if self.is_short {
             out.still_unresolved();
-        } else if available < least {
-            let contention = Contention::new(
-                ContentionKind::Memory,
-                Subject::NODE,
-                self.available,
-                least,
-                available,
-            );
-            out.report(contention.with_severity((least + headroom - available) * total));
         }
         let stalls = frame.values(self.stall);
         for &victim in frame.updated_protected(self.stall) {
             let Some(stall) = stalls.get(victim) else { continue };
-            let ringing = self.alarms.entry(victim, Alarm::default).update(
-                &self.rule,
-                frame.moment,
-                Some(stall),
-            );
-            if let Some(ringing) = ringing.filter(|_| available < self.settings.tight_below.0) {
-                let contention = Contention::new(
-                    ContentionKind::Memory,
-                    victim,
-                    self.stall,
-                    ringing.usual,
-                    ringing.level,
-                );
-                out.report(contention.with_severity(headroom * total));
+            let alarm = self.alarms.entry(victim, Alarm::default);
+            if let Some(ringing) = alarm.update(&self.rule, frame.moment, Some(stall))
+                && let Some(place) = self.place_of_stall(frame, victim)
+            {
+                let kind = ContentionKind::Memory;
+                let contention =
+                    Contention::new(kind, victim, self.stall, ringing.usual, ringing.level);
+                place.report(contention, self.settings.headroom.0, out);
             }
         }
     }
@@ -102,7 +201,7 @@ mod tests {
     use approx::assert_relative_eq;
 
     use super::*;
-    use crate::model::{Bytes, Nanos, Stall};
+    use crate::model::{Nanos, Stall};
     use crate::pipeline::testing::Node;
 
     fn node(available: u64) -> Node {
@@ -120,6 +219,17 @@ mod tests {
             40.0,
             epsilon = 1e-9
         );
+    }
+
+    #[test]
+    fn a_large_node_is_short_only_below_8_gib() {
+        let to_free = |gib: u64| {
+            let mut node = node(gib << 30);
+            node.node().memory_total = Some(Bytes(2 << 40));
+            Some(node.step().report()?.severity? / f64::from(1 << 30))
+        };
+        assert_eq!([to_free(90), to_free(8)], [None; 2]);
+        assert_relative_eq!(to_free(7).unwrap(), 1.0 + 3.2, epsilon = 1e-9);
     }
 
     #[test]

@@ -13,8 +13,9 @@ const LEAST_OFFER: f64 = 0.001;
 settings! {
     /// Offers the node's headroom: `max_utilization` of its CPUs, less what is in use, with revocable
     /// work counted at no less than its allocation. An executor whose use is not known counts as its
-    /// allocation, and missing values never raise the offer. The offer is never negative. It is zero
-    /// during a contention, while anybody is throttled or frozen, and during a pause.
+    /// allocation or its last use, whichever is more, and missing values never raise the offer. The offer
+    /// is never negative. It is zero during a contention, while anybody is throttled or frozen, during a
+    /// pause, and while nothing at all tells what some executor uses.
     pub struct Slack() {
         /// The CPU use of the production executors whose unused `cpu_limit` may be lent out. The offer
         /// is then also at most the sum of that, less revocable allocations. Without it, only the
@@ -44,6 +45,8 @@ pub(super) struct Estimator {
     usage: Signal,
     allocation: Signal,
     node_usage: Signal,
+    /// The built-in signal, which no filter holds back.
+    raw_node_usage: Signal,
     node_cpus: Signal,
     peak: Option<Signal>,
     max_utilization: f64,
@@ -51,9 +54,17 @@ pub(super) struct Estimator {
     pub(super) offers_while_limited: bool,
     hold: Duration,
     held_at: Option<Time>,
-    /// Subjects that have had a value, so that its absence is a gap and not a first sample.
-    measured: PerExecutor<()>,
+    known: PerExecutor<Known>,
     offer: Option<f64>,
+}
+
+/// The last values that a subject had. With one, its absence is a gap and not a first sample.
+#[derive(Clone, Copy, Default)]
+struct Known {
+    used: Option<f64>,
+    allocation: Option<f64>,
+    /// The estimates in which it has had a part.
+    estimates: u8,
 }
 
 #[derive(Default)]
@@ -64,6 +75,7 @@ struct Totals {
     revocable_allocated: f64,
     has_value: bool,
     has_gap: bool,
+    is_blind: bool,
 }
 
 impl Estimator {
@@ -80,6 +92,7 @@ impl Estimator {
             node_usage: wiring.optional(|wiring| {
                 wiring.node_signal_in(Unit::Cpus, "node_usage", settings.node_usage)
             }),
+            raw_node_usage: wiring.optional(|wiring| wiring.node_signal("type", "node_cpu_usage")),
             node_cpus: wiring.node_signal("type", "node_cpus"),
             peak: settings.peak.map(|peak| {
                 wiring.optional(|wiring| wiring.node_signal_in(Unit::Cpus, "peak", peak))
@@ -89,7 +102,7 @@ impl Estimator {
             offers_while_limited: settings.offer_while_limited,
             hold: settings.hold,
             held_at: None,
-            measured: PerExecutor::default(),
+            known: PerExecutor::default(),
             offer: None,
         }
     }
@@ -117,19 +130,30 @@ impl Estimator {
     fn compute(&mut self, frame: &Frame<'_>, cpus: f64) -> f64 {
         let mut totals = Totals::default();
         let (usage, allocations) = (frame.values(self.usage), frame.values(self.allocation));
+        let node_usage = frame.node(self.node_usage);
+        let node = self.note(Subject::NODE, (node_usage, None), &mut totals);
+        // Work outside any executor is not idle just because the node's counters give no rate.
+        totals.has_gap |= frame.node(self.raw_node_usage).is_none()
+            && frame.sample.node.is_some_and(|node| node.busy_time.is_some());
         for (subject, is_revocable) in frame.classed() {
-            let used = self.note(usage.get(subject), subject, &mut totals);
-            let allocation = allocations.get(subject).unwrap_or(0.0);
+            let used = usage.get(subject);
+            let known = self.note(subject, (used, allocations.get(subject)), &mut totals);
+            if known.used.or(known.allocation).or(node_usage).is_none() {
+                // It takes two readings to have a rate, so a newcomer only keeps the offer from rising.
+                totals.has_gap = true;
+                totals.is_blind |= known.estimates > 1;
+            }
+            let allocation = known.allocation.unwrap_or(0.0);
+            let most = known.used.unwrap_or(0.0).max(allocation);
             if is_revocable {
                 totals.revocable_used += used.unwrap_or(0.0);
-                totals.revocable_claimed += used.unwrap_or(0.0).max(allocation);
+                totals.revocable_claimed += most;
                 totals.revocable_allocated += allocation;
             } else {
-                totals.protected += used.unwrap_or(allocation);
+                totals.protected += used.unwrap_or(most);
             }
         }
-        let node_usage = self.note(frame.node(self.node_usage), Subject::NODE, &mut totals);
-        let not_revocable = totals.protected.max(node_usage.unwrap_or(0.0) - totals.revocable_used);
+        let not_revocable = totals.protected.max(node.used.unwrap_or(0.0) - totals.revocable_used);
         let peak = self.peak.and_then(|peak| frame.node(peak)).unwrap_or(not_revocable);
         let mut offer =
             self.max_utilization * cpus - not_revocable.max(peak) - totals.revocable_claimed;
@@ -148,19 +172,27 @@ impl Estimator {
         {
             offer = offer.min(last);
         }
-        let is_sound = totals.has_value && offer.is_finite() && offer >= LEAST_OFFER;
+        let is_sound =
+            totals.has_value && !totals.is_blind && offer.is_finite() && offer >= LEAST_OFFER;
         if is_sound { (offer * 1000.0).round() / 1000.0 } else { 0.0 }
     }
 
     #[inline]
-    fn note(&mut self, value: Option<f64>, subject: Subject, totals: &mut Totals) -> Option<f64> {
-        if value.is_some() {
-            self.measured.entry(subject, || ());
-            totals.has_value = true;
-        } else {
-            totals.has_gap |= self.measured.get(subject).is_some();
-        }
-        value
+    fn note(
+        &mut self,
+        subject: Subject,
+        (used, allocation): (Option<f64>, Option<f64>),
+        totals: &mut Totals,
+    ) -> Known {
+        let known = self.known.entry(subject, Known::default);
+        totals.has_value |= used.is_some();
+        totals.has_gap |= used.is_none() && known.used.is_some();
+        *known = Known {
+            used: used.or(known.used),
+            allocation: allocation.or(known.allocation),
+            estimates: known.estimates.saturating_add(1),
+        };
+        *known
     }
 }
 
@@ -211,7 +243,11 @@ mod tests {
             node.node().idle_time = Some(Nanos::from_secs(4.0 * second));
             node.step().estimate
         });
-        assert_eq!(offers, [Some(5.0), Some(2.0)]);
+        assert_eq!(
+            offers,
+            [Some(0.0), Some(2.0)],
+            "counters with no rate yet are not an idle node"
+        );
         assert_eq!(
             node.step().estimate,
             Some(2.0),
@@ -223,10 +259,41 @@ mod tests {
     fn a_missing_value_never_raises_the_offer() {
         let (mut node, web) = node(Slack::new());
         node.production("idle");
+        assert_eq!(node.step().estimate, Some(0.0), "a newcomer is not known to be idle");
         assert_eq!(node.uses(web, 5.5).step().estimate, Some(0.5));
         assert_eq!(node.uses(web, f64::NAN).step().estimate, Some(0.5));
         node.node().cpus = None;
         assert_eq!(node.step().estimate, Some(0.0));
+    }
+
+    #[test]
+    fn production_that_loses_its_reading_counts_as_it_last_was() {
+        let (mut node, web) = node(Slack::new());
+        let db = node.production("db");
+        node.uses(db, 3.0).step();
+        assert_eq!(node.step().estimate, Some(2.0));
+        assert_eq!(node.uses(db, f64::NAN).uses(web, 2.5).step().estimate, Some(0.5));
+    }
+
+    #[test]
+    fn nothing_is_offered_beside_production_of_which_nothing_is_known() {
+        let (mut node, web) = node(Slack::new());
+        assert_eq!(node.uses(web, 2.0).step().estimate, Some(4.0));
+        let db = node.production("db");
+        node.uses(web, 1.0);
+        let offers = [f64::NAN, f64::NAN, 3.0, 3.0].map(|used| node.uses(db, used).step().estimate);
+        assert_eq!(offers, [4.0, 0.0, 0.0, 2.0].map(Some));
+    }
+
+    #[test]
+    fn an_allocation_that_goes_missing_still_counts() {
+        let (mut node, _) = node(Slack::new());
+        let job = node.revocable("job");
+        let offers = [Some(Cpus(2.0)), None].map(|allocation| {
+            node.reading(job).allocation = allocation;
+            node.step().estimate
+        });
+        assert_eq!(offers, [Some(3.0); 2]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The one place where counters become rates.
 
-use crate::model::{Nanos, Reading, Time};
+use crate::model::{Nanos, NodeReading, Reading, Time};
 use crate::pipeline::{
     Blueprint, Column, Filter, Frame, Need, PerExecutor, Subject, Unit, Wiring, choice, settings,
 };
@@ -101,15 +101,40 @@ impl Filter for Rate {
 pub(in crate::pipeline) struct NodeUsage {
     busy: Meter,
     idle: Meter,
+    iowait: Meter,
+    idle_without_iowait: Meter,
+    stolen: Meter,
+}
+
+impl NodeUsage {
+    fn next(&mut self, now: Time, node: &NodeReading) -> Option<f64> {
+        let rate = |meter: &mut Meter, count| meter.rate(Some(now), count);
+        let (busy, idle) =
+            (rate(&mut self.busy, node.busy_time), rate(&mut self.idle, node.idle_time));
+        let iowait = rate(&mut self.iowait, node.iowait_time);
+        let stolen = rate(&mut self.stolen, node.stolen_time);
+        let rest =
+            node.idle_time.zip(node.iowait_time).and_then(|(all, io)| all.0.checked_sub(io.0));
+        let rest = rate(&mut self.idle_without_iowait, rest.map(Nanos));
+        let (busy, cpus) = (busy?, node.cpus?.0);
+        // A counter that runs backwards, or faster than all CPUs could make it, is left out.
+        let is_possible = |rate: &f64| *rate <= 2.0 * cpus.max(busy + rest.unwrap_or(0.0));
+        // Stolen time cannot be lent out.
+        let used = busy + stolen.filter(is_possible).unwrap_or(0.0);
+        let idle = match node.iowait_time.is_none() || iowait.is_some_and(|it| is_possible(&it)) {
+            true => idle?,
+            // What the kernel takes back from I/O wait, it may have added to the rest.
+            false => rest?.min(cpus - used).max(0.0),
+        };
+        Some(used / (used + idle) * cpus)
+    }
 }
 
 impl Filter for NodeUsage {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
-        let Some(node) = &frame.sample.node else { return };
-        let busy = self.busy.rate(Some(frame.now()), node.busy_time);
-        let idle = self.idle.rate(Some(frame.now()), node.idle_time);
-        let share = busy.zip(idle).map(|(busy, idle)| busy / (busy + idle));
-        out.set(Subject::NODE, share.zip(node.cpus).map(|(share, cpus)| share * cpus.0));
+        if let Some(node) = &frame.sample.node {
+            out.set(Subject::NODE, self.next(frame.now(), node));
+        }
     }
 }
 

@@ -1,11 +1,14 @@
 //! The CPU use of everything that is not revocable.
 
-use crate::pipeline::{Blueprint, Column, Filter, Frame, Signal, Subject, Wiring, settings};
+use crate::pipeline::{
+    Blueprint, Column, Filter, Frame, PerExecutor, Signal, Subject, Wiring, settings,
+};
 
 settings! {
     /// A signal of the node: the CPUs that all but revocable work uses. It is the node's use less that
     /// of revocable executors, or the sum over the other executors if that is more. Only the sum counts
-    /// while revocable use is not known, as just after an arrival or a departure.
+    /// while revocable use is not known, as just after an arrival or a departure. In that sum,
+    /// one whose use is not known counts as it last was.
     pub struct ProtectedUsage() {}
 }
 
@@ -14,6 +17,7 @@ impl Blueprint<dyn Filter> for ProtectedUsage {
         Box::new(Running {
             node_usage: wiring.optional(|wiring| wiring.node_signal("type", "node_cpu_usage")),
             usage: wiring.executor_signal("type", "cpu_usage"),
+            last_used: PerExecutor::default(),
             has_departure: false,
         })
     }
@@ -22,6 +26,7 @@ impl Blueprint<dyn Filter> for ProtectedUsage {
 struct Running {
     node_usage: Signal,
     usage: Signal,
+    last_used: PerExecutor<f64>,
     /// Somebody has left since the node was last read, and its use is still in the node's.
     has_departure: bool,
 }
@@ -33,18 +38,22 @@ impl Filter for Running {
             return;
         }
         let mut is_known = !std::mem::take(&mut self.has_departure);
-        let (mut protected, mut revocable) = (None, 0.0);
+        let (mut protected, mut unread, mut revocable) = (None, 0.0, 0.0);
         let usage = frame.values(self.usage);
         for (subject, is_revocable) in frame.classed() {
             match (is_revocable, usage.get(subject)) {
                 (true, Some(used)) => revocable += used,
                 (true, None) => is_known = false,
-                (false, Some(used)) => protected = Some(protected.unwrap_or(0.0) + used),
-                (false, None) => {}
+                (false, Some(used)) => {
+                    *self.last_used.entry(subject, || used) = used;
+                    protected = Some(protected.unwrap_or(0.0) + used);
+                }
+                (false, None) => unread += self.last_used.get(subject).unwrap_or(&0.0),
             }
         }
         let rest = frame.node(self.node_usage).filter(|_| is_known);
         let rest = rest.map(|used| (used - revocable).max(0.0));
+        let protected = protected.map(|sum| if rest.is_some() { sum } else { sum + unread });
         out.set(Subject::NODE, protected.into_iter().chain(rest).reduce(f64::max));
     }
 }
@@ -54,6 +63,15 @@ mod tests {
     use super::*;
     use crate::model::Nanos;
     use crate::pipeline::testing::Node;
+
+    #[test]
+    fn production_with_no_reading_is_not_idle() {
+        let mut node = Node::new(|stages| stages.filter("out", ProtectedUsage::new()));
+        let (web, db) = (node.production("web"), node.production("db"));
+        node.uses(web, 1.0).step();
+        let sums = [4.0, f64::NAN].map(|used| node.uses(db, used).step().node_value("out"));
+        assert_eq!(sums, [Some(5.0); 2]);
+    }
 
     #[test]
     fn work_outside_any_executor_counts_and_revocable_work_never_does() {

@@ -6,8 +6,8 @@ use crate::pipeline::{
 
 settings! {
     /// Passes a signal only while all executors together use less than a share of the node's CPUs.
-    /// One whose use is not known counts as its allocation. It also shuts if the node's size is not
-    /// known, or if no executor with an allocation could be read.
+    /// One whose use is not known counts as its allocation. It also shuts if that or the node's size
+    /// is not known, or if no executor with an allocation could be read.
     pub struct UtilizationThreshold(
         /// The signal to pass.
         input: SignalName,
@@ -44,7 +44,7 @@ impl Filter for Running {
         let (mut used, mut any_complete) = (0.0, false);
         for &subject in frame.executors() {
             let allocation = frame.value(self.allocation, subject);
-            used += frame.value(self.usage, subject).or(allocation).unwrap_or(0.0);
+            used += frame.value(self.usage, subject).or(allocation).unwrap_or(f64::INFINITY);
             any_complete = any_complete || (allocation.is_some() && frame.is_measured(subject));
         }
         let has_room = frame.node(self.node_cpus).is_some_and(|cpus| used / cpus < self.threshold);
@@ -57,6 +57,17 @@ mod tests {
     use super::*;
     use crate::model::Cpus;
     use crate::pipeline::testing::Node;
+
+    #[test]
+    fn one_with_neither_use_nor_allocation_is_not_idle() {
+        let mut node = Node::new(|stages| stages.filter("out", UtilizationThreshold::new("x")));
+        let (web, db) = (node.production("web"), node.production("db"));
+        node.reading(web).allocation = Some(Cpus(1.0));
+        node.step();
+        let passed =
+            [1.0, f64::NAN].map(|used| node.uses(db, used).set(web, 1.0).step().value(web, "out"));
+        assert_eq!(passed, [Some(1.0), None]);
+    }
 
     #[test]
     fn a_newcomer_counts_as_its_allocation_and_the_threshold_itself_shuts() {

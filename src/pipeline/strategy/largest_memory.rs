@@ -1,17 +1,18 @@
 //! Kills for memory, which no throttle gives back.
 
 use super::{Lineup, worst};
-use crate::model::{Bytes, ContentionKind};
+use crate::model::{Bytes, ContentionKind, NoticeKind, Text};
 use crate::pipeline::{
-    Blueprint, Contention, Fraction, Frame, Plan, Signal, Strategy, Wiring, settings,
+    Blueprint, Contention, Fraction, Frame, Plan, Signal, Strategy, Subject, Wiring, settings,
 };
 
 settings! {
-    /// On a memory contention, kills the revocable executors that use the most memory, until that adds
-    /// up to the bytes to free. Other contentions are ignored.
+    /// On a memory contention, kills the revocable executors whose death frees the most, until that adds
+    /// up to the bytes to free. Where a parent's limit is short, only those under it count. Other
+    /// contentions are ignored.
     pub struct LargestMemory() {
-        /// An executor that uses less than this share of the bytes to free is spared, since its death
-        /// would not help.
+        /// The smallest executors are spared as long as together they hold less than this share of the
+        /// bytes to free, since their death would not help.
         min_share: Fraction = Fraction(0.1),
     }
 }
@@ -22,6 +23,8 @@ impl Blueprint<dyn Strategy> for LargestMemory {
             memory: wiring.executor_signal("type", "memory"),
             min_share: self.min_share.0,
             lineup: Lineup::default(),
+            chosen: Vec::new(),
+            said_unrelieved: false,
         })
     }
 }
@@ -30,28 +33,70 @@ struct Running {
     memory: Signal,
     min_share: f64,
     lineup: Lineup,
+    /// In this sample.
+    chosen: Vec<Subject>,
+    said_unrelieved: bool,
+}
+
+impl Running {
+    /// Returns whether any kill helps.
+    fn relieve(&mut self, frame: &Frame<'_>, cause: &Contention, plan: &mut Plan) -> bool {
+        let limit = cause.memory_limit.and_then(|index| frame.sample.memory_limits.get(index));
+        let frees = |target: Subject| {
+            let is_there = limit.is_none_or(|limit| limit.executors.contains(&target.slot()));
+            frame.value(self.memory, target).filter(|bytes| is_there && *bytes > 0.0)
+        };
+        let place = std::fmt::from_fn(|f| match limit {
+            Some(limit) => write!(f, " under the limit of {}", Text(&limit.cgroup)),
+            None => Ok(()),
+        });
+        let wanted = cause.severity.unwrap_or(0.0);
+        let mut need = wanted - self.chosen.iter().filter_map(|&it| frees(it)).sum::<f64>();
+        let frees = |target| frees(target).filter(|_| !self.chosen.contains(&target));
+        // One that could not be killed comes last, and is no reason to kill those before it.
+        let is_killable = |target: &Subject| plan.kill_precedence(*target) < 2;
+        let mut left: f64 = frame.targets().filter(is_killable).filter_map(frees).sum();
+        let held = Bytes(left as u64);
+        let lineup = self.lineup.rank(frame, plan, |target| Some(-frees(target)?));
+        let lineup: Vec<_> = lineup.filter_map(|target| Some((target, frees(target)?))).collect();
+        for (target, freed) in lineup {
+            if need > 0.0 && left.max(freed) > wanted * self.min_share {
+                let (to_free, most) = (Bytes(need as u64), Bytes(freed as u64));
+                let why =
+                    format_args!("{to_free} to free{place}, and it uses the most memory, {most}");
+                plan.kill(target, Some(cause), why);
+                self.chosen.push(target);
+                need -= freed;
+            }
+            left -= freed;
+        }
+        let helps = need < wanted || wanted <= 0.0;
+        if !helps && !self.said_unrelieved {
+            let text = format_args!(
+                "{} to free{place}, but killing all revocable work there is known to free only {held}",
+                Bytes(wanted as u64)
+            );
+            plan.notice(NoticeKind::Unrelieved, cause.victim, text);
+        }
+        helps
+    }
 }
 
 impl Strategy for Running {
     fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
-        let shortages = found.iter().filter(|contention| contention.kind == ContentionKind::Memory);
-        let Some(cause) = worst(shortages, |contention| contention.severity) else { return };
-        let mut need = cause.severity.unwrap_or(0.0);
-        let least = need * self.min_share;
-        let memory = |target| frame.value(self.memory, target).filter(|bytes| *bytes > least);
-        for target in self.lineup.rank(frame, plan, |target| Some(-memory(target)?)) {
-            if need <= 0.0 {
-                break;
+        self.chosen.clear();
+        let mut is_unrelieved = false;
+        // The innermost comes first, since what is freed there is freed further out too.
+        for place in (0..frame.sample.memory_limits.len()).rev().map(Some).chain([None]) {
+            let is_there =
+                |it: &&Contention| it.kind == ContentionKind::Memory && it.memory_limit == place;
+            if let Some(cause) = worst(found.iter().filter(is_there), |it| it.severity) {
+                is_unrelieved |= !self.relieve(frame, cause, plan);
             }
-            let used = memory(target).unwrap_or(0.0);
-            let why = format_args!(
-                "{} to free, and it uses the most memory, {}",
-                Bytes(need as u64),
-                Bytes(used as u64)
-            );
-            plan.kill(target, Some(cause), why);
-            need -= used;
         }
+        // Memory is read along with the node, so other samples do not show that a shortage is over.
+        self.said_unrelieved =
+            is_unrelieved || (self.said_unrelieved && frame.sample.node.is_none());
     }
 }
 

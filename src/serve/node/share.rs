@@ -40,8 +40,8 @@ impl Share {
                 self.idle.0.saturating_add(capacity.0.saturating_sub(self.busy.0 - busy_then.0));
         }
         (node.busy_time, node.idle_time) = (Some(self.busy), Some(self.idle));
-        // The load average is the whole host's.
-        node.load = None;
+        // These are the whole host's.
+        (node.load, node.iowait_time, node.stolen_time) = (None, None, None);
     }
 }
 

@@ -179,5 +179,6 @@ fn node_files(machine: &Machine) -> NodeReading {
         load: Some(machine.load.map(|load| hundredths(load) as f64 / 100.0)),
         memory_total: Some(Bytes(machine.memory as u64)),
         memory_available: Some(Bytes(memory::available(machine.memory, in_use) as u64)),
+        ..NodeReading::default()
     }
 }

@@ -7,8 +7,15 @@ use super::selection::{Cgroup, lineage, within};
 use crate::linux::{Controller, Host, Notice, Notices, Subscription};
 
 /// These bear on every cgroup below as well.
-const INHERITED: [&[u8]; 4] =
-    [b"cpu.max", b"cpu.cfs_quota_us", b"cpu.cfs_period_us", b"cgroup.subtree_control"];
+const INHERITED: [&[u8]; 7] = [
+    b"cpu.max",
+    b"cpu.cfs_quota_us",
+    b"cpu.cfs_period_us",
+    b"cgroup.subtree_control",
+    b"memory.max",
+    b"memory.high",
+    b"memory.limit_in_bytes",
+];
 
 /// The cgroups that need another look, by id.
 #[derive(Debug, Default)]
@@ -37,7 +44,7 @@ impl Changes {
         Self { notices: Notices::new(), places, followed, unheard }
     }
 
-    /// Subscribes to a cgroup, all below it, and all above it that can give it a quota. It must come
+    /// Subscribes to a cgroup, all below it, and all above it that can limit it. It must come
     /// before they are read, so that no change slips in between.
     pub(super) fn follow(&mut self, host: &Host, cgroup: &Cgroup) {
         let (mut held, mut is_heard) = (Vec::new(), true);
@@ -62,7 +69,10 @@ impl Changes {
                 // The kernel's own changes are told only for a file that is in memory.
                 is_heard &= add(&top.path.join("cgroup.events"), &top.path).is_some();
             }
-            if host.holding(Controller::Cpu) == Some(index) {
+            if [Controller::Cpu, Controller::Memory]
+                .map(|it| host.holding(it))
+                .contains(&Some(index))
+            {
                 let above = top.path.ancestors().skip(1);
                 for path in above.take_while(|path| path.starts_with(&hierarchy.top)) {
                     is_heard &= add(path, path).is_some();

@@ -251,5 +251,6 @@ impl CgroupSource {
         }
         member.is_unheard = self.changes.unheard.contains(id);
         member.probe.find_quotas(&self.host, &member.cgroup);
+        member.probe.memory_files.iter_mut().for_each(|files| files.find_limits(&self.host));
     }
 }

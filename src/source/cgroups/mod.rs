@@ -6,6 +6,10 @@ mod glob;
 mod listed;
 mod member;
 mod membership;
+mod memory;
+mod memory_limits;
+#[cfg(test)]
+mod memory_tests;
 mod parents;
 mod polling;
 #[cfg(test)]
@@ -304,6 +308,7 @@ impl Source for CgroupSource {
             let mut node = self.host.node();
             node.cpus = self.given_cpus().or(node.cpus);
             into.node = Some(node);
+            memory_limits::read(&self.host, &self.members, into);
             // Opened on sweeps only, so that every window is a whole one.
             let now = self.now();
             self.counting.assign(&self.host, &mut self.members, now);

@@ -1,9 +1,10 @@
 //! Reads one executor's cgroup files.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::Cgroup;
-use crate::linux::{Controller, Dir, Host, HotFile, Ration, RunQueueMeter, parse};
+use super::memory::MemoryFiles;
+use crate::linux::{Controller, Host, HotFile, Ration, RunQueueMeter, parse};
 use crate::model::{Bytes, Cpus, Nanos, Reading, RunQueue, Stall, Time};
 
 /// CPU time that the known threads do not account for, beyond which they are listed again. The two
@@ -91,14 +92,6 @@ struct QuotaHolder {
     last: Option<(u64, u64)>,
 }
 
-#[derive(Debug)]
-struct MemoryFiles {
-    usage: HotFile,
-    stat: HotFile,
-    limit_hits: HotFile,
-    is_v2: bool,
-}
-
 #[derive(Debug, Default)]
 pub(super) struct Probe {
     pub(super) usage: Option<UsageFile>,
@@ -111,7 +104,7 @@ pub(super) struct Probe {
     run_queue: RunQueueMeter,
     /// The CPU time that no known thread had run, when they were last listed.
     unclaimed: Option<i128>,
-    memory_files: Option<MemoryFiles>,
+    pub(super) memory_files: Option<MemoryFiles>,
     memory_pressure: Option<HotFile>,
     memory: Option<Bytes>,
 }
@@ -220,54 +213,19 @@ impl Probe {
         reading.throttled_periods = self.is_throttling_known.then_some(self.throttled.1);
     }
 
-    /// The memory in use, as it was last read.
+    /// The memory that its death would free, as it was last read.
     pub(super) fn memory(&self) -> Option<Bytes> {
         self.memory
     }
 
     pub(super) fn read_memory(&mut self, ration: &Ration, reading: &mut Reading) {
         if let Some(files) = &mut self.memory_files {
-            self.memory = files.in_use(ration);
+            self.memory = files.freed_by_death(ration);
             reading.memory_limit_hits = files.limit_hits(ration);
         }
         reading.memory = self.memory;
         reading.memory_pressure = (self.memory_pressure.as_mut())
             .and_then(|file| parse::pressure(file.read(ration, &mut [0; 256])?));
-    }
-}
-
-impl MemoryFiles {
-    fn new((dir, is_v2): (&Dir, bool)) -> Self {
-        let (usage, limit_hits) = match is_v2 {
-            true => ("memory.current", "memory.events"),
-            false => ("memory.usage_in_bytes", "memory.failcnt"),
-        };
-        let paths: [PathBuf; 3] = [usage, "memory.stat", limit_hits].map(|it| dir.path.join(it));
-        let [usage, stat, limit_hits] = paths.map(HotFile::modest);
-        Self { usage, stat, limit_hits, is_v2 }
-    }
-
-    /// Clean page cache is given up on demand, so it is not use.
-    fn in_use(&mut self, ration: &Ration) -> Option<Bytes> {
-        let keys = match self.is_v2 {
-            true => ["active_file", "inactive_file", "file_dirty", "file_writeback"],
-            false => ["total_active_file", "total_inactive_file", "total_dirty", "total_writeback"],
-        };
-        let usage = parse::number(self.usage.read(ration, &mut [0; 32])?)?;
-        let [active, inactive, dirty, writeback] =
-            parse::fields(self.stat.read(ration, &mut [0; 8192])?, keys);
-        let unclean = dirty.unwrap_or(0).saturating_add(writeback.unwrap_or(0));
-        Some(Bytes(usage.saturating_sub(active?.saturating_add(inactive?).saturating_sub(unclean))))
-    }
-
-    fn limit_hits(&mut self, ration: &Ration) -> Option<u64> {
-        let mut buffer = [0; 512];
-        let text = self.limit_hits.read(ration, &mut buffer)?;
-        if !self.is_v2 {
-            return parse::number(text);
-        }
-        let [high, max] = parse::fields(text, ["high", "max"]);
-        Some(high?.saturating_add(max?))
     }
 }
 

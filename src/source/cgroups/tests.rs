@@ -161,19 +161,46 @@ fn throttling_by_an_ancestor_or_a_descendant_counts() {
 }
 
 #[test]
-fn clean_page_cache_is_not_use() {
+fn page_cache_is_not_freed_by_a_kill_whether_clean_or_dirty() {
     let fixture = Fixture::new(true);
     fixture.populate("job", 11);
     fixture.set("job", "memory.current", "1000");
-    fixture.set(
-        "job",
-        "memory.stat",
-        "active_file 300\ninactive_file 600\nfile_dirty 40\nfile_writeback 10",
-    );
-    assert_eq!(
-        CgroupSource::over(&fixture, &[], &["job"]).sample().readings[0].memory,
-        Some(Bytes(150))
-    );
+    let stat = "active_file 300\ninactive_file 600\nfile_dirty 40\nfile_writeback 10";
+    fixture.set("job", "memory.stat", stat);
+    let sample = CgroupSource::over(&fixture, &[], &["job"]).sample();
+    assert_eq!(sample.readings[0].memory, Some(Bytes(100)));
+}
+
+#[test]
+fn a_column_of_the_nodes_times_that_cannot_be_right_is_left_out() {
+    // Ticks each second, beside 600 busy and 200 idle ones.
+    for (iowait, steal, used) in [
+        (0, -900_000_000, 6.0),
+        (0, 900_000_000, 6.0),
+        (-500, 0, 6.0),
+        (-50, 0, 6.0),
+        (200, 0, 4.8),
+        (0, 200, 6.4),
+    ] {
+        let fixture = Fixture::new(true);
+        fixture.populate("web", 10);
+        let mut source = CgroupSource::over(&fixture, &["web"], &[]);
+        let mut pipeline = crate::config::Config::preset("default").unwrap().into_pipeline();
+        let ticks = [0i64, 1, 2].map(|second| {
+            let (busy, idle) = (600 * second, 200 * second);
+            let [iowait, steal] = [iowait, steal].map(|rate| 9_000_000_000 + rate * second);
+            let cpus: String = (0..8).map(|cpu| format!("cpu{cpu} 0 0 0 0\n")).collect();
+            let all = format!("cpu {busy} 0 0 {idle} {iowait} 0 0 {steal}");
+            fixture.set_proc("stat", &format!("{all}\n{cpus}ctxt 0\nbtime 0\nprocesses 0"));
+            source.clock.stopped_at = Some(Time::from_secs(100.0 + second as f64));
+            let tick = pipeline.step(&source.sample()).unwrap();
+            let usage = tick.node_signals().find(|(name, _)| *name == "node_cpu_usage");
+            (usage.map(|(_, cpus)| cpus), tick.estimate())
+        });
+        let (usage, offer) = ticks[2];
+        approx::assert_relative_eq!(usage.unwrap(), used, epsilon = 1e-9);
+        approx::assert_abs_diff_eq!(offer.unwrap().0, (5.6 - used).max(0.0), epsilon = 1e-3);
+    }
 }
 
 #[test]

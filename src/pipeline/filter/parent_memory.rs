@@ -1,0 +1,20 @@
+//! The room under the memory limits that executors share.
+
+use crate::pipeline::{Column, Filter, Frame};
+
+/// The built-in signal `parent_memory_available`.
+pub(in crate::pipeline) struct ParentMemory;
+
+impl Filter for ParentMemory {
+    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+        if frame.sample.node.is_some() {
+            out.clear();
+        }
+        for limit in &frame.sample.memory_limits {
+            let share = limit.available_share();
+            for subject in limit.executors.iter().filter_map(|&slot| frame.roster.holder(slot)) {
+                out.set(subject, Some(out.get(subject).map_or(share, |outer| outer.min(share))));
+            }
+        }
+    }
+}

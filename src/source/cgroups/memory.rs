@@ -1,0 +1,135 @@
+//! Reads a cgroup's memory files.
+
+use crate::linux::{Controller, Dir, Host, HotFile, Ration, parse};
+use crate::model::Bytes;
+
+/// Cgroup v1 shows no limit as a number near 2^63.
+const UNLIMITED: u64 = 1 << 62;
+/// Cgroup v1 counts a hit only at the cgroup whose limit it was. It tries the limit on memory and
+/// swap together first, so where the two are equal only that one counts any.
+const V1_HITS: [&str; 2] = ["memory.failcnt", "memory.memsw.failcnt"];
+
+/// What a cgroup and all below it hold, apart from what the kernel reclaims on demand.
+pub(super) struct Held {
+    pub(super) all: u64,
+    /// The part that does not become available when the processes die.
+    lasting: u64,
+}
+
+impl Held {
+    /// From `memory.stat`, and on v2 from `memory.current`. That of v1 has kernel memory in it, with
+    /// no word of how much can be reclaimed, which is most of it.
+    fn parse(stat: &str, current: Option<u64>, is_v2: bool) -> Option<Self> {
+        let sum =
+            |parts: &[Option<u64>]| parts.iter().flatten().fold(0, |a, b| b.saturating_add(a));
+        let (all, shared, mapped, huge) = if is_v2 {
+            let keys = [
+                "active_file",
+                "inactive_file",
+                "slab_reclaimable",
+                "shmem",
+                "file_mapped",
+                "hugetlb",
+            ];
+            let [active, inactive, slab, shared, mapped, huge] = parse::fields(stat, keys);
+            let reclaimable = sum(&[Some(active?), Some(inactive?), slab]);
+            (current?.saturating_sub(reclaimable), shared, mapped, huge)
+        } else {
+            let keys = [
+                "total_rss",
+                "total_cache",
+                "total_active_file",
+                "total_inactive_file",
+                "total_shmem",
+                "total_mapped_file",
+            ];
+            let [anonymous, cache, active, inactive, shared, mapped] = parse::fields(stat, keys);
+            let pinned = sum(&[cache]).saturating_sub(active?.saturating_add(inactive?));
+            (anonymous?.saturating_add(pinned.max(sum(&[shared]))), shared, mapped, None)
+        };
+        // Shared memory that is mapped is taken to go with its processes, and the rest to be tmpfs files.
+        let files = sum(&[shared]).saturating_sub(sum(&[mapped]));
+        Some(Self { all, lasting: sum(&[Some(files), huge]) })
+    }
+
+    pub(super) fn read(dir: &Dir, is_v2: bool) -> Option<Self> {
+        let current = is_v2.then(|| dir.number("memory.current")).flatten();
+        Self::parse(&dir.read("memory.stat").ok()?, current, is_v2)
+    }
+}
+
+/// The use at which the kernel begins to reclaim from a cgroup, if there is one.
+pub(super) fn limit(dir: &Dir, is_v2: bool) -> Option<u64> {
+    let files: &[_] =
+        if is_v2 { &["memory.max", "memory.high"] } else { &["memory.limit_in_bytes"] };
+    files
+        .iter()
+        .filter_map(|file| dir.number(file))
+        .filter(|size| (1..UNLIMITED).contains(size))
+        .min()
+}
+
+/// The times that a cgroup's own limit was reached, and not that of one below it.
+pub(super) fn local_hits(dir: &Dir, is_v2: bool) -> Option<u64> {
+    if !is_v2 {
+        return V1_HITS.iter().filter_map(|file| dir.number(file)).reduce(u64::saturating_add);
+    }
+    // Before Linux 5.2 there is only the second, and it leaves out the cgroups below.
+    hits_in(&dir.read("memory.events.local").or_else(|_| dir.read("memory.events")).ok()?)
+}
+
+fn hits_in(events: &str) -> Option<u64> {
+    let [high, max] = parse::fields(events, ["high", "max"]);
+    Some(high?.saturating_add(max?))
+}
+
+/// One executor's.
+#[derive(Debug)]
+pub(super) struct MemoryFiles {
+    pub(super) dir: Dir,
+    pub(super) is_v2: bool,
+    /// The cgroups above it that have a limit.
+    pub(super) limited_above: Vec<Dir>,
+    current: HotFile,
+    stat: HotFile,
+    /// Those that count the hits of its own limit, and of any below it.
+    hits: Vec<HotFile>,
+}
+
+impl MemoryFiles {
+    pub(super) fn new((dir, is_v2): (&Dir, bool)) -> Self {
+        let [current, stat] =
+            ["memory.current", "memory.stat"].map(|file| HotFile::modest(dir.path.join(file)));
+        Self { dir: dir.clone(), is_v2, limited_above: Vec::new(), current, stat, hits: Vec::new() }
+    }
+
+    pub(super) fn find_limits(&mut self, host: &Host) {
+        let Some(hierarchy) = host.holding(Controller::Memory) else { return };
+        let is_limited = |dir: &Dir| limit(dir, self.is_v2).is_some();
+        let above = self.dir.ancestors(&host.hierarchies[hierarchy].top);
+        self.limited_above = above.filter(is_limited).collect();
+        self.hits.clear();
+        if self.is_v2 {
+            return self.hits.push(HotFile::modest(self.dir.path.join("memory.events")));
+        }
+        let below = self.dir.subtree().unwrap_or_default().into_iter().skip(1).filter(is_limited);
+        for dir in below.chain([self.dir.clone()]) {
+            let files = V1_HITS.into_iter().filter(|file| dir.has(file));
+            self.hits.extend(files.map(|file| HotFile::modest(dir.path.join(file))));
+        }
+    }
+
+    pub(super) fn freed_by_death(&mut self, ration: &Ration) -> Option<Bytes> {
+        let current = self.is_v2.then(|| parse::number(self.current.read(ration, &mut [0; 32])?));
+        let held =
+            Held::parse(self.stat.read(ration, &mut [0; 8192])?, current.flatten(), self.is_v2)?;
+        Some(Bytes(held.all.saturating_sub(held.lasting)))
+    }
+
+    pub(super) fn limit_hits(&mut self, ration: &Ration) -> Option<u64> {
+        let parse = if self.is_v2 { hits_in } else { parse::number };
+        let counts =
+            self.hits.iter_mut().filter_map(|file| parse(file.read(ration, &mut [0; 512])?));
+        counts.reduce(u64::saturating_add)
+    }
+}
