@@ -84,7 +84,11 @@ impl Fixture {
         self.set(id, "cgroup.procs", &pid.to_string());
         self.place(&pid.to_string(), id);
         for cgroup in std::path::Path::new(id).ancestors().filter(|_| self.is_v2) {
-            self.set(cgroup.to_str().unwrap(), "cgroup.events", "populated 1\nfrozen 0");
+            // The kernel tells only of a change.
+            let events = self.path(cgroup.to_str().unwrap()).join("cgroup.events");
+            if !fs::read_to_string(&events).is_ok_and(|text| text == "populated 1\nfrozen 0\n") {
+                fs::write(events, "populated 1\nfrozen 0\n").unwrap();
+            }
         }
     }
 

@@ -45,14 +45,15 @@ impl Watch {
         }
     }
 
-    /// The directories that were made, removed or renamed since the last call, or `None` if any may
-    /// have been. Those and all below them have to be added again.
+    /// The directories that were made or removed since the last call. `None` if any may have been,
+    /// or one was renamed. Those and all below them have to be added again.
     pub(crate) fn take_changes(&mut self) -> Option<BTreeSet<PathBuf>> {
         let mut is_complete = !std::mem::take(&mut self.is_incomplete);
         let (mut changed, mut buffer) = (BTreeSet::new(), [MaybeUninit::uninit(); 4096]);
         let mut reader = Reader::new(self.inotify.as_ref()?, &mut buffer);
         while let Ok(event) = reader.next() {
-            is_complete &= !event.events().contains(ReadFlags::QUEUE_OVERFLOW);
+            is_complete &= !event.events().contains(ReadFlags::QUEUE_OVERFLOW)
+                && !event.events().contains(ReadFlags::MOVED_TO | ReadFlags::ISDIR);
             if event.events().contains(ReadFlags::ISDIR)
                 && let Some((parent, name)) =
                     self.directories.get(&event.wd()).zip(event.file_name())

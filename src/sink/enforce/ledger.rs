@@ -113,9 +113,17 @@ impl Ledger {
     /// Gives the standing of every file that is wanted or was held.
     pub(super) fn reconcile(&mut self, wanted: &Wanted) -> BTreeMap<Key, Standing> {
         self.follow_renames(wanted);
+        let undo = self.held.keys().filter(|key| !wanted.contains_key(key)).cloned().collect();
+        self.adjust(wanted, undo)
+    }
+
+    /// As [`Ledger::reconcile`], for these files alone.
+    pub(super) fn adjust(
+        &mut self,
+        wanted: &Wanted,
+        mut undo: Vec<Key>,
+    ) -> BTreeMap<Key, Standing> {
         let mut standings = BTreeMap::new();
-        let mut undo: Vec<Key> =
-            self.held.keys().filter(|key| !wanted.contains_key(key)).cloned().collect();
         let mut changes = Vec::new();
         for (key, &cap) in wanted {
             match self.decide(key, cap).unwrap_or_else(|error| Step::Stay(failed_in(key, &error))) {

@@ -11,6 +11,7 @@ mod placement;
 mod restraint;
 #[cfg(test)]
 mod tests;
+mod turnover;
 mod vacancies;
 mod vet;
 
@@ -33,6 +34,7 @@ use self::order::{Order, VET_EVERY};
 pub(crate) use self::placement::DemoteWith;
 use self::placement::Demotions;
 use self::restraint::{Errand, Restraint};
+use self::turnover::Turnover;
 use self::vacancies::Vacancies;
 use crate::model::{Action, ActionResult, Limit, Sample, Slot, State, Status, Text, Time};
 use crate::pipeline::{Tick, settings};
@@ -82,6 +84,7 @@ pub(crate) struct Enforcer {
     restraints: BTreeMap<Slot, Restraint>,
     in_force: Wanted,
     vacancies: Vacancies,
+    turnover: Turnover,
     kills: Vec<Kill>,
     results: Vec<ActionResult>,
     said_stuck: bool,
@@ -99,6 +102,7 @@ impl Enforcer {
             restraints: BTreeMap::new(),
             in_force: Wanted::new(),
             vacancies: Vacancies::default(),
+            turnover: Turnover::default(),
             kills: Vec::new(),
             results: Vec::new(),
             said_stuck: false,
@@ -140,9 +144,10 @@ impl Enforcer {
             self.counts.drifts += u64::from(result.status == Status::Reapplied);
         }
         sample.results.append(&mut self.results);
+        self.turnover.touched.extend(source.touched().iter().cloned());
         for slot in &sample.departures {
-            self.restraints.remove(slot);
-            self.settled = None;
+            self.turnover.departed.extend(self.restraints.remove(slot));
+            self.settled.iter_mut().for_each(|it| it.states.retain(|(held, _)| held != slot));
         }
     }
 
@@ -154,16 +159,16 @@ impl Enforcer {
         self.keep_limits(tick, source);
     }
 
-    /// As [`Enforcer::apply_limits`], unless neither the wanted states nor the cgroups have changed.
+    /// As [`Enforcer::apply_limits`], unless nothing has changed but that jobs have come or gone.
     pub(crate) fn keep_limits(&mut self, tick: &Tick<'_>, source: &mut CgroupSource) {
         let still_holds = |settled: &Settled| {
             settled.revision == source.revision()
                 && tick.time() < settled.until
                 && settled.kept_awake == self.kept_awake
-                && states(tick).eq(settled.states.iter().copied())
         };
         let is_settled = self.kills.is_empty() && self.settled.as_ref().is_some_and(still_holds);
-        if !is_settled || self.vacancies.take_news() {
+        if !is_settled || self.vacancies.take_news() || self.follow_turnover(tick, source).is_none()
+        {
             self.apply_limits(tick, source);
         }
     }
@@ -308,6 +313,7 @@ impl Enforcer {
             };
             order.place(&mut wanted, placed);
         }
+        self.turnover = Turnover { purity: demotions.purity, ..Turnover::default() };
         wanted
     }
 }

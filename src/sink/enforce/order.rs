@@ -50,6 +50,10 @@ impl Order {
         })
     }
 
+    pub(super) fn files(&self) -> impl Iterator<Item = &Key> {
+        self.files.iter().flatten()
+    }
+
     pub(super) fn is_done(&self) -> bool {
         self.reported == Some(Status::Done)
     }

@@ -103,7 +103,8 @@ pub(super) struct Demotions<'a> {
     source: &'a CgroupSource,
     demoted: BTreeSet<&'a str>,
     with: DemoteWith,
-    purity: BTreeMap<String, bool>,
+    /// Of the cgroups that have been examined.
+    pub(super) purity: BTreeMap<String, bool>,
     vacancies: &'a mut Vacancies,
 }
 

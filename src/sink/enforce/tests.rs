@@ -389,3 +389,53 @@ fn the_stored_sample_of_version_1_opens_whole() {
         ]
     );
 }
+
+#[test]
+fn a_short_job_takes_as_many_allocations_beside_many_demoted_ones_as_beside_few() {
+    let [few, many] = [10, 100].map(|idle| {
+        let mut rig = Rig::new(true);
+        (0..idle).for_each(|n| rig.fixture.populate(&format!("tier/batch/job-{n}"), 100 + n));
+        rig.ask(&[Action::Demote]);
+        rig.ask(&[Action::Demote]);
+        let mut count = 0;
+        let mut step = |rig: &mut Rig| {
+            let mut sample = rig.source.sample();
+            rig.enforcer.report(&mut sample, &mut rig.source);
+            let tick = rig.pipeline.step(&sample).unwrap();
+            let enforce = || rig.enforcer.enforce(&tick, &mut rig.source);
+            count += allocation_counter::measure(enforce).count_total;
+            sample.results.iter().map(|result| result.status).collect::<Vec<_>>()
+        };
+        rig.fixture.populate("tier/batch/job-short", 99);
+        assert_eq!([step(&mut rig), step(&mut rig)].concat(), [Status::Done]);
+        rig.fixture.remove("tier/batch/job-short");
+        assert_eq!([step(&mut rig), step(&mut rig)].concat(), []);
+        assert_eq!(rig.idle(), ["tier"]);
+        count
+    });
+    assert!(many < few + few / 10, "{many} against {few}");
+}
+
+#[test]
+fn following_jobs_as_they_come_and_go_leaves_what_a_whole_round_does() {
+    let mut rig = Rig::new(true);
+    let names = ["batch/job", "batch/job-2", "batch/job-3", "batch/job-2/db", "batch/db", "other"];
+    let mut random = fastrand::Rng::with_seed(1);
+    for pid in 100..400 {
+        let id = format!("tier/{}", names[random.usize(..names.len())]);
+        match (rig.fixture.path(&id).exists(), random.bool()) {
+            (true, true) if rig.fixture.get(&id, "cgroup.procs").parse::<i32>().is_ok() => {
+                fs::write(rig.fixture.path(&id).join("cgroup.procs"), "").unwrap();
+                rig.fixture.set(&id, "cgroup.events", "populated 0");
+            }
+            (true, _) => rig.fixture.remove(&id),
+            (false, _) if id.contains("job") => rig.fixture.populate(&id, pid),
+            (false, _) => rig.fixture.create(&id),
+        }
+        rig.ask(&[Action::Demote]);
+        let held = |rig: &Rig| rig.enforcer.ledger.entries().cloned().collect::<Vec<_>>();
+        let followed = (held(&rig), rig.enforcer.in_force.clone());
+        rig.enforcer.apply_limits(&rig.pipeline.last_tick(), &mut rig.source);
+        assert_eq!(followed, (held(&rig), rig.enforcer.in_force.clone()), "after {id}");
+    }
+}

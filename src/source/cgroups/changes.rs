@@ -24,7 +24,7 @@ pub(super) struct News {
     pub(super) altered: BTreeSet<String>,
     /// It may have gained or lost processes.
     pub(super) stirred: BTreeSet<String>,
-    /// Something happened above the cgroups that are followed.
+    /// A file was written above the cgroups that are followed.
     pub(super) is_above: bool,
 }
 
@@ -99,8 +99,12 @@ impl Changes {
     /// Adds what the kernel has told since the last call.
     pub(super) fn hear(&self, news: &mut News) {
         self.notices.drain(|notice| {
+            let is_write = matches!(notice, Notice::Written(..));
             let (subscription, is_setting, is_inherited) = match notice {
-                Notice::Lost => return news.altered.extend(self.followed.keys().cloned()),
+                Notice::Lost => {
+                    news.is_above = true;
+                    return news.altered.extend(self.followed.keys().cloned());
+                }
                 Notice::Rearranged(subscription) => (subscription, true, false),
                 Notice::Written(subscription, name) if INHERITED.contains(&name) => {
                     (subscription, true, true)
@@ -118,7 +122,7 @@ impl Changes {
             let Some((place, _)) = self.places.get(&subscription) else { return };
             let around = lineage(place).filter(|id| self.followed.contains_key(*id));
             let mut around = around.map(String::from).peekable();
-            news.is_above |= around.peek().is_none() || self.follows_any_below(place);
+            news.is_above |= is_write && (around.peek().is_none() || self.follows_any_below(place));
             if is_setting { &mut news.altered } else { &mut news.stirred }.extend(around);
             if is_inherited {
                 news.altered.extend(within(&self.followed, place).map(|(id, _)| id.clone()));

@@ -39,7 +39,8 @@ impl CgroupSource {
     pub(super) fn update_members(&mut self, is_sweep: bool, sample: &mut Sample) {
         let sweep = is_sweep.then(|| self.polling.count_sweep());
         let mut changed = BTreeSet::new();
-        let is_rescanned = self.rescan(sweep, &mut changed);
+        self.touched = self.rescan(sweep, &mut changed);
+        self.touched.extend(changed.iter().cloned());
         for id in &changed {
             match self.scan.candidates.contains_key(id) {
                 true => drop(self.news.altered.insert(id.clone())),
@@ -56,13 +57,11 @@ impl CgroupSource {
             self.changes.follow(&self.host, cgroup);
         }
         news.stirred.extend(news.altered.iter().cloned());
-        if is_rescanned
-            || news.is_above
-            || !self.changes.unheard.is_empty()
-            || news.stirred.iter().any(|id| self.revocable(id).is_some())
-        {
+        if self.touched.contains("") || news.is_above || !self.changes.unheard.is_empty() {
             self.revision += 1;
         }
+        let revocable = news.stirred.iter().filter(|id| self.revocable(id).is_some());
+        self.touched.extend(revocable.cloned().collect::<Vec<_>>());
 
         // A process joins the hierarchies one by one, so only a sweep judges by all of them.
         self.doubted.extend(news.stirred.iter().cloned());
@@ -75,19 +74,19 @@ impl CgroupSource {
         doubted.extend(unheard.cloned());
         for id in doubted {
             if self.welcome(&id, is_sweep, sample).is_some() {
+                self.touched.insert(id.clone());
                 news.altered.insert(id);
             }
         }
         news.altered.iter().for_each(|id| self.read_settings(id));
         if !sample.departures.is_empty() || !sample.arrivals.is_empty() {
-            self.revision += 1;
             self.polling.knows_idle = false;
         }
     }
 
-    /// Returns whether any of the tree was walked, and adds the candidates that this has changed to
+    /// Returns the tops of the subtrees that were walked, and adds the candidates that this has changed to
     /// `changed`. While the tree cannot be read, nobody is revocable.
-    fn rescan(&mut self, sweep: Option<u64>, changed: &mut BTreeSet<String>) -> bool {
+    fn rescan(&mut self, sweep: Option<u64>, changed: &mut BTreeSet<String>) -> BTreeSet<String> {
         let is_routine = sweep.is_some_and(|sweep| sweep.is_multiple_of(SWEEPS_PER_SCAN));
         let mut tops = std::mem::take(&mut self.unscanned);
         match self.watch.take_changes().filter(|_| !is_routine && !self.scan_has_failed) {
@@ -106,7 +105,7 @@ impl CgroupSource {
             }
         }
         if tops.is_empty() && sweep.is_none() {
-            return false;
+            return tops;
         }
         match self.walk(&mut tops, changed) {
             Ok(()) if std::mem::take(&mut self.scan_has_failed) => {
@@ -124,7 +123,7 @@ impl CgroupSource {
             let empty = self.scan.candidates.keys().filter(|id| self.members.named(id).is_none());
             self.doubted.extend(empty.cloned());
         }
-        !tops.is_empty()
+        tops
     }
 
     /// Walks the subtrees at `tops`, or the whole tree if the sidecar or PID 1 has moved.
@@ -188,6 +187,7 @@ impl CgroupSource {
             sample.departures.push(member.slot);
             self.slots.give_back(member.slot);
             self.polling.parents.remove(&member);
+            self.touched.insert(member.cgroup.id.clone());
             doubted.insert(member.cgroup.id);
         }
     }

@@ -74,6 +74,7 @@ pub(crate) struct CgroupSource {
     /// Those whose processes the next sweep looks for.
     doubted: BTreeSet<String>,
     revision: u64,
+    touched: BTreeSet<String>,
     members: Members,
     polling: Polling,
     last_sample: Time,
@@ -107,6 +108,7 @@ impl CgroupSource {
             news: News::default(),
             doubted: BTreeSet::new(),
             revision: 0,
+            touched: BTreeSet::new(),
             members: Members::default(),
             polling: Polling::default(),
             last_sample: Time::default(),
@@ -185,6 +187,15 @@ impl CgroupSource {
         self.revocable(&self.members.at(slot)?.cgroup.id)
     }
 
+    pub(crate) fn revocable_slot(&self, id: &str) -> Option<Slot> {
+        self.revocable(id).and(self.members.named(id)).map(|member| member.slot)
+    }
+
+    /// Whether the cgroup exists, and is a production executor whenever it has processes.
+    pub(crate) fn is_production_candidate(&self, id: &str) -> bool {
+        self.scan.candidates.get(id).is_some_and(|(class, _)| *class == Class::Production)
+    }
+
     pub(crate) fn is_shielded(&self, id: &str) -> bool {
         self.scan.shielded.contains(id)
     }
@@ -223,7 +234,17 @@ impl CgroupSource {
         }
     }
 
-    /// It differs whenever the tree, or a setting on or above a revocable cgroup, may have changed.
+    /// Adds one to those of [`CgroupSource::set_restrained`].
+    pub(crate) fn restrain(&mut self, slot: Slot) {
+        self.members.at_mut(slot).into_iter().for_each(|member| member.is_restrained = true);
+    }
+
+    /// The cgroups at or below which the last sample has found a change that may bear on a limit.
+    pub(crate) fn touched(&self) -> &BTreeSet<String> {
+        &self.touched
+    }
+
+    /// It differs whenever anything else may have changed: the whole tree, or a setting above executors.
     pub(crate) fn revision(&self) -> u64 {
         self.revision
     }
