@@ -7,8 +7,15 @@ use super::selection::{Cgroup, lineage, within};
 use crate::linux::{Controller, Host, Notice, Notices, Subscription};
 
 /// These bear on every cgroup below as well.
-const INHERITED: [&[u8]; 4] =
-    [b"cpu.max", b"cpu.cfs_quota_us", b"cpu.cfs_period_us", b"cgroup.subtree_control"];
+const INHERITED: [&[u8]; 7] = [
+    b"cpu.max",
+    b"cpu.cfs_quota_us",
+    b"cpu.cfs_period_us",
+    b"cgroup.subtree_control",
+    b"memory.max",
+    b"memory.high",
+    b"memory.limit_in_bytes",
+];
 
 /// The cgroups that need another look, by id.
 #[derive(Debug, Default)]
@@ -17,7 +24,7 @@ pub(super) struct News {
     pub(super) altered: BTreeSet<String>,
     /// It may have gained or lost processes.
     pub(super) stirred: BTreeSet<String>,
-    /// Something happened above the cgroups that are followed.
+    /// A file was written above the cgroups that are followed.
     pub(super) is_above: bool,
 }
 
@@ -37,7 +44,7 @@ impl Changes {
         Self { notices: Notices::new(), places, followed, unheard }
     }
 
-    /// Subscribes to a cgroup, all below it, and all above it that can give it a quota. It must come
+    /// Subscribes to a cgroup, all below it, and all above it that can limit it. It must come
     /// before they are read, so that no change slips in between.
     pub(super) fn follow(&mut self, host: &Host, cgroup: &Cgroup) {
         let (mut held, mut is_heard) = (Vec::new(), true);
@@ -62,7 +69,10 @@ impl Changes {
                 // The kernel's own changes are told only for a file that is in memory.
                 is_heard &= add(&top.path.join("cgroup.events"), &top.path).is_some();
             }
-            if host.holding(Controller::Cpu) == Some(index) {
+            if [Controller::Cpu, Controller::Memory]
+                .map(|it| host.holding(it))
+                .contains(&Some(index))
+            {
                 let above = top.path.ancestors().skip(1);
                 for path in above.take_while(|path| path.starts_with(&hierarchy.top)) {
                     is_heard &= add(path, path).is_some();
@@ -89,8 +99,12 @@ impl Changes {
     /// Adds what the kernel has told since the last call.
     pub(super) fn hear(&self, news: &mut News) {
         self.notices.drain(|notice| {
+            let is_write = matches!(notice, Notice::Written(..));
             let (subscription, is_setting, is_inherited) = match notice {
-                Notice::Lost => return news.altered.extend(self.followed.keys().cloned()),
+                Notice::Lost => {
+                    news.is_above = true;
+                    return news.altered.extend(self.followed.keys().cloned());
+                }
                 Notice::Rearranged(subscription) => (subscription, true, false),
                 Notice::Written(subscription, name) if INHERITED.contains(&name) => {
                     (subscription, true, true)
@@ -108,7 +122,7 @@ impl Changes {
             let Some((place, _)) = self.places.get(&subscription) else { return };
             let around = lineage(place).filter(|id| self.followed.contains_key(*id));
             let mut around = around.map(String::from).peekable();
-            news.is_above |= around.peek().is_none() || self.follows_any_below(place);
+            news.is_above |= is_write && (around.peek().is_none() || self.follows_any_below(place));
             if is_setting { &mut news.altered } else { &mut news.stirred }.extend(around);
             if is_inherited {
                 news.altered.extend(within(&self.followed, place).map(|(id, _)| id.clone()));

@@ -6,6 +6,10 @@ mod glob;
 mod listed;
 mod member;
 mod membership;
+mod memory;
+mod memory_limits;
+#[cfg(test)]
+mod memory_tests;
 mod parents;
 mod polling;
 #[cfg(test)]
@@ -70,6 +74,7 @@ pub(crate) struct CgroupSource {
     /// Those whose processes the next sweep looks for.
     doubted: BTreeSet<String>,
     revision: u64,
+    touched: BTreeSet<String>,
     members: Members,
     polling: Polling,
     last_sample: Time,
@@ -103,6 +108,7 @@ impl CgroupSource {
             news: News::default(),
             doubted: BTreeSet::new(),
             revision: 0,
+            touched: BTreeSet::new(),
             members: Members::default(),
             polling: Polling::default(),
             last_sample: Time::default(),
@@ -181,6 +187,15 @@ impl CgroupSource {
         self.revocable(&self.members.at(slot)?.cgroup.id)
     }
 
+    pub(crate) fn revocable_slot(&self, id: &str) -> Option<Slot> {
+        self.revocable(id).and(self.members.named(id)).map(|member| member.slot)
+    }
+
+    /// Whether the cgroup exists, and is a production executor whenever it has processes.
+    pub(crate) fn is_production_candidate(&self, id: &str) -> bool {
+        self.scan.candidates.get(id).is_some_and(|(class, _)| *class == Class::Production)
+    }
+
     pub(crate) fn is_shielded(&self, id: &str) -> bool {
         self.scan.shielded.contains(id)
     }
@@ -219,7 +234,17 @@ impl CgroupSource {
         }
     }
 
-    /// It differs whenever the tree, or a setting on or above a revocable cgroup, may have changed.
+    /// Adds one to those of [`CgroupSource::set_restrained`].
+    pub(crate) fn restrain(&mut self, slot: Slot) {
+        self.members.at_mut(slot).into_iter().for_each(|member| member.is_restrained = true);
+    }
+
+    /// The cgroups at or below which the last sample has found a change that may bear on a limit.
+    pub(crate) fn touched(&self) -> &BTreeSet<String> {
+        &self.touched
+    }
+
+    /// It differs whenever anything else may have changed: the whole tree, or a setting above executors.
     pub(crate) fn revision(&self) -> u64 {
         self.revision
     }
@@ -304,6 +329,7 @@ impl Source for CgroupSource {
             let mut node = self.host.node();
             node.cpus = self.given_cpus().or(node.cpus);
             into.node = Some(node);
+            memory_limits::read(&self.host, &self.members, into);
             // Opened on sweeps only, so that every window is a whole one.
             let now = self.now();
             self.counting.assign(&self.host, &mut self.members, now);
