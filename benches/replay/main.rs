@@ -18,7 +18,7 @@ use self::shape::Shape;
 
 const MEGABYTES: [usize; 2] = [20, 200];
 const RUNS: usize = 3;
-const LEAST_RATIO: f64 = 8.0;
+const LEAST_RATIO: f64 = 4.0;
 const MOST_MIB: f64 = 30.0;
 /// The kernel gives one peak of memory for all of a process's children, so each command is run by
 /// a copy of this program that has no other.

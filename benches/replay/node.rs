@@ -23,10 +23,10 @@ pub(crate) struct Executor {
 }
 
 impl Executor {
-    fn start(number: usize, dice: &mut fastrand::Rng) -> Self {
+    fn start(number: usize, rng: &mut fastrand::Rng) -> Self {
         let is_revocable = number % 4 == 3;
         let name = format!("{}-{number}", if is_revocable { "batch" } else { "service" });
-        let mut uuid = || uuid::Uuid::from_u128(dice.u128(..));
+        let mut uuid = || uuid::Uuid::from_u128(rng.u128(..));
         Self {
             is_revocable,
             id: format!("{name}.{}", uuid()),
@@ -51,14 +51,14 @@ pub(crate) struct Node {
     /// Whether somebody arrived in this sample.
     pub(crate) has_newcomer: bool,
     pub(crate) second: u32,
-    dice: fastrand::Rng,
+    rng: fastrand::Rng,
 }
 
 impl Node {
     pub(crate) fn new(executors: usize) -> Self {
-        let mut dice = fastrand::Rng::with_seed(1);
-        let executors = (0..executors).map(|number| Executor::start(number, &mut dice)).collect();
-        Self { executors, has_newcomer: true, second: 0, dice }
+        let mut rng = fastrand::Rng::with_seed(1);
+        let executors = (0..executors).map(|number| Executor::start(number, &mut rng)).collect();
+        Self { executors, has_newcomer: true, second: 0, rng }
     }
 
     pub(crate) fn cpus(&self) -> usize {
@@ -69,20 +69,20 @@ impl Node {
     pub(crate) fn advance(&mut self) {
         self.has_newcomer = self.second == 0;
         self.second += 1;
-        let dice = &mut self.dice;
+        let rng = &mut self.rng;
         for (number, it) in self.executors.iter_mut().enumerate() {
-            if it.is_revocable && dice.u32(..LIFE) == 0 {
-                (*it, self.has_newcomer) = (Executor::start(number, dice), true);
+            if it.is_revocable && rng.u32(..LIFE) == 0 {
+                (*it, self.has_newcomer) = (Executor::start(number, rng), true);
             }
-            let used = it.cpus * (0.5 + 0.2 * dice.f64());
+            let used = it.cpus * (0.5 + 0.2 * rng.f64());
             let is_harmed = number == 0 && self.second % 300 >= 280;
-            let ipc = (if is_harmed { 0.7 } else { 1.4 }) * (0.98 + 0.04 * dice.f64());
-            it.timestamp = 1.7e9 + f64::from(self.second) + 0.01 * dice.f64();
+            let ipc = (if is_harmed { 0.7 } else { 1.4 }) * (0.98 + 0.04 * rng.f64());
+            it.timestamp = 1.7e9 + f64::from(self.second) + 0.01 * rng.f64();
             it.user_secs += 0.9 * used;
             it.system_secs += 0.1 * used;
-            it.throttled_secs += if dice.u32(..20) == 0 { 0.05 * dice.f64() } else { 0.0 };
+            it.throttled_secs += if rng.u32(..20) == 0 { 0.05 * rng.f64() } else { 0.0 };
             it.periods += 10;
-            it.rss = 4096 * dice.u64(100_000..150_000);
+            it.rss = 4096 * rng.u64(100_000..150_000);
             (it.cycles, it.instructions) = ((used * HERTZ) as u64, (used * HERTZ * ipc) as u64);
         }
     }

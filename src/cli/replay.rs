@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Policy;
 use super::progress::{AboveBar, TraceBar};
 use crate::config::{Playback, Played, Player};
+use crate::linux::Glob;
 use crate::model::Cpus;
 use crate::sink::Sink;
 use crate::source::{Replay, TraceError};
@@ -30,7 +31,7 @@ pub(super) struct Arguments {
 pub(super) struct ReadArguments {
     /// Executor ids that are revocable, where the trace does not give the class
     #[arg(long, value_name = "GLOB", help_heading = READING)]
-    revocable: Vec<glob::Pattern>,
+    revocable: Vec<Glob>,
     /// A Mesos agent's /state, which gives the classes for its captures
     #[arg(long, value_name = "FILE", help_heading = READING)]
     state: Vec<PathBuf>,

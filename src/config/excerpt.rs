@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use crate::linux::Glob;
 use crate::model::{Cpus, ExecutorId, Text, Time};
 use crate::pipeline::{Positive, Raw, Value, settings};
 use crate::source::{Replay, TraceError};
@@ -64,7 +65,7 @@ pub(crate) trait Spelling: FromStr {
     const EXPECTED: &str;
 }
 
-impl Spelling for glob::Pattern {
+impl Spelling for Glob {
     const EXPECTED: &str = "an executor id or a glob, such as \"batch/*\"";
 }
 
@@ -110,14 +111,12 @@ impl<T: Spelling> Value for Spelled<T> {
     }
 }
 
-pub(crate) type IdGlob = Spelled<glob::Pattern>;
+pub(crate) type IdGlob = Spelled<Glob>;
 
 impl IdGlob {
     /// As `--revocable` does. An id that has brackets in it also matches itself.
     pub(crate) fn matches(&self, id: &ExecutorId) -> bool {
-        let options =
-            glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
-        self.text == id.executor_id() || self.value.matches_with(id.executor_id(), options)
+        self.text == id.executor_id() || self.value.matches(id.executor_id())
     }
 }
 

@@ -7,6 +7,7 @@ mod family;
 mod file;
 #[cfg(test)]
 pub(crate) mod fixture;
+mod glob;
 mod hierarchy;
 mod notices;
 pub(crate) mod parse;
@@ -23,6 +24,7 @@ pub(crate) use cgroup::{Dir, Quota};
 pub(crate) use clock::SteadyClock;
 pub(crate) use family::Family;
 pub(crate) use file::{FileError, HotFile, Ration};
+pub(crate) use glob::Glob;
 pub(crate) use hierarchy::{Controller, Hierarchy, Host};
 pub(crate) use notices::{Notice, Notices, Subscription};
 pub(crate) use proc::ticks;

@@ -1,19 +1,19 @@
 //! Samples from a trace, in any format that is read.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use std::fmt::Display;
 use std::fs::File;
-use std::io::{BufRead, Read};
+use std::io::{self, BufRead, Read};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
-use tracing::warn;
 
 use super::Source;
-use crate::model::{Arrival, Sample, Slot, Text};
+use crate::model::{Arrival, Sample, Slot};
 use crate::trace::{
-    CensusReader, Checkpoint, ConfigText, Format, Framer, Line, Meter, Problem, ReadOptions,
-    TraceError, Tracker, Warnings, decode, detect, earlier_parts, is_checkpoint, last_written_part,
+    ByteCount, Checkpoint, ConfigText, Entry, Format, JsonReader, Line, ReadOptions, ScrapeReader,
+    TraceError, Tracker, Warnings, decode, detect, earlier_parts, last_written_part,
 };
 
 /// What a trace has next.
@@ -31,38 +31,25 @@ pub(crate) enum Item {
 /// agent, the output of `perf stat -I`, CSV, or a recording with its older parts. Any of them may be
 /// compressed with gzip or zstd. Warnings go to `tracing`.
 pub struct Replay {
-    name: String,
-    /// The file to look for older parts beside, if it turns out to be a recording.
+    /// It has the name of the file, or of the part of a recording that is being read.
+    warnings: Warnings,
+    /// The file to look for older parts beside, until a recording's first line has been read.
     path: Option<PathBuf>,
+    later_parts: VecDeque<PathBuf>,
     options: ReadOptions,
     /// Whether corrections count as applied, for snapshots that come one after another.
     is_closed_loop: bool,
-    meter: Meter,
+    bytes: ByteCount,
+    progress: Option<Progress>,
     reader: Reader,
 }
 
 enum Reader {
     Unexamined(Box<dyn BufRead>),
-    Recording(Box<Recording>),
-    Censuses {
-        censuses: Box<dyn CensusReader>,
-        tracker: Box<Tracker>,
-        warnings: Warnings,
-        line: u64,
-    },
-    /// Its format is none that is read.
-    Refused,
-}
-
-struct Recording {
-    framer: Framer,
-    /// The part that is being read.
-    name: String,
-    /// The file to look for older parts beside, until its first line has been read.
-    unexamined: Option<PathBuf>,
-    later_parts: VecDeque<PathBuf>,
-    progress: Option<Progress>,
-    meter: Meter,
+    Recording(Box<JsonReader>),
+    /// With the line of the last scrape.
+    Scrapes(Box<dyn ScrapeReader>, Box<Tracker>, u64),
+    Ended,
 }
 
 /// How far a recording has been read.
@@ -70,7 +57,7 @@ struct Recording {
 struct Progress {
     run: String,
     next_index: u64,
-    present: std::collections::BTreeSet<Slot>,
+    present: BTreeSet<Slot>,
     restated: Option<Vec<Arrival>>,
 }
 
@@ -78,38 +65,41 @@ impl Replay {
     /// Opens a file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, TraceError> {
         let (asked, last) = (path.as_ref(), last_written_part(path.as_ref()));
-        if let Some(last) = &last {
-            let [asked, last] = [asked, last].map(Path::to_string_lossy);
-            warn!(
-                "{}: it holds no sample, as after a crash, so the recording ends with {}",
-                Text(&asked),
-                Text(&last)
-            );
+        if let Some(last) = last.as_deref().map(Path::display) {
+            let cause =
+                format!("it holds no sample, as after a crash, so the recording ends with {last}");
+            Warnings::about(asked.display()).log(TraceError::new(cause));
         }
-        let path = last.as_deref().unwrap_or(asked);
-        let meter = Meter::default();
-        meter.expect([path]);
-        let (text, name) = open_text(path, &meter)?;
-        Ok(Self { path: Some(path.into()), ..Self::new(text, name, meter) })
+        let path = last.unwrap_or(asked.into());
+        let bytes = ByteCount::default();
+        bytes.expect([&path]);
+        let replay = Self::new(&path.to_string_lossy(), File::open(&path), bytes)?;
+        Ok(Self { path: Some(path), ..replay })
     }
 
     /// Reads from anything else. `name` stands for it in messages.
     pub fn from_reader(name: &str, bytes: impl Read + 'static) -> Result<Self, TraceError> {
-        let meter = Meter::default();
-        let text = decode(meter.count(bytes))
-            .map_err(|error| TraceError { file: name.into(), problem: error.into() })?;
-        Ok(Self::new(text, name.into(), meter))
+        Self::new(name, Ok(bytes), ByteCount::default())
     }
 
-    fn new(text: Box<dyn BufRead>, name: String, meter: Meter) -> Self {
-        Self {
-            name,
+    fn new(
+        name: &str,
+        input: io::Result<impl Read + 'static>,
+        bytes: ByteCount,
+    ) -> Result<Self, TraceError> {
+        let text = input.and_then(|input| decode(bytes.count(input)));
+        Ok(Self {
+            warnings: Warnings::about(name),
             path: None,
+            later_parts: VecDeque::new(),
             options: ReadOptions::default(),
             is_closed_loop: false,
-            meter,
-            reader: Reader::Unexamined(text),
-        }
+            bytes,
+            progress: None,
+            reader: Reader::Unexamined(
+                text.map_err(|it| TraceError::unreadable(it).in_file(name))?,
+            ),
+        })
     }
 
     /// Takes effect only before the first item is read.
@@ -123,188 +113,137 @@ impl Replay {
 
     /// The bytes read so far, and those of the whole trace with its older parts, if that is known.
     pub(crate) fn bytes_read(&self) -> (u64, Option<u64>) {
-        self.meter.get()
+        self.bytes.get()
     }
 
     /// Parses the line of the last item again, for members that samples and checkpoints lack.
     /// `None` unless the trace is a recording.
     pub(crate) fn extras<T: DeserializeOwned>(&self) -> Result<Option<T>, TraceError> {
-        let Reader::Recording(recording) = &self.reader else { return Ok(None) };
-        recording.framer.parse().map(Some).map_err(|problem| recording.locate(problem))
+        let Reader::Recording(json) = &self.reader else { return Ok(None) };
+        json.parse_again().map(Some).map_err(|error| error.in_file(&self.warnings.file))
     }
 
     /// An error about the item that was read last.
-    pub(crate) fn error(&self, cause: impl std::fmt::Display) -> TraceError {
-        let problem = match &self.reader {
-            Reader::Recording(recording) => return recording.error(cause),
-            Reader::Censuses { line, .. } => Problem::on_line(*line, cause),
-            Reader::Unexamined(_) | Reader::Refused => Problem::of_file(cause),
+    pub(crate) fn error(&self, cause: impl Display) -> TraceError {
+        let error = match &self.reader {
+            Reader::Recording(json) => json.error(cause),
+            Reader::Scrapes(.., line) => TraceError::at(*line, cause),
+            Reader::Unexamined(_) | Reader::Ended => TraceError::new(cause),
         };
-        TraceError { file: self.name.clone(), problem }
+        error.in_file(&self.warnings.file)
     }
 
     pub(crate) fn next_item(&mut self, sample: &mut Sample) -> Result<Item, TraceError> {
-        let item = match &mut self.reader {
-            Reader::Recording(recording) => return recording.next_item(sample),
-            Reader::Censuses { censuses, tracker, warnings, line } => {
-                let item = censuses.next(warnings).and_then(|census| {
-                    let Some(census) = census else {
-                        tracker.finish(warnings);
-                        return Ok(Item::End);
-                    };
-                    sample.clear();
-                    sample.applied = self.is_closed_loop && census.may_close_loop;
-                    *line = census.line;
-                    tracker.convert(census, sample, warnings).map(|()| Item::Sample)
-                });
-                log(&self.name, warnings);
-                item
-            }
-            Reader::Unexamined(_) => match self.examine() {
-                Ok(()) => return self.next_item(sample),
-                Err(problem) => Err(problem),
-            },
-            Reader::Refused => Ok(Item::End),
-        };
-        item.map_err(|problem| TraceError { file: self.name.clone(), problem })
-    }
-
-    fn examine(&mut self) -> Result<(), Problem> {
-        let Reader::Unexamined(text) = std::mem::replace(&mut self.reader, Reader::Refused) else {
-            return Ok(());
-        };
-        let mut warnings = Warnings::default();
-        let format = detect(text, &self.options, &mut warnings)?;
-        log(&self.name, &mut warnings);
-        self.reader = match format {
-            Format::Recording(framer) => Reader::Recording(Box::new(Recording {
-                framer: *framer,
-                name: self.name.clone(),
-                unexamined: self.path.take(),
-                later_parts: VecDeque::new(),
-                progress: None,
-                meter: self.meter.clone(),
-            })),
-            Format::Censuses(censuses) => Reader::Censuses {
-                censuses,
-                tracker: Box::new(Tracker::new(&self.options)),
-                warnings,
-                line: 1,
-            },
-        };
-        Ok(())
-    }
-}
-
-fn log(file: &str, warnings: &mut Warnings) {
-    for problem in warnings.take() {
-        warn!("{}", TraceError { file: file.into(), problem });
-    }
-}
-
-impl Recording {
-    fn error(&self, cause: impl std::fmt::Display) -> TraceError {
-        self.locate(Problem::at(self.framer.start(), cause))
-    }
-
-    fn locate(&self, problem: Problem) -> TraceError {
-        TraceError { file: self.name.clone(), problem }
-    }
-
-    fn next_item(&mut self, sample: &mut Sample) -> Result<Item, TraceError> {
         loop {
-            let has_line = match self.framer.advance() {
-                Err(_) if self.framer.ends_in_zeros() => {
-                    warn!("{}", self.error("only zeros follow this line, as after a crash"));
-                    false
-                }
-                advanced => advanced.map_err(|problem| self.locate(problem))?,
-            };
-            if !has_line {
-                let Some(part) = self.later_parts.pop_front() else { return Ok(Item::End) };
-                let (text, name) = open_text(&part, &self.meter)?;
-                (self.framer, self.name) = (Framer::new(text), name);
-                continue;
-            }
-            let item = if is_checkpoint(self.framer.value()) {
-                self.checkpoint()
-            } else {
-                self.line(sample).map(Some)
-            };
-            match item {
-                Ok(Some(item)) => return Ok(item),
-                Ok(None) => {}
-                Err(_) if self.progress.is_some() && self.framer.is_torn() => {
-                    warn!(
-                        "{}",
-                        self.error("the last line is torn, as by a crash, and is left out")
-                    );
-                }
-                Err(problem) => return Err(self.locate(problem)),
+            if let Some(item) = self.step(sample).map_err(|it| it.in_file(&self.warnings.file))? {
+                return Ok(item);
             }
         }
     }
 
-    fn checkpoint(&mut self) -> Result<Option<Item>, Problem> {
-        let checkpoint = Checkpoint::parse(&self.framer)?;
-        if let Some(path) = self.unexamined.take().filter(|_| checkpoint.index > 0) {
+    /// `None` after a step that brings no item, such as to the next part.
+    fn step(&mut self, sample: &mut Sample) -> Result<Option<Item>, TraceError> {
+        let entry = match &mut self.reader {
+            Reader::Unexamined(_) => return self.examine().map(|()| None),
+            Reader::Scrapes(scrapes, tracker, line) => {
+                let Some(scrape) = scrapes.next(&mut self.warnings)? else {
+                    tracker.finish(&self.warnings);
+                    return Ok(Some(Item::End));
+                };
+                sample.clear();
+                (sample.applied, *line) =
+                    (self.is_closed_loop && scrape.may_close_loop, scrape.line);
+                tracker.convert(scrape, sample, &mut self.warnings)?;
+                return Ok(Some(Item::Sample));
+            }
+            Reader::Recording(json) => match Entry::read(json) {
+                Err(_) if self.progress.is_some() && Entry::is_torn(json) => {
+                    let cause = "the last line is torn, as by a crash, and is left out";
+                    self.warnings.log(json.error(cause));
+                    Entry::End
+                }
+                entry => entry?,
+            },
+            Reader::Ended => Entry::End,
+        };
+        Ok(match entry {
+            Entry::Checkpoint(checkpoint) => self.start(checkpoint),
+            Entry::Line(Line::Reload(config)) => Some(Item::Reload(config)),
+            Entry::Line(Line::Sample(recorded)) => {
+                *sample = *recorded;
+                self.progress.get_or_insert_default().follow(sample);
+                Some(Item::Sample)
+            }
+            Entry::End => {
+                let Some(part) = self.later_parts.pop_front() else { return Ok(Some(Item::End)) };
+                self.warnings = Warnings::about(part.display());
+                let text = File::open(part).and_then(|file| decode(self.bytes.count(file)));
+                let json = JsonReader::new(text.map_err(TraceError::unreadable)?, 1);
+                self.reader = Reader::Recording(Box::new(json));
+                None
+            }
+        })
+    }
+
+    fn examine(&mut self) -> Result<(), TraceError> {
+        if let Reader::Unexamined(text) = std::mem::replace(&mut self.reader, Reader::Ended) {
+            let tracker = Box::new(Tracker::new(&self.options.revocable, self.options.cpus));
+            self.reader = match detect(text, &self.options, &self.warnings)? {
+                Format::Recording(json) => Reader::Recording(json),
+                Format::Scrapes(scrapes) => Reader::Scrapes(scrapes, tracker, 1),
+            };
+        }
+        Ok(())
+    }
+
+    /// `None` if the recording simply goes on, or if older parts are to be read first.
+    fn start(&mut self, checkpoint: Box<Checkpoint>) -> Option<Item> {
+        let index = checkpoint.index;
+        if let Some(path) = self.path.take().filter(|_| index > 0) {
             self.later_parts = earlier_parts(&path, &checkpoint).into();
             if !self.later_parts.is_empty() {
                 self.later_parts.push_back(path);
-                self.meter.expect(&self.later_parts);
-                self.framer = Framer::new(Box::new(std::io::empty()));
-                return Ok(None);
+                self.bytes.expect(&self.later_parts);
+                self.reader = Reader::Ended;
+                return None;
             }
         }
-        let differs = "so decisions from here on may differ from those made live";
-        let (name, index) = (Text(&self.name), checkpoint.index);
-        match &self.progress {
-            Some(progress) if progress.run == checkpoint.run && progress.next_index == index => {
-                return Ok(None);
+        let same_run = self.progress.as_ref().filter(|progress| progress.run == checkpoint.run);
+        let lost = match same_run.map(|progress| progress.next_index) {
+            Some(next) if next == index => return None,
+            Some(next) => {
+                Some(format!("the recording has a gap from sample {next} to sample {index}"))
             }
-            Some(progress) if progress.run == checkpoint.run => {
-                warn!(
-                    "{name}: the recording has a gap from sample {} to sample {index}, {differs}",
-                    progress.next_index
-                );
-            }
-            _ if index > 0 => warn!(
-                "{name}: the start of this recording has rotated away: it begins at sample {index}, {differs}"
-            ),
-            _ => {}
+            None => (index > 0).then(|| {
+                format!("the start of this recording has rotated away: it begins at sample {index}")
+            }),
+        };
+        if let Some(lost) = lost {
+            let cause =
+                format!("{lost}, so decisions from here on may differ from those made live");
+            self.warnings.log(TraceError::new(cause));
         }
         let progress = self.progress.get_or_insert_default();
         (progress.run, progress.next_index) = (checkpoint.run.clone(), index);
         progress.restated = Some(checkpoint.executors.clone());
-        Ok(Some(Item::Start(Box::new(checkpoint))))
-    }
-
-    fn line(&mut self, sample: &mut Sample) -> Result<Item, Problem> {
-        *sample = match self.framer.parse()? {
-            Line::<Box<Sample>>::Sample(sample) => *sample,
-            Line::Reload(config) => return Ok(Item::Reload(config)),
-        };
-        let progress = self.progress.get_or_insert_default();
-        progress.next_index = progress.next_index.saturating_add(1);
-        if let Some(mut restated) = progress.restated.take() {
-            restated.retain(|arrival| !sample.departures.contains(&arrival.slot));
-            sample.arrivals.splice(..0, restated);
-            sample.departures = progress.present.iter().copied().collect();
-            sample.results.clear();
-        }
-        for slot in &sample.departures {
-            progress.present.remove(slot);
-        }
-        progress.present.extend(sample.arrivals.iter().map(|arrival| arrival.slot));
-        Ok(Item::Sample)
+        Some(Item::Start(checkpoint))
     }
 }
 
-fn open_text(path: &Path, meter: &Meter) -> Result<(Box<dyn BufRead>, String), TraceError> {
-    let name = path.display().to_string();
-    match File::open(path).and_then(|file| decode(meter.count(file))) {
-        Ok(text) => Ok((text, name)),
-        Err(error) => Err(TraceError { file: name, problem: error.into() }),
+impl Progress {
+    /// Takes note of a sample. The first after a start gets the executors of the checkpoint.
+    fn follow(&mut self, sample: &mut Sample) {
+        self.next_index = self.next_index.saturating_add(1);
+        if let Some(mut restated) = self.restated.take() {
+            restated.retain(|arrival| !sample.departures.contains(&arrival.slot));
+            sample.arrivals.splice(..0, restated);
+            sample.departures = self.present.iter().copied().collect();
+            sample.results.clear();
+        }
+        for slot in &sample.departures {
+            self.present.remove(slot);
+        }
+        self.present.extend(sample.arrivals.iter().map(|arrival| arrival.slot));
     }
 }
 

@@ -1,28 +1,28 @@
 //! A Mesos agent's replies: usage from `/monitor/statistics`, `/containers` or `GET_CONTAINERS`,
 //! and from `/state` or `GET_STATE` what each executor was granted. It does no I/O.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::census::Sighting;
 use super::messages::{self, Id, Resource, Statistics};
+use super::number::Amount;
+use super::scrape::Observation;
 use crate::model::{Class, Cpus, Executor, ExecutorId};
 
 /// An id, which is a string in the older endpoints and an object in v1.
 #[derive(Debug, Deserialize)]
 #[serde(untagged, expecting = "expected an id such as \"web\" or {\"value\": \"web\"}")]
-enum Name<'a> {
-    Bare(#[serde(borrow)] Cow<'a, str>),
-    Wrapped(#[serde(borrow)] Id<'a>),
+enum Name {
+    Bare(String),
+    Wrapped(Id),
 }
 
-impl Name<'_> {
+impl Name {
     /// The older endpoints write an id that is not set as `""`.
-    fn of<'n>(name: &'n Option<Name<'_>>) -> Option<&'n str> {
+    fn of(name: &Option<Name>) -> Option<&str> {
         let (Name::Bare(text) | Name::Wrapped(Id { value: text })) = name.as_ref()?;
         Some(&**text).filter(|text| !text.is_empty())
     }
@@ -31,57 +31,62 @@ impl Name<'_> {
 /// One entry of a reply about usage.
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "a container")]
-pub(crate) struct Container<'a> {
-    #[serde(borrow, alias = "frameworkid")]
-    framework_id: Option<Name<'a>>,
-    #[serde(borrow, alias = "executorid")]
-    executor_id: Option<Name<'a>>,
-    #[serde(borrow, alias = "containerid")]
-    container_id: Option<Name<'a>>,
+pub(crate) struct ContainerUsage {
+    #[serde(alias = "frameworkid")]
+    framework_id: Option<Name>,
+    #[serde(alias = "executorid")]
+    executor_id: Option<Name>,
+    #[serde(alias = "containerid")]
+    container_id: Option<Name>,
     #[serde(alias = "resource_statistics", alias = "resourcestatistics")]
     statistics: Option<Statistics>,
 }
 
-impl Container<'_> {
+pub(crate) type Container<'a> = ContainerUsage;
+
+impl ContainerUsage {
+    pub(crate) fn sighting(&self) -> Option<Observation> {
+        self.observation()
+    }
+
     /// Every member is optional, so any object at all parses as a container.
     pub(super) fn has_known_member(&self) -> bool {
         self.executor_id.is_some() || self.container_id.is_some()
     }
 
     /// `None` for a nested or standalone container, which is no executor's own.
-    pub(crate) fn sighting(&self) -> Option<Sighting> {
+    pub(crate) fn observation(&self) -> Option<Observation> {
         let id = ExecutorId::new(Name::of(&self.framework_id), Name::of(&self.executor_id)?);
-        let mut sighting = messages::sighting(id, self.statistics.as_ref());
-        sighting.container_id = Name::of(&self.container_id).map(Arc::from);
-        sighting.reading.allocation = sighting.reading.limit;
-        Some(sighting)
+        let mut observation = messages::observation(id, self.statistics.as_ref());
+        observation.container_id = Name::of(&self.container_id).map(Arc::from);
+        observation.reading.allocation = observation.reading.limit;
+        Some(observation)
     }
 }
 
 /// A reply that is an object. Its members tell which.
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "an agent's reply")]
-pub(crate) struct Reply<'a> {
-    #[serde(borrow)]
-    frameworks: Option<Vec<Framework<'a>>>,
-    resources: Option<Summary>,
-    #[serde(borrow, alias = "getstate")]
-    get_state: Option<GetState<'a>>,
-    #[serde(borrow, alias = "getcontainers")]
-    get_containers: Option<GetContainers<'a>>,
+pub(crate) struct Reply {
+    frameworks: Option<Vec<Framework>>,
+    resources: Option<ResourceMap>,
+    #[serde(alias = "getstate")]
+    get_state: Option<GetState>,
+    #[serde(alias = "getcontainers")]
+    get_containers: Option<GetContainers>,
     slaves: Option<IgnoredAny>,
 }
 
-pub(crate) enum Content<'a> {
-    Usage(Vec<Container<'a>>),
+pub(crate) enum Content {
+    Usage(Vec<ContainerUsage>),
     State(Grants),
     /// A master's state, which looks much like an agent's and joins with nothing.
     MasterState,
     Unknown,
 }
 
-impl<'a> Reply<'a> {
-    pub(crate) fn content(self) -> Content<'a> {
+impl Reply {
+    pub(crate) fn content(self) -> Content {
         match self {
             Reply { slaves: Some(_), .. }
             | Reply { get_state: Some(GetState { get_agents: Some(_), .. }), .. } => {
@@ -99,40 +104,37 @@ impl<'a> Reply<'a> {
 }
 
 #[derive(Debug, Deserialize)]
-struct GetContainers<'a> {
-    #[serde(borrow, default)]
-    containers: Vec<Container<'a>>,
+struct GetContainers {
+    #[serde(default)]
+    containers: Vec<ContainerUsage>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "a framework")]
-struct Framework<'a> {
-    #[serde(borrow)]
-    id: Option<Name<'a>>,
-    #[serde(borrow, default)]
-    executors: Vec<StateExecutor<'a>>,
+struct Framework {
+    id: Option<Name>,
+    #[serde(default)]
+    executors: Vec<StateExecutor>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "an executor")]
-struct StateExecutor<'a> {
-    #[serde(borrow)]
-    id: Option<Name<'a>>,
-    #[serde(borrow)]
-    container: Option<Name<'a>>,
+struct StateExecutor {
+    id: Option<Name>,
+    container: Option<Name>,
     /// Its own and its tasks'.
-    resources: Option<Summary>,
+    resources: Option<ResourceMap>,
 }
 
 /// Resources as a map, such as `{"cpus": 0.1, "cpus_revocable": 2, "ports": "[80-80]"}`.
 #[derive(Debug, Deserialize)]
 #[serde(transparent)]
-struct Summary(BTreeMap<String, Summed>);
+struct ResourceMap(BTreeMap<String, ResourceValue>);
 
 #[derive(Debug, Deserialize)]
 #[serde(untagged)]
-enum Summed {
-    Scalar(messages::Amount),
+enum ResourceValue {
+    Scalar(Amount),
     /// Ranges or a set.
     Text(String),
     Other(IgnoredAny),
@@ -150,23 +152,23 @@ fn names_revocable(key: &str) -> bool {
     }
 }
 
-impl Summary {
+impl ResourceMap {
     fn amount(&self, name: &str) -> Option<f64> {
         match self.0.get(name)? {
-            Summed::Scalar(amount) => amount.get(),
-            Summed::Text(_) | Summed::Other(_) => None,
+            ResourceValue::Scalar(amount) => amount.0,
+            ResourceValue::Text(_) | ResourceValue::Other(_) => None,
         }
     }
 
     fn grant(&self) -> Grant {
-        let is_revocable = |(name, summed): (&String, &Summed)| {
+        let is_revocable = |(name, value): (&String, &ResourceValue)| {
             names_revocable(name)
-                && match summed {
-                    Summed::Scalar(amount) => amount.get() > Some(0.0),
-                    Summed::Text(items) => {
+                && match value {
+                    ResourceValue::Scalar(amount) => amount.0 > Some(0.0),
+                    ResourceValue::Text(items) => {
                         !items.trim_matches(['[', ']', '{', '}', ' ']).is_empty()
                     }
-                    Summed::Other(_) => false,
+                    ResourceValue::Other(_) => false,
                 }
         };
         let class =
@@ -178,7 +180,7 @@ impl Summary {
     }
 }
 
-impl Framework<'_> {
+impl Framework {
     fn grants(frameworks: &[Self]) -> Grants {
         let mut grants = Grants::default();
         for framework in frameworks {
@@ -198,61 +200,61 @@ impl Framework<'_> {
 }
 
 #[derive(Debug, Deserialize)]
-struct GetState<'a> {
-    #[serde(borrow, default, alias = "getexecutors")]
-    get_executors: GetExecutors<'a>,
-    #[serde(borrow, default, alias = "gettasks")]
-    get_tasks: GetTasks<'a>,
+struct GetState {
+    #[serde(default, alias = "getexecutors")]
+    get_executors: GetExecutors,
+    #[serde(default, alias = "gettasks")]
+    get_tasks: GetTasks,
     #[serde(alias = "getagents")]
     get_agents: Option<IgnoredAny>,
 }
 
 #[derive(Debug, Default, Deserialize)]
-struct GetExecutors<'a> {
-    #[serde(borrow, default)]
-    executors: Vec<ListedExecutor<'a>>,
+struct GetExecutors {
+    #[serde(default)]
+    executors: Vec<ListedExecutor>,
 }
 
 #[derive(Debug, Deserialize)]
-struct ListedExecutor<'a> {
-    #[serde(borrow, alias = "executorinfo")]
-    executor_info: Holder<'a>,
+struct ListedExecutor {
+    #[serde(alias = "executorinfo")]
+    executor_info: TaskOrExecutor,
 }
 
 #[derive(Debug, Default, Deserialize)]
-struct GetTasks<'a> {
-    #[serde(borrow, default, alias = "queuedtasks")]
-    queued_tasks: Vec<Holder<'a>>,
-    #[serde(borrow, default, alias = "launchedtasks")]
-    launched_tasks: Vec<Holder<'a>>,
+struct GetTasks {
+    #[serde(default, alias = "queuedtasks")]
+    queued_tasks: Vec<TaskOrExecutor>,
+    #[serde(default, alias = "launchedtasks")]
+    launched_tasks: Vec<TaskOrExecutor>,
 }
 
-/// A task or an executor in v1.
+/// As v1 lists them.
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "a task or an executor")]
-struct Holder<'a> {
-    #[serde(borrow, alias = "frameworkid")]
-    framework_id: Option<Name<'a>>,
-    #[serde(borrow, alias = "executorid")]
-    executor_id: Option<Name<'a>>,
-    #[serde(borrow, alias = "taskid")]
-    task_id: Option<Name<'a>>,
-    #[serde(borrow, default)]
-    resources: Vec<Resource<'a>>,
+struct TaskOrExecutor {
+    #[serde(alias = "frameworkid")]
+    framework_id: Option<Name>,
+    #[serde(alias = "executorid")]
+    executor_id: Option<Name>,
+    #[serde(alias = "taskid")]
+    task_id: Option<Name>,
+    #[serde(default)]
+    resources: Vec<Resource>,
 }
 
-impl GetState<'_> {
+impl GetState {
     /// A command executor's own resources are never revocable, so its tasks' count too.
     fn grants(self) -> Grants {
         let executors = self.get_executors.executors.into_iter().map(|listed| listed.executor_info);
         let mut held = BTreeMap::<_, Vec<_>>::new();
-        for holder in
+        for owner in
             executors.chain(self.get_tasks.queued_tasks).chain(self.get_tasks.launched_tasks)
         {
             // A command task names no executor, and gives its own id to the one that runs it.
-            if let Some(name) = Name::of(&holder.executor_id).or(Name::of(&holder.task_id)) {
-                let id = ExecutorId::new(Name::of(&holder.framework_id), name);
-                held.entry(id).or_default().extend(holder.resources);
+            if let Some(name) = Name::of(&owner.executor_id).or(Name::of(&owner.task_id)) {
+                let id = ExecutorId::new(Name::of(&owner.framework_id), name);
+                held.entry(id).or_default().extend(owner.resources);
             }
         }
         let grant = |(id, resources): (_, Vec<_>)| {
@@ -266,17 +268,12 @@ impl GetState<'_> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Grant {
+struct Grant {
     class: Class,
     cpus: Option<Cpus>,
 }
 
 impl Grant {
-    pub(super) fn apply(self, sighting: &mut Sighting) {
-        sighting.class = Some(self.class);
-        sighting.reading.allocation = self.cpus.or(sighting.reading.allocation);
-    }
-
     /// Of two grants that may both be an executor's, the one that protects it.
     fn safer(self, other: Grant) -> Grant {
         if other.class == Class::Revocable { self } else { other }
@@ -284,12 +281,12 @@ impl Grant {
 }
 
 /// An executor, and its container if that is known.
-type Life = (ExecutorId, Option<Arc<str>>);
+type Instance = (ExecutorId, Option<Arc<str>>);
 
 /// What one or more states say.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Grants {
-    executors: BTreeMap<Life, Grant>,
+    executors: BTreeMap<Instance, Grant>,
     /// The agent's size.
     pub(crate) cpus: Option<Cpus>,
 }
@@ -299,13 +296,13 @@ impl Grants {
         self.executors.len()
     }
 
-    fn insert(&mut self, life: Life, grant: Grant) {
-        self.executors.entry(life).and_modify(|old| *old = old.safer(grant)).or_insert(grant);
+    fn insert(&mut self, instance: Instance, grant: Grant) {
+        self.executors.entry(instance).and_modify(|old| *old = old.safer(grant)).or_insert(grant);
     }
 
     /// Adds a state from an unknown time. An executor stays revocable only if both say so.
     pub(crate) fn merge(&mut self, other: Grants) {
-        other.executors.into_iter().for_each(|(life, grant)| self.insert(life, grant));
+        other.executors.into_iter().for_each(|(instance, grant)| self.insert(instance, grant));
         self.cpus = other.cpus.or(self.cpus);
     }
 
@@ -313,12 +310,12 @@ impl Grants {
     /// about usage, and those keep their grants.
     pub(crate) fn update(&mut self, newer: Grants, present: &BTreeSet<ExecutorId>) {
         self.executors
-            .retain(|(id, _), _| present.contains(id) && newer.lives(id).next().is_none());
+            .retain(|(id, _), _| present.contains(id) && newer.instances(id).next().is_none());
         self.executors.extend(newer.executors);
         self.cpus = newer.cpus.or(self.cpus);
     }
 
-    fn lives(&self, id: &ExecutorId) -> impl Iterator<Item = (&Life, &Grant)> {
+    fn instances(&self, id: &ExecutorId) -> impl Iterator<Item = (&Instance, &Grant)> {
         self.executors.range((id.clone(), None)..).take_while(move |((other, _), _)| other == id)
     }
 
@@ -329,19 +326,17 @@ impl Grants {
             && grant.is_some_and(|grant| grant.class == Class::Revocable)
     }
 
-    /// Gives a sighting its class and allocation, or says `false`.
-    pub(crate) fn apply(&self, sighting: &mut Sighting) -> bool {
-        self.of(sighting).inspect(|grant| grant.apply(sighting)).is_some()
-    }
-
-    /// An id can come back in a new container with another class, so containers must agree where
-    /// both are known.
-    pub(super) fn of(&self, sighting: &Sighting) -> Option<Grant> {
-        let container = sighting.container_id.as_ref();
-        let same = self.lives(&sighting.id).filter(|((_, granted), _)| {
+    /// Gives an observation its class and allocation, or says `false`. An id can come back in a new
+    /// container with another class, so containers must agree where both are known.
+    pub(crate) fn apply(&self, observation: &mut Observation) -> bool {
+        let container = observation.container_id.as_ref();
+        let same = self.instances(&observation.id).filter(|((_, granted), _)| {
             granted.as_ref().zip(container).is_none_or(|(granted, seen)| granted == seen)
         });
-        same.map(|(_, grant)| *grant).reduce(Grant::safer)
+        let Some(grant) = same.map(|(_, grant)| *grant).reduce(Grant::safer) else { return false };
+        observation.class = Some(grant.class);
+        observation.reading.allocation = grant.cpus.or(observation.reading.allocation);
+        true
     }
 }
 
@@ -365,9 +360,9 @@ mod tests {
 
     fn granted(grants: &Grants, container: Option<&str>) -> Option<(Class, Cpus)> {
         let entry = json!({"framework_id": "fw", "executor_id": "job", "container_id": container});
-        let mut sighting = Container::deserialize(&entry).unwrap().sighting().unwrap();
-        grants.apply(&mut sighting);
-        sighting.class.zip(sighting.reading.allocation)
+        let mut observation = ContainerUsage::deserialize(&entry).unwrap().observation().unwrap();
+        grants.apply(&mut observation);
+        observation.class.zip(observation.reading.allocation)
     }
 
     #[test]

@@ -3,18 +3,20 @@
 use std::io::{BufRead, Cursor, Read};
 
 use super::captures::Captures;
-use super::framer::Piece;
-use super::problem::Quoted;
+use super::error::{Error, Result, Warnings, quote};
+use super::json::{JsonReader, Token};
+use super::options::ReadOptions;
+use super::perf::{self, Intervals, Lines};
+use super::recording::VERSION_KEY;
 use super::rows::{MAX_ROW_BYTES, Rows};
-use super::snapshot::{Snapshots, is_snapshot};
+use super::scrape::ScrapeReader;
+use super::snapshot::Snapshots;
 use super::table::{HeaderSearch, Table};
-use super::{CensusReader, Framer, Problem, ReadOptions, Warnings, is_checkpoint, perf};
 
 /// How many lines of text may come before a header, or before perf's first line.
 const MAX_TITLE_LINES: usize = 100;
 const FORMATS: &str =
     "a trace is JSON from Mesos, a recording, the output of `perf stat -I`, or CSV with a header";
-
 const NOT_TEXT: &str = "it holds NUL bytes, so it is binary, an archive, or UTF-16 without a byte-order mark; save it as UTF-8";
 
 /// Files that are mistaken for traces, by how they start.
@@ -31,114 +33,125 @@ const NOT_TRACES: [(&[u8], &str); 9] = [
 ];
 
 pub(crate) enum Format {
-    Recording(Box<Framer>),
-    Censuses(Box<dyn CensusReader>),
+    Recording(Box<JsonReader>),
+    Scrapes(Box<dyn ScrapeReader>),
 }
 
-/// The formats, as far as they differ in the options that they take.
-#[derive(Clone, Copy, PartialEq)]
-enum Family {
-    Recording,
-    Captures,
-    Table,
-    Other,
-}
-
+/// Warns of the options that the format has no use for.
 pub(crate) fn detect(
     text: Box<dyn BufRead>,
     options: &ReadOptions,
-    warnings: &mut Warnings,
-) -> Result<Format, Problem> {
-    let (family, format) = examine(Head { text, bytes: Vec::new(), line: 0 }, options, warnings)?;
-    let is_recording = family == Family::Recording;
-    let misplaced = [
-        (
-            is_recording && !options.revocable.is_empty(),
-            "--revocable",
-            "a recording carries each executor's class",
-        ),
-        (is_recording && options.cpus.is_some(), "--cpus", "a recording carries the node's size"),
-        (
-            family != Family::Captures && options.grants.is_some(),
-            "--state",
-            "this is no capture of a Mesos agent",
-        ),
-        (
-            family != Family::Table && !options.columns.is_empty(),
-            "--column",
-            "this is not CSV with a header",
-        ),
-        (
-            family != Family::Table && options.decimal_mark.is_some(),
-            "--decimal",
-            "this is not CSV with a header",
-        ),
-    ];
-    for (_, flag, reason) in misplaced.into_iter().filter(|option| option.0) {
-        warnings.push(Problem::of_file(format_args!("{flag} is ignored: {reason}")));
+    warnings: &Warnings,
+) -> Result<Format> {
+    // Each reader takes the options that are its own.
+    let mut unused = options.clone();
+    let format = examine(text, &mut unused, warnings)?;
+    let is_recording = matches!(format, Format::Recording(_));
+    let has_globs = !unused.revocable.is_empty();
+    for (is_ignored, flag, reason) in [
+        (is_recording && has_globs, "--revocable", "a recording carries each executor's class"),
+        (is_recording && unused.cpus.is_some(), "--cpus", "a recording carries the node's size"),
+        (unused.grants.is_some(), "--state", "this is no capture of a Mesos agent"),
+        (!unused.columns.is_empty(), "--column", "this is not CSV with a header"),
+        (unused.decimal_mark.is_some(), "--decimal", "this is not CSV with a header"),
+    ] {
+        if is_ignored {
+            warnings.log(Error::new(format_args!("{flag} is ignored: {reason}")));
+        }
     }
     Ok(format)
 }
 
 fn examine(
-    mut head: Head,
-    options: &ReadOptions,
-    warnings: &mut Warnings,
-) -> Result<(Family, Format), Problem> {
-    let (mut search, mut title) = (HeaderSearch::new(&options.columns), None::<(u64, String)>);
-    let mut lines_left = MAX_TITLE_LINES;
-    while lines_left > 0 && head.next_line(title.is_none())? {
-        let line = String::from_utf8_lossy(&head.bytes).into_owned();
+    mut text: Box<dyn BufRead>,
+    options: &mut ReadOptions,
+    warnings: &Warnings,
+) -> Result<Format> {
+    let (mut search, mut title) = (HeaderSearch::default(), None::<(u64, String)>);
+    let (mut bytes, mut number, mut lines_left) = (Vec::new(), 0, MAX_TITLE_LINES);
+    let rejoin = |bytes, text| Box::new(Cursor::new(bytes).chain(text));
+    while lines_left > 0 && read_line(&mut text, &mut bytes, title.is_none())? {
+        number += 1;
+        let line = String::from_utf8_lossy(&bytes).into_owned();
         let line = line.trim_matches([' ', '\r', '\n', '\u{feff}']);
         if line.trim().is_empty() {
             continue;
         }
         lines_left -= 1;
         if starts_json(line) {
-            if line.chars().nth(1) == Some('\0') {
-                return Err(Problem::of_file(NOT_TEXT));
-            }
             return match title {
+                _ if line.chars().nth(1) == Some('\0') => Err(Error::new(NOT_TEXT)),
                 // Perf's warnings share its output. Before other JSON, text may be a lost beginning.
-                Some((number, title)) if !perf::is_json(line.as_bytes()) => Err(Problem::on_line(
-                    number,
-                    format_args!(
-                        "{} comes before the JSON on line {}; remove it",
-                        Quoted(&title),
-                        head.line
-                    ),
-                )),
-                _ => examine_json(head.into_framer(), options),
+                Some((first, title)) if !line.contains(perf::COUNT_KEY) => {
+                    let title = quote(&title);
+                    let cause =
+                        format!("{title} comes before the JSON on line {number}; remove it");
+                    Err(Error::at(first, cause))
+                }
+                _ => examine_json(JsonReader::new(rejoin(bytes, text), number), options),
             };
         }
-        head.check_is_text(title.is_none())?;
+        check_is_text(&bytes, number, title.is_none())?;
         let is_comment = line.starts_with('#');
         if !is_comment && let Some(separator) = perf::separator(line) {
-            let reader = perf::Intervals::of_rows(head.into_rows(separator));
-            return Ok((Family::Other, Format::Censuses(Box::new(reader))));
+            let rows = Rows::new(rejoin(bytes, text), separator, number);
+            return Ok(Format::Scrapes(Box::new(Intervals::new(Lines::Separated(Box::new(rows))))));
         }
-        if let Some(header) = search.try_line(head.line, line) {
-            let table = Table::new(head.into_rows(header.separator), header, options, warnings)?;
-            return Ok((Family::Table, Format::Censuses(Box::new(table))));
+        if let Some(header) = search.try_line(number, line, &options.columns) {
+            if std::mem::take(&mut options.columns).is_empty() {
+                header.warn_of_unread(warnings);
+            }
+            let rows = Rows::new(rejoin(bytes, text), header.separator, number);
+            let table = Table::new(rows, header, options.decimal_mark.take(), options.cpus);
+            return Ok(Format::Scrapes(Box::new(table)));
         }
         if let Some(advice) = perf::unreadable_form(line) {
-            return Err(Problem::on_line(head.line, advice));
+            return Err(Error::at(number, advice));
         }
         if !is_comment {
-            title.get_or_insert_with(|| (head.line, line.into()));
+            title.get_or_insert_with(|| (number, line.into()));
         }
     }
-    match (search.nearest_miss(), title) {
-        (Some(problem), _) => Err(problem),
-        (None, Some((number, title))) => Err(Problem::on_line(
-            number,
-            format_args!("{} starts no trace: {FORMATS}", Quoted(&title)),
-        )),
-        (None, None) if lines_left == 0 => Err(Problem::on_line(
-            head.line,
-            format_args!("more than {MAX_TITLE_LINES} lines of comment come before the trace"),
-        )),
-        (None, None) => Err(Problem::of_file(format_args!("it is empty; {FORMATS}"))),
+    Err(search.nearest_miss().unwrap_or_else(|| match title {
+        Some((first, title)) => {
+            Error::at(first, format_args!("{} starts no trace: {FORMATS}", quote(&title)))
+        }
+        None if lines_left == 0 => {
+            let cause =
+                format!("more than {MAX_TITLE_LINES} lines of comment come before the trace");
+            Error::at(number, cause)
+        }
+        None => Error::new(format_args!("it is empty; {FORMATS}")),
+    }))
+}
+
+/// Reads at most a row's worth in place of the line before. With `stops_at_brace` it reads no
+/// further than it must to see that the line is an object, whose writer may be waiting.
+fn read_line(text: &mut dyn BufRead, line: &mut Vec<u8>, stops_at_brace: bool) -> Result<bool> {
+    if line.ends_with(b"\r") && text.fill_buf().map_err(Error::unreadable)?.starts_with(b"\n") {
+        text.consume(1);
+    }
+    line.clear();
+    while line.len() <= MAX_ROW_BYTES {
+        let available = text.fill_buf().map_err(Error::unreadable)?;
+        let end = memchr::memchr2(b'\n', b'\r', available);
+        let length = end.map_or(available.len(), |end| end + 1);
+        line.extend_from_slice(&available[..length]);
+        text.consume(length);
+        if end.is_some() || length == 0 || (stops_at_brace && line.starts_with(b"{")) {
+            break;
+        }
+    }
+    Ok(!line.is_empty())
+}
+
+fn check_is_text(line: &[u8], number: u64, is_first: bool) -> Result<()> {
+    match NOT_TRACES.iter().find(|(magic, _)| line.starts_with(magic)) {
+        // Perf's `<not counted>` is no markup.
+        Some((_, advice)) if is_first && !line.starts_with(b"<not ") => Err(Error::new(advice)),
+        _ if line.contains(&0) => Err(Error::new(NOT_TEXT)),
+        _ if line.len() > MAX_ROW_BYTES => Err(Error::at(number, "this line is longer than 1 MiB")),
+        _ => Ok(()),
     }
 }
 
@@ -150,89 +163,37 @@ fn starts_json(line: &str) -> bool {
     }
 }
 
-fn examine_json(mut framer: Framer, options: &ReadOptions) -> Result<(Family, Format), Problem> {
+fn examine_json(mut json: JsonReader, options: &mut ReadOptions) -> Result<Format> {
     // An empty list is an idle agent's reply or a trace without snapshots. What follows decides.
     let mut empty_lists = 0;
-    let first = loop {
-        match framer.next_piece()? {
-            Piece::ListEnd { is_empty } => empty_lists += u64::from(is_empty),
-            piece => break piece,
+    loop {
+        match json.next()? {
+            Token::ListEnd { is_empty } => empty_lists += u64::from(is_empty),
+            Token::End => return Ok(Format::Scrapes(Box::new(Snapshots(json)))),
+            Token::Object => break,
         }
-    };
-    framer.repeat(first);
-    if first == Piece::Object(()) && is_checkpoint(framer.value()) {
-        return Ok((Family::Recording, Format::Recording(Box::new(framer))));
     }
-    framer.fold_keys();
-    let (family, reader): (_, Box<dyn CensusReader>) = match first {
-        Piece::Object(()) if perf::is_json(framer.value()) => {
-            (Family::Other, Box::new(perf::Intervals::of_json(framer)))
-        }
-        Piece::Object(()) if !is_snapshot(&framer)? => {
-            let captures = Captures::new(framer, empty_lists, options.grants.clone());
-            (Family::Captures, Box::new(captures))
-        }
-        _ => (Family::Other, Box::new(Snapshots(framer))),
-    };
-    Ok((family, Format::Censuses(reader)))
-}
-
-/// The start of a trace, a line at a time. The latest line can be handed on with the rest.
-struct Head {
-    text: Box<dyn BufRead>,
-    bytes: Vec<u8>,
-    line: u64,
-}
-
-impl Head {
-    /// Reads at most a row's worth. With `stops_at_brace` it reads no further than it must to see
-    /// that the line is an object, for whose answer its writer may be waiting.
-    fn next_line(&mut self, stops_at_brace: bool) -> Result<bool, Problem> {
-        if self.bytes.ends_with(b"\r") && self.text.fill_buf()?.starts_with(b"\n") {
-            self.text.consume(1);
-        }
-        self.bytes.clear();
-        self.line += 1;
-        while self.bytes.len() <= MAX_ROW_BYTES {
-            let available = self.text.fill_buf()?;
-            let end = memchr::memchr2(b'\n', b'\r', available);
-            let length = end.map_or(available.len(), |end| end + 1);
-            self.bytes.extend_from_slice(&available[..length]);
-            self.text.consume(length);
-            if end.is_some() || length == 0 || (stops_at_brace && self.bytes.starts_with(b"{")) {
-                break;
+    let key =
+        match json.find_key(&[VERSION_KEY, perf::COUNT_KEY, "resource_usage", "resourceusage"]) {
+            // A checkpoint has `executors` too, and a snapshot of an idle node may have nothing.
+            Ok(None) if !json.text().contains(&b':') => Some("executors"),
+            Ok(None) => json.find_key(&["executors", "total"])?,
+            Ok(key) => key,
+            Err(_) if json.take_line().is_ok_and(|(line, _)| perf::has_count(line)) => {
+                Some(perf::COUNT_KEY)
             }
+            Err(error) => return Err(error),
+        };
+    json.rewind();
+    if key != Some(VERSION_KEY) {
+        json.ignore_key_case();
+    }
+    Ok(match key {
+        Some(VERSION_KEY) => Format::Recording(Box::new(json)),
+        Some(perf::COUNT_KEY) => {
+            Format::Scrapes(Box::new(Intervals::new(Lines::Json(Box::new(json)))))
         }
-        Ok(!self.bytes.is_empty())
-    }
-
-    fn check_is_text(&self, is_first: bool) -> Result<(), Problem> {
-        // Perf's `<not counted>` is no markup.
-        let may_be_magic = is_first && !self.bytes.starts_with(b"<not ");
-        let known = NOT_TRACES.iter().find(|(magic, _)| self.bytes.starts_with(magic));
-        if let Some((_, advice)) = known.filter(|_| may_be_magic) {
-            Err(Problem::of_file(advice))
-        } else if self.bytes.contains(&0) {
-            Err(Problem::of_file(NOT_TEXT))
-        } else if self.bytes.len() > MAX_ROW_BYTES {
-            let cause = format_args!("this line is longer than {} MiB", MAX_ROW_BYTES >> 20);
-            Err(Problem::on_line(self.line, cause))
-        } else {
-            Ok(())
-        }
-    }
-
-    fn into_text(self) -> Box<dyn BufRead> {
-        Box::new(Cursor::new(self.bytes).chain(self.text))
-    }
-
-    fn into_framer(self) -> Framer {
-        let line = self.line;
-        Framer::from_line(self.into_text(), line)
-    }
-
-    fn into_rows(self, separator: u8) -> Rows {
-        let line = self.line;
-        Rows::new(self.into_text(), separator, line)
-    }
+        Some(_) => Format::Scrapes(Box::new(Snapshots(json))),
+        None => Format::Scrapes(Box::new(Captures::new(json, empty_lists, options.grants.take()))),
+    })
 }

@@ -1,6 +1,9 @@
 //! From a file's bytes to UTF-8.
 
+use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::path::Path;
+use std::rc::Rc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
@@ -21,9 +24,9 @@ pub(crate) fn decode(bytes: impl Read + 'static) -> io::Result<Box<dyn BufRead>>
     let plain: Box<dyn Read> = match magic[..] {
         // The second is a skippable frame, with which `pzstd` starts.
         [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-            Box::new(Unpacked("zstd", zstd::Decoder::with_buffer(bytes)?))
+            Box::new(Decompressor("zstd", zstd::Decoder::with_buffer(bytes)?))
         }
-        [0x1f, 0x8b, ..] => Box::new(Unpacked("gzip", MultiGzDecoder::new(bytes))),
+        [0x1f, 0x8b, ..] => Box::new(Decompressor("gzip", MultiGzDecoder::new(bytes))),
         _ => Box::new(bytes),
     };
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
@@ -31,14 +34,45 @@ pub(crate) fn decode(bytes: impl Read + 'static) -> io::Result<Box<dyn BufRead>>
 }
 
 /// A decompressor whose errors name it. Alone they are as terse as "incomplete frame".
-struct Unpacked<R>(&'static str, R);
+struct Decompressor<R>(&'static str, R);
 
-impl<R: Read> Read for Unpacked<R> {
+impl<R: Read> Read for Decompressor<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         self.1.read(into).map_err(|error| {
             let cause = format!("its {} data is damaged or cut short ({error})", self.0);
             io::Error::new(error.kind(), cause)
         })
+    }
+}
+
+/// How much of a trace has been read, before any decompression. Its clones share the count.
+#[derive(Clone, Default)]
+pub(crate) struct ByteCount(Rc<Cell<(u64, Option<u64>)>>);
+
+impl ByteCount {
+    /// Starts again, with these files to be read.
+    pub(crate) fn expect(&self, files: impl IntoIterator<Item = impl AsRef<Path>>) {
+        let length = |path: &Path| Some(path.metadata().ok().filter(|it| it.is_file())?.len());
+        self.0.set((0, files.into_iter().map(|path| length(path.as_ref())).sum()));
+    }
+
+    /// The bytes so far, and how many there are in all. A pipe does not say.
+    pub(crate) fn get(&self) -> (u64, Option<u64>) {
+        self.0.get()
+    }
+
+    pub(crate) fn count<R: Read>(&self, bytes: R) -> impl Read + use<R> {
+        Counted(self.clone(), bytes)
+    }
+}
+
+struct Counted<R>(ByteCount, R);
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let count = self.1.read(into)?;
+        self.0.0.update(|(read, length)| (read + count as u64, length));
+        Ok(count)
     }
 }
 

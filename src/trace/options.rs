@@ -3,13 +3,17 @@
 use std::path::Path;
 
 use super::agent::Grants;
-use super::{ColumnMapping, DecimalMark, TraceError, read_states};
+use super::captures::read_states;
+use super::error::Result;
+use super::number::DecimalMark;
+use super::table::ColumnMapping;
+use crate::linux::Glob;
 use crate::model::Cpus;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ReadOptions {
     /// Which executors are revocable.
-    pub(crate) revocable: Vec<glob::Pattern>,
+    pub(crate) revocable: Vec<Glob>,
     /// What an agent's `/state` says of the executors in its captures.
     pub(crate) grants: Option<Grants>,
     pub(crate) columns: Vec<ColumnMapping>,
@@ -23,9 +27,10 @@ impl ReadOptions {
     pub(crate) fn with_states(
         mut self,
         files: impl IntoIterator<Item = impl AsRef<Path>>,
-    ) -> Result<Self, TraceError> {
+    ) -> Result<Self> {
         for file in files {
-            read_states(file.as_ref(), self.grants.get_or_insert_default())?;
+            let (file, grants) = (file.as_ref(), self.grants.get_or_insert_default());
+            read_states(file, grants).map_err(|error| error.in_file(file.display()))?;
         }
         Ok(self)
     }

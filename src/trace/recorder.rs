@@ -12,7 +12,8 @@ use std::time::Duration;
 use serde::Serialize;
 use tracing::{info, warn};
 
-use super::{Checkpoint, ConfigText, Line, Run, segments};
+use super::recording::{Checkpoint, ConfigText, Line, Run};
+use super::segments;
 use crate::linux::FileError;
 use crate::model::{Bytes, Sample, Time};
 use crate::pipeline::{Pipeline, settings};
@@ -96,11 +97,8 @@ impl Recorder {
             writer.file.set_len(0).map_err(|cause| FileError::new("record to", path, cause))?;
         } else if writer.file.metadata().is_ok_and(|metadata| metadata.is_file()) {
             if segments::first_checkpoint(path).is_none() {
-                return Err(FileError::new(
-                    "record to",
-                    path,
-                    io::Error::other("it holds something other than a recording; move it away"),
-                ));
+                let cause = "it holds something other than a recording; move it away";
+                return Err(FileError::new("record to", path, io::Error::other(cause)));
             }
             writer.rotate(settings.room_for_older())?;
         }
@@ -183,18 +181,11 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
 }
 
 fn open(path: &Path) -> Result<File, FileError> {
-    let file = OpenOptions::new()
-        .append(true)
-        .create(true)
-        .open(path)
-        .map_err(|cause| FileError::new("record to", path, cause))?;
+    let refuse = |cause| FileError::new("record to", path, cause);
+    let file = OpenOptions::new().append(true).create(true).open(path).map_err(refuse)?;
     let is_file = file.metadata().is_ok_and(|metadata| metadata.is_file());
     if is_file && matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
-        return Err(FileError::new(
-            "record to",
-            path,
-            io::Error::other("another sidecar is recording there"),
-        ));
+        return Err(refuse(io::Error::other("another sidecar is recording there")));
     }
     Ok(file)
 }

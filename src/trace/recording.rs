@@ -1,13 +1,15 @@
 //! The lines of a recording.
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::{Framer, Problem};
+use super::error::Result;
+use super::json::JsonReader;
 use crate::model::{Arrival, Sample};
 use crate::pipeline::{Pipeline, Switches};
 
 const VERSION: u32 = 1;
-const MARKER: &[u8] = b"\"slackwater_recording\"";
+pub(super) const VERSION_KEY: &str = "slackwater_recording";
 
 /// A config as the operator gave it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,36 +69,11 @@ impl Checkpoint {
             switches: pipeline.switches().clone(),
         }
     }
-
-    /// Reads the version first, since a newer one may differ in any other way.
-    pub(crate) fn parse(framer: &Framer) -> Result<Self, Problem> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            slackwater_recording: u64,
-        }
-        match framer.parse::<Versioned>()?.slackwater_recording {
-            version if version == u64::from(VERSION) => framer.parse(),
-            version => {
-                let cause = format_args!(
-                    "this is a recording of format version {version}, and this release reads version {VERSION}; upgrade slackwater"
-                );
-                Err(Problem::at(framer.start(), cause))
-            }
-        }
-    }
 }
 
 /// Whether `text` starts as a written [`Checkpoint`] does, for as far as it goes.
 pub(super) fn starts_checkpoint(text: &[u8]) -> bool {
-    b"{".iter().chain(MARKER).zip(text).all(|(ours, found)| ours == found)
-}
-
-/// Whether an object is a [`Checkpoint`]. Inside a JSON string the marker's quotes would be
-/// escaped, but an executor may have it as its whole name, so it must be a key.
-pub(crate) fn is_checkpoint(object: &[u8]) -> bool {
-    memchr::memmem::find_iter(object, MARKER)
-        .any(|start| object[start + MARKER.len()..].trim_ascii_start().starts_with(b":"))
-        && !object.starts_with(b"{\"sample\"")
+    format!("{{\"{VERSION_KEY}\"").bytes().zip(text).all(|(ours, found)| ours == *found)
 }
 
 /// Every line but a checkpoint. The parameters let a writer borrow what a reader owns.
@@ -105,4 +82,41 @@ pub(crate) fn is_checkpoint(object: &[u8]) -> bool {
 pub(crate) enum Line<S = Box<Sample>, C = ConfigText> {
     Sample(S),
     Reload(C),
+}
+
+/// What a recording has next.
+pub(crate) enum Entry {
+    Checkpoint(Box<Checkpoint>),
+    Line(Line),
+    End,
+}
+
+impl Entry {
+    pub(crate) fn read(json: &mut JsonReader) -> Result<Self> {
+        if !json.next_object()? {
+            return Ok(Self::End);
+        }
+        if json.find_key(&["sample", VERSION_KEY])? != Some(VERSION_KEY) {
+            return json.parse().map(Self::Line);
+        }
+        // The version is read first, since a newer one may differ in any other way.
+        #[derive(Deserialize)]
+        struct Versioned {
+            slackwater_recording: u64,
+        }
+        match json.parse::<Versioned>()?.slackwater_recording {
+            version if version == u64::from(VERSION) => json.parse().map(Self::Checkpoint),
+            version => Err(json.error(format_args!(
+                "this is a recording of format version {version}, and this release reads version {VERSION}; upgrade slackwater"
+            ))),
+        }
+    }
+
+    /// Whether the entry that could not be read is what a crash leaves at the end of a file: the
+    /// start of a line or nothing, and then perhaps the zeros of blocks that were never written.
+    pub(crate) fn is_torn(json: &mut JsonReader) -> bool {
+        let Ok((line, true)) = json.take_line() else { return false };
+        let is_cut = line.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(line).is_err();
+        is_cut || (!line.is_empty() && line.iter().all(|byte| *byte == 0))
+    }
 }

@@ -1,12 +1,14 @@
 //! Cuts separated text into rows, each with its line and of bounded size.
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::io::{self, BufRead, Read};
 
-use super::Problem;
+use super::error::{Error, Result};
 
 /// A thousand times a row of fifty columns.
 pub(super) const MAX_ROW_BYTES: usize = 1 << 20;
+const LOOK_AHEAD_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
 pub(super) struct Row {
@@ -25,10 +27,6 @@ impl Row {
 
     pub(super) fn len(&self) -> usize {
         self.record.len()
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        self.record.as_slice().len() + self.len() * size_of::<usize>()
     }
 
     /// A cell without its padding. One beyond the end of the row is empty.
@@ -65,6 +63,7 @@ fn reader<R: Read>(text: R, separator: u8) -> csv::Reader<R> {
 
 pub(super) struct Rows {
     reader: csv::Reader<Lines>,
+    ahead: VecDeque<Result<Row>>,
     pub(super) separator: u8,
 }
 
@@ -72,25 +71,45 @@ impl Rows {
     /// `line` is the number of the line with which `text` starts.
     pub(super) fn new(text: Box<dyn BufRead>, separator: u8, line: u64) -> Self {
         let lines = Lines { text, line, row_start: None, row_bytes: 0, last_byte: b'\n' };
-        Self { reader: reader(lines, separator), separator }
+        Self { reader: reader(lines, separator), ahead: VecDeque::new(), separator }
     }
 
     /// The next row that has anything in it.
-    pub(super) fn next(&mut self) -> Result<Option<Row>, Problem> {
+    pub(super) fn next(&mut self) -> Result<Option<Row>> {
+        self.ahead.pop_front().or_else(|| self.read()).transpose()
+    }
+
+    /// What `find` first makes of `current` or of a row soon after it. Those rows are still to come.
+    pub(super) fn find_from<T>(
+        &mut self,
+        current: &Row,
+        mut find: impl FnMut(&Row) -> Option<T>,
+    ) -> Option<T> {
+        let (mut found, mut index, mut bytes) = (find(current), 0, 0);
+        while found.is_none() && bytes < LOOK_AHEAD_BYTES {
+            if index == self.ahead.len() {
+                let row = self.read()?;
+                self.ahead.push_back(row);
+            }
+            let row = self.ahead[index].as_ref().ok()?;
+            bytes += row.record.as_slice().len() + row.len() * size_of::<usize>();
+            (found, index) = (find(row), index + 1);
+        }
+        found
+    }
+
+    fn read(&mut self) -> Option<Result<Row>> {
         let mut row = Row { line: 0, record: csv::ByteRecord::new() };
         loop {
             let read = self.reader.read_byte_record(&mut row.record);
             let lines = self.reader.get_mut();
             (row.line, lines.row_bytes) = (lines.row_start.take().unwrap_or(lines.line), 0);
             match read {
-                Ok(false) => return Ok(None),
+                Ok(false) => return None,
                 Ok(true) if row.cells().all(|cell| cell.is_empty()) => {}
-                Ok(true) => return Ok(Some(row)),
+                Ok(true) => return Some(Ok(row)),
                 Err(error) => {
-                    return Err(Problem::on_line(
-                        row.line,
-                        format_args!("cannot read it: {error}"),
-                    ));
+                    return Some(Err(Error::at(row.line, Error::unreadable(error).cause)));
                 }
             }
         }
@@ -124,10 +143,8 @@ impl Read for Lines {
         self.text.consume(length);
         self.row_bytes += if self.row_start.is_some() { length } else { 0 };
         if self.row_bytes > MAX_ROW_BYTES {
-            let limit = MAX_ROW_BYTES >> 20;
-            return Err(io::Error::other(format!(
-                "this row is longer than {limit} MiB, or a quote in it is not closed"
-            )));
+            let cause = "this row is longer than 1 MiB, or a quote in it is not closed";
+            return Err(io::Error::other(cause));
         }
         Ok(length)
     }
@@ -153,7 +170,7 @@ mod tests {
         let endless = io::BufReader::new(b"a\n\"".chain(io::repeat(b'\n')));
         let mut rows = Rows::new(Box::new(endless), b',', 1);
         rows.next().unwrap();
-        let problem = rows.next().unwrap_err();
-        assert!(problem.line == Some(2) && problem.cause.contains("not closed"), "{problem:?}");
+        let error = rows.next().unwrap_err();
+        assert!(error.line == Some(2) && error.cause.contains("not closed"), "{error:?}");
     }
 }

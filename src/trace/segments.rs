@@ -5,8 +5,9 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use super::recording::starts_checkpoint;
-use super::{Checkpoint, Framer, decode, is_checkpoint};
+use super::input::decode;
+use super::json::JsonReader;
+use super::recording::{Checkpoint, Entry, starts_checkpoint};
 use crate::linux::FileError;
 
 const INFIX: &str = ".part-";
@@ -47,9 +48,9 @@ fn parts(newest: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
 
 /// The first line of a file, if it is a recording.
 pub(super) fn first_checkpoint(path: &Path) -> Option<Checkpoint> {
-    let mut framer = Framer::new(decode(File::open(path).ok()?).ok()?);
-    (framer.advance().ok()? && is_checkpoint(framer.value()))
-        .then(|| Checkpoint::parse(&framer).ok())?
+    let mut json = JsonReader::new(File::open(path).and_then(decode).ok()?, 1);
+    let Ok(Entry::Checkpoint(first)) = Entry::read(&mut json) else { return None };
+    Some(*first)
 }
 
 /// Whether a file is what a crash or a full disk leaves of a part before its first line is whole:

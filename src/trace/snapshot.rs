@@ -1,113 +1,98 @@
 //! Traces of Mesos's `ResourceUsage` message in JSON. Unknown members are ignored.
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
-use super::census::{Census, CensusReader, Sighting};
-use super::framer::{FromJson, Json, Layout, Piece};
-use super::messages::{self, ExecutorInfo, Id, Listing, Resource, Statistics};
-use super::{Framer, Problem, Warnings};
-use crate::model::{Class, Cpus, ExecutorId};
+use super::error::{Result, Warnings};
+use super::json::JsonReader;
+use super::messages::{self, Id, Resource, Statistics};
+use super::scrape::{Observation, Scrape, ScrapeReader};
+use crate::model::ExecutorId;
 
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "a snapshot")]
-struct Snapshot<'a> {
-    #[serde(borrow)]
-    total: Option<Vec<Resource<'a>>>,
-    #[serde(borrow)]
-    executors: Option<Vec<Usage<'a>>>,
+struct Snapshot {
+    total: Option<Vec<Resource>>,
+    executors: Option<Vec<Usage>>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "an executor")]
-struct Usage<'a> {
-    #[serde(borrow, alias = "executorinfo")]
-    executor_info: Option<ExecutorInfo<'a>>,
-    #[serde(borrow, alias = "containerid")]
-    container_id: Option<Id<'a>>,
-    allocated: Option<Allocated>,
+struct Usage {
+    #[serde(alias = "executorinfo")]
+    executor_info: Option<ExecutorInfo>,
+    #[serde(alias = "containerid")]
+    container_id: Option<Id>,
+    allocated: Option<Vec<Resource>>,
     statistics: Option<Statistics>,
 }
 
-/// What an executor's resources come to.
-#[derive(Clone, Copy, Debug)]
-struct Allocated {
-    class: Class,
-    cpus: Option<Cpus>,
+#[derive(Debug, Deserialize)]
+#[serde(expecting = "an `executor_info` object")]
+struct ExecutorInfo {
+    #[serde(alias = "executorid")]
+    executor_id: Option<Id>,
+    #[serde(alias = "frameworkid")]
+    framework_id: Option<Id>,
 }
 
-impl Allocated {
-    fn of(resources: &[Resource<'_>]) -> Self {
-        Self { class: messages::class(resources), cpus: messages::cpus(resources) }
-    }
-}
-
-impl<'de> Deserialize<'de> for Allocated {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self::of(&Vec::deserialize(deserializer)?))
-    }
-}
-
-/// `None` if the object is no snapshot.
-impl FromJson for Option<Listing> {
-    fn from_json<'a, J: Json<'a>>(json: &mut J) -> Result<Self, J::Error> {
-        let Snapshot { total, executors } = json.read()?;
-        // Every member is optional, so any object at all would otherwise pass for an idle node. But
-        // protobuf leaves out what is empty, so a bare `{}` is one.
-        if total.is_none() && executors.is_none() && json.text().contains(&b':') {
-            return Ok(None);
-        }
-        let mut listing = Listing::of(executors.unwrap_or_default().iter().map(Usage::sighting));
-        listing.census.cpus = total.as_deref().and_then(messages::cpus);
-        Ok(Some(listing))
-    }
-}
-
-pub(super) fn is_snapshot(mut framer: &Framer) -> Result<bool, Problem> {
-    Ok(framer.layout() == Layout::Wrapped || Option::<Listing>::from_json(&mut framer)?.is_some())
-}
-
-pub(super) struct Snapshots(pub(super) Framer);
-
-impl CensusReader for Snapshots {
-    fn next(&mut self, warnings: &mut Warnings) -> Result<Option<Census>, Problem> {
-        let listing: Option<Listing> = loop {
-            match self.0.next_as()? {
-                Piece::Object(listing) => break listing,
-                Piece::ListEnd { .. } => {}
-                Piece::End => return Ok(None),
-            }
-        };
-        let start = self.0.start();
-        let Listing { census, nameless, refusal } = listing.ok_or_else(|| {
-            Problem::at(start, "this is not a snapshot: it has neither `executors` nor `total`")
-        })?;
-        if let Some((number, lacks)) = nameless {
-            let cause = format_args!(
-                "executor number {number} is skipped, and so is any like it: it has no `{lacks}`"
-            );
-            warnings.once("nameless", start.line, cause);
-        }
-        if let Some(cause) = refusal {
-            return Err(Problem::at(start, cause));
-        }
-        let may_close_loop = self.0.layout() == Layout::Sequence;
-        Ok(Some(Census { line: start.line, may_close_loop, ..census }))
-    }
-}
-
-impl Usage<'_> {
+impl Usage {
     /// The error is the member that it lacks.
-    #[inline(always)]
-    fn sighting(&self) -> Result<Sighting, &'static str> {
+    fn observation(&self) -> Result<Observation, &'static str> {
         let info = self.executor_info.as_ref().ok_or("executor_info")?;
         let name = info.executor_id.as_ref().ok_or("executor_info.executor_id")?;
         let id = ExecutorId::new(info.framework_id.as_ref().map(|id| &*id.value), &name.value);
-        let allocated = self.allocated.unwrap_or_else(|| Allocated::of(&[]));
-        let mut sighting = messages::sighting(id, self.statistics.as_ref());
-        sighting.container_id = self.container_id.as_ref().map(|id| (*id.value).into());
-        sighting.class = Some(allocated.class);
-        sighting.reading.allocation = allocated.cpus;
-        Ok(sighting)
+        let allocated = self.allocated.as_deref().unwrap_or_default();
+        let mut observation = messages::observation(id, self.statistics.as_ref());
+        observation.container_id = self.container_id.as_ref().map(|id| (*id.value).into());
+        observation.class = Some(messages::class(allocated));
+        observation.reading.allocation = messages::cpus(allocated);
+        Ok(observation)
+    }
+}
+
+pub(super) struct Snapshots(pub(super) JsonReader);
+
+/// Goes into the list of Serenity's `{"resource_usage": […]}`, if that is the current object.
+fn enter_wrapper(json: &mut JsonReader) -> Result<bool> {
+    let keys = ["executors", "resource_usage", "resourceusage"];
+    Ok(!json.is_in_list()
+        && json.find_key(&keys)?.is_some_and(|key| key != "executors")
+        && json.enter_list()?)
+}
+
+impl ScrapeReader for Snapshots {
+    fn next(&mut self, warnings: &mut Warnings) -> Result<Option<Scrape>> {
+        let json = &mut self.0;
+        let Snapshot { total, executors } = loop {
+            if !json.next_object()? {
+                return Ok(None);
+            } else if !enter_wrapper(json)? {
+                break json.parse()?;
+            }
+        };
+        // Every member is optional, so any object at all would otherwise pass for an idle node. But
+        // protobuf leaves out what is empty, so a bare `{}` is one.
+        if total.is_none() && executors.is_none() && json.text().contains(&b':') {
+            return Err(
+                json.error("this is not a snapshot: it has neither `executors` nor `total`")
+            );
+        }
+        let (mut scrape, executors) = (Scrape::at(json.line()), executors.unwrap_or_default());
+        scrape.cpus = total.as_deref().and_then(messages::cpus);
+        scrape.may_close_loop = !json.is_in_list();
+        scrape.observations.reserve(executors.len());
+        for (number, usage) in (1..).zip(&executors) {
+            match usage.observation() {
+                Ok(observation) => scrape.add(observation, scrape.line)?,
+                Err(lacks) => {
+                    let cause = format_args!(
+                        "executor number {number} is skipped, and so is any like it: it has no `{lacks}`"
+                    );
+                    warnings.once("nameless", scrape.line, cause);
+                }
+            }
+        }
+        Ok(Some(scrape))
     }
 }
 
@@ -118,6 +103,6 @@ mod tests {
     #[test]
     fn revocable_false_is_refused_and_not_taken_for_true() {
         let text = r#"{"executors":[{"allocated":[{"name":"cpus","revocable":false}]}]}"#;
-        assert!(serde_json::from_str::<Snapshot<'_>>(text).is_err());
+        assert!(serde_json::from_str::<Snapshot>(text).is_err());
     }
 }

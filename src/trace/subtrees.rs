@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::census::Sighting;
-use super::tally::Tally;
+use super::scrape::{Observation, RunningTotal};
 use crate::model::{Class, ExecutorId, Reading, Time};
 
 /// A parent and its children are read moments apart, which leaves less than this between them.
@@ -16,7 +15,7 @@ struct Parent {
     /// The CPU seconds of itself and of each child, when it was last read.
     last: BTreeMap<ExecutorId, f64>,
     read_at: Option<Time>,
-    own: Tally,
+    own: RunningTotal,
     /// It has had work that no listed child accounts for, and so is an executor from then on.
     has_own_work: bool,
 }
@@ -28,15 +27,15 @@ fn path(id: &ExecutorId) -> &Path {
     Path::new(id.executor_id())
 }
 
-/// For each sighting, the nearest one above it.
-fn parents(sightings: &[Sighting]) -> Vec<Option<usize>> {
-    let places: BTreeMap<_, _> = (sightings.iter().enumerate().rev())
-        .map(|(index, Sighting { id, .. })| ((id.framework_id(), path(id)), index))
+/// For each observation, the nearest one above it.
+fn parents(observations: &[Observation]) -> Vec<Option<usize>> {
+    let places: BTreeMap<_, _> = (observations.iter().enumerate().rev())
+        .map(|(index, Observation { id, .. })| ((id.framework_id(), path(id)), index))
         .collect();
-    let parent = |Sighting { id, .. }: &Sighting| {
+    let parent = |Observation { id, .. }: &Observation| {
         path(id).ancestors().skip(1).find_map(|up| places.get(&(id.framework_id(), up)).copied())
     };
-    sightings.iter().map(parent).collect()
+    observations.iter().map(parent).collect()
 }
 
 impl Subtrees {
@@ -44,64 +43,64 @@ impl Subtrees {
     /// children, and keeps only what they leave.
     pub(super) fn count_once(
         &mut self,
-        sightings: &mut Vec<Sighting>,
-        mut is_revocable: impl FnMut(&Sighting) -> bool,
+        observations: &mut Vec<Observation>,
+        mut is_revocable: impl FnMut(&Observation) -> bool,
     ) {
-        let depth = |it: &Sighting| path(&it.id).components().count();
-        let mut depths = sightings.iter().map(depth);
+        let depth = |it: &Observation| path(&it.id).components().count();
+        let mut depths = observations.iter().map(depth);
         let first = depths.next();
         if self.0.is_empty() && depths.all(|depth| Some(depth) == first) {
             return;
         }
-        let parents = parents(sightings);
+        let parents = parents(observations);
         let above = |index: usize| std::iter::successors(parents[index], |&up| parents[up]);
         let mut wholes: BTreeSet<usize> = parents.iter().flatten().copied().collect();
-        wholes.retain(|&index| is_revocable(&sightings[index]));
+        wholes.retain(|&index| is_revocable(&observations[index]));
         // What the trace calls production never passes for a part of revocable work.
-        for (index, sighting) in sightings.iter().enumerate() {
-            if sighting.class == Some(Class::Production) {
+        for (index, observation) in observations.iter().enumerate() {
+            if observation.class == Some(Class::Production) {
                 above(index).for_each(|up| _ = wholes.remove(&up));
             }
         }
-        let mut is_kept = vec![true; sightings.len()];
-        let mut children = BTreeMap::<usize, Vec<&Sighting>>::new();
-        for (index, sighting) in sightings.iter().enumerate() {
+        let mut is_kept = vec![true; observations.len()];
+        let mut children = BTreeMap::<usize, Vec<&Observation>>::new();
+        for (index, observation) in observations.iter().enumerate() {
             if above(index).any(|up| wholes.contains(&up)) {
                 is_kept[index] = false;
                 continue;
             }
-            if self.0.contains_key(&sighting.id) {
+            if self.0.contains_key(&observation.id) {
                 children.entry(index).or_default();
             }
             if let Some(parent) = parents[index] {
-                children.entry(parent).or_default().push(sighting);
+                children.entry(parent).or_default().push(observation);
             }
         }
         let mut earlier = std::mem::take(&mut self.0);
         let mut remainders = Vec::new();
         for (index, children) in children {
-            let whole = &sightings[index];
+            let whole = &observations[index];
             let mut parent = earlier.remove(&whole.id).unwrap_or_default();
             remainders.push((index, parent.remainder(whole, &children)));
             is_kept[index] = parent.has_own_work;
             self.0.insert(whole.id.clone(), parent);
         }
         for (index, reading) in remainders {
-            sightings[index].reading = reading;
+            observations[index].reading = reading;
         }
         let mut is_kept = is_kept.into_iter();
-        sightings.retain(|_| is_kept.next().unwrap_or(true));
+        observations.retain(|_| is_kept.next().unwrap_or(true));
     }
 }
 
 impl Parent {
-    fn remainder(&mut self, whole: &Sighting, children: &[&Sighting]) -> Reading {
-        let cpu_secs = |it: &Sighting| Some(it.reading.cpu_time?.as_secs());
+    fn remainder(&mut self, whole: &Observation, children: &[&Observation]) -> Reading {
+        let cpu_secs = |it: &Observation| Some(it.reading.cpu_time?.as_secs());
         let family = children.iter().copied().chain([whole]);
         let now = family.filter_map(|it| Some((it.id.clone(), cpu_secs(it)?))).collect();
         let last = std::mem::replace(&mut self.last, now);
         let growth =
-            |it: &Sighting| Some(cpu_secs(it)? - last.get(&it.id)?).filter(|it| *it >= 0.0);
+            |it: &Observation| Some(cpu_secs(it)? - last.get(&it.id)?).filter(|it| *it >= 0.0);
         let own_secs = growth(whole)
             .and_then(|all| children.iter().try_fold(all, |rest, it| Some(rest - growth(it)?)));
         let time = whole.reading.time;

@@ -237,7 +237,7 @@ fn what_is_not_a_trace_is_refused_and_not_taken_for_an_idle_node() {
         ("{\0\"\0", "UTF-16 without a byte-order mark"),
         (&"x".repeat(2 << 20), "longer than 1 MiB"),
         ("{\"executors\":7}", "invalid type"),
-        (&deep, "nested more than 128 deep"),
+        (&deep, "line 1, column 100013"),
     ] {
         let replay = replay(text);
         assert!(replay.code == Some(2) && replay.stderr.contains(cause), "{replay:?}");
@@ -247,6 +247,14 @@ fn what_is_not_a_trace_is_refused_and_not_taken_for_an_idle_node() {
         missing.code == Some(2) && missing.stderr.contains("no-such.json: cannot read it"),
         "{missing:?}"
     );
+}
+
+#[test]
+fn a_member_that_is_not_read_costs_no_stack_however_deep_it_is() {
+    let deep = format!("{{\"note\":{}{},", "[".repeat(100_000), "]".repeat(100_000));
+    let all = lines(&snapshots(S3));
+    let nested: String = all.lines().map(|line| line.replacen('{', &deep, 1) + "\n").collect();
+    assert_eq!(replay(nested).stdout, replay(all).stdout);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::State;
 use crate::model::{Class, Cpus, Executor, Reading};
 use crate::source::workloads::{Listing, Uid, Workload};
-use crate::trace::Sighting;
+use crate::trace::Observation;
 use crate::trace::agent::Grants;
 
 /// The state is large, so it is fetched when the containers change, and otherwise this often.
@@ -38,17 +38,17 @@ pub(super) struct Roll {
 }
 
 impl Roll {
-    pub(super) fn needs_state(&self, sightings: &[Sighting], now: Instant) -> bool {
-        let known = |seen: &Sighting| self.known.get(seen.container_id.as_ref()?);
+    pub(super) fn needs_state(&self, observations: &[Observation], now: Instant) -> bool {
+        let known = |seen: &Observation| self.known.get(seen.container_id.as_ref()?);
         // A task that joins an executor changes its limit, and may change its class.
-        let has_changed = |seen: &Sighting| {
+        let has_changed = |seen: &Observation| {
             seen.container_id.is_some()
                 && known(seen).is_none_or(|known| known.told.0.limit != seen.reading.limit)
         };
-        let is_in_doubt = sightings.len() < self.known.len()
+        let is_in_doubt = observations.len() < self.known.len()
             || self.known.values().any(|known| known.workload.executor.class == Class::Unmarked);
         let every = if is_in_doubt { STATE_EVERY_IN_DOUBT } else { STATE_EVERY };
-        sightings.iter().any(has_changed)
+        observations.iter().any(has_changed)
             || self.state_at.is_none_or(|at| now.duration_since(at) >= every)
     }
 
@@ -62,7 +62,7 @@ impl Roll {
     /// `docker_id` gives Docker's id for a container that is Docker's.
     pub(super) fn take(
         &mut self,
-        sightings: Vec<Sighting>,
+        observations: Vec<Observation>,
         docker_id: impl Fn(&str) -> Option<Arc<str>>,
         now: Instant,
     ) {
@@ -71,10 +71,10 @@ impl Roll {
             known.missed_polls += 1;
             known.workload.reading = Some(Reading::default());
         }
-        for mut sighting in sightings {
-            let Some(container) = sighting.container_id.clone() else { continue };
-            self.grants.apply(&mut sighting);
-            let Sighting { id, class, reading, .. } = sighting;
+        for mut observation in observations {
+            let Some(container) = observation.container_id.clone() else { continue };
+            self.grants.apply(&mut observation);
+            let Observation { id, class, reading, .. } = observation;
             let old = self.known.get(&container);
             let unmoved = old.filter(|old| old.told.0.time == reading.time);
             let moved_at = unmoved.map_or(now, |old| old.told.1);
@@ -121,14 +121,14 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::trace::agent::Container;
+    use crate::trace::agent::ContainerUsage;
 
-    fn seen(name: &str, statistics: Value) -> Sighting {
+    fn seen(name: &str, statistics: Value) -> Observation {
         let entry = json!({"framework_id": "fw", "executor_id": name, "container_id": name, "statistics": statistics});
-        Container::deserialize(&entry).unwrap().sighting().unwrap()
+        ContainerUsage::deserialize(&entry).unwrap().observation().unwrap()
     }
 
-    fn at(name: &str, timestamp: u64) -> Sighting {
+    fn at(name: &str, timestamp: u64) -> Observation {
         seen(name, json!({"timestamp": timestamp, "cpus_limit": 1}))
     }
 

@@ -33,7 +33,7 @@ struct Ended {
 
 impl State {
     pub(super) fn decode(body: &[u8]) -> Result<Self, String> {
-        let grants = match decode::<Reply<'_>>("/state", body)?.content() {
+        let grants = match decode::<Reply>("/state", body)?.content() {
             Content::State(grants) => grants,
             Content::MasterState => {
                 return Err("/state: this is a master; an agent's port is 5051 by default".into());

@@ -49,8 +49,17 @@ impl Counts {
         }
     }
 
-    pub(super) fn has_no_known_event(&self) -> bool {
-        self.events.is_empty()
+    /// The rest of a sentence that starts with the cgroup.
+    pub(super) fn warning(&self) -> Option<&'static str> {
+        Some(if self.events.is_empty() {
+            "has none of the events that are read: task-clock, cycles, instructions and cache-misses"
+        } else if self.has_dead_clock() {
+            "has no CPU use: its clock counts 0 while it runs, as cpu-clock does on some kernels; count task-clock"
+        } else if self.is_mismatched() {
+            "has no IPC: its cycles and instructions have different modifiers, such as :u on one alone"
+        } else {
+            return None;
+        })
     }
 
     pub(super) fn cpu_secs(&self) -> Option<f64> {
@@ -58,7 +67,7 @@ impl Counts {
     }
 
     /// Whether the clock has counted nothing while the cgroup ran.
-    pub(super) fn has_dead_clock(&self) -> bool {
+    fn has_dead_clock(&self) -> bool {
         let mut parts = self.events.get(&Kind::Clock).into_iter().flat_map(BTreeMap::values);
         self.has_run && self.clock() == Some(0.0) && parts.any(|part| *part != Count::Idle)
     }
@@ -73,7 +82,7 @@ impl Counts {
     }
 
     /// Whether cycles and instructions were counted, but not for the same code.
-    pub(super) fn is_mismatched(&self) -> bool {
+    fn is_mismatched(&self) -> bool {
         let (cycles, instructions) =
             (self.privileges(Kind::Cycles), self.privileges(Kind::Instructions));
         !cycles.is_empty() && !instructions.is_empty() && cycles.is_disjoint(&instructions)
@@ -120,13 +129,8 @@ impl Counts {
     /// The parts of one event that do not overlap: a whole is not added to its own shares.
     fn parts(&self, kind: Kind, privileges: &BTreeSet<Privilege>) -> BTreeMap<&Part, Count> {
         let has_all = privileges.contains(&Privilege::All);
-        let mut parts: BTreeMap<_, _> = self
-            .events
-            .get(&kind)
-            .into_iter()
-            .flatten()
-            .map(|(part, count)| (part, *count))
-            .collect();
+        let all = self.events.get(&kind).into_iter().flatten();
+        let mut parts: BTreeMap<_, _> = all.map(|(part, count)| (part, *count)).collect();
         parts.retain(|part, _| {
             privileges.contains(&part.privilege) && has_all == (part.privilege == Privilege::All)
         });

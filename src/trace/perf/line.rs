@@ -2,10 +2,13 @@
 
 use serde::Deserialize;
 
-use crate::trace::messages::Amount;
-use crate::trace::problem::Quoted;
+use crate::trace::error::{Error, Result, quote};
+use crate::trace::json::JsonReader;
+use crate::trace::number::Amount;
 use crate::trace::rows::{MAX_ROW_BYTES, Row};
-use crate::trace::{Framer, Problem};
+
+/// The key that only `perf stat -j` has.
+pub(in crate::trace) const COUNT_KEY: &str = "counter-value";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Count {
@@ -37,6 +40,17 @@ fn number(text: &str) -> Option<f64> {
     text.replace(',', ".").parse().ok().filter(|number: &f64| is_numeral && number.is_finite())
 }
 
+/// Whether `text` starts with a time as perf writes it, to nine places.
+pub(super) fn has_stamp(text: &str) -> bool {
+    text.split_once('.').is_some_and(|(seconds, rest)| {
+        seconds.parse::<u32>().is_ok() && rest.bytes().take_while(u8::is_ascii_digit).count() == 9
+    })
+}
+
+pub(in crate::trace) fn has_count(object: &[u8]) -> bool {
+    memchr::memmem::find(object, COUNT_KEY.as_bytes()).is_some()
+}
+
 fn is_integer(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
@@ -66,14 +80,14 @@ fn place_cells(text: &str) -> Option<usize> {
 
 impl Line {
     /// `Ok(None)` for a line that holds only a derived metric.
-    pub(super) fn of_row(row: &Row, separator: u8) -> Result<Option<Self>, Problem> {
+    pub(super) fn of_row(row: &Row, separator: u8) -> Result<Option<Self>> {
         let cells: Vec<_> = row.cells().collect();
         let cells: Vec<&str> = cells.iter().map(|cell| &**cell).collect();
         let (first, rest) = cells.split_first().unwrap_or((&"", &[]));
         let is_stamp = number(first).is_some() || first.eq_ignore_ascii_case("summary");
         let timed = Self::of_cells(rest, separator).filter(|_| is_stamp);
         let timed = timed.map(|line| Self { elapsed: number(first), ..line });
-        let totals = || Self::of_cells(&cells, separator).filter(|_| !super::has_stamp(first));
+        let totals = || Self::of_cells(&cells, separator).filter(|_| !has_stamp(first));
         if let Some(line) = timed.or_else(totals) {
             return Ok(Some(line));
         }
@@ -84,14 +98,11 @@ impl Line {
         if (is_stamp && is_metric(rest)) || is_metric(&cells) {
             return Ok(None);
         }
-        let text = cells.join(&char::from(separator).to_string());
-        Err(Problem::on_line(
-            row.line,
-            format_args!(
-                "{} is cut short, damaged or not from perf, whose lines have a time, a count, a unit, an event, a cgroup, a run time and a percentage",
-                Quoted(&text)
-            ),
-        ))
+        let text = quote(&cells.join(&char::from(separator).to_string()));
+        let cause = format!(
+            "{text} is cut short, damaged or not from perf, whose lines have a time, a count, a unit, an event, a cgroup, a run time and a percentage"
+        );
+        Err(Error::at(row.line, cause))
     }
 
     /// Reads what follows the time. Perf quotes nothing, so a cell that holds the separator falls
@@ -139,30 +150,31 @@ impl Line {
     }
 
     /// `Ok(None)` for a line that holds only a derived metric.
-    pub(super) fn of_json(framer: &Framer) -> Result<Option<Self>, Problem> {
-        if framer.value().len() > MAX_ROW_BYTES {
-            let cause = format_args!("this line is longer than {} MiB", MAX_ROW_BYTES >> 20);
-            return Err(Problem::at(framer.start(), cause));
+    pub(super) fn of_json(json: &mut JsonReader) -> Result<Option<Self>> {
+        let object: Object = json.parse().or_else(|error| {
+            serde_json::from_slice(&mend(json.take_line()?.0)).map_err(|_| error)
+        })?;
+        if json.text().len() > MAX_ROW_BYTES {
+            return Err(json.error("this line is longer than 1 MiB"));
         }
-        let mended = |problem| serde_json::from_slice(&mend(framer.value())).map_err(|_| problem);
-        let object: Object = framer.parse().or_else(mended)?;
-        let refuse = |cause: &str| Problem::at(framer.start(), cause);
         let (Some(value), Some(event)) = (object.counter_value, object.event) else {
-            return match memchr::memmem::find(framer.value(), b"\"metric") {
-                Some(_) if !super::is_json(framer.value()) => Ok(None),
-                _ => Err(refuse("this is no count from perf: it lacks `counter-value` or `event`")),
+            return match memchr::memmem::find(json.text(), b"\"metric") {
+                Some(_) if !has_count(json.text()) => Ok(None),
+                _ => {
+                    Err(json
+                        .error("this is no count from perf: it lacks `counter-value` or `event`"))
+                }
             };
         };
         let text =
             |value: serde_json::Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
         let value = text(value);
-        let count =
-            count(value.trim(), object.pcnt_running.and_then(Amount::get)).ok_or_else(|| {
-                refuse(&format!("the `counter-value` {} is not a count", Quoted(&value)))
-            })?;
+        let count = count(value.trim(), object.pcnt_running.0).ok_or_else(|| {
+            json.error(format_args!("the `counter-value` {} is not a count", quote(&value)))
+        })?;
         let elapsed = object
             .interval
-            .map(|time| time.get().ok_or_else(|| refuse("the `interval` is not a time")));
+            .map(|it| it.0.ok_or_else(|| json.error("the `interval` is not a time")));
         Ok(Some(Self {
             elapsed: elapsed.transpose()?,
             place: object.cpu.map(text).unwrap_or_default(),
@@ -170,31 +182,25 @@ impl Line {
             unit: object.unit.unwrap_or_default().trim().into(),
             event: event.trim().into(),
             cgroup: object.cgroup,
-            running_nanos: object.event_runtime.and_then(Amount::get),
+            running_nanos: object.event_runtime.0,
         }))
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case", expecting = "a line of `perf stat -j`")]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case", expecting = "a line of `perf stat -j`")]
 struct Object {
     #[serde(alias = "timestamp")]
     interval: Option<Amount>,
-    #[serde(
-        alias = "core",
-        alias = "cache",
-        alias = "cluster",
-        alias = "die",
-        alias = "socket",
-        alias = "node"
-    )]
+    #[serde(alias = "core", alias = "cache", alias = "cluster")]
+    #[serde(alias = "die", alias = "socket", alias = "node")]
     cpu: Option<serde_json::Value>,
     counter_value: Option<serde_json::Value>,
     unit: Option<String>,
     event: Option<String>,
     cgroup: Option<String>,
-    event_runtime: Option<Amount>,
-    pcnt_running: Option<Amount>,
+    event_runtime: Amount,
+    pcnt_running: Amount,
 }
 
 /// Perf's JSON is not always JSON: its numbers take the locale's decimal comma, and the metric at
@@ -218,7 +224,7 @@ fn mend(object: &[u8]) -> Vec<u8> {
 mod tests {
     use super::*;
 
-    fn parse(text: &str) -> Result<Option<Line>, Problem> {
+    fn parse(text: &str) -> Result<Option<Line>> {
         let separator = if text.contains(';') { b';' } else { b',' };
         Line::of_row(&Row::split(text, separator), separator)
     }

@@ -8,12 +8,15 @@ use std::collections::BTreeMap;
 
 use counts::Counts;
 use event::Event;
-use line::Line;
+pub(super) use line::{COUNT_KEY, has_count};
+use line::{Line, has_stamp};
 
-use super::census::{Census, CensusReader, MAX_EXECUTORS, Sighting, TOO_MANY_EXECUTORS};
+use super::error::{Error, Result, Warnings};
+use super::json::JsonReader;
 use super::rows::{Row, Rows};
-use super::tally::Tally;
-use super::{Framer, Problem, Warnings};
+use super::scrape::{
+    MAX_EXECUTORS, Observation, RunningTotal, Scrape, ScrapeReader, TOO_MANY_EXECUTORS,
+};
 use crate::model::{ExecutorId, Nanos, Reading, Time};
 
 const SEPARATORS: &[u8] = b";\t|,";
@@ -33,20 +36,6 @@ pub(super) fn separator(line: &str) -> Option<u8> {
     })
 }
 
-/// Whether `text` starts with a time as perf writes it, to nine places.
-fn has_stamp(text: &str) -> bool {
-    text.split_once('.').is_some_and(|(seconds, rest)| {
-        seconds.parse::<u32>().is_ok() && rest.bytes().take_while(u8::is_ascii_digit).count() == 9
-    })
-}
-
-/// Whether an object is from `perf stat -j`.
-pub(super) fn is_json(object: &[u8]) -> bool {
-    const KEY: &[u8] = b"\"counter-value\"";
-    memchr::memmem::find_iter(object, KEY)
-        .any(|start| object[start + KEY.len()..].trim_ascii_start().starts_with(b":"))
-}
-
 /// What to do, if `line` is from perf but in a form that is not read.
 pub(super) fn unreadable_form(line: &str) -> Option<&'static str> {
     let words: Vec<_> = line.split_whitespace().collect();
@@ -57,13 +46,13 @@ pub(super) fn unreadable_form(line: &str) -> Option<&'static str> {
     )
 }
 
-enum Lines {
+pub(super) enum Lines {
     Separated(Box<Rows>),
-    Json(Box<Framer>),
+    Json(Box<JsonReader>),
 }
 
 /// A line with a count, and where it stands.
-struct Placed {
+struct TimedLine {
     line: Line,
     number: u64,
     elapsed: f64,
@@ -74,25 +63,17 @@ struct Placed {
 pub(super) struct Intervals {
     lines: Lines,
     /// The first line of the next interval.
-    ahead: Option<Placed>,
+    ahead: Option<TimedLine>,
     /// When this run's last interval ended, in seconds since its start.
     previous: Option<f64>,
     /// The length of the runs before it in the file.
     offset: f64,
     has_begun: bool,
-    cpu_times: BTreeMap<String, Tally>,
+    cpu_times: BTreeMap<String, RunningTotal>,
 }
 
 impl Intervals {
-    pub(super) fn of_rows(rows: Rows) -> Self {
-        Self::new(Lines::Separated(Box::new(rows)))
-    }
-
-    pub(super) fn of_json(framer: Framer) -> Self {
-        Self::new(Lines::Json(Box::new(framer)))
-    }
-
-    fn new(lines: Lines) -> Self {
+    pub(super) fn new(lines: Lines) -> Self {
         Self {
             lines,
             ahead: None,
@@ -103,7 +84,7 @@ impl Intervals {
         }
     }
 
-    fn next_line(&mut self) -> Result<Option<Placed>, Problem> {
+    fn next_line(&mut self) -> Result<Option<TimedLine>> {
         if let Some(ahead) = self.ahead.take() {
             return Ok(Some(ahead));
         }
@@ -118,25 +99,23 @@ impl Intervals {
                     }
                     Some(row) => (row.line, Line::of_row(&row, rows.separator)?),
                 },
-                Lines::Json(framer) => {
-                    if !framer.advance()? {
+                Lines::Json(json) => {
+                    if !json.next_object()? {
                         return Ok(None);
                     }
-                    may_start_run |= framer.follows_comment();
-                    (framer.start().line, Line::of_json(framer)?)
+                    may_start_run |= json.follows_comment;
+                    (json.line(), Line::of_json(json)?)
                 }
             };
             let Some(line) = line else { continue };
             if let Some(totals) = totals.filter(|_| line.elapsed.is_some() && !may_start_run) {
-                return Err(Problem::on_line(
-                    totals,
-                    "this count from perf has no time, and more intervals follow it",
-                ));
+                let cause = "this count from perf has no time, and more intervals follow it";
+                return Err(Error::at(totals, cause));
             }
             let lacks = match line.elapsed {
                 Some(elapsed) if line.cgroup.is_some() => {
                     self.has_begun = true;
-                    return Ok(Some(Placed { line, number, elapsed, may_start_run }));
+                    return Ok(Some(TimedLine { line, number, elapsed, may_start_run }));
                 }
                 Some(_) => "no cgroup; run `perf stat` with -a and --for-each-cgroup or -G",
                 // The totals of `--summary`.
@@ -146,20 +125,20 @@ impl Intervals {
                 }
                 None => "no time; run `perf stat` with an interval, such as -I 1000",
             };
-            return Err(Problem::on_line(number, format_args!("this count from perf has {lacks}")));
+            return Err(Error::at(number, format_args!("this count from perf has {lacks}")));
         }
     }
 
     /// The counts of the interval that starts with `first`, by cgroup in the order of the file.
     fn gather(
         &mut self,
-        first: Placed,
+        first: TimedLine,
         warnings: &mut Warnings,
-    ) -> Result<Vec<(String, Counts)>, Problem> {
+    ) -> Result<Vec<(String, Counts)>> {
         let (mut cgroups, mut places) = (Vec::<(String, Counts)>::new(), BTreeMap::new());
         let (elapsed, mut held) = (first.elapsed, 0);
         let mut next = Some(first);
-        while let Some(Placed { mut line, number, .. }) =
+        while let Some(TimedLine { mut line, number, .. }) =
             next.take_if(|next| next.elapsed == elapsed)
         {
             let name = line.cgroup.take().unwrap_or_default().trim_matches('/').to_owned();
@@ -167,21 +146,18 @@ impl Intervals {
             if held > MAX_INTERVAL_BYTES {
                 let cause =
                     format_args!("this interval is larger than {} MiB", MAX_INTERVAL_BYTES >> 20);
-                return Err(Problem::on_line(number, cause));
+                return Err(Error::at(number, cause));
             }
             if name.is_empty() {
-                warnings.once(
-                    "machine",
-                    number,
-                    "counts for the whole machine are skipped: it is no executor",
-                );
+                let cause = "counts for the whole machine are skipped: it is no executor";
+                warnings.once("machine", number, cause);
             } else {
                 let place = *places.entry(name).or_insert_with_key(|name| {
                     cgroups.push((name.clone(), Counts::default()));
                     cgroups.len() - 1
                 });
                 if place == MAX_EXECUTORS {
-                    return Err(Problem::on_line(number, TOO_MANY_EXECUTORS));
+                    return Err(Error::at(number, TOO_MANY_EXECUTORS));
                 }
                 cgroups[place].1.add(line);
             }
@@ -192,24 +168,19 @@ impl Intervals {
     }
 
     /// Takes the end of an interval in, unless time has gone back within one run.
-    fn check_order(&mut self, first: &Placed, warnings: &mut Warnings) -> Result<(), Problem> {
+    fn check_order(&mut self, first: &TimedLine, warnings: &mut Warnings) -> Result<()> {
         let Some(previous) = self.previous.filter(|previous| first.elapsed < *previous) else {
             return Ok(());
         };
         if !first.may_start_run {
-            return Err(Problem::on_line(
-                first.number,
-                format_args!(
-                    "time goes back from {previous} to {}; keep perf's lines in their order, and one run in a file",
-                    first.elapsed
-                ),
-            ));
+            let cause = format!(
+                "time goes back from {previous} to {}; keep perf's lines in their order, and one run in a file",
+                first.elapsed
+            );
+            return Err(Error::at(first.number, cause));
         }
-        warnings.once(
-            "appended",
-            first.number,
-            "another run of perf starts here, and is taken to follow without a pause",
-        );
+        let cause = "another run of perf starts here, and is taken to follow without a pause";
+        warnings.once("appended", first.number, cause);
         (self.previous, self.offset) = (None, self.offset + previous);
         Ok(())
     }
@@ -227,41 +198,28 @@ impl Intervals {
     }
 }
 
-impl CensusReader for Intervals {
-    fn next(&mut self, warnings: &mut Warnings) -> Result<Option<Census>, Problem> {
+impl ScrapeReader for Intervals {
+    fn next(&mut self, warnings: &mut Warnings) -> Result<Option<Scrape>> {
         let Some(first) = self.next_line()? else { return Ok(None) };
         self.check_order(&first, warnings)?;
-        let (mut census, elapsed) = (Census::on_line(first.number), first.elapsed);
+        let (mut scrape, elapsed) = (Scrape::at(first.number), first.elapsed);
         let cgroups = self.gather(first, warnings)?;
         let (time, length) = (Time::from_secs(self.offset + elapsed), self.length(elapsed));
-        (census.not_before, census.may_nest) = (Some(time), true);
+        (scrape.not_before, scrape.may_nest) = (Some(time), true);
         let mut earlier = std::mem::take(&mut self.cpu_times);
         for (name, counts) in cgroups {
-            let mut tally = earlier.remove(&name).unwrap_or_default();
+            let mut total = earlier.remove(&name).unwrap_or_default();
             let usage = counts.cpu_secs().map(|used| length.map_or(0.0, |length| used / length));
             let reading = Reading {
                 time: Some(time),
-                cpu_time: usage.map(|usage| tally.advance(time, usage)),
+                cpu_time: usage.map(|usage| total.advance(time, usage)),
                 perf: counts.window(time, length.map(Nanos::from_secs)),
                 ..Reading::default()
             };
-            let mut sighting = Sighting::new(ExecutorId::new(None, &name), reading);
-            if counts.has_no_known_event() {
-                sighting.flaw = Some(
-                    "has none of the events that are read: task-clock, cycles, instructions and cache-misses",
-                );
-            } else if counts.has_dead_clock() {
-                sighting.flaw = Some(
-                    "has no CPU use: its clock counts 0 while it runs, as cpu-clock does on some kernels; count task-clock",
-                );
-            } else if counts.is_mismatched() {
-                sighting.flaw = Some(
-                    "has no IPC: its cycles and instructions have different modifiers, such as :u on one alone",
-                );
-            }
-            census.add(sighting).map_err(|cause| Problem::on_line(census.line, cause))?;
-            self.cpu_times.insert(name, tally);
+            let observation = Observation::new(ExecutorId::new(None, &name), reading);
+            scrape.add(Observation { warning: counts.warning(), ..observation }, scrape.line)?;
+            self.cpu_times.insert(name, total);
         }
-        Ok(Some(census))
+        Ok(Some(scrape))
     }
 }

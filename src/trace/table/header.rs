@@ -1,10 +1,10 @@
 //! Finds a table's header, and the column of each field.
 
-use super::ColumnMapping;
-use super::field::{Counting, Field, Form, SPECS, Spec, squash};
-use crate::trace::problem::Quoted;
+use std::collections::BTreeMap;
+
+use super::column::{Column, ColumnMapping, Field, HEADERS, normalise};
+use crate::trace::error::{Error, Warnings, quote};
 use crate::trace::rows::Row;
-use crate::trace::{Problem, Warnings};
 
 const SEPARATORS: &[u8] = b",;\t|";
 /// As many as a spreadsheet has.
@@ -12,133 +12,90 @@ const MAX_COLUMNS: usize = 16_384;
 /// How many names a message lists.
 const MAX_LISTED: usize = 20;
 
-/// A column that is read.
-pub(super) struct Column {
-    pub(super) field: Field,
-    pub(super) index: usize,
-    pub(super) header: String,
-    /// The size of its unit, if that is stated.
-    pub(super) scale: Option<f64>,
-    /// `None` unless it is a counter.
-    pub(super) counting: Option<Counting>,
-    /// Whether `counting` is only what is usual for the field.
-    pub(super) is_assumed: bool,
-    /// For the time: a column of dates that is beside it.
-    pub(super) day: Option<usize>,
-}
-
-impl Column {
-    fn new(field: &Field, index: usize, header: &str, form: Form) -> Self {
-        let usual = spec(field).and_then(|spec| spec.counting);
-        Self {
-            field: field.clone(),
-            index,
-            header: header.into(),
-            scale: form.scale,
-            counting: form.counting.or(usual),
-            is_assumed: form.counting.is_none() && usual.is_some(),
-            day: None,
-        }
-    }
-
-    /// A cell without the unit that it ends in, and the size of its unit or else of the column's.
-    pub(super) fn split_unit<'a>(&self, cell: &'a str) -> (&'a str, Option<f64>) {
-        // `docker stats` gives memory as `USED / LIMIT`.
-        let used = cell.split_once(" / ").filter(|_| self.field == Field::Memory);
-        let cell = used.map_or(cell, |(used, _)| used.trim_end());
-        let number = cell.trim_end_matches(|c: char| c.is_alphabetic() || c == '%');
-        let unit =
-            Some(&cell[number.len()..]).filter(|unit| !unit.is_empty() && !number.is_empty());
-        match unit.and_then(|unit| spec(&self.field)?.scale_of(&squash(unit))) {
-            Some(scale) => (number.trim_end(), Some(scale)),
-            None => (cell, self.scale),
-        }
-    }
-
-    /// The unit of a measure that states none, and another that it is often in.
-    pub(super) fn likely_units(&self) -> Option<(&'static str, &'static str)> {
-        match self.field {
-            Field::CpuTime | Field::UserTime | Field::SystemTime | Field::ThrottledTime => {
-                Some(("seconds", "ms"))
-            }
-            Field::CpuUsage => Some(("cpus", "percent")),
-            Field::Memory | Field::CacheOccupancy => Some(("bytes", "MiB")),
-            _ => None,
-        }
-    }
-
-    /// The argument that maps this column, to which a form can be added.
-    pub(super) fn argument(&self, form: &str) -> String {
-        format!("--column '{}={}:{form}'", name(&self.field), self.header)
-    }
-}
-
-fn spec(field: &Field) -> Option<&'static Spec> {
-    SPECS.iter().find(|spec| spec.field == *field)
-}
-
-pub(super) fn name(field: &Field) -> &'static str {
-    spec(field).map_or("figure", |spec| spec.names[0])
-}
-
-fn list<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    let mut names = names.into_iter().filter(|name| !name.is_empty());
-    let listed: Vec<_> =
-        names.by_ref().take(MAX_LISTED).map(|name| Quoted(name).to_string()).collect();
-    match names.count() {
-        0 => listed.join(", "),
-        more => format!("{} and {more} more", listed.join(", ")),
-    }
-}
-
 /// Looks for the first line that names a time, an executor and a measure.
-pub(in crate::trace) struct HeaderSearch<'a> {
-    mappings: &'a [ColumnMapping],
-    /// The line that was most like a header, with its score.
-    nearest: Option<((usize, usize), Problem)>,
+#[derive(Default)]
+pub(in crate::trace) struct HeaderSearch {
+    /// The line that was most like a header, with how many fields and how many words it has.
+    nearest: Option<((usize, usize), Error)>,
 }
 
-impl<'a> HeaderSearch<'a> {
-    pub(in crate::trace) fn new(mappings: &'a [ColumnMapping]) -> Self {
-        Self { mappings, nearest: None }
-    }
-
-    pub(in crate::trace) fn try_line(&mut self, line: u64, text: &str) -> Option<Header> {
-        for &separator in SEPARATORS.iter().filter(|&separator| text.as_bytes().contains(separator))
-        {
-            let row = Row::split(text, separator);
-            if row.len() > MAX_COLUMNS {
+impl HeaderSearch {
+    pub(in crate::trace) fn try_line(
+        &mut self,
+        line: u64,
+        text: &str,
+        mappings: &[ColumnMapping],
+    ) -> Option<Header> {
+        for &separator in SEPARATORS.iter().filter(|it| text.as_bytes().contains(it)) {
+            let mut names: Vec<String> =
+                Row::split(text, separator).cells().map(Into::into).collect();
+            while names.pop_if(|name| name.is_empty()).is_some() {}
+            if names.len() > MAX_COLUMNS {
                 let cause = format_args!("this line has more than {MAX_COLUMNS} columns");
-                self.nearest = Some(((usize::MAX, 0), Problem::on_line(line, cause)));
+                self.nearest = Some(((usize::MAX, 0), Error::at(line, cause)));
                 continue;
             }
-            let header = Header::new(&row, line, separator);
-            let lacking: Vec<_> = [Field::Time, Field::Executor]
-                .into_iter()
-                .filter(|field| header.candidates(field, self.mappings).is_empty())
-                .collect();
-            let Some(field) = lacking.first() else {
-                if header.has_measure(self.mappings) {
-                    return Some(header);
-                }
-                // A title can name a time and an executor too.
-                let refusal = header.columns(self.mappings, &mut Warnings::default()).err();
-                self.nearest = refusal.map(|problem| ((2, 0), problem)).or(self.nearest.take());
-                continue;
-            };
-            let words =
-                header.names.iter().filter(|name| name.starts_with(char::is_alphabetic)).count();
-            let score = (2 - lacking.len(), words);
-            if header.names.len() > 1 && self.nearest.as_ref().is_none_or(|(best, _)| score > *best)
-            {
-                self.nearest = Some((score, header.lacks(field, self.mappings)));
+            let columns = candidates(&names, mappings);
+            let words = names.iter().filter(|name| name.starts_with(char::is_alphabetic));
+            let score = (columns.len(), words.count());
+            let is_nearest = names.len() > 1 && Some(score) > self.nearest.as_ref().map(|it| it.0);
+            let mut header = Header { separator, line, names, columns, day: None };
+            match header.settle(mappings) {
+                Ok(()) => return Some(header),
+                Err(cause) if is_nearest => self.nearest = Some((score, Error::at(line, cause))),
+                Err(_) => {}
             }
         }
         None
     }
 
-    pub(in crate::trace) fn nearest_miss(self) -> Option<Problem> {
-        self.nearest.map(|(_, problem)| problem)
+    pub(in crate::trace) fn nearest_miss(self) -> Option<Error> {
+        self.nearest.map(|(_, error)| error)
+    }
+}
+
+/// The last mapping of a field is the one that counts.
+fn by_field(mappings: &[ColumnMapping]) -> BTreeMap<&Field, &ColumnMapping> {
+    mappings.iter().map(|mapping| (&mapping.field, mapping)).collect()
+}
+
+/// For each field in turn, the columns with the best claim to it. More than one is a tie.
+fn candidates(names: &[String], mappings: &[ColumnMapping]) -> Vec<Column> {
+    let normal: Vec<_> = names.iter().map(|name| normalise(name)).collect();
+    let column = |field: &Field, index: usize, form| Column {
+        field: field.clone(),
+        index,
+        header: names[index].clone(),
+        form,
+    };
+    let (mappings, mut columns) = (by_field(mappings), Vec::new());
+    for (field, mapping) in &mappings {
+        let (among, wanted) = match names.contains(&mapping.header) {
+            true => (names, mapping.header.clone()),
+            false => (&normal[..], normalise(&mapping.header)),
+        };
+        let named = (0..names.len()).filter(|&index| !wanted.is_empty() && among[index] == wanted);
+        columns.extend(named.map(|index| column(field, index, mapping.form_under(&names[index]))));
+    }
+    let mapped: Vec<_> = columns.iter().map(|column| column.index).collect();
+    for (field, _) in HEADERS.iter().filter(|(field, _)| !mappings.contains_key(field)) {
+        let free = (0..names.len()).filter(|index| !mapped.contains(index));
+        let claims: Vec<_> =
+            free.filter_map(|it| Some((it, field.recognise(&normal[it])?))).collect();
+        let best = claims.iter().map(|(_, (rank, _))| *rank).min();
+        let tied = claims.into_iter().filter(|(_, (rank, _))| Some(*rank) == best);
+        columns.extend(tied.map(|(index, (_, form))| column(field, index, form)));
+    }
+    columns.sort_by(|a, b| a.field.cmp(&b.field));
+    columns
+}
+
+fn list<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+    let mut names = names.into_iter().filter(|name| !name.is_empty());
+    let listed: Vec<_> = names.by_ref().take(MAX_LISTED).map(|name| quote(name)).collect();
+    match names.count() {
+        0 => listed.join(", "),
+        more => format!("{} and {more} more", listed.join(", ")),
     }
 }
 
@@ -147,167 +104,68 @@ pub(in crate::trace) struct Header {
     line: u64,
     /// Without the empty ones at the end.
     pub(super) names: Vec<String>,
-    squashed: Vec<String>,
-}
-
-/// The last mapping of a field is the one that counts.
-fn mapping<'a>(field: &Field, mappings: &'a [ColumnMapping]) -> Option<&'a ColumnMapping> {
-    mappings.iter().rfind(|mapping| mapping.field == *field)
+    /// Those that are read, in the order of [`Field`], and so with the time first.
+    pub(super) columns: Vec<Column>,
+    /// A column of dates that is beside the time.
+    pub(super) day: Option<usize>,
 }
 
 impl Header {
-    fn new(row: &Row, line: u64, separator: u8) -> Self {
-        let mut names: Vec<String> = row.cells().map(Into::into).collect();
-        while names.pop_if(|name| name.is_empty()).is_some() {}
-        Self { separator, line, squashed: names.iter().map(|name| squash(name)).collect(), names }
-    }
-
-    fn named(&self, wanted: &str) -> Vec<usize> {
-        let matching = |names: &[String], wanted: &str| -> Vec<usize> {
-            (0..names.len()).filter(|&index| !wanted.is_empty() && names[index] == wanted).collect()
-        };
-        let exact = matching(&self.names, wanted);
-        if exact.is_empty() { matching(&self.squashed, &squash(wanted)) } else { exact }
-    }
-
-    /// The columns with the best claim to a field. More than one is a tie.
-    fn candidates(&self, field: &Field, mappings: &[ColumnMapping]) -> Vec<Column> {
-        let column = |index: usize, form| Column::new(field, index, &self.names[index], form);
-        if let Some(mapping) = mapping(field, mappings) {
-            let mapped = |index: usize| {
-                let own =
-                    spec(field).map(|spec| spec.form_in(&self.names[index])).unwrap_or_default();
-                let Form { scale, counting } = mapping.form;
-                column(
-                    index,
-                    Form { scale: scale.or(own.scale), counting: counting.or(own.counting) },
-                )
-            };
-            return self.named(&mapping.header).into_iter().map(mapped).collect();
-        }
-        let taken: Vec<_> =
-            mappings.iter().flat_map(|mapping| self.named(&mapping.header)).collect();
-        let claims: Vec<_> = (0..self.names.len())
-            .filter(|index| !taken.contains(index))
-            .filter_map(|index| Some((index, spec(field)?.recognise(&self.squashed[index])?)))
-            .collect();
-        let best = claims.iter().map(|(_, (rank, _))| *rank).min();
-        let tied = claims.into_iter().filter(|(_, (rank, _))| Some(*rank) == best);
-        tied.map(|(index, (_, form))| column(index, form)).collect()
-    }
-
-    fn has_measure(&self, mappings: &[ColumnMapping]) -> bool {
-        let fields =
-            SPECS.iter().map(|spec| &spec.field).chain(mappings.iter().map(|it| &it.field));
-        let mut measures = fields.filter(|field| **field > Field::Allocation);
-        measures.any(|field| !self.candidates(field, mappings).is_empty())
-    }
-
-    fn lacks(&self, field: &Field, mappings: &[ColumnMapping]) -> Problem {
-        let (name, columns) = (name(field), list(&self.names));
-        let cause = match mapping(field, mappings) {
-            Some(mapping) => format!(
-                "--column gives {} for the {name}, but the columns are {columns}",
-                Quoted(&mapping.header)
-            ),
-            None => format!(
-                "as a CSV header this names no {name}; say which of {columns} it is with --column {name}=HEADER"
-            ),
-        };
-        Problem::on_line(self.line, cause)
-    }
-
-    /// The columns to read, in the order of [`Field`].
-    pub(super) fn columns(
-        &self,
-        mappings: &[ColumnMapping],
-        warnings: &mut Warnings,
-    ) -> Result<Vec<Column>, Problem> {
-        let mapped = mappings.iter().map(|mapping| &mapping.field);
-        let fields: std::collections::BTreeSet<_> =
-            SPECS.iter().map(|spec| &spec.field).chain(mapped).collect();
-        let mut columns = Vec::new();
-        for field in fields {
-            let mut candidates = self.candidates(field, mappings);
-            if let [first, second, ..] = &candidates[..] {
-                return Err(Problem::on_line(
-                    self.line,
-                    format_args!(
-                        "columns {} and {}, {} and {}, could both be the {}; rename one, or choose with --column",
-                        first.index + 1,
-                        second.index + 1,
-                        Quoted(&first.header),
-                        Quoted(&second.header),
-                        name(field)
-                    ),
-                ));
-            }
-            if candidates.is_empty()
-                && mapping(field, mappings).is_some_and(|mapping| !mapping.header.is_empty())
-            {
-                return Err(self.lacks(field, mappings));
-            }
-            columns.append(&mut candidates);
-        }
-        self.keep_one_source_of_cpu_use(&mut columns, mappings)?;
-        if columns.iter().all(|column| column.field <= Field::Allocation) {
-            return Err(Problem::on_line(
-                self.line,
-                format_args!(
-                    "none of {} is known as a counter; map one, as in --column cpu_time=HEADER:ms or --column cycles=HEADER",
-                    list(&self.names)
+    /// Leaves one column for each field that is read, or says why this is no header.
+    fn settle(&mut self, mappings: &[ColumnMapping]) -> Result<(), String> {
+        let (mappings, all) = (by_field(mappings), list(&self.names));
+        let has = |field: &Field| self.columns.iter().any(|column| column.field == *field);
+        let mapped = mappings.values().filter(|it| !it.header.is_empty()).map(|it| &it.field);
+        let mut needed = [&Field::Time, &Field::Executor].into_iter().chain(mapped);
+        if let Some(field) = needed.find(|field| !has(field)) {
+            let name = field.name();
+            return Err(match mappings.get(field).map(|mapping| quote(&mapping.header)) {
+                Some(given) => {
+                    format!("--column gives {given} for the {name}, but the columns are {all}")
+                }
+                None => format!(
+                    "as a CSV header this names no {name}; say which of {all} it is with --column {name}=HEADER"
                 ),
+            });
+        }
+        if let Some([a, b]) = self.columns.windows(2).find(|pair| pair[0].field == pair[1].field) {
+            let ([first, second], name) = ([a, b].map(|it| it.index + 1), a.field.name());
+            let headers = list([&a.header, &b.header]);
+            return Err(format!(
+                "columns {first} and {second}, {headers}, could both be the {name}; rename one, or choose with --column"
             ));
         }
-        let day = self.squashed.iter().position(|name| name == "date");
-        if let Some(time) = columns.first_mut().filter(|first| first.field == Field::Time) {
-            time.day = day.filter(|day| *day != time.index && time.scale.is_none());
-        }
-        self.warn_of_unread(&columns, mappings, warnings);
-        Ok(columns)
-    }
-
-    /// CPU use comes from `cpu_time`, from its two halves or from `cpu_usage`. A mapped one wins.
-    fn keep_one_source_of_cpu_use(
-        &self,
-        columns: &mut Vec<Column>,
-        mappings: &[ColumnMapping],
-    ) -> Result<(), Problem> {
+        // CPU use comes from one of these. A mapped one wins.
         const SOURCES: [&[Field]; 3] =
             [&[Field::CpuTime], &[Field::UserTime, Field::SystemTime], &[Field::CpuUsage]];
-        let has = |field: &Field| columns.iter().any(|column| column.field == *field);
-        let is_mapped = |source: &&[Field]| {
-            source.iter().any(|field| has(field) && mapping(field, mappings).is_some())
-        };
+        let is_mapped =
+            |source: &&[Field]| source.iter().any(|it| has(it) && mappings.contains_key(it));
         let is_whole = |source: &&[Field]| source.iter().all(has);
-        let chosen =
-            SOURCES.into_iter().find(is_mapped).or_else(|| SOURCES.into_iter().find(is_whole));
+        let chosen = SOURCES.into_iter().find(is_mapped).or(SOURCES.into_iter().find(is_whole));
         if chosen.is_some_and(|chosen| !is_whole(&chosen)) {
-            return Err(Problem::on_line(
-                self.line,
-                "user_time and system_time are read only together; map both",
+            return Err("user_time and system_time are read only together; map both".into());
+        }
+        let unused = SOURCES.into_iter().filter(|source| Some(*source) != chosen).flatten();
+        self.columns.retain(|column| unused.clone().all(|field| *field != column.field));
+        if self.columns.iter().all(|column| column.field <= Field::Allocation) {
+            return Err(format!(
+                "none of {all} is known as a counter; map one, as in --column cpu_time=HEADER:ms or --column cycles=HEADER"
             ));
         }
-        columns.retain(|column| {
-            !SOURCES.iter().any(|source| source.contains(&column.field) && Some(*source) != chosen)
-        });
+        let (time, day) =
+            (&self.columns[0], self.names.iter().position(|it| normalise(it) == "date"));
+        self.day = day.filter(|day| *day != time.index && time.form.scale.is_none());
         Ok(())
     }
 
-    fn warn_of_unread(
-        &self,
-        columns: &[Column],
-        mappings: &[ColumnMapping],
-        warnings: &mut Warnings,
-    ) {
-        let is_unread = |(index, _): &(usize, _)| {
-            columns.iter().all(|column| column.index != *index && column.day != Some(*index))
-        };
-        let unread = list(self.names.iter().enumerate().filter(is_unread).map(|(_, name)| name));
-        if mappings.is_empty() && !unread.is_empty() {
+    pub(in crate::trace) fn warn_of_unread(&self, warnings: &Warnings) {
+        let read: Vec<_> = self.columns.iter().map(|it| it.index).chain(self.day).collect();
+        let unread = self.names.iter().enumerate().filter(|(index, _)| !read.contains(index));
+        let unread = list(unread.map(|(_, name)| name));
+        if !unread.is_empty() {
             let cause =
-                format_args!("these columns are not read: {unread}; --column maps one to a field");
-            warnings.push(Problem::on_line(self.line, cause));
+                format!("these columns are not read: {unread}; --column maps one to a field");
+            warnings.log(Error::at(self.line, cause));
         }
     }
 }

@@ -1,32 +1,37 @@
 //! Makes a reading of an executor's row and the one before it.
 
-use super::cells::Record;
-use super::field::{Counting, Field};
-use super::header::Column;
+use super::column::{Column, Counting, Field};
+use super::records::Record;
 use crate::model::{Bytes, Cpus, Nanos, PerfWindow, Reading, Time};
-use crate::trace::census::{GRACE_ROUNDS, Sighting};
-use crate::trace::problem::Quoted;
-use crate::trace::tally::Tally;
+use crate::trace::error::{Error, Result, quote};
+use crate::trace::scrape::{GRACE_ROUNDS, Observation, RunningTotal};
 
 /// More CPUs than any node has.
 const IMPLAUSIBLE_CPUS: f64 = 2048.0;
 
 /// How one column has moved for one executor.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Trend {
-    /// Pairs of values in a row, apart from two zeros.
-    pub(super) steps: u64,
-    pub(super) rises: u64,
-    pub(super) falls: u64,
-}
-
-#[derive(Clone, Copy, Default)]
 struct Series {
     last: Option<f64>,
-    tally: Tally,
-    trend: Trend,
+    total: RunningTotal,
+    /// Pairs of values in a row, apart from two zeros.
+    steps: u64,
+    rises: u64,
+    falls: u64,
 }
 
+impl Series {
+    /// The growth since the row before. A total that went back has none.
+    fn step(&mut self, value: Option<f64>) -> Option<f64> {
+        let (last, value) = std::mem::replace(&mut self.last, value).zip(value)?;
+        self.steps += u64::from(last != 0.0 || value != 0.0);
+        self.rises += u64::from(value > last);
+        self.falls += u64::from(value < last);
+        (value >= last).then_some(value - last)
+    }
+}
+
+#[derive(Default)]
 pub(super) struct History {
     /// Of its last row.
     pub(super) time: Option<Time>,
@@ -38,124 +43,115 @@ pub(super) struct History {
 }
 
 impl History {
-    pub(super) fn new(round: u64, columns: usize) -> Self {
-        Self { time: None, round, longest_gap: 0, series: vec![Series::default(); columns] }
-    }
-
-    pub(super) fn trend(&self, column: usize) -> Trend {
-        self.series[column].trend
-    }
-
     /// Refuses more than `most_cpus` in a column whose unit is only assumed, as every rate would be
     /// wrong.
-    pub(super) fn sighting(
+    pub(super) fn observe(
         &mut self,
-        record: Record,
+        Record { time, id, class, values, unitless_cpu, .. }: Record,
         round: u64,
         columns: &[Column],
         most_cpus: f64,
-    ) -> Result<Sighting, String> {
-        let time = record.time;
+    ) -> Result<Observation, String> {
         let length = self.time.replace(time).map(|last| time.secs_since(last));
         let per_second = |amount: f64| length.map_or(0.0, |length| amount / length);
-        let reading = Reading { time: Some(time), ..Reading::default() };
-        let mut sighting = Sighting { class: record.class, ..Sighting::new(record.id, reading) };
-        let reading = &mut sighting.reading;
+        let mut reading = Reading { time: Some(time), ..Reading::default() };
         let mut window =
             PerfWindow { time, duration: length.map(Nanos::from_secs), ..PerfWindow::default() };
-        let (mut user_time, mut cpus) = (None, 0.0);
-        for ((column, series), value) in columns.iter().zip(&mut self.series).zip(record.values) {
+        let (mut user_time, mut cpus, mut figures) = (None, 0.0, Vec::new());
+        self.series.resize(columns.len(), Series::default());
+        for ((column, series), value) in columns.iter().zip(&mut self.series).zip(values) {
             let growth = series.step(value);
             let Some(value) = value else { continue };
-            let is_total = column.counting == Some(Counting::Total);
-            let amount = if is_total { growth } else { Some(value) };
-            let count = amount.map(|count| count as u64);
-            let mut counter = || {
-                Some(if is_total {
-                    Nanos::from_secs(value)
-                } else {
-                    series.tally.advance(time, per_second(value))
-                })
+            let (amount, rate) = match column.counting() {
+                Some(Counting::Total) => (growth, growth.map_or(0.0, per_second)),
+                Some(Counting::Delta) => (Some(value), per_second(value)),
+                None => (Some(value), value),
             };
+            let count = amount.map(|count| count as u64);
+            let counter = Some(match column.counting() {
+                Some(Counting::Total) => Nanos::from_secs(value),
+                _ => series.total.advance(time, rate),
+            });
             match &column.field {
                 Field::Allocation => reading.allocation = Some(Cpus(value)),
-                Field::CpuTime => reading.cpu_time = counter(),
-                Field::UserTime => user_time = counter(),
+                Field::CpuTime | Field::CpuUsage => (reading.cpu_time, cpus) = (counter, rate),
+                Field::UserTime => (user_time, cpus) = (counter, rate),
                 Field::SystemTime => {
-                    let both = user_time.zip(counter());
-                    reading.cpu_time =
-                        both.map(|(user, system)| Nanos(user.0.saturating_add(system.0)));
+                    let both = user_time.zip(counter).map(|(a, b)| Nanos(a.0.saturating_add(b.0)));
+                    (reading.cpu_time, cpus) = (both, cpus + rate);
                 }
-                Field::CpuUsage => reading.cpu_time = Some(series.tally.advance(time, value)),
-                Field::ThrottledTime => reading.throttled_time = counter(),
+                Field::ThrottledTime => reading.throttled_time = counter,
                 Field::Cycles => window.cycles = count,
                 Field::Instructions => window.instructions = count,
                 Field::CacheMisses => window.cache_misses = count,
                 Field::CacheOccupancy => reading.cache_occupancy = count.map(Bytes),
                 Field::Memory => reading.memory = count.map(Bytes),
-                Field::Figure(name) => sighting.figures.push((name.clone(), value)),
-                Field::Time
-                | Field::Executor
-                | Field::Framework
-                | Field::Class
-                | Field::Revocable => {}
+                Field::Figure(name) => figures.push((name.clone(), value)),
+                // The others hold no value.
+                _ => {}
             }
-            cpus += match column.field {
-                Field::CpuTime | Field::UserTime | Field::SystemTime => {
-                    amount.map_or(0.0, per_second)
-                }
-                Field::CpuUsage => value,
-                _ => 0.0,
-            };
         }
-        if let Some(column) =
-            record.unitless_cpu.filter(|_| cpus > most_cpus).map(|it| &columns[it])
-            && let Some((usual, other)) = column.likely_units()
+        if let Some(column) = unitless_cpu.filter(|_| cpus > most_cpus).map(|it| &columns[it])
+            && let Some((usual, other)) = column.field.likely_units()
         {
+            let (header, fixes) =
+                (quote(&column.header), [other, usual].map(|it| column.argument(it)));
             return Err(format!(
-                "{} names no unit, and as {usual} it has executor {} use {cpus:.0} CPUs; say which it is, as with {} or {}",
-                Quoted(&column.header),
-                sighting.id,
-                column.argument(other),
-                column.argument(usual)
+                "{header} names no unit, and as {usual} it has executor {id} use {cpus:.0} CPUs; say which it is, as with {}",
+                fixes.join(" or ")
             ));
         }
         if cpus > IMPLAUSIBLE_CPUS {
             return Err(format!(
-                "executor {} uses {cpus:.0} CPUs here, more than any node has; give the units of the time and the CPU time with --column, or empty the cell",
-                sighting.id
+                "executor {id} uses {cpus:.0} CPUs here, more than any node has; give the units of the time and the CPU time with --column, or empty the cell"
             ));
         }
         reading.perf =
             window.cycles.or(window.instructions).or(window.cache_misses).map(|_| window);
         // One that is sampled less often than the rest is not gone between its rows.
-        self.longest_gap = self.longest_gap.max(round - self.round);
+        self.longest_gap = self.longest_gap.max(length.map_or(0, |_| round - self.round)).max(1);
         self.round = round;
-        sighting.grace_rounds = GRACE_ROUNDS * self.longest_gap.max(1);
-        Ok(sighting)
+        let grace_rounds = GRACE_ROUNDS * self.longest_gap;
+        Ok(Observation { class, figures, grace_rounds, ..Observation::new(id, reading) })
     }
 }
 
-impl Series {
-    /// The growth since the row before. A total that went back has none.
-    fn step(&mut self, value: Option<f64>) -> Option<f64> {
-        let (last, value) = std::mem::replace(&mut self.last, value).zip(value)?;
-        self.trend.steps += u64::from(last != 0.0 || value != 0.0);
-        self.trend.rises += u64::from(value > last);
-        self.trend.falls += u64::from(value < last);
-        (value >= last).then_some(value - last)
-    }
+/// Refuses a counter whose numbers belie what was assumed of it, as every rate would be wrong.
+pub(super) fn check_counting<'a>(
+    column: &mut Column,
+    index: usize,
+    histories: impl Iterator<Item = &'a History> + Clone,
+) -> Result<()> {
+    let (None, Some(assumed)) = (column.form.counting, column.counting()) else { return Ok(()) };
+    let mut series = histories.map(|history| history.series[index]);
+    let apparent = apparent_counting(series.clone());
+    // Throttling is rare, so its total mostly stands still.
+    let is_excused = column.field == Field::ThrottledTime && series.all(|it| it.falls < 2);
+    let doubt = match assumed {
+        _ if apparent.is_none_or(|apparent| apparent == assumed) => {
+            column.form.counting = apparent;
+            return Ok(());
+        }
+        _ if is_excused => return Ok(()),
+        Counting::Delta => "was taken for an amount per row, but it only grows",
+        Counting::Total => "was taken for a running total, but it does not keep growing",
+    };
+    let (header, fixes) = (quote(&column.header), ["total", "delta"].map(|it| column.argument(it)));
+    Err(Error::new(format!(
+        "the column {header} {doubt}; say which it is with {}",
+        fixes.join(" or ")
+    )))
 }
 
-/// How a column counts, by its trends, if they are long enough to tell. A total grows nearly every
-/// time for somebody, and falls only at a restart.
-pub(super) fn apparent_counting(trends: impl Iterator<Item = Trend>) -> Option<Counting> {
+/// How a column counts, if its series are long enough to tell. A total grows nearly every time for
+/// somebody, and falls only at a restart.
+fn apparent_counting(all: impl Iterator<Item = Series>) -> Option<Counting> {
     const LEAST_STEPS: u64 = 3;
     let (mut rises, mut falls, mut is_told, mut grows) = (0, 0, false, false);
-    for trend in trends {
-        (rises, falls) = (rises + trend.rises, falls + trend.falls);
-        is_told |= trend.steps >= LEAST_STEPS;
-        grows |= trend.rises >= LEAST_STEPS && 2 * trend.rises > trend.steps;
+    for series in all {
+        (rises, falls) = (rises + series.rises, falls + series.falls);
+        is_told |= series.steps >= LEAST_STEPS;
+        grows |= series.rises >= LEAST_STEPS && 2 * series.rises > series.steps;
     }
     match rises.checked_div(falls) {
         None | Some(8..) if grows => Some(Counting::Total),
@@ -175,7 +171,7 @@ mod tests {
             for &value in *values {
                 series.step(Some(value));
             }
-            series.trend
+            series
         }))
     }
 

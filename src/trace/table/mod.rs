@@ -1,34 +1,28 @@
 //! CSV with a header: a row for each executor and time. The rows of one time are a sample.
 
-mod cells;
-mod clock;
+mod column;
 mod date;
-mod field;
 mod header;
 mod history;
-mod mapping;
-mod number;
+mod records;
 
 use std::collections::BTreeMap;
 
-use cells::{Record, Records};
+pub(crate) use column::ColumnMapping;
 pub(crate) use date::parse as parse_date;
-use field::Counting;
+use header::Header;
 pub(super) use header::HeaderSearch;
-use header::{Column, Header};
-use history::{History, apparent_counting};
-pub(crate) use mapping::ColumnMapping;
-pub(crate) use number::DecimalMark;
-pub(super) use number::is_blank;
+use history::{History, check_counting};
+use records::{Record, Records};
 
-use super::census::{Census, CensusReader, MAX_EXECUTORS};
-use super::problem::Quoted;
+use super::error::{Error, Result, Warnings, quote};
+use super::number::DecimalMark;
 use super::rows::Rows;
-use super::{Problem, ReadOptions, Warnings};
-use crate::model::{ExecutorId, Time};
+use super::scrape::{MAX_EXECUTORS, Scrape, ScrapeReader};
+use crate::model::{Cpus, ExecutorId, Time};
 
 /// After how many rounds the columns are checked against the way that they are assumed to count.
-const ROUNDS_TO_JUDGE: u64 = 16;
+const ROUNDS_TO_CHECK: u64 = 16;
 /// How many executors' last rows are kept. The tracker refuses more than half as many at once.
 const MAX_HISTORIES: usize = 2 * MAX_EXECUTORS;
 /// Without the node's size, use beyond this is more likely in percent or milliseconds than in CPUs.
@@ -36,8 +30,7 @@ const MOST_LIKELY_CPUS: f64 = 64.0;
 
 pub(super) struct Table {
     records: Records,
-    /// The time comes first.
-    columns: Vec<Column>,
+    header: Header,
     /// The first row of the next sample.
     ahead: Option<Record>,
     histories: BTreeMap<ExecutorId, History>,
@@ -51,129 +44,89 @@ pub(super) struct Table {
 }
 
 impl Table {
-    /// `rows` starts with the header.
+    /// `rows` starts with the header, and `cpus` is the node's size.
     pub(super) fn new(
         rows: Rows,
         header: Header,
-        options: &ReadOptions,
-        warnings: &mut Warnings,
-    ) -> Result<Self, Problem> {
-        Ok(Self {
-            columns: header.columns(&options.columns, warnings)?,
-            records: Records::new(rows, header.names, options.decimal_mark),
+        mark: Option<DecimalMark>,
+        cpus: Option<Cpus>,
+    ) -> Self {
+        Self {
+            records: Records::new(rows, mark),
+            header,
             ahead: None,
             histories: BTreeMap::new(),
             round: 0,
             settled: None,
             latest: None,
             // A counter that is read late shows more than the node has, but not twice as much.
-            most_cpus: options.cpus.map_or(MOST_LIKELY_CPUS, |cpus| 2.0 * cpus.0),
-        })
+            most_cpus: cpus.map_or(MOST_LIKELY_CPUS, |cpus| 2.0 * cpus.0),
+        }
     }
 
     fn is_in_round(&self, id: &ExecutorId) -> bool {
         self.histories.get(id).is_some_and(|history| history.round == self.round)
     }
 
-    fn check_order(&self, record: &Record) -> Result<(), Problem> {
-        let own = self.histories.get(&record.id).and_then(|history| history.time);
-        let header = Quoted(&self.columns[0].header);
+    fn check_order(&self, Record { id, time, line, .. }: &Record) -> Result<()> {
+        let own = self.histories.get(id).and_then(|history| history.time);
+        let header = || quote(&self.header.columns[0].header);
         let cause = match own.max(self.settled) {
-            _ if own == Some(record.time) => format!(
-                "executor {} has a second row with the same {header}; keep one, give finer times, or map the column that tells them apart with --column executor=HEADER or --column framework=HEADER",
-                record.id
+            _ if own == Some(*time) => format!(
+                "executor {id} has a second row with the same {}; keep one, give finer times, or map the column that tells them apart with --column executor=HEADER or --column framework=HEADER",
+                header()
             ),
-            Some(bound) if record.time < bound => format!(
-                "time goes back by {:?}; sort the rows by {header}, oldest first",
-                bound.since(record.time)
-            ),
+            Some(bound) if *time < bound => {
+                let step = bound.since(*time);
+                format!("time goes back by {step:?}; sort the rows by {}, oldest first", header())
+            }
             _ => return Ok(()),
         };
-        Err(Problem::on_line(record.line, cause))
+        Err(Error::at(*line, cause))
     }
 
-    /// Refuses a counter whose numbers belie what was assumed of it, as every rate would be wrong.
-    fn judge_counters(&mut self) -> Result<(), Problem> {
-        for (index, column) in
-            self.columns.iter_mut().enumerate().filter(|(_, column)| column.is_assumed)
-        {
-            let apparent =
-                apparent_counting(self.histories.values().map(|history| history.trend(index)));
-            let doubt = match apparent {
-                None => continue,
-                _ if apparent == column.counting => {
-                    column.is_assumed = false;
-                    continue;
-                }
-                // Throttling is rare, so its total mostly stands still.
-                Some(Counting::Delta)
-                    if column.field == field::Field::ThrottledTime
-                        && self
-                            .histories
-                            .values()
-                            .all(|history| history.trend(index).falls < 2) =>
-                {
-                    continue;
-                }
-                Some(Counting::Total) => "was taken for an amount per row, but it only grows",
-                Some(Counting::Delta) => {
-                    "was taken for a running total, but it does not keep growing"
-                }
-            };
-            return Err(Problem::of_file(format_args!(
-                "the column {} {doubt}; say which it is with {} or {}",
-                Quoted(&column.header),
-                column.argument("total"),
-                column.argument("delta")
-            )));
-        }
-        Ok(())
-    }
-
-    /// Forgets the half that were seen longest ago.
-    fn make_room(&mut self) {
-        let mut times: Vec<_> = self.histories.values().map(|history| history.time).collect();
-        let oldest_kept = *times.select_nth_unstable(MAX_HISTORIES / 2).1;
-        self.histories.retain(|_, history| history.time >= oldest_kept);
+    fn check_counters(&mut self) -> Result<()> {
+        let mut columns = self.header.columns.iter_mut().enumerate();
+        columns
+            .try_for_each(|(index, column)| check_counting(column, index, self.histories.values()))
     }
 }
 
-impl CensusReader for Table {
-    fn next(&mut self, warnings: &mut Warnings) -> Result<Option<Census>, Problem> {
+impl ScrapeReader for Table {
+    fn next(&mut self, warnings: &mut Warnings) -> Result<Option<Scrape>> {
         if self.ahead.is_none() {
-            self.ahead = self.records.next(&self.columns, warnings)?;
+            self.ahead = self.records.next(&self.header, warnings)?;
         }
-        let Some(first) = &self.ahead else {
-            self.latest.ok_or_else(|| Problem::of_file("it has a header, and no rows"))?;
-            return self.judge_counters().map(|()| None);
+        let Some(Record { line, time, .. }) = self.ahead else {
+            self.latest.ok_or_else(|| Error::new("it has a header, and no rows"))?;
+            return self.check_counters().map(|()| None);
         };
-        let (mut census, time) = (Census::on_line(first.line), first.time);
-        (census.ends_round, census.may_nest) = (false, true);
+        self.latest = self.latest.max(Some(time));
+        let mut scrape = Scrape { not_before: self.latest, may_nest: true, ..Scrape::at(line) };
+        let mut ends_round = false;
         while let Some(record) = self.ahead.take_if(|record| record.time == time) {
             self.check_order(&record)?;
-            census.ends_round |= self.is_in_round(&record.id);
-            let (line, round, width) = (record.line, self.round, self.columns.len());
-            let history = self
-                .histories
-                .entry(record.id.clone())
-                .or_insert_with(|| History::new(round, width));
-            (history.sighting(record, round, &self.columns, self.most_cpus))
-                .and_then(|sighting| census.add(sighting))
-                .map_err(|cause| Problem::on_line(line, cause))?;
-            self.ahead = self.records.next(&self.columns, warnings)?;
+            ends_round |= self.is_in_round(&record.id);
+            let (line, columns) = (record.line, &self.header.columns);
+            let history = self.histories.entry(record.id.clone()).or_default();
+            let observation = history.observe(record, self.round, columns, self.most_cpus);
+            scrape.add(observation.map_err(|cause| Error::at(line, cause))?, line)?;
+            self.ahead = self.records.next(&self.header, warnings)?;
         }
-        self.latest = self.latest.max(Some(time));
-        census.not_before = self.latest;
-        census.ends_round |= self.ahead.as_ref().is_none_or(|next| self.is_in_round(&next.id));
-        if census.ends_round {
+        scrape.is_partial =
+            !ends_round && self.ahead.as_ref().is_some_and(|it| !self.is_in_round(&it.id));
+        if !scrape.is_partial {
             (self.round, self.settled) = (self.round + 1, self.latest);
-            if self.round.is_multiple_of(ROUNDS_TO_JUDGE) {
-                self.judge_counters()?;
+            if self.round.is_multiple_of(ROUNDS_TO_CHECK) {
+                self.check_counters()?;
             }
         }
         if self.histories.len() > MAX_HISTORIES {
-            self.make_room();
+            // The half that were seen longest ago are forgotten.
+            let mut times: Vec<_> = self.histories.values().map(|history| history.time).collect();
+            let oldest_kept = *times.select_nth_unstable(MAX_HISTORIES / 2).1;
+            self.histories.retain(|_, history| history.time >= oldest_kept);
         }
-        Ok(Some(census))
+        Ok(Some(scrape))
     }
 }

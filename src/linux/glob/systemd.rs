@@ -5,7 +5,7 @@
 
 use glob::Pattern;
 
-use super::Part;
+use super::part::Part;
 
 /// The types of unit that have a cgroup.
 const TYPES: [&str; 6] = ["service", "scope", "slice", "socket", "mount", "swap"];
@@ -23,12 +23,6 @@ pub(super) fn expand(level: &str) -> Option<Result<Vec<Part>, String>> {
         _ => return None,
     };
     Some(if name.is_empty() { Err(format!("`{kind}:` needs a name")) } else { expand(name) })
-}
-
-/// The unit's name in a cgroup's. systemd puts `_` before a name that could clash with a kernel
-/// file, as `cpu.service` could, and before one that starts with `_`.
-pub(super) fn unit_name(cgroup: &str) -> &str {
-    cgroup.strip_prefix('_').unwrap_or(cgroup)
 }
 
 /// Each service and scope in the slice, and in the slices below it. A slice's name says where it

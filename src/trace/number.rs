@@ -1,43 +1,72 @@
-//! Numbers as spreadsheets and people write them.
+//! Numbers as programs, spreadsheets and people write them.
 
+use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
-/// What exporters write for a value that they do not have.
-const BLANKS: [&str; 12] = [
-    "",
-    "-",
-    "--",
-    "na",
-    "n/a",
-    "nan",
-    "null",
-    "none",
-    "\\n",
-    "inf",
-    "<not counted>",
-    "<not supported>",
-];
+use serde::de::{self, Deserialize, Deserializer, Visitor};
+
+/// What exporters write for a value that they do not have, apart from `NaN` and `inf`.
+const BLANKS: [&str; 10] =
+    ["", "-", "--", "na", "n/a", "null", "none", "\\n", "<not counted>", "<not supported>"];
+/// The years 2000 to 2100, in seconds since the epoch.
+const THIS_CENTURY: Range<f64> = 946_684_800.0..4_102_444_800.0;
+/// The year 5000, in seconds since the epoch.
+pub(super) const END_OF_TIME: f64 = 1e11;
+
+/// In seconds, if `number` is a time in this century in seconds or in one of their thousandths.
+pub(super) fn epoch_seconds(number: f64) -> Option<f64> {
+    let mut readings = [1.0, 1e3, 1e6, 1e9].into_iter().map(|per_second| number / per_second);
+    readings.find(|seconds| THIS_CENTURY.contains(seconds))
+}
+
+/// A number in JSON, which protobuf may put in quotes. Nothing that is read can be negative or
+/// infinite, so such a number is no value.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Amount(pub(super) Option<f64>);
+
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Amount(None))
+    }
+}
+
+impl Visitor<'_> for Amount {
+    type Value = Amount;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a number")
+    }
+
+    fn visit_unit<E>(self) -> Result<Amount, E> {
+        Ok(Amount(None))
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Amount, E> {
+        Ok(Amount(Some(value).filter(|value| (0.0..f64::INFINITY).contains(value))))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Amount, E> {
+        Ok(Amount(Some(value as f64)))
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Amount, E> {
+        self.visit_f64(value as f64)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Amount, E> {
+        match text.trim().parse() {
+            Ok(number) => self.visit_f64(number),
+            Err(_) if is_blank(text.trim()) => Ok(Amount(None)),
+            Err(_) => Err(E::invalid_value(de::Unexpected::Str(text), &self)),
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DecimalMark {
     Point,
     Comma,
-}
-
-impl DecimalMark {
-    fn symbol(self) -> char {
-        match self {
-            Self::Point => '.',
-            Self::Comma => ',',
-        }
-    }
-
-    fn other(self) -> Self {
-        match self {
-            Self::Point => Self::Comma,
-            Self::Comma => Self::Point,
-        }
-    }
 }
 
 impl FromStr for DecimalMark {
@@ -70,36 +99,39 @@ pub(super) enum Numeral {
 impl Numeral {
     pub(super) fn of(text: &str) -> Self {
         if !text.contains(['.', ',']) {
-            return parse(text, DecimalMark::Point).map_or(Self::Invalid, Self::Plain);
+            return parse(text, '.').map_or(Self::Invalid, Self::Plain);
         }
-        match (parse(text, DecimalMark::Point), parse(text, DecimalMark::Comma)) {
+        match (parse(text, '.'), parse(text, ',')) {
             (Some(with_point), Some(with_comma)) => Self::Ambiguous { with_point, with_comma },
             (Some(number), None) => Self::Shows(DecimalMark::Point, number),
             (None, Some(number)) => Self::Shows(DecimalMark::Comma, number),
             (None, None) => Self::Invalid,
         }
     }
+
+    /// Its value, for which `mark` counts only if it is ambiguous.
+    pub(super) fn with(self, mark: DecimalMark) -> Option<f64> {
+        match self {
+            Self::Plain(number) | Self::Shows(_, number) => Some(number),
+            Self::Ambiguous { with_point, .. } if mark == DecimalMark::Point => Some(with_point),
+            Self::Ambiguous { with_comma, .. } => Some(with_comma),
+            Self::Invalid => None,
+        }
+    }
 }
 
 /// Whether a cell stands for no value. A spreadsheet's errors, such as `#DIV/0!`, do.
-pub(in crate::trace) fn is_blank(text: &str) -> bool {
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+pub(super) fn is_blank(text: &str) -> bool {
     BLANKS.iter().any(|blank| text.eq_ignore_ascii_case(blank))
-        || ["inf", "infinity"].iter().any(|word| unsigned.eq_ignore_ascii_case(word))
+        || (text.ends_with(char::is_alphabetic) && text.parse::<f64>().is_ok())
         || (text.starts_with('#') && text.ends_with(['!', '?', 'A']))
 }
 
-/// Whether a spreadsheet has cut a long number down to a form such as `1.23457E+11`.
-pub(super) fn is_abbreviated(text: &str) -> bool {
-    text.split_once("E+").is_some_and(|(digits, _)| digits.len() == "1.23457".len())
-}
-
 /// Digits may be grouped in threes, by the other mark, a space or an apostrophe.
-fn parse(text: &str, mark: DecimalMark) -> Option<f64> {
-    let is_grouping =
-        |c: char| c == mark.other().symbol() || c.is_whitespace() || matches!(c, '\'' | '’' | '_');
+fn parse(text: &str, mark: char) -> Option<f64> {
+    let is_grouping = |c: char| c != mark && (c.is_whitespace() || ".,'’_".contains(c));
     let number = if text.contains(|c| c == ',' || is_grouping(c)) {
-        let (whole, fraction) = text.split_once(mark.symbol()).unwrap_or((text, ""));
+        let (whole, fraction) = text.split_once(mark).unwrap_or((text, ""));
         let mut groups = whole.trim_start_matches(['+', '-']).split(is_grouping);
         let first = groups.next()?;
         let may_lead = (1..=3).contains(&first.len()) && !first.starts_with('0');
