@@ -159,7 +159,7 @@ fn drive<S: Scheduler, E: Display + Serialize, T: Display + Serialize>(
             obeyed += 1;
             scheduler.stop(client.now());
         }
-        client.turn(&mut scheduler, TURN);
+        client.poll(&mut scheduler, TURN);
         let tally = tally_of(&scheduler);
         progress.report(std::iter::from_fn(|| poll_event(&mut scheduler)), &tally);
         if let Some(outcome) = scheduler.outcome() {

@@ -78,7 +78,7 @@ impl GuestOptions {
 pub fn run_guest<G: Guest>(options: &GuestOptions, guest: G) -> Result<G, ServeError> {
     let (mut client, mut scheduler) = options.connect(guest).map_err(ServeError)?;
     loop {
-        client.turn(&mut scheduler, Duration::from_secs(1));
+        client.poll(&mut scheduler, Duration::from_secs(1));
         while let Some(event) = scheduler.poll_event() {
             info!("{event}");
         }

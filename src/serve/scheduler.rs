@@ -17,13 +17,13 @@ use crate::model::{Text, Time};
 /// How much news is taken in before the caller has a turn.
 const LARGEST_BATCH: usize = 256;
 
-/// It works only inside [`Client::turn`], so its caller keeps the scheduler and the thread.
+/// It works only inside [`Client::poll`], so its caller keeps the scheduler and the thread.
 pub(crate) struct Client {
     login: Option<Login>,
     clock: SteadyClock,
     open: Option<(Connection, Subscription)>,
     /// A scheduler says nothing until it has subscribed or given up, which can take long.
-    has_had_news: bool,
+    has_had_answer: bool,
     news: mpsc::Receiver<(Connection, News)>,
     sender: mpsc::Sender<(Connection, News)>,
     runtime: Arc<Runtime>,
@@ -37,7 +37,7 @@ impl Client {
             login: read_login(login)?,
             clock: SteadyClock::start(),
             open: None,
-            has_had_news: false,
+            has_had_answer: false,
             news,
             sender,
             runtime: Runtime::start(2)?,
@@ -49,14 +49,14 @@ impl Client {
     }
 
     /// Waits at most `timeout` for something to happen, and has the scheduler deal with it.
-    pub(crate) fn turn(&mut self, scheduler: &mut impl Scheduler, timeout: Duration) {
+    pub(crate) fn poll(&mut self, scheduler: &mut impl Scheduler, timeout: Duration) {
         self.transmit(scheduler);
         let wait =
             scheduler.next_deadline().map_or(timeout, |due| due.since(self.now()).min(timeout));
         for (connection, news) in
             self.news.recv_timeout(wait).into_iter().chain(self.news.try_iter()).take(LARGEST_BATCH)
         {
-            match (std::mem::replace(&mut self.has_had_news, true), &news) {
+            match (std::mem::replace(&mut self.has_had_answer, true), &news) {
                 (false, News::Broken(why)) => {
                     warn!("no master answers yet, and trying again: {}", Text(why))
                 }

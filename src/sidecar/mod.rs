@@ -4,6 +4,7 @@ pub(crate) mod control;
 mod cues;
 mod cycle;
 mod machine;
+mod misuse;
 mod monitoring;
 pub(crate) mod platform;
 pub(crate) mod restore;
@@ -25,6 +26,7 @@ use self::cues::{Cue, Cues};
 pub(crate) use self::cycle::Cycle;
 use self::machine::CgroupMachine;
 pub(crate) use self::machine::{Enforcement, Machine};
+pub(crate) use self::misuse::Misuse;
 use self::monitoring::Monitoring;
 pub(crate) use self::restore::{describe_undo, restore};
 pub(crate) use self::state_dir::StateDir;
@@ -53,11 +55,6 @@ pub(crate) struct Options {
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) duration: Option<Duration>,
 }
-
-/// A mistake in the command line, as against a failure while running.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Misuse(pub(crate) String);
 
 /// A config with the command line's globs added.
 struct Policy {

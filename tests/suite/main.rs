@@ -8,7 +8,7 @@ mod diffing;
 mod figures;
 mod formats;
 mod manual;
-mod outlets;
+mod monitoring;
 mod platforms;
 mod recordings;
 mod reporting;

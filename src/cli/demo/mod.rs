@@ -136,9 +136,9 @@ impl<'a> Demo<'a> {
 
     fn listen(&mut self) {
         let (client, jobs) = &mut self.jobs;
-        client.turn(jobs, TURN);
+        client.poll(jobs, TURN);
         if let Some((client, queue)) = &mut self.queue {
-            client.turn(queue, Duration::ZERO);
+            client.poll(queue, Duration::ZERO);
         }
         // The agents first, since what a framework hears follows from what they did.
         for seen in self.seen.try_iter() {

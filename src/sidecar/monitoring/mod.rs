@@ -13,7 +13,7 @@ use tracing::{error, info, warn};
 
 use self::state::{LoopState, Report};
 use self::systemd::Notifier;
-use super::Misuse;
+use super::misuse::Misuse;
 use super::status::Status;
 use crate::config::HostSettings;
 use crate::config::loader::sinks::SinkSettings;

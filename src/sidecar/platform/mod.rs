@@ -144,7 +144,7 @@ impl Orchestrator {
     pub(super) fn publish(&self, tick: &Tick<'_>) {
         #[cfg(feature = "kubernetes")]
         if let Some(publisher) = &self.publisher {
-            publisher.tell(tick, &self.workloads);
+            publisher.publish(tick, &self.workloads);
         }
     }
 

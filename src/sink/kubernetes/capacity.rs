@@ -19,7 +19,7 @@ use crate::source::kubernetes::{Claims, Failure, SLACK, call, follow, quantity};
 use crate::source::workloads::Uid;
 
 /// An estimate is rounded down to this many millicpus, since each write goes to every scheduler.
-const GRAIN: u64 = 100;
+const STEP_MILLICPUS: u64 = 100;
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 /// An estimate, with the pods that it has made room for.
@@ -31,7 +31,10 @@ pub(super) struct Offer {
 
 impl Offer {
     pub(super) fn new(cpus: Cpus, counted: BTreeSet<Uid>) -> Self {
-        Self { millicpus: (cpus.0 * 1000.0).round() as u64 / GRAIN * GRAIN, counted }
+        Self {
+            millicpus: (cpus.0 * 1000.0).round() as u64 / STEP_MILLICPUS * STEP_MILLICPUS,
+            counted,
+        }
     }
 
     /// What pods hold, and the capacity that leaves this on offer. A pod that is bound and has not
@@ -48,13 +51,13 @@ impl Offer {
 
 /// When to write what. Once in each period the capacity becomes the least that was wanted in it.
 /// Only two things do not wait: a capacity below what is held, and the end of the offer.
-struct Pacer {
+struct WriteSchedule {
     period: Duration,
     began: Instant,
     least: u64,
 }
 
-impl Pacer {
+impl WriteSchedule {
     fn new(period: Duration, now: Instant) -> Self {
         Self { period, began: now, least: u64::MAX }
     }
@@ -82,11 +85,11 @@ fn capacity_of(node: &Node) -> u64 {
 
 /// Keeps `published` at the node's capacity, which a kubelet that registers anew sets to zero.
 async fn watch_node(nodes: Api<Node>, name: String, published: watch::Sender<Option<u64>>) {
-    let mut has_complained = false;
-    follow(nodes, format!("metadata.name={name}"), |news| {
-        let complaint = match news {
+    let mut has_warned = false;
+    follow(nodes, format!("metadata.name={name}"), |event| {
+        let cause = match event {
             Ok(Event::Apply(node) | Event::InitApply(node)) => {
-                has_complained = false;
+                has_warned = false;
                 published.send_replace(Some(capacity_of(&node)));
                 return;
             }
@@ -98,8 +101,8 @@ async fn watch_node(nodes: Api<Node>, name: String, published: watch::Sender<Opt
             Ok(Event::InitDone) => "there is no such node".to_owned(),
             Err(failure) => failure.to_string(),
         };
-        if !std::mem::replace(&mut has_complained, true) {
-            warn!("no slack is published on node {}: {complaint}", Text(&name));
+        if !std::mem::replace(&mut has_warned, true) {
+            warn!("no slack is published on node {}: {cause}", Text(&name));
         }
     })
     .await;
@@ -121,7 +124,8 @@ pub(super) async fn publish(
     let nodes = Api::<Node>::all(client);
     let (setter, mut published) = watch::channel(None);
     tokio::spawn(watch_node(nodes.clone(), name.clone(), setter.clone()));
-    let (mut pacer, mut failed_at) = (Pacer::new(period, Instant::now()), None::<Instant>);
+    let (mut schedule, mut failed_at) =
+        (WriteSchedule::new(period, Instant::now()), None::<Instant>);
     let (mut is_ending, mut has_written) = (false, false);
     while !is_ending {
         is_ending = tokio::select! {
@@ -137,7 +141,9 @@ pub(super) async fn publish(
             Some(amounts.0).filter(|&held| has_written || current.is_some_and(|it| it != held))
         } else {
             let may_write = failed_at.is_none_or(|at| at.elapsed() >= RETRY_AFTER);
-            current.filter(|_| may_write).and_then(|it| pacer.decide(Instant::now(), it, amounts))
+            current
+                .filter(|_| may_write)
+                .and_then(|it| schedule.decide(Instant::now(), it, amounts))
         };
         let Some(capacity) = capacity else { continue };
         has_written = true;
@@ -172,9 +178,9 @@ mod tests {
         amounts: impl IntoIterator<Item = (u64, u64)>,
     ) -> Vec<(u64, u64)> {
         let began = Instant::now();
-        let mut pacer = Pacer::new(Duration::from_secs(10), began);
+        let mut schedule = WriteSchedule::new(Duration::from_secs(10), began);
         let decide = |(second, amounts)| {
-            published = pacer.decide(began + Duration::from_secs(second), published, amounts)?;
+            published = schedule.decide(began + Duration::from_secs(second), published, amounts)?;
             Some((second, published))
         };
         (1..).zip(amounts).filter_map(decide).collect()

@@ -28,7 +28,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(10);
 const MOST_REFUSALS: u32 = 2;
 const LONGEST_MESSAGE: usize = 1024;
 
-pub(super) struct Remark {
+pub(super) struct PodEvent {
     pub(super) pod: Executor,
     pub(super) reason: &'static str,
     pub(super) is_warning: bool,
@@ -39,11 +39,11 @@ type Key = (Option<Uid>, &'static str);
 
 /// One Event.
 struct Series {
-    latest: Remark,
+    latest: PodEvent,
     name: String,
     count: u32,
     seen: [SystemTime; 2],
-    heard: Instant,
+    last_added: Instant,
     /// When it was last written, and with what count.
     written: Option<(Instant, u32)>,
     refusals: u32,
@@ -55,7 +55,7 @@ impl Series {
     }
 
     fn to_json(&self, node: &str) -> Value {
-        let Remark { pod, reason, is_warning, message } = &self.latest;
+        let PodEvent { pod, reason, is_warning, message } = &self.latest;
         let message = Text(message).to_string();
         let [first, last] =
             self.seen.map(|time| humantime::format_rfc3339_seconds(time).to_string());
@@ -81,41 +81,41 @@ impl Series {
     }
 }
 
-/// What has been remarked, and which of it may be written when.
-struct Board {
+/// What has happened, and which of it may be written when.
+struct EventQueue {
     series: BTreeMap<Key, Series>,
     /// When the budget will be whole again.
     refilled: Instant,
 }
 
-impl Board {
+impl EventQueue {
     fn new(now: Instant) -> Self {
         Self { series: BTreeMap::new(), refilled: now }
     }
 
-    fn add(&mut self, remark: Remark, now: Instant) {
+    fn add(&mut self, event: PodEvent, now: Instant) {
         self.series
-            .retain(|_, it| it.is_unwritten() || now.duration_since(it.heard) < FORGET_AFTER);
-        let (key, time) = ((remark.pod.container_id.clone(), remark.reason), SystemTime::now());
+            .retain(|_, it| it.is_unwritten() || now.duration_since(it.last_added) < FORGET_AFTER);
+        let (key, time) = ((event.pod.container_id.clone(), event.reason), SystemTime::now());
         if let Some(series) = self.series.get_mut(&key) {
-            (series.latest, series.seen[1], series.heard) = (remark, time, now);
+            (series.latest, series.seen[1], series.last_added) = (event, time, now);
             series.count = series.count.saturating_add(1);
             return;
         }
         if self.series.len() >= MOST_SERIES {
-            let oldest = self.series.iter().min_by_key(|(_, series)| series.heard);
+            let oldest = self.series.iter().min_by_key(|(_, series)| series.last_added);
             oldest.map(|(key, _)| key.clone()).and_then(|key| self.series.remove(&key));
         }
         // A name has at most 253 characters, and each of its parts ends in a letter or a digit.
-        let pod: String = remark.pod.id.executor_id().chars().take(200).collect();
+        let pod: String = event.pod.id.executor_id().chars().take(200).collect();
         let name =
             format!("{}.{}", pod.trim_end_matches(['.', '-']), uuid::Uuid::new_v4().simple());
         let series = Series {
-            latest: remark,
+            latest: event,
             name,
             count: 1,
             seen: [time; 2],
-            heard: now,
+            last_added: now,
             written: None,
             refusals: 0,
         };
@@ -159,22 +159,22 @@ async fn write(client: &Client, node: &str, series: &Series) -> Result<(), Failu
     }
 }
 
-/// Ends, after writing what the budget allows, when the sender of `remarks` is dropped.
-pub(super) async fn post(client: Client, node: String, mut remarks: mpsc::Receiver<Remark>) {
-    let mut board = Board::new(Instant::now());
+/// Ends, after writing what the budget allows, when the sender of `incoming` is dropped.
+pub(super) async fn post(client: Client, node: String, mut incoming: mpsc::Receiver<PodEvent>) {
+    let mut queue = EventQueue::new(Instant::now());
     let (mut is_ending, mut is_failing, mut not_before) = (false, false, Instant::now());
     while !is_ending {
-        match tokio::time::timeout(REFILL, remarks.recv()).await {
-            Ok(Some(remark)) => board.add(remark, Instant::now()),
+        match tokio::time::timeout(REFILL, incoming.recv()).await {
+            Ok(Some(event)) => queue.add(event, Instant::now()),
             Ok(None) => is_ending = true,
             Err(_) => {}
         }
-        while let Ok(remark) = remarks.try_recv() {
-            board.add(remark, Instant::now());
+        while let Ok(event) = incoming.try_recv() {
+            queue.add(event, Instant::now());
         }
         let least_gap = if is_ending { Duration::ZERO } else { UPDATE_EVERY };
         while (is_ending || Instant::now() >= not_before)
-            && let Some(series) = board.take_due(Instant::now(), least_gap)
+            && let Some(series) = queue.take_due(Instant::now(), least_gap)
         {
             let result = write(&client, &node, series).await;
             match (&result, std::mem::replace(&mut is_failing, result.is_err())) {
@@ -183,9 +183,9 @@ pub(super) async fn post(client: Client, node: String, mut remarks: mpsc::Receiv
                 _ => {}
             }
             if let Err(Failure { status, retry_after, .. }) = result {
-                let is_passing = matches!(status, None | Some(401 | 429 | 500..));
-                series.refusals += u32::from(!is_passing);
-                if is_passing || series.refusals <= MOST_REFUSALS {
+                let is_transient = matches!(status, None | Some(401 | 429 | 500..));
+                series.refusals += u32::from(!is_transient);
+                if is_transient || series.refusals <= MOST_REFUSALS {
                     not_before = Instant::now() + retry_after.clamp(RETRY_AFTER, FORGET_AFTER);
                     break;
                 }
@@ -200,16 +200,16 @@ mod tests {
     use super::*;
     use crate::model::{Class, ExecutorId};
 
-    fn remark(pod: &str, reason: &'static str) -> Remark {
+    fn event_on(pod: &str, reason: &'static str) -> PodEvent {
         let mut executor = Executor::new(ExecutorId::new(Some("team"), pod), Class::Revocable);
         executor.container_id = Some(pod.into());
-        Remark { pod: executor, reason, is_warning: false, message: "é".repeat(600) }
+        PodEvent { pod: executor, reason, is_warning: false, message: "é".repeat(600) }
     }
 
     /// The reason and the count of each Event that is written at `now`.
-    fn written(board: &mut Board, now: Instant) -> Vec<(&'static str, u32)> {
+    fn written(queue: &mut EventQueue, now: Instant) -> Vec<(&'static str, u32)> {
         let write = || {
-            let series = board.take_due(now, UPDATE_EVERY)?;
+            let series = queue.take_due(now, UPDATE_EVERY)?;
             series.written = Some((now, series.count));
             Some((series.latest.reason, series.count))
         };
@@ -219,21 +219,21 @@ mod tests {
     #[test]
     fn a_cgroups_name_in_a_message_cannot_drive_a_terminal() {
         let (message, now) = ("cannot write job\x1b[2J\r".into(), Instant::now());
-        let mut board = Board::new(now);
-        board.add(Remark { message, ..remark("job", "LimitFailed") }, now);
-        let event = board.take_due(now, UPDATE_EVERY).unwrap().to_json("node");
+        let mut queue = EventQueue::new(now);
+        queue.add(PodEvent { message, ..event_on("job", "LimitFailed") }, now);
+        let event = queue.take_due(now, UPDATE_EVERY).unwrap().to_json("node");
         assert_eq!(event["message"], r"cannot write job\u{1b}[2J\r");
     }
 
     #[test]
     fn a_probe_each_second_is_one_event_that_is_updated_each_minute() {
         let began = Instant::now();
-        let mut board = Board::new(began);
+        let mut queue = EventQueue::new(began);
         let counts: Vec<_> = (0..=180)
             .flat_map(|second| {
                 let now = began + Duration::from_secs(second);
-                board.add(remark("job", "Throttling"), now);
-                written(&mut board, now)
+                queue.add(event_on("job", "Throttling"), now);
+                written(&mut queue, now)
             })
             .collect();
         assert_eq!(counts, [1, 61, 121, 181].map(|count| ("Throttling", count)));
@@ -242,24 +242,24 @@ mod tests {
     #[test]
     fn many_pods_share_one_budget_in_which_an_eviction_comes_first() {
         let began = Instant::now();
-        let mut board = Board::new(began);
-        (0..100).for_each(|pod| board.add(remark(&format!("job-{pod}"), "Freezing"), began));
-        assert_eq!(written(&mut board, began).len(), BURST as usize);
-        board.add(remark("job-99", EVICTING), began);
-        assert_eq!(written(&mut board, began + REFILL / 2), []);
-        assert_eq!(written(&mut board, began + REFILL), [(EVICTING, 1)]);
-        let later: usize = (2..100).map(|n| written(&mut board, began + REFILL * n).len()).sum();
+        let mut queue = EventQueue::new(began);
+        (0..100).for_each(|pod| queue.add(event_on(&format!("job-{pod}"), "Freezing"), began));
+        assert_eq!(written(&mut queue, began).len(), BURST as usize);
+        queue.add(event_on("job-99", EVICTING), began);
+        assert_eq!(written(&mut queue, began + REFILL / 2), []);
+        assert_eq!(written(&mut queue, began + REFILL), [(EVICTING, 1)]);
+        let later: usize = (2..100).map(|n| written(&mut queue, began + REFILL * n).len()).sum();
         assert_eq!(later, 100 - BURST as usize);
     }
 
     #[test]
     fn long_names_and_messages_are_cut_to_what_the_server_takes() {
-        let mut board = Board::new(Instant::now());
-        board.add(
-            remark(&format!("{}-{}", "a".repeat(199), "b".repeat(53)), EVICTING),
+        let mut queue = EventQueue::new(Instant::now());
+        queue.add(
+            event_on(&format!("{}-{}", "a".repeat(199), "b".repeat(53)), EVICTING),
             Instant::now(),
         );
-        let event = board.series.values().next().unwrap().to_json("node");
+        let event = queue.series.values().next().unwrap().to_json("node");
         let name = event["metadata"]["name"].as_str().unwrap();
         assert!(name.len() <= 253 && !name.contains("-."), "{name}");
         assert_eq!(event["message"].as_str().unwrap().len(), LONGEST_MESSAGE);

@@ -11,48 +11,48 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use self::capacity::Offer;
-use self::events::Remark;
+use self::events::PodEvent;
 pub(crate) use self::eviction::PodEvictor;
 use crate::model::{Action, Class, Event, ExecutorId, Status};
 use crate::pipeline::Tick;
 use crate::source::kubernetes::Claims;
 use crate::source::workloads::Workloads;
 
-const QUEUED_REMARKS: usize = 1024;
+const QUEUED_EVENTS: usize = 1024;
 /// How long an exit waits for the last Events, and for the offer to be withdrawn.
-const FAREWELL: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Tells the cluster of ticks, through tasks of its own.
 pub(crate) struct Publisher {
     offers: watch::Sender<Offer>,
-    remarks: mpsc::Sender<Remark>,
+    pod_events: mpsc::Sender<PodEvent>,
     tasks: JoinSet<()>,
 }
 
 impl Publisher {
-    /// The offer rises at most once in `pace`. Needs a tokio runtime.
+    /// The offer rises at most once in `period`. Needs a tokio runtime.
     pub(crate) fn start(
         client: &Client,
         node: &str,
         claims: watch::Receiver<Claims>,
-        pace: Duration,
+        period: Duration,
     ) -> Self {
         let (offers, offered) = watch::channel(Offer::default());
-        let (remarks, remarked) = mpsc::channel(QUEUED_REMARKS);
+        let (pod_events, to_post) = mpsc::channel(QUEUED_EVENTS);
         let mut tasks = JoinSet::new();
-        tasks.spawn(capacity::publish(client.clone(), node.into(), offered, claims, pace));
-        tasks.spawn(events::post(client.clone(), node.into(), remarked));
-        Self { offers, remarks, tasks }
+        tasks.spawn(capacity::publish(client.clone(), node.into(), offered, claims, period));
+        tasks.spawn(events::post(client.clone(), node.into(), to_post));
+        Self { offers, pod_events, tasks }
     }
 
     /// Never waits.
-    pub(crate) fn tell(&self, tick: &Tick<'_>, workloads: &Workloads) {
-        let remark = |target: &ExecutorId, reason, is_warning, message| {
+    pub(crate) fn publish(&self, tick: &Tick<'_>, workloads: &Workloads) {
+        let post = |target: &ExecutorId, reason, is_warning, message| {
             let view = tick.executors().find(|view| view.executor().id == *target);
             if let Some(pod) = view.and_then(|view| workloads.of(view.executor())) {
                 let pod = pod.executor.clone();
                 // With the queue full an Event is lost, and the output still has the correction.
-                let _ = self.remarks.try_send(Remark { pod, reason, is_warning, message });
+                let _ = self.pod_events.try_send(PodEvent { pod, reason, is_warning, message });
             }
         };
         for event in tick.events() {
@@ -66,14 +66,14 @@ impl Publisher {
                         Action::Release => ("Releasing", why.clone()),
                         Action::Kill => (events::EVICTING, why.clone()),
                     };
-                    remark(&correction.target, reason, correction.action == Action::Kill, message);
+                    post(&correction.target, reason, correction.action == Action::Kill, message);
                 }
                 Event::Outcome(outcome) if outcome.status == Status::Failed => {
                     let reason = match outcome.action {
                         Action::Kill => "EvictionFailed",
                         _ => "LimitFailed",
                     };
-                    remark(&outcome.target, reason, true, outcome.detail.clone());
+                    post(&outcome.target, reason, true, outcome.detail.clone());
                 }
                 Event::Estimate { cpus } => {
                     let executors = tick.executors().map(|view| view.executor());
@@ -92,9 +92,9 @@ impl Publisher {
 
     /// Withdraws the offer and posts the Events that are held back, as far as the server lets it.
     pub(crate) async fn finish(self) {
-        let Self { offers, remarks, mut tasks } = self;
-        drop((offers, remarks));
+        let Self { offers, pod_events, mut tasks } = self;
+        drop((offers, pod_events));
         let ended = async { while tasks.join_next().await.is_some() {} };
-        let _ = tokio::time::timeout(FAREWELL, ended).await;
+        let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, ended).await;
     }
 }

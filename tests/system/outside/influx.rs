@@ -118,6 +118,8 @@ pub(super) fn influxdb_gets_every_point_over_tls_and_no_secret_is_shown() {
         // The first sink trusts the system's roots, which are these. The second must not.
         command.env("SSL_CERT_FILE", scene.file("ca.pem")).env_remove("SSL_CERT_DIR");
         command.env("INFLUXDB_PASSWORD", PASSWORD);
+        // No point would arrive if it were used.
+        command.env("HTTPS_PROXY", "http://127.0.0.1:0").env("NO_PROXY", "");
     });
     outcome(&sidecar, "throttle", "done");
     for cause in ["it answers 401 Unauthorized", "invalid peer certificate"] {
