@@ -3,10 +3,26 @@
 //! A round uses up its cluster, and loading the next takes far longer than the round. So each case
 //! runs a fixed number of times, and only the round is timed.
 
+// What is measured is private to the library, so its source is compiled in.
+#![allow(unused, unreachable_pub, clippy::duplicate_mod, clippy::wrong_self_convention)]
+
+#[path = "../../src/model/mod.rs"]
+mod model;
+
+#[macro_use]
+#[path = "../../src/mesos/mod.rs"]
+mod mesos;
+
+#[path = "../../src/cluster/mod.rs"]
+mod cluster;
+
+mod reference;
+mod workload;
+
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use slackwater::cluster::allocator::workload::{Offers, Workload};
+use self::workload::{Offers, Workload};
 
 const RUNS: usize = 11;
 /// The naive allocator's cost grows with agents times frameworks, so it gets a smaller cluster.

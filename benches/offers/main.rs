@@ -1,9 +1,24 @@
 //! A scheduling round over 10,000 held offers, beside one that rescans them all.
 
+// What is measured is private to the library, so its source is compiled in.
+#![allow(unused, unreachable_pub, clippy::duplicate_mod, clippy::wrong_self_convention)]
+
+#[path = "../../src/model/mod.rs"]
+mod model;
+
+#[macro_use]
+#[path = "../../src/mesos/mod.rs"]
+mod mesos;
+
+#[path = "../../src/cluster/mod.rs"]
+mod cluster;
+
+mod workload;
+
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use slackwater::cluster::framework::workload::Workload;
+use self::workload::Workload;
 
 const OFFERS: usize = 10_000;
 const GROUPS: u64 = 20;

@@ -10,8 +10,7 @@ mod task;
 mod timers;
 pub(crate) mod view;
 
-#[doc(hidden)]
-pub mod allocator;
+pub(crate) mod allocator;
 
 pub(crate) mod master;
 

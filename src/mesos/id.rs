@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use derive_more::{Display, From};
 use rand::Rng;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,7 @@ const LONGEST: usize = 255;
 
 macro_rules! ids {
     ($($name:ident),+) => {$(
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub(crate) struct $name {
             value: Arc<str>,
         }
@@ -59,7 +60,9 @@ fn check(id: &str) -> Result<(), String> {
 }
 
 /// The 16 bytes that tell one status update from another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, From,
+)]
 #[serde(try_from = "Blob", into = "Blob")]
 pub(crate) struct Uuid(uuid::Uuid);
 
@@ -73,18 +76,6 @@ impl Uuid {
         let mut bytes = [0; 16];
         random.fill_bytes(&mut bytes);
         Self(uuid::Builder::from_random_bytes(bytes).into_uuid())
-    }
-}
-
-impl fmt::Display for Uuid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl From<uuid::Uuid> for Uuid {
-    fn from(uuid: uuid::Uuid) -> Self {
-        Self(uuid)
     }
 }
 

@@ -102,6 +102,7 @@ message! {
         user: Option<String>,
     }
 
+    #[derive(Default)]
     pub(crate) struct ExecutorInfo {
         executor_id: ExecutorId,
         framework_id: Option<FrameworkId>,
@@ -119,6 +120,7 @@ message! {
     #[derive(Copy)]
     pub(crate) struct KillPolicy { grace_period: Option<Nanoseconds> }
 
+    #[derive(Default)]
     pub(crate) struct TaskInfo {
         name: String,
         task_id: TaskId,
@@ -146,6 +148,7 @@ message! {
     #[derive(Copy)]
     pub(crate) struct Unavailability { start: Nanoseconds, duration: Option<Nanoseconds> }
 
+    #[derive(Default)]
     pub(crate) struct Offer {
         id: OfferId,
         framework_id: FrameworkId,
@@ -237,45 +240,10 @@ impl CommandInfo {
     }
 }
 
-impl ExecutorInfo {
-    /// With nothing but an id.
-    pub(crate) fn new(executor_id: ExecutorId) -> Self {
-        Self {
-            executor_id,
-            framework_id: None,
-            r#type: None,
-            command: None,
-            resources: Vec::new(),
-            name: None,
-            source: None,
-            data: None,
-            labels: None,
-            container: None,
-            shutdown_grace_period: None,
-        }
-    }
-}
-
 impl TaskInfo {
     /// With neither a command nor an executor yet.
     pub(crate) fn new(task_id: TaskId, agent_id: AgentId, resources: Vec<Resource>) -> Self {
-        Self {
-            name: task_id.as_str().into(),
-            task_id,
-            agent_id,
-            resources,
-            command: None,
-            executor: None,
-            kill_policy: None,
-            max_completion_time: None,
-            limits: BTreeMap::new(),
-            data: None,
-            labels: None,
-            container: None,
-            health_check: None,
-            check: None,
-            discovery: None,
-        }
+        Self { name: task_id.as_str().into(), task_id, agent_id, resources, ..Self::default() }
     }
 
     /// A command runs under an executor of its own, which takes the task's id.

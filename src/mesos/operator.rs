@@ -12,6 +12,7 @@ message! {
         limits: Quantities,
     }
 
+    #[derive(Default)]
     pub(crate) struct QuotaConfig {
         role: Role,
         #[serde(default, skip_serializing_if = "Quantities::is_empty")]

@@ -1,8 +1,8 @@
 //! Roles, which form a tree: `eng/web` is a child of `eng`.
 
-use std::fmt;
 use std::sync::{Arc, LazyLock};
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::model::Text;
@@ -12,21 +12,24 @@ const LONGEST: usize = 255;
 const DEEPEST: usize = 16;
 
 /// A valid role.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
 #[serde(try_from = "String")]
+#[display("{}", Text(_0))]
 pub(crate) struct Role(Arc<str>);
 
-impl Role {
-    /// `*`, the role of a framework that names none. Nothing can be reserved for it.
-    pub(crate) fn default_role() -> Self {
+/// `*`, the role of a framework that names none. Nothing can be reserved for it.
+impl Default for Role {
+    fn default() -> Self {
         static DEFAULT: LazyLock<Role> = LazyLock::new(|| Role("*".into()));
         DEFAULT.clone()
     }
+}
 
+impl Role {
     pub(crate) fn new(name: &str) -> Result<Self, String> {
         let is_bad = |part: &str| matches!(part, "" | "." | ".." | "*") || part.starts_with('-');
         let fault = if name == "*" {
-            return Ok(Self::default_role());
+            return Ok(Self::default());
         } else if name.len() > LONGEST {
             return Err(format!("a role has at most {LONGEST} bytes"));
         } else if name.chars().any(|c| c.is_whitespace() || c.is_control() || c == '\\') {
@@ -66,12 +69,6 @@ impl TryFrom<String> for Role {
 
     fn try_from(name: String) -> Result<Self, String> {
         Self::new(&name)
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Text(&self.0).fmt(f)
     }
 }
 

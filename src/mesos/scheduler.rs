@@ -58,6 +58,7 @@ message! {
     /// No operation means every one that the master lists.
     pub(crate) struct ReconcileOperations { operations: Vec<OperationQuery> }
 
+    #[derive(Default)]
     pub(crate) struct OperationStatus {
         operation_id: Option<OperationId>,
         state: OperationState,
@@ -139,7 +140,7 @@ tagged! {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum OperationState {
     #[serde(rename = "OPERATION_PENDING")]
     Pending,
@@ -147,6 +148,7 @@ pub(crate) enum OperationState {
     Finished,
     #[serde(rename = "OPERATION_ERROR")]
     Error,
+    #[default]
     #[serde(rename = "OPERATION_UNKNOWN", other)]
     Unknown,
 }

@@ -25,7 +25,8 @@ macro_rules! names {
     };
 }
 
-names!(TaskState {
+names!(#[derive(Default)] TaskState {
+    #[default]
     Staging = "TASK_STAGING",
     Starting = "TASK_STARTING",
     Running = "TASK_RUNNING",
@@ -98,6 +99,7 @@ names!(
 );
 
 message! {
+    #[derive(Default)]
     pub(crate) struct TaskStatus {
         task_id: TaskId,
         state: TaskState,
@@ -121,24 +123,7 @@ message! {
 
 impl TaskStatus {
     pub(crate) fn new(task_id: TaskId, state: TaskState, source: Source, now: Time) -> Self {
-        Self {
-            task_id,
-            state,
-            source: Some(source),
-            reason: None,
-            message: None,
-            agent_id: None,
-            executor_id: None,
-            timestamp: Some(now),
-            uuid: None,
-            data: None,
-            healthy: None,
-            labels: None,
-            check_status: None,
-            limitation: None,
-            container_status: None,
-            unreachable_time: None,
-        }
+        Self { task_id, state, source: Some(source), timestamp: Some(now), ..Self::default() }
     }
 
     pub(crate) fn because(self, reason: Reason, message: impl Into<String>) -> Self {

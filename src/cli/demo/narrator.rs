@@ -9,6 +9,7 @@ use serde_json::json;
 use super::meter::Seen;
 use crate::cli::Output;
 use crate::cli::shared_output::SharedOutput;
+use crate::cluster::framework::Subscription::Subscribed;
 use crate::cluster::framework::{Stamped, elastic, jobs};
 use crate::model::{Action, Event, Status, Time};
 use crate::sink::describe;
@@ -155,16 +156,21 @@ impl Narrator {
 
     pub(super) fn job(&mut self, event: &Stamped<jobs::Event>) {
         use jobs::Event::*;
-        let is_news = !matches!(event.event, Subscribed { .. } | Launched { .. } | Unplaced { .. });
+        let is_news = !matches!(
+            event.event,
+            Subscription(Subscribed { .. }) | Launched { .. } | Unplaced { .. }
+        );
         let mut text = event.to_string();
         match &event.event {
-            Subscribed { framework_id, .. } => self.framework_ids.push(framework_id.clone()),
+            Subscription(Subscribed { framework_id, .. }) => {
+                self.framework_ids.push(framework_id.clone())
+            }
             Running(_) if self.opened(Chapter::SlackIsFound).is_some() => {
                 self.open(Chapter::BatchMovesIn, event.time)
             }
             // The agent's line has just given the reason.
-            Preempted(setback) => {
-                text = format!("{} was preempted, and is queued again", setback.run)
+            Preempted(interruption) => {
+                text = format!("{} was preempted, and is queued again", interruption.run)
             }
             Finished(_) if self.opened(Chapter::LoadFalls).is_some() => {
                 self.open(Chapter::BatchFinishes, event.time)
@@ -183,7 +189,7 @@ impl Narrator {
         use elastic::Event::*;
         let is_news = !matches!(
             event.event,
-            Subscribed { .. }
+            Subscription(Subscribed { .. })
                 | Unplaced { .. }
                 | NodeLaunched { .. }
                 | NodeLeft { .. }
@@ -192,7 +198,9 @@ impl Narrator {
         );
         let mut text = event.to_string();
         match &event.event {
-            Subscribed { framework_id, .. } => self.framework_ids.push(framework_id.clone()),
+            Subscription(Subscribed { framework_id, .. }) => {
+                self.framework_ids.push(framework_id.clone())
+            }
             NodeJoined { .. } => self.open(Chapter::BatchMovesIn, event.time),
             ContainerPreempted { container, node, .. } => {
                 text =

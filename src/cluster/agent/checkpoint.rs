@@ -16,7 +16,7 @@ message! {
     pub(super) struct Name { key: Uuid, agent_id: Option<AgentId> }
 
     /// How a container's live tasks are to be reported when it ends.
-    pub(super) struct Fate {
+    pub(super) struct Termination {
         state: TaskState,
         source: Source,
         reason: Option<Reason>,
@@ -31,7 +31,8 @@ message! {
         custom: Option<Executor>,
         is_revocable: bool,
         /// Set once the agent has begun to end it.
-        fate: Option<Fate>,
+        #[serde(rename = "fate")]
+        termination: Option<Termination>,
     }
 
     pub(super) struct TaskEntry {
@@ -84,7 +85,7 @@ pub(super) fn put_task(launch: Uuid, entry: Option<&TaskEntry>) -> Change {
     Change::set("task", launch, entry)
 }
 
-impl Fate {
+impl Termination {
     pub(super) fn by_agent(state: TaskState, reason: Reason, message: impl Into<String>) -> Self {
         Self { state, source: Source::Agent, reason: Some(reason), message: message.into() }
     }

@@ -60,7 +60,7 @@ impl Agent {
                 self.subscribe(id, stream.ok_or_else(|| invalid("no stream is open"))?, subscribe)
             }
             // An executor that is shutting down may have closed its stream and still have last words.
-            _ if container.stream.is_none() && container.entry.fate.is_none() => {
+            _ if container.stream.is_none() && container.entry.termination.is_none() => {
                 return Err(Rejection::Forbidden("Executor is not subscribed".into()));
             }
             Call::Update(update) => self.hear_status(id, update.status)?,
@@ -83,7 +83,7 @@ impl Agent {
         let (entry, framework) =
             (&container.entry, self.frameworks.get(&container.entry.framework_id));
         let Some((executor, framework)) =
-            entry.custom.as_ref().zip(framework).filter(|_| entry.fate.is_none())
+            entry.custom.as_ref().zip(framework).filter(|_| entry.termination.is_none())
         else {
             return self.tell_executor(id, Event::Shutdown);
         };

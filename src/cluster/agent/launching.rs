@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tracing::info;
 
-use super::checkpoint::{self, ContainerEntry, Fate, TaskEntry};
+use super::checkpoint::{self, ContainerEntry, TaskEntry, Termination};
 use super::container::{self, Identity, Order, Size};
 use super::{Agent, Container, Run, Timer, container_id};
 use crate::cluster::link::{self, ExecutorExited, Launch, ToMaster};
@@ -58,7 +58,7 @@ impl Agent {
             let id = entry.id;
             let checkpoints =
                 self.frameworks.get(&entry.framework_id).is_some_and(|info| info.checkpoint);
-            let runs_on = checkpoints && entry.custom.is_none() && entry.fate.is_none();
+            let runs_on = checkpoints && entry.custom.is_none() && entry.termination.is_none();
             let container = Container::new(entry, true);
             let identity = container.identity();
             info!(
@@ -70,7 +70,11 @@ impl Agent {
             self.order(Order::Adopt { identity, size: self.size_of(id) });
             if !runs_on {
                 let why = "the agent has restarted, and only a checkpointing framework's commands outlive that";
-                self.stop(id, Fate::by_agent(TaskState::Gone, Reason::AgentRestarted, why), None);
+                self.stop(
+                    id,
+                    Termination::by_agent(TaskState::Gone, Reason::AgentRestarted, why),
+                    None,
+                );
             }
         }
         self.order(Order::EndStrays);
@@ -89,7 +93,7 @@ impl Agent {
                 .as_ref()
                 .map_or(task.resources.has_revocable(), |it| it.is_revocable),
             custom: executor,
-            fate: None,
+            termination: None,
         };
         let obstacle = self.obstacle_to(&container, starts_container);
         let limit = |name: &str| info.limits.get(name).map(|limit| limit.value);
@@ -116,8 +120,8 @@ impl Agent {
             Run { undelivered: info.executor.as_ref().map(|_| info.clone()), ..Run::new(entry) },
         );
 
-        if let Some(fate) = obstacle {
-            self.report(launch, &fate);
+        if let Some(termination) = obstacle {
+            self.report(launch, &termination);
             if starts_container {
                 self.report_exit(&container, link::UNKNOWN_WAIT_STATUS);
             }
@@ -130,8 +134,9 @@ impl Agent {
         }
     }
 
-    fn obstacle_to(&self, wanted: &ContainerEntry, is_new: bool) -> Option<Fate> {
-        let dropped = |reason, why: &str| Some(Fate::by_agent(TaskState::Dropped, reason, why));
+    fn obstacle_to(&self, wanted: &ContainerEntry, is_new: bool) -> Option<Termination> {
+        let dropped =
+            |reason, why: &str| Some(Termination::by_agent(TaskState::Dropped, reason, why));
         let has_namesake = wanted.custom.is_some()
             && self.custom_executor(&wanted.framework_id, &wanted.executor_id).is_some();
         if self.leaving_by.is_some() {
@@ -142,7 +147,7 @@ impl Agent {
                 "an earlier executor with this id is still shutting down",
             )
         } else if !is_new
-            && self.containers.get(&wanted.id).is_none_or(|it| it.entry.fate.is_some())
+            && self.containers.get(&wanted.id).is_none_or(|it| it.entry.termination.is_some())
         {
             dropped(Reason::ExecutorTerminated, "its executor has exited, or is shutting down")
         } else {
@@ -229,7 +234,7 @@ impl Agent {
             && self.runs.get(&launch).is_some_and(|run| run.entry.task.state == TaskState::Staging)
         {
             for state in [TaskState::Starting, TaskState::Running] {
-                self.report(launch, &Fate::by_executor(state, ""));
+                self.report(launch, &Termination::by_executor(state, ""));
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 pub(crate) mod container;
+mod debounce;
 mod executors;
 mod launching;
 mod session;
@@ -19,9 +20,9 @@ use rand_pcg::Pcg64Mcg;
 pub(crate) use self::checkpoint::{Checkpoint, FORMAT};
 use self::checkpoint::{ContainerEntry, Name, TaskEntry};
 use self::container::{Order, Report};
+use self::debounce::Debouncer;
 use self::session::Link;
 pub(crate) use self::session::Session;
-use super::allocator::damper::Damper;
 use super::link::{Numbered, Register, ToAgent, ToMaster};
 use super::stored::Change;
 use super::task::Task;
@@ -152,7 +153,7 @@ pub(crate) struct Agent {
     /// By launch.
     runs: BTreeMap<Uuid, Run>,
     completed: VecDeque<(Task, FrameworkInfo)>,
-    damper: Damper,
+    debouncer: Debouncer,
     /// The revocable CPUs that the master has been told of.
     revocable: Milli,
     /// When it stops waiting for acknowledgements, once it has been told to shut down.
@@ -189,7 +190,7 @@ impl Agent {
             containers: BTreeMap::new(),
             runs: BTreeMap::new(),
             completed: VecDeque::new(),
-            damper: Damper::default(),
+            debouncer: Debouncer::default(),
             revocable: Milli::ZERO,
             leaving_by: None,
             failure: None,
@@ -296,14 +297,14 @@ impl Agent {
     }
 
     fn estimate(&mut self, total: Cpus) {
-        if self.damper.update(self.now, total).is_some() {
+        if self.debouncer.update(self.now, total).is_some() {
             self.publish_revocable();
         }
     }
 
     /// What is in use stays in the total, so that it adds up, and leaves it before it is freed.
     fn publish_revocable(&mut self) {
-        let total = self.damper.published().max(self.in_use().revocable().amount("cpus"));
+        let total = self.debouncer.published().max(self.in_use().revocable().amount("cpus"));
         if std::mem::replace(&mut self.revocable, total) != total {
             self.tell_master(ToMaster::Revocable(self.revocable_total()));
         }

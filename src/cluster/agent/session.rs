@@ -5,7 +5,7 @@ use std::time::Duration;
 use rand::RngExt;
 use tracing::{info, warn};
 
-use super::checkpoint::{self, Fate};
+use super::checkpoint::{self, Termination};
 use super::{Agent, Output, Timer};
 use crate::cluster::link::{self, Numbered, Register, Registered, Sequence, ToAgent, ToMaster};
 use crate::mesos::{FrameworkInfo, Reason, TaskState};
@@ -108,7 +108,7 @@ impl Agent {
                 let why = "this machine is down for maintenance";
                 self.abandon_where(
                     |_| true,
-                    &Fate::by_agent(TaskState::Lost, Reason::AgentRemoved, why),
+                    &Termination::by_agent(TaskState::Lost, Reason::AgentRemoved, why),
                 );
                 return self.lose_link(session, why, false);
             }

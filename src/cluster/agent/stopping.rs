@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracing::info;
 
-use super::checkpoint::{self, ContainerEntry, Fate};
+use super::checkpoint::{self, ContainerEntry, Termination};
 use super::container::{Ending, Order};
 use super::{Agent, Container, Output, Timer, container_id};
 use crate::cluster::Rejection;
@@ -34,7 +34,7 @@ fn grace_of(policy: Option<KillPolicy>) -> Option<Duration> {
 }
 
 /// How to report the live tasks of a container that has ended.
-fn fate_of(container: &Container, ending: &Ending) -> Fate {
+fn termination_of(container: &Container, ending: &Ending) -> Termination {
     use TaskState::{Failed, Finished, Gone};
     let is_command = container.entry.custom.is_none();
     let how = match ending {
@@ -42,28 +42,30 @@ fn fate_of(container: &Container, ending: &Ending) -> Fate {
         Ending::Signalled(signal) => format!("terminated with signal {signal}"),
         _ => String::new(),
     };
-    match (&container.entry.fate, ending) {
+    match (&container.entry.termination, ending) {
         // It ended by itself while no agent was there, and so before it was told to.
-        (Some(fate), Ending::Exited(_))
-            if fate.reason == Some(Reason::AgentRestarted)
+        (Some(termination), Ending::Exited(_))
+            if termination.reason == Some(Reason::AgentRestarted)
                 && container.pid.is_none()
                 && is_command =>
         {
-            Fate::by_executor(
+            Termination::by_executor(
                 if *ending == Ending::Exited(0) { Finished } else { Failed },
                 format!("Command {how}"),
             )
         }
-        (Some(fate), _) => fate.clone(),
-        (None, Ending::Preempted(why)) => Fate::by_agent(
+        (Some(termination), _) => termination.clone(),
+        (None, Ending::Preempted(why)) => Termination::by_agent(
             Gone,
             Reason::ContainerPreempted,
             format!("Container preempted by QoS correction: {why}"),
         ),
-        (None, Ending::OutOfMemory) => {
-            Fate::by_agent(Failed, Reason::ContainerLimitationMemory, "Memory limit exceeded")
-        }
-        (None, Ending::LaunchFailed(why)) => Fate::by_agent(
+        (None, Ending::OutOfMemory) => Termination::by_agent(
+            Failed,
+            Reason::ContainerLimitationMemory,
+            "Memory limit exceeded",
+        ),
+        (None, Ending::LaunchFailed(why)) => Termination::by_agent(
             Failed,
             Reason::ContainerLaunchFailed,
             format!("Failed to launch container: {why}"),
@@ -74,33 +76,35 @@ fn fate_of(container: &Container, ending: &Ending) -> Fate {
             } else {
                 Reason::ExecutorTerminated
             };
-            Fate::by_agent(
+            Termination::by_agent(
                 Gone,
                 reason,
                 "its processes are gone, and left no word of how they ended",
             )
         }
         (None, Ending::Exited(0)) if is_command => {
-            Fate::by_executor(Finished, format!("Command {how}"))
+            Termination::by_executor(Finished, format!("Command {how}"))
         }
         (None, _) if is_command && !container.was_signalled => {
-            Fate::by_executor(Failed, format!("Command {how}"))
+            Termination::by_executor(Failed, format!("Command {how}"))
         }
-        (None, _) => Fate::by_agent(Failed, Reason::ExecutorTerminated, format!("Executor {how}")),
+        (None, _) => {
+            Termination::by_agent(Failed, Reason::ExecutorTerminated, format!("Executor {how}"))
+        }
     }
 }
 
 impl Agent {
     /// Begins to end a container. The first fate stands.
-    pub(super) fn stop(&mut self, id: Uuid, fate: Fate, grace: Option<Duration>) {
+    pub(super) fn stop(&mut self, id: Uuid, termination: Termination, grace: Option<Duration>) {
         let Some(container) = self.containers.get_mut(&id) else { return };
         // The master has freed its resources already, or the agent cannot wait.
         let is_urgent = matches!(
-            fate.reason,
+            termination.reason,
             Some(Reason::FrameworkRemoved | Reason::AgentRemoved | Reason::AgentReregistered)
         );
-        let is_first = container.entry.fate.is_none();
-        container.entry.fate.get_or_insert(fate);
+        let is_first = container.entry.termination.is_none();
+        container.entry.termination.get_or_insert(termination);
         let (entry, is_subscribed) = (container.entry.clone(), container.stream.is_some());
         self.store(checkpoint::put_container(id, Some(&entry)));
         let own = grace_of(self.runs.get(&id).and_then(|run| run.entry.kill_policy));
@@ -135,16 +139,16 @@ impl Agent {
         if container.entry.custom.is_none() {
             self.kill_command(
                 launch,
-                Fate::by_executor(TaskState::Killed, "Command killed by its framework"),
+                Termination::by_executor(TaskState::Killed, "Command killed by its framework"),
                 grace_of(policy),
             );
         } else if container.stream.is_none() && run.undelivered.is_some() {
-            let fate = Fate::by_agent(
+            let termination = Termination::by_agent(
                 TaskState::Killed,
                 Reason::TaskKilledDuringLaunch,
                 "Killed before delivery to the executor",
             );
-            self.report(launch, &fate);
+            self.report(launch, &termination);
             // An executor with nothing to launch might wait for good.
             if self.live_runs_in(task.container).next().is_none() {
                 self.shut_down_executor(task.container);
@@ -156,48 +160,48 @@ impl Agent {
         }
     }
 
-    fn kill_command(&mut self, launch: Uuid, fate: Fate, grace: Option<Duration>) {
+    fn kill_command(&mut self, launch: Uuid, termination: Termination, grace: Option<Duration>) {
         let Some(task) = self.runs.get(&launch).map(|run| &run.entry.task) else { return };
         if task.state == TaskState::Running
             && self.has(&task.framework_id, crate::mesos::Capability::TaskKillingState)
         {
-            self.report(launch, &Fate::by_executor(TaskState::Killing, ""));
+            self.report(launch, &Termination::by_executor(TaskState::Killing, ""));
         }
-        self.stop(launch, fate, grace);
+        self.stop(launch, termination, grace);
     }
 
     pub(super) fn time_out(&mut self, launch: Uuid) {
-        let fate = Fate::by_executor(
+        let termination = Termination::by_executor(
             TaskState::Failed,
             "Command ran for longer than its max_completion_time",
         );
         self.kill_command(
             launch,
-            Fate { reason: Some(Reason::MaxCompletionTimeReached), ..fate },
+            Termination { reason: Some(Reason::MaxCompletionTimeReached), ..termination },
             Some(Duration::ZERO),
         );
     }
 
     pub(super) fn shut_down_executor(&mut self, id: Uuid) {
         let why = "its framework shut the executor down";
-        let fate = match self
+        let termination = match self
             .containers
             .get(&id)
             .is_some_and(|container| container.entry.custom.is_some())
         {
-            true => Fate::by_agent(TaskState::Gone, Reason::ExecutorTerminated, why),
-            false => Fate::by_executor(TaskState::Killed, why),
+            true => Termination::by_agent(TaskState::Gone, Reason::ExecutorTerminated, why),
+            false => Termination::by_executor(TaskState::Killed, why),
         };
-        self.stop(id, fate, None);
+        self.stop(id, termination, None);
     }
 
     pub(super) fn give_up_on_executor(&mut self, id: Uuid) {
-        let fate = Fate::by_agent(
+        let termination = Termination::by_agent(
             TaskState::Failed,
             Reason::ExecutorRegistrationTimeout,
             "the executor did not subscribe in time",
         );
-        self.stop(id, fate, Some(Duration::ZERO));
+        self.stop(id, termination, Some(Duration::ZERO));
     }
 
     pub(super) fn signal(&mut self, call: &KillContainer) -> Result<(), Rejection> {
@@ -230,7 +234,7 @@ impl Agent {
             let why = "it shared an executor with a task that had been reported lost";
             self.stop(
                 task.container,
-                Fate::by_agent(TaskState::Gone, Reason::AgentReregistered, why),
+                Termination::by_agent(TaskState::Gone, Reason::AgentReregistered, why),
                 None,
             );
         }
@@ -238,22 +242,29 @@ impl Agent {
     }
 
     pub(super) fn remove_framework(&mut self, id: &FrameworkId) {
-        let fate =
-            Fate::by_agent(TaskState::Killed, Reason::FrameworkRemoved, "its framework is removed");
-        self.abandon_where(|framework| framework == id, &fate);
+        let termination = Termination::by_agent(
+            TaskState::Killed,
+            Reason::FrameworkRemoved,
+            "its framework is removed",
+        );
+        self.abandon_where(|framework| framework == id, &termination);
     }
 
     /// Ends all that some frameworks run, with no update.
-    pub(super) fn abandon_where(&mut self, is_meant: impl Fn(&FrameworkId) -> bool, fate: &Fate) {
+    pub(super) fn abandon_where(
+        &mut self,
+        is_meant: impl Fn(&FrameworkId) -> bool,
+        termination: &Termination,
+    ) {
         let containers = self.containers.values().map(|container| &container.entry);
         let containers = containers.filter(|entry| is_meant(&entry.framework_id));
         for entry in containers.cloned().collect::<Vec<_>>() {
-            info!("executor {} is ended: {}", entry.executor_id, fate.message);
-            self.stop(entry.id, fate.clone(), None);
+            info!("executor {} is ended: {}", entry.executor_id, termination.message);
+            self.stop(entry.id, termination.clone(), None);
         }
         let runs = self.runs.iter().filter(|(_, run)| is_meant(&run.entry.task.framework_id));
         for launch in runs.map(|(launch, _)| *launch).collect::<Vec<_>>() {
-            self.retire(launch, fate.state);
+            self.retire(launch, termination.state);
         }
     }
 
@@ -270,7 +281,11 @@ impl Agent {
         for id in self.containers.keys().copied().collect::<Vec<_>>() {
             self.stop(
                 id,
-                Fate::by_agent(TaskState::Gone, Reason::AgentRemoved, "the agent has shut down"),
+                Termination::by_agent(
+                    TaskState::Gone,
+                    Reason::AgentRemoved,
+                    "the agent has shut down",
+                ),
                 None,
             );
         }
@@ -287,14 +302,14 @@ impl Agent {
         else {
             return;
         };
-        let (id, fate) = (container.entry.id, fate_of(&container, ending));
+        let (id, termination) = (container.entry.id, termination_of(&container, ending));
         self.counts.executors_terminated += 1;
-        if fate.reason == Some(Reason::ContainerPreempted) {
+        if termination.reason == Some(Reason::ContainerPreempted) {
             self.counts.executors_preempted += 1;
             // What it held must not be lent again before the next estimate has seen the harm.
             self.estimate(Cpus(0.0));
-        } else if fate.reason == Some(Reason::ContainerLaunchFailed) {
-            info!("executor {}: {}", container.entry.executor_id, Text(&fate.message));
+        } else if termination.reason == Some(Reason::ContainerLaunchFailed) {
+            info!("executor {}: {}", container.entry.executor_id, Text(&termination.message));
         }
         for timer in [
             Timer::Subscription(id),
@@ -306,7 +321,7 @@ impl Agent {
         }
         self.out.extend(container.stream.map(Output::Close));
         for launch in self.live_runs_in(id).map(|run| run.entry.task.launch).collect::<Vec<_>>() {
-            self.report(launch, &fate);
+            self.report(launch, &termination);
         }
         self.store(checkpoint::put_container(id, None));
         self.publish_revocable();

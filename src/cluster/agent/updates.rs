@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::checkpoint::{self, Fate};
+use super::checkpoint::{self, Termination};
 use super::{Agent, Timer, container_id};
 use crate::cluster::link::{ToMaster, Update};
 use crate::cluster::view::without_nulls;
@@ -16,13 +16,18 @@ const COMPLETED_TASKS: usize = 200;
 
 impl Agent {
     /// Makes an update of the agent's own.
-    pub(super) fn report(&mut self, launch: Uuid, fate: &Fate) {
+    pub(super) fn report(&mut self, launch: Uuid, termination: &Termination) {
         let Some(run) = self.runs.get(&launch) else { return };
         let status = TaskStatus {
-            reason: fate.reason,
-            message: Some(fate.message.clone()).filter(|message| !message.is_empty()),
+            reason: termination.reason,
+            message: Some(termination.message.clone()).filter(|message| !message.is_empty()),
             uuid: Some(Uuid::random(&mut self.random)),
-            ..TaskStatus::new(run.entry.task.task_id.clone(), fate.state, fate.source, self.now)
+            ..TaskStatus::new(
+                run.entry.task.task_id.clone(),
+                termination.state,
+                termination.source,
+                self.now,
+            )
         };
         self.enqueue(launch, status);
     }

@@ -179,8 +179,11 @@ impl Agent {
     }
 
     pub(crate) fn metrics(&self, now: Time) -> Metrics {
-        let terminating =
-            self.containers.values().filter(|container| container.entry.fate.is_some()).count();
+        let terminating = self
+            .containers
+            .values()
+            .filter(|container| container.entry.termination.is_some())
+            .count();
         let figures = [
             ("registered", f64::from(u8::from(self.link.is_registered))),
             ("uptime_secs", now.secs_since(self.started)),
@@ -255,7 +258,8 @@ impl Agent {
                 framework_id: Some(container.entry.framework_id.clone()),
                 name: Some(container.name()),
                 source: Some(container.source().into()),
-                ..ExecutorInfo::new(container.entry.executor_id.clone())
+                executor_id: container.entry.executor_id.clone(),
+..ExecutorInfo::default()
             };
             json!({"executor_info": container.entry.custom.as_ref().map_or_else(of_command, |it| it.info.clone())})
         });

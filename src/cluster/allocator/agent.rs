@@ -1,12 +1,12 @@
-//! One agent's books: what it has, and who holds what of it.
+//! One agent's resources: what it has, and who holds what of it.
 
 use std::collections::BTreeMap;
 
 use super::amounts::Change;
 use super::filters::Filters;
-use super::ledger::{Ledger, Stage};
 use super::maintenance::Maintenance;
-use super::table::Table;
+use super::slot_map::SlotMap;
+use super::totals::{Stage, Totals};
 use super::{Framework, InverseGrant};
 use crate::mesos::{AgentId, FrameworkId, Milli, Resources, Role};
 use crate::model::Time;
@@ -18,7 +18,7 @@ pub(super) struct Epochs {
     /// A framework may want more than it did.
     pub(super) demand: u64,
     /// Quota may allow more than it did.
-    pub(super) books: u64,
+    pub(super) quota: u64,
 }
 
 /// When nobody would take what was free.
@@ -41,7 +41,7 @@ pub(super) struct Holding {
     pub(super) used: Resources,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Agent {
     pub(super) id: AgentId,
     /// Unlike a slot, it is never reused.
@@ -59,18 +59,7 @@ pub(super) struct Agent {
 
 impl Agent {
     pub(super) fn new(id: AgentId, serial: u64) -> Self {
-        Self {
-            id,
-            serial,
-            is_active: true,
-            has_gpus: false,
-            filters: Filters::default(),
-            maintenance: None,
-            total: Resources::default(),
-            holdings: BTreeMap::new(),
-            free: Resources::default(),
-            unwanted: None,
-        }
+        Self { id, serial, is_active: true, ..Self::default() }
     }
 
     pub(super) fn free(&self) -> &Resources {
@@ -82,13 +71,13 @@ impl Agent {
     }
 
     #[cfg(test)]
-    pub(super) fn books(&self) -> (&Resources, &BTreeMap<usize, Holding>) {
+    pub(super) fn resources(&self) -> (&Resources, &BTreeMap<usize, Holding>) {
         (&self.total, &self.holdings)
     }
 
     pub(super) fn is_worth_a_visit(&self, now: Epochs) -> bool {
         let still_holds = |Unwanted { since, may_be_for_quota }| {
-            since.demand == now.demand && (!may_be_for_quota || since.books == now.books)
+            since.demand == now.demand && (!may_be_for_quota || since.quota == now.quota)
         };
         self.is_active && !self.free.is_empty() && !self.unwanted.is_some_and(still_holds)
     }
@@ -102,12 +91,12 @@ impl Agent {
         self.unwanted = None;
     }
 
-    pub(super) fn set_total(&mut self, ledger: &mut Ledger, total: Resources) {
-        ledger.post_total(Change::Add, &total);
-        ledger.post_total(Change::Subtract, &self.total);
+    pub(super) fn set_total(&mut self, totals: &mut Totals, total: Resources) {
+        totals.post_total(Change::Add, &total);
+        totals.post_total(Change::Subtract, &self.total);
         self.has_gpus = total.amount("gpus") > Milli::ZERO;
         self.total = total;
-        self.recount(ledger);
+        self.recount(totals);
     }
 
     /// Gives what was taken, allocated to `role`.
@@ -129,7 +118,7 @@ impl Agent {
 
     pub(super) fn amend(
         &mut self,
-        ledger: &mut Ledger,
+        totals: &mut Totals,
         framework: usize,
         stage: Stage,
         change: Change,
@@ -146,29 +135,29 @@ impl Agent {
             Change::Subtract => *held -= resources,
         }
         // Posting the outcome keeps the sums true when more is returned than was held.
-        ledger.post_held(Change::Add, framework, stage, held);
-        ledger.post_held(Change::Subtract, framework, stage, &before);
+        totals.post_held(Change::Add, framework, stage, held);
+        totals.post_held(Change::Subtract, framework, stage, &before);
         if holding.offered.is_empty() && holding.used.is_empty() {
             self.holdings.remove(&framework);
         }
-        self.recount(ledger);
+        self.recount(totals);
     }
 
     /// Frees all that a framework holds, and forgets its inverse offer.
-    pub(super) fn evict(&mut self, ledger: &mut Ledger, framework: usize) {
+    pub(super) fn evict(&mut self, totals: &mut Totals, framework: usize) {
         if let Some(maintenance) = &mut self.maintenance {
             maintenance.close(framework, None);
         }
         if let Some(holding) = self.holdings.remove(&framework) {
-            ledger.post_held(Change::Subtract, framework, Stage::Offered, &holding.offered);
-            ledger.post_held(Change::Subtract, framework, Stage::Used, &holding.used);
-            self.recount(ledger);
+            totals.post_held(Change::Subtract, framework, Stage::Offered, &holding.offered);
+            totals.post_held(Change::Subtract, framework, Stage::Used, &holding.used);
+            self.recount(totals);
         }
     }
 
     pub(super) fn ask_to_leave(
         &mut self,
-        frameworks: &Table<FrameworkId, Framework>,
+        frameworks: &SlotMap<FrameworkId, Framework>,
         now: Time,
         asked: &mut Vec<InverseGrant>,
     ) {
@@ -185,15 +174,15 @@ impl Agent {
     }
 
     /// Starts from the total, because what is returned is not free while more is held than exists.
-    fn recount(&mut self, ledger: &mut Ledger) {
+    fn recount(&mut self, totals: &mut Totals) {
         let mut free = self.total.clone();
         for held in self.holdings.values().flat_map(|holding| [&holding.offered, &holding.used]) {
             if !held.is_empty() {
                 free -= &held.unallocated();
             }
         }
-        ledger.post_free(Change::Add, &free);
-        ledger.post_free(Change::Subtract, &self.free);
+        totals.post_free(Change::Add, &free);
+        totals.post_free(Change::Subtract, &self.free);
         self.free = free;
         self.wake();
     }

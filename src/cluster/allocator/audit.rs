@@ -1,4 +1,4 @@
-//! Recomputes every cached sum from the agents' books.
+//! Recomputes every cached sum from the agents' holdings.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
@@ -45,11 +45,11 @@ impl Allocator {
     fn audit_agents(&self) -> Result<(), String> {
         let frameworks: BTreeSet<_> = self.frameworks.iter().map(|(slot, _)| slot).collect();
         let mut subscriptions = BTreeSet::new();
-        for (role, books) in self.ledger.roles.iter() {
-            subscriptions.extend(books.subscribers().map(|framework| (framework, role)));
+        for (role, of_role) in self.totals.roles.iter() {
+            subscriptions.extend(of_role.subscribers().map(|framework| (framework, role)));
         }
         for (_, agent) in self.agents.iter() {
-            let (id, (total, holdings)) = (&agent.id, agent.books());
+            let (id, (total, holdings)) = (&agent.id, agent.resources());
             let mut free = total.clone();
             for holding in holdings.values() {
                 let held = (holding.offered.clone() + &holding.used).unallocated();
@@ -62,32 +62,35 @@ impl Allocator {
             let are_known = agent.holders().chain(asked).all(|slot| frameworks.contains(&slot));
             ensure(are_known, || format!("{id} remembers a removed framework"))?;
             let are_live =
-                agent.filters.refusers().all(|it| subscriptions.contains(&(it.framework, it.role)));
+                agent.filters.owners().all(|it| subscriptions.contains(&(it.framework, it.role)));
             ensure(are_live, || format!("{id} has a filter with no subscription"))?;
         }
         Ok(())
     }
 
     fn audit_roles(&self) -> Result<(), String> {
-        let roles = &self.ledger.roles;
+        let roles = &self.totals.roles;
         let mut children = vec![0; roles.capacity()];
-        roles.iter().filter_map(|(_, books)| books.parent).for_each(|parent| children[parent] += 1);
+        roles
+            .iter()
+            .filter_map(|(_, of_role)| of_role.parent)
+            .for_each(|parent| children[parent] += 1);
         let mut listed = BTreeSet::new();
-        for (slot, books) in roles.iter() {
-            let role = &books.role;
-            let is_linked = books.children == children[slot]
-                && books.parent.map(|parent| roles[parent].role.clone()) == role.parent();
+        for (slot, of_role) in roles.iter() {
+            let role = &of_role.role;
+            let is_linked = of_role.children == children[slot]
+                && of_role.parent.map(|parent| roles[parent].role.clone()) == role.parent();
             ensure(is_linked, || format!("{role} is out of place in the tree"))?;
-            ensure(books.children + books.members.len() > 0, || format!("{role} is unused"))?;
-            for (&framework, member) in &books.members {
+            ensure(of_role.children + of_role.members.len() > 0, || format!("{role} is unused"))?;
+            for (&framework, member) in &of_role.members {
                 let id = &self.frameworks[framework].id;
-                let is_kept = member.is_subscribed || !member.account.held.is_empty();
+                let is_kept = member.is_subscribed || !member.allocation.held.is_empty();
                 ensure(is_kept, || format!("{id} has no part in {role}"))?;
                 listed.extend(member.is_subscribed.then_some((framework, id, role)));
             }
         }
         let subscribed = self.frameworks.iter().flat_map(|(slot, framework)| {
-            framework.appetite.roles.iter().map(move |role| (slot, &framework.id, role))
+            framework.options.roles.iter().map(move |role| (slot, &framework.id, role))
         });
         let subscribed: BTreeSet<_> = subscribed.collect();
         ensure(listed == subscribed, || format!("{listed:?} are listed, not {subscribed:?}"))
@@ -95,21 +98,21 @@ impl Allocator {
 
     fn cached_sums(&self) -> Sums {
         let mut sums = Sums::default();
-        sums.set("the total".into(), &self.ledger.total);
-        sums.set("what is plain and free".into(), &self.ledger.plain_free);
-        for (role, reserved) in &self.ledger.reserved {
+        sums.set("the total".into(), &self.totals.total);
+        sums.set("what is plain and free".into(), &self.totals.plain_free);
+        for (role, reserved) in &self.totals.reserved {
             sums.0.insert(format!("reserved in {role}"), reserved.clone());
         }
-        for (_, books) in self.ledger.roles.iter() {
-            let role = &books.role;
-            sums.set(format!("held by {role} itself"), &books.own.held);
-            sums.set(format!("held in {role}"), &books.subtree.held);
-            sums.set(format!("ordinary in {role}"), &books.ordinary);
-            sums.set(format!("plain and offered in {role}"), &books.plain_offered);
-            sums.set(format!("plain and used in {role}"), &books.plain_used);
-            for (&framework, member) in &books.members {
+        for (_, of_role) in self.totals.roles.iter() {
+            let role = &of_role.role;
+            sums.set(format!("held by {role} itself"), &of_role.own.held);
+            sums.set(format!("held in {role}"), &of_role.subtree.held);
+            sums.set(format!("ordinary in {role}"), &of_role.ordinary);
+            sums.set(format!("plain and offered in {role}"), &of_role.plain_offered);
+            sums.set(format!("plain and used in {role}"), &of_role.plain_used);
+            for (&framework, member) in &of_role.members {
                 let id = &self.frameworks[framework].id;
-                sums.set(format!("held by {id} in {role}"), &member.account.held);
+                sums.set(format!("held by {id} in {role}"), &member.allocation.held);
             }
         }
         sums
@@ -118,7 +121,7 @@ impl Allocator {
     fn real_sums(&self) -> Sums {
         let mut sums = Sums::default();
         for (_, agent) in self.agents.iter() {
-            let (total, holdings) = agent.books();
+            let (total, holdings) = agent.resources();
             for (key, amount) in scalars(total) {
                 sums.add("the total".into(), key, amount);
                 for role in
@@ -136,7 +139,7 @@ impl Allocator {
                 let id = &self.frameworks[*slot].id;
                 for (stage, held) in [("offered", &holding.offered), ("used", &holding.used)] {
                     for (key, amount) in scalars(held) {
-                        let role = key.allocation.clone().unwrap_or_else(Role::default_role);
+                        let role = key.allocation.clone().unwrap_or_default();
                         sums.add(format!("held by {id} in {role}"), key, amount);
                         sums.add(format!("held by {role} itself"), key, amount);
                         for role in lineage(&role) {

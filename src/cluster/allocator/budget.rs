@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::amounts::{Amounts, Change, is_plain, narrow, scalars};
-use super::ledger::Ledger;
+use super::totals::Totals;
 use crate::mesos::operator::Quota;
 use crate::mesos::{Milli, Resources, Role};
 
@@ -31,11 +31,11 @@ pub(super) struct Budgets {
 }
 
 impl Budgets {
-    pub(super) fn new(quotas: &BTreeMap<Role, Quota>, ledger: &Ledger) -> Self {
-        let mut roles = vec![Budget::default(); ledger.roles.capacity()];
+    pub(super) fn new(quotas: &BTreeMap<Role, Quota>, totals: &Totals) -> Self {
+        let mut roles = vec![Budget::default(); totals.roles.capacity()];
         let mut headroom = Amounts::default();
         for (role, quota) in quotas {
-            let charged = ledger.charged(role);
+            let charged = totals.charged(role);
             let left =
                 |(name, bound): (&Arc<str>, _)| (name.clone(), bound - narrow(charged(name)));
             let mut unmet = Amounts::default();
@@ -43,7 +43,7 @@ impl Budgets {
                 unmet.apply(Change::Add, &name, amount);
                 headroom.apply(Change::Add, &name, amount);
             }
-            if let Some(slot) = ledger.roles.slot(role) {
+            if let Some(slot) = totals.roles.slot(role) {
                 roles[slot] = Budget { unmet, room: quota.limits.iter().map(left).collect() };
             }
         }
@@ -65,13 +65,13 @@ impl Budgets {
 
     /// The most of a plain scalar that the role may take: within its limit, the rest of its own
     /// guarantee and whatever no guarantee needs.
-    pub(super) fn allowance(&self, ledger: &Ledger, role: usize, name: &str) -> Milli {
+    pub(super) fn allowance(&self, totals: &Totals, role: usize, name: &str) -> Milli {
         let budget = &self.roles[role];
         let room = budget.limit(name).map_or(UNBOUNDED, |at| budget.room[at].1);
         match self.headroom.get(name) {
             0 => room,
             needed => {
-                let surplus = ledger.plain_free.get(name).saturating_sub(needed);
+                let surplus = totals.plain_free.get(name).saturating_sub(needed);
                 room.min(narrow(budget.unmet.get(name) + surplus))
             }
         }

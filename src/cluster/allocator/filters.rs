@@ -6,12 +6,12 @@ use std::sync::{Arc, Weak};
 use crate::mesos::Resources;
 use crate::model::Time;
 
-/// Beyond this many for one refuser, the filter nearest its end goes. That costs an early offer.
-pub(super) const MOST_PER_REFUSER: usize = 16;
+/// Beyond this many for one framework and role, the filter nearest its end goes. That costs an early offer.
+pub(super) const MOST_PER_OWNER: usize = 16;
 
 /// The slots of a framework and of a role that it subscribes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Refuser {
+pub(super) struct FrameworkRole {
     pub(super) framework: usize,
     pub(super) role: usize,
 }
@@ -30,7 +30,7 @@ impl Filter {
 
 #[derive(Debug, Default)]
 pub(super) struct Filters {
-    by_refuser: BTreeMap<Refuser, Vec<Filter>>,
+    by_owner: BTreeMap<FrameworkRole, Vec<Filter>>,
     /// No filter ends before this.
     first_end: Option<Time>,
     /// One framework after another refuses the same resources, so they share a copy.
@@ -39,17 +39,17 @@ pub(super) struct Filters {
 
 impl Filters {
     /// `refused` has no allocation role. Returns whether a filter was dropped to make room.
-    pub(super) fn add(&mut self, refuser: Refuser, refused: Resources, until: Time) -> bool {
+    pub(super) fn add(&mut self, owner: FrameworkRole, refused: Resources, until: Time) -> bool {
         let shared = self.last_refused.upgrade().filter(|last| **last == refused);
         let new = Filter { refused: shared.unwrap_or_else(|| Arc::new(refused)), until };
-        let filters = self.by_refuser.entry(refuser).or_insert_with(|| Vec::with_capacity(1));
+        let filters = self.by_owner.entry(owner).or_insert_with(|| Vec::with_capacity(1));
         if filters.iter().any(|old| old.covers(&new)) {
             return false;
         }
         self.last_refused = Arc::downgrade(&new.refused);
         self.first_end = Some(self.first_end.map_or(until, |first| first.min(until)));
         filters.retain(|old| !new.covers(old));
-        let is_full = filters.len() >= MOST_PER_REFUSER;
+        let is_full = filters.len() >= MOST_PER_OWNER;
         if is_full {
             filters.sort_by_key(|filter| filter.until);
             filters.remove(0);
@@ -58,19 +58,20 @@ impl Filters {
         is_full
     }
 
-    pub(super) fn refused_by(&self, refuser: Refuser) -> impl Iterator<Item = &Resources> {
-        self.by_refuser.get(&refuser).into_iter().flatten().map(|filter| &*filter.refused)
+    pub(super) fn refused_by(&self, owner: FrameworkRole) -> impl Iterator<Item = &Resources> {
+        self.by_owner.get(&owner).into_iter().flatten().map(|filter| &*filter.refused)
     }
 
     #[cfg(test)]
-    pub(super) fn refusers(&self) -> impl Iterator<Item = Refuser> {
-        self.by_refuser.keys().copied()
+    pub(super) fn owners(&self) -> impl Iterator<Item = FrameworkRole> {
+        self.by_owner.keys().copied()
     }
 
     /// Returns whether there were any.
     pub(super) fn clear(&mut self, framework: usize, roles: &BTreeSet<usize>) -> bool {
-        let all = Refuser { framework, role: 0 }..=Refuser { framework, role: usize::MAX };
-        self.by_refuser.extract_if(all, |refuser, _| roles.contains(&refuser.role)).count() > 0
+        let all =
+            FrameworkRole { framework, role: 0 }..=FrameworkRole { framework, role: usize::MAX };
+        self.by_owner.extract_if(all, |owner, _| roles.contains(&owner.role)).count() > 0
     }
 
     /// Returns whether any may have ended.
@@ -78,11 +79,11 @@ impl Filters {
         if self.first_end.is_none_or(|first| now < first) {
             return false;
         }
-        self.by_refuser.retain(|_, filters| {
+        self.by_owner.retain(|_, filters| {
             filters.retain(|filter| now < filter.until);
             !filters.is_empty()
         });
-        self.first_end = self.by_refuser.values().flatten().map(|filter| filter.until).min();
+        self.first_end = self.by_owner.values().flatten().map(|filter| filter.until).min();
         true
     }
 }

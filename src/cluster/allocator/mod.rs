@@ -1,6 +1,6 @@
 //! Who is offered what: hierarchical weighted DRF, under quota, reservations and filters.
 //!
-//! The agents' books are the truth, and the ledger caches their sums. A round ranks the frameworks
+//! The agents' holdings are the truth, and the totals cache their sums. A round ranks the frameworks
 //! once and moves only each winner. An agent that nobody would take is passed over until something
 //! happens that could change that. An unknown id is ignored everywhere.
 
@@ -9,19 +9,17 @@ mod amounts;
 #[cfg(test)]
 mod audit;
 mod budget;
-pub(crate) mod damper;
 mod filters;
-mod ledger;
+mod framework;
 mod maintenance;
-mod pace;
 mod portion;
 mod ranking;
-mod reference;
 mod round;
-mod table;
+mod slot_map;
 #[cfg(test)]
 mod tests;
-pub mod workload;
+mod timer;
+mod totals;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -31,11 +29,13 @@ use rand_pcg::Pcg64Mcg;
 
 use self::agent::{Agent, Epochs};
 use self::amounts::Change;
-use self::filters::Refuser;
-use self::ledger::{Ledger, Stage};
+use self::filters::FrameworkRole;
+use self::framework::Framework;
+pub(crate) use self::framework::{FrameworkOptions, Grant, InverseGrant};
 use self::maintenance::Maintenance;
-use self::pace::Pace;
-use self::table::Table;
+use self::slot_map::SlotMap;
+use self::timer::RoundTimer;
+use self::totals::{Stage, Totals};
 use crate::mesos::operator::Quota;
 use crate::mesos::{AgentId, FrameworkId, Milli, Quantities, Resources, Role, Unavailability};
 use crate::model::Time;
@@ -58,36 +58,6 @@ impl Default for Settings {
     }
 }
 
-/// What a framework wants to be offered.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Appetite {
-    pub(crate) roles: BTreeSet<Role>,
-    pub(crate) suppressed: BTreeSet<Role>,
-    pub(crate) takes_revocable: bool,
-    pub(crate) takes_refined: bool,
-    pub(crate) takes_gpus: bool,
-    /// Replaces [`Settings::least_offers`] in these roles.
-    pub(crate) least_offers: BTreeMap<Role, Vec<Quantities>>,
-}
-
-/// Resources that count as offered from now on.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Grant {
-    pub(crate) framework: FrameworkId,
-    pub(crate) agent: AgentId,
-    pub(crate) role: Role,
-    /// Allocated to `role`.
-    pub(crate) resources: Resources,
-}
-
-/// A request to leave an agent. The pair gets no other until this one is closed.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct InverseGrant {
-    pub(crate) framework: FrameworkId,
-    pub(crate) agent: AgentId,
-    pub(crate) unavailability: Unavailability,
-}
-
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Round {
     pub(crate) grants: Vec<Grant>,
@@ -95,21 +65,14 @@ pub(crate) struct Round {
 }
 
 #[derive(Debug)]
-struct Framework {
-    id: FrameworkId,
-    appetite: Appetite,
-    is_active: bool,
-}
-
-#[derive(Debug)]
 pub(crate) struct Allocator {
     least_offers: Vec<Quantities>,
-    pace: Pace,
+    timer: RoundTimer,
     random: Pcg64Mcg,
-    frameworks: Table<FrameworkId, Framework>,
-    agents: Table<AgentId, Agent>,
+    frameworks: SlotMap<FrameworkId, Framework>,
+    agents: SlotMap<AgentId, Agent>,
     agents_ever_added: u64,
-    ledger: Ledger,
+    totals: Totals,
     quotas: BTreeMap<Role, Quota>,
     weights: HashMap<Role, f64>,
     epochs: Epochs,
@@ -119,12 +82,12 @@ impl Allocator {
     pub(crate) fn new(settings: Settings) -> Self {
         Self {
             least_offers: settings.least_offers,
-            pace: Pace::new(settings.interval),
+            timer: RoundTimer::new(settings.interval),
             random: Pcg64Mcg::seed_from_u64(settings.seed),
-            frameworks: Table::default(),
-            agents: Table::default(),
+            frameworks: SlotMap::default(),
+            agents: SlotMap::default(),
             agents_ever_added: 0,
-            ledger: Ledger::default(),
+            totals: Totals::default(),
             quotas: BTreeMap::new(),
             weights: HashMap::new(),
             epochs: Epochs::default(),
@@ -132,33 +95,37 @@ impl Allocator {
     }
 
     /// It is inactive at first. A known framework is only updated.
-    pub(crate) fn add_framework(&mut self, id: &FrameworkId, appetite: Appetite) {
+    pub(crate) fn add_framework(&mut self, id: &FrameworkId, options: FrameworkOptions) {
         if self.frameworks.slot(id).is_none() {
-            let new = Framework { id: id.clone(), appetite: Appetite::default(), is_active: false };
+            let new = Framework {
+                id: id.clone(),
+                options: FrameworkOptions::default(),
+                is_active: false,
+            };
             self.frameworks.insert(id.clone(), new);
         }
-        self.update_framework(id, appetite);
+        self.update_framework(id, options);
     }
 
     /// A role that stops being suppressed is revived. What it holds in a role that it has left
     /// still counts against that role.
-    pub(crate) fn update_framework(&mut self, id: &FrameworkId, mut appetite: Appetite) {
+    pub(crate) fn update_framework(&mut self, id: &FrameworkId, mut options: FrameworkOptions) {
         let Some(slot) = self.frameworks.slot(id) else { return };
-        appetite.suppressed.retain(|role| appetite.roles.contains(role));
-        let old = std::mem::replace(&mut self.frameworks[slot].appetite, appetite.clone());
-        for role in appetite.roles.difference(&old.roles) {
-            self.ledger.subscribe(role, slot);
+        options.suppressed.retain(|role| options.roles.contains(role));
+        let old = std::mem::replace(&mut self.frameworks[slot].options, options.clone());
+        for role in options.roles.difference(&old.roles) {
+            self.totals.subscribe(role, slot);
         }
-        let left = &old.roles - &appetite.roles;
+        let left = &old.roles - &options.roles;
         self.clear_filters(slot, &left);
         for role in &left {
-            self.ledger.unsubscribe(role, slot);
+            self.totals.unsubscribe(role, slot);
         }
-        let revived = &(&old.suppressed - &appetite.suppressed) - &left;
+        let revived = &(&old.suppressed - &options.suppressed) - &left;
         if !revived.is_empty() {
             self.revive(id, &revived);
         }
-        if self.frameworks[slot].is_active && old != appetite {
+        if self.frameworks[slot].is_active && old != options {
             self.demand_rose();
         }
     }
@@ -170,7 +137,7 @@ impl Allocator {
         if is_active {
             self.demand_rose();
         } else {
-            self.clear_filters(slot, &self.frameworks[slot].appetite.roles.clone());
+            self.clear_filters(slot, &self.frameworks[slot].options.roles.clone());
             self.clear_inverse_filters(slot);
         }
     }
@@ -179,19 +146,19 @@ impl Allocator {
     pub(crate) fn remove_framework(&mut self, id: &FrameworkId) {
         let Some(slot) = self.frameworks.slot(id) else { return };
         self.set_framework_active(id, false);
-        self.update_framework(id, Appetite::default());
+        self.update_framework(id, FrameworkOptions::default());
         for agent in self.agents.values_mut() {
-            agent.evict(&mut self.ledger, slot);
+            agent.evict(&mut self.totals, slot);
         }
         self.frameworks.remove(id);
-        self.epochs.books += 1;
+        self.epochs.quota += 1;
     }
 
     /// As on the wire, no roles means all of its roles.
     pub(crate) fn suppress(&mut self, id: &FrameworkId, roles: &BTreeSet<Role>) {
         let Some(slot) = self.frameworks.slot(id) else { return };
         let roles = self.named_or_all(slot, roles);
-        self.frameworks[slot].appetite.suppressed.extend(roles);
+        self.frameworks[slot].options.suppressed.extend(roles);
     }
 
     /// Also clears those roles' filters and every inverse-offer filter. No roles means all.
@@ -200,12 +167,12 @@ impl Allocator {
         let roles = self.named_or_all(slot, roles);
         self.clear_filters(slot, &roles);
         self.clear_inverse_filters(slot);
-        let suppressed = &mut self.frameworks[slot].appetite.suppressed;
+        let suppressed = &mut self.frameworks[slot].options.suppressed;
         if !suppressed.is_disjoint(&roles) {
             suppressed.retain(|role| !roles.contains(role));
             self.demand_rose();
         }
-        self.pace.hurry();
+        self.timer.run_soon();
     }
 
     /// It is active at first. A known agent only gets the new total.
@@ -221,16 +188,16 @@ impl Allocator {
         let Some(agent) = self.agents.get_mut(id) else { return };
         agent.is_active = is_active;
         if is_active {
-            self.pace.hurry();
+            self.timer.run_soon();
         }
     }
 
     /// What is held may exceed the new total, and then none of that kind is free.
     pub(crate) fn set_agent_total(&mut self, id: &AgentId, total: Resources) {
         let Some(agent) = self.agents.get_mut(id) else { return };
-        agent.set_total(&mut self.ledger, total);
-        self.epochs.books += 1;
-        self.pace.hurry();
+        agent.set_total(&mut self.totals, total);
+        self.epochs.quota += 1;
+        self.timer.run_soon();
     }
 
     /// Clears the agent's filters and inverse offers, so that every framework thinks again.
@@ -243,17 +210,17 @@ impl Allocator {
         agent.maintenance = unavailability.map(Maintenance::new);
         agent.filters = Default::default();
         agent.wake();
-        self.pace.hurry();
+        self.timer.run_soon();
     }
 
     /// Drops whatever is still held on it.
     pub(crate) fn remove_agent(&mut self, id: &AgentId) {
         let Some(mut agent) = self.agents.remove(id) else { return };
         for slot in agent.holders().collect::<Vec<_>>() {
-            agent.evict(&mut self.ledger, slot);
+            agent.evict(&mut self.totals, slot);
         }
-        agent.set_total(&mut self.ledger, Resources::default());
-        self.epochs.books += 1;
+        agent.set_total(&mut self.totals, Resources::default());
+        self.epochs.quota += 1;
     }
 
     /// Frees what was granted. It waits for the next round, so a decline cannot start a busy loop.
@@ -277,12 +244,12 @@ impl Allocator {
     ) {
         let Some(framework) = self.frameworks.slot(framework) else { return };
         let Some(agent) = self.agents.get_mut(agent) else { return };
-        let Some(until) = self.pace.end_of_filter(now, span) else { return };
-        let subscribed = &self.frameworks[framework].appetite.roles;
+        let Some(until) = self.timer.end_of_filter(now, span) else { return };
+        let subscribed = &self.frameworks[framework].options.roles;
         for name in resources.allocation_roles().into_iter().filter(|r| subscribed.contains(r)) {
-            let Some(role) = self.ledger.roles.slot(name) else { continue };
+            let Some(role) = self.totals.roles.slot(name) else { continue };
             let refused = resources.filter(|key| key.allocation.as_ref() == Some(name));
-            if agent.filters.add(Refuser { framework, role }, refused.unallocated(), until) {
+            if agent.filters.add(FrameworkRole { framework, role }, refused.unallocated(), until) {
                 agent.wake();
             }
         }
@@ -317,7 +284,7 @@ impl Allocator {
     ) {
         let maintenance = self.agents.get_mut(agent).and_then(|agent| agent.maintenance.as_mut());
         if let Some((maintenance, framework)) = maintenance.zip(self.frameworks.slot(framework)) {
-            maintenance.close(framework, self.pace.end_of_filter(now, refusal));
+            maintenance.close(framework, self.timer.end_of_filter(now, refusal));
         }
     }
 
@@ -328,27 +295,27 @@ impl Allocator {
         } else {
             self.quotas.insert(role.clone(), quota);
         }
-        self.epochs.books += 1;
-        self.pace.hurry();
+        self.epochs.quota += 1;
+        self.timer.run_soon();
     }
 
     /// A weight that is not finite and above 0 is ignored.
     pub(crate) fn set_weight(&mut self, role: &Role, weight: f64) {
         if weight.is_finite() && weight > 0.0 {
             self.weights.insert(role.clone(), weight);
-            self.pace.hurry();
+            self.timer.run_soon();
         }
     }
 
     /// For each role with any, its descendants included: reserved scalars, used or not, plus the
     /// unreserved ones in use. Offers and revocable resources do not count.
     pub(crate) fn consumed(&self) -> BTreeMap<Role, Quantities> {
-        self.ledger.consumed()
+        self.totals.consumed()
     }
 
     /// The ordinary scalars that the role and its descendants hold.
     pub(crate) fn offered_or_allocated(&self, role: &Role) -> Quantities {
-        self.ledger.roles.get(role).map(|books| books.ordinary.quantities()).unwrap_or_default()
+        self.totals.roles.get(role).map(|of_role| of_role.ordinary.quantities()).unwrap_or_default()
     }
 
     /// What is neither offered nor used.
@@ -358,11 +325,11 @@ impl Allocator {
 
     /// When to call [`Allocator::allocate`], which may be in the past. With no agent it is never.
     pub(crate) fn next_deadline(&self) -> Option<Time> {
-        (!self.agents.is_empty()).then(|| self.pace.next_deadline())
+        (!self.agents.is_empty()).then(|| self.timer.next_deadline())
     }
 
     pub(crate) fn allocate(&mut self, now: Time) -> Round {
-        self.pace.begin_round(now);
+        self.timer.begin_round(now);
         let shuffle = self.random.next_u64();
         let (mut open, mut leaving) = (Vec::new(), Vec::new());
         for (slot, agent) in self.agents.slots_mut() {
@@ -394,23 +361,23 @@ impl Allocator {
         resources: &Resources,
     ) {
         if let Some((slot, agent)) = self.frameworks.slot(id).zip(self.agents.get_mut(agent)) {
-            agent.amend(&mut self.ledger, slot, stage, change, resources);
-            self.epochs.books += 1;
+            agent.amend(&mut self.totals, slot, stage, change, resources);
+            self.epochs.quota += 1;
         }
     }
 
     fn demand_rose(&mut self) {
         self.epochs.demand += 1;
-        self.pace.hurry();
+        self.timer.run_soon();
     }
 
     fn named_or_all(&self, framework: usize, named: &BTreeSet<Role>) -> BTreeSet<Role> {
-        let all = &self.frameworks[framework].appetite.roles;
+        let all = &self.frameworks[framework].options.roles;
         if named.is_empty() { all.clone() } else { all & named }
     }
 
     fn clear_filters(&mut self, framework: usize, roles: &BTreeSet<Role>) {
-        let roles: BTreeSet<_> = roles.iter().filter_map(|r| self.ledger.roles.slot(r)).collect();
+        let roles: BTreeSet<_> = roles.iter().filter_map(|r| self.totals.roles.slot(r)).collect();
         if roles.is_empty() {
             return;
         }
@@ -429,6 +396,6 @@ impl Allocator {
 }
 
 /// A random sort key. Unlike a shuffle, it orders two agents alike whichever others are left out.
-fn place_in_round(shuffle: u64, serial: u64) -> u64 {
+pub(crate) fn place_in_round(shuffle: u64, serial: u64) -> u64 {
     Pcg64Mcg::seed_from_u64(shuffle ^ serial).next_u64()
 }

@@ -25,7 +25,7 @@ pub(super) enum Kind {
 
 /// The first thing that an offer has too little of. The greater of two came nearer to fitting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Shortfall {
+pub(crate) struct Shortfall {
     pub(super) kind: Kind,
     offered: Milli,
     needed: Milli,
@@ -85,7 +85,7 @@ impl Need {
         [(Kind::cpus(self.revocable), self.cpus), (Kind::Mem, self.mem)]
     }
 
-    pub(super) fn check(&self, offered: &Resources) -> Result<(), Shortfall> {
+    pub(crate) fn check(&self, offered: &Resources) -> Result<(), Shortfall> {
         let compare = |kind, offered, needed| {
             if offered < needed { Err(Shortfall { kind, offered, needed }) } else { Ok(()) }
         };

@@ -32,12 +32,8 @@ pub(super) fn offer(id: &str, agent: &str, text: &str) -> Offer {
         framework_id: FrameworkId::new("F"),
         agent_id: AgentId::new(agent),
         hostname: format!("host-{agent}"),
-        url: None,
         resources: resources(text).to_wire(Form::Legacy),
-        attributes: Vec::new(),
-        executor_ids: Vec::new(),
-        allocation_info: None,
-        unavailability: None,
+        ..Offer::default()
     }
 }
 

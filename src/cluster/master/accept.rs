@@ -1,8 +1,8 @@
 //! `ACCEPT`: using up offers, and launching tasks on them.
 
-use super::framework::Deed;
-use super::holdings::HeldOffer;
-use super::{Broken, Master, validate};
+use super::framework::AclAction;
+use super::held::HeldOffer;
+use super::{Master, Violation, validate};
 use crate::cluster::Rejection;
 use crate::cluster::link::{Launch, ToAgent};
 use crate::cluster::task::{Executor, Task};
@@ -107,7 +107,7 @@ impl Master {
             }
         }
         if let Ok(HeldOffer { agent, resources, .. }) = &left {
-            self.books.allocator.refuse(
+            self.accounting.allocator.refuse(
                 framework,
                 agent,
                 resources,
@@ -123,7 +123,7 @@ impl Master {
         &mut self,
         framework: &FrameworkId,
         ids: &[OfferId],
-    ) -> Result<Result<HeldOffer, String>, Broken> {
+    ) -> Result<Result<HeldOffer, String>, Violation> {
         let mut merged = None;
         for id in ids {
             merged = Some(match (merged, self.take_offer(framework, id)?) {
@@ -148,10 +148,10 @@ impl Master {
         info: TaskInfo,
         left: &mut HeldOffer,
         room: &mut usize,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), Violation> {
         let uuid = Uuid::random(&mut self.random);
         let epoch = self.registry.agents.get(&left.agent).map_or(0, |agent| agent.epoch);
-        let (framework, books) = self.framework(id)?;
+        let (framework, accounting) = self.framework(id)?;
         let full = || {
             invalid(format!(
                 "the agent has its limit of {MOST_TASKS_ON_AN_AGENT} live or unacknowledged tasks"
@@ -166,13 +166,13 @@ impl Master {
                 }
             };
         if let Some(executor) = &launch.executor {
-            framework.add_executor(&left.agent, executor.clone(), books)?;
+            framework.add_executor(&left.agent, executor.clone(), accounting)?;
             left.resources -= &executor.resources;
         }
-        framework.add_task(launch.task.clone(), books)?;
+        framework.add_task(launch.task.clone(), accounting)?;
         left.resources -= &launch.task.resources;
         *room -= 1;
-        self.tell_agent(&left.agent, ToAgent::Launch(Box::new(launch)));
+        self.send_to_agent(&left.agent, ToAgent::Launch(Box::new(launch)));
         Ok(())
     }
 }
@@ -205,7 +205,7 @@ fn prepare(
     let named = command.and_then(|command| command.user.as_ref()).filter(|user| !user.is_empty());
     let user = named.unwrap_or(&framework.info.user).clone();
     framework
-        .authorize(Deed::RunAs(&user))
+        .authorize(AclAction::RunAs(&user))
         .map_err(|refusal| (Reason::TaskUnauthorized, refusal.to_string()))?;
 
     let executor = info

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 use tracing::{info, warn};
 
-use super::{Broken, Master, Output, Peer, Timer};
+use super::{Master, Output, Peer, Timer, Violation};
 use crate::cluster::link::{ExecutorExited, Numbered, Sequence, ToAgent, ToMaster};
 use crate::cluster::{Rejection, StreamId};
 use crate::mesos::scheduler::{Event, Failure, Message};
@@ -37,11 +37,11 @@ pub(super) fn spare(resources: &Resources) -> Resources {
 
 impl Master {
     /// A message for an agent with no session is dropped. Its next registration makes up for that.
-    pub(super) fn tell_agent(&mut self, id: &AgentId, message: ToAgent) {
+    pub(super) fn send_to_agent(&mut self, id: &AgentId, message: ToAgent) {
         if let Some((stream, sequence)) =
             self.agents.get_mut(id).and_then(|agent| agent.session.as_mut())
         {
-            self.books.out.push(Output::Agent(*stream, sequence.stamp(message)));
+            self.accounting.out.push(Output::Agent(*stream, sequence.stamp(message)));
         }
     }
 
@@ -54,11 +54,11 @@ impl Master {
     /// After a change of reservations.
     pub(super) fn publish_total(&mut self, id: &AgentId) {
         let total = self.total_of(id);
-        self.tell_agent(id, ToAgent::Total(total.ordinary()));
-        self.books.allocator.set_agent_total(id, total);
+        self.send_to_agent(id, ToAgent::Total(total.ordinary()));
+        self.accounting.allocator.set_agent_total(id, total);
     }
 
-    pub(super) fn hear_agent(
+    pub(super) fn on_agent_message(
         &mut self,
         stream: StreamId,
         numbered: Numbered<ToMaster>,
@@ -72,8 +72,8 @@ impl Master {
         };
         self.timers.set(Timer::AgentTimeout(id.clone()), self.now + self.agent_timeout);
         match message {
-            ToMaster::Update(update) => self.hear_update(&id, *update)?,
-            ToMaster::ExecutorExited(exited) => self.hear_executor_exited(&id, &exited)?,
+            ToMaster::Update(update) => self.on_update(&id, *update)?,
+            ToMaster::ExecutorExited(exited) => self.on_executor_exited(&id, &exited)?,
             ToMaster::Message(message) => {
                 let framework = self.frameworks.get(&message.framework_id);
                 if framework.is_some_and(|framework| {
@@ -84,7 +84,7 @@ impl Master {
                         executor_id: message.executor_id,
                         data: message.data,
                     };
-                    self.tell(&message.framework_id, Event::Message(event));
+                    self.send_to_framework(&message.framework_id, Event::Message(event));
                 }
             }
             ToMaster::Revocable(revocable) => self.set_revocable(&id, spare(&revocable))?,
@@ -94,28 +94,28 @@ impl Master {
         Ok(())
     }
 
-    pub(super) fn hear_executor_exited(
+    pub(super) fn on_executor_exited(
         &mut self,
         agent: &AgentId,
         exited: &ExecutorExited,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), Violation> {
         let Some(framework) = self.frameworks.get_mut(&exited.framework_id) else { return Ok(()) };
         if framework
             .executor(agent, &exited.executor_id)
             .is_some_and(|listed| listed.container == exited.container)
         {
-            framework.remove_executor(agent, &exited.executor_id, &mut self.books)?;
+            framework.remove_executor(agent, &exited.executor_id, &mut self.accounting)?;
             let failure = Failure {
                 agent_id: Some(agent.clone()),
                 executor_id: Some(exited.executor_id.clone()),
                 status: Some(exited.wait_status),
             };
-            framework.send(Event::Failure(failure), &mut self.books.out);
+            framework.send(Event::Failure(failure), &mut self.accounting.out);
         }
         Ok(())
     }
 
-    fn set_revocable(&mut self, id: &AgentId, revocable: Resources) -> Result<(), Broken> {
+    fn set_revocable(&mut self, id: &AgentId, revocable: Resources) -> Result<(), Violation> {
         let Some(agent) = self.agents.get_mut(id).filter(|agent| agent.revocable != revocable)
         else {
             return Ok(());
@@ -126,22 +126,22 @@ impl Master {
             .retain(|offer| self.offer(offer).is_some_and(|offer| offer.resources.has_revocable()));
         self.rescind(stale)?;
         let total = self.total_of(id);
-        self.books.allocator.set_agent_total(id, total);
+        self.accounting.allocator.set_agent_total(id, total);
         Ok(())
     }
 
-    fn deactivate_agent(&mut self, id: &AgentId) -> Result<(), Broken> {
+    fn deactivate_agent(&mut self, id: &AgentId) -> Result<(), Violation> {
         self.agents.entry(id.clone()).and_modify(|agent| agent.is_active = false);
-        self.books.allocator.set_agent_active(id, false);
+        self.accounting.allocator.set_agent_active(id, false);
         self.rescind(self.offers_on(id))
     }
 
     /// Its tasks stay listed until it comes back or is given up on.
-    pub(super) fn disconnect_agent(&mut self, id: &AgentId) -> Result<(), Broken> {
+    pub(super) fn disconnect_agent(&mut self, id: &AgentId) -> Result<(), Violation> {
         if let Some((stream, _)) = self.agents.get_mut(id).and_then(|agent| agent.session.take()) {
             info!("agent {id} has disconnected");
             self.forget_stream(stream);
-            self.books.out.push(Output::Close(stream));
+            self.accounting.out.push(Output::Close(stream));
         }
         self.deactivate_agent(id)
     }
@@ -157,7 +157,7 @@ impl Master {
         &mut self,
         id: &AgentId,
         is_for_maintenance: bool,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), Violation> {
         let Some(mut entry) = self.registry.agents.get(id).cloned() else { return Ok(()) };
         entry.epoch = entry.epoch.saturating_add(1);
         entry.absent_since.get_or_insert(self.now);
@@ -170,9 +170,9 @@ impl Master {
         };
         warn!("{message}");
         // Stored first, so that no master lets a task run on that was reported lost.
-        self.registry.put_agent(entry, &mut self.books.out);
+        self.registry.put_agent(entry, &mut self.accounting.out);
         if is_for_maintenance {
-            self.tell_agent(id, ToAgent::Dismissed);
+            self.send_to_agent(id, ToAgent::Dismissed);
             self.settle_unreachable(id, &BTreeSet::new(), state, Reason::AgentRemoved, &message)?;
         }
         self.disconnect_agent(id)?;
@@ -183,14 +183,14 @@ impl Master {
         let was_present = self.awaited.remove(id) | self.agents.contains_key(id);
         for framework in self.frameworks.values_mut().filter(|_| was_present) {
             for executor in framework.executors.get(id).cloned().unwrap_or_default().keys() {
-                framework.remove_executor(id, executor, &mut self.books)?;
+                framework.remove_executor(id, executor, &mut self.accounting)?;
             }
             let failure = Failure { agent_id: Some(id.clone()), executor_id: None, status: None };
-            framework.send(Event::Failure(failure), &mut self.books.out);
+            framework.send(Event::Failure(failure), &mut self.accounting.out);
         }
         if self.agents.remove(id).is_some() {
-            self.books.allocator.remove_agent(id);
-            self.books.out.announce("AGENT_REMOVED", || json!({"agent_id": id}));
+            self.accounting.allocator.remove_agent(id);
+            self.accounting.out.announce("AGENT_REMOVED", || json!({"agent_id": id}));
         }
         Ok(())
     }
@@ -203,7 +203,7 @@ impl Master {
         state: TaskState,
         reason: Reason,
         message: &str,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), Violation> {
         let mut ended = Vec::new();
         for framework in self.frameworks.values_mut() {
             framework.unreachable_tasks.retain(|task| {

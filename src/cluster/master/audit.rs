@@ -1,4 +1,4 @@
-//! Works the master's books out again from their entries, for tests.
+//! Works the master's sums out again from their entries, for tests.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,7 +26,7 @@ fn by_agent<'a>(
 impl Master {
     pub(in crate::cluster) fn audit(&self) -> Result<(), String> {
         same("broken invariants", self.counts.broken_invariants, 0)?;
-        self.books.allocator.audit()?;
+        self.accounting.allocator.audit()?;
         let mut free: BTreeMap<_, _> =
             self.agents.keys().map(|id| (id, self.total_of(id))).collect();
         let (mut offers, mut roles) = (BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
@@ -71,9 +71,9 @@ impl Master {
             )?;
         }
         free.into_iter().try_for_each(|(agent, free)| {
-            same("free", self.books.allocator.available(agent), free)
+            same("free", self.accounting.allocator.available(agent), free)
         })?;
-        same("roles", &self.books.roles.frameworks, &roles)?;
+        same("roles", &self.accounting.roles.frameworks, &roles)?;
         same("offers", &self.offers, &offers)?;
         let on_agents: BTreeSet<_> = self.agents.values().flat_map(|agent| &agent.offers).collect();
         same("offers on agents", on_agents, offers.keys().collect())?;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tracing::warn;
 
-use super::{Broken, Master};
+use super::{Master, Violation};
 use crate::cluster::access::Access;
 use crate::cluster::link::{self, ToAgent};
 use crate::cluster::{Rejection, StreamId};
@@ -42,12 +42,12 @@ impl Master {
             Call::DeclineInverseOffers(answer) => self.answer_inverse_offers(id, &answer, false)?,
             Call::Revive(roles) => {
                 if let Some(roles) = self.own_roles(id, roles)? {
-                    self.books.allocator.revive(id, &roles);
+                    self.accounting.allocator.revive(id, &roles);
                 }
             }
             Call::Suppress(roles) => {
                 if let Some(roles) = self.own_roles(id, roles)? {
-                    self.books.allocator.suppress(id, &roles);
+                    self.accounting.allocator.suppress(id, &roles);
                 }
             }
             Call::Kill(kill) => self.kill(id, kill)?,
@@ -59,7 +59,7 @@ impl Master {
                 let command =
                     task.filter(|task| task.executor_id.is_none()).map(|task| task.container);
                 if let Some(container) = custom.or(command) {
-                    self.tell_agent(&agent_id, ToAgent::ShutDownExecutor { container });
+                    self.send_to_agent(&agent_id, ToAgent::ShutDownExecutor { container });
                 }
             }
             Call::Acknowledge(acknowledge) => self.acknowledge(id, &acknowledge)?,
@@ -72,7 +72,7 @@ impl Master {
             }
             Call::Message(Message { agent_id, executor_id, data }) => {
                 let message = link::Message { framework_id: id.clone(), executor_id, data };
-                self.tell_agent(&agent_id, ToAgent::Message(message));
+                self.send_to_agent(&agent_id, ToAgent::Message(message));
             }
             // It has no effect in Mesos either.
             Call::Request(_) => {}
@@ -92,7 +92,7 @@ impl Master {
         &mut self,
         id: &FrameworkId,
         named: Option<Roles>,
-    ) -> Result<Option<BTreeSet<Role>>, Broken> {
+    ) -> Result<Option<BTreeSet<Role>>, Violation> {
         let own = &self.framework(id)?.0.roles;
         let Some(Roles { roles }) = named.filter(|named| !named.roles.is_empty()) else {
             return Ok(Some(own.clone()));

@@ -1,92 +1,20 @@
 //! What a framework holds: tasks, executors, operations and offers. Every change here also reaches
-//! the allocator and the roles, so that their books cannot part from ours.
+//! the allocator and the roles, so that their records cannot part from ours.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
 use serde_json::json;
 
-use super::{Books, Broken, Framework};
+use super::held::{HeldOffer, Operation};
+use super::{Accounting, Framework, Violation};
 use crate::cluster::task::{Executor, Task};
-use crate::mesos::scheduler::{OperationState, OperationStatus};
 use crate::mesos::{
-    AgentId, ExecutorId, FrameworkId, InverseOffer, OfferId, OperationId, Resources, Role, TaskId,
-    TaskState, Uuid,
+    AgentId, ExecutorId, InverseOffer, OfferId, OperationId, Resources, Role, TaskId, TaskState,
+    Uuid,
 };
 
 /// The length of the lists of completed and of unreachable tasks.
 pub(super) const REMEMBERED: usize = 1000;
-
-/// Resources by agent. Ports on two agents are not the same ports, so there is no one total to
-/// subtract from.
-#[derive(Debug, Default)]
-pub(super) struct PerAgent {
-    pub(super) on: BTreeMap<AgentId, Resources>,
-    /// In how many agents' entries each role appears.
-    roles: BTreeMap<Role, usize>,
-}
-
-impl PerAgent {
-    pub(super) fn total(&self) -> Resources {
-        self.on.values().sum()
-    }
-
-    fn has_role(&self, role: &Role) -> bool {
-        self.roles.contains_key(role)
-    }
-
-    fn change(&mut self, agent: &AgentId, change: impl FnOnce(&mut Resources)) {
-        let mut held = self.on.remove(agent).unwrap_or_default();
-        for role in held.allocation_roles() {
-            if let Some(count) = self.roles.remove(role).filter(|count| *count > 1) {
-                self.roles.insert(role.clone(), count - 1);
-            }
-        }
-        change(&mut held);
-        for role in held.allocation_roles() {
-            *self.roles.entry(role.clone()).or_default() += 1;
-        }
-        if !held.is_empty() {
-            self.on.insert(agent.clone(), held);
-        }
-    }
-
-    fn subtract(&mut self, agent: &AgentId, resources: &Resources) -> Result<(), Broken> {
-        if !resources.is_empty() && !self.on.get(agent).is_some_and(|held| held.contains(resources))
-        {
-            return Err(Broken::NotHeld(agent.clone()));
-        }
-        self.change(agent, |held| *held -= resources);
-        Ok(())
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct HeldOffer {
-    pub(super) agent: AgentId,
-    pub(super) role: Role,
-    pub(super) resources: Resources,
-}
-
-/// An operation whose status its framework has not acknowledged.
-#[derive(Clone, Debug)]
-pub(super) struct Operation {
-    pub(super) uuid: Uuid,
-    pub(super) framework: FrameworkId,
-    /// A speculative one, such as a reservation, takes effect when it is accepted.
-    pub(super) is_speculative: bool,
-    pub(super) consumed: Resources,
-    pub(super) status: OperationStatus,
-}
-
-impl Operation {
-    /// Where it holds what it consumes, if it does.
-    fn holding_on(&self) -> Result<Option<&AgentId>, Broken> {
-        if self.is_speculative || self.status.state != OperationState::Pending {
-            return Ok(None);
-        }
-        self.status.agent_id.as_ref().ok_or(Broken::OperationWithoutAgent(self.uuid)).map(Some)
-    }
-}
 
 fn remember(list: &mut VecDeque<Task>, task: Task) {
     if list.len() == REMEMBERED {
@@ -95,26 +23,30 @@ fn remember(list: &mut VecDeque<Task>, task: Task) {
     list.push_back(task);
 }
 
-fn check_allocated(resources: &Resources) -> Result<(), Broken> {
-    if resources.any(|key| key.allocation.is_none()) { Err(Broken::Unallocated) } else { Ok(()) }
+fn check_allocated(resources: &Resources) -> Result<(), Violation> {
+    if resources.any(|key| key.allocation.is_none()) { Err(Violation::Unallocated) } else { Ok(()) }
 }
 
 impl Framework {
-    pub(super) fn add_task(&mut self, task: Task, books: &mut Books) -> Result<(), Broken> {
+    pub(super) fn add_task(
+        &mut self,
+        task: Task,
+        accounting: &mut Accounting,
+    ) -> Result<(), Violation> {
         let id = task.task_id.clone();
         check_allocated(&task.resources)?;
         if self.tasks.contains_key(&id) {
-            return Err(Broken::DuplicateTask(id));
+            return Err(Violation::DuplicateTask(id));
         } else if task.state.is_terminal() {
             *self.tasks_ended.entry(task.state).or_default() += 1;
         } else if !task.state.holds_resources() {
-            return Err(Broken::UnreachableTask(id));
+            return Err(Violation::UnreachableTask(id));
         } else if task.resources.is_empty() {
-            return Err(Broken::EmptyTask(id));
+            return Err(Violation::EmptyTask(id));
         } else {
-            self.charge(&task.agent_id, &task.resources, books)?;
+            self.charge(&task.agent_id, &task.resources, accounting)?;
         }
-        books.out.announce("TASK_ADDED", || json!({"task": task.v1()}));
+        accounting.out.announce("TASK_ADDED", || json!({"task": task.v1()}));
         self.tasks.insert(id, task);
         Ok(())
     }
@@ -125,14 +57,14 @@ impl Framework {
         &mut self,
         id: &TaskId,
         state: TaskState,
-        books: &mut Books,
-    ) -> Result<bool, Broken> {
-        let task = self.tasks.get(id).ok_or_else(|| Broken::UnknownTask(id.clone()))?;
+        accounting: &mut Accounting,
+    ) -> Result<bool, Violation> {
+        let task = self.tasks.get(id).ok_or_else(|| Violation::UnknownTask(id.clone()))?;
         if !task.state.holds_resources() || task.state == state {
             return Ok(false);
         }
         if !state.holds_resources() {
-            self.release(&task.agent_id.clone(), &task.resources.clone(), books)?;
+            self.release(&task.agent_id.clone(), &task.resources.clone(), accounting)?;
         }
         if state.is_terminal() {
             *self.tasks_ended.entry(state).or_default() += 1;
@@ -145,14 +77,14 @@ impl Framework {
         &mut self,
         id: &TaskId,
         as_unreachable: bool,
-        books: &mut Books,
-    ) -> Result<(), Broken> {
-        let task = self.tasks.get(id).ok_or_else(|| Broken::UnknownTask(id.clone()))?.clone();
+        accounting: &mut Accounting,
+    ) -> Result<(), Violation> {
+        let task = self.tasks.get(id).ok_or_else(|| Violation::UnknownTask(id.clone()))?.clone();
         if task.state == TaskState::Unreachable && !as_unreachable {
-            return Err(Broken::UnreachableTask(id.clone()));
+            return Err(Violation::UnreachableTask(id.clone()));
         }
         if task.state.holds_resources() {
-            self.release(&task.agent_id, &task.resources, books)?;
+            self.release(&task.agent_id, &task.resources, accounting)?;
         }
         self.tasks.remove(id);
         if as_unreachable {
@@ -189,13 +121,13 @@ impl Framework {
         &mut self,
         agent: &AgentId,
         executor: Executor,
-        books: &mut Books,
-    ) -> Result<(), Broken> {
+        accounting: &mut Accounting,
+    ) -> Result<(), Violation> {
         let id = executor.info.executor_id.clone();
         if self.executor(agent, &id).is_some() {
-            return Err(Broken::DuplicateExecutor(id));
+            return Err(Violation::DuplicateExecutor(id));
         }
-        self.charge(agent, &executor.resources, books)?;
+        self.charge(agent, &executor.resources, accounting)?;
         self.executors.entry(agent.clone()).or_default().insert(id, executor);
         Ok(())
     }
@@ -204,11 +136,11 @@ impl Framework {
         &mut self,
         agent: &AgentId,
         id: &ExecutorId,
-        books: &mut Books,
-    ) -> Result<(), Broken> {
+        accounting: &mut Accounting,
+    ) -> Result<(), Violation> {
         let executor =
-            self.executor(agent, id).ok_or_else(|| Broken::UnknownExecutor(id.clone()))?;
-        self.release(agent, &executor.resources.clone(), books)?;
+            self.executor(agent, id).ok_or_else(|| Violation::UnknownExecutor(id.clone()))?;
+        self.release(agent, &executor.resources.clone(), accounting)?;
         if let Some(executors) = self.executors.get_mut(agent) {
             executors.remove(id);
             if executors.is_empty() {
@@ -227,32 +159,37 @@ impl Framework {
     pub(super) fn add_operation(
         &mut self,
         operation: Operation,
-        books: &mut Books,
-    ) -> Result<(), Broken> {
+        accounting: &mut Accounting,
+    ) -> Result<(), Violation> {
         if operation.framework != self.id {
-            return Err(Broken::ForeignOperation(operation.uuid));
+            return Err(Violation::ForeignOperation(operation.uuid));
         } else if self.operations.contains_key(&operation.uuid) {
-            return Err(Broken::DuplicateOperation(operation.uuid));
+            return Err(Violation::DuplicateOperation(operation.uuid));
         } else if let Some(agent) = operation.holding_on()? {
-            self.charge(agent, &operation.consumed, books)?;
+            self.charge(agent, &operation.consumed, accounting)?;
         }
         self.operations.insert(operation.uuid, operation);
         Ok(())
     }
 
-    pub(super) fn remove_operation(&mut self, uuid: Uuid, books: &mut Books) -> Result<(), Broken> {
-        let operation = self.operations.get(&uuid).ok_or(Broken::UnknownOperation(uuid))?.clone();
+    pub(super) fn remove_operation(
+        &mut self,
+        uuid: Uuid,
+        accounting: &mut Accounting,
+    ) -> Result<(), Violation> {
+        let operation =
+            self.operations.get(&uuid).ok_or(Violation::UnknownOperation(uuid))?.clone();
         if let Some(agent) = operation.holding_on()? {
-            self.release(agent, &operation.consumed, books)?;
+            self.release(agent, &operation.consumed, accounting)?;
         }
         self.operations.remove(&uuid);
         Ok(())
     }
 
     /// The allocator has counted it already.
-    pub(super) fn add_offer(&mut self, id: OfferId, offer: HeldOffer) -> Result<(), Broken> {
+    pub(super) fn add_offer(&mut self, id: OfferId, offer: HeldOffer) -> Result<(), Violation> {
         if self.offers.contains_key(&id) {
-            return Err(Broken::DuplicateOffer(id));
+            return Err(Violation::DuplicateOffer(id));
         }
         self.offered.change(&offer.agent, |held| *held += &offer.resources);
         self.offers.insert(id, offer);
@@ -262,38 +199,38 @@ impl Framework {
     pub(super) fn remove_offer(
         &mut self,
         id: &OfferId,
-        books: &mut Books,
-    ) -> Result<HeldOffer, Broken> {
-        let offer = self.offers.remove(id).ok_or_else(|| Broken::UnknownOffer(id.clone()))?;
+        accounting: &mut Accounting,
+    ) -> Result<HeldOffer, Violation> {
+        let offer = self.offers.remove(id).ok_or_else(|| Violation::UnknownOffer(id.clone()))?;
         self.offered.subtract(&offer.agent, &offer.resources)?;
-        books.allocator.withdraw_offer(&self.id, &offer.agent, &offer.resources);
+        accounting.allocator.withdraw_offer(&self.id, &offer.agent, &offer.resources);
         Ok(offer)
     }
 
-    pub(super) fn add_inverse_offer(&mut self, offer: InverseOffer) -> Result<(), Broken> {
+    pub(super) fn add_inverse_offer(&mut self, offer: InverseOffer) -> Result<(), Violation> {
         if self.inverse_offers.contains_key(&offer.id) {
-            return Err(Broken::DuplicateOffer(offer.id));
+            return Err(Violation::DuplicateOffer(offer.id));
         }
         self.inverse_offers.insert(offer.id.clone(), offer);
         Ok(())
     }
 
-    pub(super) fn remove_inverse_offer(&mut self, id: &OfferId) -> Result<InverseOffer, Broken> {
-        self.inverse_offers.remove(id).ok_or_else(|| Broken::UnknownOffer(id.clone()))
+    pub(super) fn remove_inverse_offer(&mut self, id: &OfferId) -> Result<InverseOffer, Violation> {
+        self.inverse_offers.remove(id).ok_or_else(|| Violation::UnknownOffer(id.clone()))
     }
 
     fn charge(
         &mut self,
         agent: &AgentId,
         resources: &Resources,
-        books: &mut Books,
-    ) -> Result<(), Broken> {
+        accounting: &mut Accounting,
+    ) -> Result<(), Violation> {
         check_allocated(resources)?;
         let roles = resources.allocation_roles();
-        roles.iter().try_for_each(|role| books.roles.check(role))?;
-        self.track(roles, books)?;
+        roles.iter().try_for_each(|role| accounting.roles.check(role))?;
+        self.track(roles, accounting)?;
         self.used.change(agent, |held| *held += resources);
-        books.allocator.add_used(&self.id, agent, resources);
+        accounting.allocator.add_used(&self.id, agent, resources);
         Ok(())
     }
 
@@ -301,21 +238,24 @@ impl Framework {
         &mut self,
         agent: &AgentId,
         resources: &Resources,
-        books: &mut Books,
-    ) -> Result<(), Broken> {
+        accounting: &mut Accounting,
+    ) -> Result<(), Violation> {
         self.used.subtract(agent, resources)?;
-        books.allocator.remove_used(&self.id, agent, resources);
-        self.untrack_if_idle(&resources.allocation_roles().into_iter().cloned().collect(), books)
+        accounting.allocator.remove_used(&self.id, agent, resources);
+        self.untrack_if_idle(
+            &resources.allocation_roles().into_iter().cloned().collect(),
+            accounting,
+        )
     }
 
     pub(super) fn track<'a>(
         &self,
         roles: impl IntoIterator<Item = &'a Role>,
-        books: &mut Books,
-    ) -> Result<(), Broken> {
+        accounting: &mut Accounting,
+    ) -> Result<(), Violation> {
         for role in roles {
-            if !books.roles.is_tracked(role, &self.id) {
-                books.roles.track(role, &self.id)?;
+            if !accounting.roles.is_tracked(role, &self.id) {
+                accounting.roles.track(role, &self.id)?;
             }
         }
         Ok(())
@@ -324,16 +264,20 @@ impl Framework {
     pub(super) fn untrack_if_idle(
         &self,
         roles: &BTreeSet<Role>,
-        books: &mut Books,
-    ) -> Result<(), Broken> {
+        accounting: &mut Accounting,
+    ) -> Result<(), Violation> {
         for role in roles.difference(&self.roles).filter(|role| !self.used.has_role(role)) {
             self.check_no_offers(role)?;
-            books.roles.untrack(role, &self.id)?;
+            accounting.roles.untrack(role, &self.id)?;
         }
         Ok(())
     }
 
-    pub(super) fn check_no_offers(&self, role: &Role) -> Result<(), Broken> {
-        if self.offered.has_role(role) { Err(Broken::OffersInRole(role.clone())) } else { Ok(()) }
+    pub(super) fn check_no_offers(&self, role: &Role) -> Result<(), Violation> {
+        if self.offered.has_role(role) {
+            Err(Violation::OffersInRole(role.clone()))
+        } else {
+            Ok(())
+        }
     }
 }

@@ -121,7 +121,7 @@ impl Master {
 
     /// Offers of an agent whose window has changed are rescinded, and come back with the new one.
     fn set_maintenance(&mut self, maintenance: Maintenance) -> Result<(), Rejection> {
-        self.registry.put_maintenance(maintenance, &mut self.books.out);
+        self.registry.put_maintenance(maintenance, &mut self.accounting.out);
         let mut changed = Vec::new();
         for (id, agent) in &mut self.agents {
             let window = self
@@ -136,7 +136,7 @@ impl Master {
         }
         for (id, window) in changed {
             self.rescind(self.offers_on(&id))?;
-            self.books.allocator.set_unavailability(&id, window);
+            self.accounting.allocator.set_unavailability(&id, window);
         }
         Ok(())
     }

@@ -1,13 +1,15 @@
-//! The master: it offers agents' resources to frameworks, and keeps the books of what they run.
+//! The master: it offers agents' resources to frameworks, and keeps track of what they run.
 
 mod accept;
+mod accounting;
 mod agents;
 #[cfg(test)]
 mod audit;
-mod broken;
 mod calls;
 mod framework;
+mod held;
 mod holdings;
+mod invariant;
 mod maintenance;
 mod offers;
 mod operate;
@@ -31,9 +33,10 @@ use rand_pcg::Pcg64Mcg;
 use serde_json::json;
 use tracing::error;
 
+use self::accounting::Accounting;
 use self::agents::Agent;
-use self::broken::Broken;
 use self::framework::Framework;
+use self::invariant::Violation;
 use self::outbox::Outbox;
 pub(crate) use self::outbox::Output;
 pub(crate) use self::registry::{FORMAT, Registry};
@@ -135,13 +138,6 @@ enum Timer {
     OperationRetry(FrameworkId, Uuid),
 }
 
-/// What a framework's record changes along with itself.
-struct Books {
-    roles: Roles,
-    allocator: Allocator,
-    out: Outbox,
-}
-
 #[derive(Debug, Default)]
 struct Counts {
     frameworks: u64,
@@ -162,7 +158,7 @@ pub(crate) struct Master {
     started: Time,
     /// The time of the input or deadline that is being handled.
     now: Time,
-    books: Books,
+    accounting: Accounting,
     registry: Registry,
     frameworks: BTreeMap<FrameworkId, Framework>,
     completed_frameworks: VecDeque<Framework>,
@@ -203,7 +199,7 @@ impl Master {
             agent_timeout,
             started: now,
             now,
-            books: Books { roles: Roles::new(roles), allocator, out: Outbox::default() },
+            accounting: Accounting { roles: Roles::new(roles), allocator, out: Outbox::default() },
             registry,
             frameworks: BTreeMap::new(),
             completed_frameworks: VecDeque::new(),
@@ -233,11 +229,11 @@ impl Master {
             Input::Register { stream, access, register } => {
                 self.register(stream, &access, *register)
             }
-            Input::FromAgent { stream, message } => self.hear_agent(stream, message),
+            Input::FromAgent { stream, message } => self.on_agent_message(stream, message),
             Input::Closed(stream) => self.close(stream).map_err(Into::into),
         };
         if let Err(Rejection::Internal(fault)) = &result {
-            self.confess(fault);
+            self.log_violation(fault);
         }
         result
     }
@@ -247,7 +243,7 @@ impl Master {
         while let Some(timer) = self.timers.pop_due(now) {
             let result = match timer {
                 Timer::Heartbeat(stream) => {
-                    self.beat(stream);
+                    self.send_heartbeat(stream);
                     Ok(())
                 }
                 Timer::OfferTimeout(id) => self.rescind([id]),
@@ -260,23 +256,23 @@ impl Master {
                     Ok(())
                 }
             };
-            if let Err(broken) = result {
-                self.confess(&broken.to_string());
+            if let Err(violation) = result {
+                self.log_violation(&violation.to_string());
             }
         }
         if self.next_allocation().is_some_and(|due| due <= now)
-            && let Err(broken) = self.allocate()
+            && let Err(violation) = self.allocate()
         {
-            self.confess(&broken.to_string());
+            self.log_violation(&violation.to_string());
         }
     }
 
     pub(crate) fn poll_output(&mut self) -> Option<Output> {
-        self.books.out.queue.pop_front()
+        self.accounting.out.queue.pop_front()
     }
 
     pub(crate) fn outputs_waiting(&self) -> usize {
-        self.books.out.queue.len()
+        self.accounting.out.queue.len()
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
@@ -295,35 +291,38 @@ impl Master {
         }
     }
 
-    fn confess(&mut self, fault: &str) {
+    fn log_violation(&mut self, fault: &str) {
         self.counts.broken_invariants += 1;
         error!("the master refused a change to its own books, which is a bug: {fault}");
     }
 
     /// A listed framework, with what its record changes.
-    fn framework(&mut self, id: &FrameworkId) -> Result<(&mut Framework, &mut Books), Broken> {
+    fn framework(
+        &mut self,
+        id: &FrameworkId,
+    ) -> Result<(&mut Framework, &mut Accounting), Violation> {
         let framework =
-            self.frameworks.get_mut(id).ok_or_else(|| Broken::UnknownFramework(id.clone()))?;
-        Ok((framework, &mut self.books))
+            self.frameworks.get_mut(id).ok_or_else(|| Violation::UnknownFramework(id.clone()))?;
+        Ok((framework, &mut self.accounting))
     }
 
-    fn tell(&mut self, framework: &FrameworkId, event: Event) {
+    fn send_to_framework(&mut self, framework: &FrameworkId, event: Event) {
         if let Some(framework) = self.frameworks.get_mut(framework) {
-            framework.send(event, &mut self.books.out);
+            framework.send(event, &mut self.accounting.out);
         }
     }
 
     /// Sends a stream its heartbeat, and sets the time of the next.
-    fn beat(&mut self, stream: StreamId) {
+    fn send_heartbeat(&mut self, stream: StreamId) {
         let mut interval = self.heartbeat;
         match self.peers.get(&stream).cloned() {
-            Some(Peer::Scheduler(id)) => self.tell(&id, Event::Heartbeat),
+            Some(Peer::Scheduler(id)) => self.send_to_framework(&id, Event::Heartbeat),
             Some(Peer::Agent(id)) => {
                 interval = interval.min(self.agent_timeout / 5);
-                self.tell_agent(&id, ToAgent::Ping);
+                self.send_to_agent(&id, ToAgent::Ping);
             }
             Some(Peer::Watcher) => {
-                self.books
+                self.accounting
                     .out
                     .push(Output::Operator(stream, Arc::new(json!({"type": "HEARTBEAT"}))));
             }
@@ -335,11 +334,11 @@ impl Master {
 
     fn forget_stream(&mut self, stream: StreamId) -> Option<Peer> {
         self.timers.cancel(&Timer::Heartbeat(stream));
-        self.books.out.watchers.remove(&stream);
+        self.accounting.out.watchers.remove(&stream);
         self.peers.remove(&stream)
     }
 
-    fn close(&mut self, stream: StreamId) -> Result<(), Broken> {
+    fn close(&mut self, stream: StreamId) -> Result<(), Violation> {
         match self.forget_stream(stream) {
             Some(Peer::Scheduler(id)) => self.disconnect_framework(&id),
             Some(Peer::Agent(id)) => self.disconnect_agent(&id),

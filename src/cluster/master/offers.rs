@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::holdings::HeldOffer;
+use super::held::HeldOffer;
 use super::registry::AgentEntry;
-use super::{Broken, Framework, Master, Timer};
+use super::{Framework, Master, Timer, Violation};
 use crate::cluster::allocator::{Grant, InverseGrant};
 use crate::mesos::scheduler::{Event, InverseAnswer, InverseOffers, Offers};
 use crate::mesos::{
@@ -29,11 +29,11 @@ impl Master {
     pub(super) fn next_allocation(&self) -> Option<Time> {
         let is_blind =
             !self.registry.quotas.is_empty() && 4 * self.awaited.len() > self.agents.len();
-        self.books.allocator.next_deadline().filter(|_| !is_blind)
+        self.accounting.allocator.next_deadline().filter(|_| !is_blind)
     }
 
-    pub(super) fn allocate(&mut self) -> Result<(), Broken> {
-        let round = self.books.allocator.allocate(self.now);
+    pub(super) fn allocate(&mut self) -> Result<(), Violation> {
+        let round = self.accounting.allocator.allocate(self.now);
         let mut offers = BTreeMap::<_, Vec<_>>::new();
         for Grant { framework, agent, role, resources } in round.grants {
             let id = self.open_offer(&framework, &agent);
@@ -44,7 +44,7 @@ impl Master {
             offers.entry(framework).or_default().extend(wire);
         }
         for (framework, offers) in offers {
-            self.tell(&framework, Event::Offers(Offers { offers }));
+            self.send_to_framework(&framework, Event::Offers(Offers { offers }));
         }
         let mut inverse_offers = BTreeMap::<_, Vec<_>>::new();
         for InverseGrant { framework, agent, unavailability } in round.inverse_grants {
@@ -62,7 +62,10 @@ impl Master {
             inverse_offers.entry(framework).or_default().push(offer);
         }
         for (framework, inverse_offers) in inverse_offers {
-            self.tell(&framework, Event::InverseOffers(InverseOffers { inverse_offers }));
+            self.send_to_framework(
+                &framework,
+                Event::InverseOffers(InverseOffers { inverse_offers }),
+            );
         }
         Ok(())
     }
@@ -129,12 +132,12 @@ impl Master {
         &mut self,
         framework: &FrameworkId,
         id: &OfferId,
-    ) -> Result<Option<HeldOffer>, Broken> {
-        let (holder, books) = self.framework(framework)?;
+    ) -> Result<Option<HeldOffer>, Violation> {
+        let (holder, accounting) = self.framework(framework)?;
         if !holder.offers.contains_key(id) {
             return Ok(None);
         }
-        let offer = holder.remove_offer(id, books)?;
+        let offer = holder.remove_offer(id, accounting)?;
         self.close_offer(id, &offer.agent);
         Ok(Some(offer))
     }
@@ -145,25 +148,31 @@ impl Master {
         framework: &FrameworkId,
         id: &OfferId,
         refusal: Duration,
-    ) -> Result<Option<AgentId>, Broken> {
+    ) -> Result<Option<AgentId>, Violation> {
         let (holder, _) = self.framework(framework)?;
         if !holder.inverse_offers.contains_key(id) {
             return Ok(None);
         }
         let Some(agent) = holder.remove_inverse_offer(id)?.agent_id else { return Ok(None) };
-        self.books.allocator.close_inverse_offer(framework, &agent, self.now, refusal);
+        self.accounting.allocator.close_inverse_offer(framework, &agent, self.now, refusal);
         self.close_offer(id, &agent);
         Ok(Some(agent))
     }
 
     /// Takes back offers and inverse offers, and says so to their frameworks.
-    pub(super) fn rescind(&mut self, ids: impl IntoIterator<Item = OfferId>) -> Result<(), Broken> {
+    pub(super) fn rescind(
+        &mut self,
+        ids: impl IntoIterator<Item = OfferId>,
+    ) -> Result<(), Violation> {
         for id in ids {
             let Some(framework) = self.offers.get(&id).cloned() else { continue };
             if self.take_offer(&framework, &id)?.is_some() {
-                self.tell(&framework, Event::Rescind { offer_id: id });
+                self.send_to_framework(&framework, Event::Rescind { offer_id: id });
             } else if self.take_inverse_offer(&framework, &id, Duration::ZERO)?.is_some() {
-                self.tell(&framework, Event::RescindInverseOffer { inverse_offer_id: id });
+                self.send_to_framework(
+                    &framework,
+                    Event::RescindInverseOffer { inverse_offer_id: id },
+                );
             }
         }
         Ok(())
@@ -179,10 +188,10 @@ impl Master {
         framework: &FrameworkId,
         ids: &[OfferId],
         refusal: Duration,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), Violation> {
         for id in ids {
             if let Some(offer) = self.take_offer(framework, id)? {
-                self.books.allocator.refuse(
+                self.accounting.allocator.refuse(
                     framework,
                     &offer.agent,
                     &offer.resources,
@@ -199,7 +208,7 @@ impl Master {
         framework: &FrameworkId,
         answer: &InverseAnswer,
         accepts: bool,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), Violation> {
         for id in &answer.inverse_offer_ids {
             let agent = self.take_inverse_offer(framework, id, Filters::refusal(answer.filters))?;
             if let Some(agent) = agent.and_then(|agent| self.agents.get_mut(&agent)) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::json;
 use tracing::info;
 
-use super::{Broken, Master, Output, Peer};
+use super::{Master, Output, Peer, Violation};
 use crate::cluster::access::{Access, Permission};
 use crate::cluster::view::reply_v1;
 use crate::cluster::{Rejection, StreamId};
@@ -26,10 +26,12 @@ impl Master {
     pub(super) fn watch(&mut self, stream: StreamId, access: &Access) -> Result<(), Rejection> {
         access.check(Permission::Read)?;
         let subscribed = json!({"get_state": self.state_v1(), "heartbeat_interval_seconds": self.heartbeat.as_secs_f64()});
-        self.books.out.push(Output::Operator(stream, Arc::new(reply_v1("SUBSCRIBED", subscribed))));
-        self.books.out.watchers.insert(stream);
+        self.accounting
+            .out
+            .push(Output::Operator(stream, Arc::new(reply_v1("SUBSCRIBED", subscribed))));
+        self.accounting.out.watchers.insert(stream);
         self.peers.insert(stream, Peer::Watcher);
-        self.beat(stream);
+        self.send_heartbeat(stream);
         Ok(())
     }
 
@@ -55,11 +57,7 @@ impl Master {
                 invalid(format!("the role '{role}' has no quota"))
             }
             MasterCall::RemoveQuota { role } => {
-                let none = QuotaConfig {
-                    role,
-                    guarantees: Quantities::default(),
-                    limits: Quantities::default(),
-                };
+                let none = QuotaConfig { role, ..QuotaConfig::default() };
                 self.update_quota(access, &[none], Some(true))
             }
             MasterCall::UpdateMaintenanceSchedule { schedule } => self.update_schedule(schedule),
@@ -72,7 +70,10 @@ impl Master {
                         access.check_role(role)?;
                     }
                     let message = "Framework has been removed".into();
-                    self.tell(&framework_id, crate::mesos::scheduler::Event::Error { message });
+                    self.send_to_framework(
+                        &framework_id,
+                        crate::mesos::scheduler::Event::Error { message },
+                    );
                     Ok(self.remove_framework(&framework_id, "an operator tore it down")?)
                 }
                 None => invalid(format!("no framework has the id {framework_id}")),
@@ -82,7 +83,7 @@ impl Master {
     }
 
     pub(super) fn check_role(&self, role: &Role) -> Result<(), Rejection> {
-        self.books
+        self.accounting
             .roles
             .check(role)
             .or_else(|_| invalid(format!("the role '{role}' is not among the master's --roles")))
@@ -98,10 +99,10 @@ impl Master {
         }
         for info in weights {
             info!("the role '{}' now has a weight of {}", info.role, info.weight);
-            self.registry.put_weight(info, &mut self.books.out);
-            self.books.allocator.set_weight(&info.role, info.weight);
+            self.registry.put_weight(info, &mut self.accounting.out);
+            self.accounting.allocator.set_weight(&info.role, info.weight);
         }
-        let mut in_use = self.books.roles.frameworks.keys();
+        let mut in_use = self.accounting.roles.frameworks.keys();
         if in_use.any(|role| weights.iter().any(|info| role.is_within(&info.role))) {
             self.rescind(self.plain_offers())?;
         }
@@ -139,7 +140,7 @@ impl Master {
         force: Option<bool>,
     ) -> Result<(), Rejection> {
         let is_forced = force == Some(true);
-        let (consumed, mut roles) = (self.books.allocator.consumed(), BTreeSet::new());
+        let (consumed, mut roles) = (self.accounting.allocator.consumed(), BTreeSet::new());
         let mut promised = Quantities::default();
         for QuotaConfig { role, guarantees, limits } in configs {
             self.check_role(role)?;
@@ -178,17 +179,17 @@ impl Master {
                 "the role '{}' is now guaranteed {}, and limited in {}",
                 config.role, config.guarantees, config.limits
             );
-            let quota = self.registry.put_quota(config, &mut self.books.out);
-            self.books.allocator.set_quota(&config.role, quota);
+            let quota = self.registry.put_quota(config, &mut self.accounting.out);
+            self.accounting.allocator.set_quota(&config.role, quota);
         }
         Ok(self.rescind_for_quota()?)
     }
 
     /// Takes back the offers that would let a role pass its limits, and then enough of the rest to
     /// meet every guarantee.
-    fn rescind_for_quota(&mut self) -> Result<(), Broken> {
+    fn rescind_for_quota(&mut self) -> Result<(), Violation> {
         let common = |resources: &Resources| resources.filter(is_common).quantities();
-        let consumed = self.books.allocator.consumed();
+        let consumed = self.accounting.allocator.consumed();
         let offers: Vec<_> = (self.plain_offers().into_iter())
             .filter_map(|id| {
                 self.offer(&id)
@@ -196,7 +197,7 @@ impl Master {
                     .zip(Some(id))
             })
             .collect();
-        let (mut doomed, mut owed, mut spoken_for) =
+        let (mut over_limit, mut owed, mut spoken_for) =
             (Vec::new(), Quantities::default(), BTreeSet::new());
         for (role, quota) in &self.registry.quotas {
             let mut charged = consumed.get(role).cloned().unwrap_or_default();
@@ -204,7 +205,7 @@ impl Master {
                 let mut with_offer = charged.clone();
                 with_offer += amounts;
                 if !with_offer.is_within(&quota.limits) {
-                    doomed.push(id.clone());
+                    over_limit.push(id.clone());
                     continue;
                 }
                 if !charged.contains(&quota.guarantees) {
@@ -216,10 +217,10 @@ impl Master {
             unmet -= &charged;
             owed += &unmet;
         }
-        self.rescind(doomed)?;
+        self.rescind(over_limit)?;
         self.agents
             .keys()
-            .for_each(|agent| owed -= &common(&self.books.allocator.available(agent)));
+            .for_each(|agent| owed -= &common(&self.accounting.allocator.available(agent)));
         for ((_, amounts), id) in offers.iter().filter(|(_, id)| !spoken_for.contains(id)) {
             let helps = owed.iter().any(|(name, _)| amounts.get(name) > Some(Milli::ZERO));
             if helps && self.offers.contains_key(id) {

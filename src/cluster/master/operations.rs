@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use super::framework::Deed;
-use super::holdings::{self, HeldOffer};
-use super::{Broken, Framework, Master, Timer, validate};
+use super::framework::AclAction;
+use super::held::{self, HeldOffer};
+use super::{Framework, Master, Timer, Violation, validate};
 use crate::cluster::Rejection;
 use crate::cluster::access::Access;
 use crate::mesos::scheduler::{
@@ -51,14 +51,7 @@ impl Conversion {
 }
 
 fn status(id: OperationId, state: OperationState) -> OperationStatus {
-    OperationStatus {
-        operation_id: Some(id),
-        state,
-        message: None,
-        converted_resources: Vec::new(),
-        uuid: None,
-        agent_id: None,
-    }
+    OperationStatus { operation_id: Some(id), state, ..OperationStatus::default() }
 }
 
 fn check(
@@ -86,7 +79,7 @@ fn check(
         if is_reserving && *role != left.role {
             return Err(format!("an offer to '{}' cannot be reserved for '{role}'", left.role));
         }
-        framework.authorize(Deed::Reserve(role)).map_err(|refusal| refusal.to_string())?;
+        framework.authorize(AclAction::Reserve(role)).map_err(|refusal| refusal.to_string())?;
     }
     if reserved.any(|key| key.reservations.len() > 1)
         && !framework.info.has(Capability::ReservationRefinement)
@@ -113,7 +106,7 @@ impl Master {
         operation: &Operation,
         id: Option<OperationId>,
         left: Result<&mut HeldOffer, &str>,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), Violation> {
         let checked = match left {
             Ok(left) => check(self.framework(framework)?.0, operation, id.as_ref(), left)
                 .map(|it| (it, left)),
@@ -132,25 +125,25 @@ impl Master {
             (Err(fault), Some(id)) => {
                 let status =
                     OperationStatus { message: Some(fault), ..status(id, OperationState::Error) };
-                self.tell(framework, Event::UpdateOperationStatus { status });
+                self.send_to_framework(framework, Event::UpdateOperationStatus { status });
             }
             (Ok((Conversion { from, into }, agent)), Some(id)) => {
                 let uuid = Uuid::random(&mut self.random);
-                let (holder, books) = self.framework(framework)?;
+                let (holder, accounting) = self.framework(framework)?;
                 let status = OperationStatus {
                     converted_resources: into.to_wire(holder.form()),
                     uuid: Some(OperationUuid { value: uuid }),
                     agent_id: Some(agent),
                     ..status(id, OperationState::Finished)
                 };
-                let operation = holdings::Operation {
+                let operation = held::Operation {
                     uuid,
                     framework: framework.clone(),
                     is_speculative: true,
                     consumed: from,
                     status,
                 };
-                holder.add_operation(operation, books)?;
+                holder.add_operation(operation, accounting)?;
                 self.send_operation_status(framework, uuid);
             }
         }
@@ -169,7 +162,7 @@ impl Master {
         let conversion = Conversion::new(reserved.unallocated(), is_reserving, access.principal())
             .map_err(Rejection::Invalid)?;
         for role in reserved.iter().filter_map(|entry| entry.key.reserved_for()) {
-            Deed::Reserve(role).check(access)?;
+            AclAction::Reserve(role).check(access)?;
             if is_reserving {
                 self.check_role(role)?;
             }
@@ -178,7 +171,7 @@ impl Master {
             return Err(Rejection::Invalid(format!("no agent has the id {agent}")));
         }
         // Offers give way, but only as many as must, and only if that is enough.
-        let mut missing = conversion.from.clone() - &self.books.allocator.available(agent);
+        let mut missing = conversion.from.clone() - &self.accounting.allocator.available(agent);
         let mut in_the_way = self.offers_on(agent);
         in_the_way.retain(|id| {
             let before = missing.clone();
@@ -203,7 +196,7 @@ impl Master {
             ));
         }
         info!("on agent {agent}, {from} become {into}");
-        self.registry.put_agent(entry, &mut self.books.out);
+        self.registry.put_agent(entry, &mut self.accounting.out);
         self.publish_total(agent);
         Ok(())
     }
@@ -213,7 +206,10 @@ impl Master {
         if let Some(operation) =
             self.frameworks.get(framework).and_then(|holder| holder.operations.get(&uuid))
         {
-            self.tell(framework, Event::UpdateOperationStatus { status: operation.status.clone() });
+            self.send_to_framework(
+                framework,
+                Event::UpdateOperationStatus { status: operation.status.clone() },
+            );
             self.timers.set(Timer::OperationRetry(framework.clone(), uuid), self.now + RETRY);
         }
     }
@@ -222,13 +218,13 @@ impl Master {
         &mut self,
         id: &FrameworkId,
         call: &AcknowledgeOperation,
-    ) -> Result<(), Broken> {
-        let (framework, books) = self.framework(id)?;
+    ) -> Result<(), Violation> {
+        let (framework, accounting) = self.framework(id)?;
         if framework
             .operation_named(&call.operation_id)
             .is_some_and(|operation| operation.uuid == call.uuid)
         {
-            framework.remove_operation(call.uuid, books)?;
+            framework.remove_operation(call.uuid, accounting)?;
             self.timers.cancel(&Timer::OperationRetry(id.clone(), call.uuid));
         }
         Ok(())
@@ -238,10 +234,10 @@ impl Master {
         &mut self,
         id: &FrameworkId,
         mut queries: Vec<OperationQuery>,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), Violation> {
         queries.sort_by(|a, b| a.operation_id.cmp(&b.operation_id));
         queries.dedup_by(|a, b| a.operation_id == b.operation_id);
-        let (framework, books) = self.framework(id)?;
+        let (framework, accounting) = self.framework(id)?;
         let answer = |query: OperationQuery| match framework.operation_named(&query.operation_id) {
             Some(operation) => operation.status.clone(),
             None => OperationStatus {
@@ -257,7 +253,7 @@ impl Master {
         };
         for answer in answers {
             let status = OperationStatus { uuid: None, ..answer };
-            framework.send(Event::UpdateOperationStatus { status }, &mut books.out);
+            framework.send(Event::UpdateOperationStatus { status }, &mut accounting.out);
         }
         Ok(())
     }

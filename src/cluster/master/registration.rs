@@ -1,4 +1,4 @@
-//! An agent opens a session, and the master's books are brought in line with what it runs.
+//! An agent opens a session, and the master's records are brought in line with what it runs.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use tracing::{info, warn};
 use super::agents::spare;
 use super::registry::AgentEntry;
 use super::tasks::status_of;
-use super::{Agent, Broken, Framework, Master, Output, Peer, Timer, validate};
+use super::{Agent, Framework, Master, Output, Peer, Timer, Violation, validate};
 use crate::cluster::access::{Access, Permission};
 use crate::cluster::link::{self, ExecutorExited, Register, Registered, Sequence, ToAgent};
 use crate::cluster::task::{Executor, Task};
@@ -62,8 +62,8 @@ impl Master {
                 if let ToAgent::Refused { message } = &answer {
                     warn!("an agent on {} cannot join: {message}", Text(&hostname));
                 }
-                self.books.out.push(Output::Agent(stream, Sequence::default().stamp(answer)));
-                self.books.out.push(Output::Close(stream));
+                self.accounting.out.push(Output::Agent(stream, Sequence::default().stamp(answer)));
+                self.accounting.out.push(Output::Close(stream));
                 return Ok(());
             }
         };
@@ -86,19 +86,19 @@ impl Master {
         (agent.is_active, agent.revocable, agent.unavailability) =
             (true, revocable, unavailability);
         let total = entry.total.clone();
-        self.registry.put_agent(entry, &mut self.books.out);
+        self.registry.put_agent(entry, &mut self.accounting.out);
         self.awaited.remove(&id);
         self.peers.insert(stream, Peer::Agent(id.clone()));
         self.timers.set(Timer::AgentTimeout(id.clone()), self.now + self.agent_timeout);
 
         let everything = self.total_of(&id);
         if is_new {
-            self.books.allocator.add_agent(&id, everything);
+            self.accounting.allocator.add_agent(&id, everything);
         } else {
-            self.books.allocator.set_agent_total(&id, everything);
-            self.books.allocator.set_agent_active(&id, true);
+            self.accounting.allocator.set_agent_total(&id, everything);
+            self.accounting.allocator.set_agent_active(&id, true);
         }
-        self.books.allocator.set_unavailability(&id, unavailability);
+        self.accounting.allocator.set_unavailability(&id, unavailability);
 
         let frameworks = frameworks
             .into_iter()
@@ -113,15 +113,15 @@ impl Master {
             removed_frameworks,
             abandoned,
         };
-        self.tell_agent(&id, ToAgent::Registered(Box::new(registered)));
+        self.send_to_agent(&id, ToAgent::Registered(Box::new(registered)));
         self.drop_what_is_missing(&id, &executors, &tasks)?;
-        if is_new && !self.books.out.watchers.is_empty() {
+        if is_new && !self.accounting.out.watchers.is_empty() {
             let in_use = in_use(&executors, &tasks);
             let agent = self.agent_v1(&id, &in_use, &Resources::default());
-            self.books.out.announce("AGENT_ADDED", || json!({"agent": agent}));
+            self.accounting.out.announce("AGENT_ADDED", || json!({"agent": agent}));
         }
         self.take_over(&id, executors, tasks, was_unreachable)?;
-        self.beat(stream);
+        self.send_heartbeat(stream);
         Ok(())
     }
 
@@ -227,7 +227,7 @@ impl Master {
         is_lost || self.frameworks.get(&task.framework_id).is_some_and(is_over)
     }
 
-    /// Finds whatever the books would refuse, before any of it is entered.
+    /// Finds whatever the records would refuse, before any of it is entered.
     fn check_contents(
         &self,
         agent: &AgentId,
@@ -270,12 +270,12 @@ impl Master {
     }
 
     /// Returns what the master now holds of the framework.
-    fn recover_framework(&mut self, info: FrameworkInfo) -> Result<FrameworkInfo, Broken> {
-        let id = info.id.clone().ok_or(Broken::NoFrameworkId)?;
+    fn recover_framework(&mut self, info: FrameworkInfo) -> Result<FrameworkInfo, Violation> {
+        let id = info.id.clone().ok_or(Violation::NoFrameworkId)?;
         if !self.frameworks.contains_key(&id) {
-            let appetite = validate::framework(&info, &[]).unwrap_or_default();
+            let options = validate::framework(&info, &[]).unwrap_or_default();
             self.frameworks
-                .insert(id.clone(), Framework::recovered(info, appetite, &mut self.books)?);
+                .insert(id.clone(), Framework::recovered(info, options, &mut self.accounting)?);
             self.announce_framework("FRAMEWORK_ADDED", &id);
         }
         Ok(self.framework(&id)?.0.info.clone())
@@ -287,7 +287,7 @@ impl Master {
         agent: &AgentId,
         executors: &[Executor],
         tasks: &[Task],
-    ) -> Result<(), Broken> {
+    ) -> Result<(), Violation> {
         let launches: BTreeSet<_> = tasks.iter().map(|task| task.launch).collect();
         let message = "the agent has come back without the task";
         for (framework, task) in self.tasks_on(agent) {
@@ -323,7 +323,7 @@ impl Master {
                 wait_status: link::UNKNOWN_WAIT_STATUS,
             })
             .collect();
-        exited.iter().try_for_each(|exited| self.hear_executor_exited(agent, exited))
+        exited.iter().try_for_each(|exited| self.on_executor_exited(agent, exited))
     }
 
     fn take_over(
@@ -332,18 +332,18 @@ impl Master {
         executors: Vec<Executor>,
         tasks: Vec<Task>,
         was_unreachable: bool,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), Violation> {
         for task in tasks {
             let now = self.now;
-            let (framework, books) = self.framework(&task.framework_id)?;
+            let (framework, accounting) = self.framework(&task.framework_id)?;
             if !framework.tasks.contains_key(&task.task_id) {
                 let news = (was_unreachable && !task.state.is_terminal()).then(|| {
                     status_of(&task, task.told_state(), now)
                         .because(Reason::AgentReregistered, "the agent is back")
                 });
                 let is_counted = framework.recall(&task);
-                framework.add_task(task.clone(), books)?;
-                news.map(|status| framework.send(Event::Update { status }, &mut books.out));
+                framework.add_task(task.clone(), accounting)?;
+                news.map(|status| framework.send(Event::Update { status }, &mut accounting.out));
                 if is_counted {
                     self.recalled.insert(task.launch);
                 } else if task.state.is_terminal() {
@@ -353,13 +353,13 @@ impl Master {
                 self.record(&task.framework_id, status, task.state)?;
             }
             if let Some(&kill_policy) = self.kills.get(&task.launch) {
-                self.tell_agent(agent, ToAgent::Kill { launch: task.launch, kill_policy });
+                self.send_to_agent(agent, ToAgent::Kill { launch: task.launch, kill_policy });
             }
         }
         for executor in executors {
-            let (framework, books) = self.framework(&executor.framework_id)?;
+            let (framework, accounting) = self.framework(&executor.framework_id)?;
             if framework.executor(agent, &executor.info.executor_id).is_none() {
-                framework.add_executor(agent, executor, books)?;
+                framework.add_executor(agent, executor, accounting)?;
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Broken;
+use super::Violation;
 use crate::mesos::{FrameworkId, Role};
 
 #[derive(Debug, Default)]
@@ -17,24 +17,28 @@ impl Roles {
         Self { listed, frameworks: BTreeMap::new() }
     }
 
-    pub(super) fn check(&self, role: &Role) -> Result<(), Broken> {
+    pub(super) fn check(&self, role: &Role) -> Result<(), Violation> {
         let is_allowed =
             role.is_default() || self.listed.as_ref().is_none_or(|listed| listed.contains(role));
-        if is_allowed { Ok(()) } else { Err(Broken::UnlistedRole(role.clone())) }
+        if is_allowed { Ok(()) } else { Err(Violation::UnlistedRole(role.clone())) }
     }
 
     pub(super) fn is_tracked(&self, role: &Role, framework: &FrameworkId) -> bool {
         self.frameworks.get(role).is_some_and(|members| members.contains(framework))
     }
 
-    pub(super) fn track(&mut self, role: &Role, framework: &FrameworkId) -> Result<(), Broken> {
+    pub(super) fn track(&mut self, role: &Role, framework: &FrameworkId) -> Result<(), Violation> {
         self.check(role)?;
         let is_new = self.frameworks.entry(role.clone()).or_default().insert(framework.clone());
-        if is_new { Ok(()) } else { Err(Broken::TrackedTwice(role.clone())) }
+        if is_new { Ok(()) } else { Err(Violation::TrackedTwice(role.clone())) }
     }
 
-    pub(super) fn untrack(&mut self, role: &Role, framework: &FrameworkId) -> Result<(), Broken> {
-        let not_tracked = || Broken::NotTracked(role.clone());
+    pub(super) fn untrack(
+        &mut self,
+        role: &Role,
+        framework: &FrameworkId,
+    ) -> Result<(), Violation> {
+        let not_tracked = || Violation::NotTracked(role.clone());
         let members = self.frameworks.get_mut(role).ok_or_else(not_tracked)?;
         members.take(framework).ok_or_else(not_tracked)?;
         if members.is_empty() {

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use serde_json::json;
 use tracing::info;
 
-use super::framework::{Connection, Deed};
+use super::framework::{AclAction, Connection};
 use super::registry::Owner;
-use super::{Broken, Framework, MOST_FRAMEWORKS, Master, Output, Peer, Timer, validate};
+use super::{Framework, MOST_FRAMEWORKS, Master, Output, Peer, Timer, Violation, validate};
 use crate::cluster::access::{Access, Permission};
-use crate::cluster::allocator::Appetite;
+use crate::cluster::allocator::FrameworkOptions;
 use crate::cluster::link::ToAgent;
 use crate::cluster::{Rejection, StreamId};
 use crate::mesos::scheduler::{Event, Subscribe, Subscribed};
@@ -36,13 +36,13 @@ impl Master {
                 "the master has its limit of {MOST_FRAMEWORKS} frameworks"
             )));
         }
-        let appetite = match self.vet(&info, &suppressed_roles, &access) {
-            Ok(appetite) => appetite,
+        let options = match self.vet(&info, &suppressed_roles, &access) {
+            Ok(options) => options,
             // As in Mesos, the stream opens and then says what is wrong.
             Err(refusal) => {
                 let error = Event::Error { message: refusal.to_string() };
-                self.books.out.push(Output::Scheduler(stream, Box::new(error)));
-                self.books.out.push(Output::Close(stream));
+                self.accounting.out.push(Output::Scheduler(stream, Box::new(error)));
+                self.accounting.out.push(Output::Close(stream));
                 return Ok(());
             }
         };
@@ -54,10 +54,10 @@ impl Master {
         let connection = Connection { stream, access };
         if is_new {
             let framework =
-                Framework::subscribed(info, appetite, connection, self.now, &mut self.books)?;
+                Framework::subscribed(info, options, connection, self.now, &mut self.accounting)?;
             self.frameworks.insert(id.clone(), framework);
         } else {
-            self.reconnect(&id, info, appetite, connection)?;
+            self.reconnect(&id, info, options, connection)?;
         }
         self.announce_framework(if is_new { "FRAMEWORK_ADDED" } else { "FRAMEWORK_UPDATED" }, &id);
         let subscribed = Subscribed {
@@ -65,9 +65,9 @@ impl Master {
             heartbeat_interval_seconds: Some(self.heartbeat.as_secs_f64()),
             master_info: Some(self.info()),
         };
-        self.tell(&id, Event::Subscribed(subscribed));
+        self.send_to_framework(&id, Event::Subscribed(subscribed));
         self.peers.insert(stream, Peer::Scheduler(id.clone()));
-        self.beat(stream);
+        self.send_heartbeat(stream);
         Ok(self.update_agents_of(&id)?)
     }
 
@@ -79,18 +79,18 @@ impl Master {
     ) -> Result<(), Rejection> {
         let Subscribe { framework_info: mut info, suppressed_roles } = update;
         sign(&mut info, access)?;
-        if let Err(Broken::FixedField(field)) = self.framework(id)?.0.check_update(&info) {
+        if let Err(Violation::FixedField(field)) = self.framework(id)?.0.check_update(&info) {
             return Err(Rejection::Invalid(format!("'framework_info.{field}' cannot be changed")));
         }
-        let appetite = self.vet(&info, &suppressed_roles, access)?;
+        let options = self.vet(&info, &suppressed_roles, access)?;
         let offers = self.framework(id)?.0.offers.iter().filter(|(_, offer)| {
-            !appetite.roles.contains(&offer.role)
-                || (offer.resources.has_revocable() && !appetite.takes_revocable)
+            !options.roles.contains(&offer.role)
+                || (offer.resources.has_revocable() && !options.takes_revocable)
         });
         let unwanted: Vec<_> = offers.map(|(id, _)| id.clone()).collect();
         self.rescind(unwanted)?;
-        let (framework, books) = self.framework(id)?;
-        framework.update(info, appetite, books)?;
+        let (framework, accounting) = self.framework(id)?;
+        framework.update(info, options, accounting)?;
         self.announce_framework("FRAMEWORK_UPDATED", id);
         Ok(self.update_agents_of(id)?)
     }
@@ -100,13 +100,13 @@ impl Master {
         info: &FrameworkInfo,
         suppressed: &[String],
         access: &Access,
-    ) -> Result<Appetite, Rejection> {
-        let appetite = validate::framework(info, suppressed).map_err(Rejection::Invalid)?;
-        for role in &appetite.roles {
+    ) -> Result<FrameworkOptions, Rejection> {
+        let options = validate::framework(info, suppressed).map_err(Rejection::Invalid)?;
+        for role in &options.roles {
             self.check_role(role)?;
-            Deed::Subscribe(role).check(access)?;
+            AclAction::Subscribe(role).check(access)?;
         }
-        let Some(id) = &info.id else { return Ok(appetite) };
+        let Some(id) = &info.id else { return Ok(options) };
         let listed = self.frameworks.get(id).map(|framework| &framework.info.principal);
         let principal = listed.or(self.registry.owners.get(id).map(|owner| &owner.principal));
         if self.registry.is_removed(id) {
@@ -114,7 +114,7 @@ impl Master {
         } else if principal.is_some_and(|principal| *principal != info.principal) {
             Err(Rejection::Forbidden("Changing framework's principal is not allowed".into()))
         } else {
-            Ok(appetite)
+            Ok(options)
         }
     }
 
@@ -131,41 +131,45 @@ impl Master {
 
     fn note_owner(&mut self, id: &FrameworkId, principal: Option<String>, is_removed: bool) {
         let owner = Owner { id: id.clone(), principal, is_removed, changed: self.now };
-        self.registry.put_owner(owner, |id| self.frameworks.contains_key(id), &mut self.books.out);
+        self.registry.put_owner(
+            owner,
+            |id| self.frameworks.contains_key(id),
+            &mut self.accounting.out,
+        );
     }
 
     fn reconnect(
         &mut self,
         id: &FrameworkId,
         mut info: FrameworkInfo,
-        appetite: Appetite,
+        options: FrameworkOptions,
         connection: Connection,
-    ) -> Result<(), Broken> {
-        self.tell(id, Event::Error { message: "Framework failed over".into() });
+    ) -> Result<(), Violation> {
+        self.send_to_framework(id, Event::Error { message: "Framework failed over".into() });
         self.cut_off(id)?;
         self.timers.cancel(&Timer::Failover(id.clone()));
         let now = self.now;
-        let (framework, books) = self.framework(id)?;
+        let (framework, accounting) = self.framework(id)?;
         (info.user, info.checkpoint) = (framework.info.user.clone(), framework.info.checkpoint);
-        framework.update(info, appetite, books)?;
-        framework.connect(connection, now, &mut books.out)?;
-        framework.set_active(true, books);
+        framework.update(info, options, accounting)?;
+        framework.connect(connection, now, &mut accounting.out)?;
+        framework.set_active(true, accounting);
         Ok(())
     }
 
     /// Closes its stream and takes back its offers.
-    fn cut_off(&mut self, id: &FrameworkId) -> Result<(), Broken> {
-        let (framework, books) = self.framework(id)?;
+    fn cut_off(&mut self, id: &FrameworkId) -> Result<(), Violation> {
+        let (framework, accounting) = self.framework(id)?;
         let stream = framework.stream();
-        framework.disconnect(&mut books.out);
-        framework.set_active(false, books);
+        framework.disconnect(&mut accounting.out);
+        framework.set_active(false, accounting);
         let offers: Vec<_> =
             framework.offers.keys().chain(framework.inverse_offers.keys()).cloned().collect();
         stream.and_then(|stream| self.forget_stream(stream));
         self.rescind(offers)
     }
 
-    pub(super) fn disconnect_framework(&mut self, id: &FrameworkId) -> Result<(), Broken> {
+    pub(super) fn disconnect_framework(&mut self, id: &FrameworkId) -> Result<(), Violation> {
         self.cut_off(id)?;
         let timeout = self.framework(id)?.0.failover_timeout();
         info!("framework {id} has disconnected, and has {} s to come back", timeout.as_secs_f64());
@@ -174,7 +178,11 @@ impl Master {
         Ok(())
     }
 
-    pub(super) fn remove_framework(&mut self, id: &FrameworkId, why: &str) -> Result<(), Broken> {
+    pub(super) fn remove_framework(
+        &mut self,
+        id: &FrameworkId,
+        why: &str,
+    ) -> Result<(), Violation> {
         info!("framework {id} is removed, and its tasks are killed: {why}");
         // Stored first, so that an agent which misses the order is given it again by any master.
         let principal = self.framework(id)?.0.info.principal.clone();
@@ -182,7 +190,7 @@ impl Master {
         self.cut_off(id)?;
         self.timers.cancel(&Timer::Failover(id.clone()));
         for agent in self.agents_of(id)? {
-            self.tell_agent(&agent, ToAgent::RemoveFramework(id.clone()));
+            self.send_to_agent(&agent, ToAgent::RemoveFramework(id.clone()));
         }
         let message = format!("Framework {id} removed");
         let tasks: Vec<_> = self.framework(id)?.0.tasks.keys().cloned().collect();
@@ -194,16 +202,16 @@ impl Master {
             self.end_unreachable(task, TaskState::Killed, Reason::FrameworkRemoved, &message)?;
         }
         let now = self.now;
-        let (framework, books) = self.framework(id)?;
+        let (framework, accounting) = self.framework(id)?;
         for (agent, executors) in framework.executors.clone() {
             executors
                 .keys()
-                .try_for_each(|executor| framework.remove_executor(&agent, executor, books))?;
+                .try_for_each(|executor| framework.remove_executor(&agent, executor, accounting))?;
         }
         let operations: Vec<_> = framework.operations.keys().copied().collect();
-        operations.into_iter().try_for_each(|uuid| framework.remove_operation(uuid, books))?;
-        framework.retire(now, books)?;
-        books.out.announce("FRAMEWORK_REMOVED", || json!({"framework_info": framework.info}));
+        operations.into_iter().try_for_each(|uuid| framework.remove_operation(uuid, accounting))?;
+        framework.retire(now, accounting)?;
+        accounting.out.announce("FRAMEWORK_REMOVED", || json!({"framework_info": framework.info}));
         if self.completed_frameworks.len() == COMPLETED_FRAMEWORKS {
             self.completed_frameworks.pop_front();
         }
@@ -214,16 +222,16 @@ impl Master {
         Ok(())
     }
 
-    fn agents_of(&mut self, id: &FrameworkId) -> Result<BTreeSet<AgentId>, Broken> {
+    fn agents_of(&mut self, id: &FrameworkId) -> Result<BTreeSet<AgentId>, Violation> {
         let (framework, _) = self.framework(id)?;
         let of_tasks = framework.tasks.values().map(|task| &task.agent_id);
         Ok(of_tasks.chain(framework.executors.keys()).cloned().collect())
     }
 
-    fn update_agents_of(&mut self, id: &FrameworkId) -> Result<(), Broken> {
+    fn update_agents_of(&mut self, id: &FrameworkId) -> Result<(), Violation> {
         let info = self.framework(id)?.0.info.clone();
         for agent in self.agents_of(id)? {
-            self.tell_agent(&agent, ToAgent::UpdateFramework(Box::new(info.clone())));
+            self.send_to_agent(&agent, ToAgent::UpdateFramework(Box::new(info.clone())));
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Broken, Master};
+use super::{Master, Violation};
 use crate::cluster::link::{ToAgent, Update};
 use crate::cluster::metrics::spelling;
 use crate::cluster::task::Task;
@@ -24,7 +24,7 @@ pub(super) fn status_of(task: &Task, state: TaskState, now: Time) -> TaskStatus 
 }
 
 impl Master {
-    pub(super) fn hear_update(&mut self, agent: &AgentId, update: Update) -> Result<(), Broken> {
+    pub(super) fn on_update(&mut self, agent: &AgentId, update: Update) -> Result<(), Violation> {
         let Update { framework_id: id, launch, status, latest_state, is_for_master_only } = update;
         let listed =
             self.frameworks.get(&id).and_then(|framework| framework.tasks.get(&status.task_id));
@@ -35,12 +35,12 @@ impl Master {
         if let Some(uuid) =
             status.uuid.filter(|_| self.recalled.contains(&launch) && !status.state.is_terminal())
         {
-            self.tell_agent(agent, ToAgent::Acknowledge { launch, uuid });
+            self.send_to_agent(agent, ToAgent::Acknowledge { launch, uuid });
             return Ok(());
         }
         self.record(&id, &status, latest_state)?;
         if !is_for_master_only {
-            self.tell(&id, Event::Update { status });
+            self.send_to_framework(&id, Event::Update { status });
         }
         Ok(())
     }
@@ -51,18 +51,18 @@ impl Master {
         id: &FrameworkId,
         status: &TaskStatus,
         latest: TaskState,
-    ) -> Result<(), Broken> {
-        let (framework, books) = self.framework(id)?;
-        let has_changed = framework.set_task_state(&status.task_id, latest, books)?;
+    ) -> Result<(), Violation> {
+        let (framework, accounting) = self.framework(id)?;
+        let has_changed = framework.set_task_state(&status.task_id, latest, accounting)?;
         let task = framework
             .tasks
             .get_mut(&status.task_id)
-            .ok_or_else(|| Broken::UnknownTask(status.task_id.clone()))?;
+            .ok_or_else(|| Violation::UnknownTask(status.task_id.clone()))?;
         let is_news = task.told_state() != status.state;
         task.note(status);
         let state = task.state;
         if has_changed || is_news {
-            books.out.announce(
+            accounting.out.announce(
                 "TASK_UPDATED",
                 || json!({"framework_id": id, "status": status, "state": state}),
             );
@@ -98,7 +98,7 @@ impl Master {
         state: TaskState,
         reason: Reason,
         message: &str,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), Violation> {
         let (framework, _) = self.framework(id)?;
         let state = state.as_seen(framework.is_partition_aware());
         *framework.tasks_ended.entry(state).or_default() += 1;
@@ -110,7 +110,7 @@ impl Master {
                 .because(reason, message)
         };
         self.count_cause(&status);
-        self.tell(id, Event::Update { status });
+        self.send_to_framework(id, Event::Update { status });
         Ok(())
     }
 
@@ -122,10 +122,11 @@ impl Master {
         state: TaskState,
         reason: Reason,
         message: &str,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), Violation> {
         let now = self.now;
         let (framework, _) = self.framework(id)?;
-        let listed = framework.tasks.get(task).ok_or_else(|| Broken::UnknownTask(task.clone()))?;
+        let listed =
+            framework.tasks.get(task).ok_or_else(|| Violation::UnknownTask(task.clone()))?;
         let launch = listed.launch;
         let status = match listed.statuses.last().filter(|told| told.state.is_terminal()) {
             // An end that is known stands, and the framework may not have heard of it.
@@ -143,9 +144,9 @@ impl Master {
         };
         self.record(id, &status, status.state)?;
         self.forget_launch(launch);
-        let (framework, books) = self.framework(id)?;
-        framework.remove_task(task, status.state == TaskState::Unreachable, books)?;
-        framework.send(Event::Update { status }, &mut books.out);
+        let (framework, accounting) = self.framework(id)?;
+        framework.remove_task(task, status.state == TaskState::Unreachable, accounting)?;
+        framework.send(Event::Update { status }, &mut accounting.out);
         Ok(())
     }
 
@@ -156,20 +157,20 @@ impl Master {
         state: TaskState,
         reason: Reason,
         message: &str,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), Violation> {
         let (id, now) = (task.framework_id.clone(), self.now);
-        let (framework, books) = self.framework(&id)?;
+        let (framework, accounting) = self.framework(&id)?;
         task.state = state.as_seen(framework.is_partition_aware());
         let status = status_of(&task, task.state, now).because(reason, message);
         task.note(&status);
-        books.out.announce(
+        accounting.out.announce(
             "TASK_UPDATED",
             || json!({"framework_id": id, "status": status, "state": status.state}),
         );
         *framework.tasks_ended.entry(status.state).or_default() += 1;
         // Its id may have gone to a newer task, which this update would seem to end.
         if !framework.tasks.contains_key(&task.task_id) {
-            framework.send(Event::Update { status: status.clone() }, &mut books.out);
+            framework.send(Event::Update { status: status.clone() }, &mut accounting.out);
         }
         framework.complete(task);
         *self.counts.tasks_ended.entry(status.state).or_default() += 1;
@@ -181,8 +182,8 @@ impl Master {
         &mut self,
         id: &FrameworkId,
         call: &Acknowledge,
-    ) -> Result<(), Broken> {
-        let (framework, books) = self.framework(id)?;
+    ) -> Result<(), Violation> {
+        let (framework, accounting) = self.framework(id)?;
         let Some(task) =
             framework.tasks.get(&call.task_id).filter(|task| task.agent_id == call.agent_id)
         else {
@@ -194,14 +195,14 @@ impl Master {
             .last()
             .is_some_and(|told| told.uuid == Some(call.uuid) && told.state.is_terminal())
         {
-            framework.remove_task(&call.task_id, false, books)?;
+            framework.remove_task(&call.task_id, false, accounting)?;
             self.forget_launch(launch);
         }
-        self.tell_agent(&call.agent_id, ToAgent::Acknowledge { launch, uuid: call.uuid });
+        self.send_to_agent(&call.agent_id, ToAgent::Acknowledge { launch, uuid: call.uuid });
         Ok(())
     }
 
-    pub(super) fn kill(&mut self, id: &FrameworkId, kill: Kill) -> Result<(), Broken> {
+    pub(super) fn kill(&mut self, id: &FrameworkId, kill: Kill) -> Result<(), Violation> {
         let Kill { task_id, agent_id, kill_policy } = kill;
         let Some(task) = self.framework(id)?.0.tasks.get(&task_id) else {
             return self.reconcile(id, vec![TaskQuery { task_id, agent_id }]);
@@ -209,7 +210,7 @@ impl Master {
         let (launch, agent) = (task.launch, task.agent_id.clone());
         if agent_id.is_none_or(|named| named == agent) {
             self.kills.insert(launch, kill_policy);
-            self.tell_agent(&agent, ToAgent::Kill { launch, kill_policy });
+            self.send_to_agent(&agent, ToAgent::Kill { launch, kill_policy });
         }
         Ok(())
     }
@@ -218,9 +219,9 @@ impl Master {
         &mut self,
         id: &FrameworkId,
         queries: Vec<TaskQuery>,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), Violation> {
         let framework =
-            self.frameworks.get(id).ok_or_else(|| Broken::UnknownFramework(id.clone()))?;
+            self.frameworks.get(id).ok_or_else(|| Violation::UnknownFramework(id.clone()))?;
         let latest = |task: &Task| {
             let told = task.statuses.last();
             TaskStatus {
@@ -238,10 +239,10 @@ impl Master {
             true => framework.tasks.values().map(latest).collect(),
             false => queries.into_iter().filter_map(answer).collect(),
         };
-        let (framework, books) = self.framework(id)?;
+        let (framework, accounting) = self.framework(id)?;
         for mut status in answers {
             status.state = status.state.as_seen(framework.is_partition_aware());
-            framework.send(Event::Update { status }, &mut books.out);
+            framework.send(Event::Update { status }, &mut accounting.out);
         }
         Ok(())
     }

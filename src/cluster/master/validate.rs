@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::cluster::allocator::Appetite;
+use crate::cluster::allocator::FrameworkOptions;
 use crate::mesos::{
     Capability, CommandInfo, ExecutorInfo, ExecutorType, FrameworkId, FrameworkInfo, Opaque,
     Resource, Resources, Role, TaskInfo, json,
@@ -22,7 +22,10 @@ fn roles(names: &[String]) -> Result<BTreeSet<Role>, String> {
     names.iter().map(|name| Role::new(name)).collect()
 }
 
-pub(super) fn framework(info: &FrameworkInfo, suppressed: &[String]) -> Result<Appetite, String> {
+pub(super) fn framework(
+    info: &FrameworkInfo,
+    suppressed: &[String],
+) -> Result<FrameworkOptions, String> {
     if json::encode(info).len() > LARGEST_FRAMEWORK_INFO || info.roles.len() > MOST_ROLES {
         return Err(format!(
             "a FrameworkInfo has at most {} KiB and {MOST_ROLES} roles",
@@ -60,21 +63,21 @@ pub(super) fn framework(info: &FrameworkInfo, suppressed: &[String]) -> Result<A
     if let Some(role) = suppressed.difference(&subscribed).next() {
         return Err(format!("the suppressed role '{role}' is not one of the framework's"));
     }
-    let mut appetite = Appetite {
+    let mut options = FrameworkOptions {
         roles: subscribed,
         suppressed,
         takes_revocable: info.has(Capability::RevocableResources),
         takes_refined: info.has(Capability::ReservationRefinement),
         takes_gpus: info.has(Capability::GpuResources),
-        ..Appetite::default()
+        ..FrameworkOptions::default()
     };
     for (role, filters) in &info.offer_filters {
         if let Some(least) = &filters.min_allocatable_resources {
             let each = least.quantities.iter().map(|least| least.quantities.clone());
-            appetite.least_offers.insert(Role::new(role)?, each.collect());
+            options.least_offers.insert(Role::new(role)?, each.collect());
         }
     }
-    Ok(appetite)
+    Ok(options)
 }
 
 /// Resources to be taken from an offer to `role`.

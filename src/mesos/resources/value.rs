@@ -8,7 +8,10 @@ use std::ops::{Add, AddAssign, RangeInclusive, Sub, SubAssign};
 use crate::model::Text;
 
 /// An amount in thousandths. Subtraction stops at zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display,
+)]
+#[display("{}", self.as_f64())]
 pub(crate) struct Milli(pub(crate) u64);
 
 impl Milli {
@@ -63,12 +66,6 @@ impl SubAssign for Milli {
 impl Sum for Milli {
     fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
         amounts.fold(Self::ZERO, Add::add)
-    }
-}
-
-impl fmt::Display for Milli {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.as_f64().fmt(f)
     }
 }
 

@@ -22,7 +22,7 @@ fn a_refined_reservation_needs_the_capability() {
     let mut cluster = Cluster::new();
     cluster.join("f", "a/b").agent_with("x", refined("cpus(a):2", "a/b") + &parse("mem(a):64"));
     assert_eq!(cluster.offers(), ["f mem(a):64"]);
-    cluster.join_with("g", Appetite { takes_refined: true, ..wanting("a/b") });
+    cluster.join_with("g", FrameworkOptions { takes_refined: true, ..wanting("a/b") });
     assert_eq!(cluster.offers(), ["g cpus(a/b, dynamic):2"]);
 }
 
@@ -36,7 +36,7 @@ fn an_agent_with_gpus_needs_the_capability_even_when_they_are_in_use() {
         &parse("gpus:1").allocated_to(&role("a")),
     );
     assert_eq!(cluster.offers(), NOTHING);
-    cluster.join_with("g", Appetite { takes_gpus: true, ..wanting("a") });
+    cluster.join_with("g", FrameworkOptions { takes_gpus: true, ..wanting("a") });
     assert_eq!(cluster.offers(), ["g cpus:2"]);
 }
 
@@ -45,7 +45,7 @@ fn revocable_resources_go_only_to_those_who_ask() {
     let mut cluster = Cluster::new();
     cluster.join("f", "a").agent_with("x", parse("cpus:2") + &revocable("cpus:1"));
     assert_eq!(cluster.offers(), ["f cpus:2"]);
-    cluster.join_with("g", Appetite { takes_revocable: true, ..wanting("a") });
+    cluster.join_with("g", FrameworkOptions { takes_revocable: true, ..wanting("a") });
     assert_eq!(cluster.offers(), ["g cpus{REV}:1"]);
 }
 
@@ -66,7 +66,9 @@ fn a_framework_replaces_the_least_offers_in_one_role() {
     let role_offered = |least: &[&str], total| {
         let least_offers = [(role("a"), least.iter().copied().map(amounts).collect())].into();
         let mut cluster = Cluster::new();
-        cluster.join_with("f", Appetite { least_offers, ..wanting("a b") }).agent("x", total);
+        cluster
+            .join_with("f", FrameworkOptions { least_offers, ..wanting("a b") })
+            .agent("x", total);
         cluster.round_after(0.0).grants[0].role.to_string()
     };
     assert_eq!(role_offered(&["cpus:2;mem:64"], "cpus:2;mem:63"), "b");

@@ -1,5 +1,5 @@
 use super::*;
-use crate::cluster::allocator::filters::MOST_PER_REFUSER;
+use crate::cluster::allocator::filters::MOST_PER_OWNER;
 
 /// `f` has just refused all of agent `x`, in role `a`.
 fn refused_for(seconds: f64) -> Cluster {
@@ -81,7 +81,7 @@ fn filters_take_bounded_memory_and_are_dropped_when_they_end() {
     let mut cluster = refused_for(60.0);
     let held = |cluster: &Cluster| {
         let filters = &cluster.allocator.agents[0].filters;
-        filters.refusers().flat_map(|refuser| filters.refused_by(refuser)).count()
+        filters.owners().flat_map(|owner| filters.refused_by(owner)).count()
     };
     let refuse = |cluster: &mut Cluster, text: &str, seconds| {
         let refused = parse(text).allocated_to(&role("a"));
@@ -97,7 +97,7 @@ fn filters_take_bounded_memory_and_are_dropped_when_they_end() {
     refuse(&mut cluster, "cpus:3;ports:[1-9]", 90.0);
     assert_eq!(held(&cluster), 1);
     (100..200).for_each(|port| refuse(&mut cluster, &format!("ports:[{port}-{port}]"), 60.0));
-    assert_eq!(held(&cluster), MOST_PER_REFUSER);
+    assert_eq!(held(&cluster), MOST_PER_OWNER);
     assert_eq!(cluster.offers(), NOTHING);
     cluster.round_after(90.0);
     assert_eq!(held(&cluster), 0);

@@ -2,8 +2,8 @@
 
 use std::iter::successors;
 
+use super::reference::{Claim, Host, Reference, path};
 use super::*;
-use crate::cluster::allocator::reference::{Claim, Host, Reference, path};
 use crate::mesos::Value;
 
 const ROLES: [&str; 8] = ["*", "a", "a/x", "a/x/p", "a/y", "a-b", "b", "c"];
@@ -44,11 +44,11 @@ impl History {
         ROLES.into_iter().filter(|_| self.one_in(one_in)).map(role).collect()
     }
 
-    fn appetite(&mut self) -> Appetite {
+    fn options(&mut self) -> FrameworkOptions {
         let roles = self.some_roles(4);
         let least = [&[][..], &["cpus:2"], &["cpus:1;mem:64", "disk:50"], &["ports:5"]];
         let least_offers = self.some_roles(5).into_iter();
-        Appetite {
+        FrameworkOptions {
             least_offers: least_offers
                 .map(|role| (role, self.pick(&least).iter().copied().map(amounts).collect()))
                 .collect(),
@@ -95,44 +95,44 @@ impl History {
     }
 
     fn change_framework(&mut self, id: &FrameworkId) {
-        let Some((mut appetite, mut is_active)) = self.naive.frameworks.remove(id) else {
-            let appetite = self.appetite();
-            self.fast.add_framework(id, appetite.clone());
+        let Some((mut options, mut is_active)) = self.naive.frameworks.remove(id) else {
+            let options = self.options();
+            self.fast.add_framework(id, options.clone());
             self.fast.set_framework_active(id, true);
-            self.naive.frameworks.insert(id.clone(), (appetite, true));
+            self.naive.frameworks.insert(id.clone(), (options, true));
             return;
         };
-        let mut named = &appetite.roles & &self.some_roles(2);
-        named.extend(appetite.roles.first().cloned());
+        let mut named = &options.roles & &self.some_roles(2);
+        named.extend(options.roles.first().cloned());
         let mut unfiltered = BTreeSet::new();
         match self.random.u8(..9) {
             0 => return self.remove_framework(id),
             1 | 2 => {
                 is_active = !is_active || self.random.bool();
                 self.fast.set_framework_active(id, is_active);
-                unfiltered.extend(appetite.roles.iter().filter(|_| !is_active).cloned());
+                unfiltered.extend(options.roles.iter().filter(|_| !is_active).cloned());
             }
             3 => {
                 self.fast.suppress(id, &named);
-                appetite.suppressed.extend(named);
+                options.suppressed.extend(named);
             }
             4..=6 => {
                 self.fast.revive(id, &named);
-                appetite.suppressed = &appetite.suppressed - &named;
+                options.suppressed = &options.suppressed - &named;
                 unfiltered = named;
             }
             _ => {
-                let new = self.appetite();
+                let new = self.options();
                 self.fast.update_framework(id, new.clone());
                 unfiltered =
-                    &(&appetite.roles - &new.roles) | &(&appetite.suppressed - &new.suppressed);
-                appetite = new;
+                    &(&options.roles - &new.roles) | &(&options.suppressed - &new.suppressed);
+                options = new;
             }
         }
         for host in self.naive.hosts.values_mut() {
             host.refused.retain(|(it, _)| it.framework != *id || !unfiltered.contains(&it.role));
         }
-        self.naive.frameworks.insert(id.clone(), (appetite, is_active));
+        self.naive.frameworks.insert(id.clone(), (options, is_active));
     }
 
     fn remove_framework(&mut self, id: &FrameworkId) {
@@ -198,7 +198,7 @@ impl History {
         let rest = resources.clone() - &task;
         self.fast.refuse(framework, agent, &rest.allocated_to(role), self.now, span);
         let is_subscribed = self.naive.frameworks[framework].0.roles.contains(role);
-        if let Some(until) = self.fast.pace.end_of_filter(self.now, span).filter(|_| is_subscribed)
+        if let Some(until) = self.fast.timer.end_of_filter(self.now, span).filter(|_| is_subscribed)
         {
             host.refused.push((Claim { resources: rest, ..offer.clone() }, until));
         }
@@ -245,15 +245,15 @@ impl History {
     /// A count lasts while some framework under it subscribes or holds a scalar.
     fn forget_past_grants(&mut self) {
         let mut kept = BTreeSet::new();
-        for (id, (appetite, _)) in &self.naive.frameworks {
-            kept.extend(appetite.roles.iter().flat_map(|role| path(role, id)));
+        for (id, (options, _)) in &self.naive.frameworks {
+            kept.extend(options.roles.iter().flat_map(|role| path(role, id)));
         }
         for claim in self.naive.hosts.values().flat_map(Host::held) {
             if !claim.resources.quantities().is_empty() {
                 kept.extend(path(&claim.role, &claim.framework));
             }
         }
-        self.naive.grants.retain(|contender, _| kept.contains(contender));
+        self.naive.grants.retain(|competitor, _| kept.contains(competitor));
     }
 }
 

@@ -1,11 +1,16 @@
-mod books;
+mod accounting;
 mod eligibility;
 mod fairness;
 mod filters;
 mod histories;
 mod maintenance;
 mod quota;
+#[path = "../../../../benches/allocator/reference.rs"]
+mod reference;
 mod rounds;
+#[expect(dead_code, reason = "the benchmark uses the rest")]
+#[path = "../../../../benches/allocator/workload.rs"]
+mod workload;
 
 use super::*;
 use crate::mesos::{Reservation, ReservationKind};
@@ -36,8 +41,8 @@ fn roles(names: &str) -> BTreeSet<Role> {
     names.split_whitespace().map(role).collect()
 }
 
-fn wanting(names: &str) -> Appetite {
-    Appetite { roles: roles(names), ..Appetite::default() }
+fn wanting(names: &str) -> FrameworkOptions {
+    FrameworkOptions { roles: roles(names), ..FrameworkOptions::default() }
 }
 
 fn framework(id: &str) -> FrameworkId {
@@ -74,8 +79,8 @@ impl Cluster {
         self.join_with(id, wanting(roles))
     }
 
-    fn join_with(&mut self, id: &str, appetite: Appetite) -> &mut Self {
-        self.allocator.add_framework(&framework(id), appetite);
+    fn join_with(&mut self, id: &str, options: FrameworkOptions) -> &mut Self {
+        self.allocator.add_framework(&framework(id), options);
         self.allocator.set_framework_active(&framework(id), true);
         self
     }

@@ -57,7 +57,7 @@ fn an_unused_reservation_counts_towards_its_own_guarantee_and_no_other() {
 #[test]
 fn ranges_sets_reservations_and_revocable_resources_are_never_cut() {
     let mut cluster = Cluster::new();
-    cluster.join_with("f", Appetite { takes_revocable: true, ..wanting("a") });
+    cluster.join_with("f", FrameworkOptions { takes_revocable: true, ..wanting("a") });
     let total = parse("cpus:4;cpus(a):2;ports:[1-9];tags:{p,q}") + &revocable("cpus:8");
     cluster.quota("a", "", "cpus:1;ports:1;tags:1").agent_with("x", total);
     assert_eq!(cluster.offers(), ["f cpus(a):2;cpus{REV}:8;ports:[1-9];tags:{p,q}"]);

@@ -1,5 +1,5 @@
+use super::workload::Workload;
 use super::*;
-use crate::cluster::allocator::workload::Workload;
 
 #[test]
 fn the_seed_decides_the_order_of_agents_and_each_round_has_its_own() {

@@ -1,7 +1,6 @@
 //! What a guest scheduler is to the framework that hosts it.
 
-use std::iter::Sum;
-use std::ops::{Add, Sub};
+use derive_more::{Add, Sub, Sum};
 
 use crate::cluster::framework::Need;
 use crate::mesos::Milli;
@@ -10,7 +9,7 @@ use crate::model::{Bytes, Cpus};
 const MIB: f64 = (1 << 20) as f64;
 
 /// Cpus and memory, exact to a thousandth of a CPU and of a MiB. Subtraction stops at zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Add, Sub, Sum)]
 pub struct Size {
     pub(super) cpus: Milli,
     pub(super) mem: Milli,
@@ -45,28 +44,6 @@ impl Size {
 
     pub(super) fn need(self, revocable: bool) -> Need {
         Need { cpus: self.cpus, revocable, mem: self.mem, ports: 0 }
-    }
-}
-
-impl Add for Size {
-    type Output = Size;
-
-    fn add(self, other: Size) -> Size {
-        Size { cpus: self.cpus + other.cpus, mem: self.mem + other.mem }
-    }
-}
-
-impl Sub for Size {
-    type Output = Size;
-
-    fn sub(self, other: Size) -> Size {
-        Size { cpus: self.cpus - other.cpus, mem: self.mem - other.mem }
-    }
-}
-
-impl Sum for Size {
-    fn sum<I: Iterator<Item = Size>>(sizes: I) -> Size {
-        sizes.fold(Size::default(), Add::add)
     }
 }
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use super::node_manager::HEARTBEAT;
 use super::scaling::Node;
-use super::scheduler::Timer;
+use super::scheduler::{Manager, Phase, Timer};
 use super::{ElasticScheduler, Event, Guest, Size};
-use crate::cluster::framework::appetite::REFUSAL;
 use crate::cluster::framework::backoff::Backoff;
-use crate::cluster::framework::fate::{self, Fate};
+use crate::cluster::framework::demand::REFUSAL;
 use crate::cluster::framework::offers::{accept, decline};
+use crate::cluster::framework::outcome::{self, TaskOutcome};
 use crate::cluster::framework::{need, window};
 use crate::mesos::scheduler::{Call, InverseAnswer, Message, Shutdown};
 use crate::mesos::{
@@ -32,21 +32,6 @@ const RESTART: Backoff =
     Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
 /// With no node up and this many failures in a row, the fault is the command's.
 const MOST_FAILED_STARTS: u32 = 5;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Phase {
-    Serving,
-    ShuttingDown,
-    /// Kept until each of its placeholders has had its own last update.
-    Gone,
-}
-
-#[derive(Debug)]
-pub(super) struct Manager {
-    pub(super) node: Node,
-    host: String,
-    phase: Phase,
-}
 
 impl<G: Guest> ElasticScheduler<G> {
     pub(super) fn on_offer(&mut self, now: Time, offer: &Offer) {
@@ -104,7 +89,8 @@ impl<G: Guest> ElasticScheduler<G> {
             name: Some("node-manager".into()),
             command: Some(command),
             resources: own.to_wire(Form::Refined),
-            ..ExecutorInfo::new(id.clone())
+            executor_id: id.clone(),
+            ..ExecutorInfo::default()
         };
         let (agent, host) = (offer.agent_id.clone(), offer.hostname.clone());
         let task = TaskInfo {
@@ -116,7 +102,7 @@ impl<G: Guest> ElasticScheduler<G> {
         self.session.track(now, task_id, agent.clone());
         self.timers.set(Timer::Silence(id.clone()), now + LONGEST_SILENCE);
         self.hosts.insert(agent.clone(), Some(id.clone()));
-        self.tell(now, Event::NodeLaunched { node: name, host: host.clone() });
+        self.emit(now, Event::NodeLaunched { node: name, host: host.clone() });
         let node = Node::new(agent, executor, revocable);
         self.managers.insert(id, Manager { node, host, phase: Phase::Serving });
         Some(())
@@ -138,9 +124,9 @@ impl<G: Guest> ElasticScheduler<G> {
         if !manager.node.has_joined() {
             manager.node.join(&mut self.guest);
             let event = Event::NodeJoined { node: id.as_str().into(), host: manager.host.clone() };
-            self.tell(now, event);
+            self.emit(now, event);
             self.failed_starts = 0;
-            self.appetite.stir();
+            self.session.revive_soon();
         }
         self.timers.set(Timer::Silence(id.clone()), now + LONGEST_SILENCE);
         self.timers.cancel(&Timer::Hold(id.clone()));
@@ -209,13 +195,14 @@ impl<G: Guest> ElasticScheduler<G> {
             return;
         }
         let was_told = std::mem::replace(&mut manager.phase, Phase::Gone) == Phase::ShuttingDown;
-        let reason = if was_told { "it was shut down".into() } else { fate::reason(status) };
-        let is_at_fault = was_told || matches!(Fate::of(status), Fate::Failed | Fate::Invalid);
+        let reason = if was_told { "it was shut down".into() } else { outcome::reason(status) };
+        let is_at_fault = was_told
+            || matches!(TaskOutcome::of(status), TaskOutcome::Failed | TaskOutcome::Invalid);
         self.failed_starts += u32::from(is_at_fault && !manager.node.has_joined());
         let (agent, host) = (manager.node.agent.clone(), manager.host.clone());
         let rest = RESTART.wait(self.failed_starts, self.session.random());
         self.hosts.insert(agent.clone(), None);
-        self.timers.set(Timer::Rested(agent), now + rest);
+        self.timers.set(Timer::BackedOff(agent), now + rest);
         self.session.forget(&status.task_id);
         self.hand_back_offers(id);
         let is_hopeless = self.failed_starts >= MOST_FAILED_STARTS
@@ -224,7 +211,7 @@ impl<G: Guest> ElasticScheduler<G> {
             let cause = format!("no node manager starts; on {}: {}", Text(&host), Text(&reason));
             self.close(now, Err(cause));
         }
-        self.tell(now, Event::NodeLeft { node: id.as_str().into(), host, reason });
+        self.emit(now, Event::NodeLeft { node: id.as_str().into(), host, reason });
         // Their own updates say how they ended, so they get time to come before we ask.
         self.timers.set(Timer::Silence(id.clone()), now + LONGEST_SILENCE);
         self.drop_if_gone(id);

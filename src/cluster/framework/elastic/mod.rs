@@ -13,6 +13,6 @@ mod shell_queue;
 mod tests;
 
 pub use guest::{Container, Ending, Guest, Size};
-pub(crate) use progress::{Event, Tally};
+pub(crate) use progress::{Counts, Event};
 pub(crate) use scheduler::{ElasticScheduler, Settings};
 pub use shell_queue::ShellQueue;

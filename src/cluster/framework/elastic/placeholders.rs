@@ -3,24 +3,16 @@
 use std::time::Duration;
 
 use super::scaling::placeholder_id;
-use super::scheduler::Timer;
+use super::scheduler::{Placeholder, Timer};
 use super::{ElasticScheduler, Ending, Event, Guest, Size};
-use crate::cluster::framework::fate::{self, Fate};
+use crate::cluster::framework::outcome::{self, TaskOutcome};
 use crate::mesos::{ExecutorId, Reason, TaskId, TaskState, TaskStatus};
 use crate::model::Time;
 
 const KILL_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
-#[derive(Debug)]
-pub(super) struct Placeholder {
-    pub(super) manager: ExecutorId,
-    container: String,
-    pub(super) is_running: bool,
-    is_released: bool,
-}
-
 fn ending(status: &TaskStatus) -> Ending {
-    let reason = fate::reason(status);
+    let reason = outcome::reason(status);
     let manager_died = matches!(
         status.reason,
         Some(
@@ -29,12 +21,12 @@ fn ending(status: &TaskStatus) -> Ending {
                 | Reason::ContainerLaunchFailed
         )
     );
-    match Fate::of(status) {
-        Fate::Finished => Ending::Finished,
-        Fate::Failed if !manager_died => Ending::Failed(reason),
-        Fate::Preempted => Ending::Preempted(reason),
+    match TaskOutcome::of(status) {
+        TaskOutcome::Finished => Ending::Finished,
+        TaskOutcome::Failed if !manager_died => Ending::Failed(reason),
+        TaskOutcome::Preempted => Ending::Preempted(reason),
         // A placeholder is invalid only if its node manager ended while it was on its way.
-        Fate::Failed | Fate::Invalid | Fate::Lost => Ending::Lost(reason),
+        TaskOutcome::Failed | TaskOutcome::Invalid | TaskOutcome::Lost => Ending::Lost(reason),
     }
 }
 
@@ -42,17 +34,17 @@ impl<G: Guest> ElasticScheduler<G> {
     pub(super) fn run_round(&mut self, now: Time, id: &ExecutorId) {
         let Some(node) = self.managers.get_mut(id).map(|it| &mut it.node) else { return };
         node.begin_round(&mut self.guest, self.settings.largest_node);
-        let settlement = node.end_round(&mut self.guest);
+        let result = node.end_round(&mut self.guest);
         let (agent, used) = (node.agent.clone(), node.used());
-        settlement.calls.into_iter().for_each(|call| self.session.call(call));
-        for (container, reason) in settlement.refused {
+        result.calls.into_iter().for_each(|call| self.session.call(call));
+        for (container, reason) in result.refused {
             self.totals.failed += 1;
-            self.tell(now, Event::ContainerFailed { container, node: id.as_str().into(), reason });
+            self.emit(now, Event::ContainerFailed { container, node: id.as_str().into(), reason });
         }
-        if settlement.launched.is_empty() {
+        if result.launched.is_empty() {
             return;
         }
-        for launched in settlement.launched {
+        for launched in result.launched {
             let (container, command) = (launched.id, launched.command);
             let task = placeholder_id(&container);
             self.session.track(now, task.clone(), agent.clone());
@@ -63,14 +55,14 @@ impl<G: Guest> ElasticScheduler<G> {
                 is_released: false,
             };
             self.placeholders.insert(task, placeholder);
-            self.tell(
+            self.emit(
                 now,
                 Event::ContainerLaunched { container, node: id.as_str().into(), command },
             );
         }
         self.shortfall = None;
         self.timers.cancel(&Timer::Explain);
-        self.tell_capacity(now, id, used);
+        self.emit_capacity(now, id, used);
     }
 
     pub(super) fn on_placeholder_update(&mut self, now: Time, status: &TaskStatus) {
@@ -81,7 +73,7 @@ impl<G: Guest> ElasticScheduler<G> {
         if status.state.holds_resources() {
             if status.state == TaskState::Running && !placeholder.is_running {
                 placeholder.is_running = true;
-                self.tell(now, Event::ContainerRunning { container, node });
+                self.emit(now, Event::ContainerRunning { container, node });
             }
             return;
         }
@@ -90,14 +82,14 @@ impl<G: Guest> ElasticScheduler<G> {
         self.session.forget(task);
         self.timers.cancel(&Timer::KillAgain(task.clone()));
         if is_released {
-            self.tell(now, Event::ContainerKilled { container, node });
+            self.emit(now, Event::ContainerKilled { container, node });
         } else {
             let ending = ending(status);
             self.guest.container_ended(&container, ending.clone());
             let event = self.count(container.clone(), node, ending);
-            self.tell(now, event);
+            self.emit(now, event);
             self.shrink(now, &id, &container);
-            self.appetite.stir();
+            self.session.revive_soon();
         }
         self.drop_if_gone(&id);
     }
@@ -148,12 +140,12 @@ impl<G: Guest> ElasticScheduler<G> {
         if let Some(manager) = self.managers.get_mut(id) {
             manager.node.remove(&mut self.guest, container);
             let used = manager.node.used();
-            self.tell_capacity(now, id, used);
+            self.emit_capacity(now, id, used);
         }
     }
 
-    fn tell_capacity(&mut self, now: Time, id: &ExecutorId, Size { cpus, mem }: Size) {
+    fn emit_capacity(&mut self, now: Time, id: &ExecutorId, Size { cpus, mem }: Size) {
         let node = id.as_str().into();
-        self.tell(now, Event::Capacity { node, cpus: cpus.as_f64(), mem: mem.as_f64() });
+        self.emit(now, Event::Capacity { node, cpus: cpus.as_f64(), mem: mem.as_f64() });
     }
 }

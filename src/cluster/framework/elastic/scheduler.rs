@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::managers::Manager;
-use super::placeholders::Placeholder;
-use super::{Event, Guest, Size, Tally};
-use crate::cluster::framework::appetite::Appetite;
+use super::scaling::Node;
+use super::{Counts, Event, Guest, Size};
 use crate::cluster::framework::need::Shortfall;
 use crate::cluster::framework::session::{Output, Session};
-use crate::cluster::framework::{Connection, News, Profile, Scheduler, Stamped, Transmit};
+use crate::cluster::framework::{
+    Connection, News, Profile, Scheduler, Stamped, Subscription, Transmit,
+};
 use crate::cluster::timers::{Timers, earliest};
 use crate::mesos::{AgentId, ExecutorId, TaskId, scheduler};
 use crate::model::Time;
@@ -43,9 +43,32 @@ pub(super) enum Timer {
     ShutDownAgain(ExecutorId),
     KillAgain(TaskId),
     /// A host whose node manager failed may have another.
-    Rested(AgentId),
+    BackedOff(AgentId),
     Explain,
     Stop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Phase {
+    Serving,
+    ShuttingDown,
+    /// Kept until each of its placeholders has had its own last update.
+    Gone,
+}
+
+#[derive(Debug)]
+pub(super) struct Manager {
+    pub(super) node: Node,
+    pub(super) host: String,
+    pub(super) phase: Phase,
+}
+
+#[derive(Debug)]
+pub(super) struct Placeholder {
+    pub(super) manager: ExecutorId,
+    pub(super) container: String,
+    pub(super) is_running: bool,
+    pub(super) is_released: bool,
 }
 
 #[derive(Debug)]
@@ -53,9 +76,8 @@ pub(crate) struct ElasticScheduler<G> {
     pub(super) guest: G,
     pub(super) settings: Settings,
     pub(super) session: Session,
-    pub(super) appetite: Appetite,
     pub(super) managers: BTreeMap<ExecutorId, Manager>,
-    /// The hosts that have a node manager, or with `None` are resting after one.
+    /// The hosts that have a node manager, or with `None` are backing off after one.
     pub(super) hosts: BTreeMap<AgentId, Option<ExecutorId>>,
     pub(super) placeholders: BTreeMap<TaskId, Placeholder>,
     pub(super) managers_launched: u64,
@@ -68,7 +90,7 @@ pub(crate) struct ElasticScheduler<G> {
     pub(super) closing: Option<Result<(), String>>,
     pub(super) timers: Timers<Timer>,
     /// Only its running totals are kept up.
-    pub(super) totals: Tally,
+    pub(super) totals: Counts,
     events: VecDeque<Stamped<Event>>,
 }
 
@@ -79,7 +101,7 @@ impl<G: Guest> ElasticScheduler<G> {
             guest,
             session: Session::new(now, master, settings.profile.clone(), seed),
             settings,
-            appetite: Appetite::default(),
+
             managers: BTreeMap::new(),
             hosts: BTreeMap::new(),
             placeholders: BTreeMap::new(),
@@ -89,7 +111,7 @@ impl<G: Guest> ElasticScheduler<G> {
             has_explained: false,
             closing: None,
             timers: Timers::default(),
-            totals: Tally::default(),
+            totals: Counts::default(),
             events: VecDeque::new(),
         }
     }
@@ -106,7 +128,7 @@ impl<G: Guest> ElasticScheduler<G> {
     #[cfg(test)]
     pub(crate) fn change_guest<T>(&mut self, now: Time, change: impl FnOnce(&mut G) -> T) -> T {
         let result = change(&mut self.guest);
-        self.appetite.stir();
+        self.session.revive_soon();
         self.advance(now);
         result
     }
@@ -115,9 +137,9 @@ impl<G: Guest> ElasticScheduler<G> {
         self.events.pop_front()
     }
 
-    pub(crate) fn tally(&self) -> Tally {
+    pub(crate) fn tally(&self) -> Counts {
         let running = self.placeholders.values().filter(|it| it.is_running).count();
-        Tally {
+        Counts {
             nodes: self.managers.values().filter(|manager| manager.node.has_joined()).count(),
             queued: self.guest.waiting().count() + self.placeholders.len() - running,
             running,
@@ -125,7 +147,7 @@ impl<G: Guest> ElasticScheduler<G> {
         }
     }
 
-    pub(super) fn tell(&mut self, time: Time, event: Event) {
+    pub(super) fn emit(&mut self, time: Time, event: Event) {
         self.events.push_back(Stamped { event, time });
     }
 
@@ -144,25 +166,25 @@ impl<G: Guest> ElasticScheduler<G> {
         }
     }
 
-    fn hear_session(&mut self, now: Time) {
+    fn drain_session(&mut self, now: Time) {
         while let Some(output) = self.session.poll_output() {
             match output {
-                Output::Subscribed { framework, master } => {
-                    self.appetite = Appetite::resubscribed();
-                    let framework_id = framework.as_str().into();
-                    self.tell(now, Event::Subscribed { framework_id, master });
-                    self.resume_managers(now);
-                }
-                Output::Disconnected(reason) => {
-                    for manager in self.managers.values_mut() {
-                        // The offers are void, so the calls are not made.
-                        manager.node.decline_queued(Duration::ZERO);
-                    }
-                    self.tell(now, Event::Disconnected { reason });
-                }
+                Output::Subscription(change) => self.on_subscription(now, change),
                 Output::Event(event) => self.on_event(now, *event),
             }
         }
+    }
+
+    fn on_subscription(&mut self, now: Time, change: Subscription) {
+        if let Subscription::Subscribed { .. } = change {
+            self.resume_managers(now);
+        } else {
+            for manager in self.managers.values_mut() {
+                // The offers are void, so the calls are not made.
+                manager.node.decline_queued(Duration::ZERO);
+            }
+        }
+        self.emit(now, Event::Subscription(change));
     }
 
     fn on_event(&mut self, now: Time, event: scheduler::Event) {
@@ -171,7 +193,7 @@ impl<G: Guest> ElasticScheduler<G> {
             Offers(list) => list.offers.iter().for_each(|offer| self.on_offer(now, offer)),
             Rescind { offer_id } => {
                 self.managers.values_mut().for_each(|manager| manager.node.rescind(&offer_id));
-                self.appetite.stir();
+                self.session.revive_soon();
             }
             InverseOffers(list) => {
                 list.inverse_offers.into_iter().for_each(|it| self.on_inverse_offer(now, it));
@@ -218,9 +240,7 @@ impl<G: Guest> ElasticScheduler<G> {
         } else {
             self.timers.cancel(&Timer::Explain);
         }
-        if let Some(call) = self.appetite.update(now, has_work) {
-            self.session.call(call);
-        }
+        self.session.set_demand(now, has_work);
     }
 
     fn explain(&mut self, now: Time) {
@@ -233,7 +253,7 @@ impl<G: Guest> ElasticScheduler<G> {
                 }
                 None => "no node has been offered room for it".into(),
             };
-            self.tell(now, Event::Unplaced { reason });
+            self.emit(now, Event::Unplaced { reason });
         }
     }
 
@@ -248,13 +268,13 @@ impl<G: Guest> ElasticScheduler<G> {
 impl<G: Guest> Scheduler for ElasticScheduler<G> {
     fn handle(&mut self, now: Time, connection: Connection, news: News) {
         self.session.handle(now, connection, news);
-        self.hear_session(now);
+        self.drain_session(now);
         self.advance(now);
     }
 
     fn handle_timeout(&mut self, now: Time) {
         self.session.handle_timeout(now);
-        self.hear_session(now);
+        self.drain_session(now);
         while !self.session.is_ending()
             && let Some(timer) = self.timers.pop_due(now)
         {
@@ -263,9 +283,9 @@ impl<G: Guest> Scheduler for ElasticScheduler<G> {
                 Timer::Silence(id) => self.on_silence(now, &id),
                 Timer::ShutDownAgain(id) => self.shut_down(now, &id),
                 Timer::KillAgain(id) => self.send_kill(now, &id),
-                Timer::Rested(agent) => {
+                Timer::BackedOff(agent) => {
                     self.hosts.remove(&agent);
-                    self.appetite.stir();
+                    self.session.revive_soon();
                 }
                 Timer::Explain => self.explain(now),
                 Timer::Stop => self.stop_waiting(now),
@@ -282,7 +302,6 @@ impl<G: Guest> Scheduler for ElasticScheduler<G> {
         earliest([
             self.session.next_deadline(),
             self.timers.next().filter(|_| !self.session.is_ending()),
-            self.appetite.next_deadline().filter(|_| self.session.is_subscribed()),
         ])
     }
 

@@ -176,7 +176,7 @@ fn when_the_guest_is_done_its_nodes_are_shut_down() {
     rig.update(status(NODE, Killed));
     rig.wait(3.0);
     assert_eq!(rig.sent("ack teardown"), ["ack node-manager.1", "teardown"]);
-    assert_eq!(rig.scheduler.tally(), Tally { finished: 1, failed: 1, ..Tally::default() });
+    assert_eq!(rig.scheduler.tally(), Counts { finished: 1, failed: 1, ..Counts::default() });
     assert_eq!(rig.scheduler.outcome(), Some(Err("1 of 2 commands failed".into())));
 }
 
@@ -195,7 +195,7 @@ fn a_preemption_requeues_only_what_had_not_finished() {
     rig.update(status("yarn_1.2", Finished));
     assert_eq!(
         rig.scheduler.tally(),
-        Tally { nodes: 1, finished: 2, preempted: 1, ..Tally::default() }
+        Counts { nodes: 1, finished: 2, preempted: 1, ..Counts::default() }
     );
     let mut events = std::iter::from_fn(|| rig.scheduler.poll_event());
     let event = events.find(|it| matches!(it.event, Event::ContainerPreempted { .. })).unwrap();
@@ -214,7 +214,10 @@ fn a_node_that_returns_after_its_loss_is_shut_down_and_its_work_counts_once() {
     assert_eq!(rig.sent("shutdown kill"), ["shutdown node-manager.1", "kill yarn_0.1"]);
     rig.update(status("yarn_0.1", Finished));
     rig.update(status("yarn_0.2", Finished));
-    assert_eq!(rig.scheduler.tally(), Tally { nodes: 1, finished: 1, lost: 1, ..Tally::default() });
+    assert_eq!(
+        rig.scheduler.tally(),
+        Counts { nodes: 1, finished: 1, lost: 1, ..Counts::default() }
+    );
 }
 
 #[test]
@@ -232,7 +235,7 @@ fn a_lost_accept_is_requeued_and_old_offers_are_not_used() {
 fn the_death_of_a_node_manager_is_not_its_containers_failure() {
     let mut rig = working(1);
     rig.update(status("yarn_0.1", Failed).because(Reason::ExecutorTerminated, "gone"));
-    assert_eq!(rig.scheduler.tally(), Tally { nodes: 1, queued: 1, lost: 1, ..Tally::default() });
+    assert_eq!(rig.scheduler.tally(), Counts { nodes: 1, queued: 1, lost: 1, ..Counts::default() });
 }
 
 #[test]

@@ -47,13 +47,13 @@ impl JobScheduler {
         if window::is_over(inverse.unavailability, now) {
             return self.end_drain(&agent);
         }
-        let there = self.ledger.on_agent(&agent);
+        let there = self.table.on_agent(&agent);
         let known = self.drains.remove(&agent);
         if known.is_none()
-            && let Some(attempt) = there.first().and_then(|(id, _)| self.ledger.attempts.get(id))
+            && let Some(attempt) = there.first().and_then(|(id, _)| self.table.attempts.get(id))
         {
             let (agent_id, host) = (agent.as_str().into(), attempt.host.clone());
-            self.tell(now, Event::Draining { agent_id, host });
+            self.emit(now, Event::Draining { agent_id, host });
         }
         let since = known.map_or(now, |drain| drain.since);
         // Judged only here, so that nothing is killed for maintenance that was called off.
@@ -63,10 +63,11 @@ impl JobScheduler {
         self.timers.set(Timer::DrainLapses(agent.clone()), now + LAPSE);
         self.drains.insert(agent, Drain { since, last_asked: inverse.id, mode });
         for (id, slot) in there {
-            let is_service = self.ledger.job(slot).kind == Kind::Service;
-            let is_doomed = self.ledger.attempts.get(&id).is_some_and(|it| it.doom.is_some());
-            let task = &mut self.ledger[slot];
-            if is_doomed {
+            let is_service = self.table.job(slot).kind == Kind::Service;
+            let is_being_killed =
+                self.table.attempts.get(&id).is_some_and(|it| it.kill_reason.is_some());
+            let task = &mut self.table[slot];
+            if is_being_killed {
                 continue;
             } else if is_due {
                 task.leaving.take_if(|leaving| *leaving == id);
@@ -92,9 +93,9 @@ impl JobScheduler {
         }
         self.timers.cancel(&Timer::DrainLapses(agent.clone()));
         self.pool.set_mode(agent, Mode::None);
-        self.appetite.stir();
-        for (id, slot) in self.ledger.on_agent(agent) {
-            let task = &mut self.ledger[slot];
+        self.session.revive_soon();
+        for (id, slot) in self.table.on_agent(agent) {
+            let task = &mut self.table[slot];
             if task.current.is_none() && task.leaving.as_ref() == Some(&id) {
                 task.current = task.leaving.take();
                 self.dequeue(slot);

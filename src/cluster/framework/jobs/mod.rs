@@ -1,25 +1,27 @@
 //! The scheduler of services and batch jobs.
 
 mod drain;
-mod ledger;
 mod placement;
 mod progress;
 mod spec;
+mod table;
 #[cfg(test)]
 mod tests;
+mod timer;
 mod updates;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use self::drain::Drain;
-use self::ledger::{Ledger, Slot};
-pub(crate) use self::progress::{Event, Tally};
+pub(crate) use self::progress::{Counts, Event};
 pub(crate) use self::spec::{Job, Kind, Settings};
-use super::appetite::{Appetite, REFUSAL};
+use self::table::TaskTable;
+use self::timer::Timer;
+use super::demand::REFUSAL;
 use super::offers::OfferPool;
 use super::session::{Output, Session};
-use super::{Connection, News, Scheduler, Stamped, Transmit};
+use super::{Connection, News, Scheduler, Stamped, Subscription, Transmit};
 use crate::cluster::timers::{Timers, earliest};
 use crate::mesos::{AgentId, TaskId, scheduler};
 use crate::model::Time;
@@ -27,30 +29,17 @@ use crate::model::Time;
 /// Well over the three seconds that an agent gives a task to exit.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Timer {
-    BackedOff(Slot),
-    /// A job stops holding out for a host that is not due for maintenance.
-    AnyHost(usize),
-    Explain(usize),
-    GiveUp(TaskId),
-    KillAgain(TaskId),
-    DrainLapses(AgentId),
-    Stop,
-}
-
 #[derive(Debug)]
 pub(crate) struct JobScheduler {
     session: Session,
     pool: OfferPool,
-    appetite: Appetite,
-    ledger: Ledger,
+    table: TaskTable,
     drains: BTreeMap<AgentId, Drain>,
     timers: Timers<Timer>,
     lost_after: Duration,
     is_stopping: bool,
     /// Only its running totals are kept up.
-    totals: Tally,
+    totals: Counts,
     events: VecDeque<Stamped<Event>>,
 }
 
@@ -60,13 +49,13 @@ impl JobScheduler {
         Self {
             session: Session::new(now, master, settings.profile, seed),
             pool: OfferPool::new(settings.offer_hold, REFUSAL),
-            appetite: Appetite::default(),
-            ledger: Ledger::default(),
+
+            table: TaskTable::default(),
             drains: BTreeMap::new(),
             timers: Timers::default(),
             lost_after: settings.lost_after,
             is_stopping: false,
-            totals: Tally::default(),
+            totals: Counts::default(),
             events: VecDeque::new(),
         }
     }
@@ -75,7 +64,7 @@ impl JobScheduler {
         if self.is_stopping || self.session.is_ending() {
             return Err("cannot add a job: the scheduler is ending".into());
         }
-        for slot in self.ledger.add(job)? {
+        for slot in self.table.add(job)? {
             self.enqueue(now, slot);
         }
         self.advance(now);
@@ -86,43 +75,43 @@ impl JobScheduler {
         self.events.pop_front()
     }
 
-    pub(crate) fn tally(&self) -> Tally {
-        let is_running = |(id, attempt): &(&TaskId, &ledger::Attempt)| {
-            let task = &self.ledger[attempt.slot];
+    pub(crate) fn tally(&self) -> Counts {
+        let is_running = |(id, attempt): &(&TaskId, &table::Attempt)| {
+            let task = &self.table[attempt.slot];
             attempt.running_since.is_some()
                 && task.leaving.as_ref().or(task.current.as_ref()) == Some(*id)
         };
-        let running = self.ledger.attempts.iter().filter(is_running).count();
+        let running = self.table.attempts.iter().filter(is_running).count();
         let queued = if self.is_stopping { 0 } else { self.open_tasks() - running };
-        Tally { queued, running, offers: self.pool.metrics(), ..self.totals }
+        Counts { queued, running, offers: self.pool.metrics(), ..self.totals }
     }
 
     fn open_tasks(&self) -> usize {
-        self.ledger.task_count - self.totals.finished - self.totals.failed
+        self.table.task_count - self.totals.finished - self.totals.failed
     }
 
-    fn tell(&mut self, time: Time, event: Event) {
+    fn emit(&mut self, time: Time, event: Event) {
         self.events.push_back(Stamped { event, time });
     }
 
-    fn hear_session(&mut self, now: Time) {
+    fn drain_session(&mut self, now: Time) {
         while let Some(output) = self.session.poll_output() {
             match output {
-                Output::Subscribed { framework, master } => {
-                    self.appetite = Appetite::resubscribed();
-                    let framework_id = framework.as_str().into();
-                    self.tell(now, Event::Subscribed { framework_id, master });
-                    self.repeat_kills(now);
-                }
-                Output::Disconnected(reason) => {
-                    self.pool.disconnect();
-                    // A task may come back unseen, so only the next master's word counts against it.
-                    self.timers.retain(|timer| !matches!(timer, Timer::GiveUp(_)));
-                    self.tell(now, Event::Disconnected { reason });
-                }
+                Output::Subscription(change) => self.on_subscription(now, change),
                 Output::Event(event) => self.on_event(now, *event),
             }
         }
+    }
+
+    fn on_subscription(&mut self, now: Time, change: Subscription) {
+        if let Subscription::Subscribed { .. } = change {
+            self.repeat_kills(now);
+        } else {
+            self.pool.disconnect();
+            // A task may come back unseen, so only the next master's word counts against it.
+            self.timers.retain(|timer| !matches!(timer, Timer::GiveUp(_)));
+        }
+        self.emit(now, Event::Subscription(change));
     }
 
     fn on_event(&mut self, now: Time, event: scheduler::Event) {
@@ -136,7 +125,7 @@ impl JobScheduler {
             }
             Rescind { offer_id } => {
                 self.pool.cancel(&offer_id);
-                self.appetite.stir();
+                self.session.revive_soon();
             }
             InverseOffers(list) => {
                 for inverse in list.inverse_offers {
@@ -152,7 +141,7 @@ impl JobScheduler {
                 if let Some(offer) = self.pool.of_agent(&agent).map(|held| held.id.clone()) {
                     self.pool.cancel(&offer);
                 }
-                for (id, _) in self.ledger.on_agent(&agent) {
+                for (id, _) in self.table.on_agent(&agent) {
                     self.session.ask_about(now, &id);
                 }
             }
@@ -162,8 +151,8 @@ impl JobScheduler {
 
     /// Does whatever the last change has made possible.
     fn advance(&mut self, now: Time) {
-        let is_done = self.ledger.task_count > 0 && self.open_tasks() == 0;
-        if is_done || self.is_stopping && self.ledger.attempts.is_empty() {
+        let is_done = self.table.task_count > 0 && self.open_tasks() == 0;
+        if is_done || self.is_stopping && self.table.attempts.is_empty() {
             self.session.leave(now, self.result());
         }
         if !self.session.is_subscribed() {
@@ -171,11 +160,9 @@ impl JobScheduler {
         }
         self.session.reconcile(now);
         self.place(now);
-        let has_work = self.ledger.jobs.iter().any(|entry| !entry.ready.is_empty());
+        let has_work = self.table.jobs.iter().any(|entry| !entry.ready.is_empty());
         // First, so that what is declined below does not come straight back to an idle scheduler.
-        if let Some(call) = self.appetite.update(now, has_work) {
-            self.session.call(call);
-        }
+        self.session.set_demand(now, has_work);
         if !has_work {
             self.pool.decline_all();
         }
@@ -186,9 +173,9 @@ impl JobScheduler {
     }
 
     fn result(&self) -> Result<(), String> {
-        let batch = self.ledger.jobs.iter().filter(|entry| entry.job.kind != Kind::Service);
+        let batch = self.table.jobs.iter().filter(|entry| entry.job.kind != Kind::Service);
         let total: usize = batch.map(|entry| entry.tasks.len()).sum();
-        let Tally { finished, failed, .. } = self.totals;
+        let Counts { finished, failed, .. } = self.totals;
         match total - finished - failed {
             0 if failed == 0 => Ok(()),
             0 => Err(format!("{failed} of {total} batch tasks failed")),
@@ -197,7 +184,7 @@ impl JobScheduler {
     }
 
     fn stop_waiting(&mut self, now: Time) {
-        let result = match self.ledger.attempts.len() {
+        let result = match self.table.attempts.len() {
             0 => self.result(),
             left => {
                 Err(format!("stopped, but {left} tasks were not seen to end and may still run"))
@@ -210,13 +197,13 @@ impl JobScheduler {
 impl Scheduler for JobScheduler {
     fn handle(&mut self, now: Time, connection: Connection, news: News) {
         self.session.handle(now, connection, news);
-        self.hear_session(now);
+        self.drain_session(now);
         self.advance(now);
     }
 
     fn handle_timeout(&mut self, now: Time) {
         self.session.handle_timeout(now);
-        self.hear_session(now);
+        self.drain_session(now);
         while !self.session.is_ending()
             && let Some(timer) = self.timers.pop_due(now)
         {
@@ -238,11 +225,10 @@ impl Scheduler for JobScheduler {
     }
 
     fn next_deadline(&self) -> Option<Time> {
-        let offers = earliest([self.pool.next_deadline(), self.appetite.next_deadline()]);
         earliest([
             self.session.next_deadline(),
             self.timers.next().filter(|_| !self.session.is_ending()),
-            offers.filter(|_| self.session.is_subscribed()),
+            self.pool.next_deadline().filter(|_| self.session.is_subscribed()),
         ])
     }
 
@@ -252,8 +238,8 @@ impl Scheduler for JobScheduler {
         }
         self.timers = Timers::default();
         self.timers.set(Timer::Stop, now + STOP_TIMEOUT);
-        self.ledger.jobs.iter_mut().for_each(|entry| entry.ready.clear());
-        for id in self.ledger.attempts.keys().cloned().collect::<Vec<_>>() {
+        self.table.jobs.iter_mut().for_each(|entry| entry.ready.clear());
+        for id in self.table.attempts.keys().cloned().collect::<Vec<_>>() {
             self.kill(now, &id, "the scheduler is stopping");
         }
         self.advance(now);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::ledger::{Attempt, Excuse, Obstacle, Slot};
+use super::table::{Attempt, Obstacle, Slot, WaitKind};
 use super::{Event, JobScheduler, Kind, Timer};
 use crate::cluster::framework::need;
 use crate::cluster::framework::offers::{Group, Mode, is_full};
@@ -33,51 +33,51 @@ impl JobScheduler {
         if self.is_stopping {
             return;
         }
-        let entry = &mut self.ledger.jobs[slot.job];
+        let entry = &mut self.table.jobs[slot.job];
         if entry.ready.is_empty() {
             (entry.takes_any_host, entry.obstacle) = (false, None);
             self.timers.set(Timer::AnyHost(slot.job), now + WAIT_FOR_A_BETTER_HOST);
             self.timers.set(Timer::Explain(slot.job), now + EXPLAIN_AFTER);
         }
         entry.ready.insert(slot.instance);
-        self.appetite.stir();
+        self.session.revive_soon();
     }
 
     pub(super) fn dequeue(&mut self, slot: Slot) {
-        self.ledger.jobs[slot.job].ready.remove(&slot.instance);
+        self.table.jobs[slot.job].ready.remove(&slot.instance);
         self.timers.cancel(&Timer::BackedOff(slot));
     }
 
     pub(super) fn take_any_host(&mut self, job: usize) {
-        let entry = &mut self.ledger.jobs[job];
+        let entry = &mut self.table.jobs[job];
         entry.takes_any_host = true;
         if entry.obstacle == Some(Obstacle::Maintenance) {
-            self.appetite.stir();
+            self.session.revive_soon();
         }
     }
 
     pub(super) fn explain(&mut self, now: Time, job: usize) {
-        let entry = &mut self.ledger.jobs[job];
+        let entry = &mut self.table.jobs[job];
         if entry.ready.is_empty() {
             return;
         }
         self.timers.set(Timer::Explain(job), now + EXPLAIN_AFTER);
-        let (excuse, reason) = match entry.obstacle {
-            None => (Excuse::NoOffers, "no agent has offered anything more".into()),
-            Some(Obstacle::Short(by)) => (Excuse::Short(by.kind), by.to_string()),
+        let (kind, reason) = match entry.obstacle {
+            None => (WaitKind::NoOffers, "no agent has offered anything more".into()),
+            Some(Obstacle::Short(by)) => (WaitKind::Short(by.kind), by.to_string()),
             Some(Obstacle::Maintenance) => {
-                (Excuse::Maintenance, "only hosts under maintenance have room".into())
+                (WaitKind::Maintenance, "only hosts under maintenance have room".into())
             }
         };
-        if self.session.is_subscribed() && entry.explained.insert(excuse) {
+        if self.session.is_subscribed() && entry.explained.insert(kind) {
             let job = entry.job.name.clone();
-            self.tell(now, Event::Unplaced { job, reason });
+            self.emit(now, Event::Unplaced { job, reason });
         }
     }
 
     /// Services choose first, and each kind in the order of arrival.
     pub(super) fn place(&mut self, now: Time) {
-        let jobs = &self.ledger.jobs;
+        let jobs = &self.table.jobs;
         let mut waiting: Vec<_> =
             (0..jobs.len()).filter(|job| !jobs[*job].ready.is_empty()).collect();
         waiting.sort_by_key(|job| jobs[*job].job.kind != Kind::Service);
@@ -92,7 +92,7 @@ impl JobScheduler {
     }
 
     fn place_job(&mut self, now: Time, job: usize, claims: &mut Claims) {
-        let entry = &mut self.ledger.jobs[job];
+        let entry = &mut self.table.jobs[job];
         // Other jobs may have filled any of the claims.
         let enough = entry.ready.len() + claims.len();
         let fitting = self.pool.matching(Group(job), enough, |held| {
@@ -120,7 +120,7 @@ impl JobScheduler {
                 if is_full(claim.tasks.len(), claim.bytes) {
                     continue;
                 }
-                match self.ledger.job(slot).need.carve(&mut claim.left) {
+                match self.table.job(slot).need.carve(&mut claim.left) {
                     Ok(share) => {
                         self.begin_attempt(now, slot, &offer, claim, &share);
                         claim.bytes +=
@@ -128,7 +128,7 @@ impl JobScheduler {
                         offers.push_back(offer);
                     }
                     Err(by) => {
-                        let obstacle = &mut self.ledger.jobs[job].obstacle;
+                        let obstacle = &mut self.table.jobs[job].obstacle;
                         *obstacle = (*obstacle).max(Some(Obstacle::Short(by)));
                     }
                 }
@@ -138,7 +138,7 @@ impl JobScheduler {
 
     /// The next ready task that may go to a host in this mode.
     fn next_for(&mut self, job: usize, mode: Mode) -> Option<Slot> {
-        let entry = &mut self.ledger.jobs[job];
+        let entry = &mut self.table.jobs[job];
         let mut ready = entry.ready.iter().copied();
         let instance = match mode {
             Mode::None => ready.next(),
@@ -162,16 +162,16 @@ impl JobScheduler {
         claim: &mut Claim,
         share: &Resources,
     ) {
-        let id = self.ledger.next_id(slot);
+        let id = self.table.next_id(slot);
         let ports: Vec<_> = need::ports(share).collect();
         claim.tasks.push(self.task_info(&id, slot, &claim.agent, share, &ports));
         self.dequeue(slot);
         self.timers.set(Timer::Explain(slot.job), now + EXPLAIN_AFTER);
         self.session.track(now, id.clone(), claim.agent.clone());
-        let run = self.ledger.run(&id, slot, &claim.host);
-        self.tell(now, Event::Launched { run, revocable: share.has_revocable(), ports });
-        self.ledger.jobs[slot.job].obstacle = None;
-        let task = &mut self.ledger[slot];
+        let run = self.table.run(&id, slot, &claim.host);
+        self.emit(now, Event::Launched { run, revocable: share.has_revocable(), ports });
+        self.table.jobs[slot.job].obstacle = None;
+        let task = &mut self.table[slot];
         (task.current, task.missing) = (Some(id.clone()), None);
         let attempt = Attempt {
             slot,
@@ -180,9 +180,9 @@ impl JobScheduler {
             unconfirmed: Some(offer.clone()),
             running_since: None,
             is_unreachable: false,
-            doom: None,
+            kill_reason: None,
         };
-        self.ledger.attempts.insert(id, attempt);
+        self.table.attempts.insert(id, attempt);
     }
 
     fn task_info(
@@ -193,11 +193,11 @@ impl JobScheduler {
         share: &Resources,
         ports: &[u64],
     ) -> TaskInfo {
-        let job = self.ledger.job(slot);
+        let job = self.table.job(slot);
         let mut environment = BTreeMap::from([
             ("SLACKWATER_JOB".into(), job.name.clone()),
             ("SLACKWATER_INSTANCE".into(), slot.instance.to_string()),
-            ("SLACKWATER_ATTEMPT".into(), self.ledger[slot].attempts.to_string()),
+            ("SLACKWATER_ATTEMPT".into(), self.table[slot].attempts.to_string()),
         ]);
         environment.extend(ports.first().map(|port| ("PORT".into(), port.to_string())));
         let numbered = ports.iter().enumerate();

@@ -47,7 +47,7 @@ pub(crate) struct Job {
     pub(crate) environment: BTreeMap<String, String>,
     /// Empty for the framework's.
     pub(crate) user: String,
-    /// The longest wait before a second attempt. It doubles with each setback in a row.
+    /// The longest wait before a second attempt. It doubles with each failure in a row.
     pub(crate) backoff: Duration,
 }
 

@@ -153,7 +153,7 @@ fn preemptions_back_off_and_cost_no_retry() {
     rig.update(status("sum.0.4", Finished));
     assert_eq!(rig.sent("ack teardown"), ["ack sum.0.4", "teardown"]);
     rig.wait(3.0);
-    assert_eq!(rig.scheduler.tally(), Tally { finished: 1, preempted: 3, ..Tally::default() });
+    assert_eq!(rig.scheduler.tally(), Counts { finished: 1, preempted: 3, ..Counts::default() });
     assert_eq!(rig.scheduler.outcome(), Some(Ok(())));
 }
 
@@ -187,7 +187,10 @@ fn a_service_is_restarted_however_it_ends_and_only_a_loss_is_counted() {
         rig.offer("o", "a", ROOM);
         assert_eq!(rig.sent("accept"), [format!("accept o: web.0.{}", attempt + 1)]);
     }
-    assert_eq!(rig.scheduler.tally(), Tally { queued: 1, production_lost: 1, ..Tally::default() });
+    assert_eq!(
+        rig.scheduler.tally(),
+        Counts { queued: 1, production_lost: 1, ..Counts::default() }
+    );
 }
 
 #[test]
@@ -233,7 +236,7 @@ fn a_service_outlasts_any_absence_of_the_master() {
     rig.wait(100.0);
     rig.offer("p", "b", ROOM);
     assert_eq!(rig.sent("accept kill"), NOTHING);
-    assert_eq!(rig.scheduler.tally(), Tally { running: 1, ..Tally::default() });
+    assert_eq!(rig.scheduler.tally(), Counts { running: 1, ..Counts::default() });
 }
 
 fn given_up(job: Job) -> Jobs {
@@ -289,7 +292,7 @@ fn an_id_that_was_never_launched_finishes_nothing() {
     for id in ["sum.0.1", "sum.0.0", "sum.9.1", "sum", "x.0.1", "sum.-1.1", ""] {
         rig.update(status(id, Finished));
     }
-    assert_eq!(rig.scheduler.tally(), Tally { queued: 1, ..Tally::default() });
+    assert_eq!(rig.scheduler.tally(), Counts { queued: 1, ..Counts::default() });
 }
 
 #[test]
@@ -310,7 +313,7 @@ fn a_draining_service_is_killed_only_once_its_replacement_runs() {
     rig.wait(60.0);
     rig.offer("q", "b", ROOM);
     assert_eq!(rig.sent("accept kill"), ["kill web.0.1"]);
-    assert_eq!(rig.scheduler.tally(), Tally { running: 1, ..Tally::default() });
+    assert_eq!(rig.scheduler.tally(), Counts { running: 1, ..Counts::default() });
 }
 
 #[test]
@@ -369,7 +372,7 @@ fn stop_kills_through_a_reconnection_and_then_tears_down() {
     rig.update(status("web.0.1", Killed));
     assert_eq!(rig.sent("ack teardown"), ["ack web.0.1", "teardown"]);
     rig.wait(3.0);
-    assert_eq!((rig.scheduler.outcome(), rig.scheduler.tally()), (Some(Ok(())), Tally::default()));
+    assert_eq!((rig.scheduler.outcome(), rig.scheduler.tally()), (Some(Ok(())), Counts::default()));
 }
 
 #[test]
@@ -406,7 +409,7 @@ proptest! {
             prop_assert_eq!(tally.queued + tally.running + tally.finished, 7);
         }
         for round in 0..2 {
-            for id in rig.scheduler.ledger.attempts.keys().cloned().collect::<Vec<_>>() {
+            for id in rig.scheduler.table.attempts.keys().cloned().collect::<Vec<_>>() {
                 rig.update(status(id.as_str(), if round == 0 { Gone } else { Finished }));
             }
             rig.wait(61.0);
@@ -418,7 +421,7 @@ proptest! {
             .collect();
         finished.sort();
         prop_assert_eq!(finished, [0, 1, 2, 3, 4]);
-        prop_assert_eq!(rig.scheduler.ledger.attempts.len(), 2);
+        prop_assert_eq!(rig.scheduler.table.attempts.len(), 2);
         let ids: std::collections::BTreeSet<_> = rig.tasks.iter().map(|task| &task.task_id).collect();
         prop_assert_eq!(ids.len(), rig.tasks.len());
     }

@@ -18,7 +18,7 @@ use crate::model::Time;
 
 /// How far a host has gone into maintenance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Mode {
+pub(crate) enum Mode {
     None,
     Scheduled,
     Draining,
@@ -27,7 +27,7 @@ pub(super) enum Mode {
 
 /// Tasks that need the same, so that an offer too small for one is too small for all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Group(pub(super) usize);
+pub(crate) struct Group(pub(crate) usize);
 
 /// The least is the best offer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,15 +39,15 @@ struct Rank {
 }
 
 #[derive(Debug)]
-pub(super) struct Held {
+pub(crate) struct HeldOffer {
     pub(super) id: OfferId,
     pub(super) agent: AgentId,
     pub(super) host: String,
-    pub(super) resources: Resources,
+    pub(crate) resources: Resources,
     rank: Rank,
 }
 
-impl Held {
+impl HeldOffer {
     pub(super) fn mode(&self) -> Mode {
         self.rank.mode
     }
@@ -67,11 +67,11 @@ pub(super) enum LaunchError {
     NotSent,
 }
 
-#[derive(Debug)]
-pub(super) struct OfferPool {
+#[derive(Debug, Default)]
+pub(crate) struct OfferPool {
     hold: Duration,
     refusal: Duration,
-    ranked: BTreeMap<Rank, Held>,
+    ranked: BTreeMap<Rank, HeldOffer>,
     by_id: BTreeMap<OfferId, Rank>,
     by_agent: BTreeMap<AgentId, Rank>,
     /// For each group that has banned any offer, those that it has not. A match walks only these,
@@ -95,22 +95,11 @@ pub(super) fn accept(offer_ids: Vec<OfferId>, tasks: Vec<TaskInfo>, refusal: Dur
 
 impl OfferPool {
     /// An offer is kept for `hold`, and what goes back unused stays away for `refusal`.
-    pub(super) fn new(hold: Duration, refusal: Duration) -> Self {
-        Self {
-            hold,
-            refusal,
-            ranked: BTreeMap::new(),
-            by_id: BTreeMap::new(),
-            by_agent: BTreeMap::new(),
-            unbanned: BTreeMap::new(),
-            expiries: Timers::default(),
-            arrivals: 0,
-            races: 0,
-            declines: VecDeque::new(),
-        }
+    pub(crate) fn new(hold: Duration, refusal: Duration) -> Self {
+        Self { hold, refusal, ..Self::default() }
     }
 
-    pub(super) fn add(&mut self, now: Time, offer: Offer, mode: Mode) {
+    pub(crate) fn add(&mut self, now: Time, offer: Offer, mode: Mode) {
         if self.by_id.contains_key(&offer.id) {
             return;
         }
@@ -123,7 +112,7 @@ impl OfferPool {
         self.arrivals += 1;
         let unavailable_from = offer.unavailability.map(|window| Reverse(window.start.as_time()));
         self.expiries.set(offer.id.clone(), now + self.hold);
-        self.insert(Held {
+        self.insert(HeldOffer {
             resources: need::usable(&offer),
             id: offer.id,
             agent: offer.agent_id,
@@ -133,7 +122,7 @@ impl OfferPool {
     }
 
     /// Drops an offer that the master has taken back.
-    pub(super) fn cancel(&mut self, id: &OfferId) -> Option<Held> {
+    pub(crate) fn cancel(&mut self, id: &OfferId) -> Option<HeldOffer> {
         self.expiries.cancel(id);
         self.remove(*self.by_id.get(id)?)
     }
@@ -151,21 +140,21 @@ impl OfferPool {
         }
     }
 
-    pub(super) fn of_agent(&self, agent: &AgentId) -> Option<&Held> {
+    pub(super) fn of_agent(&self, agent: &AgentId) -> Option<&HeldOffer> {
         self.ranked.get(self.by_agent.get(agent)?)
     }
 
-    pub(super) fn get(&self, id: &OfferId) -> Option<&Held> {
+    pub(super) fn get(&self, id: &OfferId) -> Option<&HeldOffer> {
         self.ranked.get(self.by_id.get(id)?)
     }
 
     /// Best first.
-    pub(super) fn all(&self) -> impl Iterator<Item = &Held> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &HeldOffer> {
         self.ranked.values()
     }
 
     /// Best first, without those banned for the group.
-    fn open_to(&self, group: Group) -> impl Iterator<Item = &Held> {
+    fn open_to(&self, group: Group) -> impl Iterator<Item = &HeldOffer> {
         let unbanned = self.unbanned.get(&group);
         let some = unbanned.into_iter().flatten().filter_map(|rank| self.ranked.get(rank));
         some.chain(unbanned.is_none().then(|| self.all()).into_iter().flatten())
@@ -180,11 +169,11 @@ impl OfferPool {
 
     /// The best offers that fit, up to `most`. One that does not is banned for the group, so `fits`
     /// may depend on nothing but the offer and the group.
-    pub(super) fn matching(
+    pub(crate) fn matching(
         &mut self,
         group: Group,
         most: usize,
-        mut fits: impl FnMut(&Held) -> bool,
+        mut fits: impl FnMut(&HeldOffer) -> bool,
     ) -> Vec<OfferId> {
         let (mut found, mut unfit) = (Vec::new(), Vec::new());
         for held in self.open_to(group) {
@@ -248,7 +237,7 @@ impl OfferPool {
         self.declines.push_back(decline(vec![id], self.refusal));
     }
 
-    fn insert(&mut self, held: Held) {
+    fn insert(&mut self, held: HeldOffer) {
         for unbanned in self.unbanned.values_mut() {
             unbanned.insert(held.rank);
         }
@@ -257,7 +246,7 @@ impl OfferPool {
         self.ranked.insert(held.rank, held);
     }
 
-    fn remove(&mut self, rank: Rank) -> Option<Held> {
+    fn remove(&mut self, rank: Rank) -> Option<HeldOffer> {
         let held = self.ranked.remove(&rank)?;
         self.by_id.remove(&held.id);
         self.by_agent.remove(&held.agent);

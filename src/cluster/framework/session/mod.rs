@@ -12,9 +12,10 @@ use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
 use self::reconcile::Reconciler;
-use self::refusal::Verdict;
+use self::refusal::Recovery;
 use super::backoff::Backoff;
-use super::{Connection, News, Transmit};
+use super::demand::OfferDemand;
+use super::{Connection, News, Subscription, Transmit};
 use crate::cluster::timers::earliest;
 use crate::mesos::scheduler::{Acknowledge, Call, Event, Kill, Request, Subscribe, Subscribed};
 use crate::mesos::{AgentId, Capability, FrameworkId, FrameworkInfo, Role, TaskId, TaskStatus};
@@ -51,7 +52,7 @@ impl Profile {
         Self {
             name: name.into(),
             user: String::new(),
-            role: Role::default_role(),
+            role: Role::default(),
             principal: None,
             failover_timeout: Duration::from_secs(600),
         }
@@ -78,12 +79,7 @@ impl Profile {
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Output {
-    Subscribed {
-        framework: FrameworkId,
-        master: String,
-    },
-    /// Every offer is void. Said once for each subscription that ends.
-    Disconnected(String),
+    Subscription(Subscription),
     /// An update is to be passed to [`Session::acknowledge`] once it has been handled.
     Event(Box<Event>),
 }
@@ -93,7 +89,7 @@ pub(super) struct NotSubscribed;
 
 #[derive(Debug)]
 enum Link {
-    Resting { until: Time },
+    BackingOff { until: Time },
     Subscribing { until: Time },
     Up { since: Time, heard: Time, longest_silence: Option<Duration> },
     Over(Result<(), String>),
@@ -110,7 +106,7 @@ pub(super) struct Session {
     connection: Connection,
     link: Link,
     started: Time,
-    setbacks: u32,
+    retries_in_a_row: u32,
     redirects: u32,
     bad_requests: u32,
     /// A subscription that we gave up on may yet reach the master and displace its successor.
@@ -118,6 +114,7 @@ pub(super) struct Session {
     /// The result to end with, and when to stop waiting for the teardown to be confirmed.
     leaving: Option<(Result<(), String>, Time)>,
     reconciler: Reconciler,
+    demand: OfferDemand,
     random: Pcg64Mcg,
     transmits: VecDeque<Transmit>,
     outputs: VecDeque<Output>,
@@ -131,14 +128,15 @@ impl Session {
             leader: None,
             master: master.into(),
             connection: Connection(0),
-            link: Link::Resting { until: now },
+            link: Link::BackingOff { until: now },
             started: now,
-            setbacks: 0,
+            retries_in_a_row: 0,
             redirects: 0,
             bad_requests: 0,
             has_stray_subscription: false,
             leaving: None,
             reconciler: Reconciler::default(),
+            demand: OfferDemand::default(),
             random: Pcg64Mcg::seed_from_u64(seed),
             transmits: VecDeque::new(),
             outputs: VecDeque::new(),
@@ -166,7 +164,7 @@ impl Session {
         }
         if self.link_deadline().is_some_and(|deadline| deadline <= now) {
             match self.link {
-                Link::Resting { .. } => self.subscribe(now),
+                Link::BackingOff { .. } => self.subscribe(now),
                 Link::Subscribing { .. } => self.retry(now, "it did not answer".into()),
                 Link::Up { .. } => self.retry(now, "its heartbeats stopped".into()),
                 Link::Over(_) => {}
@@ -188,6 +186,7 @@ impl Session {
             self.link_deadline(),
             self.leaving.as_ref().map(|(_, until)| *until),
             self.reconciler.next_deadline().filter(|_| self.is_subscribed()),
+            self.demand.next_deadline().filter(|_| self.is_subscribed()),
         ])
     }
 
@@ -222,6 +221,18 @@ impl Session {
     /// For a call that the next subscription makes needless, or makes us repeat.
     pub(super) fn call(&mut self, call: Call) {
         self.try_call(call).ok();
+    }
+
+    /// Suppresses or revives offers, if the master needs to be told.
+    pub(super) fn set_demand(&mut self, now: Time, has_work: bool) {
+        if let Some(call) = self.demand.update(now, has_work) {
+            self.call(call);
+        }
+    }
+
+    /// What was declined before may be of use now.
+    pub(super) fn revive_soon(&mut self) {
+        self.demand.revive_soon();
     }
 
     pub(super) fn kill(&mut self, task: &TaskId, agent: Option<&AgentId>) {
@@ -266,11 +277,11 @@ impl Session {
             return;
         }
         self.call(Call::Teardown);
-        self.setbacks = 0;
+        self.retries_in_a_row = 0;
         self.leaving = Some((result, now + TEARDOWN_TIMEOUT));
         match self.link {
             _ if self.info.id.is_none() => self.end(Ok(())),
-            Link::Resting { .. } => self.subscribe(now),
+            Link::BackingOff { .. } => self.subscribe(now),
             _ => {}
         }
     }
@@ -281,7 +292,7 @@ impl Session {
 
     fn link_deadline(&self) -> Option<Time> {
         match self.link {
-            Link::Resting { until } | Link::Subscribing { until } => Some(until),
+            Link::BackingOff { until } | Link::Subscribing { until } => Some(until),
             Link::Up { heard, longest_silence, .. } => longest_silence.map(|span| heard + span),
             Link::Over(_) => None,
         }
@@ -349,33 +360,36 @@ impl Session {
             return self.post(Call::Teardown);
         }
         self.reconciler.begin_round(now);
-        let (framework, master) = (subscribed.framework_id, self.master.clone());
-        self.outputs.push_back(Output::Subscribed { framework, master });
+        self.demand = OfferDemand::resubscribed();
+        let (framework_id, master) = (subscribed.framework_id.as_str().into(), self.master.clone());
+        self.outputs
+            .push_back(Output::Subscription(Subscription::Subscribed { framework_id, master }));
     }
 
     fn on_refusal(&mut self, now: Time, status: u16, location: Option<&str>, body: &str) {
         let cause = refusal::describe(status, body);
         let is_up = matches!(self.link, Link::Up { .. });
         self.bad_requests += u32::from(status == 400);
-        match refusal::judge(status, location, is_up) {
-            Verdict::Redirect(leader) if self.redirects < MOST_REDIRECTS => {
+        match refusal::recovery_for(status, location, is_up) {
+            Recovery::Redirect(leader) if self.redirects < MOST_REDIRECTS => {
                 self.close(now, "it no longer leads");
                 self.redirects += 1;
                 self.master = leader;
                 self.subscribe(now);
             }
-            Verdict::Redirect(_) => self.retry(now, "its redirects lead to no leader".into()),
-            Verdict::Retry if self.bad_requests < MOST_BAD_REQUESTS => self.retry(now, cause),
-            Verdict::Retry | Verdict::Fatal => self.fail("refused the framework", &cause),
+            Recovery::Redirect(_) => self.retry(now, "its redirects lead to no leader".into()),
+            Recovery::Retry if self.bad_requests < MOST_BAD_REQUESTS => self.retry(now, cause),
+            Recovery::Retry | Recovery::Fatal => self.fail("refused the framework", &cause),
         }
     }
 
     fn close(&mut self, now: Time, cause: &str) {
         if matches!(self.link, Link::Up { since, .. } if now.since(since) >= STEADY) {
-            (self.setbacks, self.bad_requests) = (0, 0);
+            (self.retries_in_a_row, self.bad_requests) = (0, 0);
         }
         if self.is_subscribed() {
-            self.outputs.push_back(Output::Disconnected(cause.into()));
+            let reason = cause.into();
+            self.outputs.push_back(Output::Subscription(Subscription::Disconnected { reason }));
         }
         self.transmits.push_back(Transmit::Close { connection: self.connection });
     }
@@ -388,10 +402,12 @@ impl Session {
         }
         self.has_stray_subscription |= matches!(self.link, Link::Subscribing { .. });
         self.close(now, &cause);
-        let leader = self.leader.as_ref().filter(|_| self.setbacks.is_multiple_of(2));
+        let leader = self.leader.as_ref().filter(|_| self.retries_in_a_row.is_multiple_of(2));
         self.master = leader.unwrap_or(&self.given).clone();
-        self.link = Link::Resting { until: now + RECONNECT.wait(self.setbacks, &mut self.random) };
-        self.setbacks = self.setbacks.saturating_add(1);
+        self.link = Link::BackingOff {
+            until: now + RECONNECT.wait(self.retries_in_a_row, &mut self.random),
+        };
+        self.retries_in_a_row = self.retries_in_a_row.saturating_add(1);
         self.redirects = 0;
     }
 

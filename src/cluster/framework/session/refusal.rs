@@ -4,20 +4,20 @@
 const LONGEST_BODY: usize = 300;
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum Recovery {
     Redirect(String),
     Retry,
     Fatal,
 }
 
-pub(super) fn judge(status: u16, location: Option<&str>, is_subscribed: bool) -> Verdict {
+pub(super) fn recovery_for(status: u16, location: Option<&str>, is_subscribed: bool) -> Recovery {
     match status {
-        307 | 308 => location.and_then(authority).map_or(Verdict::Retry, Verdict::Redirect),
+        307 | 308 => location.and_then(authority).map_or(Recovery::Retry, Recovery::Redirect),
         // A master that is starting has no routes yet, and then no leader.
-        404 | 408 | 429 | 500 | 502..=599 => Verdict::Retry,
+        404 | 408 | 429 | 500 | 502..=599 => Recovery::Retry,
         // The master no longer knows the stream, as after its restart.
-        400 | 403 if is_subscribed => Verdict::Retry,
-        _ => Verdict::Fatal,
+        400 | 403 if is_subscribed => Recovery::Retry,
+        _ => Recovery::Fatal,
     }
 }
 

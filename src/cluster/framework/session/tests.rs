@@ -58,7 +58,8 @@ fn it_subscribes_again_under_its_id_and_ignores_the_old_connection() {
     let mut rig = up();
     rig.news(News::Broken("reset".into()));
     let session = &mut rig.scheduler;
-    assert_eq!(session.poll_output(), Some(Output::Disconnected("reset".into())));
+    let disconnected = Subscription::Disconnected { reason: "reset".into() };
+    assert_eq!(session.poll_output(), Some(Output::Subscription(disconnected)));
     session.handle_timeout(at(1.0));
     let Some(Transmit::Subscribe { connection: Connection(2), request, .. }) =
         session.poll_transmit()

@@ -6,10 +6,10 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use super::holdings::{HeldOffer, Operation, PerAgent};
-use super::{Books, Broken, Outbox, Output};
+use super::held::{HeldOffer, Operation, PerAgent};
+use super::{Accounting, Outbox, Output, Violation};
 use crate::cluster::access::{Access, Permission};
-use crate::cluster::allocator::Appetite;
+use crate::cluster::allocator::FrameworkOptions;
 use crate::cluster::task::{Executor, Task};
 use crate::cluster::{Rejection, StreamId};
 use crate::mesos::scheduler::Event;
@@ -27,14 +27,14 @@ pub(super) struct Connection {
 }
 
 /// What a framework needs permission for.
-pub(super) enum Deed<'a> {
+pub(super) enum AclAction<'a> {
     Subscribe(&'a Role),
     RunAs(&'a str),
     /// Reserving or unreserving.
     Reserve(&'a Role),
 }
 
-impl Deed<'_> {
+impl AclAction<'_> {
     pub(super) fn check(&self, access: &Access) -> Result<(), Rejection> {
         match self {
             Self::Subscribe(role) => {
@@ -46,7 +46,7 @@ impl Deed<'_> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Framework {
     pub(super) id: FrameworkId,
     pub(super) info: FrameworkInfo,
@@ -77,49 +77,28 @@ impl Framework {
     /// One that has just subscribed.
     pub(super) fn subscribed(
         info: FrameworkInfo,
-        appetite: Appetite,
+        options: FrameworkOptions,
         connection: Connection,
         now: Time,
-        books: &mut Books,
-    ) -> Result<Self, Broken> {
-        let mut framework = Self::recovered(info, appetite, books)?;
-        framework.connect(connection, now, &mut books.out)?;
-        framework.set_active(true, books);
+        accounting: &mut Accounting,
+    ) -> Result<Self, Violation> {
+        let mut framework = Self::recovered(info, options, accounting)?;
+        framework.connect(connection, now, &mut accounting.out)?;
+        framework.set_active(true, accounting);
         Ok(framework)
     }
 
     pub(super) fn recovered(
         info: FrameworkInfo,
-        appetite: Appetite,
-        books: &mut Books,
-    ) -> Result<Self, Broken> {
-        let id = info.id.clone().ok_or(Broken::NoFrameworkId)?;
-        let roles = appetite.roles.clone();
-        roles.iter().try_for_each(|role| books.roles.check(role))?;
-        roles.iter().try_for_each(|role| books.roles.track(role, &id))?;
-        books.allocator.add_framework(&id, appetite);
-        Ok(Self {
-            id,
-            info,
-            roles,
-            connection: None,
-            is_active: false,
-            is_recovered: true,
-            registered: Time::default(),
-            reregistered: Time::default(),
-            unregistered: Time::default(),
-            tasks: BTreeMap::new(),
-            unreachable_tasks: VecDeque::new(),
-            completed_tasks: VecDeque::new(),
-            executors: BTreeMap::new(),
-            operations: BTreeMap::new(),
-            offers: BTreeMap::new(),
-            inverse_offers: BTreeMap::new(),
-            used: PerAgent::default(),
-            offered: PerAgent::default(),
-            events_sent: BTreeMap::new(),
-            tasks_ended: BTreeMap::new(),
-        })
+        options: FrameworkOptions,
+        accounting: &mut Accounting,
+    ) -> Result<Self, Violation> {
+        let id = info.id.clone().ok_or(Violation::NoFrameworkId)?;
+        let roles = options.roles.clone();
+        roles.iter().try_for_each(|role| accounting.roles.check(role))?;
+        roles.iter().try_for_each(|role| accounting.roles.track(role, &id))?;
+        accounting.allocator.add_framework(&id, options);
+        Ok(Self { id, info, roles, is_recovered: true, ..Self::default() })
     }
 
     pub(super) fn is_partition_aware(&self) -> bool {
@@ -139,20 +118,20 @@ impl Framework {
     pub(super) fn update(
         &mut self,
         info: FrameworkInfo,
-        appetite: Appetite,
-        books: &mut Books,
-    ) -> Result<(), Broken> {
+        options: FrameworkOptions,
+        accounting: &mut Accounting,
+    ) -> Result<(), Violation> {
         self.check_update(&info)?;
-        appetite.roles.iter().try_for_each(|role| books.roles.check(role))?;
-        let dropped = &self.roles - &appetite.roles;
+        options.roles.iter().try_for_each(|role| accounting.roles.check(role))?;
+        let dropped = &self.roles - &options.roles;
         dropped.iter().try_for_each(|role| self.check_no_offers(role))?;
-        (self.info, self.roles) = (info, appetite.roles.clone());
-        self.track(&self.roles, books)?;
-        books.allocator.update_framework(&self.id, appetite);
-        self.untrack_if_idle(&dropped, books)
+        (self.info, self.roles) = (info, options.roles.clone());
+        self.track(&self.roles, accounting)?;
+        accounting.allocator.update_framework(&self.id, options);
+        self.untrack_if_idle(&dropped, accounting)
     }
 
-    pub(super) fn check_update(&self, info: &FrameworkInfo) -> Result<(), Broken> {
+    pub(super) fn check_update(&self, info: &FrameworkInfo) -> Result<(), Violation> {
         let changes = [
             ("id", info.id != self.info.id),
             ("principal", info.principal != self.info.principal),
@@ -162,12 +141,12 @@ impl Framework {
         changes
             .iter()
             .find(|change| change.1)
-            .map_or(Ok(()), |change| Err(Broken::FixedField(change.0)))
+            .map_or(Ok(()), |change| Err(Violation::FixedField(change.0)))
     }
 
     /// Returns whether that changed anything.
-    pub(super) fn set_active(&mut self, is_active: bool, books: &mut Books) -> bool {
-        books.allocator.set_framework_active(&self.id, is_active);
+    pub(super) fn set_active(&mut self, is_active: bool, accounting: &mut Accounting) -> bool {
+        accounting.allocator.set_framework_active(&self.id, is_active);
         std::mem::replace(&mut self.is_active, is_active) != is_active
     }
 
@@ -180,9 +159,9 @@ impl Framework {
         connection: Connection,
         now: Time,
         out: &mut Outbox,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), Violation> {
         if self.stream() == Some(connection.stream) {
-            return Err(Broken::SameStream);
+            return Err(Violation::SameStream);
         }
         self.disconnect(out);
         if std::mem::take(&mut self.is_recovered) {
@@ -199,12 +178,16 @@ impl Framework {
     }
 
     /// Takes it out of its roles and the allocator. It must hold nothing.
-    pub(super) fn retire(&mut self, now: Time, books: &mut Books) -> Result<(), Broken> {
-        self.disconnect(&mut books.out);
-        self.set_active(false, books);
+    pub(super) fn retire(
+        &mut self,
+        now: Time,
+        accounting: &mut Accounting,
+    ) -> Result<(), Violation> {
+        self.disconnect(&mut accounting.out);
+        self.set_active(false, accounting);
         self.unregistered = now;
-        books.allocator.remove_framework(&self.id);
-        self.roles.iter().try_for_each(|role| books.roles.untrack(role, &self.id))
+        accounting.allocator.remove_framework(&self.id);
+        self.roles.iter().try_for_each(|role| accounting.roles.untrack(role, &self.id))
     }
 
     /// An event for a framework that is not connected is dropped. Returns whether it was sent.
@@ -215,9 +198,9 @@ impl Framework {
         true
     }
 
-    pub(super) fn authorize(&self, deed: Deed<'_>) -> Result<(), Rejection> {
+    pub(super) fn authorize(&self, action: AclAction<'_>) -> Result<(), Rejection> {
         match &self.connection {
-            Some(connection) => deed.check(&connection.access),
+            Some(connection) => action.check(&connection.access),
             None => Err(Rejection::Forbidden("Framework is not subscribed".into())),
         }
     }

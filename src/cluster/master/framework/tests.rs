@@ -32,17 +32,20 @@ fn info() -> FrameworkInfo {
     FrameworkInfo { id: Some(FrameworkId::new("F")), name: "fw".into(), ..FrameworkInfo::default() }
 }
 
-fn appetite(roles: &[&str]) -> Appetite {
-    Appetite { roles: roles.iter().map(|name| role(name)).collect(), ..Appetite::default() }
+fn options(roles: &[&str]) -> FrameworkOptions {
+    FrameworkOptions {
+        roles: roles.iter().map(|name| role(name)).collect(),
+        ..FrameworkOptions::default()
+    }
 }
 
 fn connection(number: u64) -> Connection {
     Connection { stream: uuid(number), access: Access::Open }
 }
 
-fn books() -> Books {
+fn accounting() -> Accounting {
     let listed = ["a", "b", "c"].map(role).into();
-    Books {
+    Accounting {
         roles: Roles::new(Some(listed)),
         allocator: Allocator::new(Settings::default()),
         out: Outbox::default(),
@@ -50,16 +53,16 @@ fn books() -> Books {
 }
 
 /// In the role `a`, subscribed at second 5.
-fn subscribed() -> (Framework, Books) {
-    let mut books = books();
+fn subscribed() -> (Framework, Accounting) {
+    let mut accounting = accounting();
     let framework = Framework::subscribed(
         info(),
-        appetite(&["a"]),
+        options(&["a"]),
         connection(1),
         Time::from_secs(5.0),
-        &mut books,
+        &mut accounting,
     );
-    (framework.unwrap(), books)
+    (framework.unwrap(), accounting)
 }
 
 fn task(id: &str, resources: Resources) -> Task {
@@ -86,7 +89,7 @@ fn small(id: &str) -> Task {
 }
 
 fn executor(id: &str, resources: Resources) -> Executor {
-    let info = ExecutorInfo::new(ExecutorId::new(id));
+    let info = ExecutorInfo { executor_id: ExecutorId::new(id), ..ExecutorInfo::default() };
     Executor {
         container: uuid(0),
         framework_id: FrameworkId::new("F"),
@@ -125,8 +128,8 @@ fn metric(framework: &Framework, name: &str) -> Option<f64> {
     metrics.remove(&format!("master/frameworks/fw/F/{name}"))
 }
 
-fn tracked(books: &Books) -> Vec<&str> {
-    books.roles.frameworks.keys().map(Role::as_str).collect()
+fn tracked(accounting: &Accounting) -> Vec<&str> {
+    accounting.roles.frameworks.keys().map(Role::as_str).collect()
 }
 
 fn ids(tasks: &VecDeque<Task>) -> Vec<&str> {
@@ -140,33 +143,33 @@ fn f1_a_subscriber_is_connected_and_active_and_a_recovered_one_is_neither() {
         (framework.connection.is_some(), framework.is_active, framework.is_recovered),
         (true, true, false)
     );
-    let framework = Framework::recovered(info(), appetite(&["a"]), &mut books()).unwrap();
+    let framework = Framework::recovered(info(), options(&["a"]), &mut accounting()).unwrap();
     assert_eq!(
         (framework.connection.is_some(), framework.is_active, framework.is_recovered),
         (false, false, true)
     );
     assert_eq!([framework.registered, framework.reregistered], [Time::default(); 2]);
-    let nameless = Framework::recovered(FrameworkInfo::default(), appetite(&[]), &mut books());
-    assert_eq!(nameless.err(), Some(Broken::NoFrameworkId));
+    let nameless = Framework::recovered(FrameworkInfo::default(), options(&[]), &mut accounting());
+    assert_eq!(nameless.err(), Some(Violation::NoFrameworkId));
 }
 
 #[test]
 fn f2_it_starts_in_its_roles_and_its_metric_follows_its_connection() {
-    let (mut framework, mut books) = subscribed();
-    assert_eq!((tracked(&books), metric(&framework, "subscribed")), (vec!["a"], Some(1.0)));
+    let (mut framework, mut accounting) = subscribed();
+    assert_eq!((tracked(&accounting), metric(&framework, "subscribed")), (vec!["a"], Some(1.0)));
     assert_eq!([framework.registered, framework.reregistered], [Time::from_secs(5.0); 2]);
-    framework.disconnect(&mut books.out);
+    framework.disconnect(&mut accounting.out);
     assert_eq!(metric(&framework, "subscribed"), Some(0.0));
 }
 
 #[test]
 fn f3_totals_are_the_sums_over_agents_and_an_empty_entry_goes() {
-    let (mut framework, mut books) = subscribed();
-    framework.add_task(task("t1", held("cpus:1;ports:[80-80]", "a")), &mut books).unwrap();
+    let (mut framework, mut accounting) = subscribed();
+    framework.add_task(task("t1", held("cpus:1;ports:[80-80]", "a")), &mut accounting).unwrap();
     framework
         .add_task(
             Task { agent_id: agent(2), ..task("t2", held("cpus:2;ports:[80-80]", "a")) },
-            &mut books,
+            &mut accounting,
         )
         .unwrap();
     framework.add_offer(OfferId::new("o1"), offer(1, "mem:1", "a")).unwrap();
@@ -175,92 +178,97 @@ fn f3_totals_are_the_sums_over_agents_and_an_empty_entry_goes() {
         (framework.used.total(), framework.offered.total()),
         (held("cpus:3;ports:[80-80]", "a"), held("mem:3", "a"))
     );
-    framework.remove_task(&TaskId::new("t1"), false, &mut books).unwrap();
-    framework.remove_offer(&OfferId::new("o1"), &mut books).unwrap();
+    framework.remove_task(&TaskId::new("t1"), false, &mut accounting).unwrap();
+    framework.remove_offer(&OfferId::new("o1"), &mut accounting).unwrap();
     assert_eq!(framework.used.on, [(agent(2), held("cpus:2;ports:[80-80]", "a"))].into());
     assert_eq!(framework.offered.on, [(agent(2), held("mem:2", "a"))].into());
 }
 
 #[test]
 fn f4_tasks_executors_and_pending_operations_are_what_is_used() {
-    let (mut framework, mut books) = subscribed();
-    framework.add_task(small("t"), &mut books).unwrap();
-    framework.add_executor(&agent(1), executor("e", held("mem:32", "a")), &mut books).unwrap();
-    framework.add_operation(operation(1, held("disk:5", "a")), &mut books).unwrap();
+    let (mut framework, mut accounting) = subscribed();
+    framework.add_task(small("t"), &mut accounting).unwrap();
+    framework.add_executor(&agent(1), executor("e", held("mem:32", "a")), &mut accounting).unwrap();
+    framework.add_operation(operation(1, held("disk:5", "a")), &mut accounting).unwrap();
     assert_eq!(framework.used.total(), held("cpus:1;mem:32;disk:5", "a"));
 }
 
 #[test]
 fn f5_a_task_that_breaks_a_rule_is_refused_and_changes_nothing() {
-    let (mut framework, mut books) = subscribed();
-    framework.add_task(small("t"), &mut books).unwrap();
+    let (mut framework, mut accounting) = subscribed();
+    framework.add_task(small("t"), &mut accounting).unwrap();
     for (bad, fault) in [
-        (small("t"), Broken::DuplicateTask(TaskId::new("t"))),
-        (task("u", "cpus:1".parse().unwrap()), Broken::Unallocated),
+        (small("t"), Violation::DuplicateTask(TaskId::new("t"))),
+        (task("u", "cpus:1".parse().unwrap()), Violation::Unallocated),
         (
             Task { state: TaskState::Unreachable, ..small("u") },
-            Broken::UnreachableTask(TaskId::new("u")),
+            Violation::UnreachableTask(TaskId::new("u")),
         ),
-        (task("u", Resources::default()), Broken::EmptyTask(TaskId::new("u"))),
+        (task("u", Resources::default()), Violation::EmptyTask(TaskId::new("u"))),
     ] {
-        assert_eq!(framework.add_task(bad, &mut books), Err(fault));
+        assert_eq!(framework.add_task(bad, &mut accounting), Err(fault));
     }
     assert_eq!((framework.tasks.len(), framework.used.total()), (1, held("cpus:1", "a")));
 }
 
 #[test]
 fn f6_an_ended_task_is_listed_counted_and_announced_but_uses_nothing() {
-    let (mut framework, mut books) = subscribed();
-    books.out.watchers.insert(uuid(9));
-    framework.add_task(Task { state: TaskState::Finished, ..small("ended") }, &mut books).unwrap();
+    let (mut framework, mut accounting) = subscribed();
+    accounting.out.watchers.insert(uuid(9));
+    framework
+        .add_task(Task { state: TaskState::Finished, ..small("ended") }, &mut accounting)
+        .unwrap();
     assert!(framework.used.on.is_empty() && framework.tasks.contains_key(&TaskId::new("ended")));
-    framework.add_task(small("live"), &mut books).unwrap();
+    framework.add_task(small("live"), &mut accounting).unwrap();
     assert_eq!(
         ["tasks/terminal/task_finished", "tasks/active/task_running"]
             .map(|name| metric(&framework, name)),
         [Some(1.0); 2]
     );
     let is_added = |output: &&Output| matches!(output, Output::Operator(_, event) if event["type"] == "TASK_ADDED");
-    assert_eq!(books.out.queue.iter().filter(is_added).count(), 2);
+    assert_eq!(accounting.out.queue.iter().filter(is_added).count(), 2);
     assert!(!framework.tasks.contains_key(&TaskId::new("unknown")));
 }
 
 #[test]
 fn f7_a_task_is_released_once() {
     for end in [Some(TaskState::Failed), Some(TaskState::Unreachable), None] {
-        let ((mut framework, mut books), id) = (subscribed(), TaskId::new("t"));
-        framework.add_task(small("t"), &mut books).unwrap();
-        framework.add_task(small("other"), &mut books).unwrap();
+        let ((mut framework, mut accounting), id) = (subscribed(), TaskId::new("t"));
+        framework.add_task(small("t"), &mut accounting).unwrap();
+        framework.add_task(small("other"), &mut accounting).unwrap();
         if let Some(end) = end {
-            assert_eq!(framework.set_task_state(&id, end, &mut books), Ok(true));
-            assert_eq!(framework.set_task_state(&id, TaskState::Killed, &mut books), Ok(false));
+            assert_eq!(framework.set_task_state(&id, end, &mut accounting), Ok(true));
+            assert_eq!(
+                framework.set_task_state(&id, TaskState::Killed, &mut accounting),
+                Ok(false)
+            );
             assert_eq!(framework.used.total(), held("cpus:1", "a"));
         }
-        framework.remove_task(&id, end == Some(TaskState::Unreachable), &mut books).unwrap();
+        framework.remove_task(&id, end == Some(TaskState::Unreachable), &mut accounting).unwrap();
         assert_eq!(framework.used.total(), held("cpus:1", "a"));
         assert_eq!(
-            framework.remove_task(&id, false, &mut books),
-            Err(Broken::UnknownTask(id.clone()))
+            framework.remove_task(&id, false, &mut accounting),
+            Err(Violation::UnknownTask(id.clone()))
         );
         assert_eq!(
-            framework.set_task_state(&id, TaskState::Lost, &mut books),
-            Err(Broken::UnknownTask(id))
+            framework.set_task_state(&id, TaskState::Lost, &mut accounting),
+            Err(Violation::UnknownTask(id))
         );
     }
 }
 
 #[test]
 fn f8_a_removed_task_goes_to_the_list_that_is_named() {
-    let ((mut framework, mut books), far) = (subscribed(), TaskId::new("far"));
-    framework.add_task(small("live"), &mut books).unwrap();
-    framework.add_task(small("far"), &mut books).unwrap();
-    framework.set_task_state(&far, TaskState::Unreachable, &mut books).unwrap();
+    let ((mut framework, mut accounting), far) = (subscribed(), TaskId::new("far"));
+    framework.add_task(small("live"), &mut accounting).unwrap();
+    framework.add_task(small("far"), &mut accounting).unwrap();
+    framework.set_task_state(&far, TaskState::Unreachable, &mut accounting).unwrap();
     assert_eq!(
-        framework.remove_task(&far, false, &mut books),
-        Err(Broken::UnreachableTask(far.clone()))
+        framework.remove_task(&far, false, &mut accounting),
+        Err(Violation::UnreachableTask(far.clone()))
     );
-    framework.remove_task(&far, true, &mut books).unwrap();
-    framework.remove_task(&TaskId::new("live"), false, &mut books).unwrap();
+    framework.remove_task(&far, true, &mut accounting).unwrap();
+    framework.remove_task(&TaskId::new("live"), false, &mut accounting).unwrap();
     assert_eq!(
         (ids(&framework.completed_tasks), ids(&framework.unreachable_tasks)),
         (vec!["live"], vec!["far"])
@@ -269,11 +277,11 @@ fn f8_a_removed_task_goes_to_the_list_that_is_named() {
 
 #[test]
 fn f9_both_lists_are_bounded_and_only_the_completed_one_repeats_an_id() {
-    let (mut framework, mut books) = subscribed();
+    let (mut framework, mut accounting) = subscribed();
     let names = (0..=REMEMBERED).map(|number| number.to_string()).chain(["7".into()]);
     for (name, as_unreachable) in names.flat_map(|name| [(name.clone(), false), (name, true)]) {
-        framework.add_task(small(&name), &mut books).unwrap();
-        framework.remove_task(&TaskId::new(name), as_unreachable, &mut books).unwrap();
+        framework.add_task(small(&name), &mut accounting).unwrap();
+        framework.remove_task(&TaskId::new(name), as_unreachable, &mut accounting).unwrap();
     }
     let shape = |list| {
         let ids = ids(list);
@@ -285,17 +293,17 @@ fn f9_both_lists_are_bounded_and_only_the_completed_one_repeats_an_id() {
 
 #[test]
 fn f10_offers_are_counted_and_inverse_offers_are_not() {
-    let ((mut framework, mut books), id) = (subscribed(), OfferId::new("o"));
+    let ((mut framework, mut accounting), id) = (subscribed(), OfferId::new("o"));
     framework.add_offer(id.clone(), offer(1, "cpus:2", "a")).unwrap();
     assert_eq!(
         framework.add_offer(id.clone(), offer(1, "cpus:2", "a")),
-        Err(Broken::DuplicateOffer(id.clone()))
+        Err(Violation::DuplicateOffer(id.clone()))
     );
     assert_eq!(framework.offered.total(), held("cpus:2", "a"));
-    framework.remove_offer(&id, &mut books).unwrap();
+    framework.remove_offer(&id, &mut accounting).unwrap();
     assert_eq!(
-        framework.remove_offer(&id, &mut books).err(),
-        Some(Broken::UnknownOffer(id.clone()))
+        framework.remove_offer(&id, &mut accounting).err(),
+        Some(Violation::UnknownOffer(id.clone()))
     );
 
     let unavailability = Unavailability { start: Nanoseconds { nanoseconds: 0 }, duration: None };
@@ -309,28 +317,30 @@ fn f10_offers_are_counted_and_inverse_offers_are_not() {
     framework.add_inverse_offer(inverse.clone()).unwrap();
     assert_eq!(
         framework.add_inverse_offer(inverse.clone()),
-        Err(Broken::DuplicateOffer(id.clone()))
+        Err(Violation::DuplicateOffer(id.clone()))
     );
     assert!(framework.offered.on.is_empty());
     assert_eq!(framework.remove_inverse_offer(&id), Ok(inverse));
-    assert_eq!(framework.remove_inverse_offer(&id), Err(Broken::UnknownOffer(id)));
+    assert_eq!(framework.remove_inverse_offer(&id), Err(Violation::UnknownOffer(id)));
 }
 
 #[test]
 fn f11_executors_are_kept_by_agent_and_id() {
-    let ((mut framework, mut books), id) = (subscribed(), ExecutorId::new("e"));
-    framework.add_executor(&agent(1), executor("e", held("mem:32", "a")), &mut books).unwrap();
-    framework.add_executor(&agent(2), executor("e", Resources::default()), &mut books).unwrap();
-    let mut add = |executor| framework.add_executor(&agent(1), executor, &mut books);
+    let ((mut framework, mut accounting), id) = (subscribed(), ExecutorId::new("e"));
+    framework.add_executor(&agent(1), executor("e", held("mem:32", "a")), &mut accounting).unwrap();
+    framework
+        .add_executor(&agent(2), executor("e", Resources::default()), &mut accounting)
+        .unwrap();
+    let mut add = |executor| framework.add_executor(&agent(1), executor, &mut accounting);
     assert_eq!(
         add(executor("e", Resources::default())),
-        Err(Broken::DuplicateExecutor(id.clone()))
+        Err(Violation::DuplicateExecutor(id.clone()))
     );
-    assert_eq!(add(executor("f", "mem:1".parse().unwrap())), Err(Broken::Unallocated));
-    framework.remove_executor(&agent(1), &id, &mut books).unwrap();
+    assert_eq!(add(executor("f", "mem:1".parse().unwrap())), Err(Violation::Unallocated));
+    framework.remove_executor(&agent(1), &id, &mut accounting).unwrap();
     assert_eq!(
-        framework.remove_executor(&agent(1), &id, &mut books),
-        Err(Broken::UnknownExecutor(id))
+        framework.remove_executor(&agent(1), &id, &mut accounting),
+        Err(Violation::UnknownExecutor(id))
     );
     assert_eq!(
         (framework.executors.keys().collect(), framework.used.on.len()),
@@ -340,113 +350,117 @@ fn f11_executors_are_kept_by_agent_and_id() {
 
 #[test]
 fn f12_an_operation_has_an_owner_and_a_uuid_and_is_found_by_its_id() {
-    let ((mut framework, mut books), id) = (subscribed(), OperationId::new("op1"));
+    let ((mut framework, mut accounting), id) = (subscribed(), OperationId::new("op1"));
     let first = operation(1, held("disk:1", "a"));
     let foreign = Operation { framework: FrameworkId::new("G"), ..first.clone() };
     assert_eq!(
-        framework.add_operation(foreign, &mut books),
-        Err(Broken::ForeignOperation(uuid(1)))
+        framework.add_operation(foreign, &mut accounting),
+        Err(Violation::ForeignOperation(uuid(1)))
     );
-    framework.add_operation(first.clone(), &mut books).unwrap();
+    framework.add_operation(first.clone(), &mut accounting).unwrap();
     assert_eq!(
-        framework.add_operation(first, &mut books),
-        Err(Broken::DuplicateOperation(uuid(1)))
+        framework.add_operation(first, &mut accounting),
+        Err(Violation::DuplicateOperation(uuid(1)))
     );
     assert_eq!(framework.operation_named(&id).map(|found| found.uuid), Some(uuid(1)));
-    framework.remove_operation(uuid(1), &mut books).unwrap();
+    framework.remove_operation(uuid(1), &mut accounting).unwrap();
     assert!(framework.operation_named(&id).is_none());
     assert_eq!(
-        framework.remove_operation(uuid(1), &mut books),
-        Err(Broken::UnknownOperation(uuid(1)))
+        framework.remove_operation(uuid(1), &mut accounting),
+        Err(Violation::UnknownOperation(uuid(1)))
     );
 }
 
 #[test]
 fn f13_only_a_pending_operation_that_is_not_speculative_uses_resources() {
-    let (mut framework, mut books) = subscribed();
+    let (mut framework, mut accounting) = subscribed();
     let [mut speculative, mut ended, mut nowhere] =
         [1, 2, 3].map(|number| operation(number, held("disk:1", "a")));
     (speculative.is_speculative, ended.status.state, nowhere.status.agent_id) =
         (true, OperationState::Finished, None);
-    framework.add_operation(speculative, &mut books).unwrap();
-    framework.add_operation(ended, &mut books).unwrap();
+    framework.add_operation(speculative, &mut accounting).unwrap();
+    framework.add_operation(ended, &mut accounting).unwrap();
     assert_eq!(
-        framework.add_operation(nowhere, &mut books),
-        Err(Broken::OperationWithoutAgent(uuid(3)))
+        framework.add_operation(nowhere, &mut accounting),
+        Err(Violation::OperationWithoutAgent(uuid(3)))
     );
     assert!(framework.used.on.is_empty());
 }
 
 #[test]
 fn f14_removing_an_operation_releases_what_it_holds() {
-    let (mut framework, mut books) = subscribed();
-    framework.add_operation(operation(1, held("disk:3", "a")), &mut books).unwrap();
+    let (mut framework, mut accounting) = subscribed();
+    framework.add_operation(operation(1, held("disk:3", "a")), &mut accounting).unwrap();
     framework
         .add_operation(
             Operation { is_speculative: true, ..operation(2, held("disk:1", "a")) },
-            &mut books,
+            &mut accounting,
         )
         .unwrap();
-    framework.remove_operation(uuid(2), &mut books).unwrap();
+    framework.remove_operation(uuid(2), &mut accounting).unwrap();
     assert_eq!(framework.used.total(), held("disk:3", "a"));
 
     let mut elsewhere = operation(3, held("disk:1", "a"));
     elsewhere.status.agent_id = Some(agent(2));
     framework.operations.insert(uuid(3), elsewhere);
-    assert_eq!(framework.remove_operation(uuid(3), &mut books), Err(Broken::NotHeld(agent(2))));
-    framework.remove_operation(uuid(1), &mut books).unwrap();
+    assert_eq!(
+        framework.remove_operation(uuid(3), &mut accounting),
+        Err(Violation::NotHeld(agent(2)))
+    );
+    framework.remove_operation(uuid(1), &mut accounting).unwrap();
     assert!(framework.used.on.is_empty());
 }
 
 #[test]
 fn f15_using_a_role_tracks_it() {
-    let (mut framework, mut books) = subscribed();
+    let (mut framework, mut accounting) = subscribed();
     framework
         .add_task(
             Task { state: TaskState::Finished, ..task("ended", held("cpus:1", "b")) },
-            &mut books,
+            &mut accounting,
         )
         .unwrap();
-    assert_eq!(tracked(&books), ["a"]);
-    framework.add_task(task("t", held("cpus:1", "b")), &mut books).unwrap();
-    framework.add_executor(&agent(1), executor("e", held("mem:1", "c")), &mut books).unwrap();
-    framework.add_operation(operation(1, held("disk:1", "*")), &mut books).unwrap();
-    assert_eq!(tracked(&books), ["*", "a", "b", "c"]);
+    assert_eq!(tracked(&accounting), ["a"]);
+    framework.add_task(task("t", held("cpus:1", "b")), &mut accounting).unwrap();
+    framework.add_executor(&agent(1), executor("e", held("mem:1", "c")), &mut accounting).unwrap();
+    framework.add_operation(operation(1, held("disk:1", "*")), &mut accounting).unwrap();
+    assert_eq!(tracked(&accounting), ["*", "a", "b", "c"]);
 }
 
 #[test]
 fn f16_it_leaves_a_role_when_it_neither_subscribes_nor_uses_anything() {
-    let ((mut framework, mut books), id) = (subscribed(), OfferId::new("o"));
-    framework.add_task(small("t"), &mut books).unwrap();
+    let ((mut framework, mut accounting), id) = (subscribed(), OfferId::new("o"));
+    framework.add_task(small("t"), &mut accounting).unwrap();
     framework.add_offer(id.clone(), offer(1, "cpus:1", "a")).unwrap();
     assert_eq!(
-        framework.update(info(), appetite(&["b"]), &mut books),
-        Err(Broken::OffersInRole(role("a")))
+        framework.update(info(), options(&["b"]), &mut accounting),
+        Err(Violation::OffersInRole(role("a")))
     );
-    framework.remove_offer(&id, &mut books).unwrap();
-    framework.update(info(), appetite(&["b"]), &mut books).unwrap();
-    assert_eq!(tracked(&books), ["a", "b"]);
-    framework.remove_task(&TaskId::new("t"), false, &mut books).unwrap();
-    assert_eq!(tracked(&books), ["b"]);
+    framework.remove_offer(&id, &mut accounting).unwrap();
+    framework.update(info(), options(&["b"]), &mut accounting).unwrap();
+    assert_eq!(tracked(&accounting), ["a", "b"]);
+    framework.remove_task(&TaskId::new("t"), false, &mut accounting).unwrap();
+    assert_eq!(tracked(&accounting), ["b"]);
 }
 
 #[test]
 fn f17_a_role_lasts_from_its_first_framework_to_its_last() {
-    let (mut books, [first, second], a) = (books(), ["F", "G"].map(FrameworkId::new), role("a"));
-    books.roles.track(&a, &first).unwrap();
-    books.roles.track(&a, &second).unwrap();
-    assert_eq!(books.roles.track(&a, &first), Err(Broken::TrackedTwice(a.clone())));
-    assert_eq!(books.roles.track(&role("z"), &first), Err(Broken::UnlistedRole(role("z"))));
-    books.roles.untrack(&a, &first).unwrap();
-    assert_eq!(books.roles.untrack(&a, &first), Err(Broken::NotTracked(a.clone())));
-    assert_eq!(tracked(&books), ["a"]);
-    books.roles.untrack(&a, &second).unwrap();
-    assert!(tracked(&books).is_empty());
+    let (mut accounting, [first, second], a) =
+        (accounting(), ["F", "G"].map(FrameworkId::new), role("a"));
+    accounting.roles.track(&a, &first).unwrap();
+    accounting.roles.track(&a, &second).unwrap();
+    assert_eq!(accounting.roles.track(&a, &first), Err(Violation::TrackedTwice(a.clone())));
+    assert_eq!(accounting.roles.track(&role("z"), &first), Err(Violation::UnlistedRole(role("z"))));
+    accounting.roles.untrack(&a, &first).unwrap();
+    assert_eq!(accounting.roles.untrack(&a, &first), Err(Violation::NotTracked(a.clone())));
+    assert_eq!(tracked(&accounting), ["a"]);
+    accounting.roles.untrack(&a, &second).unwrap();
+    assert!(tracked(&accounting).is_empty());
 }
 
 #[test]
 fn f18_an_update_replaces_all_but_four_fields() {
-    let (mut framework, mut books) = subscribed();
+    let (mut framework, mut accounting) = subscribed();
     for (field, changed) in [
         ("id", FrameworkInfo { id: Some(FrameworkId::new("G")), ..info() }),
         ("principal", FrameworkInfo { principal: Some("p".into()), ..info() }),
@@ -454,51 +468,57 @@ fn f18_an_update_replaces_all_but_four_fields() {
         ("checkpoint", FrameworkInfo { checkpoint: true, ..info() }),
     ] {
         assert_eq!(
-            framework.update(changed, appetite(&["b"]), &mut books),
-            Err(Broken::FixedField(field))
+            framework.update(changed, options(&["b"]), &mut accounting),
+            Err(Violation::FixedField(field))
         );
     }
-    framework.add_task(task("t", held("cpus:1", "b")), &mut books).unwrap();
+    framework.add_task(task("t", held("cpus:1", "b")), &mut accounting).unwrap();
     let changed = FrameworkInfo {
         name: "new".into(),
         capabilities: vec![Capability::PartitionAware.into()],
         ..info()
     };
-    framework.update(changed.clone(), appetite(&["b", "c"]), &mut books).unwrap();
-    assert_eq!((&framework.info, tracked(&books)), (&changed, vec!["b", "c"]));
+    framework.update(changed.clone(), options(&["b", "c"]), &mut accounting).unwrap();
+    assert_eq!((&framework.info, tracked(&accounting)), (&changed, vec!["b", "c"]));
 }
 
 #[test]
 fn f19_activation_reports_a_change_and_leaves_the_connection_alone() {
-    let (mut framework, mut books) = subscribed();
+    let (mut framework, mut accounting) = subscribed();
     assert_eq!(
-        [true, false, false].map(|wanted| framework.set_active(wanted, &mut books)),
+        [true, false, false].map(|wanted| framework.set_active(wanted, &mut accounting)),
         [false, true, false]
     );
     assert!(framework.connection.is_some());
-    assert!(framework.set_active(true, &mut books));
+    assert!(framework.set_active(true, &mut accounting));
 }
 
 #[test]
 fn f20_disconnecting_closes_the_stream_once_and_so_does_retiring() {
-    let (mut framework, mut books) = subscribed();
-    assert_eq!([(); 2].map(|()| framework.disconnect(&mut books.out)), [true, false]);
-    assert!(!framework.send(Event::Heartbeat, &mut books.out));
-    assert!(framework.authorize(Deed::RunAs("")).is_err());
-    assert_eq!(books.out.queue, [Output::Close(uuid(1))]);
+    let (mut framework, mut accounting) = subscribed();
+    assert_eq!([(); 2].map(|()| framework.disconnect(&mut accounting.out)), [true, false]);
+    assert!(!framework.send(Event::Heartbeat, &mut accounting.out));
+    assert!(framework.authorize(AclAction::RunAs("")).is_err());
+    assert_eq!(accounting.out.queue, [Output::Close(uuid(1))]);
 
-    let (mut framework, mut books) = subscribed();
-    framework.retire(Time::default(), &mut books).unwrap();
-    assert_eq!((&books.out.queue, tracked(&books).len()), (&[Output::Close(uuid(1))].into(), 0));
+    let (mut framework, mut accounting) = subscribed();
+    framework.retire(Time::default(), &mut accounting).unwrap();
+    assert_eq!(
+        (&accounting.out.queue, tracked(&accounting).len()),
+        (&[Output::Close(uuid(1))].into(), 0)
+    );
 }
 
 #[test]
 fn f21_a_new_connection_closes_the_old_one_and_must_differ_from_it() {
-    let ((mut framework, mut books), later) = (subscribed(), Time::from_secs(9.0));
-    assert_eq!(framework.connect(connection(1), later, &mut books.out), Err(Broken::SameStream));
-    framework.connect(connection(2), later, &mut books.out).unwrap();
+    let ((mut framework, mut accounting), later) = (subscribed(), Time::from_secs(9.0));
     assert_eq!(
-        (&books.out.queue, framework.stream()),
+        framework.connect(connection(1), later, &mut accounting.out),
+        Err(Violation::SameStream)
+    );
+    framework.connect(connection(2), later, &mut accounting.out).unwrap();
+    assert_eq!(
+        (&accounting.out.queue, framework.stream()),
         (&[Output::Close(uuid(1))].into(), Some(uuid(2)))
     );
     assert_eq!([framework.registered, framework.reregistered], [Time::from_secs(5.0), later]);
@@ -506,16 +526,16 @@ fn f21_a_new_connection_closes_the_old_one_and_must_differ_from_it() {
 
 #[test]
 fn f22_heartbeats_need_a_stream_and_count_as_events() {
-    let (mut framework, mut books) = subscribed();
-    framework.send(Event::Heartbeat, &mut books.out);
-    framework.disconnect(&mut books.out);
-    framework.send(Event::Heartbeat, &mut books.out);
+    let (mut framework, mut accounting) = subscribed();
+    framework.send(Event::Heartbeat, &mut accounting.out);
+    framework.disconnect(&mut accounting.out);
+    framework.send(Event::Heartbeat, &mut accounting.out);
     assert_eq!(["events", "events/heartbeat"].map(|name| metric(&framework, name)), [Some(1.0); 2]);
 }
 
 #[test]
 fn f23_each_deed_is_checked_against_the_principal_while_it_is_connected() {
-    let (mut framework, mut books) = subscribed();
+    let (mut framework, mut accounting) = subscribed();
     let mut allowed = |number, may: &[Permission]| {
         let principal = Principal {
             name: "p".into(),
@@ -527,22 +547,22 @@ fn f23_each_deed_is_checked_against_the_principal_while_it_is_connected() {
             .connect(
                 Connection { stream: uuid(number), access: Access::As(principal) },
                 Time::default(),
-                &mut books.out,
+                &mut accounting.out,
             )
             .unwrap();
         let (inside, outside) = (role("a/x"), role("b"));
         let deeds = [
-            Deed::Subscribe(&inside),
-            Deed::Subscribe(&outside),
-            Deed::RunAs("web"),
-            Deed::RunAs("root"),
-            Deed::Reserve(&inside),
-            Deed::Reserve(&outside),
+            AclAction::Subscribe(&inside),
+            AclAction::Subscribe(&outside),
+            AclAction::RunAs("web"),
+            AclAction::RunAs("root"),
+            AclAction::Reserve(&inside),
+            AclAction::Reserve(&outside),
         ];
-        deeds.map(|deed| framework.authorize(deed).is_ok())
+        deeds.map(|action| framework.authorize(action).is_ok())
     };
     assert_eq!(allowed(2, &[Permission::Schedule]), [true, false, true, false, false, false]);
     assert_eq!(allowed(3, &[Permission::Reserve]), [false, false, false, false, true, false]);
-    framework.disconnect(&mut books.out);
-    assert!(framework.authorize(Deed::Reserve(&role("a"))).is_err());
+    framework.disconnect(&mut accounting.out);
+    assert!(framework.authorize(AclAction::Reserve(&role("a"))).is_err());
 }

@@ -21,7 +21,7 @@ impl Master {
             ("master/slaves_unreachable".into(), self.unreachable_agents() as f64),
             (
                 "master/operator_event_stream_subscribers".into(),
-                self.books.out.watchers.len() as f64,
+                self.accounting.out.watchers.len() as f64,
             ),
             ("master/broken_invariants".into(), self.counts.broken_invariants as f64),
         ]);
@@ -81,13 +81,13 @@ impl Master {
                 );
             }
         };
-        for (role, consumed) in self.books.allocator.consumed() {
+        for (role, consumed) in self.accounting.allocator.consumed() {
             add_quota(&role, "consumed", &consumed);
         }
         for (role, quota) in &self.registry.quotas {
             add_quota(role, "guarantee", &quota.guarantees);
             add_quota(role, "limit", &quota.limits);
-            let held = self.books.allocator.offered_or_allocated(role);
+            let held = self.accounting.allocator.offered_or_allocated(role);
             let names = quota.guarantees.iter().chain(quota.limits.iter()).map(|(name, _)| name);
             let mut figures: Quantities =
                 names.map(|name| (name.clone(), Default::default())).collect();

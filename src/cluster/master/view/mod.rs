@@ -10,7 +10,7 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 pub(crate) use self::v0::TaskPage;
-use super::holdings::PerAgent;
+use super::held::PerAgent;
 use super::{Framework, Master};
 use crate::cluster::task::Task;
 use crate::mesos::{Address, AgentId, MasterInfo, Resources, VERSION};
@@ -52,10 +52,10 @@ impl Master {
 
     /// Each registered agent, shown with what is used and what is offered on it.
     fn each_agent(&self, show: impl Fn(&AgentId, &Resources, &Resources) -> Value) -> Value {
-        let by_agent = |books: fn(&Framework) -> &PerAgent| {
+        let by_agent = |accounting: fn(&Framework) -> &PerAgent| {
             let mut sums = BTreeMap::<_, Resources>::new();
             for (agent, resources) in
-                self.frameworks.values().flat_map(|framework| &books(framework).on)
+                self.frameworks.values().flat_map(|framework| &accounting(framework).on)
             {
                 *sums.entry(agent).or_default() += resources;
             }

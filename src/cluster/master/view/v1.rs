@@ -101,10 +101,10 @@ impl Master {
 
     pub(in crate::cluster::master) fn announce_framework(&mut self, event: &str, id: &FrameworkId) {
         if let Some(framework) =
-            self.frameworks.get(id).filter(|_| !self.books.out.watchers.is_empty())
+            self.frameworks.get(id).filter(|_| !self.accounting.out.watchers.is_empty())
         {
             let framework = self.framework_v1(framework);
-            self.books.out.announce(event, || json!({"framework": framework}));
+            self.accounting.out.announce(event, || json!({"framework": framework}));
         }
     }
 
@@ -164,7 +164,7 @@ impl Master {
     }
 
     fn roles_v1(&self) -> Value {
-        let (tracked, registry) = (&self.books.roles.frameworks, &self.registry);
+        let (tracked, registry) = (&self.accounting.roles.frameworks, &self.registry);
         let known: BTreeSet<_> =
             tracked.keys().chain(registry.weights.keys()).chain(registry.quotas.keys()).collect();
         let roles = known.into_iter().map(|role| {

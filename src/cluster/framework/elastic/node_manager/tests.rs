@@ -56,7 +56,10 @@ fn working() -> NodeManager {
     let mut manager = fresh();
     assert_eq!(outputs(&mut manager), ["subscribe"]);
     let subscribed = Subscribed {
-        executor_info: ExecutorInfo::new(ExecutorId::new("node")),
+        executor_info: ExecutorInfo {
+            executor_id: ExecutorId::new("node"),
+            ..ExecutorInfo::default()
+        },
         framework_info: FrameworkInfo::default(),
         agent_info: AgentInfo { hostname: "h".into(), port: None, id: None, resources: Vec::new() },
         container_id: None,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Container, Ending, Guest, Size};
-use crate::cluster::framework::appetite::REFUSAL;
+use crate::cluster::framework::demand::REFUSAL;
 use crate::cluster::framework::need::{self, Kind};
 use crate::cluster::framework::offers::{accept, decline};
 use crate::mesos::json::Blob;
@@ -12,7 +12,7 @@ use crate::mesos::scheduler::Call;
 use crate::mesos::{AgentId, ExecutorInfo, Form, Offer, OfferId, Resources, TaskId, TaskInfo};
 
 /// One node as its guest knows it.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Node {
     pub(super) agent: AgentId,
     /// Every task on the node must carry this, unchanged.
@@ -29,7 +29,7 @@ pub(super) struct Node {
 
 /// What comes of a round.
 #[derive(Debug, Default)]
-pub(super) struct Settlement {
+pub(super) struct RoundResult {
     pub(super) calls: Vec<Call>,
     pub(super) launched: Vec<Container>,
     /// Containers that cannot be run, and why. The guest has been told.
@@ -42,16 +42,7 @@ pub(super) fn placeholder_id(container: &str) -> TaskId {
 
 impl Node {
     pub(super) fn new(agent: AgentId, executor: ExecutorInfo, revocable: bool) -> Self {
-        Self {
-            agent,
-            executor,
-            revocable,
-            capacity: None,
-            containers: BTreeMap::new(),
-            queued: Vec::new(),
-            consumed: Vec::new(),
-            snapshot: None,
-        }
+        Self { agent, executor, revocable, ..Self::default() }
     }
 
     pub(super) fn name(&self) -> &str {
@@ -110,11 +101,11 @@ impl Node {
     }
 
     /// Lets the guest schedule, holds what it placed, and hands back the rest.
-    pub(super) fn end_round(&mut self, guest: &mut impl Guest) -> Settlement {
+    pub(super) fn end_round(&mut self, guest: &mut impl Guest) -> RoundResult {
         let snapshot = self.snapshot.take().unwrap_or_default();
-        let mut settlement = Settlement::default();
+        let mut result = RoundResult::default();
         if self.consumed.is_empty() {
-            return settlement;
+            return result;
         }
         let (mut left, mut tasks) = (self.offered(), Vec::new());
         for container in guest.schedule(self.name()) {
@@ -125,22 +116,22 @@ impl Node {
                 Ok(task) => {
                     tasks.push(task);
                     self.containers.insert(container.id.clone(), container.size);
-                    settlement.launched.push(container);
+                    result.launched.push(container);
                 }
                 Err(reason) => {
                     guest.container_ended(&container.id, Ending::Failed(reason.clone()));
-                    settlement.refused.push((container.id, reason));
+                    result.refused.push((container.id, reason));
                 }
             }
         }
         let offers = self.consumed.drain(..).map(|(id, _)| id);
-        settlement.calls = if tasks.is_empty() {
+        result.calls = if tasks.is_empty() {
             offers.map(|id| decline(vec![id], REFUSAL)).collect()
         } else {
             vec![accept(offers.collect(), tasks, REFUSAL)]
         };
         self.set_capacity(guest, self.used());
-        settlement
+        result
     }
 
     /// The container has ended, or the guest has released it.

@@ -5,7 +5,11 @@ use crate::mesos::ExecutorId;
 use crate::model::{Bytes, Cpus};
 
 fn stranger() -> Node {
-    Node::new(AgentId::new("a"), ExecutorInfo::new(ExecutorId::new("node")), false)
+    Node::new(
+        AgentId::new("a"),
+        ExecutorInfo { executor_id: ExecutorId::new("node"), ..ExecutorInfo::default() },
+        false,
+    )
 }
 
 fn empty() -> (Node, Recorder) {
@@ -139,9 +143,9 @@ fn y14_between_rounds_capacity_is_what_runs_and_each_offer_is_answered_once() {
             node.queue(&offer(id.as_str(), "a", &text));
         }
         node.begin_round(&mut guest, Some(cores(6)));
-        let settlement = node.end_round(&mut guest);
-        launches += settlement.launched.len();
-        let answered = settlement.calls.into_iter().flat_map(|call| match call {
+        let result = node.end_round(&mut guest);
+        launches += result.launched.len();
+        let answered = result.calls.into_iter().flat_map(|call| match call {
             Call::Accept(accept) => accept.offer_ids,
             Call::Decline(decline) => decline.offer_ids,
             other => panic!("{other:?}"),
@@ -165,8 +169,8 @@ fn a_container_that_cannot_be_run_fails_alone() {
     node.queue(&offer("o", "a", "cpus:1;mem:1024"));
     node.begin_round(&mut guest, None);
     guest.queue.set_capacity("node", cores(9));
-    let settlement = node.end_round(&mut guest);
-    assert_eq!(brief(&settlement.calls[0]), "accept o: yarn_1.1");
+    let result = node.end_round(&mut guest);
+    assert_eq!(brief(&result.calls[0]), "accept o: yarn_1.1");
     assert_eq!(
         guest.queue.result(0),
         Some(Err("a container needs some cpus and some memory".into()))

@@ -8,56 +8,56 @@ use std::iter::successors;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use super::{Appetite, Grant, Settings, place_in_round};
+use crate::cluster::allocator::{FrameworkOptions, Grant, Settings, place_in_round};
 use crate::mesos::operator::Quota;
 use crate::mesos::{AgentId, Entry, FrameworkId, Key, Milli, Quantities, Resources, Role, Value};
 use crate::model::Time;
 
 /// One step on the way down to a framework. Siblings that tie go in this type's order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Contender {
+pub(crate) enum Competitor {
     Own(Role),
     Subtree(Role),
     Framework(Role, FrameworkId),
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Claim {
-    pub(super) framework: FrameworkId,
-    pub(super) role: Role,
+pub(crate) struct Claim {
+    pub(crate) framework: FrameworkId,
+    pub(crate) role: Role,
     /// With no allocation role.
-    pub(super) resources: Resources,
+    pub(crate) resources: Resources,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Host {
-    pub(super) serial: u64,
-    pub(super) is_active: bool,
-    pub(super) total: Resources,
-    pub(super) offered: Vec<Claim>,
-    pub(super) used: Vec<Claim>,
-    pub(super) refused: Vec<(Claim, Time)>,
+pub(crate) struct Host {
+    pub(crate) serial: u64,
+    pub(crate) is_active: bool,
+    pub(crate) total: Resources,
+    pub(crate) offered: Vec<Claim>,
+    pub(crate) used: Vec<Claim>,
+    pub(crate) refused: Vec<(Claim, Time)>,
 }
 
 impl Host {
-    pub(super) fn held(&self) -> impl Iterator<Item = &Claim> {
+    pub(crate) fn held(&self) -> impl Iterator<Item = &Claim> {
         self.offered.iter().chain(&self.used)
     }
 
-    pub(super) fn free(&self) -> Resources {
+    pub(crate) fn free(&self) -> Resources {
         self.held().fold(self.total.clone(), |free, claim| free - &claim.resources)
     }
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Reference {
-    pub(super) settings: Settings,
+pub(crate) struct Reference {
+    pub(crate) settings: Settings,
     /// Each with whether it is active.
-    pub(super) frameworks: BTreeMap<FrameworkId, (Appetite, bool)>,
-    pub(super) hosts: BTreeMap<AgentId, Host>,
-    pub(super) quotas: BTreeMap<Role, Quota>,
-    pub(super) weights: BTreeMap<Role, f64>,
-    pub(super) grants: BTreeMap<Contender, u64>,
+    pub(crate) frameworks: BTreeMap<FrameworkId, (FrameworkOptions, bool)>,
+    pub(crate) hosts: BTreeMap<AgentId, Host>,
+    pub(crate) quotas: BTreeMap<Role, Quota>,
+    pub(crate) weights: BTreeMap<Role, f64>,
+    pub(crate) grants: BTreeMap<Competitor, u64>,
     random: Pcg64Mcg,
 }
 
@@ -66,7 +66,7 @@ pub(super) struct Reference {
 struct Sums {
     total: Quantities,
     plain_free: Quantities,
-    held: BTreeMap<Contender, Quantities>,
+    held: BTreeMap<Competitor, Quantities>,
     /// By top-level role.
     charged: BTreeMap<Role, Quantities>,
 }
@@ -81,7 +81,7 @@ impl Sums {
 }
 
 impl Reference {
-    pub(super) fn new(settings: Settings) -> Self {
+    pub(crate) fn new(settings: Settings) -> Self {
         Self {
             random: Pcg64Mcg::seed_from_u64(settings.seed),
             settings,
@@ -93,7 +93,7 @@ impl Reference {
         }
     }
 
-    pub(super) fn allocate(&mut self, now: Time) -> Vec<Grant> {
+    pub(crate) fn allocate(&mut self, now: Time) -> Vec<Grant> {
         let shuffle = self.random.next_u64();
         let mut order: Vec<_> = self.hosts.keys().cloned().collect();
         order.retain(|agent| self.hosts[agent].is_active);
@@ -151,16 +151,16 @@ impl Reference {
         let mut surplus = sums.plain_free.clone();
         surplus -= &headroom;
         self.ranked(sums).into_iter().find_map(|(role, framework)| {
-            let (appetite, _) = &self.frameworks[framework];
+            let (options, _) = &self.frameworks[framework];
             let unmet = self.unmet(&top(role), sums);
             let permitted = free.filter(|key| {
                 key.is_allocatable_to(role)
-                    && (appetite.takes_revocable || !key.revocable)
-                    && (appetite.takes_refined || key.reservations.len() < 2)
+                    && (options.takes_revocable || !key.revocable)
+                    && (options.takes_refined || key.reservations.len() < 2)
             });
             let offer = self.chop(&permitted, &top(role), sums, &surplus);
             let helps = plain(&offer).iter().any(|(name, _)| unmet.get(name).is_some());
-            let least = appetite.least_offers.get(role).unwrap_or(&self.settings.least_offers);
+            let least = options.least_offers.get(role).unwrap_or(&self.settings.least_offers);
             let is_refused = host.refused.iter().any(|(refused, until)| {
                 (&refused.framework, &refused.role) == (framework, role)
                     && now < *until
@@ -168,7 +168,7 @@ impl Reference {
             });
             let is_taken = !offer.is_empty()
                 && (helps || !is_for_guarantees)
-                && (appetite.takes_gpus || host.total.amount("gpus") == Milli::ZERO)
+                && (options.takes_gpus || host.total.amount("gpus") == Milli::ZERO)
                 && (least.is_empty() || least.iter().any(|least| sizes(&offer).contains(least)))
                 && !is_refused;
             is_taken.then(|| Claim {
@@ -206,38 +206,37 @@ impl Reference {
     /// Everyone who wants offers, compared step by step from the top of the tree.
     fn ranked(&self, sums: &Sums) -> Vec<(&Role, &FrameworkId)> {
         let mut bidders = Vec::new();
-        for (framework, (appetite, _)) in self.frameworks.iter().filter(|(_, (_, active))| *active)
-        {
-            for role in appetite.roles.difference(&appetite.suppressed) {
-                let standings = path(role, framework).into_iter().map(|step| {
+        for (framework, (options, _)) in self.frameworks.iter().filter(|(_, (_, active))| *active) {
+            for role in options.roles.difference(&options.suppressed) {
+                let ranks = path(role, framework).into_iter().map(|step| {
                     (self.share(&step, sums), self.grants.get(&step).copied().unwrap_or(0), step)
                 });
-                bidders.push((standings.collect::<Vec<_>>(), (role, framework)));
+                bidders.push((ranks.collect::<Vec<_>>(), (role, framework)));
             }
         }
         bidders.sort_by(|(a, _), (b, _)| a.partial_cmp(b).unwrap_or(Ordering::Equal));
         bidders.into_iter().map(|(_, bidder)| bidder).collect()
     }
 
-    fn share(&self, contender: &Contender, sums: &Sums) -> f64 {
-        let weight = match contender {
-            Contender::Subtree(role) => self.weights.get(role).copied().unwrap_or(1.0),
-            Contender::Own(_) | Contender::Framework(..) => 1.0,
+    fn share(&self, competitor: &Competitor, sums: &Sums) -> f64 {
+        let weight = match competitor {
+            Competitor::Subtree(role) => self.weights.get(role).copied().unwrap_or(1.0),
+            Competitor::Own(_) | Competitor::Framework(..) => 1.0,
         };
-        let held = sums.held.get(contender).into_iter().flat_map(Quantities::iter);
+        let held = sums.held.get(competitor).into_iter().flat_map(Quantities::iter);
         let shares =
             held.filter_map(|(name, held)| Some(held.0 as f64 / sums.total.get(name)?.0 as f64));
         shares.fold(0.0, f64::max) / weight
     }
 }
 
-pub(super) fn path(role: &Role, framework: &FrameworkId) -> Vec<Contender> {
+pub(crate) fn path(role: &Role, framework: &FrameworkId) -> Vec<Competitor> {
     let mut path: Vec<_> =
-        successors(Some(role.clone()), Role::parent).map(Contender::Subtree).collect();
+        successors(Some(role.clone()), Role::parent).map(Competitor::Subtree).collect();
     path.reverse();
     path.extend([
-        Contender::Own(role.clone()),
-        Contender::Framework(role.clone(), framework.clone()),
+        Competitor::Own(role.clone()),
+        Competitor::Framework(role.clone(), framework.clone()),
     ]);
     path
 }

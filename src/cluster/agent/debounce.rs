@@ -22,15 +22,15 @@ const MOST_CPUS: f64 = 1e6;
 /// Publishes a fall at once, since offering slack that is gone does harm. A rise waits until it
 /// has held, and counts only as the least value of that time.
 #[derive(Debug, Default)]
-pub(crate) struct Damper {
+pub(super) struct Debouncer {
     published: Milli,
     /// The latest of the samples since the total was last no higher than what is published.
     rise: VecDeque<(Time, Milli)>,
 }
 
-impl Damper {
+impl Debouncer {
     /// Gives the new total if it should be published.
-    pub(crate) fn update(&mut self, now: Time, total: Cpus) -> Option<Milli> {
+    pub(super) fn update(&mut self, now: Time, total: Cpus) -> Option<Milli> {
         let total = round_down(total);
         if total <= self.published {
             self.rise.clear();
@@ -47,7 +47,7 @@ impl Damper {
         (has_held && held - self.published >= least_rise).then(|| self.publish(held))
     }
 
-    pub(crate) fn published(&self) -> Milli {
+    pub(super) fn published(&self) -> Milli {
         self.published
     }
 
@@ -84,26 +84,26 @@ mod tests {
 
     /// When each publication came, and its CPUs.
     fn published(
-        damper: &mut Damper,
+        debouncer: &mut Debouncer,
         period: f64,
         totals: impl IntoIterator<Item = f64>,
     ) -> Vec<(f64, f64)> {
         let updates = totals.into_iter().enumerate().filter_map(|(index, total)| {
             let now = Time::from_secs(index as f64 * period);
-            Some((now.as_secs(), damper.update(now, Cpus(total))?.as_f64()))
+            Some((now.as_secs(), debouncer.update(now, Cpus(total))?.as_f64()))
         });
         updates.collect()
     }
 
-    fn at(thousandths: u64) -> Damper {
-        Damper { published: Milli(thousandths), ..Damper::default() }
+    fn at(thousandths: u64) -> Debouncer {
+        Debouncer { published: Milli(thousandths), ..Debouncer::default() }
     }
 
     #[test]
     fn a_fall_is_published_at_once_and_rounded_down() {
-        let mut damper = at(2000);
-        let falls = published(&mut damper, 1.0, [2.09, 1.99, 1.9, 0.7 - 0.4]);
-        assert_eq!((falls, damper.published()), (vec![(1.0, 1.9), (3.0, 0.3)], Milli(300)));
+        let mut debouncer = at(2000);
+        let falls = published(&mut debouncer, 1.0, [2.09, 1.99, 1.9, 0.7 - 0.4]);
+        assert_eq!((falls, debouncer.published()), (vec![(1.0, 1.9), (3.0, 0.3)], Milli(300)));
     }
 
     #[test]
@@ -135,10 +135,10 @@ mod tests {
     #[test]
     fn jitter_settles_at_the_floor_of_its_band_and_stays_silent() {
         for (period, width) in [(0.04, 1.0), (0.25, 0.5), (1.0, 0.4), (60.0, 0.4)] {
-            let (mut damper, mut random) = (at(0), fastrand::Rng::with_seed(1));
+            let (mut debouncer, mut random) = (at(0), fastrand::Rng::with_seed(1));
             let jitter = (0..5000).map(|_| 4.0 + width * random.f64());
-            let changes = published(&mut damper, period, jitter);
-            assert_eq!(damper.published(), Milli(4000), "every {period} s");
+            let changes = published(&mut debouncer, period, jitter);
+            assert_eq!(debouncer.published(), Milli(4000), "every {period} s");
             assert!(changes.iter().all(|(at, _)| *at < 200.0 * period), "{period}: {changes:?}");
         }
     }
@@ -153,15 +153,15 @@ mod tests {
 
     #[test]
     fn a_clock_that_steps_back_starts_the_wait_again() {
-        let mut damper = at(0);
-        assert_eq!(damper.update(Time::from_secs(9e9), Cpus(1.0)), None);
-        assert_eq!(published(&mut damper, 1.0, [1.0; 3]), [(2.0, 1.0)]);
+        let mut debouncer = at(0);
+        assert_eq!(debouncer.update(Time::from_secs(9e9), Cpus(1.0)), None);
+        assert_eq!(published(&mut debouncer, 1.0, [1.0; 3]), [(2.0, 1.0)]);
     }
 
     #[test]
     fn memory_is_bounded_however_fast_samples_come() {
-        let mut damper = at(8000);
-        assert_eq!(published(&mut damper, 0.0001, std::iter::repeat_n(8.1, 50_000)), []);
-        assert!(damper.rise.len() <= 202, "{}", damper.rise.len());
+        let mut debouncer = at(8000);
+        assert_eq!(published(&mut debouncer, 0.0001, std::iter::repeat_n(8.1, 50_000)), []);
+        assert!(debouncer.rise.len() <= 202, "{}", debouncer.rise.len());
     }
 }

@@ -1,10 +1,10 @@
-//! The sums of the agents' books: for the cluster, for each role and for each framework in a role.
+//! The sums of the agents' holdings: for the cluster, for each role and for each framework in a role.
 
 use std::collections::BTreeMap;
 use std::iter::successors;
 
 use super::amounts::{Amounts, Change, is_plain, scalars};
-use super::table::Table;
+use super::slot_map::SlotMap;
 use crate::mesos::{Key, Milli, Quantities, Resources, Role};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,7 +15,7 @@ pub(super) enum Stage {
 
 /// What fairness is judged by.
 #[derive(Debug, Default)]
-pub(super) struct Account {
+pub(super) struct Allocation {
     /// Every scalar offered or used, revocable or not.
     pub(super) held: Amounts,
     pub(super) grants: u64,
@@ -24,35 +24,35 @@ pub(super) struct Account {
 /// A framework in a role. It stays one while it subscribes to the role or holds a scalar in it.
 #[derive(Debug, Default)]
 pub(super) struct Member {
-    pub(super) account: Account,
+    pub(super) allocation: Allocation,
     pub(super) is_subscribed: bool,
 }
 
 /// A role is listed while it or a descendant has a member.
-#[derive(Debug)]
-pub(super) struct RoleBooks {
+#[derive(Debug, Default)]
+pub(super) struct RoleTotals {
     pub(super) role: Role,
     pub(super) parent: Option<usize>,
     pub(super) children: usize,
     /// By the framework's slot.
     pub(super) members: BTreeMap<usize, Member>,
     /// Of its members alone. The sums below include its descendants.
-    pub(super) own: Account,
-    pub(super) subtree: Account,
+    pub(super) own: Allocation,
+    pub(super) subtree: Allocation,
     pub(super) ordinary: Amounts,
     pub(super) plain_offered: Amounts,
     pub(super) plain_used: Amounts,
 }
 
-impl RoleBooks {
+impl RoleTotals {
     pub(super) fn subscribers(&self) -> impl Iterator<Item = usize> {
         self.members.iter().filter(|(_, member)| member.is_subscribed).map(|(slot, _)| *slot)
     }
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger {
-    pub(super) roles: Table<Role, RoleBooks>,
+pub(super) struct Totals {
+    pub(super) roles: SlotMap<Role, RoleTotals>,
     /// Every scalar of every agent.
     pub(super) total: Amounts,
     /// What guarantees can still be met from.
@@ -61,7 +61,7 @@ pub(super) struct Ledger {
     pub(super) reserved: BTreeMap<Role, Amounts>,
 }
 
-impl Ledger {
+impl Totals {
     pub(super) fn subscribe(&mut self, role: &Role, framework: usize) {
         let role = self.open(role);
         self.roles[role].members.entry(framework).or_default().is_subscribed = true;
@@ -104,7 +104,7 @@ impl Ledger {
         held: &Resources,
     ) {
         for (key, amount) in scalars(held) {
-            let role = self.open(&key.allocation.clone().unwrap_or_else(Role::default_role));
+            let role = self.open(&key.allocation.clone().unwrap_or_default());
             self.post(change, (role, framework), stage, [(key, amount)].into_iter(), 0);
             if change == Change::Subtract {
                 self.prune(role, framework);
@@ -119,15 +119,16 @@ impl Ledger {
 
     /// What quota is enforced on: what is consumed, and outstanding offers too.
     pub(super) fn charged(&self, role: &Role) -> impl Fn(&str) -> u128 {
-        let (books, reserved) = (self.roles.get(role), self.reserved.get(role));
+        let (of_role, reserved) = (self.roles.get(role), self.reserved.get(role));
         move |name| {
-            books.map_or(0, |books| books.plain_offered.get(name) + books.plain_used.get(name))
+            of_role
+                .map_or(0, |of_role| of_role.plain_offered.get(name) + of_role.plain_used.get(name))
                 + reserved.map_or(0, |reserved| reserved.get(name))
         }
     }
 
     pub(super) fn consumed(&self) -> BTreeMap<Role, Quantities> {
-        let used = self.roles.iter().map(|(_, books)| (&books.role, &books.plain_used));
+        let used = self.roles.iter().map(|(_, of_role)| (&of_role.role, &of_role.plain_used));
         let mut consumed = BTreeMap::<Role, Quantities>::new();
         for (role, amounts) in used.chain(&self.reserved).filter(|(_, some)| !some.is_empty()) {
             *consumed.entry(role.clone()).or_default() += &amounts.quantities();
@@ -143,27 +144,29 @@ impl Ledger {
         amounts: impl Iterator<Item = (&'a Key, Milli)> + Clone,
         grants: u64,
     ) {
-        let enter = |account: &mut Account| {
-            account.grants += grants;
-            amounts.clone().for_each(|(key, amount)| account.held.apply(change, &key.name, amount));
+        let enter = |allocation: &mut Allocation| {
+            allocation.grants += grants;
+            amounts
+                .clone()
+                .for_each(|(key, amount)| allocation.held.apply(change, &key.name, amount));
         };
-        enter(&mut self.roles[role].members.entry(framework).or_default().account);
+        enter(&mut self.roles[role].members.entry(framework).or_default().allocation);
         enter(&mut self.roles[role].own);
         let mut next = Some(role);
         while let Some(role) = next {
-            let books = &mut self.roles[role];
-            enter(&mut books.subtree);
+            let of_role = &mut self.roles[role];
+            enter(&mut of_role.subtree);
             let plain = match stage {
-                Stage::Offered => &mut books.plain_offered,
-                Stage::Used => &mut books.plain_used,
+                Stage::Offered => &mut of_role.plain_offered,
+                Stage::Used => &mut of_role.plain_used,
             };
             for (key, amount) in amounts.clone().filter(|(key, _)| !key.revocable) {
-                books.ordinary.apply(change, &key.name, amount);
+                of_role.ordinary.apply(change, &key.name, amount);
                 if is_plain(key) {
                     plain.apply(change, &key.name, amount);
                 }
             }
-            next = books.parent;
+            next = of_role.parent;
         }
     }
 
@@ -175,29 +178,19 @@ impl Ledger {
         if let Some(parent) = parent {
             self.roles[parent].children += 1;
         }
-        let books = RoleBooks {
-            role: role.clone(),
-            parent,
-            children: 0,
-            members: BTreeMap::new(),
-            own: Account::default(),
-            subtree: Account::default(),
-            ordinary: Amounts::default(),
-            plain_offered: Amounts::default(),
-            plain_used: Amounts::default(),
-        };
-        self.roles.insert(role.clone(), books)
+        let of_role = RoleTotals { role: role.clone(), parent, ..RoleTotals::default() };
+        self.roles.insert(role.clone(), of_role)
     }
 
     /// Forgets the member if nothing keeps it, and then each role that is left empty.
     fn prune(&mut self, mut role: usize, framework: usize) {
-        let books = &mut self.roles[role];
-        let is_over = |it: &Member| !it.is_subscribed && it.account.held.is_empty();
-        if books.members.get(&framework).is_some_and(is_over) {
-            books.members.remove(&framework);
+        let of_role = &mut self.roles[role];
+        let is_over = |it: &Member| !it.is_subscribed && it.allocation.held.is_empty();
+        if of_role.members.get(&framework).is_some_and(is_over) {
+            of_role.members.remove(&framework);
         }
-        if books.members.is_empty() {
-            books.own = Account::default();
+        if of_role.members.is_empty() {
+            of_role.own = Allocation::default();
         }
         while self.roles[role].members.is_empty() && self.roles[role].children == 0 {
             let name = self.roles[role].role.clone();

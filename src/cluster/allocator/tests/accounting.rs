@@ -58,7 +58,7 @@ fn removing_a_framework_frees_what_it_held_and_forgets_its_roles() {
     let mut cluster = Cluster::new();
     cluster.join("f", "a/b").uses("f", "left", parse("cpus:1")).agent("x", "cpus:1").offers();
     cluster.allocator.remove_framework(&framework("f"));
-    assert!(cluster.allocator.ledger.roles.is_empty());
+    assert!(cluster.allocator.totals.roles.is_empty());
     assert_eq!(cluster.join("g", "c").offers(), ["g cpus:1", "g cpus:1"]);
 }
 
@@ -112,6 +112,6 @@ fn unknown_ids_change_nothing() {
 fn the_audit_finds_a_sum_that_has_drifted() {
     let mut cluster = Cluster::new();
     cluster.join("f", "a").agent("x", "cpus:1").offers();
-    cluster.allocator.ledger.roles[0].subtree.held.apply(Change::Add, &"cpus".into(), Milli(1));
+    cluster.allocator.totals.roles[0].subtree.held.apply(Change::Add, &"cpus".into(), Milli(1));
     assert!(cluster.allocator.audit().unwrap_err().starts_with("held in a is cached as"));
 }

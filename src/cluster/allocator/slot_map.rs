@@ -5,19 +5,19 @@ use std::ops::{Index, IndexMut};
 
 /// A slot is reused, so whoever removes a key first drops every copy of its slot.
 #[derive(Debug)]
-pub(super) struct Table<K, V> {
+pub(super) struct SlotMap<K, V> {
     slots: BTreeMap<K, usize>,
     values: Vec<Option<V>>,
     vacant: Vec<usize>,
 }
 
-impl<K, V> Default for Table<K, V> {
+impl<K, V> Default for SlotMap<K, V> {
     fn default() -> Self {
         Self { slots: BTreeMap::new(), values: Vec::new(), vacant: Vec::new() }
     }
 }
 
-impl<K: Ord, V> Table<K, V> {
+impl<K: Ord, V> SlotMap<K, V> {
     pub(super) fn is_empty(&self) -> bool {
         self.slots.is_empty()
     }
@@ -71,7 +71,7 @@ impl<K: Ord, V> Table<K, V> {
     }
 }
 
-impl<K, V> Index<usize> for Table<K, V> {
+impl<K, V> Index<usize> for SlotMap<K, V> {
     type Output = V;
 
     fn index(&self, slot: usize) -> &V {
@@ -79,7 +79,7 @@ impl<K, V> Index<usize> for Table<K, V> {
     }
 }
 
-impl<K, V> IndexMut<usize> for Table<K, V> {
+impl<K, V> IndexMut<usize> for SlotMap<K, V> {
     fn index_mut(&mut self, slot: usize) -> &mut V {
         self.values[slot].as_mut().expect("no copy of a slot outlives its key")
     }

@@ -12,32 +12,32 @@ pub(super) const REFUSAL: Duration = Duration::from_secs(5);
 const BETWEEN_REVIVALS: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Default)]
-pub(super) struct Appetite {
+pub(super) struct OfferDemand {
     is_suppressed: bool,
     /// What was declined before may be of use now.
-    is_stirred: bool,
+    wants_revival: bool,
     quiet_until: Option<Time>,
 }
 
-impl Appetite {
+impl OfferDemand {
     /// A subscription ends suppression, but a master may keep the filters of the one before.
     pub(super) fn resubscribed() -> Self {
-        Self { is_stirred: true, ..Self::default() }
+        Self { wants_revival: true, ..Self::default() }
     }
 
-    pub(super) fn stir(&mut self) {
-        self.is_stirred = true;
+    pub(super) fn revive_soon(&mut self) {
+        self.wants_revival = true;
     }
 
     /// The call that brings the master up to date, if one is due.
     pub(super) fn update(&mut self, now: Time, has_work: bool) -> Option<Call> {
         if !has_work {
-            self.is_stirred = false;
+            self.wants_revival = false;
             let was_suppressed = std::mem::replace(&mut self.is_suppressed, true);
             return (!was_suppressed).then_some(Call::Suppress(None));
         }
-        self.is_stirred |= self.is_suppressed;
-        if !self.is_stirred || self.quiet_until.is_some_and(|until| now < until) {
+        self.wants_revival |= self.is_suppressed;
+        if !self.wants_revival || self.quiet_until.is_some_and(|until| now < until) {
             return None;
         }
         *self = Self { quiet_until: Some(now + BETWEEN_REVIVALS), ..Self::default() };
@@ -45,7 +45,7 @@ impl Appetite {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Time> {
-        self.quiet_until.filter(|_| self.is_stirred)
+        self.quiet_until.filter(|_| self.wants_revival)
     }
 }
 
@@ -56,12 +56,12 @@ mod tests {
 
     #[test]
     fn a_burst_of_changes_is_one_later_revival() {
-        let mut appetite = Appetite::default();
+        let mut appetite = OfferDemand::default();
         assert_eq!(appetite.update(at(0.0), false), Some(Call::Suppress(None)));
         assert_eq!(appetite.update(at(0.0), false), None);
         assert_eq!(appetite.update(at(1.0), true), Some(Call::Revive(None)));
         for now in [1.1, 1.2] {
-            appetite.stir();
+            appetite.revive_soon();
             assert_eq!(appetite.update(at(now), true), None);
         }
         assert_eq!(appetite.next_deadline(), Some(at(1.25)));

@@ -1,10 +1,10 @@
-//! What the master's books refuse. Each is a fault of ours, and leaves them as they were.
+//! What the master's records refuse. Each is a fault of ours, and leaves them as they were.
 
 use crate::cluster::Rejection;
 use crate::mesos::{AgentId, ExecutorId, FrameworkId, OfferId, Role, TaskId, Uuid};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(super) enum Broken {
+pub(super) enum Violation {
     #[error("a framework has no id")]
     NoFrameworkId,
     #[error("framework {0} is not listed")]
@@ -51,8 +51,8 @@ pub(super) enum Broken {
     OffersInRole(Role),
 }
 
-impl From<Broken> for Rejection {
-    fn from(broken: Broken) -> Self {
-        Self::Internal(broken.to_string())
+impl From<Violation> for Rejection {
+    fn from(violation: Violation) -> Self {
+        Self::Internal(violation.to_string())
     }
 }

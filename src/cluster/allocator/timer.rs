@@ -9,19 +9,19 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 const LONGEST_FILTER: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Debug)]
-pub(super) struct Pace {
+pub(super) struct RoundTimer {
     interval: Duration,
     next_periodic: Time,
     is_urgent: bool,
 }
 
-impl Pace {
+impl RoundTimer {
     pub(super) fn new(interval: Duration) -> Self {
         let interval = interval.max(SHORTEST_INTERVAL);
         Self { interval, next_periodic: Time::default(), is_urgent: false }
     }
 
-    pub(super) fn hurry(&mut self) {
+    pub(super) fn run_soon(&mut self) {
         self.is_urgent = true;
     }
 

@@ -3,7 +3,7 @@
 use crate::mesos::{Reason, TaskState, TaskStatus};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Fate {
+pub(super) enum TaskOutcome {
     Finished,
     /// By its own fault.
     Failed,
@@ -14,7 +14,7 @@ pub(super) enum Fate {
     Lost,
 }
 
-impl Fate {
+impl TaskOutcome {
     /// For a task that has ended, or that the master knows nothing of.
     pub(super) fn of(status: &TaskStatus) -> Self {
         match (status.state, status.reason) {

@@ -26,7 +26,7 @@ pub(super) struct Task {
     pub(super) attempts: u32,
     pub(super) failures: u32,
     /// In a row, for the back-off.
-    pub(super) setbacks: u32,
+    pub(super) retries_in_a_row: u32,
     pub(super) has_ended: bool,
 }
 
@@ -40,7 +40,7 @@ pub(super) struct Attempt {
     pub(super) running_since: Option<Time>,
     pub(super) is_unreachable: bool,
     /// Why we are killing it.
-    pub(super) doom: Option<&'static str>,
+    pub(super) kill_reason: Option<&'static str>,
 }
 
 /// Why an offer was of no use to a job. The greater came nearer.
@@ -52,7 +52,7 @@ pub(super) enum Obstacle {
 
 /// A kind of reason for a wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Excuse {
+pub(super) enum WaitKind {
     NoOffers,
     Short(need::Kind),
     Maintenance,
@@ -68,11 +68,11 @@ pub(super) struct Entry {
     pub(super) takes_any_host: bool,
     pub(super) obstacle: Option<Obstacle>,
     /// What has been said of its waits.
-    pub(super) explained: BTreeSet<Excuse>,
+    pub(super) explained: BTreeSet<WaitKind>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger {
+pub(super) struct TaskTable {
     pub(super) jobs: Vec<Entry>,
     by_name: BTreeMap<String, usize>,
     /// Those that may still hold resources.
@@ -80,7 +80,7 @@ pub(super) struct Ledger {
     pub(super) task_count: usize,
 }
 
-impl Ledger {
+impl TaskTable {
     /// Gives the slots of the new job.
     pub(super) fn add(&mut self, job: Job) -> Result<impl Iterator<Item = Slot> + use<>, String> {
         let (index, count) = (self.jobs.len(), job.count);
@@ -144,7 +144,7 @@ impl Ledger {
     }
 }
 
-impl Index<Slot> for Ledger {
+impl Index<Slot> for TaskTable {
     type Output = Task;
 
     fn index(&self, slot: Slot) -> &Task {
@@ -152,7 +152,7 @@ impl Index<Slot> for Ledger {
     }
 }
 
-impl IndexMut<Slot> for Ledger {
+impl IndexMut<Slot> for TaskTable {
     fn index_mut(&mut self, slot: Slot) -> &mut Task {
         &mut self.jobs[slot.job].tasks[slot.instance as usize]
     }

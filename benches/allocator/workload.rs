@@ -1,10 +1,10 @@
-//! Clusters for the allocator's benchmark. This is not part of the library's interface.
+//! Clusters for the allocator's benchmark.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::reference::{Claim, Host, Reference};
-use super::{Allocator, Appetite, Grant, Settings};
+use crate::cluster::allocator::{Allocator, FrameworkOptions, Grant, Settings};
 use crate::mesos::operator::Quota;
 use crate::mesos::{AgentId, FrameworkId, Milli, Resources, Role};
 use crate::model::Time;
@@ -16,20 +16,20 @@ const TASK: &str = "cpus:8;mem:1024;disk:512;ports:[31010-31019,31100-31109,3120
 const REFUSAL: Duration = Duration::from_secs(3600);
 
 /// A cluster before its first round. Each agent runs one task, of each framework in turn.
-pub struct Workload(Reference);
+pub(crate) struct Workload(Reference);
 
 /// What a round offered.
 #[derive(Debug, PartialEq)]
-pub struct Offers(Vec<Grant>);
+pub(crate) struct Offers(Vec<Grant>);
 
 impl Offers {
     /// How many there are.
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.0.len()
     }
 
     /// The CPUs on offer from each agent that has any offer.
-    pub fn cpus_by_agent(&self) -> Vec<f64> {
+    pub(crate) fn cpus_by_agent(&self) -> Vec<f64> {
         let mut cpus = BTreeMap::<_, Milli>::new();
         for grant in &self.0 {
             *cpus.entry(&grant.agent).or_default() += grant.resources.amount("cpus");
@@ -40,10 +40,10 @@ impl Offers {
 
 impl Workload {
     /// The CPUs that no task uses on each agent.
-    pub const FREE_CPUS: f64 = 16.0;
+    pub(crate) const FREE_CPUS: f64 = 16.0;
 
     /// The frameworks are dealt out among the roles. Neither number may be zero.
-    pub fn new(agents: usize, frameworks: usize, roles: usize) -> Self {
+    pub(crate) fn new(agents: usize, frameworks: usize, roles: usize) -> Self {
         let mut cluster = Reference::new(Settings::default());
         let member = |index: usize| {
             let framework =
@@ -51,8 +51,8 @@ impl Workload {
             (framework, Role::new(&format!("role{}", index % roles)).expect("a valid role"))
         };
         for (framework, role) in (0..frameworks).map(member) {
-            let appetite = Appetite { roles: [role].into(), ..Appetite::default() };
-            cluster.frameworks.insert(framework, (appetite, true));
+            let options = FrameworkOptions { roles: [role].into(), ..FrameworkOptions::default() };
+            cluster.frameworks.insert(framework, (options, true));
         }
         for index in 0..agents {
             let (framework, role) = member(index % frameworks);
@@ -71,7 +71,7 @@ impl Workload {
     /// For one agent and one framework to a role. Beyond its task, every other role is guaranteed
     /// and limited to a fifth of an agent's free scalars. The rest are guaranteed one and a half
     /// agents' and limited to three. So offers are chopped, and both passes have work.
-    pub fn with_quota(mut self) -> Self {
+    pub(crate) fn with_quota(mut self) -> Self {
         let beyond_task = |more: &str| (parse(TASK) + &parse(more)).quantities();
         let small = beyond_task("cpus:3.2;mem:614.4;disk:716.8");
         let small = Quota { guarantees: small.clone(), limits: small };
@@ -79,17 +79,17 @@ impl Workload {
             guarantees: beyond_task("cpus:24;mem:4608;disk:5376"),
             limits: beyond_task("cpus:48;mem:9216;disk:10752"),
         };
-        let roles = self.0.frameworks.values().flat_map(|(appetite, _)| appetite.roles.clone());
+        let roles = self.0.frameworks.values().flat_map(|(options, _)| options.roles.clone());
         self.0.quotas = roles.zip([small, large].into_iter().cycle()).collect();
         self
     }
 
     /// Every framework has refused what is free on every agent.
-    pub fn with_all_refused(mut self) -> Self {
+    pub(crate) fn with_all_refused(mut self) -> Self {
         for host in self.0.hosts.values_mut() {
             let free = host.free();
-            for (framework, (appetite, _)) in &self.0.frameworks {
-                for role in appetite.roles.iter().cloned() {
+            for (framework, (options, _)) in &self.0.frameworks {
+                for role in options.roles.iter().cloned() {
                     let claim =
                         Claim { framework: framework.clone(), role, resources: free.clone() };
                     host.refused.push((claim, Time::default() + REFUSAL));
@@ -100,11 +100,11 @@ impl Workload {
     }
 
     /// Loads the allocator. Each call of the result is one round.
-    pub fn allocator(&self) -> impl FnMut() -> Offers + use<> {
+    pub(crate) fn allocator(&self) -> impl FnMut() -> Offers + use<> {
         let (cluster, now) = (&self.0, Time::default());
         let mut allocator = Allocator::new(cluster.settings.clone());
-        for (id, (appetite, is_active)) in &cluster.frameworks {
-            allocator.add_framework(id, appetite.clone());
+        for (id, (options, is_active)) in &cluster.frameworks {
+            allocator.add_framework(id, options.clone());
             allocator.set_framework_active(id, *is_active);
         }
         for (role, quota) in &cluster.quotas {
@@ -123,18 +123,18 @@ impl Workload {
     }
 
     /// The same, for an allocator that ranks every framework afresh for each offer.
-    pub fn naive_allocator(&self) -> impl FnMut() -> Offers + use<> {
+    pub(crate) fn naive_allocator(&self) -> impl FnMut() -> Offers + use<> {
         let mut reference = self.0.clone();
         move || Offers(reference.allocate(Time::default()))
     }
 
     /// The least that any allocator does: it copies what is free on each agent into an offer, to
     /// each framework in turn.
-    pub fn bare_loop(&self) -> impl FnMut() -> Offers + use<> {
+    pub(crate) fn bare_loop(&self) -> impl FnMut() -> Offers + use<> {
         let free: Vec<_> =
             self.0.hosts.iter().map(|(id, host)| (id.clone(), host.free())).collect();
-        let bidders = self.0.frameworks.iter().flat_map(|(id, (appetite, _))| {
-            appetite.roles.iter().map(|role| (id.clone(), role.clone()))
+        let bidders = self.0.frameworks.iter().flat_map(|(id, (options, _))| {
+            options.roles.iter().map(|role| (id.clone(), role.clone()))
         });
         let bidders: Vec<_> = bidders.collect();
         move || {

@@ -1,14 +1,14 @@
-//! What the benchmark of the offer pool runs. It is not part of the library's interface.
+//! What the benchmark of the offer pool runs. The pool's tests run it too.
 
 use std::time::Duration;
 
-use super::Need;
-use super::offers::{Group, Held, Mode, OfferPool};
+use crate::cluster::framework::Need;
+use crate::cluster::framework::offers::{Group, HeldOffer, Mode, OfferPool};
 use crate::mesos::{AgentId, Form, FrameworkId, Key, Milli, Offer, OfferId, Resources};
 use crate::model::Time;
 
 /// A pool of offers, and groups of tasks that wait because none is large enough.
-pub struct Workload {
+pub(crate) struct Workload {
     pool: OfferPool,
     agents: usize,
     needs: Vec<Need>,
@@ -17,7 +17,7 @@ pub struct Workload {
 
 impl Workload {
     /// One offer from each of `agents`.
-    pub fn new(agents: usize, groups: u64) -> Self {
+    pub(crate) fn new(agents: usize, groups: u64) -> Self {
         let need = |group| Need {
             cpus: Milli(1000),
             revocable: false,
@@ -35,7 +35,7 @@ impl Workload {
     }
 
     /// Replaces the oldest `count` offers with new ones.
-    pub fn renew(&mut self, count: usize) {
+    pub(crate) fn renew(&mut self, count: usize) {
         let id = |number: usize| OfferId::new(format!("O{number}"));
         let resources = Resources::scalar(Key::plain("cpus"), Milli(4000))
             + &Resources::scalar(Key::plain("mem"), Milli(1_024_000));
@@ -49,12 +49,8 @@ impl Workload {
                 framework_id: FrameworkId::new("F"),
                 agent_id: AgentId::new(host.as_str()),
                 hostname: host,
-                url: None,
                 resources: resources.to_wire(Form::Refined),
-                attributes: Vec::new(),
-                executor_ids: Vec::new(),
-                allocation_info: None,
-                unavailability: None,
+                ..Offer::default()
             };
             self.pool.add(Time::default(), offer, Mode::None);
         }
@@ -62,7 +58,7 @@ impl Workload {
     }
 
     /// Seeks an offer for each group as the scheduler does, and counts the offers examined.
-    pub fn match_with_bans(&mut self) -> usize {
+    pub(crate) fn match_with_bans(&mut self) -> usize {
         let mut examined = 0;
         for (group, need) in self.needs.iter().enumerate() {
             self.pool.matching(Group(group), 1, |held| {
@@ -74,9 +70,9 @@ impl Workload {
     }
 
     /// The same search with no memory of what did not fit.
-    pub fn match_by_rescan(&mut self) -> usize {
+    pub(crate) fn match_by_rescan(&mut self) -> usize {
         let examined = |need: &Need| {
-            let fits = |held: &Held| need.check(&held.resources).is_ok();
+            let fits = |held: &HeldOffer| need.check(&held.resources).is_ok();
             self.pool.all().position(fits).map_or(self.agents, |index| index + 1)
         };
         self.needs.iter().map(examined).sum()
