@@ -36,7 +36,7 @@ settings! {
         metric: Option<String> = None,
         /// Labels that its series must have.
         labels: Option<Labels> = None,
-        /// `value` is one series as it stands. The others cover the time since the read before, summed
+        /// `value` is one series as it stands. The others cover the time since the last new samples, summed
         /// over the series: a counter's `rate` per second, a summary's or histogram's `mean`, or a
         /// histogram's `quantile`.
         statistic: Statistic = Statistic::Value,
@@ -46,7 +46,8 @@ settings! {
         interval: Duration = Duration::from_secs(1),
         /// How long an endpoint may take to answer.
         timeout: Duration = Duration::from_secs(2),
-        /// A file that has not been written for this long gives no value.
+        /// A file that has not been written for this long gives no value, nor do samples whose
+        /// timestamps have stood still for this long. It must be at least `interval`.
         max_age: Duration = Duration::from_secs(30),
     }
 }
