@@ -18,7 +18,7 @@ use crate::cluster::framework::jobs::JobScheduler;
 use crate::cluster::framework::{Scheduler, Stamped};
 use crate::config::jobs::JobsFile;
 use crate::mesos::Milli;
-use crate::model::{Bytes, Cpus, Text};
+use crate::model::{Bytes, Cpus, Text, encoding};
 use crate::serve::{self, Client, GuestOptions, parse_address};
 use crate::sidecar::Misuse;
 use crate::sink::clock;
@@ -187,10 +187,10 @@ fn read_commands(path: &Path) -> Result<Vec<String>, String> {
     source
         .and_then(|source| source.take(LARGEST_QUEUE + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read it: {error}"))?;
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let text = encoding::decode(&bytes).map_err(|error| error.to_string())?;
     let mut commands = Vec::new();
     for (index, line) in text.lines().map(str::trim).enumerate() {
-        if line.contains('\0') || (is_malformed && line.contains(char::REPLACEMENT_CHARACTER)) {
+        if line.contains('\0') {
             return Err(format!("line {} is not UTF-8 text; save the file as UTF-8", index + 1));
         } else if line.len() > LONGEST_COMMAND {
             return Err(format!("line {} is longer than {LONGEST_COMMAND} bytes", index + 1));

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use anyhow::Context;
 
 use super::Policy;
+use crate::linux::Glob;
 use crate::sidecar::{self, Options};
 use crate::sink::BackgroundWriter;
-use crate::source::cgroups::Glob;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

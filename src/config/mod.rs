@@ -35,6 +35,7 @@ pub(crate) use presets::PRESETS;
 pub(crate) use section::to_toml;
 
 use self::loader::Misfits;
+use crate::model::encoding;
 use crate::pipeline::{Builder, Pipeline, Raw, suggest};
 use crate::sink::enforce::EnforceSettings;
 use crate::source::cgroups::{AllocationRule, SourceSettings};
@@ -156,12 +157,7 @@ fn read(path: &Path) -> Result<ConfigText, ConfigError> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err(refuse(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
     }
-    let (toml, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if is_malformed {
-        let line =
-            toml.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().split('\n').count();
-        return Err(refuse(format!("line {line} is not UTF-8; save the file as UTF-8")));
-    }
+    let toml = encoding::decode(&bytes).map_err(|error| refuse(error.to_string()))?;
     if toml.contains('\0') {
         let cause =
             "it holds NUL bytes, as UTF-16 without a byte-order mark does; save it as UTF-8";
@@ -180,5 +176,5 @@ fn read(path: &Path) -> Result<ConfigText, ConfigError> {
             lines.join(", ")
         )));
     }
-    Ok(ConfigText { toml: toml.into_owned(), name, overrides: Vec::new() })
+    Ok(ConfigText { toml, name, overrides: Vec::new() })
 }

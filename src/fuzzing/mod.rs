@@ -24,11 +24,10 @@ use crate::config::jobs::JobsFile;
 use crate::config::scenario::Scenario;
 use crate::config::space::Space;
 use crate::config::{Config, Player, preset};
-use crate::linux::{Quota, parse};
+use crate::linux::{Glob, Quota, parse};
 use crate::mesos::{self, Form, Resources, json};
 use crate::model::{Cpus, Sample};
 use crate::sink::enforce::StoredJournal;
-use crate::source::cgroups::Glob;
 use crate::source::figure::Reducer;
 #[cfg(feature = "kubernetes")]
 use crate::source::kubernetes as quantities;
@@ -69,7 +68,7 @@ fn options() -> ReadOptions {
 
 fn play(data: &[u8], options: ReadOptions) {
     let open = |piece| {
-        let source = Replay::from_reader("input", Trickle(Cursor::new(data.to_vec()), piece));
+        let source = Replay::from_reader("input", ShortReads(Cursor::new(data.to_vec()), piece));
         Some(source.ok()?.with_options(options.clone()))
     };
     // The samples up to the first error, and whether there was none.
@@ -105,9 +104,9 @@ strategy = [{name='evict', type='cpu_contention'}]
 [estimator]";
 
 /// Gives at most so many bytes at a time.
-struct Trickle(Cursor<Vec<u8>>, usize);
+struct ShortReads(Cursor<Vec<u8>>, usize);
 
-impl Read for Trickle {
+impl Read for ShortReads {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let length = into.len().min(self.1);
         self.0.read(&mut into[..length])

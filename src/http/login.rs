@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use reqwest::header::{AUTHORIZATION, HeaderName, HeaderValue};
 
-use crate::model::Text;
+use crate::model::{Text, encoding};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -62,13 +62,10 @@ impl Secret {
             );
         }
         file.take(LARGEST_FILE + 1).read_to_end(&mut bytes).map_err(unreadable)?;
-        match encoding_rs::UTF_8.decode(&bytes) {
-            _ if bytes.len() as u64 > LARGEST_FILE => {
-                Err(format!("it is larger than {} MiB", LARGEST_FILE >> 20))
-            }
-            (_, _, true) => Err("it is not UTF-8; save it as UTF-8".into()),
-            (text, ..) => Ok(text.into_owned()),
+        if bytes.len() as u64 > LARGEST_FILE {
+            return Err(format!("it is larger than {} MiB", LARGEST_FILE >> 20));
         }
+        encoding::decode(&bytes).map_err(|error| error.to_string())
     }
 
     pub(crate) fn new(text: &str, origin: String) -> Result<Self, SetupError> {

@@ -1,6 +1,7 @@
 //! The vocabulary: units, executors, what goes into a pipeline and what comes out.
 
 mod action;
+pub(crate) mod encoding;
 mod event;
 mod executor;
 mod sample;

@@ -31,7 +31,7 @@ impl Name {
 /// One entry of a reply about usage.
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "a container")]
-pub(crate) struct ContainerUsage {
+pub(crate) struct Container {
     #[serde(alias = "frameworkid")]
     framework_id: Option<Name>,
     #[serde(alias = "executorid")]
@@ -42,13 +42,7 @@ pub(crate) struct ContainerUsage {
     statistics: Option<Statistics>,
 }
 
-pub(crate) type Container<'a> = ContainerUsage;
-
-impl ContainerUsage {
-    pub(crate) fn sighting(&self) -> Option<Observation> {
-        self.observation()
-    }
-
+impl Container {
     /// Every member is optional, so any object at all parses as a container.
     pub(super) fn has_known_member(&self) -> bool {
         self.executor_id.is_some() || self.container_id.is_some()
@@ -78,7 +72,7 @@ pub(crate) struct Reply {
 }
 
 pub(crate) enum Content {
-    Usage(Vec<ContainerUsage>),
+    Usage(Vec<Container>),
     State(Grants),
     /// A master's state, which looks much like an agent's and joins with nothing.
     MasterState,
@@ -106,7 +100,7 @@ impl Reply {
 #[derive(Debug, Deserialize)]
 struct GetContainers {
     #[serde(default)]
-    containers: Vec<ContainerUsage>,
+    containers: Vec<Container>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -360,7 +354,7 @@ mod tests {
 
     fn granted(grants: &Grants, container: Option<&str>) -> Option<(Class, Cpus)> {
         let entry = json!({"framework_id": "fw", "executor_id": "job", "container_id": container});
-        let mut observation = ContainerUsage::deserialize(&entry).unwrap().observation().unwrap();
+        let mut observation = Container::deserialize(&entry).unwrap().observation().unwrap();
         grants.apply(&mut observation);
         observation.class.zip(observation.reading.allocation)
     }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
-use super::agent::{ContainerUsage, Content, Grants, Reply};
+use super::agent::{Container, Content, Grants, Reply};
 use super::error::{Error, Result, Warnings};
 use super::input::decode;
 use super::json::{JsonReader, Token};
@@ -58,7 +58,7 @@ impl Captures {
     }
 
     fn read_reply(&mut self, warnings: &mut Warnings) -> Result<Option<Scrape>> {
-        let mut add = |scrape: &mut Scrape, entry: &ContainerUsage| {
+        let mut add = |scrape: &mut Scrape, entry: &Container| {
             match entry.observation() {
                 Some(observation) => scrape.add(observation, scrape.line)?,
                 None => warnings.once("nameless", scrape.line, NAMELESS),
@@ -67,7 +67,7 @@ impl Captures {
         };
         let (json, mut list, mut late_state) = (&mut self.json, None, None);
         let scrape = loop {
-            let entry: ContainerUsage = match json.next()? {
+            let entry: Container = match json.next()? {
                 Token::End => break None,
                 Token::ListEnd { is_empty: true } => break Some(Scrape::at(json.line())),
                 Token::ListEnd { .. } if list.is_some() => break list,

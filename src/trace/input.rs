@@ -5,8 +5,9 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 use std::rc::Rc;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
+
+use crate::model::encoding;
 
 const MAGIC_BYTES: u64 = 4;
 const BUFFER: usize = 64 << 10;
@@ -29,8 +30,7 @@ pub(crate) fn decode(bytes: impl Read + 'static) -> io::Result<Box<dyn BufRead>>
         [0x1f, 0x8b, ..] => Box::new(Decompressor("gzip", MultiGzDecoder::new(bytes))),
         _ => Box::new(bytes),
     };
-    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
-    Ok(Box::new(BufReader::with_capacity(BUFFER, text)))
+    Ok(Box::new(BufReader::with_capacity(BUFFER, encoding::reader(plain))))
 }
 
 /// A decompressor whose errors name it. Alone they are as terse as "incomplete frame".

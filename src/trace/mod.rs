@@ -32,7 +32,7 @@ pub(crate) use number::DecimalMark;
 pub(crate) use options::ReadOptions;
 pub(crate) use recorder::{Recorder, RecorderSettings};
 pub(crate) use recording::{Checkpoint, ConfigText, Entry, Line, Run};
-pub(crate) use scrape::{Observation, Observation as Sighting, ScrapeReader};
+pub(crate) use scrape::{Observation, ScrapeReader};
 pub(crate) use segments::{earlier_parts, last_written_part};
 pub(crate) use table::{ColumnMapping, parse_date};
 pub(crate) use tracker::Tracker;

@@ -14,15 +14,15 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use self::lenient::Lenient;
-use crate::model::Text;
+use crate::model::{Text, encoding};
 
 /// An error may quote its input, and should not echo megabytes of it.
 const LONGEST_ERROR: usize = 500;
 
 /// Parses a document. It may nest 128 deep.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Value, String> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    serde_json::from_slice(bytes).map_err(|error| format!("not JSON: {error}"))
+    let text = encoding::decode(bytes).map_err(|error| format!("not JSON: {error}"))?;
+    serde_json::from_str(&text).map_err(|error| format!("not JSON: {error}"))
 }
 
 /// The error names the member at fault.

@@ -2,7 +2,6 @@
 
 mod changes;
 mod counting;
-mod glob;
 mod listed;
 mod member;
 mod membership;
@@ -28,7 +27,6 @@ use std::time::Duration;
 
 use self::changes::{Changes, News};
 use self::counting::Counting;
-pub(crate) use self::glob::Glob;
 use self::member::Members;
 pub(crate) use self::polling::IDLE_SWEEPS;
 use self::polling::{Pass, Polling};
@@ -37,6 +35,7 @@ use self::scan::Scan;
 pub(crate) use self::selection::{Cgroup, Selection, is_system_group, is_within, lineage};
 pub(crate) use self::settings::{AllocationRule, SourceSettings};
 use super::{Clock, Source};
+pub(crate) use crate::linux::Glob;
 use crate::linux::{Host, Ration, Watch, descriptors};
 use crate::model::{Class, Cpus, Executor, Sample, Slot, Slots, Time};
 use crate::pipeline::{Fraction, Need, Tick, is_gap};

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::path::{Path, PathBuf};
 
-use super::{Enrolment, Glob};
-use crate::linux::{Controller, Dir, FileError, Host, Watch};
+use super::Enrolment;
+use crate::linux::{Controller, Dir, FileError, Glob, Host, Watch};
 use crate::model::Class;
 
 /// What systemd keeps the rest of the machine in.

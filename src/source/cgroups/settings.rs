@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Glob;
+use crate::linux::Glob;
 use crate::pipeline::{Count, Fraction, Positive, settings};
 
 settings! {

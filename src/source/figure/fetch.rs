@@ -16,6 +16,7 @@ use tokio::task::spawn_blocking;
 use super::FigureSettings;
 use super::age::FileAge;
 use crate::http::{Client, ClientOptions, HttpError, Login, Secret, SetupError, Url};
+use crate::model::encoding;
 
 const MAX_BYTES: usize = 16 << 20;
 
@@ -39,7 +40,7 @@ impl Fetcher {
             None => self.load(settings, origin).await,
         };
         fetched
-            .map(|(bytes, made)| (encoding_rs::UTF_8.decode(&bytes).0.into_owned(), made))
+            .map(|(bytes, made)| (encoding::decode(&bytes).unwrap_or_else(|it| it.lossy), made))
             .map_err(|error| error.to_string())
     }
 

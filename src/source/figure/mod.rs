@@ -19,7 +19,7 @@ use tracing::{info, warn};
 use self::fetch::Fetcher;
 pub(crate) use self::reducer::Reducer;
 pub(crate) use self::settings::FigureSettings;
-use super::cgroups::Glob;
+use crate::linux::Glob;
 use crate::model::{Figure, Sample, Slot, Text};
 
 struct Feed {

@@ -21,7 +21,7 @@ pub(crate) use self::state::State;
 use super::workloads::Listings;
 use crate::http::{Client, HttpError};
 use crate::model::Text;
-use crate::trace::Sighting;
+use crate::trace::Observation;
 use crate::trace::agent::Container;
 
 /// Each poll makes the agent read every container's statistics.
@@ -56,10 +56,10 @@ impl Agent {
     }
 
     /// Only executors' own containers.
-    async fn containers(&self) -> Result<Vec<Sighting>, String> {
+    async fn containers(&self) -> Result<Vec<Observation>, String> {
         let body = self.get("/containers").await?;
-        let entries: Vec<Container<'_>> = decode("/containers", &body)?;
-        Ok(entries.iter().filter_map(Container::sighting).collect())
+        let entries: Vec<Container> = decode("/containers", &body)?;
+        Ok(entries.iter().filter_map(Container::observation).collect())
     }
 }
 
@@ -94,17 +94,17 @@ pub(crate) fn poll(agent: Arc<Agent>, interval: Duration, docker_root: PathBuf) 
 }
 
 async fn call_roll(agent: &Agent, roll: &mut Roll, docker: &mut Docker) -> Result<(), String> {
-    let sightings = agent.containers().await?;
+    let observations = agent.containers().await?;
     // Fetched second, so that it knows of every container that was listed.
-    if roll.needs_state(&sightings, Instant::now()) {
+    if roll.needs_state(&observations, Instant::now()) {
         roll.take_state(agent.state().await?, Instant::now());
         docker.look();
     }
-    if sightings.is_empty() {
+    if observations.is_empty() {
         return Err(
             "/containers: the list is empty, as it also is for a login that may view none".into()
         );
     }
-    roll.take(sightings, |container| docker.id_of(container), Instant::now());
+    roll.take(observations, |container| docker.id_of(container), Instant::now());
     Ok(())
 }

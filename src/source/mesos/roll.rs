@@ -121,11 +121,11 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::trace::agent::ContainerUsage;
+    use crate::trace::agent::Container;
 
     fn seen(name: &str, statistics: Value) -> Observation {
         let entry = json!({"framework_id": "fw", "executor_id": name, "container_id": name, "statistics": statistics});
-        ContainerUsage::deserialize(&entry).unwrap().observation().unwrap()
+        Container::deserialize(&entry).unwrap().observation().unwrap()
     }
 
     fn at(name: &str, timestamp: u64) -> Observation {
