@@ -1,6 +1,7 @@
 //! The vocabulary: units, executors, what goes into a pipeline and what comes out.
 
 mod action;
+mod backoff;
 pub(crate) mod encoding;
 mod event;
 mod executor;
@@ -9,6 +10,7 @@ mod slots;
 mod units;
 
 pub use action::{Action, Limit, State};
+pub(crate) use backoff::Backoff;
 pub use event::{
     Attribution, ContentionKind, Correction, Event, Evidence, Finding, Notice, NoticeKind, Outcome,
     Presence, Report, Suspect, Verdict,

@@ -9,10 +9,10 @@ use super::checkpoint::{self, Termination};
 use super::{Agent, Output, Timer};
 use crate::cluster::link::{self, Numbered, Register, Registered, Sequence, ToAgent, ToMaster};
 use crate::mesos::{FrameworkInfo, Reason, TaskState};
-use crate::model::Text;
+use crate::model::{Backoff, Text};
 
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const LONGEST_RETRY: Duration = Duration::from_secs(2);
+const RETRY: Backoff =
+    Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Numbers each attempt to register, so that news of an old one is ignored.
@@ -88,7 +88,7 @@ impl Agent {
             warn!("no link to the master, and trying again: {}", Text(why));
             self.link.complaint = why.into();
         }
-        self.link.retry = (self.link.retry * 2).clamp(FIRST_RETRY, LONGEST_RETRY);
+        self.link.retry = RETRY.after(self.link.retry);
         let wait = self.link.retry.mul_f64(self.random.random_range(0.5..1.0));
         self.timers.set(Timer::Connect, self.now + wait);
     }

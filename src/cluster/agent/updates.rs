@@ -9,9 +9,10 @@ use super::{Agent, Timer, container_id};
 use crate::cluster::link::{ToMaster, Update};
 use crate::cluster::view::without_nulls;
 use crate::mesos::{Capability, ExecutorId, TaskState, TaskStatus, Uuid};
+use crate::model::Backoff;
 
-const FIRST_RETRY: Duration = Duration::from_secs(10);
-const LONGEST_RETRY: Duration = Duration::from_secs(600);
+const RETRY: Backoff =
+    Backoff { first: Duration::from_secs(10), longest: Duration::from_secs(600) };
 const COMPLETED_TASKS: usize = 200;
 
 impl Agent {
@@ -90,7 +91,7 @@ impl Agent {
         else {
             return;
         };
-        run.patience = (run.patience * 2).clamp(FIRST_RETRY, LONGEST_RETRY);
+        run.patience = RETRY.after(run.patience);
         self.timers.set(Timer::Resend(launch), self.now + run.patience);
         self.send(launch, false);
     }

@@ -1,7 +1,6 @@
 //! Frameworks: a scheduler of services and batch jobs, and one that lends capacity to a guest
 //! scheduler. Both assume only what a real Mesos master does.
 
-mod backoff;
 mod demand;
 pub mod elastic;
 pub(crate) mod jobs;

@@ -9,17 +9,19 @@ use futures_util::StreamExt;
 use kube::config::Kubeconfig;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Config, Resource};
+use rand::SeedableRng;
+use rand_pcg::Pcg32;
 use serde::de::DeserializeOwned;
 use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
-use crate::model::Text;
+use crate::model::{Backoff, Text};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The server ends each watch after this long, so a longer silence is a dead connection.
 const WATCH_SECS: u32 = 60;
-const FIRST_WAIT: Duration = Duration::from_millis(500);
-const LONGEST_WAIT: Duration = Duration::from_secs(15);
+const RELIST: Backoff =
+    Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(15) };
 
 /// A call that did not succeed.
 #[derive(Debug)]
@@ -131,7 +133,7 @@ pub(crate) async fn follow<K>(
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let config = watcher::Config::default().fields(&fields).timeout(WATCH_SECS);
-    let mut wait = FIRST_WAIT;
+    let (mut failures, mut random) = (0_u32, Pcg32::seed_from_u64(RandomState::new().hash_one(())));
     loop {
         let (mut events, began) = (watcher(api.clone(), config.clone()).boxed(), Instant::now());
         while let Some(event) = quietly(events.next()).await {
@@ -145,12 +147,10 @@ pub(crate) async fn follow<K>(
                 }
             }
         }
-        if began.elapsed() > 2 * LONGEST_WAIT {
-            wait = FIRST_WAIT;
+        if began.elapsed() > 2 * RELIST.longest {
+            failures = 0;
         }
-        // Every node's sidecar has lost the server at the same moment.
-        let jitter = (RandomState::new().hash_one(began) % 1000) as f64 / 2000.0;
-        tokio::time::sleep(wait.mul_f64(0.5 + jitter)).await;
-        wait = (wait * 3 / 2).min(LONGEST_WAIT);
+        tokio::time::sleep(RELIST.wait(failures, &mut random)).await;
+        failures = failures.saturating_add(1);
     }
 }

@@ -9,7 +9,6 @@ use super::node_manager::HEARTBEAT;
 use super::scaling::Node;
 use super::scheduler::{Manager, Phase, Timer};
 use super::{ElasticScheduler, Event, Guest, Size};
-use crate::cluster::framework::backoff::Backoff;
 use crate::cluster::framework::demand::REFUSAL;
 use crate::cluster::framework::offers::{accept, decline};
 use crate::cluster::framework::outcome::{self, TaskOutcome};
@@ -19,7 +18,7 @@ use crate::mesos::{
     CommandInfo, ExecutorId, ExecutorInfo, ExecutorType, Filters, Form, InverseOffer, Milli, Offer,
     TaskId, TaskInfo, TaskStatus,
 };
-use crate::model::{Text, Time};
+use crate::model::{Backoff, Text, Time};
 
 const EXECUTOR: Size = Size { cpus: Milli(40), mem: Milli(32_000) };
 /// Every task needs some resources.

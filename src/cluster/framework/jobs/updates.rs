@@ -5,11 +5,10 @@ use std::time::Duration;
 use super::progress::{Interruption, Run};
 use super::table::{Attempt, Slot};
 use super::{Event, JobScheduler, Kind, Timer};
-use crate::cluster::framework::backoff::Backoff;
 use crate::cluster::framework::offers::decline;
 use crate::cluster::framework::outcome::{self, TaskOutcome};
 use crate::mesos::{Reason, TaskId, TaskState, TaskStatus};
-use crate::model::Time;
+use crate::model::{Backoff, Time};
 
 /// Unless a job's first wait is longer still. An attempt that runs for this long starts the
 /// back-off afresh.

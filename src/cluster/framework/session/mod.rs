@@ -13,13 +13,12 @@ use rand_pcg::Pcg64Mcg;
 
 use self::reconcile::Reconciler;
 use self::refusal::Recovery;
-use super::backoff::Backoff;
 use super::demand::OfferDemand;
 use super::{Connection, News, Subscription, Transmit};
 use crate::cluster::timers::earliest;
 use crate::mesos::scheduler::{Acknowledge, Call, Event, Kill, Request, Subscribe, Subscribed};
 use crate::mesos::{AgentId, Capability, FrameworkId, FrameworkInfo, Role, TaskId, TaskStatus};
-use crate::model::{Text, Time};
+use crate::model::{Backoff, Text, Time};
 
 const RECONNECT: Backoff =
     Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(10) };

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use rand::Rng;
 
-use crate::cluster::framework::backoff::Backoff;
 use crate::cluster::timers::Timers;
 use crate::mesos::scheduler::{Call, Reconcile, TaskQuery};
 use crate::mesos::{AgentId, TaskId};
-use crate::model::Time;
+use crate::model::{Backoff, Time};
 
 const PERIOD: Duration = Duration::from_secs(300);
 /// A master keeps silent about a task while its agent may still register again.
