@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::http::{Url, UrlSetting};
+use crate::linux::Glob;
 use crate::pipeline::{Fraction, Raw, Value, choice, settings};
-use crate::source::cgroups::Glob;
 
 choice! {
     pub(crate) enum Statistic {
