@@ -14,14 +14,29 @@ const LIFE: Duration = Duration::from_millis(125);
 const TURNS: u32 = 3;
 
 pub(crate) fn measure(span: Duration, kind: Kind) {
-    let [few, many] = SIZES.map(|size| job_ms(&Crowd::asleep(size, kind), span / (2 * TURNS)));
-    print_row(
-        "One short job, 800 idle containers",
-        &format!("{:.2} times: {many:.2} ms", many / few),
-        &format!("{few:.2} ms beside 80"),
-        "1.5 times",
-        many <= 1.5 * few,
-    );
+    for (is_mixed, layout) in [(false, "demoted together"), (true, "demoted one by one")] {
+        let [few, many] = SIZES.map(|size| {
+            let crowd = Crowd::asleep(size, kind);
+            if !is_mixed {
+                crowd.sandbox.remove("batch/db");
+                crowd.sandbox.spawn("prod/db", sleeper());
+            }
+            job_ms(&crowd, span / (2 * TURNS))
+        });
+        print_row(
+            &format!("One short job, 800 idle containers, {layout}"),
+            &format!("{:.2} times: {many:.2} ms", many / few),
+            &format!("{few:.2} ms beside 80"),
+            "1.5 times",
+            many <= 1.5 * few,
+        );
+    }
+}
+
+fn sleeper() -> Command {
+    let mut sleeper = Command::new("sleep");
+    sleeper.arg("1d");
+    sleeper
 }
 
 /// The sidecar's CPU time for each job, beyond what it uses without any.
@@ -44,9 +59,7 @@ fn job_ms(crowd: &Crowd, turn: Duration) -> f64 {
 }
 
 fn run_job(crowd: &Crowd, name: &str) {
-    let mut job = Command::new("sleep");
-    job.arg("1d");
-    crowd.sandbox.spawn(name, job);
+    crowd.sandbox.spawn(name, sleeper());
     sleep(LIFE);
     crowd.sandbox.remove(name);
     sleep(LIFE);
