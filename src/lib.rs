@@ -28,14 +28,19 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// The shared modules have parts that only the cluster uses. The default build finds what is dead.
+#![cfg_attr(not(feature = "cluster"), allow(dead_code, unused_imports))]
+
 // A module imports only from those above it.
 pub mod model;
 
+#[cfg(feature = "cluster")]
 #[macro_use]
 pub mod mesos;
 
 pub mod pipeline;
 
+#[cfg(feature = "cluster")]
 pub mod cluster;
 
 mod linux;
@@ -49,10 +54,15 @@ pub mod sink;
 
 pub mod config;
 
+mod playback;
+
+mod scoring;
 mod sidecar;
 
+#[cfg(feature = "cluster")]
 pub mod serve;
 
+#[cfg(feature = "cluster")]
 mod sim;
 
 mod report;
@@ -60,7 +70,7 @@ mod tune;
 
 mod cli;
 
-#[cfg(any(test, fuzzing))]
+#[cfg(all(any(test, fuzzing), feature = "cluster"))]
 pub mod fuzzing;
 
 /// The `slackwater` command, for its binary. It is not part of the library's interface.

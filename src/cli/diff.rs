@@ -10,10 +10,11 @@ use serde_json::json;
 use super::progress::{AboveBar, TraceBar};
 use super::replay::ReadArguments;
 use super::{Format, Output};
-use crate::config::{Config, Player};
+use crate::config::Config;
 use crate::model::{Approx, Text};
+use crate::playback::Player;
+use crate::scoring::{row, table};
 use crate::sidecar::Misuse;
-use crate::sim::scoreboard::table;
 use crate::sink::{clock, describe, write_json_line};
 use crate::tune::comparison::{Comparison, Side, Step, Totals, changes};
 
@@ -129,14 +130,14 @@ fn summary(comparison: &Comparison, f: &mut fmt::Formatter<'_>) -> fmt::Result {
             format!("Their decisions first part at #{index}. Over all {samples} samples:")
         }
     };
-    let row = |name: &str, totals: &Totals| {
+    let line = |name: &str, totals: &Totals| {
         let Totals { contentions, demotions, throttles, freezes, kills, mean_estimate } = totals;
         let counts = [contentions, demotions, throttles, freezes, kills].map(u64::to_string);
         let slack = mean_estimate.map_or("-".into(), |cpus| Approx(cpus).to_string());
-        Vec::from_iter([name.into()].into_iter().chain(counts).chain([slack]))
+        row(name, counts.into_iter().chain([slack]))
     };
     let header =
         ["", "Reports of harm", "Demotions", "Throttles", "Freezes", "Kills", "Mean slack, CPUs"];
     let [old, new] = comparison.totals();
-    table(f, &title, 1, &[header.map(String::from).into(), row("old", old), row("new", new)])
+    table(f, &title, 1, &header, [line("old", old), line("new", new)])
 }

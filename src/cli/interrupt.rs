@@ -6,51 +6,41 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Context;
-use tokio::signal::unix::{SignalKind, signal};
-
-use crate::http::Runtime;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+use signal_hook::iterator::Signals;
 
 const POLL: Duration = Duration::from_millis(20);
+/// These are caught, and change nothing.
+const HARMLESS: [i32; 3] = [SIGUSR1, SIGUSR2, SIGXFSZ];
 
 /// From its making on, no usual signal ends the process before it has cleaned up.
-pub(super) struct Interrupts {
-    count: Arc<AtomicUsize>,
-    _runtime: Arc<Runtime>,
-}
+pub(super) struct Interrupts(Arc<AtomicUsize>);
 
 /// As SIGHUP is under `nohup`.
-fn is_ignored(kind: SignalKind) -> bool {
+fn is_ignored(signal: i32) -> bool {
     let status = procfs::process::Process::myself().and_then(|process| process.status());
-    status.is_ok_and(|status| (status.sigign >> (kind.as_raw_value() - 1)) & 1 == 1)
+    status.is_ok_and(|status| (status.sigign >> (signal - 1)) & 1 == 1)
 }
 
 impl Interrupts {
     pub(super) fn listen() -> anyhow::Result<Self> {
-        let (count, runtime) = (Arc::<AtomicUsize>::default(), Runtime::start(1)?);
-        let context = runtime.handle.enter();
-        let stops = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::quit()];
-        for kind in
-            stops.into_iter().chain(Some(SignalKind::hangup()).filter(|kind| !is_ignored(*kind)))
-        {
-            let (mut signals, count) =
-                (signal(kind).context("cannot listen for signals")?, count.clone());
-            runtime.handle.spawn(async move {
-                while signals.recv().await.is_some() {
-                    count.fetch_add(1, Ordering::Relaxed);
-                }
-            });
-        }
-        let too_large = SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw());
-        for ignored in [SignalKind::user_defined1(), SignalKind::user_defined2(), too_large] {
-            drop(signal(ignored).context("cannot listen for signals")?);
-        }
-        drop(context);
-        Ok(Self { count, _runtime: runtime })
+        let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
+        let caught = [SIGINT, SIGTERM, SIGQUIT].into_iter().chain(hangup).chain(HARMLESS);
+        let mut signals = Signals::new(caught).context("cannot listen for signals")?;
+        let count = Arc::<AtomicUsize>::default();
+        let interrupts = Self(count.clone());
+        let listen = move || {
+            for _ in signals.forever().filter(|signal| !HARMLESS.contains(signal)) {
+                count.fetch_add(1, Ordering::Relaxed);
+            }
+        };
+        thread::Builder::new().spawn(listen).context("cannot listen for signals")?;
+        Ok(interrupts)
     }
 
     /// How many have come.
     pub(super) fn count(&self) -> usize {
-        self.count.load(Ordering::Relaxed)
+        self.0.load(Ordering::Relaxed)
     }
 
     pub(super) fn wait_unless(&self, has_ended: impl Fn() -> bool) {

@@ -11,9 +11,9 @@ use crate::sink::BackgroundWriter;
 
 /// Shared with the subscriber. Once it is empty, logs go straight to standard error.
 #[derive(Clone, Default)]
-struct Outlet(Arc<Mutex<Option<BackgroundWriter>>>);
+struct LogWriter(Arc<Mutex<Option<BackgroundWriter>>>);
 
-impl Write for Outlet {
+impl Write for LogWriter {
     /// The subscriber writes each record whole. A record that cannot be written has nowhere else to go.
     fn write(&mut self, record: &[u8]) -> io::Result<usize> {
         let text = shown(record);
@@ -38,7 +38,7 @@ fn shown(record: &[u8]) -> String {
 }
 
 /// Dropping it waits for the logs that are queued.
-pub(super) struct Log(Outlet);
+pub(super) struct Log(LogWriter);
 
 impl Drop for Log {
     fn drop(&mut self) {
@@ -58,12 +58,12 @@ pub(super) fn start(style: Style) -> Log {
     let is_live = style == Style::Live;
     let level = if style == Style::WarningsOnly { Level::WARN } else { Level::INFO };
     let background = is_live.then(|| BackgroundWriter::spawn("log", io::stderr()).ok()).flatten();
-    let outlet = Outlet(Arc::new(Mutex::new(background)));
-    let log = Log(outlet.clone());
+    let writer = LogWriter(Arc::new(Mutex::new(background)));
+    let log = Log(writer.clone());
     let subscriber = tracing_subscriber::fmt()
         .with_target(false)
         .with_max_level(level)
-        .with_writer(move || outlet.clone());
+        .with_writer(move || writer.clone());
     // This fails only if a program that embeds the command line has a subscriber of its own.
     let _ = if is_live { subscriber.try_init() } else { subscriber.without_time().try_init() };
     log

@@ -1,11 +1,15 @@
 //! The command line.
 
 mod check;
+#[cfg(feature = "cluster")]
 mod cluster;
+#[cfg(feature = "cluster")]
 mod demo;
 mod diff;
 mod doctor;
+#[cfg(feature = "cluster")]
 mod frameworks;
+#[cfg(any(feature = "cluster", feature = "top"))]
 mod interrupt;
 mod log;
 mod manual;
@@ -16,7 +20,9 @@ mod progress;
 mod replay;
 mod report;
 mod run;
+#[cfg(feature = "cluster")]
 mod shared_output;
+#[cfg(feature = "cluster")]
 mod simulate;
 #[cfg(feature = "top")]
 mod top;
@@ -49,12 +55,14 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the whole stack end to end, with real processes and no privileges
+    #[cfg(feature = "cluster")]
     Demo(Format),
     /// Watch this node's cgroups, and with --enforce protect production
     Run(run::Arguments),
     /// Run the same pipeline over a trace or a recording
     Replay(replay::Arguments),
     /// Run a scenario on a simulated cluster, or score policies over many
+    #[cfg(feature = "cluster")]
     Simulate(simulate::Arguments),
     /// Write one HTML page of what happened in a trace or a recording
     Report(report::Arguments),
@@ -80,14 +88,19 @@ enum Command {
     /// Undo every limit that an earlier run left behind
     Restore(operate::Arguments),
     /// Run a Mesos-compatible master and its agents in one process
+    #[cfg(feature = "cluster")]
     Cluster(cluster::ClusterArguments),
     /// Run a Mesos-compatible master
+    #[cfg(feature = "cluster")]
     Master(cluster::MasterArguments),
     /// Run an agent, which launches tasks and hosts the pipeline
+    #[cfg(feature = "cluster")]
     Agent(cluster::AgentArguments),
     /// Run services and batch jobs on a cluster
+    #[cfg(feature = "cluster")]
     Submit(frameworks::SubmitArguments),
     /// Run a list of shell commands on nodes that grow and shrink with it
+    #[cfg(feature = "cluster")]
     Queue(frameworks::QueueArguments),
     /// Print a shell's completions
     Completions(manual::CompletionArguments),
@@ -95,12 +108,14 @@ enum Command {
     Man(manual::ManArguments),
     /// The executor that `queue` has agents start
     #[command(hide = true)]
+    #[cfg(feature = "cluster")]
     NodeManager,
     /// The watcher that an enforcing sidecar starts. It is not part of the interface
     #[command(hide = true, name = watcher::SUBCOMMAND)]
     Watcher { state_dir: PathBuf },
     /// The load of `demo`. It is not part of the interface
     #[command(hide = true)]
+    #[cfg(feature = "cluster")]
     Burn(demo::BurnArguments),
 }
 
@@ -159,16 +174,35 @@ impl EventOutput {
     }
 }
 
+/// The cargo feature that holds `command`, if this build lacks it.
+fn missing_feature(command: &str) -> Option<&'static str> {
+    match command {
+        "demo" | "simulate" | "cluster" | "master" | "agent" | "submit" | "queue"
+        | "node-manager"
+            if !cfg!(feature = "cluster") =>
+        {
+            Some("cluster")
+        }
+        "top" if !cfg!(feature = "top") => Some("top"),
+        _ => None,
+    }
+}
+
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    let name = std::env::args_os().nth(1).unwrap_or_default();
+    if let Some(feature) = name.to_str().and_then(missing_feature) {
+        let remedy = format!("build it with the cargo feature `{feature}`");
+        let _ = writeln!(io::stderr(), "error: this build lacks `{}`; {remedy}", name.display());
+        return ExitCode::from(2);
+    }
     let command = Cli::parse().command;
     watcher::allow();
     let log = log::start(match command {
-        Command::Run(_)
-        | Command::Cluster(_)
-        | Command::Master(_)
-        | Command::Agent(_)
-        | Command::Watcher { .. } => log::Style::Live,
+        Command::Run(_) | Command::Watcher { .. } => log::Style::Live,
+        #[cfg(feature = "cluster")]
+        Command::Cluster(_) | Command::Master(_) | Command::Agent(_) => log::Style::Live,
+        #[cfg(feature = "cluster")]
         Command::Demo(_) => log::Style::WarningsOnly,
         _ => log::Style::Plain,
     });
@@ -176,6 +210,7 @@ pub fn main() -> ExitCode {
     let result = match command {
         Command::Run(arguments) => run::run(arguments),
         Command::Replay(arguments) => replay::replay(arguments),
+        #[cfg(feature = "cluster")]
         Command::Simulate(arguments) => simulate::simulate(&arguments, &mut out),
         Command::Report(arguments) => report::report(&arguments, &mut out),
         Command::Diff(arguments) => diff::diff(&arguments, &mut out),
@@ -191,14 +226,22 @@ pub fn main() -> ExitCode {
         Command::Pause(arguments) => operate::switch(arguments, false, &mut out),
         Command::Resume(arguments) => operate::switch(arguments, true, &mut out),
         Command::Restore(arguments) => operate::restore(&arguments, &mut out),
+        #[cfg(feature = "cluster")]
         Command::Cluster(arguments) => cluster::cluster(arguments),
+        #[cfg(feature = "cluster")]
         Command::Master(arguments) => cluster::master(&arguments),
+        #[cfg(feature = "cluster")]
         Command::Agent(arguments) => cluster::agent(arguments),
+        #[cfg(feature = "cluster")]
         Command::Submit(arguments) => frameworks::submit(arguments),
+        #[cfg(feature = "cluster")]
         Command::Queue(arguments) => frameworks::queue(arguments),
+        #[cfg(feature = "cluster")]
         Command::NodeManager => frameworks::node_manager(),
         Command::Watcher { state_dir } => watcher::keep_watch(&state_dir),
+        #[cfg(feature = "cluster")]
         Command::Demo(format) => demo::demo(format.output),
+        #[cfg(feature = "cluster")]
         Command::Burn(arguments) => demo::burn(arguments),
     };
     let flushed = out.flush();

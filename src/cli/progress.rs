@@ -27,6 +27,15 @@ pub(super) fn bar(label: impl Into<Cow<'static, str>>, length: u64) -> ProgressB
     bar
 }
 
+/// For a command that prints as it goes. Into a pipe it shows nothing, since the program at the
+/// other end may be writing to the same terminal.
+pub(super) fn bar_beside_results(label: &'static str, length: u64) -> ProgressBar {
+    match fstat(io::stdout()).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
+        Ok(FileType::Fifo | FileType::Socket) => ProgressBar::hidden(),
+        _ => bar(label, length),
+    }
+}
+
 /// Follows the reading of a trace, and goes when it is dropped.
 pub(super) struct TraceBar {
     bar: ProgressBar,
@@ -38,16 +47,8 @@ impl TraceBar {
         Self { bar: bar(label, 0), bytes_read: 0 }
     }
 
-    /// For a command that prints as it goes. Into a pipe it shows nothing, since the program at the
-    /// other end may be writing to the same terminal.
     pub(super) fn beside_results(label: &'static str) -> Self {
-        let output = fstat(io::stdout()).map(|stat| FileType::from_raw_mode(stat.st_mode));
-        match output {
-            Ok(FileType::Fifo | FileType::Socket) => {
-                Self { bar: ProgressBar::hidden(), bytes_read: 0 }
-            }
-            _ => Self::new(label),
-        }
+        Self { bar: bar_beside_results(label, 0), bytes_read: 0 }
     }
 
     /// Cheap enough for every sample.

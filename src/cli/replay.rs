@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::Policy;
 use super::progress::{AboveBar, TraceBar};
-use crate::config::{Playback, Played, Player};
 use crate::linux::Glob;
 use crate::model::Cpus;
+use crate::playback::{Playback, Played, Player};
 use crate::sink::Sink;
 use crate::source::{Replay, TraceError};
 use crate::trace::{ColumnMapping, DecimalMark, ReadOptions};

@@ -10,13 +10,13 @@ use super::progress::TraceBar;
 use super::replay::ReadArguments;
 use super::warnings::Warnings;
 use super::{Format, Output, Overrides};
-use crate::config::{Played, Player};
-use crate::model::{Bytes, Sample, Text};
+use crate::model::{Bytes, Text};
+use crate::playback::{Playback, Played, Player};
 use crate::report::{Digest, Heading, PageFile};
 use crate::sidecar::Misuse;
 use crate::sink::write_json_line;
-use crate::source::{Item, Replay};
-use crate::trace::{Checkpoint, ConfigText};
+use crate::source::Replay;
+use crate::trace::ConfigText;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -64,11 +64,6 @@ pub(super) fn title_of(trace: &Path) -> String {
     }
 }
 
-/// The simulator names its runs so.
-pub(super) fn is_simulated(checkpoint: &Checkpoint) -> bool {
-    checkpoint.run.starts_with("simulated-")
-}
-
 pub(super) fn page_file<'a>(
     path: &Path,
     inputs: impl Iterator<Item = &'a PathBuf>,
@@ -102,34 +97,18 @@ pub(super) fn write_page(
     Ok(Written { samples, bytes: page.len() as u64 })
 }
 
-fn digest(mut player: Player, mut source: Replay, heading: &mut Heading) -> anyhow::Result<Digest> {
-    let (mut digest, mut sample, mut bar) =
-        (Digest::new(), Sample::default(), TraceBar::new("reading"));
-    let (mut config, mut may_have_changed) = (None::<ConfigText>, true);
-    let mut parted_at = None;
-    loop {
-        let item = source.next_item(&mut sample)?;
-        player.prepare(&item)?;
-        match item {
-            Item::Sample => {}
-            Item::Start(checkpoint) => {
-                heading.is_simulated |= is_simulated(&checkpoint);
-                may_have_changed = true;
-                continue;
-            }
-            Item::Reload(_) => {
-                may_have_changed = true;
-                continue;
-            }
-            Item::End => break,
-        }
-        if std::mem::take(&mut may_have_changed) && config.as_ref() != Some(player.config()) {
-            let config = config.insert(player.config().clone());
+fn digest(player: Player, source: Replay, heading: &mut Heading) -> anyhow::Result<Digest> {
+    let (mut digest, mut bar) = (Digest::new(), TraceBar::new("reading"));
+    let mut playback = Playback::start(player, source)?;
+    let (mut config, mut parted_at) = (None::<ConfigText>, None);
+    while playback.peek()?.is_some() {
+        if config.as_ref() != Some(playback.player().config()) {
+            let config = config.insert(playback.player().config().clone());
             digest.watch(config);
             let overrides = config.overrides.iter().map(|value| format!(" --set {value}"));
             heading.configs.push(format!("{}{}", config.name, overrides.collect::<String>()));
         }
-        let Played { sample, tick, is_applied, source } = player.step(&sample, &source)?;
+        let Some(Played { sample, tick, is_applied, source }) = playback.step()? else { break };
         digest.take(sample, &tick, is_applied).map_err(|cause| source.error(cause))?;
         parted_at = parted_at.or((sample.applied && !is_applied).then_some(tick.index()));
         bar.follow(source);
@@ -139,9 +118,10 @@ fn digest(mut player: Player, mut source: Replay, heading: &mut Heading) -> anyh
             "from #{index} the recording was enforced with other corrections or commands, so its signals do not show the effects of these"
         );
     }
-    if player.is_estimator_blind() {
+    heading.is_simulated |= playback.is_simulated();
+    if playback.player().is_estimator_blind() {
         digest.forget_offers();
     }
-    player.say_what_was_never_seen();
+    playback.player().say_what_was_never_seen();
     Ok(digest)
 }

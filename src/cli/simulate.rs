@@ -14,7 +14,7 @@ use crate::config::scenario::{Period, Scenario};
 use crate::config::{self, Config};
 use crate::pipeline::{Raw, Value};
 use crate::sidecar::Misuse;
-use crate::sim::scoreboard::{Baseline, Contest, FIRST_REPORTED_SEED};
+use crate::sim::scoreboard::{Baseline, Benchmark, FIRST_REPORTED_SEED};
 use crate::sink::write_json_line;
 use crate::trace::ConfigText;
 
@@ -132,10 +132,10 @@ fn scoreboard(
         |it: &Baseline| arguments.baselines.is_empty() || arguments.baselines.contains(it);
     let baselines = Baseline::value_variants().iter().copied().filter(is_wanted).collect();
     let seeds = first..first + arguments.seeds.unwrap_or(50);
-    let contest = Contest { scenarios, ours, baselines, tuning_seeds, seeds };
+    let benchmark = Benchmark { scenarios, ours, baselines, tuning_seeds, seeds };
 
     let bar = super::progress::bar("", 0);
-    let board = contest.run(&|stage, done, all| {
+    let board = benchmark.run(&|stage, done, all| {
         bar.set_message(stage.to_owned());
         bar.set_length(all as u64);
         bar.set_position(done as u64);

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use derive_more::Display;
 use serde::Deserialize;
 
 use super::Rejection;
 use crate::mesos::Role;
 use crate::model::Text;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
+#[display(rename_all = "snake_case")]
 pub(crate) enum Permission {
     /// See state and metrics.
     Read,
@@ -21,18 +23,6 @@ pub(crate) enum Permission {
     Operate,
     /// Join as an agent.
     Agent,
-}
-
-impl Permission {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Read => "read",
-            Self::Schedule => "schedule",
-            Self::Reserve => "reserve",
-            Self::Operate => "operate",
-            Self::Agent => "agent",
-        }
-    }
 }
 
 /// A principal that has proved who it is.
@@ -62,7 +52,7 @@ impl Access {
     }
 
     pub(crate) fn check(&self, permission: Permission) -> Result<(), Rejection> {
-        let what = || format!("lacks the permission '{}'", permission.name());
+        let what = || format!("lacks the permission '{permission}'");
         self.allow(|principal| principal.may.contains(&permission), what)
     }
 

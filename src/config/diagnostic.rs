@@ -57,15 +57,8 @@ impl Errors {
                         if character == '\n' { (line + 1, 1) } else { (line, column + 1) };
                 }
                 counted = span.start;
-                Diagnostic {
-                    file: text.name.clone(),
-                    line: Some(line),
-                    column: Some(column),
-                    message,
-                    help,
-                    notes,
-                    span: Some(span),
-                }
+                let (line, column, span) = (Some(line), Some(column), Some(span));
+                Diagnostic { file: text.name.clone(), line, column, message, help, notes, span }
             }
             Place::Override(index) => Diagnostic::unplaced(
                 &format!("--set {}", without_secrets(&text.overrides[index])),
@@ -80,7 +73,7 @@ impl Errors {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Diagnostic {
     file: String,
     pub(super) line: Option<usize>,
@@ -101,15 +94,7 @@ impl Diagnostic {
     }
 
     fn unplaced(file: &str, message: String, help: Option<String>) -> Self {
-        Self {
-            file: file.into(),
-            line: None,
-            column: None,
-            message,
-            help,
-            notes: Vec::new(),
-            span: None,
-        }
+        Self { file: file.into(), message, help, ..Self::default() }
     }
 }
 

@@ -5,7 +5,7 @@ use toml::de::DeValue;
 use super::diagnostic::{Errors, Place};
 use super::section::{Entry, Section};
 use super::tables::{self, raw};
-use crate::pipeline::{Raw, suggest};
+use crate::pipeline::{Raw, suggest_or_list};
 use crate::trace::ConfigText;
 
 /// Sections that a config has at most once, as `[source]`.
@@ -55,17 +55,8 @@ fn apply_override(
         sections.push(Section::empty(kind, place.clone()));
     }
     let Some(index) = sections.iter().position(|section| section.name() == Some(stage)) else {
-        let names = || sections.iter().filter_map(Section::name);
-        let help = suggest(stage, names().chain(SINGLE)).unwrap_or_else(|| {
-            format!(
-                "the names are {}",
-                names()
-                    .filter(|name| !SINGLE.contains(name))
-                    .chain(SINGLE)
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            )
-        });
+        let stages = sections.iter().filter_map(Section::name).filter(|it| !SINGLE.contains(it));
+        let help = suggest_or_list(stage, "the names", stages.chain(SINGLE));
         return Err((format!("no stage or section is named `{stage}`"), Some(help)));
     };
     sections[index].set(Entry {

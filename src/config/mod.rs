@@ -1,4 +1,4 @@
-//! From TOML to a checked pipeline, and that pipeline over a trace.
+//! From TOML to a checked pipeline.
 
 #[cfg(test)]
 pub(crate) mod arbitrary;
@@ -7,12 +7,13 @@ mod diagnostic;
 mod document;
 mod edit;
 pub(crate) mod excerpt;
+#[cfg(feature = "cluster")]
 pub(crate) mod jobs;
 pub(crate) mod loader;
-mod player;
 mod presets;
 #[cfg(test)]
 mod reference;
+#[cfg(feature = "cluster")]
 pub(crate) mod scenario;
 mod secrets;
 mod section;
@@ -30,13 +31,13 @@ use std::path::Path;
 
 pub use diagnostic::ConfigError;
 pub(crate) use diagnostic::{Errors, Place};
-pub(crate) use player::{Playback, Played, Player, correct_alike, makes};
 pub(crate) use presets::PRESETS;
 pub(crate) use section::to_toml;
 
-use self::loader::Misfits;
 use crate::model::encoding;
-use crate::pipeline::{Builder, Pipeline, Raw, suggest};
+use crate::pipeline::{Builder, Pipeline, Raw, suggest_or_list};
+#[cfg(any(test, fuzzing))]
+pub(crate) use crate::playback::Player;
 use crate::sink::enforce::EnforceSettings;
 use crate::source::cgroups::{AllocationRule, SourceSettings};
 use crate::source::figure::FigureSettings;
@@ -101,15 +102,6 @@ impl Config {
         let sections = document::parse(&stages, &mut Errors::default());
         sections.iter().flat_map(section::Section::values).collect()
     }
-
-    pub(crate) fn from_text(text: ConfigText) -> Result<Self, ConfigError> {
-        loader::load(text, Misfits::Refused)
-    }
-
-    /// For a config that has been run. It is played as it was, even if it could not work.
-    pub(crate) fn as_recorded(text: ConfigText) -> Result<Self, ConfigError> {
-        loader::load(text, Misfits::Taken)
-    }
 }
 
 /// What `--config` and `--set` come to. A name that is no file may be a preset's.
@@ -133,16 +125,10 @@ pub(crate) fn directory_of(file: &Path) -> &Path {
 }
 
 pub(crate) fn preset(name: &str) -> Result<ConfigText, ConfigError> {
-    let names = || PRESETS.iter().map(|preset| preset.0);
     let Some((_, toml)) = PRESETS.iter().find(|preset| preset.0 == name) else {
-        let help = suggest(name, names()).unwrap_or_else(|| {
-            format!("the presets are {}", names().collect::<Vec<_>>().join(", "))
-        });
-        return Err(ConfigError::about_file(
-            name,
-            "no file or preset has this name".into(),
-            Some(help),
-        ));
+        let help = suggest_or_list(name, "the presets", PRESETS.iter().map(|preset| preset.0));
+        let message = "no file or preset has this name".into();
+        return Err(ConfigError::about_file(name, message, Some(help)));
     };
     Ok(ConfigText { name: format!("preset {name}"), toml: (*toml).into(), overrides: Vec::new() })
 }

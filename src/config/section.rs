@@ -188,10 +188,6 @@ impl Value for Tables {
         let items = if let Raw::List(items) = raw { items } else { std::slice::from_ref(raw) };
         items.iter().all(|item| matches!(item, Raw::Table(_))).then_some(Self)
     }
-
-    fn to_raw(&self) -> Option<Raw> {
-        None
-    }
 }
 
 pub(crate) fn to_toml(raw: &Raw) -> toml::Value {

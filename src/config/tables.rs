@@ -7,7 +7,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::diagnostic::{Errors, Place};
 use super::section::{Entry, Reading, Section};
-use crate::pipeline::{Raw, Settings, suggest};
+use crate::pipeline::{Raw, Settings, suggest_or_list};
 
 /// Keys that hold tables, each of which is read as a section of this kind.
 const NESTED: [&str; 3] = ["test.expect", "test.forbid", "trace.harm"];
@@ -53,10 +53,10 @@ pub(super) fn parse(
                 (format!("`{kind}` must be a list of tables"), format!("write `[[{kind}]]`"))
             }
             (None, _) if broken.contain(key.span().start) => continue,
-            (None, _) => {
-                let all = || format!("the sections are {}", Vec::from_iter(kinds()).join(", "));
-                (format!("unknown section `{name}`"), suggest(name, kinds()).unwrap_or_else(all))
-            }
+            (None, _) => (
+                format!("unknown section `{name}`"),
+                suggest_or_list(name, "the sections", kinds()),
+            ),
         };
         errors.add(&place, message, Some(help));
     }

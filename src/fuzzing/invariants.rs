@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::{Playback, Played, Player};
 use crate::model::{Action, Class, Event, Executor, Sample, Slot};
 use crate::pipeline::Tick;
+use crate::playback::{Playback, Played, Player};
 use crate::sink::{JsonSink, QosSink, Sink, TextSink};
 use crate::source::Replay;
 

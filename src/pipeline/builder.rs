@@ -6,15 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::column::Scope;
-use super::estimator::{Estimator, Slack};
-use super::meaning::{DeclaredFigure, Meaning, Sampling, Unit};
-use super::names::Names;
-use super::signal::{BUILT_IN, FigureSignal, Need};
+use super::metadata::{DeclaredFigure, Metadata, Need, Sampling, Unit};
+use super::signal::{BUILT_IN, FigureSignal};
+use super::stages::{Sources, Stages, StrategyStage};
 use super::{
-    Blueprint, Column, Detector, Filter, Frame, Guard, Pipeline, Signal, SignalName, Strategy,
-    settings,
+    Column, Detector, Filter, Frame, Guard, Pipeline, Signal, SignalName, Strategy, settings,
+    suggest,
 };
-use crate::model::{Text, Time};
+use crate::model::Text;
 
 settings! {
     /// Every strategy takes these keys beside its own.
@@ -61,77 +60,62 @@ impl fmt::Display for BuildError {
     }
 }
 
-/// "did you mean …?", if any of `known` is close enough to `name`.
-pub(crate) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
-    let name = name.to_lowercase();
-    // Jaro-Winkler forgives a missing word, but not one slip in a short name.
-    let likeness = |known: &str| match strsim::damerau_levenshtein(&name, known) {
-        0 => 2.0,
-        1 => 1.0 + strsim::jaro_winkler(&name, known) / 2.0,
-        _ => strsim::jaro_winkler(&name, known),
-    };
-    // The distance takes room for the product of both lengths, and nobody mistypes so long a name.
-    let known = known.into_iter().filter(|known| name.len().max(known.len()) <= 100);
-    let scored = known.map(|known| (likeness(known), known));
-    let (score, nearest) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    (score >= 0.75).then(|| format!("did you mean `{nearest}`?"))
+/// Something that becomes a stage once the names of its inputs are resolved: the settings of a
+/// built-in stage, or a closure `|wiring: &mut Wiring| MyStage { .. }`.
+pub trait Blueprint<Stage: ?Sized> {
+    /// Makes the stage. Faults go to `wiring`, and the stage is then never run.
+    fn build(self, wiring: &mut Wiring<'_>) -> Box<Stage>;
 }
 
-/// The columns of the built-in signals that a stage reads, directly or through filters.
-type Sources = BTreeSet<usize>;
-
-pub(super) struct StrategyStage {
-    pub(super) stage: Box<dyn Strategy>,
-    /// Indices of detectors; `None` for all.
-    pub(super) inputs: Option<Vec<usize>>,
-    pub(super) cooldown: Duration,
-    pub(super) last_kill: Option<Time>,
+macro_rules! closures_are_blueprints {
+    ($($stage:ident),+) => {$(
+        impl<F, S> Blueprint<dyn $stage> for F
+        where
+            F: FnOnce(&mut Wiring<'_>) -> S,
+            S: $stage + 'static,
+        {
+            fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn $stage> {
+                Box::new(self(wiring))
+            }
+        }
+    )+};
 }
-
-/// The stages of a pipeline. Filter n writes column n.
-#[derive(Default)]
-pub(super) struct Stages {
-    pub(super) names: Names,
-    pub(super) filters: Vec<Box<dyn Filter>>,
-    pub(super) scopes: Vec<Scope>,
-    pub(super) detectors: Vec<Box<dyn Detector>>,
-    pub(super) strategies: Vec<StrategyStage>,
-    pub(super) estimator: Option<Estimator>,
-    /// Every named stage, with its sources.
-    pub(super) readers: Vec<(Arc<str>, Sources)>,
-    pub(super) needs: Vec<(usize, Need)>,
-    pub(super) figures: Vec<DeclaredFigure>,
-    /// Each valve, and whether it starts open.
-    pub(super) valves: Vec<(String, bool)>,
-}
+closures_are_blueprints!(Filter, Detector, Strategy);
 
 /// Collects stages in order. Each may name only built-in signals and what was added before it,
 /// so a cycle cannot be written.
 #[derive(Default)]
 pub struct Builder {
-    stages: Stages,
+    pub(super) stages: Stages,
     guard: Option<Guard>,
     /// Filters whose settings were unusable, so that those who read them are not blamed too.
     unknown_scope: BTreeSet<usize>,
     index: Index,
     /// By column.
-    meanings: Vec<Meaning>,
+    metadata: Vec<Metadata>,
     pub(crate) sampling: Sampling,
     pub(crate) faults: Vec<Fault>,
     /// Settings that can be run, but cannot do what they say. They keep no pipeline from being built,
     /// since a recording may hold them, and a custom filter may change a unit.
-    pub(crate) misfits: Vec<Fault>,
+    pub(crate) ineffective: Vec<Fault>,
+}
+
+impl Pipeline {
+    /// Starts an empty pipeline.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
 }
 
 impl Builder {
     /// Adds a filter, whose output is the signal `name`. That signal belongs to the node if the
     /// filter's first input does.
     pub fn filter(&mut self, name: &str, blueprint: impl Blueprint<dyn Filter>) -> &mut Self {
-        let (filter, scope, meaning) = self.wire(name, |wiring| {
+        let (filter, scope, metadata) = self.wire(name, |wiring| {
             let filter = blueprint.build(wiring);
-            (filter, wiring.scope.unwrap_or(Scope::Executor), wiring.meaning)
+            (filter, wiring.scope.unwrap_or(Scope::Executor), wiring.metadata)
         });
-        self.push_filter(name, scope, meaning, filter);
+        self.push_filter(name, scope, metadata, filter);
         self
     }
 
@@ -148,11 +132,11 @@ impl Builder {
     ) -> &mut Self {
         self.stages.figures.push(DeclaredFigure { name: name.into(), interval, max_age });
         self.filter(name, |wiring: &mut Wiring<'_>| {
-            wiring.meaning.interval = interval;
+            wiring.metadata.interval = interval;
             if max_age < interval {
                 let [max_age, interval] = [max_age, interval].map(humantime::format_duration);
                 let message = format!("`max_age` is {max_age}, but the figure is read only every {interval}; raise it to at least that");
-                wiring.misfit("max_age", message);
+                wiring.note_ineffective("max_age", message);
             }
             FigureSignal(name.into())
         })
@@ -185,13 +169,6 @@ impl Builder {
             cooldown: trigger.cooldown,
             last_kill: None,
         });
-        self
-    }
-
-    /// Sets the slack estimator. Without one, nothing is estimated.
-    pub fn estimator(&mut self, slack: Slack) -> &mut Self {
-        let estimator = self.wire_as("estimator", |wiring| Estimator::new(slack, wiring));
-        self.stages.estimator = Some(estimator);
         self
     }
 
@@ -235,7 +212,7 @@ impl Builder {
         &mut self,
         name: &str,
         scope: Scope,
-        meaning: Meaning,
+        metadata: Metadata,
         filter: Box<dyn Filter>,
     ) -> Signal {
         let signal = Signal { column: self.stages.filters.len(), scope };
@@ -243,14 +220,14 @@ impl Builder {
         self.stages.names.signals.push(name.into());
         self.stages.filters.push(filter);
         self.stages.scopes.push(scope);
-        self.meanings.push(meaning);
+        self.metadata.push(metadata);
         signal
     }
 
-    /// The meaning of a signal that is read from samples.
-    fn meaning(&self, unit: Unit, needs: &[Need]) -> Meaning {
+    /// The metadata of a signal that is read from samples.
+    fn metadata(&self, unit: Unit, needs: &[Need]) -> Metadata {
         let is_swept = needs.iter().any(|need| need.is_swept());
-        Meaning {
+        Metadata {
             unit: Some(unit),
             is_cpu_wait: needs.iter().any(|need| need.is_cpu_wait()),
             interval: if is_swept { self.sampling.sweep_interval } else { Duration::ZERO },
@@ -277,9 +254,9 @@ impl Builder {
         })
     }
 
-    fn wire_as<T>(&mut self, name: &str, build: impl FnOnce(&mut Wiring<'_>) -> T) -> T {
-        let (sources, scope, meaning) = Default::default();
-        let mut wiring = Wiring { builder: self, stage: name, sources, scope, meaning };
+    pub(super) fn wire_as<T>(&mut self, name: &str, build: impl FnOnce(&mut Wiring<'_>) -> T) -> T {
+        let (sources, scope, metadata) = Default::default();
+        let mut wiring = Wiring { builder: self, stage: name, sources, scope, metadata };
         let built = build(&mut wiring);
         let (sources, readers) = (wiring.sources, &mut self.stages.readers);
         let place = *self.index.stages.entry(name.into()).or_insert(readers.len());
@@ -309,7 +286,7 @@ pub struct Wiring<'a> {
     sources: Sources,
     scope: Option<Scope>,
     /// That of the first signal wired. A filter changes it to that of its output.
-    pub(super) meaning: Meaning,
+    pub(super) metadata: Metadata,
 }
 
 impl Wiring<'_> {
@@ -352,7 +329,7 @@ impl Wiring<'_> {
 
     fn expect_unit(&mut self, wanted: Unit, key: &str, signal: Signal) -> Signal {
         if let Some((is, _)) = self.unit_of(signal).filter(|(_, unit)| *unit != wanted) {
-            self.misfit(key, format!("{is}, and `{key}` needs {}", wanted.phrase()));
+            self.note_ineffective(key, format!("{is}, and `{key}` needs {}", wanted.phrase()));
         }
         signal
     }
@@ -360,13 +337,13 @@ impl Wiring<'_> {
     /// Checks that `signal` can take the value of `key`.
     pub(super) fn expect_within(&mut self, signal: Signal, key: &str, value: f64) {
         if let Some((is, _)) = self.unit_of(signal).filter(|(_, unit)| !unit.admits(value)) {
-            self.misfit(key, format!("`{key}` is {value}, but {is}"));
+            self.note_ineffective(key, format!("`{key}` is {value}, but {is}"));
         }
     }
 
     /// A signal's unit, and the clause that states it.
     fn unit_of(&self, signal: Signal) -> Option<(String, Unit)> {
-        let unit = self.builder.meanings.get(signal.column)?.unit?;
+        let unit = self.builder.metadata.get(signal.column)?.unit?;
         let name = self.builder.stages.names.signals.get(signal.column)?;
         Some((format!("`{name}` is {}", unit.phrase()), unit))
     }
@@ -376,9 +353,9 @@ impl Wiring<'_> {
     }
 
     /// Notes a setting that can be run, but cannot do what it says.
-    pub(super) fn misfit(&mut self, key: &str, message: String) {
+    pub(super) fn note_ineffective(&mut self, key: &str, message: String) {
         let (stage, key) = (self.stage.into(), key.into());
-        self.builder.misfits.push(Fault { stage, key, message, help: None });
+        self.builder.ineffective.push(Fault { stage, key, message, help: None });
     }
 
     /// Refuses a setting.
@@ -409,7 +386,7 @@ impl Wiring<'_> {
 
     /// Says that the filter reads something from samples directly, and gives it in `unit`.
     pub(super) fn need(&mut self, need: Need, unit: Unit) {
-        self.meaning = self.builder.meaning(unit, &[need]);
+        self.metadata = self.builder.metadata(unit, &[need]);
         let column = self.builder.stages.filters.len();
         self.builder.stages.needs.push((column, need));
         self.sources.insert(column);
@@ -442,7 +419,8 @@ impl Wiring<'_> {
             None => self.sources.extend([signal.column]),
         }
         if self.scope.is_none() {
-            (self.scope, self.meaning) = (Some(signal.scope), self.builder.meanings[signal.column]);
+            (self.scope, self.metadata) =
+                (Some(signal.scope), self.builder.metadata[signal.column]);
         }
         signal
     }
@@ -453,8 +431,8 @@ impl Wiring<'_> {
             return Some(signal);
         }
         let built_in = BUILT_IN.iter().find(|signal| signal.name == name)?;
-        let meaning = builder.meaning(built_in.unit, built_in.needs);
-        let signal = builder.push_filter(name, built_in.scope, meaning, (built_in.build)());
+        let metadata = builder.metadata(built_in.unit, built_in.needs);
+        let signal = builder.push_filter(name, built_in.scope, metadata, (built_in.build)());
         builder.stages.needs.extend(built_in.needs.iter().map(|&need| (signal.column, need)));
         Some(signal)
     }

@@ -2,16 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::builder::Stages;
 use super::clock::Clock;
 use super::guard::{Enforcement, Passed, Review};
-use super::names::Narrator;
+use super::names::EventWriter;
 use super::pace::Moment;
 use super::roster::Roster;
-use super::verdict::Trials;
+use super::stages::Stages;
+use super::verdict::PendingVerdicts;
 use super::{
-    Builder, Column, Contention, Findings, Frame, Guard, Need, Plan, SampleError, Subject,
-    Switches, Tick,
+    Column, Contention, Findings, Frame, Guard, Need, Plan, SampleError, Subject, Switches,
 };
 use crate::model::{
     Arrival, Command, Cpus, Event, Executor, Limit, Nanos, Notice, NoticeKind, Outcome, Presence,
@@ -31,8 +30,8 @@ pub struct Pipeline {
     pub(super) events: Vec<Event>,
     pub(super) estimate: Option<Cpus>,
     enforcement: Enforcement,
-    trials: Trials,
-    clock: Clock,
+    verdicts: PendingVerdicts,
+    pub(super) clock: Clock,
     next_index: u64,
     stopping: bool,
     has_lapsed: bool,
@@ -46,11 +45,6 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// Starts an empty pipeline.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     pub(super) fn new(stages: Stages, guard: Guard) -> Self {
         Self {
             columns: stages.filters.iter().map(|_| Column::default()).collect(),
@@ -63,7 +57,7 @@ impl Pipeline {
             events: Vec::new(),
             estimate: None,
             enforcement: Enforcement::default(),
-            trials: Trials::default(),
+            verdicts: PendingVerdicts::default(),
             clock: Clock::default(),
             next_index: 0,
             stopping: false,
@@ -76,12 +70,7 @@ impl Pipeline {
         }
     }
 
-    /// Runs every stage over the next sample.
-    ///
-    /// Under the default config its cost follows the sample's readings and the limits in force. It
-    /// takes a pass over all executors only if the node was read, somebody came or went, there is
-    /// harm, or corrections are paused.
-    pub fn step(&mut self, sample: &Sample) -> Result<Tick<'_>, SampleError> {
+    pub(super) fn run(&mut self, sample: &Sample) -> Result<(), SampleError> {
         self.roster.check(sample)?;
         let moment = self.clock.advance(sample.time);
         let now = moment.time;
@@ -95,12 +84,7 @@ impl Pipeline {
         self.watch_for_failures();
         self.run_estimator(sample, moment);
         self.next_index = self.next_index.saturating_add(1);
-        Ok(self.last_tick())
-    }
-
-    pub(crate) fn last_tick(&self) -> Tick<'_> {
-        let time = self.clock.stamp;
-        Tick { pipeline: self, index: self.next_index.saturating_sub(1), time }
+        Ok(())
     }
 
     /// Takes over the stages of `next`. The executors, the limits in force, the kill budget, the
@@ -122,7 +106,7 @@ impl Pipeline {
         }
         (self.stages, self.guard) = (next.stages, next.guard);
         (self.columns, self.seen) = (next.columns, next.seen);
-        self.trials.orphan();
+        self.verdicts.orphan();
     }
 
     /// Carries on the count of samples and the operator's switches from a recording's checkpoint.
@@ -194,7 +178,7 @@ impl Pipeline {
             let Some(subject) = self.roster.holder(result.slot) else { continue };
             self.plan.note_result(subject, result.action, result.status);
             if matches!(result.status, Status::Failed | Status::Skipped) {
-                self.trials.abandon(subject, result.action);
+                self.verdicts.abandon(subject, result.action);
             }
             self.events.extend(self.roster.id(subject).map(|target| {
                 Event::Outcome(Outcome {
@@ -253,11 +237,11 @@ impl Pipeline {
             }
             Command::Stop => {
                 self.stopping = true;
-                self.trials.conclude_all(&mut self.events);
+                self.verdicts.conclude_all(&mut self.events);
             }
             Command::Lapse => {
                 self.has_lapsed = true;
-                self.trials.orphan();
+                self.verdicts.orphan();
                 let message = "the sidecar had stalled, so its watcher lifted every limit";
                 self.notice(NoticeKind::Unprotected, message.into());
             }
@@ -307,17 +291,17 @@ impl Pipeline {
         }
         let level_of =
             |cause: &Contention| self.stages.detectors.get(cause.detector)?.level(&frame, cause);
-        self.trials.observe(moment.time, level_of, &mut self.events);
+        self.verdicts.observe(moment.time, level_of, &mut self.events);
         let names = &self.stages.names;
-        let mut narrator = Narrator { names, roster: &self.roster, events: &mut self.events };
+        let mut writer = EventWriter { names, roster: &self.roster, events: &mut self.events };
         for contention in &self.findings.contentions {
-            narrator.events.push(Event::Contention(Report {
-                evidence: narrator.evidence(contention),
+            writer.events.push(Event::Contention(Report {
+                evidence: writer.evidence(contention),
                 severity: contention.severity,
                 kind: contention.kind,
             }));
         }
-        narrator.notes(&names.detectors, &mut self.findings.notes);
+        writer.notes(&names.detectors, &mut self.findings.notes);
     }
 
     fn run_strategies(&mut self, sample: &Sample, moment: Moment) {
@@ -338,16 +322,16 @@ impl Pipeline {
 
     fn run_guard(&mut self, sample: &Sample, now: Time) {
         let (names, halt) = (&self.stages.names, self.halt());
-        let mut narrator = Narrator { names, roster: &self.roster, events: &mut self.events };
-        narrator.notes(&names.strategies, &mut self.plan.notes);
+        let mut writer = EventWriter { names, roster: &self.roster, events: &mut self.events };
+        writer.notes(&names.strategies, &mut self.plan.notes);
         for (strategy, accusation) in self.plan.accusations.drain(..) {
-            narrator.attribution(strategy, accusation);
+            writer.attribution(strategy, accusation);
         }
         self.passed.clear();
         let review = Review {
             guard: &self.guard,
             memory: &mut self.enforcement,
-            narrator: &mut narrator,
+            writer: &mut writer,
             passed: &mut self.passed,
             now,
             is_applied: sample.applied,
@@ -358,7 +342,7 @@ impl Pipeline {
             self.stages.strategies[strategy].last_kill = Some(now);
         }
         for passed in self.passed.iter().filter(|_| sample.applied) {
-            self.trials.begin(passed, self.next_index, now, &mut narrator);
+            self.verdicts.begin(passed, self.next_index, now, &mut writer);
         }
     }
 
@@ -370,8 +354,8 @@ impl Pipeline {
             }
         }
         let names = &self.stages.names;
-        let mut narrator = Narrator { names, roster: &self.roster, events: &mut self.events };
-        narrator.notes(&names.detectors, &mut self.findings.notes);
+        let mut writer = EventWriter { names, roster: &self.roster, events: &mut self.events };
+        writer.notes(&names.detectors, &mut self.findings.notes);
     }
 
     fn run_estimator(&mut self, sample: &Sample, moment: Moment) {

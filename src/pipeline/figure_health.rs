@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Tick;
-use super::meaning::DeclaredFigure;
+use super::metadata::DeclaredFigure;
 use crate::model::{Sample, Time};
 
 /// A figure is overdue after this many of its longest gap, and no sooner than `LEAST_PATIENCE`.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
-use super::names::Narrator;
+use super::names::EventWriter;
 use super::plan::{Entry, Reason};
 use super::{Contention, Count, PerExecutor, Plan, PositiveCount, Subject, settings};
 use crate::model::{Action, Limit, NoticeKind, Time};
@@ -47,7 +47,7 @@ pub(super) struct Enforcement {
 pub(super) struct Review<'a, 'n> {
     pub(super) guard: &'a Guard,
     pub(super) memory: &'a mut Enforcement,
-    pub(super) narrator: &'a mut Narrator<'n>,
+    pub(super) writer: &'a mut EventWriter<'n>,
     pub(super) passed: &'a mut Vec<Passed>,
     pub(super) now: Time,
     pub(super) is_applied: bool,
@@ -59,7 +59,7 @@ impl Review<'_, '_> {
     /// Moves each executor to its wanted state, and leaves the plan ready for the next sample.
     pub(super) fn settle(mut self, plan: &mut Plan) {
         self.settle_kills(plan);
-        let roster = self.narrator.roster;
+        let roster = self.writer.roster;
         let keeps_demotions = std::mem::take(&mut plan.keeps_demotions);
         let place = |entries: &PerExecutor<Entry>, subject| entries.get(subject)?.opened;
         if keeps_demotions && self.halt.is_none() && !roster.has_changed {
@@ -101,7 +101,7 @@ impl Review<'_, '_> {
                     let is_repeat = entry.killed_at.replace(self.now).is_some();
                     entry.state.killed = true;
                     killed_now += 1;
-                    self.narrator.correction(subject, (Action::Kill, is_repeat), Some(&reason), "");
+                    self.writer.correction(subject, (Action::Kill, is_repeat), Some(&reason), "");
                     self.passed.push(Passed { subject, action: Action::Kill, cause: reason.cause });
                 }
             }
@@ -112,7 +112,7 @@ impl Review<'_, '_> {
         if spared > 0 {
             let message =
                 format!("the guard kills at most {most} at once, and spares {spared} more");
-            self.narrator.notice(NoticeKind::Refused, Subject::NODE, message);
+            self.writer.notice(NoticeKind::Refused, Subject::NODE, message);
         }
     }
 
@@ -122,7 +122,7 @@ impl Review<'_, '_> {
         let demotion_reason = entry.demotion_reason.take();
         let mut limit_reason = entry.limit_reason.take();
         let mut fallback = "no strategy asks for it any more";
-        if self.narrator.roster.seat(subject).is_none() {
+        if self.writer.roster.seat(subject).is_none() {
             entry.state = Default::default();
             return;
         }
@@ -131,7 +131,7 @@ impl Review<'_, '_> {
             if self.is_applied {
                 let waited = format_duration(self.guard.kill_timeout);
                 let message = format!("still there {waited} after its kill was ordered");
-                self.narrator.notice(NoticeKind::KillLapsed, subject, message);
+                self.writer.notice(NoticeKind::KillLapsed, subject, message);
             }
         }
         let wants_any = demoted || limit != Limit::Free;
@@ -149,17 +149,17 @@ impl Review<'_, '_> {
         }
         if !demoted && entry.state.demoted {
             let message = format!("no longer demoted: {fallback}");
-            self.narrator.notice(NoticeKind::Undemoted, subject, message);
+            self.writer.notice(NoticeKind::Undemoted, subject, message);
         }
         (entry.state.demoted, entry.state.limit) = (demoted, limit);
     }
 
     fn admits(&mut self, subject: Subject, entry: &mut Entry) -> bool {
-        let Some(seat) = self.narrator.roster.seat(subject) else { return false };
+        let Some(seat) = self.writer.roster.seat(subject) else { return false };
         if !seat.is_target && !std::mem::replace(&mut entry.was_refused, true) {
             let message =
                 "the guard refuses to correct it: it is, or holds, work that is not revocable";
-            self.narrator.notice(NoticeKind::Refused, subject, message.into());
+            self.writer.notice(NoticeKind::Refused, subject, message.into());
         }
         seat.is_target
     }
@@ -190,14 +190,14 @@ impl Review<'_, '_> {
                 self.guard.max_kills.0,
                 format_duration(self.guard.window),
             );
-            self.narrator.notice(NoticeKind::Refused, Subject::NODE, message);
+            self.writer.notice(NoticeKind::Refused, Subject::NODE, message);
         }
         self.memory.said_budget_is_spent = !affordable;
         affordable
     }
 
     fn pass(&mut self, subject: Subject, action: Action, reason: Option<&Reason>, fallback: &str) {
-        self.narrator.correction(subject, (action, false), reason, fallback);
+        self.writer.correction(subject, (action, false), reason, fallback);
         self.passed.push(Passed { subject, action, cause: reason.and_then(|reason| reason.cause) });
     }
 }

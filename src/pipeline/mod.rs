@@ -15,7 +15,7 @@ mod findings;
 mod float;
 mod frame;
 mod guard;
-mod meaning;
+mod metadata;
 mod names;
 mod pace;
 mod plan;
@@ -23,6 +23,8 @@ mod roster;
 mod settings;
 mod signal;
 mod stage;
+mod stages;
+mod suggest;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]
@@ -31,8 +33,7 @@ mod tick;
 mod value;
 mod verdict;
 
-pub(crate) use builder::suggest;
-pub use builder::{BuildError, Builder, Trigger, Wiring};
+pub use builder::{Blueprint, BuildError, Builder, Trigger, Wiring};
 pub(crate) use clock::is_gap;
 pub(crate) use column::Scope;
 pub use column::{Column, PerExecutor, Signal, Subject};
@@ -42,7 +43,7 @@ pub use findings::{Contention, Findings};
 pub use frame::Frame;
 pub(crate) use frame::Switches;
 pub use guard::Guard;
-pub(crate) use meaning::{Sampling, Unit};
+pub(crate) use metadata::{Need, Sampling, Unit};
 pub use plan::Plan;
 pub use roster::SampleError;
 #[cfg(test)]
@@ -50,8 +51,9 @@ pub(crate) use settings::KeyDoc;
 pub(crate) use settings::{Keys, Settings, settings};
 #[cfg(test)]
 pub(crate) use signal::BUILT_IN;
-pub(crate) use signal::Need;
-pub use stage::{Blueprint, Detector, Filter, Strategy};
+pub use stage::{Detector, Filter, Strategy};
+use stage::{detector_fn, filter_fn, strategy_fn};
+pub(crate) use suggest::{suggest, suggest_or_list};
 pub use tick::{ExecutorView, Tick};
 pub use value::{
     Count, Fraction, NonNegative, Number, OutOfRange, Positive, PositiveCount, Share, SignalName,

@@ -19,7 +19,7 @@ pub(super) struct Names {
 }
 
 /// Writes the events of one sample.
-pub(super) struct Narrator<'a> {
+pub(super) struct EventWriter<'a> {
     pub(super) names: &'a Names,
     pub(super) roster: &'a Roster,
     pub(super) events: &'a mut Vec<Event>,
@@ -29,7 +29,7 @@ fn name(names: &[Arc<str>], index: usize) -> Arc<str> {
     names.get(index).cloned().unwrap_or_default()
 }
 
-impl Narrator<'_> {
+impl EventWriter<'_> {
     pub(super) fn evidence(&self, contention: &Contention) -> Evidence {
         Evidence {
             detector: name(&self.names.detectors, contention.detector),

@@ -22,7 +22,7 @@ pub enum SampleError {
 
 /// What per-executor loops need to know, kept small and apart from the names.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Seat {
+pub(super) struct Member {
     pub(super) subject: Subject,
     pub(super) class: Class,
     /// Whether a correction may be aimed at it.
@@ -37,7 +37,7 @@ pub(super) struct Seat {
 
 #[derive(Debug, Default)]
 pub(super) struct Roster {
-    seats: Vec<Option<Seat>>,
+    seats: Vec<Option<Member>>,
     executors: Vec<Option<Executor>>,
     lives: u32,
     checks: u32,
@@ -64,7 +64,7 @@ impl Roster {
     }
 
     #[inline]
-    pub(super) fn seat(&self, subject: Subject) -> Option<&Seat> {
+    pub(super) fn seat(&self, subject: Subject) -> Option<&Member> {
         let seat = self.seats.get(subject.index())?.as_ref()?;
         (seat.subject == subject).then_some(seat)
     }
@@ -79,7 +79,7 @@ impl Roster {
         Some(self.seats.get(Subject::new(slot, 0).index())?.as_ref()?.subject)
     }
 
-    fn seat_mut(&mut self, slot: Slot) -> Option<&mut Seat> {
+    fn seat_mut(&mut self, slot: Slot) -> Option<&mut Member> {
         self.seats.get_mut(Subject::new(slot, 0).index())?.as_mut()
     }
 
@@ -156,7 +156,7 @@ impl Roster {
         for reading in &sample.readings {
             if let Some(seat) = self.seat_mut(reading.slot) {
                 seat.is_measured = reading.time.is_some();
-                let Seat { subject, class, .. } = *seat;
+                let Member { subject, class, .. } = *seat;
                 self.updated.push(subject);
                 if class != Class::Revocable {
                     self.updated_protected.push(subject);
@@ -172,7 +172,7 @@ impl Roster {
             self.seats.resize(subject.index() + 1, None);
             self.executors.resize(subject.index() + 1, None);
         }
-        self.seats[subject.index()] = Some(Seat {
+        self.seats[subject.index()] = Some(Member {
             subject,
             class: arrival.executor.class,
             is_target: may_be_target(&arrival.executor, &self.shielded),

@@ -4,39 +4,8 @@ use super::column::Scope;
 use super::filter::{
     Counter, CpuStall, ExecutorAge, MemoryStall, NodeUsage, ParentMemory, PerfRate, Rate,
 };
-use super::{Column, Filter, Frame, Subject, Unit};
+use super::{Column, Filter, Frame, Need, Subject, Unit};
 use crate::model::{NodeReading, PerfWindow, Reading};
-
-/// What a host or a trace must have for a signal to get values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Need {
-    CpuTime,
-    Throttling,
-    CpuWait,
-    CpuPressure,
-    RunQueue,
-    Memory,
-    MemoryPressure,
-    Cycles,
-    Instructions,
-    CacheMisses,
-    CacheOccupancy,
-}
-
-impl Need {
-    pub(super) fn is_counter(self) -> bool {
-        !matches!(self, Self::Memory | Self::CacheOccupancy)
-    }
-
-    pub(super) fn is_cpu_wait(self) -> bool {
-        matches!(self, Self::CpuWait | Self::CpuPressure | Self::RunQueue)
-    }
-
-    /// Whether the live source reads it on sweeps alone.
-    pub(super) fn is_swept(self) -> bool {
-        !self.is_cpu_wait() && !matches!(self, Self::CpuTime | Self::Throttling)
-    }
-}
 
 pub(crate) struct BuiltIn {
     pub(crate) name: &'static str,

@@ -1,6 +1,6 @@
 //! The three kinds of stage. Every stage runs on every sample, and reads no clock.
 
-use super::{Column, Contention, Findings, Frame, Plan, Subject, Wiring};
+use super::{Column, Contention, Findings, Frame, Plan, Subject};
 
 /// Derives one signal from others.
 pub trait Filter: Send {
@@ -34,24 +34,41 @@ pub trait Strategy: Send {
     fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan);
 }
 
-/// Something that becomes a stage once the names of its inputs are resolved: the settings of a
-/// built-in stage, or a closure `|wiring: &mut Wiring| MyStage { .. }`.
-pub trait Blueprint<Stage: ?Sized> {
-    /// Makes the stage. Faults go to `wiring`, and the stage is then never run.
-    fn build(self, wiring: &mut Wiring<'_>) -> Box<Stage>;
+/// A stage that is a closure over its inputs and its history.
+struct Closure<F>(F);
+
+pub(super) fn filter_fn(
+    run: impl FnMut(&Frame<'_>, &mut Column) + Send + 'static,
+) -> Box<dyn Filter> {
+    Box::new(Closure(run))
 }
 
-macro_rules! closures_are_blueprints {
-    ($($stage:ident),+) => {$(
-        impl<F, S> Blueprint<dyn $stage> for F
-        where
-            F: FnOnce(&mut Wiring<'_>) -> S,
-            S: $stage + 'static,
-        {
-            fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn $stage> {
-                Box::new(self(wiring))
-            }
-        }
-    )+};
+pub(super) fn detector_fn(
+    run: impl FnMut(&Frame<'_>, &mut Findings) + Send + 'static,
+) -> Box<dyn Detector> {
+    Box::new(Closure(run))
 }
-closures_are_blueprints!(Filter, Detector, Strategy);
+
+pub(super) fn strategy_fn(
+    run: impl FnMut(&Frame<'_>, &[Contention], &mut Plan) + Send + 'static,
+) -> Box<dyn Strategy> {
+    Box::new(Closure(run))
+}
+
+impl<F: FnMut(&Frame<'_>, &mut Column) + Send> Filter for Closure<F> {
+    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+        self.0(frame, out);
+    }
+}
+
+impl<F: FnMut(&Frame<'_>, &mut Findings) + Send> Detector for Closure<F> {
+    fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
+        self.0(frame, out);
+    }
+}
+
+impl<F: FnMut(&Frame<'_>, &[Contention], &mut Plan) + Send> Strategy for Closure<F> {
+    fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
+        self.0(frame, found, plan);
+    }
+}

@@ -1,7 +1,7 @@
 //! What came of one sample.
 
-use super::{Pipeline, Scope, Subject};
-use crate::model::{Correction, Cpus, Event, Executor, Slot, State, Time};
+use super::{Pipeline, SampleError, Scope, Subject};
+use crate::model::{Correction, Cpus, Event, Executor, Sample, Slot, State, Time};
 
 /// The events of one sample, and the state that it left.
 #[derive(Clone, Copy)]
@@ -9,6 +9,23 @@ pub struct Tick<'a> {
     pub(super) pipeline: &'a Pipeline,
     pub(super) index: u64,
     pub(super) time: Time,
+}
+
+impl Pipeline {
+    /// Runs every stage over the next sample.
+    ///
+    /// Under the default config its cost follows the sample's readings and the limits in force. It
+    /// takes a pass over all executors only if the node was read, somebody came or went, there is
+    /// harm, or corrections are paused.
+    pub fn step(&mut self, sample: &Sample) -> Result<Tick<'_>, SampleError> {
+        self.run(sample)?;
+        Ok(self.last_tick())
+    }
+
+    pub(crate) fn last_tick(&self) -> Tick<'_> {
+        let time = self.clock.stamp;
+        Tick { pipeline: self, index: self.next_index().saturating_sub(1), time }
+    }
 }
 
 impl<'a> Tick<'a> {

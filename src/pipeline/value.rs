@@ -16,6 +16,12 @@ pub(crate) enum Raw {
     Table(Vec<(String, Raw)>),
 }
 
+impl Raw {
+    pub(crate) fn as_number(&self) -> Option<f64> {
+        if let Raw::Number(number) = self { Some(*number) } else { None }
+    }
+}
+
 impl fmt::Display for Raw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -36,8 +42,10 @@ pub(crate) trait Value: Sized {
     /// What it accepts, worded to follow "must be".
     fn expected() -> String;
     fn parse(raw: &Raw) -> Option<Self>;
-    /// The value as a config would give it, or `None` if a config would leave the key out.
-    fn to_raw(&self) -> Option<Raw>;
+    /// The value as `check --print` and the reference give it, or `None` to leave the key out.
+    fn to_raw(&self) -> Option<Raw> {
+        None
+    }
 }
 
 /// A number that its type does not allow.
@@ -70,7 +78,7 @@ macro_rules! bounded {
             }
 
             fn parse(raw: &Raw) -> Option<Self> {
-                let Raw::Number(number) = *raw else { return None };
+                let number = raw.as_number()?;
                 let narrowed = number as $inner;
                 Self::new(narrowed).ok().filter(|_| f64::from(narrowed) == number)
             }
@@ -125,10 +133,7 @@ impl Value for bool {
     }
 
     fn parse(raw: &Raw) -> Option<Self> {
-        match raw {
-            Raw::Bool(value) => Some(*value),
-            _ => None,
-        }
+        if let Raw::Bool(value) = raw { Some(*value) } else { None }
     }
 
     fn to_raw(&self) -> Option<Raw> {
@@ -142,10 +147,7 @@ impl Value for String {
     }
 
     fn parse(raw: &Raw) -> Option<Self> {
-        match raw {
-            Raw::Text(text) => Some(text.clone()),
-            _ => None,
-        }
+        if let Raw::Text(text) = raw { Some(text.clone()) } else { None }
     }
 
     fn to_raw(&self) -> Option<Raw> {

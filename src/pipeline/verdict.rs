@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use super::guard::Passed;
-use super::names::Narrator;
+use super::names::EventWriter;
 use super::{Contention, Subject};
 use crate::model::{Action, Event, Time, Verdict};
 
 /// Levels seen sooner than this after a correction still show the harm that came before it.
 const SETTLING: Duration = Duration::from_millis(250);
 /// A correction is judged on the first level that comes at least this long after it.
-const TRIAL: Duration = Duration::from_millis(1500);
+const JUDGED_AFTER: Duration = Duration::from_millis(1500);
 /// Two of Mesos's perf intervals, and a little more.
 const GIVE_UP: Duration = Duration::from_secs(150);
 
-struct Trial {
+struct PendingVerdict {
     subject: Subject,
     cause: Contention,
     began: Time,
@@ -24,7 +24,7 @@ struct Trial {
     verdict: Verdict,
 }
 
-impl Trial {
+impl PendingVerdict {
     fn conclude(&self) -> Event {
         let after = (self.count > 0).then(|| self.sum / f64::from(self.count));
         let after = after.filter(|after| after.is_finite());
@@ -37,9 +37,9 @@ impl Trial {
 }
 
 #[derive(Default)]
-pub(super) struct Trials(Vec<Trial>);
+pub(super) struct PendingVerdicts(Vec<PendingVerdict>);
 
-impl Trials {
+impl PendingVerdicts {
     /// Starts on a correction that answers harm. Whatever was done to its target before is judged
     /// on what has been seen so far.
     pub(super) fn begin(
@@ -47,16 +47,16 @@ impl Trials {
         passed: &Passed,
         index: u64,
         now: Time,
-        narrator: &mut Narrator<'_>,
+        writer: &mut EventWriter<'_>,
     ) {
         if passed.cause.is_some() || passed.action == Action::Release {
-            let superseded = self.0.extract_if(.., |trial| trial.subject == passed.subject);
-            narrator.events.extend(superseded.map(|trial| trial.conclude()));
+            let superseded = self.0.extract_if(.., |pending| pending.subject == passed.subject);
+            writer.events.extend(superseded.map(|pending| pending.conclude()));
         }
-        let (Some(cause), Some(target)) = (passed.cause, narrator.roster.id(passed.subject)) else {
+        let (Some(cause), Some(target)) = (passed.cause, writer.roster.id(passed.subject)) else {
             return;
         };
-        self.0.push(Trial {
+        self.0.push(PendingVerdict {
             subject: passed.subject,
             cause,
             began: now,
@@ -69,19 +69,19 @@ impl Trials {
                 correction_index: index,
                 helped: None,
                 value_after: None,
-                evidence: narrator.evidence(&cause),
+                evidence: writer.evidence(&cause),
             },
         });
     }
 
     /// An action that failed gets no verdict.
     pub(super) fn abandon(&mut self, subject: Subject, action: Action) {
-        self.0.retain(|trial| (trial.subject, trial.verdict.action) != (subject, action));
+        self.0.retain(|pending| (pending.subject, pending.verdict.action) != (subject, action));
     }
 
-    /// The detectors have been replaced, so each trial ends on what has been seen so far.
+    /// The detectors have been replaced, so each verdict rests on what has been seen so far.
     pub(super) fn orphan(&mut self) {
-        self.0.iter_mut().for_each(|trial| trial.is_orphaned = true);
+        self.0.iter_mut().for_each(|pending| pending.is_orphaned = true);
     }
 
     pub(super) fn observe(
@@ -90,21 +90,23 @@ impl Trials {
         level_of: impl Fn(&Contention) -> Option<f64>,
         events: &mut Vec<Event>,
     ) {
-        self.0.retain_mut(|trial| {
-            let age = now.since(trial.began);
-            let level =
-                (age >= SETTLING && !trial.is_orphaned).then(|| level_of(&trial.cause)).flatten();
+        self.0.retain_mut(|pending| {
+            let age = now.since(pending.began);
+            let level = (age >= SETTLING && !pending.is_orphaned)
+                .then(|| level_of(&pending.cause))
+                .flatten();
             if let Some(level) = level {
-                trial.sum += level;
-                trial.count += 1;
+                pending.sum += level;
+                pending.count += 1;
             }
-            let over = (level.is_some() && age >= TRIAL) || age >= GIVE_UP || trial.is_orphaned;
-            events.extend(over.then(|| trial.conclude()));
+            let over =
+                (level.is_some() && age >= JUDGED_AFTER) || age >= GIVE_UP || pending.is_orphaned;
+            events.extend(over.then(|| pending.conclude()));
             !over
         });
     }
 
     pub(super) fn conclude_all(&mut self, events: &mut Vec<Event>) {
-        events.extend(self.0.drain(..).map(|trial| trial.conclude()));
+        events.extend(self.0.drain(..).map(|pending| pending.conclude()));
     }
 }

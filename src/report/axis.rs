@@ -5,11 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::model::Time;
-
-/// A wait is a gap if it is this many times the usual one.
-const GAP_FACTOR: f64 = 4.0;
-/// No shorter wait is a gap, however fast the samples come.
-const LEAST_GAP_SECS: f64 = 2.0;
+use crate::pipeline::is_gap;
 
 /// The time that a value describes: after `from`, up to `to`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,7 +28,7 @@ impl Span {
 #[derive(Default)]
 pub(super) struct Pace {
     last: Option<f64>,
-    usual: Option<f64>,
+    usual: Option<Duration>,
 }
 
 impl Pace {
@@ -41,11 +37,16 @@ impl Pace {
         if span.secs() == 0.0 {
             return span;
         }
-        let usual = self.usual.unwrap_or(span.secs());
-        let longest = (GAP_FACTOR * usual).max(LEAST_GAP_SECS);
+        let step = Duration::try_from_secs_f64(span.secs()).unwrap_or(Duration::MAX);
+        let usual = self.usual.unwrap_or(step);
+        if is_gap(step, usual) {
+            // Gaps in a row are a slower pace, which this soon reaches.
+            self.usual = Some(usual.saturating_mul(4).max(Duration::from_millis(500)));
+            return Span::moment(now);
+        }
         // It rises at once and falls slowly, so that waits of two lengths in turn make no gaps.
-        self.usual = Some(span.secs().min(longest).max(0.9 * usual));
-        if span.secs() > longest { Span::moment(now) } else { span }
+        self.usual = Some(step.max(usual / 10 * 9));
+        span
     }
 }
 
@@ -86,7 +87,7 @@ mod tests {
     #[test]
     fn a_gap_is_not_filled_and_a_slower_pace_is_learnt() {
         assert_eq!(spans(&[0.0, 1.0, 2.0, 100.0, 101.0]), [0.0, 1.0, 1.0, 0.0, 1.0]);
-        assert_eq!(spans(&[0.0, 1.0, 11.0, 21.0]), [0.0, 1.0, 0.0, 10.0]);
+        assert_eq!(spans(&[0.0, 1.0, 21.0, 41.0]), [0.0, 1.0, 0.0, 20.0]);
     }
 
     #[test]

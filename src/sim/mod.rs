@@ -4,15 +4,16 @@
 //! A scenario, a config and a seed give the same run on every machine: all chance comes from seeded
 //! streams, and all arithmetic is IEEE's or `libm`'s.
 
-mod agenda;
-mod cast;
-mod dice;
+mod event;
+mod grid;
 mod network;
 mod node;
-pub(crate) mod parallel;
-mod referee;
+mod program;
+mod queue;
+mod rng;
 pub(crate) mod scoreboard;
 mod scores;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -22,21 +23,13 @@ use std::sync::LazyLock;
 
 use tracing::{Dispatch, Level, dispatcher};
 
-pub(crate) use self::referee::{Alarms, Referee};
 pub(crate) use self::scores::Scores;
-pub(crate) use self::trace::{Origin, TraceWriter, Truth};
+pub(crate) use self::trace::{Observer, Origin, TraceWriter};
 use self::world::World;
 use crate::config::scenario::Scenario;
-use crate::config::space::Judging;
-use crate::sink::Sink;
+use crate::config::space::AlarmRules;
+use crate::scoring::{AlarmScorer, Alarms};
 use crate::trace::ConfigText;
-
-/// Where one node's ticks go.
-pub(crate) struct Watch<'a> {
-    pub(crate) node: usize,
-    pub(crate) sink: &'a mut dyn Sink,
-    pub(crate) trace: Option<&'a mut TraceWriter>,
-}
 
 /// Runs a scenario with `config` on every node. It fails on a bad config, and on a fault of the
 /// cluster's own.
@@ -49,9 +42,9 @@ pub(crate) fn run(
     scenario: &Scenario,
     config: &ConfigText,
     seed: u64,
-    watch: Option<Watch<'_>>,
+    observer: Option<Observer<'_>>,
 ) -> anyhow::Result<Scores> {
-    quietly(|| World::new(scenario, config, seed, watch, &mut []).run())
+    quietly(|| World::new(scenario, config, seed, observer, &mut []).run())
 }
 
 /// As [`score`], and also holds each node's contentions against the ground truth.
@@ -59,11 +52,11 @@ pub(crate) fn judge(
     scenario: &Scenario,
     config: &ConfigText,
     seed: u64,
-    rules: &Judging,
+    rules: &AlarmRules,
 ) -> anyhow::Result<(Scores, Alarms)> {
-    let mut referees = vec![Referee::new(rules); scenario.outline.nodes.0 as usize];
-    let scores = quietly(|| World::new(scenario, config, seed, None, &mut referees).run())?;
-    Ok((scores, referees.iter().map(Referee::alarms).sum()))
+    let mut scorers = vec![AlarmScorer::new(rules); scenario.run.nodes.0 as usize];
+    let scores = quietly(|| World::new(scenario, config, seed, None, &mut scorers).run())?;
+    Ok((scores, scorers.iter().map(AlarmScorer::alarms).sum()))
 }
 
 fn quietly<T>(run: impl FnOnce() -> T) -> T {

@@ -2,10 +2,11 @@
 //! connection.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use super::agenda::Agenda;
-use super::dice::{Dice, Purpose};
-use super::world::Happening;
+use super::event::Event;
+use super::queue::EventQueue;
+use super::rng::{Rng, Stream};
 use crate::cluster::StreamId;
 use crate::cluster::agent::{self, Session};
 use crate::cluster::framework::{Connection, News};
@@ -14,6 +15,10 @@ use crate::cluster::master::Input;
 use crate::config::scenario::Faults;
 use crate::mesos::Uuid;
 use crate::model::Time;
+
+/// Only a name, in a block that is kept for documentation. Nothing is ever sent to it.
+pub(super) const MASTER_ADDRESS: SocketAddr =
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 5050);
 
 /// Who is at the other end from the master.
 #[derive(Clone, Copy)]
@@ -45,17 +50,17 @@ pub(super) struct Network<'a> {
     /// Counts the master's crashes. What was sent to an earlier life never arrives.
     pub(super) master_life: u32,
     pub(super) lost_messages: u32,
-    dice: Dice,
+    rng: Rng,
 }
 
 impl<'a> Network<'a> {
     pub(super) fn new(faults: &'a Faults, seed: u64) -> Self {
-        let dice = Dice::new(seed, Purpose::Network, 0);
-        Self { faults, links: BTreeMap::new(), master_life: 0, lost_messages: 0, dice }
+        let rng = Rng::new(seed, Stream::Network, 0);
+        Self { faults, links: BTreeMap::new(), master_life: 0, lost_messages: 0, rng }
     }
 
     pub(super) fn open(&mut self, peer: Peer) -> StreamId {
-        let stream = Uuid::random(self.dice.source());
+        let stream = Uuid::random(self.rng.source());
         self.links
             .insert(stream, Link { peer, at_master: Time::default(), at_peer: Time::default() });
         stream
@@ -69,72 +74,72 @@ impl<'a> Network<'a> {
         &mut self,
         stream: StreamId,
         input: Input,
-        agenda: &mut Agenda<Happening>,
+        queue: &mut EventQueue<Event>,
     ) {
-        let Some((link, arrival)) = self.carry(stream, agenda) else { return };
+        let Some((link, arrival)) = self.carry(stream, queue) else { return };
         link.at_master = link.at_master.max(arrival);
         let (time, input) = (link.at_master, Box::new(input));
-        agenda.book(time, Happening::AtMaster { life: self.master_life, stream, input });
+        queue.schedule(time, Event::AtMaster { life: self.master_life, stream, input });
     }
 
     pub(super) fn send_to_peer(
         &mut self,
         stream: StreamId,
         message: FromMaster,
-        agenda: &mut Agenda<Happening>,
+        queue: &mut EventQueue<Event>,
     ) {
-        let Some((link, arrival)) = self.carry(stream, agenda) else { return };
+        let Some((link, arrival)) = self.carry(stream, queue) else { return };
         link.at_peer = link.at_peer.max(arrival);
-        let happening = match (link.peer, message) {
+        let event = match (link.peer, message) {
             (Peer::Agent { node, life, session }, FromMaster::Agent(message)) => {
                 let input = Box::new(agent::Input::FromMaster { session, message });
-                Happening::AtAgent { node, life, input }
+                Event::AtAgent { node, life, input }
             }
             (Peer::Scheduler(connection), FromMaster::Scheduler(news)) => {
-                Happening::AtScheduler(connection, Box::new(news))
+                Event::AtScheduler(connection, Box::new(news))
             }
             _ => return,
         };
-        agenda.book(link.at_peer, happening);
+        queue.schedule(link.at_peer, event);
     }
 
     /// The link and the earliest arrival, unless the message is lost.
     fn carry(
         &mut self,
         stream: StreamId,
-        agenda: &mut Agenda<Happening>,
+        queue: &mut EventQueue<Event>,
     ) -> Option<(&mut Link, Time)> {
-        if self.dice.chance(self.faults.lost_messages.0) && self.links.contains_key(&stream) {
+        if self.rng.chance(self.faults.lost_messages.0) && self.links.contains_key(&stream) {
             self.lost_messages += 1;
-            self.close(stream, "a message was lost", agenda);
+            self.close(stream, "a message was lost", queue);
         }
-        let arrival = agenda.after(self.dice.draw(self.faults.delay));
+        let arrival = queue.after(self.rng.draw(self.faults.delay));
         Some((self.links.get_mut(&stream)?, arrival))
     }
 
     /// Each end hears of it after what was already on its way.
-    pub(super) fn close(&mut self, stream: StreamId, why: &str, agenda: &mut Agenda<Happening>) {
+    pub(super) fn close(&mut self, stream: StreamId, why: &str, queue: &mut EventQueue<Event>) {
         let Some(link) = self.links.remove(&stream) else { return };
         let [at_master, at_peer] = [link.at_master, link.at_peer]
-            .map(|last| last.max(agenda.after(self.dice.draw(self.faults.delay))));
+            .map(|last| last.max(queue.after(self.rng.draw(self.faults.delay))));
         let input = Box::new(Input::Closed(stream));
-        agenda.book(at_master, Happening::AtMaster { life: self.master_life, stream, input });
+        queue.schedule(at_master, Event::AtMaster { life: self.master_life, stream, input });
         let why = why.into();
-        let happening = match link.peer {
+        let event = match link.peer {
             Peer::Agent { node, life, session } => {
                 let input = Box::new(agent::Input::LinkBroken { session, why, is_refusal: false });
-                Happening::AtAgent { node, life, input }
+                Event::AtAgent { node, life, input }
             }
             Peer::Scheduler(connection) => {
-                Happening::AtScheduler(connection, Box::new(News::Broken(why)))
+                Event::AtScheduler(connection, Box::new(News::Broken(why)))
             }
         };
-        agenda.book(at_peer, happening);
+        queue.schedule(at_peer, event);
     }
 
-    pub(super) fn lose_master(&mut self, agenda: &mut Agenda<Happening>) {
+    pub(super) fn lose_master(&mut self, queue: &mut EventQueue<Event>) {
         while let Some((&stream, _)) = self.links.first_key_value() {
-            self.close(stream, "the master has crashed", agenda);
+            self.close(stream, "the master has crashed", queue);
         }
         self.master_life += 1;
     }

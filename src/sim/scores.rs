@@ -1,58 +1,43 @@
 //! What a run came to, by the ground truth.
 
 use std::fmt;
-use std::iter::Sum;
 
+use derive_more::{Add, Sum};
 use serde::Serialize;
 
 use crate::model::Approx;
 
-/// A second counts as harmed, or as stalled, beyond this share.
-pub(super) const TOLERATED: f64 = 0.1;
-
-macro_rules! scores {
-    ($($(#[$doc:meta])* $name:ident: $type:ty,)+) => {
-        /// Totals over all nodes. Those of several runs add up.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-        pub(crate) struct Scores { $($(#[$doc])* pub(crate) $name: $type,)+ }
-
-        impl<'a> Sum<&'a Scores> for Scores {
-            fn sum<I: Iterator<Item = &'a Scores>>(all: I) -> Self {
-                all.fold(Self::default(), |sum, next| Self { $($name: sum.$name + next.$name,)+ })
-            }
-        }
-    };
-}
-
-scores! {
-    nodes: u32,
+/// Totals over all nodes. Those of several runs add up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Add, Sum, Serialize)]
+pub(crate) struct Scores {
+    pub(crate) nodes: u32,
     /// Seconds in which some service of a node lost more than a tenth of its IPC to revocable work.
-    harm_secs: f64,
+    pub(crate) harm_secs: f64,
     /// The worst service's loss, summed over those seconds.
-    ipc_lost_secs: f64,
+    pub(crate) ipc_lost_secs: f64,
     /// Seconds in which one waited more than a tenth of the time, for a CPU or for memory, because
     /// of revocable work.
-    stalled_secs: f64,
-    antagonists: u32,
+    pub(crate) stalled_secs: f64,
+    pub(crate) antagonists: u32,
     /// Antagonists that were blamed.
-    found: u32,
+    pub(crate) found: u32,
     /// Here and below, an antagonist that is killed before its onset counts as innocent.
-    innocents_blamed: u32,
-    innocents_killed: u32,
+    pub(crate) innocents_blamed: u32,
+    pub(crate) innocents_killed: u32,
     /// Every attempt that the policy killed.
-    kills: u32,
+    pub(crate) kills: u32,
     /// The work of batch attempts that finished, or still ran at the end.
-    batch_cpu_secs: f64,
-    innocent_cpu_secs: f64,
+    pub(crate) batch_cpu_secs: f64,
+    pub(crate) innocent_cpu_secs: f64,
     /// What limits, kills and the wait to start again cost the innocent.
-    innocent_cpu_secs_lost: f64,
-    finished: u32,
+    pub(crate) innocent_cpu_secs_lost: f64,
+    pub(crate) finished: u32,
     /// Tasks that were submitted and never ran.
-    never_started: u32,
-    service_restarts: u32,
-    out_of_memory_kills: u32,
-    crashes: u32,
-    lost_messages: u32,
+    pub(crate) never_started: u32,
+    pub(crate) service_restarts: u32,
+    pub(crate) out_of_memory_kills: u32,
+    pub(crate) crashes: u32,
+    pub(crate) lost_messages: u32,
 }
 
 fn share(part: f64, whole: f64) -> Option<f64> {

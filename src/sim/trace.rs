@@ -4,72 +4,16 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::scores::TOLERATED;
 use crate::linux::FileError;
-use crate::model::{Sample, Slot};
+use crate::model::Sample;
 use crate::pipeline::Pipeline;
-use crate::sink::write_json_line;
-use crate::source::{Replay, TraceError};
+use crate::scoring::Truth;
+use crate::sink::{Sink, write_json_line};
 use crate::trace::{Checkpoint, ConfigText, Line, Run};
 
-const VERSION: u32 = 1;
 const OPENING: &[u8] = b"{\"slackwater_truth\":";
-
-/// What no controller is shown.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Truth {
-    /// The antagonists whose onset has come.
-    pub(crate) guilty: Vec<Slot>,
-    services: Vec<Loss>,
-}
-
-/// What revocable work has cost one service since the sample before.
-#[derive(Serialize, Deserialize)]
-struct Loss {
-    slot: Slot,
-    ipc_lost: f64,
-    stall: f64,
-}
-
-impl Truth {
-    pub(super) fn add_service(&mut self, slot: Slot, ipc_lost: f64, stall: f64) {
-        let [ipc_lost, stall] = [ipc_lost, stall].map(|share| (share * 1e4).round() / 1e4);
-        self.services.push(Loss { slot, ipc_lost, stall });
-    }
-
-    pub(super) fn harmed(&self) -> impl Iterator<Item = Slot> {
-        let is_harm = |loss: &&Loss| loss.ipc_lost.max(loss.stall) > TOLERATED;
-        self.services.iter().filter(is_harm).map(|loss| loss.slot)
-    }
-
-    /// Whether the checkpoint that `source` gave last starts a labelled trace.
-    pub(crate) fn follows(source: &Replay) -> Result<bool, TraceError> {
-        #[derive(Deserialize)]
-        struct Header {
-            slackwater_truth: Option<u64>,
-        }
-        match source.extras::<Header>()?.and_then(|header| header.slackwater_truth) {
-            Some(version) if version != u64::from(VERSION) => Err(source.error(format_args!(
-                "its ground truth has format version {version}, and this release reads version {VERSION}; upgrade slackwater"
-            ))),
-            version => Ok(version.is_some()),
-        }
-    }
-
-    /// That of the sample which `source` gave last.
-    pub(crate) fn read(source: &Replay) -> Result<Self, TraceError> {
-        #[derive(Deserialize)]
-        struct Labelled {
-            truth: Truth,
-        }
-        match source.extras::<Line<Labelled>>()? {
-            Some(Line::Sample(labelled)) => Ok(labelled.truth),
-            _ => Err(source.error("this sample has no ground truth")),
-        }
-    }
-}
 
 #[derive(Serialize)]
 pub(crate) struct Origin {
@@ -121,7 +65,8 @@ impl TraceWriter {
         self.runs += 1;
         let run = Run { id: format!("simulated-{}", self.runs), is_observing: false };
         let checkpoint = Checkpoint::of(&run, pipeline, &self.config);
-        let header = Header { slackwater_truth: VERSION, checkpoint, simulated: &self.origin };
+        let header =
+            Header { slackwater_truth: Truth::VERSION, checkpoint, simulated: &self.origin };
         write_json_line(&mut self.out, &header).map_err(|cause| self.error(cause))
     }
 
@@ -145,9 +90,17 @@ impl TraceWriter {
     }
 }
 
+/// Where one node's ticks go.
+pub(crate) struct Observer<'a> {
+    pub(crate) node: usize,
+    pub(crate) sink: &'a mut dyn Sink,
+    pub(crate) trace: Option<&'a mut TraceWriter>,
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::source::Replay;
 
     #[test]
     fn a_newer_version_of_the_truth_is_refused_by_name() {

@@ -8,8 +8,8 @@ use super::labelled::{self, Survey};
 use super::outcome::Outcome;
 use super::progress::Progress;
 use crate::config::Errors;
-use crate::config::space::{MOST_SEEDS, Space};
-use crate::sim::{self, parallel};
+use crate::config::space::{AlarmRules, MOST_SEEDS, Scenario, Space};
+use crate::scoring::parallel;
 use crate::trace::ConfigText;
 
 /// Each `--seed` has this many scenario seeds to itself.
@@ -46,7 +46,7 @@ impl<'a> Data<'a> {
                 |seed| (0..space.scenarios.len()).map(move |scenario| Case::Run { scenario, seed });
             Vec::from_iter(seeds.flat_map(of_seed))
         };
-        let (first, seeds) = (seed * SEEDS_APART, u64::from(space.effort.seeds.0));
+        let (first, seeds) = (seed * SEEDS_APART, u64::from(space.search_keys.seeds.0));
         let first_look = if seeds < FIRST_LOOK_SHARE { seeds } else { seeds / FIRST_LOOK_SHARE };
         let first_held_out = first + u64::from(MOST_SEEDS);
         let surveys = survey(space, start, progress)?;
@@ -55,7 +55,7 @@ impl<'a> Data<'a> {
             first_look: runs(first..first + first_look),
             second_look: runs(first + first_look..first + seeds),
             held_out: runs(
-                first_held_out..first_held_out + u64::from(space.effort.held_out_seeds.0),
+                first_held_out..first_held_out + u64::from(space.search_keys.held_out_seeds.0),
             ),
             is_simulated: !space.scenarios.is_empty() || surveys.iter().any(|it| it.is_simulated),
         };
@@ -136,17 +136,39 @@ impl<'a> Data<'a> {
         configs: &[ConfigText],
         progress: impl Fn(f64),
     ) -> anyhow::Result<Vec<Outcome>> {
-        let Space { scenarios, traces, judging, .. } = self.space;
+        let Space { scenarios, traces, alarm_rules, .. } = self.space;
         match case {
-            &Case::Run { scenario, seed } => {
-                let run = |config| sim::judge(&scenarios[scenario], config, seed, judging);
-                configs.iter().map(|config| run(config).map(Outcome::from)).collect()
-            }
+            &Case::Run { scenario, seed } => configs
+                .iter()
+                .map(|it| simulate(&scenarios[scenario], it, seed, alarm_rules))
+                .collect(),
             Case::Trace { trace, scored } => {
                 labelled::score(self.space, &traces[*trace], scored, configs, progress)
             }
         }
     }
+}
+
+#[cfg(feature = "cluster")]
+fn simulate(
+    scenario: &Scenario,
+    config: &ConfigText,
+    seed: u64,
+    rules: &AlarmRules,
+) -> anyhow::Result<Outcome> {
+    let (scores, alarms) = crate::sim::judge(scenario, config, seed, rules)?;
+    let harm_secs = scores.harm_secs + scores.stalled_secs;
+    Ok(Outcome { alarms, lost_cpu_secs: scores.innocent_cpu_secs_lost, harm_secs })
+}
+
+#[cfg(not(feature = "cluster"))]
+fn simulate(
+    scenario: &Scenario,
+    _: &ConfigText,
+    _: u64,
+    _: &AlarmRules,
+) -> anyhow::Result<Outcome> {
+    anyhow::bail!("this build cannot simulate {}", scenario.name)
 }
 
 /// Reads each trace once, and reports all that is wrong with any.

@@ -7,9 +7,10 @@ use tracing::warn;
 
 use crate::config::excerpt::{IdGlob, Position};
 use crate::config::loader::expectations::{ConfigTest, Rule, Wanted};
-use crate::config::{Config, ConfigError, Errors, Playback, Played, Player};
+use crate::config::{Config, ConfigError, Errors};
 use crate::model::{Class, Correction, Event, ExecutorId, Text};
 use crate::pipeline::{Tick, suggest};
+use crate::playback::{Playback, Played, Player};
 use crate::sink::{clock, describe};
 use crate::source::Replay;
 
@@ -31,8 +32,8 @@ pub(crate) fn run(
 ) -> (Vec<TestResult>, Option<ConfigError>) {
     let (mut results, mut errors) = (Vec::new(), Errors::default());
     for test in &config.tests {
-        let mut watches = Vec::from_iter(test.rules.iter().map(Watch::new));
-        let seen = match play(config, directory, test, &mut watches, &mut progress) {
+        let mut matchers = Vec::from_iter(test.rules.iter().map(Matcher::new));
+        let seen = match play(config, directory, test, &mut matchers, &mut progress) {
             Ok(seen) => seen,
             Err(error) => {
                 errors.add(&test.trace_place, error.to_string(), None);
@@ -40,12 +41,12 @@ pub(crate) fn run(
             }
         };
         let (mut failures, mut is_sound) = (Errors::default(), true);
-        for watch in &watches {
-            if let Some((message, help)) = watch.flaw(&seen) {
-                errors.add(&watch.rule.place, message, Some(help));
+        for matcher in &matchers {
+            if let Some((message, help)) = matcher.flaw(&seen) {
+                errors.add(&matcher.rule.place, message, Some(help));
                 is_sound = false;
-            } else if let Some((message, appeared)) = watch.failure() {
-                failures.add_with_notes(&watch.rule.place, message, appeared);
+            } else if let Some((message, appeared)) = matcher.failure() {
+                failures.add_with_notes(&matcher.rule.place, message, appeared);
             }
         }
         let failures = (!failures.is_empty()).then(|| failures.finish(&config.text));
@@ -66,7 +67,7 @@ fn play(
     config: &Config,
     directory: &Path,
     test: &ConfigTest,
-    watches: &mut [Watch<'_>],
+    matchers: &mut [Matcher<'_>],
     progress: &mut impl FnMut(&Replay),
 ) -> anyhow::Result<Seen> {
     let source = test.reading.open(directory, &test.trace)?;
@@ -91,7 +92,7 @@ fn play(
                 _ => seen.protected.insert(executor.id.clone()),
             };
         }
-        watches.iter_mut().for_each(|watch| watch.take(&tick, here));
+        matchers.iter_mut().for_each(|matcher| matcher.take(&tick, here));
         progress(source);
     }
     let Some(seen) = seen else { anyhow::bail!("the trace holds no sample") };
@@ -132,7 +133,7 @@ impl Listing {
 }
 
 /// Follows one expectation through a trace.
-struct Watch<'a> {
+struct Matcher<'a> {
     rule: &'a Rule,
     /// What there was between its `from` and `to`.
     has_sample: bool,
@@ -149,7 +150,7 @@ fn allows(glob: &Option<IdGlob>, id: Option<&ExecutorId>) -> bool {
     glob.as_ref().is_none_or(|glob| id.is_some_and(|id| glob.matches(id)))
 }
 
-impl<'a> Watch<'a> {
+impl<'a> Matcher<'a> {
     fn new(rule: &'a Rule) -> Self {
         let (matches, untimely, others) = Default::default();
         let has_victim = rule.wanted.victim.is_none();

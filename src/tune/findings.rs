@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::comparison::{Change, changes};
 use super::data::{Case, Data};
-use super::outcome::{Card, Outcome};
+use super::outcome::{Outcome, Score};
 use super::search::{Search, Trial};
 use crate::config::Config;
 use crate::config::space::Space;
@@ -39,8 +39,8 @@ pub(crate) struct Extent {
     /// Those of the scenarios.
     pub(crate) seeds: Vec<u64>,
     pub(crate) traces: Vec<Stretch>,
-    pub(crate) start: Card,
-    pub(crate) winner: Card,
+    pub(crate) start: Score,
+    pub(crate) winner: Score,
 }
 
 #[derive(Serialize)]
@@ -57,7 +57,7 @@ pub(crate) struct Entry {
     pub(crate) set: Vec<String>,
     pub(crate) winner: bool,
     #[serde(flatten)]
-    pub(crate) card: Card,
+    pub(crate) score: Score,
 }
 
 impl Extent {
@@ -74,7 +74,7 @@ impl Extent {
             }
         }
         seeds.dedup();
-        Self { seeds, traces, start: start.card(space), winner: winner.card(space) }
+        Self { seeds, traces, start: start.score(space), winner: winner.score(space) }
     }
 }
 
@@ -98,7 +98,7 @@ impl Findings {
         let entry = |trial: &Trial| Entry {
             set: trial.config.overrides[start.config.overrides.len()..].into(),
             winner: trial.config == winner.config,
-            card: trial.outcome.card(space),
+            score: trial.outcome.score(space),
         };
         let [old, new] = [start, winner].map(|trial| Config::from_text(trial.config.clone()));
         Ok(Self {
@@ -119,11 +119,11 @@ impl Findings {
 }
 
 fn frontier(mut entries: Vec<Entry>) -> Vec<Entry> {
-    let delay = |entry: &Entry| entry.card.delay_with_misses_secs.unwrap_or(0.0);
+    let delay = |entry: &Entry| entry.score.delay_with_misses_secs.unwrap_or(0.0);
     entries.sort_by(|a, b| {
-        (a.card.false_alarms.cmp(&b.card.false_alarms))
+        (a.score.false_alarms.cmp(&b.score.false_alarms))
             .then(delay(a).total_cmp(&delay(b)))
-            .then(a.card.cost.total_cmp(&b.card.cost))
+            .then(a.score.cost.total_cmp(&b.score.cost))
     });
     let mut least_delay = f64::INFINITY;
     entries.retain(|entry| {

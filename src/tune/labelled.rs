@@ -6,12 +6,13 @@ use tracing::warn;
 
 use super::lost_work::LostWork;
 use super::outcome::Outcome;
+use crate::config::Errors;
 use crate::config::excerpt::Position;
 use crate::config::space::{HarmKeys, LabelledTrace, Space};
-use crate::config::{Errors, Playback, Played, Player};
 use crate::model::{Class, Sample, Slot, Text, Time};
 use crate::pipeline::Tick;
-use crate::sim::{Referee, Truth};
+use crate::playback::{Playback, Played, Player};
+use crate::scoring::{AlarmScorer, Truth};
 use crate::source::{Item, Replay, TraceError};
 use crate::trace::ConfigText;
 
@@ -104,9 +105,9 @@ fn quietly<T>(read: impl FnOnce() -> T) -> T {
 }
 
 /// One config, and its score so far.
-struct Entrant {
+struct Candidate {
     player: Player,
-    referee: Referee,
+    scorer: AlarmScorer,
     lost_work: LostWork,
     start: Option<Time>,
     /// A buffer.
@@ -122,19 +123,19 @@ pub(super) fn score(
     progress: impl Fn(f64),
 ) -> anyhow::Result<Vec<Outcome>> {
     let enter = |config: &ConfigText| {
-        Player::of(config.clone()).map(|player| Entrant {
+        Player::of(config.clone()).map(|player| Candidate {
             player,
-            referee: Referee::new(&space.judging),
+            scorer: AlarmScorer::new(&space.alarm_rules),
             lost_work: LostWork::default(),
             start: None,
             guilty: Vec::new(),
         })
     };
-    let mut entrants = configs.iter().map(enter).collect::<Result<Vec<_>, _>>()?;
+    let mut candidates = configs.iter().map(enter).collect::<Result<Vec<_>, _>>()?;
     let (mut source, mut sample, mut samples) = (open(space, trace)?, Sample::default(), 0);
     while samples < scored.end {
         let item = quietly(|| source.next_item(&mut sample))?;
-        entrants.iter_mut().try_for_each(|entrant| entrant.player.prepare(&item))?;
+        candidates.iter_mut().try_for_each(|candidate| candidate.player.prepare(&item))?;
         match item {
             Item::Sample => {}
             Item::Start(_) | Item::Reload(_) => continue,
@@ -143,27 +144,27 @@ pub(super) fn score(
             }
         }
         let truth = trace.harm.is_none().then(|| Truth::read(&source)).transpose()?;
-        for entrant in &mut entrants {
+        for candidate in &mut candidates {
             if samples == scored.start {
-                entrant.referee.start_over();
-                entrant.lost_work.cpu_secs = 0.0;
+                candidate.scorer.start_over();
+                candidate.lost_work.cpu_secs = 0.0;
             }
-            entrant.step(&sample, &source, truth.as_ref(), trace)?;
+            candidate.step(&sample, &source, truth.as_ref(), trace)?;
         }
         samples += 1;
         if samples % 256 == 0 {
             progress(samples as f64 / scored.end as f64);
         }
     }
-    let outcome = |entrant: &Entrant| Outcome {
-        alarms: entrant.referee.alarms(),
-        lost_cpu_secs: entrant.lost_work.cpu_secs,
+    let outcome = |candidate: &Candidate| Outcome {
+        alarms: candidate.scorer.alarms(),
+        lost_cpu_secs: candidate.lost_work.cpu_secs,
         harm_secs: 0.0,
     };
-    Ok(entrants.iter().map(outcome).collect())
+    Ok(candidates.iter().map(outcome).collect())
 }
 
-impl Entrant {
+impl Candidate {
     fn step(
         &mut self,
         sample: &Sample,
@@ -176,19 +177,19 @@ impl Entrant {
         let tick = self.player.step(sample, source)?.tick;
         self.guilty.clear();
         if let Some(truth) = truth {
-            self.referee.learn(truth, &tick);
+            self.scorer.learn(truth, &tick);
             self.guilty.extend(&truth.guilty);
         }
         let here = position(&tick, &mut self.start);
         let windows = trace.harm.iter().flatten().map(|(window, _)| window).enumerate();
         for (number, window) in windows.filter(|(_, window)| holds(window, here)) {
-            self.referee.learn_window(number, window.victim.as_ref(), tick.time());
+            self.scorer.learn_window(number, window.victim.as_ref(), tick.time());
             if let Some(antagonist) = &window.antagonist {
                 let named = tick.executors().filter(|view| antagonist.matches(&view.executor().id));
                 self.guilty.extend(named.map(|view| view.slot()));
             }
         }
-        self.referee.hear(&tick);
+        self.scorer.score(&tick);
         self.lost_work.take(sample, &tick, &self.guilty);
         Ok(())
     }

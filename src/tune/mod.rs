@@ -14,7 +14,7 @@ use tracing::warn;
 
 use self::data::Data;
 pub(crate) use self::findings::{Entry, Extent, Findings};
-pub(crate) use self::outcome::Card;
+pub(crate) use self::outcome::Score;
 use self::progress::Progress;
 use self::search::Search;
 use crate::config::Config;

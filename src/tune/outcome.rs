@@ -1,36 +1,18 @@
 //! What came of one config on some data, and what that costs.
 
-use std::iter::Sum;
-
+use derive_more::{Add, Sum};
 use serde::Serialize;
 
 use crate::config::space::{Objective, Space};
-use crate::sim::{Alarms, Scores};
+use crate::scoring::Alarms;
 
 /// Those of several cases add up.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Add, Sum)]
 pub(super) struct Outcome {
     pub(super) alarms: Alarms,
     pub(super) lost_cpu_secs: f64,
     /// Zero for a trace, whose harm is the same under every config.
     pub(super) harm_secs: f64,
-}
-
-impl Sum for Outcome {
-    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        all.fold(Self::default(), |sum, next| Self {
-            alarms: [sum.alarms, next.alarms].into_iter().sum(),
-            lost_cpu_secs: sum.lost_cpu_secs + next.lost_cpu_secs,
-            harm_secs: sum.harm_secs + next.harm_secs,
-        })
-    }
-}
-
-impl From<(Scores, Alarms)> for Outcome {
-    fn from((scores, alarms): (Scores, Alarms)) -> Self {
-        let harm_secs = scores.harm_secs + scores.stalled_secs;
-        Self { alarms, lost_cpu_secs: scores.innocent_cpu_secs_lost, harm_secs }
-    }
 }
 
 impl Outcome {
@@ -46,11 +28,11 @@ impl Outcome {
             + weights.time_in_harm.0 * self.harm_secs / 60.0
     }
 
-    pub(super) fn card(&self, space: &Space) -> Card {
+    pub(super) fn score(&self, space: &Space) -> Score {
         let Alarms { incidents, detected, delay_secs, false_alarms } = self.alarms;
         let mean = |secs: f64, count: u64| (count > 0).then(|| secs / count as f64);
-        let waited = delay_secs + self.missed() * space.judging.within.as_secs_f64();
-        Card {
+        let waited = delay_secs + self.missed() * space.alarm_rules.within.as_secs_f64();
+        Score {
             incidents,
             detected,
             delay_secs: mean(delay_secs, detected),
@@ -65,7 +47,7 @@ impl Outcome {
 
 /// An outcome as it is shown.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub(crate) struct Card {
+pub(crate) struct Score {
     pub(crate) incidents: u64,
     pub(crate) detected: u64,
     /// The mean over the incidents that were detected.

@@ -27,7 +27,7 @@ const PARENTS: usize = 4;
 /// The longest step along a parameter's line, at the search's start and at its end.
 const STEPS: (f64, f64) = (0.5, 0.1);
 /// After this many draws for each new config, the space counts as exhausted.
-const PATIENCE: usize = 50;
+const DRAWS_PER_CONFIG: usize = 50;
 
 /// A position on each parameter's line, or `None` where the starting config's value stands.
 type Point = Vec<Option<f64>>;
@@ -48,7 +48,7 @@ pub(super) struct Search<'a> {
     start: &'a Config,
     /// Where the starting config's values lie, if they do.
     home: Point,
-    dice: Pcg64Mcg,
+    rng: Pcg64Mcg,
     seen: BTreeSet<String>,
     /// Those that have been through all of the search's cases. The starting config is the first.
     pub(super) finalists: Vec<Trial>,
@@ -71,7 +71,7 @@ impl<'a> Search<'a> {
             data,
             start,
             home,
-            dice: Pcg64Mcg::seed_from_u64(seed),
+            rng: Pcg64Mcg::seed_from_u64(seed),
             seen: [start.effective.clone()].into(),
             finalists: Vec::new(),
             trials: 0,
@@ -91,7 +91,7 @@ impl<'a> Search<'a> {
     }
 
     pub(super) fn run(&mut self, progress: Progress<'_>) -> anyhow::Result<()> {
-        let all = self.space.effort.trials.0 as usize;
+        let all = self.space.search_keys.trials.0 as usize;
         let size = all.div_ceil(ROUNDS).clamp(ROUND_SIZES.0, ROUND_SIZES.1);
         while self.trials < all {
             let round = self.draw(size.min(all - self.trials), self.trials as f64 / all as f64);
@@ -161,7 +161,7 @@ impl<'a> Search<'a> {
         let configs = Vec::from_iter(trials.iter().map(|trial| trial.config.clone()));
         for (trial, outcomes) in trials.iter_mut().zip(self.data.score(&configs, cases, progress)?)
         {
-            trial.outcome = outcomes.into_iter().chain([trial.outcome]).sum();
+            trial.outcome = outcomes.into_iter().sum::<Outcome>() + trial.outcome;
         }
         Ok(())
     }
@@ -182,7 +182,7 @@ impl<'a> Search<'a> {
     fn draw(&mut self, count: usize, done: f64) -> Vec<Trial> {
         let best = self.ranked(self.finalists.clone()).into_iter().take(PARENTS);
         let parents = Vec::from_iter(best.map(|trial| trial.point));
-        let (mut round, attempts) = (Vec::new(), count * PATIENCE);
+        let (mut round, attempts) = (Vec::new(), count * DRAWS_PER_CONFIG);
         for attempt in 0..attempts {
             // Where all that lies near the best has been tried, the rest of the space has its turn.
             let point = match done < EXPLORING || attempt >= attempts / 2 {
@@ -197,33 +197,33 @@ impl<'a> Search<'a> {
         round
     }
 
-    fn throw(&mut self) -> f64 {
-        self.dice.random()
+    fn uniform(&mut self) -> f64 {
+        self.rng.random()
     }
 
     /// Some values stay as they are: the starting config is seldom wrong in all of them.
     fn anywhere(&mut self) -> Point {
-        (0..self.home.len()).map(|_| (self.throw() < 0.75).then(|| self.throw())).collect()
+        (0..self.home.len()).map(|_| (self.uniform() < 0.75).then(|| self.uniform())).collect()
     }
 
     /// One of the parents, at times crossed with another, and moved along about two of its lines.
     fn near(&mut self, parents: &[Point], longest_step: f64) -> Point {
         // The square favours the best.
-        let [mother, father] = [self.throw(), self.throw()]
-            .map(|luck| &parents[(luck * luck * parents.len() as f64) as usize]);
-        let from_father = if self.throw() < 0.4 { 0.5 } else { 0.0 };
+        let [first, second] = [self.uniform(), self.uniform()]
+            .map(|draw| &parents[(draw * draw * parents.len() as f64) as usize]);
+        let from_second = if self.uniform() < 0.4 { 0.5 } else { 0.0 };
         let moving = (2.0 / self.home.len() as f64).min(0.7);
         let position = |at: usize| {
-            let inherited = if self.throw() < from_father { father[at] } else { mother[at] };
-            if self.throw() >= moving {
+            let inherited = if self.uniform() < from_second { second[at] } else { first[at] };
+            if self.uniform() >= moving {
                 return inherited;
             }
             let reach = longest_step.max(1.5 * self.space.parameters[at].spacing());
             Some(match inherited.or(self.home[at]) {
-                Some(from) => (from + reach * (self.throw() - self.throw())).clamp(0.0, 1.0),
-                None => self.throw(),
+                Some(from) => (from + reach * (self.uniform() - self.uniform())).clamp(0.0, 1.0),
+                None => self.uniform(),
             })
         };
-        (0..mother.len()).map(position).collect()
+        (0..first.len()).map(position).collect()
     }
 }

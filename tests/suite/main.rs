@@ -13,6 +13,7 @@ mod platforms;
 mod recordings;
 mod reporting;
 mod scenarios;
+#[cfg(feature = "cluster")]
 mod simulating;
 #[cfg(feature = "top")]
 mod top;

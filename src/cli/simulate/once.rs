@@ -6,21 +6,20 @@ use std::path::Path;
 
 use anyhow::bail;
 use indicatif::ProgressBar;
-use rustix::fs::{FileType, fstat};
 use tracing::info;
 
 use super::{Arguments, write_simulated};
 use crate::cli::progress::{self, AboveBar};
 use crate::cli::report::{page_file, write_page};
 use crate::cli::{EventOutput, Output};
-use crate::config::Player;
 use crate::config::scenario::Scenario;
 use crate::linux::FileError;
 use crate::model::Text;
 use crate::pipeline::Tick;
+use crate::playback::Player;
 use crate::report::Heading;
 use crate::sidecar::Misuse;
-use crate::sim::{self, Origin, TraceWriter, Watch};
+use crate::sim::{self, Observer, Origin, TraceWriter};
 use crate::sink::Sink;
 use crate::source::Replay;
 use crate::trace::ConfigText;
@@ -32,7 +31,7 @@ struct Results {
 }
 
 impl Results {
-    fn forgive<T>(self, result: io::Result<T>, otherwise: T) -> io::Result<T> {
+    fn ignore_closed_pipe<T>(self, result: io::Result<T>, otherwise: T) -> io::Result<T> {
         match result {
             Err(error) if self.outlasts_reader && error.kind() == io::ErrorKind::BrokenPipe => {
                 Ok(otherwise)
@@ -44,21 +43,21 @@ impl Results {
 
 impl Write for Results {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.forgive(AboveBar(io::stdout()).write(bytes), bytes.len())
+        self.ignore_closed_pipe(AboveBar(io::stdout()).write(bytes), bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.forgive(io::stdout().flush(), ())
+        self.ignore_closed_pipe(io::stdout().flush(), ())
     }
 }
 
 /// Moves a bar with the simulated time.
-struct Followed {
+struct ProgressSink {
     sink: Box<dyn Sink>,
     bar: ProgressBar,
 }
 
-impl Sink for Followed {
+impl Sink for ProgressSink {
     fn emit(&mut self, tick: &Tick<'_>) -> io::Result<()> {
         self.bar.set_position(tick.time().as_secs() as u64);
         self.sink.emit(tick)
@@ -71,14 +70,6 @@ impl Sink for Followed {
     fn finish(&mut self) -> io::Result<()> {
         self.bar.finish_and_clear();
         self.sink.finish()
-    }
-}
-
-/// The program at the other end of a pipe may be writing to the same terminal, so then there is none.
-fn bar(scenario: &Scenario) -> ProgressBar {
-    match fstat(io::stdout()).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
-        Ok(FileType::Fifo | FileType::Socket) => ProgressBar::hidden(),
-        _ => progress::bar("simulating", scenario.outline.duration.0 as u64),
     }
 }
 
@@ -95,7 +86,7 @@ fn record_for_page(
 }
 
 /// A recording whose file has no name, so that nothing is left however the run ends.
-fn record_in_passing(
+fn record_unnamed(
     create: impl Fn(&Path) -> Result<TraceWriter, FileError>,
 ) -> Result<(TraceWriter, File), FileError> {
     let path = std::env::temp_dir().join(format!("slackwater-{}", uuid::Uuid::new_v4().simple()));
@@ -109,8 +100,7 @@ pub(super) fn run(
     scenario: &Scenario,
     config: &ConfigText,
 ) -> anyhow::Result<()> {
-    let (node, seed, nodes) =
-        (arguments.node, arguments.seed.unwrap_or(0), scenario.outline.nodes.0);
+    let (node, seed, nodes) = (arguments.node, arguments.seed.unwrap_or(0), scenario.run.nodes.0);
     let (name, policy) = (Text(&scenario.name), Text(&config.name));
     if node as f64 >= nodes {
         bail!(Misuse(format!(
@@ -129,7 +119,7 @@ pub(super) fn run(
         (None, None) => Ok((None, None)),
         (Some(path), None) => create(path).map(|writer| (Some(writer), None)),
         (Some(path), Some(_)) => record_for_page(path, create).map(both),
-        (None, Some(_)) => record_in_passing(create).map(both),
+        (None, Some(_)) => record_unnamed(create).map(both),
     };
     let (mut trace, reader) = recording.map_err(|error| Misuse(error.to_string()))?;
     // Only now that the recording exists can it be told whether both have the same name.
@@ -149,12 +139,12 @@ pub(super) fn run(
             EventOutput::Json
         }
     };
-    let mut sink = Followed {
+    let mut sink = ProgressSink {
         sink: form.sink(LineWriter::new(out), arguments.ticks, false),
-        bar: bar(scenario),
+        bar: progress::bar_beside_results("simulating", scenario.run.duration.0 as u64),
     };
-    let watch = Watch { node, sink: &mut sink, trace: trace.as_mut() };
-    let scores = sim::run(scenario, config, seed, Some(watch))?;
+    let observer = Observer { node, sink: &mut sink, trace: trace.as_mut() };
+    let scores = sim::run(scenario, config, seed, Some(observer))?;
     trace.map(TraceWriter::finish).transpose()?;
     sink.finish()?;
     match arguments.output {

@@ -4,35 +4,34 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::Update;
-use super::deck::{Order, Transport};
+use super::message::{Control, PlaybackStatus, Update};
 use crate::cli::overview::{ExecutorStatus, Overview};
 use crate::model::{Class, ExecutorId, Limit};
 
-/// The updates that a signal's trail holds.
-const TRAIL: usize = 120;
+/// The updates that a signal's history holds.
+const HISTORY: usize = 120;
 const PAGE: usize = 10;
 /// These columns come first, and the rest by name.
 const LEADING_SIGNALS: [&str; 4] = ["cpu_usage", "cpu_stall", "ipc", "memory"];
 
 pub(super) enum Response {
     Quit,
-    Order(Order),
+    Control(Control),
     Redraw,
 }
 
 /// Each signal's latest values, oldest first.
-pub(super) type Trails = BTreeMap<String, VecDeque<Option<f64>>>;
+pub(super) type Histories = BTreeMap<String, VecDeque<Option<f64>>>;
 
 #[derive(Default)]
 pub(super) struct Board {
     /// Its executors are in the order of the screen.
     pub(super) overview: Overview,
-    pub(super) transport: Option<Transport>,
-    pub(super) trouble: Option<anyhow::Error>,
+    pub(super) playback: Option<PlaybackStatus>,
+    pub(super) error: Option<anyhow::Error>,
     /// Every signal that an executor has had, so that columns stay where they are.
     signals: BTreeSet<String>,
-    trails: BTreeMap<ExecutorId, Trails>,
+    histories: BTreeMap<ExecutorId, Histories>,
     /// It follows the executor, wherever that moves in the list.
     selection: Option<ExecutorId>,
     first_signal: usize,
@@ -54,38 +53,38 @@ impl Board {
         board
     }
 
-    pub(super) fn show(&mut self, Update { mut overview, transport }: Update) {
+    pub(super) fn show(&mut self, Update { mut overview, playback }: Update) {
         overview.executors.sort_by(|a, b| (rank(a), &a.executor).cmp(&(rank(b), &b.executor)));
         let has_restarted = overview.index < self.overview.index;
         if has_restarted {
-            self.trails.clear();
+            self.histories.clear();
         }
-        if has_restarted || transport.is_none() {
-            self.trouble = None;
+        if has_restarted || playback.is_none() {
+            self.error = None;
         }
-        if overview.index != self.overview.index || self.trails.is_empty() {
-            self.extend_trails(&overview.executors);
+        if overview.index != self.overview.index || self.histories.is_empty() {
+            self.extend_histories(&overview.executors);
         }
-        (self.overview, self.transport) = (overview, transport);
+        (self.overview, self.playback) = (overview, playback);
     }
 
-    fn extend_trails(&mut self, executors: &[ExecutorStatus]) {
-        let mut old = std::mem::take(&mut self.trails);
+    fn extend_histories(&mut self, executors: &[ExecutorStatus]) {
+        let mut old = std::mem::take(&mut self.histories);
         for ExecutorStatus { executor, signals, .. } in executors {
-            let mut trails = old.remove(executor).unwrap_or_default();
+            let mut histories = old.remove(executor).unwrap_or_default();
             for name in signals.0.keys() {
-                if !trails.contains_key(name) {
-                    trails.insert(name.clone(), VecDeque::new());
+                if !histories.contains_key(name) {
+                    histories.insert(name.clone(), VecDeque::new());
                     self.signals.insert(name.clone());
                 }
             }
-            for (name, trail) in &mut trails {
-                if trail.len() == TRAIL {
-                    trail.pop_front();
+            for (name, history) in &mut histories {
+                if history.len() == HISTORY {
+                    history.pop_front();
                 }
-                trail.push_back(signals.0.get(name).copied());
+                history.push_back(signals.0.get(name).copied());
             }
-            self.trails.insert(executor.clone(), trails);
+            self.histories.insert(executor.clone(), histories);
         }
     }
 
@@ -104,8 +103,8 @@ impl Board {
         chosen.or_else(|| executors.iter().position(|it| it.class != Class::Revocable)).unwrap_or(0)
     }
 
-    pub(super) fn selected_trails(&self) -> Option<(&ExecutorId, &Trails)> {
-        self.trails.get_key_value(&self.overview.executors.get(self.selected())?.executor)
+    pub(super) fn selected_histories(&self) -> Option<(&ExecutorId, &Histories)> {
+        self.histories.get_key_value(&self.overview.executors.get(self.selected())?.executor)
     }
 
     fn select(&mut self, row: usize) {
@@ -114,23 +113,23 @@ impl Board {
     }
 
     pub(super) fn press(&mut self, key: KeyEvent) -> Response {
-        let order = match key.code {
+        let control = match key.code {
             KeyCode::Char('q') | KeyCode::Esc => return Response::Quit,
             KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => {
                 return Response::Quit;
             }
-            KeyCode::Char(' ') => Order::PlayOrPause,
-            KeyCode::Char('.') => Order::Step,
-            KeyCode::Char('n') => Order::Seek,
-            KeyCode::Char('+' | '=') => Order::Faster,
-            KeyCode::Char('-') => Order::Slower,
-            KeyCode::Char('r') => Order::Restart,
+            KeyCode::Char(' ') => Control::PlayOrPause,
+            KeyCode::Char('.') => Control::Step,
+            KeyCode::Char('n') => Control::Seek,
+            KeyCode::Char('+' | '=') => Control::Faster,
+            KeyCode::Char('-') => Control::Slower,
+            KeyCode::Char('r') => Control::Restart,
             code => {
                 self.scroll(code);
                 return Response::Redraw;
             }
         };
-        if self.transport.is_some() { Response::Order(order) } else { Response::Redraw }
+        if self.playback.is_some() { Response::Control(control) } else { Response::Redraw }
     }
 
     fn scroll(&mut self, code: KeyCode) {
@@ -154,6 +153,6 @@ impl Board {
 
     /// A damaged trace is an error. A sidecar that has stopped is not.
     pub(super) fn into_result(self) -> anyhow::Result<()> {
-        self.trouble.filter(|_| self.transport.is_some()).map_or(Ok(()), Err)
+        self.error.filter(|_| self.playback.is_some()).map_or(Ok(()), Err)
     }
 }

@@ -9,7 +9,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table, TableState, Wrap};
 
 use super::board::Board;
-use super::deck::Motion;
+use super::message::PlayState;
 use crate::cli::overview::{Decision, ExecutorStatus, Overview};
 use crate::model::{Approx, Class, Limit, Text};
 use crate::sink::clock;
@@ -37,10 +37,10 @@ pub(super) fn draw(frame: &mut Frame<'_>, board: &Board) {
     let [left, right] = Layout::horizontal([Constraint::Fill(1); 2]).spacing(2).areas(middle);
     frame.render_widget(Paragraph::new(header), top);
     draw_executors(frame, board, list);
-    draw_trails(frame, board, left);
+    draw_histories(frame, board, left);
     draw_limits(frame, board, right);
     draw_decisions(frame, &board.overview, bottom);
-    frame.render_widget(if board.transport.is_some() { PLAY_KEYS } else { LIVE_KEYS }.dim(), keys);
+    frame.render_widget(if board.playback.is_some() { PLAY_KEYS } else { LIVE_KEYS }.dim(), keys);
 }
 
 fn cells(count: usize) -> u16 {
@@ -63,18 +63,18 @@ fn badge(text: impl std::fmt::Display, colour: Color) -> Span<'static> {
 fn header(board: &Board) -> Vec<Line<'static>> {
     let overview = &board.overview;
     let mut state = Vec::new();
-    let source = match &board.transport {
+    let source = match &board.playback {
         None => format!("sidecar {}", overview.pid.unwrap_or_default()),
-        Some(transport) => {
-            let motion = match transport.motion {
-                Motion::Playing => "playing",
-                Motion::Seeking => "seeking",
-                Motion::Stepping | Motion::Paused => "paused",
-                Motion::Ended => "ended",
+        Some(playback) => {
+            let play_state = match playback.play_state {
+                PlayState::Playing => "playing",
+                PlayState::Seeking => "seeking",
+                PlayState::Stepping | PlayState::Paused => "paused",
+                PlayState::Ended => "ended",
             };
-            state.push(badge(format_args!("{motion} {}×", transport.speed), Color::Cyan));
-            state.extend(transport.is_simulated.then(|| badge("simulated", Color::Magenta)));
-            Text(&transport.title).to_string()
+            state.push(badge(format_args!("{play_state} {}×", playback.speed), Color::Cyan));
+            state.extend(playback.is_simulated.then(|| badge("simulated", Color::Magenta)));
+            Text(&playback.title).to_string()
         }
     };
     state.push(match overview.enforcing {
@@ -97,10 +97,10 @@ fn header(board: &Board) -> Vec<Line<'static>> {
         lines.push(format!("node{}", Text(&overview.node.to_string())).dim().into());
     }
     lines.extend(overview.silent_figures().map(|line| line.red().bold().into()));
-    let warning = board.transport.as_ref().and_then(|transport| transport.warning.as_deref());
+    let warning = board.playback.as_ref().and_then(|playback| playback.warning.as_deref());
     lines.extend(warning.map(|warning| Text(warning).to_string().yellow().into()));
-    let trouble = board.trouble.as_ref().map(|error| format!("{error:#}"));
-    lines.extend(trouble.map(|trouble| Text(&trouble).to_string().red().bold().into()));
+    let error = board.error.as_ref().map(|error| format!("{error:#}"));
+    lines.extend(error.map(|error| Text(&error).to_string().red().bold().into()));
     lines
 }
 
@@ -191,31 +191,31 @@ fn draw_executors(frame: &mut Frame<'_>, board: &Board, area: Rect) {
 }
 
 /// The last `width` values from zero to their greatest, with a space for no value.
-fn sparkline(trail: &VecDeque<Option<f64>>, width: usize) -> String {
-    let shown = || trail.iter().skip(trail.len().saturating_sub(width));
+fn sparkline(history: &VecDeque<Option<f64>>, width: usize) -> String {
+    let shown = || history.iter().skip(history.len().saturating_sub(width));
     let least = shown().flatten().fold(0.0, |least: f64, &value| least.min(value));
     let most = shown().flatten().fold(f64::MIN_POSITIVE, |most, &value| most.max(value));
     let bar = |value: f64| BARS[(((value - least) / (most - least) * 6.0).round() as usize).min(6)];
     shown().map(|value| value.map_or(' ', bar)).collect()
 }
 
-fn draw_trails(frame: &mut Frame<'_>, board: &Board, area: Rect) {
-    let Some((executor, trails)) = board.selected_trails() else {
+fn draw_histories(frame: &mut Frame<'_>, board: &Board, area: Rect) {
+    let Some((executor, histories)) = board.selected_histories() else {
         pane(frame, "Signals".into(), area);
         return;
     };
     let name = without_frameworks(&executor.to_string(), &needless_frameworks(&board.overview));
     let title = shortened(&name, usize::from(area.width).saturating_sub(12));
     let area = pane(frame, format!("Signals of {title}"), area);
-    let signals = board.signals().into_iter().filter_map(|name| trails.get_key_value(name));
+    let signals = board.signals().into_iter().filter_map(|name| histories.get_key_value(name));
     let signals: Vec<_> = signals.take(area.height.into()).collect();
     let name_width = signals.iter().map(|(name, _)| name.len()).max().unwrap_or(0).min(24);
     let width = usize::from(area.width).saturating_sub(name_width + NUMBER_WIDTH + 2);
-    let lines = signals.into_iter().map(|(name, trail)| {
+    let lines = signals.into_iter().map(|(name, history)| {
         let name = shortened(&Text(name).to_string(), name_width);
-        let value = number(trail.back().copied().flatten());
+        let value = number(history.back().copied().flatten());
         let label = format!("{name:<name_width$} {value:>NUMBER_WIDTH$} ");
-        Line::from(vec![label.into(), sparkline(trail, width).blue()])
+        Line::from(vec![label.into(), sparkline(history, width).blue()])
     });
     frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()), area);
 }
@@ -224,7 +224,7 @@ fn draw_trails(frame: &mut Frame<'_>, board: &Board, area: Rect) {
 fn draw_limits(frame: &mut Frame<'_>, board: &Board, area: Rect) {
     let overview = &board.overview;
     let restrained = overview.executors.iter().filter(|it| it.state != Default::default());
-    let limits: Vec<_> = if overview.enforcing && board.transport.is_none() {
+    let limits: Vec<_> = if overview.enforcing && board.playback.is_none() {
         overview.limits().collect()
     } else {
         restrained.map(|it| format!("{}: {}", Text(it.executor.executor_id()), it.state)).collect()

@@ -4,9 +4,10 @@
 //! a pipe with nothing in it, never keeps anybody from leaving.
 
 mod board;
-mod deck;
+mod controls;
 mod draw;
-mod reel;
+mod feed;
+mod message;
 mod screen;
 #[cfg(test)]
 mod tests;
@@ -19,12 +20,13 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::ArgGroup;
-use ratatui::crossterm::event::{self, Event};
+use ratatui::crossterm::event;
 use tracing::info;
 
 use self::board::{Board, Response};
-use self::deck::{Deck, Order, Transport};
-use self::reel::Reel;
+use self::controls::Controls;
+use self::feed::TraceFeed;
+use self::message::{Control, Message, Update};
 use self::screen::Screen;
 use super::Overrides;
 use super::interrupt::Interrupts;
@@ -34,7 +36,7 @@ use super::progress::TraceBar;
 use super::replay::ReadArguments;
 use super::report::title_of;
 use super::warnings::Warnings;
-use crate::config::Player;
+use crate::playback::{Playback, Player};
 use crate::sidecar::control::Request;
 
 /// The sidecar's own loop answers, so it is not asked more often.
@@ -65,24 +67,10 @@ pub(super) struct Arguments {
     reading: ReadArguments,
 }
 
-/// What a feed has to show.
-struct Update {
-    overview: Overview,
-    /// `None` for a running sidecar.
-    transport: Option<Transport>,
-}
-
-enum Message {
-    Update(Box<Update>),
-    /// The feed can show nothing newer, for now or for good.
-    Trouble(anyhow::Error),
-    Terminal(io::Result<Event>),
-}
-
 impl Arguments {
-    fn reel(&self, trace: &Path) -> anyhow::Result<Reel> {
+    fn open(&self, trace: &Path) -> anyhow::Result<TraceFeed> {
         let player = Player::choose(self.config.as_deref(), &self.overrides.set)?;
-        Ok(Reel::new(player, self.reading.open(trace)?))
+        Ok(TraceFeed::new(Playback::start(player, self.reading.open(trace)?)?))
     }
 
     fn ask_sidecar(&self) -> anyhow::Result<Overview> {
@@ -90,14 +78,14 @@ impl Arguments {
     }
 
     /// Sends updates until nobody takes them.
-    fn feed(&self, warnings: Warnings, orders: &Receiver<Order>, messages: &SyncSender<Message>) {
+    fn feed(&self, warnings: Warnings, keys: &Receiver<Control>, messages: &SyncSender<Message>) {
         let _collecting = warnings.collect();
         if let Some(trace) = &self.trace {
-            let deck = Deck::new(title_of(trace), trace.is_file(), warnings);
-            return deck.run(|| self.reel(trace), orders, messages);
+            let controls = Controls::new(title_of(trace), trace.is_file(), warnings);
+            return controls.run(|| self.open(trace), keys, messages);
         }
-        let update = |overview| Message::Update(Box::new(Update { overview, transport: None }));
-        while messages.send(self.ask_sidecar().map_or_else(Message::Trouble, update)).is_ok() {
+        let update = |overview| Message::Update(Box::new(Update { overview, playback: None }));
+        while messages.send(self.ask_sidecar().map_or_else(Message::Error, update)).is_ok() {
             thread::sleep(LIVE_PERIOD);
         }
     }
@@ -119,31 +107,31 @@ fn print_once(arguments: &Arguments, out: &mut impl Write) -> anyhow::Result<()>
         info!("there is no terminal to draw on, so this is the state once, as `status` prints it");
         return Ok(overview.write(out)?);
     };
-    let (mut reel, mut bar) = (arguments.reel(trace)?, TraceBar::new("reading"));
-    while !reel.has_ended() {
-        reel.play()?;
-        bar.follow(reel.source());
+    let (mut feed, mut bar) = (arguments.open(trace)?, TraceBar::new("reading"));
+    while feed.peek()?.is_some() {
+        feed.play()?;
+        bar.follow(feed.playback.source());
     }
     drop(bar);
     info!("there is no terminal to draw on, so this is the trace's end; `replay` prints all of it");
-    if reel.is_simulated() {
+    if feed.playback.is_simulated() {
         writeln!(out, "Simulated:")?;
     }
-    Ok(reel.overview().write(out)?)
+    Ok(feed.overview().write(out)?)
 }
 
 fn watch(arguments: Arguments, warnings: Warnings) -> anyhow::Result<()> {
     let (sender, messages) = mpsc::sync_channel(4);
-    let (orders, to_obey) = mpsc::channel();
+    let (keys, received) = mpsc::channel();
     let keyboard = sender.clone();
     let feed = thread::Builder::new()
-        .spawn(move || arguments.feed(warnings, &to_obey, &sender))
+        .spawn(move || arguments.feed(warnings, &received, &sender))
         .context("cannot start a thread")?;
     // What fails at once is said on a terminal that has not been touched.
     let first = loop {
         match messages.recv_timeout(POLL) {
             Ok(Message::Update(update)) => break *update,
-            Ok(Message::Trouble(error)) => return Err(error),
+            Ok(Message::Error(error)) => return Err(error),
             Err(_) if feed.is_finished() => bail!("the feed has stopped"),
             _ => {}
         }
@@ -156,15 +144,15 @@ fn watch(arguments: Arguments, warnings: Warnings) -> anyhow::Result<()> {
 
     let mut board = Board::new(first);
     let must_stop = || interrupts.count() > 0 || feed.is_finished();
-    converse(&mut screen, &mut board, &messages, &orders, must_stop)?;
+    event_loop(&mut screen, &mut board, &messages, &keys, must_stop)?;
     board.into_result()
 }
 
-fn converse(
+fn event_loop(
     screen: &mut Screen,
     board: &mut Board,
     messages: &Receiver<Message>,
-    orders: &Sender<Order>,
+    keys: &Sender<Control>,
     must_stop: impl Fn() -> bool,
 ) -> anyhow::Result<()> {
     // Drawing is also how a terminal that has gone is noticed, where SIGHUP is ignored.
@@ -188,12 +176,12 @@ fn converse(
         for message in std::iter::once(first).chain(messages.try_iter().take(16)) {
             match message {
                 Message::Update(update) => board.show(*update),
-                Message::Trouble(error) => board.trouble = Some(error),
+                Message::Error(error) => board.error = Some(error),
                 Message::Terminal(event) => {
                     let event = event.context("cannot read the keyboard")?;
                     match event.as_key_press_event().map(|key| board.press(key)) {
                         Some(Response::Quit) => return Ok(()),
-                        Some(Response::Order(order)) => _ = orders.send(order),
+                        Some(Response::Control(control)) => _ = keys.send(control),
                         Some(Response::Redraw) | None => {}
                     }
                 }

@@ -5,7 +5,7 @@ use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::KeyCode;
 use serde_json::{Value, json};
 
-use super::deck::Motion;
+use super::message::PlayState;
 use super::*;
 use crate::source::Replay;
 
@@ -26,7 +26,7 @@ fn answer(index: u64, executors: Vec<Value>) -> Update {
         "limits": [{"cgroup": "job", "file": "cpu.max", "value": "25000", "original": "max"}],
         "recent": [{"event": "correction", "text": "2023-11-14T22:13:20.000Z  throttle  job: web waits"}],
     });
-    Update { overview: Overview::parse(answer).unwrap(), transport: None }
+    Update { overview: Overview::parse(answer).unwrap(), playback: None }
 }
 
 fn web_and_job(index: u64, stall: Option<f64>) -> Update {
@@ -108,7 +108,7 @@ fn the_selection_scrolls_the_list_and_stays_with_its_executor() {
 #[test]
 fn a_sidecar_that_stops_answering_is_said_to_until_it_answers_again() {
     let mut board = Board::new(web_and_job(1, None));
-    board.trouble = Some(anyhow::anyhow!("no sidecar answers"));
+    board.error = Some(anyhow::anyhow!("no sidecar answers"));
     assert_eq!(screen(&board, 80, 24)[3], "no sidecar answers");
     board.show(web_and_job(2, None));
     assert!(!screen(&board, 80, 24).concat().contains("no sidecar"));
@@ -116,24 +116,27 @@ fn a_sidecar_that_stops_answering_is_said_to_until_it_answers_again() {
 
 #[test]
 fn a_trace_is_paused_stepped_sought_restarted_and_played_to_its_end() {
-    let ((orders, to_obey), (sender, messages)) = (mpsc::channel(), mpsc::sync_channel(4));
+    let ((controls, received), (sender, messages)) = (mpsc::channel(), mpsc::sync_channel(4));
     // It waits in the queue, so the trace is paused before its second sample.
-    orders.send(Order::PlayOrPause).unwrap();
+    controls.send(Control::PlayOrPause).unwrap();
     thread::spawn(move || {
         let open = || {
             let player = Player::of(crate::config::preset("serenity-assurance")?)?;
-            Ok(Reel::new(player, Replay::open("fixtures/scenarios/s3_assurance_two_kills.json")?))
+            let source = Replay::open("fixtures/scenarios/s3_assurance_two_kills.json")?;
+            Ok(TraceFeed::new(Playback::start(player, source)?))
         };
-        Deck::new("s3".into(), true, Warnings::default()).run(open, &to_obey, &sender);
+        Controls::new("s3".into(), true, Warnings::default()).run(open, &received, &sender);
     });
     let mut board = Board::default();
-    let mut after = |keys: &str, motion: Motion| {
+    let mut after = |keys: &str, play_state: PlayState| {
         for key in keys.chars() {
-            let Response::Order(order) = board.press(KeyCode::Char(key).into()) else { panic!() };
-            orders.send(order).unwrap();
+            let Response::Control(control) = board.press(KeyCode::Char(key).into()) else {
+                panic!()
+            };
+            controls.send(control).unwrap();
         }
-        let index = board.transport.is_some().then_some(board.overview.index);
-        while board.transport.as_ref().is_none_or(|it| it.motion != motion)
+        let index = board.playback.is_some().then_some(board.overview.index);
+        while board.playback.as_ref().is_none_or(|it| it.play_state != play_state)
             || Some(board.overview.index) == index
         {
             match messages.recv_timeout(Duration::from_secs(60)).unwrap() {
@@ -143,15 +146,15 @@ fn a_trace_is_paused_stepped_sought_restarted_and_played_to_its_end() {
         }
         (board.overview.index, screen(&board, 160, 30).join("\n"))
     };
-    assert_eq!(after("", Motion::Paused).0, 0);
-    assert_eq!(after(".", Motion::Paused).0, 1);
-    let (index, text) = after("n", Motion::Paused);
+    assert_eq!(after("", PlayState::Paused).0, 0);
+    assert_eq!(after(".", PlayState::Paused).0, 1);
+    let (index, text) = after("n", PlayState::Paused);
     assert_eq!(index, 12);
     for part in
         [" paused 1×  observing ", "would kill     batch-1", "kill pending", "not applied: 1"]
     {
         assert!(text.contains(part), "no {part:?} in\n{text}");
     }
-    assert_eq!(after("r", Motion::Paused).0, 0);
-    assert!(after("++++++++- ", Motion::Ended).1.starts_with(" ended 1000× "));
+    assert_eq!(after("r", PlayState::Paused).0, 0);
+    assert!(after("++++++++- ", PlayState::Ended).1.starts_with(" ended 1000× "));
 }

@@ -59,7 +59,7 @@ pub(super) fn tune(arguments: &Arguments, out: &mut impl Write) -> anyhow::Resul
     let start = config::choose(arguments.config.as_deref(), &arguments.overrides.set)?;
     let start = Config::from_text(start)?;
     let mut space = Space::load(&arguments.space, &start)?;
-    space.effort.trials = arguments.trials.map_or(space.effort.trials, PositiveCount);
+    space.search_keys.trials = arguments.trials.map_or(space.search_keys.trials, PositiveCount);
     let destination = arguments.out.as_deref();
     destination.map(refuse_unless_free).transpose()?;
 

@@ -5,8 +5,8 @@ use std::fmt::{self, Formatter};
 use super::Results;
 use crate::config::space::Space;
 use crate::model::{Approx, Text};
-use crate::sim::scoreboard::table;
-use crate::tune::{Card, Entry, Extent, Findings};
+use crate::scoring::table;
+use crate::tune::{Entry, Extent, Findings, Score};
 
 /// A longer trade-off is thinned out. JSON has all of it.
 const MOST_ROWS: usize = 8;
@@ -71,25 +71,23 @@ impl Page<'_> {
             .enumerate()
             .filter(|(at, entry)| is_kept(*at) && !entry.winner && !entry.set.is_empty());
         let others = Vec::from_iter((1..).zip(others.map(|(_, entry)| entry)));
-        let mut points: Vec<(String, Card)> = others
+        let mut points: Vec<(String, Score)> = others
             .iter()
-            .map(|(number, entry): &(u32, &Entry)| (number.to_string(), entry.card))
+            .map(|(number, entry): &(u32, &Entry)| (number.to_string(), entry.score))
             .collect();
         points.push(("start".into(), search.start));
         points.extend((!changes.is_empty()).then(|| ("winner".into(), search.winner)));
-        points.sort_by_key(|(_, card)| card.false_alarms);
-        let row = |(name, card): (String, Card)| {
-            let delay = amount(card.delay_with_misses_secs);
-            vec![name, card.false_alarms.to_string(), delay, detected(&card), cost(&card)]
+        points.sort_by_key(|(_, score)| score.false_alarms);
+        let row = |(name, score): (String, Score)| {
+            let delay = amount(score.delay_with_misses_secs);
+            vec![name, score.false_alarms.to_string(), delay, detected(&score), cost(&score)]
         };
-        let header =
-            ["Config", "False alarms", "Delay, s", "Detected", "Cost"].map(String::from).into();
-        let rows = Vec::from_iter([header].into_iter().chain(points.into_iter().map(row)));
+        let header = ["Config", "False alarms", "Delay, s", "Detected", "Cost"];
         let title = format!(
             "Delay against false alarms, on the search's data. Here a miss counts as a delay of {}:",
-            humantime::format_duration(self.space.judging.within)
+            humantime::format_duration(self.space.alarm_rules.within)
         );
-        table(f, &title, 1, &rows)?;
+        table(f, &title, 1, &header, points.into_iter().map(row))?;
         for (number, Entry { set, .. }) in others {
             let gap = if number == 1 { "\n" } else { "" };
             writeln!(f, "{gap}{number}: {}", Text(&set.join(" ")))?;
@@ -102,12 +100,12 @@ fn amount(amount: Option<f64>) -> String {
     amount.map_or("-".into(), |amount| format!("{amount:.1}"))
 }
 
-fn detected(card: &Card) -> String {
-    format!("{} of {}", card.detected, card.incidents)
+fn detected(score: &Score) -> String {
+    format!("{} of {}", score.detected, score.incidents)
 }
 
-fn cost(card: &Card) -> String {
-    format!("{:.2}", card.cost)
+fn cost(score: &Score) -> String {
+    format!("{:.2}", score.cost)
 }
 
 fn scores(findings: &Findings, f: &mut Formatter<'_>) -> fmt::Result {
@@ -121,22 +119,22 @@ fn scores(findings: &Findings, f: &mut Formatter<'_>) -> fmt::Result {
         "In harm, min",
         "Cost",
     ];
-    let mut rows = vec![header.map(String::from).into()];
+    let mut rows = Vec::new();
     for (data, extent) in [("search", &findings.search), ("held out", &findings.held_out)] {
-        rows.extend([("start", extent.start), ("winner", extent.winner)].map(|(config, card)| {
+        rows.extend([("start", extent.start), ("winner", extent.winner)].map(|(config, score)| {
             vec![
                 data.into(),
                 config.into(),
-                detected(&card),
-                amount(card.delay_secs),
-                card.false_alarms.to_string(),
-                format!("{:.2}", card.lost_cpu_secs / 3600.0),
-                amount(card.harm_secs.map(|secs| secs / 60.0)),
-                cost(&card),
+                detected(&score),
+                amount(score.delay_secs),
+                score.false_alarms.to_string(),
+                format!("{:.2}", score.lost_cpu_secs / 3600.0),
+                amount(score.harm_secs.map(|secs| secs / 60.0)),
+                cost(&score),
             ]
         }));
     }
-    table(f, if findings.simulated { "Simulated scores:" } else { "Scores:" }, 2, &rows)
+    table(f, if findings.simulated { "Simulated scores:" } else { "Scores:" }, 2, &header, rows)
 }
 
 fn verdict(findings: &Findings, f: &mut Formatter<'_>) -> fmt::Result {

@@ -41,7 +41,7 @@ impl Agent {
         self.custom_executor(framework, id).map(|container| container_id(container.entry.id))
     }
 
-    pub(super) fn hear_executor(
+    pub(super) fn on_executor_call(
         &mut self,
         stream: Option<StreamId>,
         proof: Option<ContainerId>,
@@ -63,9 +63,9 @@ impl Agent {
             _ if container.stream.is_none() && container.entry.termination.is_none() => {
                 return Err(Rejection::Forbidden("Executor is not subscribed".into()));
             }
-            Call::Update(update) => self.hear_status(id, update.status)?,
+            Call::Update(update) => self.on_status(id, update.status)?,
             Call::Message { data } => {
-                self.tell_master(ToMaster::Message(Message { framework_id, executor_id, data }))
+                self.send_to_master(ToMaster::Message(Message { framework_id, executor_id, data }))
             }
             Call::Heartbeat => {}
             Call::Unknown => {
@@ -85,7 +85,7 @@ impl Agent {
         let Some((executor, framework)) =
             entry.custom.as_ref().zip(framework).filter(|_| entry.termination.is_none())
         else {
-            return self.tell_executor(id, Event::Shutdown);
+            return self.send_to_executor(id, Event::Shutdown);
         };
         let subscribed = Subscribed {
             executor_info: executor.info.clone(),
@@ -93,11 +93,11 @@ impl Agent {
             agent_info,
             container_id: Some(container_id(id)),
         };
-        self.tell_executor(id, Event::Subscribed(Box::new(subscribed)));
-        self.beat(id);
+        self.send_to_executor(id, Event::Subscribed(Box::new(subscribed)));
+        self.send_heartbeat(id);
         for update in subscribe.unacknowledged_updates {
             // A bad one was refused when it was first sent.
-            let _ = self.hear_status(id, update.status);
+            let _ = self.on_status(id, update.status);
         }
         let mut missed = Vec::new();
         for run in self.live_runs_in(id) {
@@ -114,10 +114,10 @@ impl Agent {
                     Event::Kill(Kill { task_id: task_id.clone(), kill_policy })
                 }));
         }
-        missed.into_iter().for_each(|event| self.tell_executor(id, event));
+        missed.into_iter().for_each(|event| self.send_to_executor(id, event));
     }
 
-    fn hear_status(&mut self, id: Uuid, status: TaskStatus) -> Result<(), Rejection> {
+    fn on_status(&mut self, id: Uuid, status: TaskStatus) -> Result<(), Rejection> {
         let uuid = status.uuid.ok_or_else(|| invalid("an update needs a 'uuid'"))?;
         if status.source.is_some_and(|source| source != Source::Executor) {
             return Err(invalid("an executor's update must have the source SOURCE_EXECUTOR"));
@@ -138,15 +138,15 @@ impl Agent {
             .values_mut()
             .find(|run| run.entry.task.container == id && run.entry.task.task_id == task_id);
         // One for a task that is over is acknowledged too, or it would be sent for good.
-        if let Some(run) = run.filter(|run| !run.heard.contains(&uuid)) {
+        if let Some(run) = run.filter(|run| !run.recent_updates.contains(&uuid)) {
             if run.entry.unacknowledged.len() >= MOST_UNACKNOWLEDGED && !status.state.is_terminal()
             {
                 return Err(Rejection::Unavailable(format!(
                     "{MOST_UNACKNOWLEDGED} updates of this task are not yet acknowledged"
                 )));
             }
-            run.heard.truncate(MOST_UNACKNOWLEDGED);
-            run.heard.push_front(uuid);
+            run.recent_updates.truncate(MOST_UNACKNOWLEDGED);
+            run.recent_updates.push_front(uuid);
             let (launch, timestamp) = (run.entry.task.launch, status.timestamp.or(Some(self.now)));
             let reason = status.reason.filter(|reason| *reason != Reason::Other);
             self.enqueue(
@@ -154,12 +154,12 @@ impl Agent {
                 TaskStatus { source: Some(Source::Executor), reason, timestamp, ..status },
             );
         }
-        self.tell_executor(id, Event::Acknowledged { task_id, uuid });
+        self.send_to_executor(id, Event::Acknowledged { task_id, uuid });
         Ok(())
     }
 
     /// With no stream it is dropped. A launch or a kill is sent again when the executor subscribes.
-    pub(super) fn tell_executor(&mut self, id: Uuid, event: Event) {
+    pub(super) fn send_to_executor(&mut self, id: Uuid, event: Event) {
         if let Some(stream) = self.containers.get(&id).and_then(|container| container.stream) {
             self.out.push_back(Output::Executor(stream, Box::new(event)));
         }
@@ -170,12 +170,12 @@ impl Agent {
         Message { framework_id, executor_id, data }: Message,
     ) {
         if let Some(container) = self.custom_executor(&framework_id, &executor_id) {
-            self.tell_executor(container.entry.id, Event::Message { data });
+            self.send_to_executor(container.entry.id, Event::Message { data });
         }
     }
 
-    pub(super) fn beat(&mut self, id: Uuid) {
-        self.tell_executor(id, Event::Heartbeat);
+    pub(super) fn send_heartbeat(&mut self, id: Uuid) {
+        self.send_to_executor(id, Event::Heartbeat);
         self.timers.set(Timer::Heartbeat(id), self.now + HEARTBEAT);
     }
 

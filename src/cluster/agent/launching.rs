@@ -40,7 +40,7 @@ impl Run {
             patience: Duration::ZERO,
             undelivered: None,
             kill: None,
-            heard: VecDeque::new(),
+            recent_updates: VecDeque::new(),
         }
     }
 }
@@ -130,7 +130,7 @@ impl Agent {
             self.start(container, command.unwrap_or_default(), user);
         } else {
             self.resize(id);
-            self.tell_executor(id, executor::Event::Launch { task: Box::new(info) });
+            self.send_to_executor(id, executor::Event::Launch { task: Box::new(info) });
         }
     }
 
@@ -223,7 +223,7 @@ impl Agent {
         }
     }
 
-    pub(super) fn hear_started(&mut self, id: &ContainerId, pid: u32) {
+    pub(super) fn on_started(&mut self, id: &ContainerId, pid: u32) {
         let Some(container) = Uuid::parse(id.as_str()).and_then(|id| self.containers.get_mut(&id))
         else {
             return;
@@ -242,7 +242,7 @@ impl Agent {
     /// Tells the master that a custom executor is gone.
     pub(super) fn report_exit(&mut self, entry: &ContainerEntry, wait_status: i32) {
         if entry.custom.is_some() {
-            self.tell_master(ToMaster::ExecutorExited(ExecutorExited {
+            self.send_to_master(ToMaster::ExecutorExited(ExecutorExited {
                 framework_id: entry.framework_id.clone(),
                 executor_id: entry.executor_id.clone(),
                 container: entry.id,

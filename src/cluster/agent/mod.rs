@@ -21,9 +21,7 @@ pub(crate) use self::checkpoint::{Checkpoint, FORMAT};
 use self::checkpoint::{ContainerEntry, Name, TaskEntry};
 use self::container::{Order, Report};
 use self::debounce::Debouncer;
-use self::session::Link;
-pub(crate) use self::session::Session;
-use super::link::{Numbered, Register, ToAgent, ToMaster};
+use super::link::{Numbered, Register, Sequence, ToAgent, ToMaster};
 use super::stored::Change;
 use super::task::Task;
 use super::timers::Timers;
@@ -103,6 +101,24 @@ enum Timer {
     Leave,
 }
 
+/// Numbers each attempt to register, so that news of an old one is ignored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Session(u64);
+
+#[derive(Debug, Default)]
+struct Link {
+    session: Session,
+    /// `None` between sessions.
+    sequence: Option<Sequence>,
+    is_registered: bool,
+    has_ever_registered: bool,
+    has_credentials: bool,
+    patience: Duration,
+    retry: Duration,
+    /// Why the last session ended, so that one cause is logged once.
+    last_error: String,
+}
+
 /// A container, with what is not stored of it.
 #[derive(Debug)]
 struct Container {
@@ -127,7 +143,7 @@ struct Run {
     /// A kill that a custom executor has been asked for.
     kill: Option<Option<KillPolicy>>,
     /// The latest updates of a custom executor, which may send one twice.
-    heard: VecDeque<Uuid>,
+    recent_updates: VecDeque<Uuid>,
 }
 
 #[derive(Debug, Default)]
@@ -206,17 +222,15 @@ impl Agent {
     pub(crate) fn handle(&mut self, now: Time, input: Input) -> Result<(), Rejection> {
         self.now = now;
         match input {
-            Input::FromMaster { session, message } => self.hear_master(session, message),
+            Input::FromMaster { session, message } => self.on_master_message(session, message),
             Input::LinkBroken { session, why, is_refusal } => {
                 self.lose_link(session, &why, is_refusal)
             }
-            Input::Node(Report::Started { container, pid }) => self.hear_started(&container, pid),
-            Input::Node(Report::Ended { container, ending }) => {
-                self.hear_ended(&container, &ending)
-            }
+            Input::Node(Report::Started { container, pid }) => self.on_started(&container, pid),
+            Input::Node(Report::Ended { container, ending }) => self.on_ended(&container, &ending),
             Input::Node(Report::Slack { more, granted }) => self.estimate(Cpus(more.0 + granted.0)),
             Input::FromExecutor { stream, proof, request } => {
-                self.hear_executor(stream, proof, *request)?
+                self.on_executor_call(stream, proof, *request)?
             }
             Input::Closed(stream) => self.lose_executor(stream),
             Input::KillContainer(call) => self.signal(&call)?,
@@ -237,7 +251,7 @@ impl Agent {
                 Timer::CompletionTime(launch) => self.time_out(launch),
                 Timer::Subscription(container) => self.give_up_on_executor(container),
                 Timer::Grace(container) => self.terminate(container, Duration::ZERO),
-                Timer::Heartbeat(container) => self.beat(container),
+                Timer::Heartbeat(container) => self.send_heartbeat(container),
                 // It only wakes the driver, which then finds the outcome.
                 Timer::Leave => {}
             }
@@ -306,12 +320,12 @@ impl Agent {
     fn publish_revocable(&mut self) {
         let total = self.debouncer.published().max(self.in_use().revocable().amount("cpus"));
         if std::mem::replace(&mut self.revocable, total) != total {
-            self.tell_master(ToMaster::Revocable(self.revocable_total()));
+            self.send_to_master(ToMaster::Revocable(self.revocable_total()));
         }
     }
 
     /// Forgets a framework that has nothing left here.
-    fn tidy(&mut self, framework: &FrameworkId) {
+    fn forget_if_idle(&mut self, framework: &FrameworkId) {
         let is_here = self.runs.values().any(|run| run.entry.task.framework_id == *framework)
             || self.containers.values().any(|container| container.entry.framework_id == *framework);
         if !is_here && self.frameworks.remove(framework).is_some() {

@@ -6,7 +6,7 @@ use rand::RngExt;
 use tracing::{info, warn};
 
 use super::checkpoint::{self, Termination};
-use super::{Agent, Output, Timer};
+use super::{Agent, Link, Output, Session, Timer};
 use crate::cluster::link::{self, Numbered, Register, Registered, Sequence, ToAgent, ToMaster};
 use crate::mesos::{FrameworkInfo, Reason, TaskState};
 use crate::model::{Backoff, Text};
@@ -14,24 +14,6 @@ use crate::model::{Backoff, Text};
 const RETRY: Backoff =
     Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Numbers each attempt to register, so that news of an old one is ignored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Session(u64);
-
-#[derive(Debug, Default)]
-pub(super) struct Link {
-    pub(super) session: Session,
-    /// `None` between sessions.
-    sequence: Option<Sequence>,
-    pub(super) is_registered: bool,
-    has_ever_registered: bool,
-    pub(super) has_credentials: bool,
-    patience: Duration,
-    retry: Duration,
-    /// Why the last session ended, so that one cause is logged once.
-    complaint: String,
-}
 
 impl Agent {
     pub(super) fn connect(&mut self) {
@@ -59,12 +41,12 @@ impl Agent {
             register: Box::new(register),
         });
         if self.leaving_by.is_some() {
-            self.tell_master(ToMaster::Leaving);
+            self.send_to_master(ToMaster::Leaving);
         }
     }
 
     /// Between sessions it is dropped. The next registration makes up for that.
-    pub(super) fn tell_master(&mut self, message: ToMaster) {
+    pub(super) fn send_to_master(&mut self, message: ToMaster) {
         if let Some(sequence) = &mut self.link.sequence {
             self.out.push_back(Output::ToMaster {
                 session: self.link.session,
@@ -84,16 +66,16 @@ impl Agent {
             self.failure = Some(format!("the master refuses this agent: {}", Text(why)));
             return;
         }
-        if self.link.complaint != why && self.leaving_by.is_none() {
+        if self.link.last_error != why && self.leaving_by.is_none() {
             warn!("no link to the master, and trying again: {}", Text(why));
-            self.link.complaint = why.into();
+            self.link.last_error = why.into();
         }
         self.link.retry = RETRY.after(self.link.retry);
         let wait = self.link.retry.mul_f64(self.random.random_range(0.5..1.0));
         self.timers.set(Timer::Connect, self.now + wait);
     }
 
-    pub(super) fn hear_master(&mut self, session: Session, numbered: Numbered<ToAgent>) {
+    pub(super) fn on_master_message(&mut self, session: Session, numbered: Numbered<ToAgent>) {
         let Some(sequence) = self.link.sequence.as_mut().filter(|_| session == self.link.session)
         else {
             return;
@@ -102,7 +84,7 @@ impl Agent {
             return self.lose_link(session, "a message from the master went missing", false);
         };
         match message {
-            ToAgent::Registered(registered) => self.hear_registered(*registered),
+            ToAgent::Registered(registered) => self.on_registered(*registered),
             ToAgent::Refused { message } => return self.lose_link(session, &message, true),
             ToAgent::Dismissed => {
                 let why = "this machine is down for maintenance";
@@ -120,12 +102,12 @@ impl Agent {
             ToAgent::RemoveFramework(id) => self.remove_framework(&id),
             ToAgent::Message(message) => self.pass_to_executor(message),
             ToAgent::Total(total) => self.total = total,
-            ToAgent::Ping => self.tell_master(ToMaster::Pong),
+            ToAgent::Ping => self.send_to_master(ToMaster::Pong),
         }
         self.timers.set(Timer::Silence, self.now + self.link.patience);
     }
 
-    fn hear_registered(&mut self, registered: Registered) {
+    fn on_registered(&mut self, registered: Registered) {
         let Registered {
             agent_id,
             total,

@@ -117,7 +117,7 @@ impl Agent {
             grace = grace.min(SHUTDOWN_GRACE);
         }
         if is_subscribed && is_first {
-            self.tell_executor(id, executor::Event::Shutdown);
+            self.send_to_executor(id, executor::Event::Shutdown);
             self.timers.set(Timer::Grace(id), self.now + grace);
         } else {
             self.terminate(id, grace);
@@ -156,7 +156,7 @@ impl Agent {
         } else {
             run.kill = Some(policy);
             let kill = executor::Kill { task_id: task.task_id, kill_policy: policy };
-            self.tell_executor(task.container, executor::Event::Kill(kill));
+            self.send_to_executor(task.container, executor::Event::Kill(kill));
         }
     }
 
@@ -272,7 +272,7 @@ impl Agent {
         if self.leaving_by.is_some() {
             return;
         }
-        self.tell_master(ToMaster::Leaving);
+        self.send_to_master(ToMaster::Leaving);
         self.leave_within(if self.containers.is_empty() {
             FAREWELL
         } else {
@@ -297,7 +297,7 @@ impl Agent {
         self.timers.set(Timer::Leave, by);
     }
 
-    pub(super) fn hear_ended(&mut self, id: &ContainerId, ending: &Ending) {
+    pub(super) fn on_ended(&mut self, id: &ContainerId, ending: &Ending) {
         let Some(container) = Uuid::parse(id.as_str()).and_then(|id| self.containers.remove(&id))
         else {
             return;
@@ -332,7 +332,7 @@ impl Agent {
             Ending::LaunchFailed(_) | Ending::Vanished => link::UNKNOWN_WAIT_STATUS,
         };
         self.report_exit(&container.entry, wait_status);
-        self.tidy(&container.entry.framework_id);
+        self.forget_if_idle(&container.entry.framework_id);
         if self.leaving_by.is_some() && self.containers.is_empty() {
             self.leave_within(FAREWELL);
         }

@@ -101,18 +101,19 @@ impl Agent {
         let Some(status) = entry.unacknowledged.front().cloned() else { return };
         let (framework_id, latest_state) = (entry.task.framework_id.clone(), entry.task.state);
         let update = Update { framework_id, launch, status, latest_state, is_for_master_only };
-        self.tell_master(ToMaster::Update(Box::new(update)));
+        self.send_to_master(ToMaster::Update(Box::new(update)));
     }
 
     pub(super) fn acknowledge(&mut self, launch: Uuid, uuid: Uuid) {
         let Some(entry) = self.runs.get_mut(&launch).map(|run| &mut run.entry) else { return };
-        let Some(heard) = entry.unacknowledged.pop_front_if(|first| first.uuid == Some(uuid))
+        let Some(recent_updates) =
+            entry.unacknowledged.pop_front_if(|first| first.uuid == Some(uuid))
         else {
             return;
         };
         self.timers.cancel(&Timer::Resend(launch));
-        if heard.state.is_terminal() {
-            return self.retire(launch, heard.state);
+        if recent_updates.state.is_terminal() {
+            return self.retire(launch, recent_updates.state);
         }
         if let Some(next) = entry.unacknowledged.front() {
             entry.task.note(next);
@@ -137,6 +138,6 @@ impl Agent {
         }
         let framework = task.framework_id.clone();
         self.completed.extend(self.frameworks.get(&framework).map(|info| (task, info.clone())));
-        self.tidy(&framework);
+        self.forget_if_idle(&framework);
     }
 }

@@ -2,6 +2,7 @@
 
 use super::framework::AclAction;
 use super::held::HeldOffer;
+use super::tasks::Cause;
 use super::{Master, Violation, validate};
 use crate::cluster::Rejection;
 use crate::cluster::link::{Launch, ToAgent};
@@ -76,26 +77,17 @@ impl Master {
                 }
                 (Operation::Launch(launch), Err(fault)) => {
                     let message = format!("Task launched with invalid offers: {fault}");
-                    for task in &launch.task_infos {
-                        self.refuse_task(
-                            framework,
-                            task,
-                            TaskState::Dropped,
-                            Reason::InvalidOffers,
-                            &message,
-                        )?;
-                    }
+                    let cause = Cause(TaskState::Dropped, Reason::InvalidOffers, &message);
+                    launch
+                        .task_infos
+                        .iter()
+                        .try_for_each(|it| self.refuse_task(framework, it, cause))?;
                 }
                 (Operation::LaunchGroup(launch), _) => {
+                    let message = "task groups are not supported";
+                    let cause = Cause(TaskState::Error, Reason::TaskGroupInvalid, message);
                     for task in &launch.task_group.tasks {
-                        let message = "task groups are not supported";
-                        self.refuse_task(
-                            framework,
-                            task,
-                            TaskState::Error,
-                            Reason::TaskGroupInvalid,
-                            message,
-                        )?;
+                        self.refuse_task(framework, task, cause)?;
                     }
                 }
                 (operation, left) => self.convert(
@@ -106,14 +98,8 @@ impl Master {
                 )?,
             }
         }
-        if let Ok(HeldOffer { agent, resources, .. }) = &left {
-            self.accounting.allocator.refuse(
-                framework,
-                agent,
-                resources,
-                self.now,
-                Filters::refusal(filters),
-            );
+        if let Ok(left) = &left {
+            self.add_filter(framework, left, Filters::refusal(filters));
         }
         Ok(())
     }
@@ -162,7 +148,7 @@ impl Master {
             match prepared.and_then(|launch| if *room > 0 { Ok(launch) } else { Err(full()) }) {
                 Ok(launch) => launch,
                 Err((reason, message)) => {
-                    return self.refuse_task(id, &info, TaskState::Error, reason, &message);
+                    return self.refuse_task(id, &info, Cause(TaskState::Error, reason, &message));
                 }
             };
         if let Some(executor) = &launch.executor {

@@ -1,34 +1,16 @@
 //! Agents once they have registered: what they say, and their going away.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde_json::json;
 use tracing::{info, warn};
 
+use super::tasks::Cause;
 use super::{Master, Output, Peer, Timer, Violation};
-use crate::cluster::link::{ExecutorExited, Numbered, Sequence, ToAgent, ToMaster};
+use crate::cluster::link::{ExecutorExited, Numbered, ToAgent, ToMaster};
 use crate::cluster::{Rejection, StreamId};
 use crate::mesos::scheduler::{Event, Failure, Message};
-use crate::mesos::{
-    AgentId, FrameworkId, OfferId, Reason, Resources, TaskId, TaskState, Unavailability,
-};
-use crate::model::Time;
-
-/// What the registry does not hold of an agent.
-#[derive(Debug, Default)]
-pub(super) struct Agent {
-    pub(super) session: Option<(StreamId, Sequence)>,
-    /// Connected, and not shutting down.
-    pub(super) is_active: bool,
-    pub(super) registered: Time,
-    pub(super) reregistered: Option<Time>,
-    pub(super) revocable: Resources,
-    pub(super) unavailability: Option<Unavailability>,
-    /// Inverse offers too.
-    pub(super) offers: BTreeSet<OfferId>,
-    /// Whether each framework that was asked will leave, if it has said, and when.
-    pub(super) inverse_answers: BTreeMap<FrameworkId, (Option<bool>, Time)>,
-}
+use crate::mesos::{AgentId, FrameworkId, Reason, Resources, TaskId, TaskState, Uuid};
 
 /// What an agent may call revocable: unreserved, and nobody's yet.
 pub(super) fn spare(resources: &Resources) -> Resources {
@@ -169,16 +151,17 @@ impl Master {
             (TaskState::Unreachable, format!("agent {id} has not been heard from for {timeout}"))
         };
         warn!("{message}");
+        let cause = Cause(state, Reason::AgentRemoved, &message);
         // Stored first, so that no master lets a task run on that was reported lost.
         self.registry.put_agent(entry, &mut self.accounting.out);
         if is_for_maintenance {
             self.send_to_agent(id, ToAgent::Dismissed);
-            self.settle_unreachable(id, &BTreeSet::new(), state, Reason::AgentRemoved, &message)?;
+            self.settle_unreachable(id, &BTreeSet::new(), cause)?;
         }
         self.disconnect_agent(id)?;
         self.timers.cancel(&Timer::AgentTimeout(id.clone()));
         for (framework, task) in self.tasks_on(id) {
-            self.write_off(&framework, &task, state, Reason::AgentRemoved, &message)?;
+            self.write_off(&framework, &task, cause)?;
         }
         let was_present = self.awaited.remove(id) | self.agents.contains_key(id);
         for framework in self.frameworks.values_mut().filter(|_| was_present) {
@@ -199,10 +182,8 @@ impl Master {
     pub(super) fn settle_unreachable(
         &mut self,
         agent: &AgentId,
-        back: &BTreeSet<crate::mesos::Uuid>,
-        state: TaskState,
-        reason: Reason,
-        message: &str,
+        back: &BTreeSet<Uuid>,
+        cause: Cause<'_>,
     ) -> Result<(), Violation> {
         let mut ended = Vec::new();
         for framework in self.frameworks.values_mut() {
@@ -213,6 +194,6 @@ impl Master {
                 task.agent_id != *agent
             });
         }
-        ended.into_iter().try_for_each(|task| self.end_unreachable(task, state, reason, message))
+        ended.into_iter().try_for_each(|task| self.end_unreachable(task, cause))
     }
 }

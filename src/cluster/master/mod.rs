@@ -2,6 +2,7 @@
 
 mod accept;
 mod accounting;
+mod agent;
 mod agents;
 #[cfg(test)]
 mod audit;
@@ -34,7 +35,7 @@ use serde_json::json;
 use tracing::error;
 
 use self::accounting::Accounting;
-use self::agents::Agent;
+use self::agent::Agent;
 use self::framework::Framework;
 use self::invariant::Violation;
 use self::outbox::Outbox;
@@ -51,8 +52,6 @@ use crate::mesos::operator::MasterCall;
 use crate::mesos::scheduler::{Call, Event, Subscribe};
 use crate::mesos::{AgentId, FrameworkId, KillPolicy, OfferId, Role, TaskState, Uuid};
 use crate::model::Time;
-
-const MOST_FRAMEWORKS: usize = 10_000;
 
 pub(crate) struct Settings {
     pub(crate) address: SocketAddr,

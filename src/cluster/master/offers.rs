@@ -183,6 +183,10 @@ impl Master {
         self.agents.get(agent).into_iter().flat_map(|agent| &agent.offers).cloned().collect()
     }
 
+    pub(super) fn add_filter(&mut self, framework: &FrameworkId, left: &HeldOffer, span: Duration) {
+        self.accounting.allocator.refuse(framework, &left.agent, &left.resources, self.now, span);
+    }
+
     pub(super) fn decline(
         &mut self,
         framework: &FrameworkId,
@@ -191,13 +195,7 @@ impl Master {
     ) -> Result<(), Violation> {
         for id in ids {
             if let Some(offer) = self.take_offer(framework, id)? {
-                self.accounting.allocator.refuse(
-                    framework,
-                    &offer.agent,
-                    &offer.resources,
-                    self.now,
-                    refusal,
-                );
+                self.add_filter(framework, &offer, refusal);
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use tracing::{info, warn};
 
 use super::agents::spare;
 use super::registry::AgentEntry;
-use super::tasks::status_of;
+use super::tasks::{Cause, status_of};
 use super::{Agent, Framework, Master, Output, Peer, Timer, Violation, validate};
 use crate::cluster::access::{Access, Permission};
 use crate::cluster::link::{self, ExecutorExited, Register, Registered, Sequence, ToAgent};
@@ -127,18 +127,8 @@ impl Master {
 
     /// Changes nothing but the count of ids. The error is the answer to give.
     fn admit(&mut self, register: Register) -> Result<Admission, ToAgent> {
-        let Register {
-            version,
-            key,
-            agent_id,
-            hostname,
-            address,
-            resources,
-            mut frameworks,
-            mut executors,
-            tasks,
-            ..
-        } = register;
+        let Register { version, key, agent_id, hostname, address, resources, .. } = register;
+        let Register { mut frameworks, mut executors, tasks, .. } = register;
         if version != link::VERSION {
             return Err(refused(format!(
                 "it speaks version {version} of the link, and the master {}",
@@ -293,22 +283,12 @@ impl Master {
         for (framework, task) in self.tasks_on(agent) {
             let listed = self.framework(&framework)?.0.tasks.get(&task);
             if listed.is_some_and(|listed| !launches.contains(&listed.launch)) {
-                self.write_off(
-                    &framework,
-                    &task,
-                    TaskState::Dropped,
-                    Reason::AgentDisconnected,
-                    message,
-                )?;
+                let dropped = Cause(TaskState::Dropped, Reason::AgentDisconnected, message);
+                self.write_off(&framework, &task, dropped)?;
             }
         }
-        self.settle_unreachable(
-            agent,
-            &launches,
-            TaskState::Gone,
-            Reason::AgentReregistered,
-            message,
-        )?;
+        let gone = Cause(TaskState::Gone, Reason::AgentReregistered, message);
+        self.settle_unreachable(agent, &launches, gone)?;
         let listed =
             self.frameworks.values().filter_map(|framework| framework.executors.get(agent));
         let exited: Vec<_> = listed

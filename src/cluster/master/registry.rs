@@ -11,8 +11,9 @@ use crate::model::Time;
 
 pub(crate) const FORMAT: Format = Format { name: "master registry", version: 1 };
 
+pub(super) const MOST_FRAMEWORKS: usize = 10_000;
 /// Twice as many as can be listed at once, so that those forgotten are long gone.
-const MOST_OWNERS: usize = 2 * super::MOST_FRAMEWORKS;
+const MOST_OWNERS: usize = 2 * MOST_FRAMEWORKS;
 
 message! {
     pub(super) struct AgentEntry {

@@ -6,8 +6,9 @@ use serde_json::json;
 use tracing::info;
 
 use super::framework::{AclAction, Connection};
-use super::registry::Owner;
-use super::{Framework, MOST_FRAMEWORKS, Master, Output, Peer, Timer, Violation, validate};
+use super::registry::{MOST_FRAMEWORKS, Owner};
+use super::tasks::Cause;
+use super::{Framework, Master, Output, Peer, Timer, Violation, validate};
 use crate::cluster::access::{Access, Permission};
 use crate::cluster::allocator::FrameworkOptions;
 use crate::cluster::link::ToAgent;
@@ -193,13 +194,14 @@ impl Master {
             self.send_to_agent(&agent, ToAgent::RemoveFramework(id.clone()));
         }
         let message = format!("Framework {id} removed");
+        let cause = Cause(TaskState::Killed, Reason::FrameworkRemoved, &message);
         let tasks: Vec<_> = self.framework(id)?.0.tasks.keys().cloned().collect();
         for task in tasks {
-            self.write_off(id, &task, TaskState::Killed, Reason::FrameworkRemoved, &message)?;
+            self.write_off(id, &task, cause)?;
         }
         let unreachable = std::mem::take(&mut self.framework(id)?.0.unreachable_tasks);
         for task in unreachable {
-            self.end_unreachable(task, TaskState::Killed, Reason::FrameworkRemoved, &message)?;
+            self.end_unreachable(task, cause)?;
         }
         let now = self.now;
         let (framework, accounting) = self.framework(id)?;

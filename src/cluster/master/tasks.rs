@@ -12,6 +12,10 @@ use crate::mesos::{
 };
 use crate::model::Time;
 
+/// The state that the master gives a task, and why.
+#[derive(Clone, Copy)]
+pub(super) struct Cause<'a>(pub(super) TaskState, pub(super) Reason, pub(super) &'a str);
+
 /// The master's own word on a task. It has no uuid, and is sent once.
 pub(super) fn status_of(task: &Task, state: TaskState, now: Time) -> TaskStatus {
     TaskStatus {
@@ -45,7 +49,7 @@ impl Master {
         Ok(())
     }
 
-    /// Enters an update in the books. `latest` is the task's newest state, which may be ahead of it.
+    /// Enters an update in the records. `latest` is the task's newest state, which may be ahead of it.
     pub(super) fn record(
         &mut self,
         id: &FrameworkId,
@@ -95,9 +99,7 @@ impl Master {
         &mut self,
         id: &FrameworkId,
         info: &TaskInfo,
-        state: TaskState,
-        reason: Reason,
-        message: &str,
+        Cause(state, reason, message): Cause<'_>,
     ) -> Result<(), Violation> {
         let (framework, _) = self.framework(id)?;
         let state = state.as_seen(framework.is_partition_aware());
@@ -119,9 +121,7 @@ impl Master {
         &mut self,
         id: &FrameworkId,
         task: &TaskId,
-        state: TaskState,
-        reason: Reason,
-        message: &str,
+        Cause(state, reason, message): Cause<'_>,
     ) -> Result<(), Violation> {
         let now = self.now;
         let (framework, _) = self.framework(id)?;
@@ -154,9 +154,7 @@ impl Master {
     pub(super) fn end_unreachable(
         &mut self,
         mut task: Task,
-        state: TaskState,
-        reason: Reason,
-        message: &str,
+        Cause(state, reason, message): Cause<'_>,
     ) -> Result<(), Violation> {
         let (id, now) = (task.framework_id.clone(), self.now);
         let (framework, accounting) = self.framework(&id)?;

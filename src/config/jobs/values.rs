@@ -15,7 +15,7 @@ const MOST_MIB: f64 = 1e8;
 
 /// Declares a type that holds a checked value.
 macro_rules! checked {
-    ($name:ident($inner:ty), $expected:expr, $parse:expr, $to_raw:expr) => {
+    ($name:ident($inner:ty), $expected:expr, $parse:expr) => {
         #[derive(Clone, Debug, PartialEq)]
         pub(crate) struct $name(pub(super) $inner);
 
@@ -28,77 +28,54 @@ macro_rules! checked {
                 let parse: fn(&Raw) -> Option<$inner> = $parse;
                 parse(raw).map(Self)
             }
-
-            fn to_raw(&self) -> Option<Raw> {
-                let to_raw: fn(&$inner) -> Option<Raw> = $to_raw;
-                to_raw(&self.0)
-            }
         }
     };
-}
-
-fn number(raw: &Raw) -> Option<f64> {
-    if let Raw::Number(number) = raw { Some(*number) } else { None }
 }
 
 fn can_be_passed(text: &str) -> bool {
     text.len() <= LONGEST_TEXT && !text.contains('\0')
 }
 
-checked!(
-    Name(String),
-    Job::name_rule(),
-    |raw| String::parse(raw).filter(|name| Job::is_name(name)),
-    String::to_raw
-);
+checked!(Name(String), Job::name_rule(), |raw| String::parse(raw)
+    .filter(|name| Job::is_name(name)));
 
 checked!(
     Script(String),
     format!("a shell command of at most {LONGEST_TEXT} bytes, with no NUL"),
-    |raw| String::parse(raw).filter(|text| !text.trim().is_empty() && can_be_passed(text)),
-    String::to_raw
+    |raw| String::parse(raw).filter(|text| !text.trim().is_empty() && can_be_passed(text))
 );
 
-checked!(
-    User(String),
-    "a user's name, or empty for the default",
-    |raw| {
-        let is_bad = |c: char| c.is_whitespace() || c.is_control() || ":/".contains(c);
-        String::parse(raw).filter(|name| name.len() <= 255 && !name.contains(is_bad))
-    },
-    String::to_raw
-);
+checked!(User(String), "a user's name, or empty for the default", |raw| {
+    let is_bad = |c: char| c.is_whitespace() || c.is_control() || ":/".contains(c);
+    String::parse(raw).filter(|name| name.len() <= 255 && !name.contains(is_bad))
+});
 
 checked!(
     RoleName(Role),
     "\"*\" or a role such as \"eng/web\", with no space and no part that is empty, '.', '..' or '*' or starts with '-'",
-    |raw| Role::new(&String::parse(raw)?).ok(),
-    |role| Some(Raw::Text(role.as_str().into()))
+    |raw| Role::new(&String::parse(raw)?).ok()
 );
 
-checked!(
-    CpuAmount(Milli),
-    format!("a number from 0.01 to {MOST_CPUS}"),
-    |raw| Milli::new(number(raw).filter(|cpus| (0.01..=MOST_CPUS).contains(cpus))?).ok(),
-    |cpus| Some(Raw::Number(cpus.as_f64()))
-);
+checked!(CpuAmount(Milli), format!("a number from 0.01 to {MOST_CPUS}"), |raw| Milli::new(
+    raw.as_number().filter(|cpus| (0.01..=MOST_CPUS).contains(cpus))?
+)
+.ok());
 
 checked!(
     Memory(Milli),
     format!("from 1 to {MOST_MIB} MiB, as a number of MiB or a size such as \"2GiB\""),
     |raw| {
         let sized = || Bytes::parse(raw).map(|bytes| bytes.0 as f64 / f64::from(1 << 20));
-        Milli::new(number(raw).or_else(sized).filter(|mib| (1.0..=MOST_MIB).contains(mib))?).ok()
-    },
-    |mib| Some(Raw::Number(mib.as_f64()))
+        Milli::new(raw.as_number().or_else(sized).filter(|mib| (1.0..=MOST_MIB).contains(mib))?)
+            .ok()
+    }
 );
 
 checked!(
     Failover(Duration),
     "a duration from a second to a year, such as \"10m\"",
     // With none, the master would kill every task at the first broken connection.
-    |raw| Duration::parse(raw).filter(|span| span.as_secs() >= 1),
-    Duration::to_raw
+    |raw| Duration::parse(raw).filter(|span| span.as_secs() >= 1)
 );
 
 checked!(
@@ -113,10 +90,6 @@ checked!(
             Some((name.clone(), value))
         };
         pairs.iter().map(variable).collect()
-    },
-    |variables| {
-        let pairs = variables.iter().map(|(name, value)| (name.clone(), Raw::Text(value.clone())));
-        Some(Raw::Table(pairs.collect()))
     }
 );
 
@@ -130,10 +103,6 @@ impl<const LEAST: u32, const MOST: u32> Value for Whole<LEAST, MOST> {
 
     fn parse(raw: &Raw) -> Option<Self> {
         let is_allowed = |n: &f64| n.fract() == 0.0 && (LEAST.into()..=MOST.into()).contains(n);
-        number(raw).filter(is_allowed).map(|whole| Self(whole as u32))
-    }
-
-    fn to_raw(&self) -> Option<Raw> {
-        Some(Raw::Number(self.0.into()))
+        raw.as_number().filter(is_allowed).map(|whole| Self(whole as u32))
     }
 }

@@ -11,7 +11,7 @@ use super::diagnostic::{Errors, Place};
 use super::section::{Reading, Section};
 use super::{Config, ConfigError, HostSettings, document, tables};
 use crate::pipeline::estimator::Slack;
-use crate::pipeline::{Builder, Guard, Keys, Sampling, Settings, choice, suggest};
+use crate::pipeline::{Builder, Guard, Keys, Sampling, Settings, choice, suggest_or_list};
 use crate::source::cgroups::SourceSettings;
 use crate::source::figure::FigureSettings;
 use crate::trace::{ConfigText, RecorderSettings};
@@ -24,17 +24,30 @@ choice! {
 
 /// What becomes of settings that can be run, but cannot do what they say.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Misfits {
-    Refused,
-    Taken,
+enum Strictness {
+    /// They are refused.
+    Strict,
+    /// They are run as they are.
+    Lenient,
 }
 
-pub(super) fn load(text: ConfigText, misfits: Misfits) -> Result<Config, ConfigError> {
+impl Config {
+    pub(crate) fn from_text(text: ConfigText) -> Result<Self, ConfigError> {
+        load(text, Strictness::Strict)
+    }
+
+    /// For a config that has been run. It is played as it was, even if it could not work.
+    pub(crate) fn as_recorded(text: ConfigText) -> Result<Self, ConfigError> {
+        load(text, Strictness::Lenient)
+    }
+}
+
+fn load(text: ConfigText, strictness: Strictness) -> Result<Config, ConfigError> {
     let mut errors = Errors::default();
     let sections = document::parse(&text, &mut errors);
     let mut loader = Loader {
         sections: &sections,
-        misfits,
+        strictness,
         errors,
         effective: String::new(),
         stages: Builder::default(),
@@ -44,7 +57,7 @@ pub(super) fn load(text: ConfigText, misfits: Misfits) -> Result<Config, ConfigE
     let stages_from = loader.effective.len();
     loader.pipeline();
     // A misspelt name would leave a detector unread as well, and is one error.
-    if misfits == Misfits::Refused && loader.errors.is_empty() {
+    if strictness == Strictness::Strict && loader.errors.is_empty() {
         loader.refuse_unread_detectors();
     }
     // A file that an editor has truncated must not replace a policy on a reload.
@@ -63,7 +76,7 @@ pub(super) fn load(text: ConfigText, misfits: Misfits) -> Result<Config, ConfigE
 
 struct Loader<'a> {
     sections: &'a [Section],
-    misfits: Misfits,
+    strictness: Strictness,
     errors: Errors,
     effective: String,
     stages: Builder,
@@ -82,8 +95,9 @@ impl<'a> Loader<'a> {
     ) -> T {
         let mut reading = Reading::new(section, &mut self.errors, &mut self.effective);
         let (value, all_keys_are_known) = read(&mut reading, &mut self.stages);
-        let misfits = self.stages.misfits.drain(..).filter(|_| self.misfits == Misfits::Refused);
-        for fault in self.stages.faults.drain(..).chain(misfits) {
+        let ineffective =
+            self.stages.ineffective.drain(..).filter(|_| self.strictness == Strictness::Strict);
+        for fault in self.stages.faults.drain(..).chain(ineffective) {
             // A key whose value was refused has its default, and that is not the user's fault too.
             let place = section.place_of(&fault.key);
             let is_about_names =
@@ -200,10 +214,8 @@ fn stage(keys: &mut Reading<'_>, stages: &mut Builder) -> bool {
             .iter()
             .find(|stage| stage.name == unknown)
             .map(|stage| format!("`{unknown}` is a [[{}]]", stage.section));
-        let names = || of_kind().map(|stage| stage.name);
-        let help = elsewhere
-            .or_else(|| suggest(unknown, names()))
-            .unwrap_or_else(|| format!("the types are {}", names().collect::<Vec<_>>().join(", ")));
+        let names = of_kind().map(|stage| stage.name);
+        let help = elsewhere.unwrap_or_else(|| suggest_or_list(unknown, "the types", names));
         keys.errors.add(
             keys.section.place_of("type"),
             format!("unknown {kind} type `{unknown}`"),

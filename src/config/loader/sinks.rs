@@ -76,10 +76,6 @@ impl Value for Unread {
     fn parse(_: &Raw) -> Option<Self> {
         Some(Self)
     }
-
-    fn to_raw(&self) -> Option<Raw> {
-        None
-    }
 }
 
 /// Adds the section to `docs/reference.md`.

@@ -10,7 +10,7 @@ const GIB: f64 = (1 << 30) as f64;
 
 settings! {
     /// `[scenario]`
-    pub(crate) struct Outline() {
+    pub(crate) struct RunKeys() {
         /// How long the run lasts.
         duration: Stretch = Stretch(900.0),
         /// The time from which onsets count. One draw serves the whole run.
@@ -24,7 +24,7 @@ settings! {
 
 settings! {
     /// `[node]`
-    pub(crate) struct Hardware() {
+    pub(crate) struct NodeKeys() {
         /// Logical CPUs.
         cpus: NodeCpus = NodeCpus(16.0),
         /// All memory.

@@ -8,7 +8,7 @@ mod values;
 
 use std::path::Path;
 
-pub(crate) use self::keys::{Batch, Behaviour, Faults, Hardware, Outline, Service};
+pub(crate) use self::keys::{Batch, Behaviour, Faults, NodeKeys, RunKeys, Service};
 pub(crate) use self::values::{Admission, Layout, Period, Quantity, Spread};
 use super::diagnostic::Errors;
 use super::section::Reading;
@@ -16,7 +16,7 @@ use super::tables::{self, read_single};
 use super::{ConfigError, is_bare_name};
 use crate::cluster::framework::jobs::Job;
 use crate::model::{Bytes, Cpus};
-use crate::pipeline::suggest;
+use crate::pipeline::suggest_or_list;
 use crate::trace::ConfigText;
 
 const SINGLE: [&str; 3] = ["scenario", "node", "faults"];
@@ -28,8 +28,8 @@ const MOST_TASKS_A_NODE: f64 = 500.0;
 pub(crate) struct Scenario {
     /// The file, or the built-in name.
     pub(crate) name: String,
-    pub(crate) outline: Outline,
-    pub(crate) node: Hardware,
+    pub(crate) run: RunKeys,
+    pub(crate) node: NodeKeys,
     pub(crate) faults: Faults,
     pub(crate) workloads: Vec<Workload>,
 }
@@ -56,10 +56,15 @@ impl Workload {
 impl Scenario {
     /// A file, or a built-in scenario if no file has that name.
     pub(crate) fn choose(path: &Path) -> Result<Self, ConfigError> {
-        if path.is_file() || !is_bare_name(path) {
-            return Self::from_text(&super::read(path)?);
+        Self::choose_in(Path::new(""), path)
+    }
+
+    /// A relative path starts at `directory`.
+    pub(super) fn choose_in(directory: &Path, name: &Path) -> Result<Self, ConfigError> {
+        match directory.join(name) {
+            file if file.is_file() || !is_bare_name(name) => Self::from_text(&super::read(&file)?),
+            _ => Self::built_in(&name.to_string_lossy()),
         }
-        Self::built_in(&path.to_string_lossy())
     }
 
     pub(super) fn built_in(name: &str) -> Result<Self, ConfigError> {
@@ -67,10 +72,7 @@ impl Scenario {
         if let Some((name, toml)) = all.clone().find(|known| known.0 == name) {
             return Self::parse(name, toml);
         }
-        let names = || all.clone().map(|known| known.0);
-        let help = suggest(name, names()).unwrap_or_else(|| {
-            format!("the built-in scenarios are {}", Vec::from_iter(names()).join(", "))
-        });
+        let help = suggest_or_list(name, "the built-in scenarios", all.map(|known| known.0));
         Err(ConfigError::about_file(name, "no file or scenario has this name".into(), Some(help)))
     }
 
@@ -87,25 +89,24 @@ impl Scenario {
     fn from_text(text: &ConfigText) -> Result<Self, ConfigError> {
         let mut errors = Errors::default();
         let tables = tables::parse(&text.toml, &SINGLE, &REPEATED, &mut errors);
-        let outline = read_single::<Outline>(&tables, "scenario", &mut errors);
-        let node = read_single::<Hardware>(&tables, "node", &mut errors);
+        let run = read_single::<RunKeys>(&tables, "scenario", &mut errors);
+        let node = read_single::<NodeKeys>(&tables, "node", &mut errors);
         let faults = read_single::<Faults>(&tables, "faults", &mut errors);
         // After an error a default stands in, and what does not fit it is no news.
-        let bounds = outline.as_ref().zip(node.as_ref()).filter(|_| errors.is_empty());
+        let bounds = run.as_ref().zip(node.as_ref()).filter(|_| errors.is_empty());
         let (mut workloads, mut claimed) = (Vec::new(), Claimed::default());
         for kind in ["service", "batch"] {
             for section in tables::of_kind(&tables, kind) {
                 tables::read(section, &mut errors, |keys| {
                     let workload = read_workload(keys);
-                    if let Some((workload, (outline, node))) = workload.as_ref().zip(bounds) {
-                        claimed.add(workload, outline, node, keys);
+                    if let Some((workload, (run, node))) = workload.as_ref().zip(bounds) {
+                        claimed.add(workload, run, node, keys);
                     }
                     workloads.extend(workload);
                 });
             }
         }
-        let (Some(outline), Some(node), Some(faults), true) =
-            (outline, node, faults, errors.is_empty())
+        let (Some(run), Some(node), Some(faults), true) = (run, node, faults, errors.is_empty())
         else {
             return Err(errors.finish(text));
         };
@@ -114,7 +115,7 @@ impl Scenario {
             let message = "it has no service".into();
             return Err(ConfigError::about_file(&text.name, message, Some(help.into())));
         }
-        Ok(Self { name: text.name.clone(), outline, node, faults, workloads })
+        Ok(Self { name: text.name.clone(), run, node, faults, workloads })
     }
 }
 
@@ -144,14 +145,14 @@ struct Claimed {
 
 impl Claimed {
     /// Only the table that crosses a limit gets the error.
-    fn add(&mut self, new: &Workload, outline: &Outline, node: &Hardware, keys: &mut Reading<'_>) {
+    fn add(&mut self, new: &Workload, run: &RunKeys, node: &NodeKeys, keys: &mut Reading<'_>) {
         let Behaviour { count, cpus, memory, .. } = &new.behaviour;
         let crosses = |total: &mut f64, each: f64, most: f64| {
             let before = std::mem::replace(total, *total + count.0 * each);
             // Grants are in thousandths, whose sums are not exact here.
             (before..*total).contains(&(most + 1e-6))
         };
-        let most_tasks = MOST_TASKS_A_NODE.min(f64::from(Job::MOST_TASKS) / outline.nodes.0);
+        let most_tasks = MOST_TASKS_A_NODE.min(f64::from(Job::MOST_TASKS) / run.nodes.0);
         if crosses(&mut self.tasks, 1.0, most_tasks) {
             let limits =
                 format!("{MOST_TASKS_A_NODE} tasks a node, and {} in all", Job::MOST_TASKS);

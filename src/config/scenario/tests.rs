@@ -70,8 +70,8 @@ fn what_cannot_run_is_refused() {
 fn the_docs_have_every_key() {
     let docs = include_str!("../../../docs/simulator.md");
     let tables = [
-        Outline::keys(),
-        Hardware::keys(),
+        RunKeys::keys(),
+        NodeKeys::keys(),
         Faults::keys(),
         Behaviour::keys(),
         Service::keys(),

@@ -14,7 +14,7 @@ pub(crate) trait Quantity: Value + Copy {
 }
 
 macro_rules! quantity {
-    ($name:ident, $read:ident, $write:expr, $allowed:expr, $expected:literal) => {
+    ($read:ident $name:ident, $allowed:expr, $expected:literal) => {
         #[derive(Clone, Copy, Debug, PartialEq)]
         pub(crate) struct $name(pub(crate) f64);
 
@@ -32,22 +32,12 @@ macro_rules! quantity {
             fn parse(raw: &Raw) -> Option<Self> {
                 $read(raw).filter(|amount| $allowed.contains(amount)).map(Self)
             }
-
-            fn to_raw(&self) -> Option<Raw> {
-                Some($write(self.0))
-            }
         }
-    };
-    (seconds $name:ident, $allowed:expr, $expected:literal) => {
-        quantity!($name, seconds, |secs| Raw::Text(format!("{secs}s")), $allowed, $expected);
-    };
-    ($read:ident $name:ident, $allowed:expr, $expected:literal) => {
-        quantity!($name, $read, Raw::Number, $allowed, $expected);
     };
 }
 
 fn number(raw: &Raw) -> Option<f64> {
-    if let Raw::Number(number) = raw { Some(*number) } else { None }
+    raw.as_number()
 }
 
 fn whole(raw: &Raw) -> Option<f64> {
@@ -91,10 +81,6 @@ impl<T: Quantity> Value for Spread<T> {
         };
         let (least, most) = (T::parse(least)?, T::parse(most)?);
         (least.amount() <= most.amount()).then_some(Self(least, most))
-    }
-
-    fn to_raw(&self) -> Option<Raw> {
-        Some(Raw::List(vec![self.0.to_raw()?, self.1.to_raw()?]))
     }
 }
 

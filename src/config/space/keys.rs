@@ -8,7 +8,7 @@ use crate::pipeline::{NonNegative, PositiveCount, Raw, Value, choice, settings};
 
 settings! {
     /// How long to search, and on which simulated scenarios.
-    pub(crate) struct Effort() {
+    pub(crate) struct SearchKeys() {
         /// How many configs to try.
         trials: PositiveCount = PositiveCount(100),
         /// Built-in scenarios by name, or files.
@@ -40,7 +40,7 @@ settings! {
 
 settings! {
     /// When a contention is a detection, and when it is a false alarm.
-    pub(crate) struct Judging() {
+    pub(crate) struct AlarmRules() {
         /// An incident that has not been reported this long after its start is missed.
         within: Duration = Duration::from_secs(300),
         /// A contention this long after the harm has ended is still about that harm. Raise it for
@@ -60,9 +60,9 @@ choice! {
 
 /// Any value, which the config will judge.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Anything(pub(crate) Raw);
+pub(crate) struct AnyValue(pub(crate) Raw);
 
-impl Value for Anything {
+impl Value for AnyValue {
     fn expected() -> String {
         "a value of that key".into()
     }
@@ -84,11 +84,11 @@ settings! {
         key: String,
     ) {
         /// The least and the most: two numbers, or two durations. A key that counts gets whole numbers.
-        range: Option<Vec<Anything>> = None,
+        range: Option<Vec<AnyValue>> = None,
         /// With "log", each doubling within the range gets as many trials.
         scale: Scale = Scale::Linear,
         /// The values to choose among, best in their natural order.
-        values: Option<Vec<Anything>> = None,
+        values: Option<Vec<AnyValue>> = None,
     }
 }
 

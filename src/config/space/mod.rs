@@ -8,13 +8,14 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use self::keys::TraceKeys;
-pub(crate) use self::keys::{Effort, HarmKeys, Judging, Objective};
+pub(crate) use self::keys::{AlarmRules, HarmKeys, Objective, SearchKeys};
 pub(crate) use self::parameter::Parameter;
 use super::excerpt::ReadKeys;
-use super::scenario::Scenario;
+#[cfg(feature = "cluster")]
+pub(crate) use super::scenario::Scenario;
 use super::section::Section;
 use super::tables::{self, of_kind, read, read_single};
-use super::{Config, ConfigError, Errors, Place, directory_of, is_bare_name};
+use super::{Config, ConfigError, Errors, Place, directory_of};
 use crate::pipeline::Raw;
 use crate::trace::ConfigText;
 
@@ -23,15 +24,30 @@ const REPEATED: [&str; 2] = ["parameter", "trace"];
 pub(crate) const MOST_SEEDS: u32 = 1000;
 const MOST_PARAMETERS: usize = 100;
 
+/// A build without the simulator refuses every scenario, and tunes on traces alone.
+#[cfg(not(feature = "cluster"))]
+pub(crate) struct Scenario {
+    pub(crate) name: String,
+}
+
+#[cfg(not(feature = "cluster"))]
+impl Scenario {
+    fn choose_in(_: &Path, name: &Path) -> Result<Self, ConfigError> {
+        let help = "build it with the cargo feature `cluster`, or tune on traces".into();
+        let message = "this build lacks the simulator".into();
+        Err(ConfigError::about_file(&name.to_string_lossy(), message, Some(help)))
+    }
+}
+
 /// A search space that has been checked against its starting config. It has a parameter, and a
 /// scenario or a trace.
 pub(crate) struct Space {
     pub(crate) text: ConfigText,
     /// Where its relative paths start.
     pub(crate) directory: PathBuf,
-    pub(crate) effort: Effort,
+    pub(crate) search_keys: SearchKeys,
     pub(crate) objective: Objective,
-    pub(crate) judging: Judging,
+    pub(crate) alarm_rules: AlarmRules,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) scenarios: Vec<Scenario>,
     pub(crate) traces: Vec<LabelledTrace>,
@@ -59,11 +75,12 @@ impl Space {
     ) -> Result<Self, ConfigError> {
         let errors = &mut Errors::default();
         let tables = tables::parse(&text.toml, &SINGLE, &REPEATED, errors);
-        let effort = read_single::<Effort>(&tables, "search", errors);
+        let search_keys = read_single::<SearchKeys>(&tables, "search", errors);
         let objective = read_single::<Objective>(&tables, "objective", errors);
-        let judging = read_single::<Judging>(&tables, "alarms", errors);
-        let search = effort.as_ref().zip(of_kind(&tables, "search").next());
-        let scenarios = search.map(|(effort, at)| read_search(effort, at, directory, errors));
+        let alarm_rules = read_single::<AlarmRules>(&tables, "alarms", errors);
+        let search = search_keys.as_ref().zip(of_kind(&tables, "search").next());
+        let scenarios =
+            search.map(|(search_keys, at)| read_search(search_keys, at, directory, errors));
         if let Some((objective, at)) = objective.as_ref().zip(of_kind(&tables, "objective").next())
             && objective.is_void()
         {
@@ -71,13 +88,14 @@ impl Space {
         }
         let parameters = read_parameters(&tables, start, errors);
         let traces = of_kind(&tables, "trace").filter_map(|it| read_trace(it, errors)).collect();
-        let (Some(effort), Some(objective), Some(judging), true) =
-            (effort, objective, judging, errors.is_empty())
+        let (Some(search_keys), Some(objective), Some(alarm_rules), true) =
+            (search_keys, objective, alarm_rules, errors.is_empty())
         else {
             return Err(std::mem::take(errors).finish(&text));
         };
         let (directory, scenarios) = (directory.into(), scenarios.unwrap_or_default());
-        Self { text, directory, effort, objective, judging, parameters, scenarios, traces }.whole()
+        Self { text, directory, search_keys, objective, alarm_rules, parameters, scenarios, traces }
+            .whole()
     }
 
     fn whole(self) -> Result<Self, ConfigError> {
@@ -108,24 +126,21 @@ impl Objective {
 }
 
 fn read_search(
-    effort: &Effort,
+    search_keys: &SearchKeys,
     at: &Section,
     directory: &Path,
     errors: &mut Errors,
 ) -> Vec<Scenario> {
-    for (key, seeds) in [("seeds", effort.seeds), ("held_out_seeds", effort.held_out_seeds)] {
+    for (key, seeds) in
+        [("seeds", search_keys.seeds), ("held_out_seeds", search_keys.held_out_seeds)]
+    {
         if seeds.0 > MOST_SEEDS {
             errors.add(at.place_of(key), format!("`{key}` must be at most {MOST_SEEDS}"), None);
         }
     }
     let mut scenarios = Vec::new();
-    for name in &effort.scenarios.0 {
-        let file = directory.join(name);
-        let scenario = match is_bare_name(name) && !file.is_file() {
-            true => Scenario::built_in(&name.to_string_lossy()),
-            false => Scenario::choose(&file),
-        };
-        match scenario {
+    for name in &search_keys.scenarios.0 {
+        match Scenario::choose_in(directory, name) {
             Ok(scenario) => scenarios.push(scenario),
             Err(error) => error.diagnostics.into_iter().for_each(|cause| {
                 errors.add(at.place_of("scenarios"), cause.in_short(), cause.help);
@@ -211,9 +226,9 @@ pub(super) fn document(page: &mut String) -> std::fmt::Result {
         "The file that [`slackwater tune`](tuning.md) takes. Its tables are no part of a config.";
     entry(page, "## A search space", (about, Vec::new()))?;
     entry(page, "### `[[parameter]]`", docs::<keys::ParameterKeys>())?;
-    entry(page, "### `[search]`", docs::<Effort>())?;
+    entry(page, "### `[search]`", docs::<SearchKeys>())?;
     entry(page, "### `[[trace]]`", docs::<TraceKeys>())?;
     entry(page, "### `harm`", docs::<HarmKeys>())?;
     entry(page, "### `[objective]`", docs::<Objective>())?;
-    entry(page, "### `[alarms]`", docs::<Judging>())
+    entry(page, "### `[alarms]`", docs::<AlarmRules>())
 }

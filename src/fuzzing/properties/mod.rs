@@ -12,8 +12,9 @@ use fastrand::Rng;
 
 use self::node::Node;
 use super::invariants::Auditor;
-use crate::config::{Config, PRESETS, Playback, Player, arbitrary, preset};
+use crate::config::{Config, PRESETS, arbitrary, preset};
 use crate::model::{Bytes, Command};
+use crate::playback::{Playback, Player};
 use crate::sink::{JsonSink, Sink};
 use crate::source::Replay;
 use crate::trace::{ConfigText, Recorder, RecorderSettings, Run};

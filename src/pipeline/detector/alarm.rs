@@ -25,7 +25,7 @@ pub(super) struct Rule {
 
 /// An alarm that is on.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Ringing {
+pub(super) struct Firing {
     pub(super) level: f64,
     /// The level while all was well, or the threshold if all never was.
     pub(super) usual: f64,
@@ -40,7 +40,7 @@ pub(super) struct Alarm {
     usual: Option<f64>,
     /// The bad time so far in seconds, and the mean of its values.
     run: (f64, f64),
-    ringing: Option<Ringing>,
+    firing: Option<Firing>,
 }
 
 /// A weight that is near 1 for a step much longer than `memory`, and needs no `exp`.
@@ -61,15 +61,15 @@ impl Alarm {
         rule: &Rule,
         moment: Moment,
         value: Option<f64>,
-    ) -> Option<Ringing> {
+    ) -> Option<Firing> {
         let now = moment.time;
         let Some(value) = value else {
-            let is_troubled = self.ringing.is_some() || self.run.0 > 0.0;
+            let is_troubled = self.firing.is_some() || self.run.0 > 0.0;
             if is_troubled && self.last_value_at.is_some_and(|last| now.since(last) > rule.max_age)
             {
-                (self.ringing, self.run) = (None, (0.0, 0.0));
+                (self.firing, self.run) = (None, (0.0, 0.0));
             }
-            return self.ringing;
+            return self.firing;
         };
         let measured_from = self.last_value_at.replace(now).unwrap_or(now);
         let step = moment.secs_since(measured_from);
@@ -79,12 +79,12 @@ impl Alarm {
         } else {
             larger(step, self.spacing)
         };
-        if let Some(ringing) = &mut self.ringing {
-            ringing.level += (value - ringing.level) * weight(step, rule.smoothing.as_secs_f64());
-            ringing.measured_from = measured_from;
+        if let Some(firing) = &mut self.firing {
+            firing.level += (value - firing.level) * weight(step, rule.smoothing.as_secs_f64());
+            firing.measured_from = measured_from;
             // A signal whose usual level is within the margin would never get clear of it.
             let clear = self.usual.map_or(rule.off_at, |usual| larger(usual, rule.off_at));
-            self.ringing = self.ringing.filter(|ringing| ringing.level > clear);
+            self.firing = self.firing.filter(|firing| firing.level > clear);
         } else if value > rule.on_above {
             let covered = step.min(self.spacing);
             let length = self.run.0 + covered;
@@ -96,14 +96,14 @@ impl Alarm {
             self.run = (length, mean);
             if length >= rule.sustain.as_secs_f64() {
                 let usual = self.usual.unwrap_or(rule.on_above);
-                (self.ringing, self.run) =
-                    (Some(Ringing { level: mean, usual, measured_from }), (0.0, 0.0));
+                (self.firing, self.run) =
+                    (Some(Firing { level: mean, usual, measured_from }), (0.0, 0.0));
             }
         } else {
             self.run.0 = rule.leak.map_or(0.0, |leak| (self.run.0 - leak * step).max(0.0));
             let usual = self.usual.get_or_insert(value);
             *usual += (value - *usual) * weight(step, USUAL_SECS);
         }
-        self.ringing
+        self.firing
     }
 }

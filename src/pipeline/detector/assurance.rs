@@ -71,7 +71,7 @@ impl Analyzer for Assurance {
         history.open.is_some()
     }
 
-    fn patience(&self) -> Duration {
+    fn rebaseline_after(&self) -> Duration {
         self.rebaseline_after
     }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::model::{ContentionKind, Time};
 use crate::pipeline::{
-    Blueprint, Contention, Detector, Findings, Frame, NonNegative, PerExecutor, PositiveCount,
-    Signal, SignalName, Unit, Window, Wiring, settings,
+    Blueprint, Contention, Detector, NonNegative, PerExecutor, PositiveCount, SignalName, Unit,
+    Window, Wiring, detector_fn, settings,
 };
 
 /// What a rebuild leaves of the weight of older samples.
@@ -38,10 +38,25 @@ settings! {
 impl Blueprint<dyn Detector> for CpiOutlier {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
         wiring.reject_zero("within", self.within);
-        Box::new(Running {
-            input: wiring.executor_signal_in(Unit::PerCycle, "input", &self.input),
-            settings: self,
-            victims: PerExecutor::default(),
+        let input = wiring.executor_signal_in(Unit::PerCycle, "input", &self.input);
+        let mut victims: PerExecutor<History> = PerExecutor::default();
+        detector_fn(move |frame, out| {
+            for &victim in frame.updated(input) {
+                // One instruction in a billion cycles is a fault of the counter, and would spoil the mean.
+                let Some(ipc) = frame.value(input, victim).filter(|ipc| *ipc > 1e-9) else {
+                    continue;
+                };
+                if frame.is_revocable(victim) {
+                    continue;
+                }
+                let history = victims.entry(victim, History::default);
+                if let Some(threshold) = history.judge(&self, frame.now(), 1.0 / ipc) {
+                    let contention =
+                        Contention::new(ContentionKind::Drop, victim, input, 1.0 / threshold, ipc);
+                    out.report(contention.with_severity(1.0 - ipc * threshold));
+                }
+                history.learn(&self, frame.now(), 1.0 / ipc);
+            }
         })
     }
 }
@@ -84,33 +99,6 @@ impl History {
             let sigma = libm::sqrt(self.squares / self.weight);
             self.threshold = Some((self.mean + settings.sigmas.0 * sigma, now));
             (self.weight, self.squares) = (AGEING * self.weight, AGEING * self.squares);
-        }
-    }
-}
-
-struct Running {
-    input: Signal,
-    settings: CpiOutlier,
-    victims: PerExecutor<History>,
-}
-
-impl Detector for Running {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
-        for &victim in frame.updated(self.input) {
-            // One instruction in a billion cycles is a fault of the counter, and would spoil the mean.
-            let Some(ipc) = frame.value(self.input, victim).filter(|ipc| *ipc > 1e-9) else {
-                continue;
-            };
-            if frame.is_revocable(victim) {
-                continue;
-            }
-            let history = self.victims.entry(victim, History::default);
-            if let Some(threshold) = history.judge(&self.settings, frame.now(), 1.0 / ipc) {
-                let contention =
-                    Contention::new(ContentionKind::Drop, victim, self.input, 1.0 / threshold, ipc);
-                out.report(contention.with_severity(1.0 - ipc * threshold));
-            }
-            history.learn(&self.settings, frame.now(), 1.0 / ipc);
         }
     }
 }

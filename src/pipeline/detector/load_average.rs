@@ -2,8 +2,7 @@
 
 use crate::model::ContentionKind;
 use crate::pipeline::{
-    Blueprint, Contention, Detector, Findings, Frame, NonNegative, Signal, Subject, Wiring,
-    settings,
+    Blueprint, Contention, Detector, NonNegative, Subject, Wiring, detector_fn, settings,
 };
 
 settings! {
@@ -30,30 +29,20 @@ impl Blueprint<dyn Detector> for LoadAverage {
             wiring.reject("type", format_args!("give `five_minutes`, `fifteen_minutes` or both"));
         }
         let node_cpus = self.per_cpu.then(|| wiring.node_signal("per_cpu", "node_cpus"));
-        Box::new(Running { rules, node_cpus })
-    }
-}
-
-struct Running {
-    rules: Vec<(Signal, f64)>,
-    node_cpus: Option<Signal>,
-}
-
-impl Detector for Running {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
-        let broken = self.rules.iter().find_map(|&(signal, threshold)| {
-            let tolerated =
-                threshold * self.node_cpus.map_or(Some(1.0), |cpus| frame.node(cpus))?;
-            let load = frame.node(signal).filter(|load| *load > tolerated)?;
-            let contention =
-                Contention::new(ContentionKind::Load, Subject::NODE, signal, tolerated, load);
-            Some(contention.with_severity(load - tolerated))
-        });
-        match broken {
-            Some(contention) if frame.has_revocable() => out.report(contention),
-            Some(_) => out.still_unresolved(),
-            None => {}
-        }
+        detector_fn(move |frame, out| {
+            let broken = rules.iter().find_map(|&(signal, threshold)| {
+                let tolerated = threshold * node_cpus.map_or(Some(1.0), |cpus| frame.node(cpus))?;
+                let load = frame.node(signal).filter(|load| *load > tolerated)?;
+                let contention =
+                    Contention::new(ContentionKind::Load, Subject::NODE, signal, tolerated, load);
+                Some(contention.with_severity(load - tolerated))
+            });
+            match broken {
+                Some(contention) if frame.has_revocable() => out.report(contention),
+                Some(_) => out.still_unresolved(),
+                None => {}
+            }
+        })
     }
 }
 

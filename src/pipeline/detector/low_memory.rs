@@ -184,12 +184,12 @@ impl Detector for Running {
         for &victim in frame.updated_protected(self.stall) {
             let Some(stall) = stalls.get(victim) else { continue };
             let alarm = self.alarms.entry(victim, Alarm::default);
-            if let Some(ringing) = alarm.update(&self.rule, frame.moment, Some(stall))
+            if let Some(firing) = alarm.update(&self.rule, frame.moment, Some(stall))
                 && let Some(place) = self.place_of_stall(frame, victim)
             {
                 let kind = ContentionKind::Memory;
                 let contention =
-                    Contention::new(kind, victim, self.stall, ringing.usual, ringing.level);
+                    Contention::new(kind, victim, self.stall, firing.usual, firing.level);
                 place.report(contention, self.settings.headroom.0, out);
             }
         }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::alarm::{Alarm, Rule};
-use super::sight::Sight;
+use super::missing::MissingValues;
 use crate::model::ContentionKind;
 use crate::pipeline::{
-    Blueprint, Contention, Detector, Findings, Fraction, Frame, Number, PerExecutor, Positive,
-    Signal, SignalName, Wiring, settings,
+    Blueprint, Contention, Detector, Fraction, Number, PerExecutor, Positive, Signal, SignalName,
+    Wiring, detector_fn, settings,
 };
 
 const MAX_AGE: Duration = Duration::from_secs(3);
@@ -55,81 +55,66 @@ impl Blueprint<dyn Detector> for MissedTarget {
         };
         let input = wiring.signal("input", &self.input);
         self.check_fit(wiring, input);
-        Box::new(Running {
-            input,
-            sign,
-            rule: Rule {
-                on_above: sign * target,
-                off_at: sign * target - self.margin.0 * target.abs(),
-                sustain: self.sustain,
-                leak: self.leak.map(|leak| leak.0),
-                smoothing: self.smoothing,
-                max_age: self.max_age,
-            },
-            victims: PerExecutor::default(),
+        let rule = Rule {
+            on_above: sign * target,
+            off_at: sign * target - self.margin.0 * target.abs(),
+            sustain: self.sustain,
+            leak: self.leak.map(|leak| leak.0),
+            smoothing: self.smoothing,
+            max_age: self.max_age,
+        };
+        let mut victims: PerExecutor<(Alarm, MissingValues)> = PerExecutor::default();
+        detector_fn(move |frame, out| {
+            let values = frame.values(input);
+            for &victim in frame.updated_protected(input) {
+                let (alarm, missing) = victims.entry(victim, Default::default);
+                let value = missing.check(values.get(victim), victim, out);
+                let Some(firing) =
+                    alarm.update(&rule, frame.moment, value.map(|value| sign * value))
+                else {
+                    continue;
+                };
+                if value.is_none() {
+                    // No value never causes an action, but it does not show a recovery either.
+                    out.still_unresolved();
+                    continue;
+                }
+                let (baseline, level) = (sign * firing.usual, sign * firing.level);
+                let mut contention =
+                    Contention::new(ContentionKind::Target, victim, input, baseline, level);
+                contention.measured_from = Some(firing.measured_from);
+                contention.spacing = Some(alarm.spacing());
+                contention.is_waning = firing.level <= rule.on_above;
+                out.report(contention.with_severity(firing.level - rule.off_at));
+            }
         })
     }
 }
 
 impl MissedTarget {
     fn check_fit(&self, wiring: &mut Wiring<'_>, input: Signal) {
-        let (meaning, sampling, name) = (wiring.meaning, wiring.sampling(), &self.input.0);
+        let (metadata, sampling, name) = (wiring.metadata, wiring.sampling(), &self.input.0);
         for (key, bound) in [("at_most", self.at_most), ("at_least", self.at_least)] {
             bound.inspect(|bound| wiring.expect_within(input, key, bound.0));
         }
         let calm = sampling.calm_below;
         if let Some(Number(most)) =
-            self.at_most.filter(|most| meaning.is_cpu_wait && (0.0..calm).contains(&most.0))
+            self.at_most.filter(|most| metadata.is_cpu_wait && (0.0..calm).contains(&most.0))
         {
             let message = format!(
                 "`at_most` is {most}, but samples leave out production that waits less than `source.calm_below`, which is {calm}; lower that too"
             );
-            wiring.misfit("at_most", message);
+            wiring.note_ineffective("at_most", message);
         }
         // With a value in every sample the default does no harm, however slow the samples are.
-        let is_harmless = self.max_age == MAX_AGE && meaning.interval <= sampling.interval;
-        let interval = meaning.interval.max(sampling.interval);
+        let is_harmless = self.max_age == MAX_AGE && metadata.interval <= sampling.interval;
+        let interval = metadata.interval.max(sampling.interval);
         if self.max_age < interval && !is_harmless {
             let [max_age, interval] = [self.max_age, interval].map(humantime::format_duration);
             let message = format!(
                 "`max_age` is {max_age}, but `{name}` has a value only every {interval}; raise it to at least that"
             );
-            wiring.misfit("max_age", message);
-        }
-    }
-}
-
-struct Running {
-    input: Signal,
-    /// Turns the signal so that high is bad.
-    sign: f64,
-    rule: Rule,
-    victims: PerExecutor<(Alarm, Sight)>,
-}
-
-impl Detector for Running {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
-        let values = frame.values(self.input);
-        for &victim in frame.updated_protected(self.input) {
-            let (alarm, sight) = self.victims.entry(victim, Default::default);
-            let value = sight.check(values.get(victim), victim, out);
-            let Some(ringing) =
-                alarm.update(&self.rule, frame.moment, value.map(|value| self.sign * value))
-            else {
-                continue;
-            };
-            if value.is_none() {
-                // No value never causes an action, but it does not show a recovery either.
-                out.still_unresolved();
-                continue;
-            }
-            let (baseline, level) = (self.sign * ringing.usual, self.sign * ringing.level);
-            let mut contention =
-                Contention::new(ContentionKind::Target, victim, self.input, baseline, level);
-            contention.measured_from = Some(ringing.measured_from);
-            contention.spacing = Some(alarm.spacing());
-            contention.is_waning = ringing.level <= self.rule.on_above;
-            out.report(contention.with_severity(ringing.level - self.rule.off_at));
+            wiring.note_ineffective("max_age", message);
         }
     }
 }

@@ -9,11 +9,11 @@ mod cusum;
 mod load_average;
 mod low_memory;
 mod missed_target;
+mod missing;
 mod per_victim;
 mod quorum_drop;
 mod rolling;
 mod rolling_fractional;
-mod sight;
 mod too_high_cpu;
 mod window;
 
@@ -35,7 +35,11 @@ use std::time::Duration;
 use super::{Signal, SignalName, Wiring};
 
 /// Wires the input of a detector that waits at most `rebaseline_after` for a recovery.
-fn wire_patient(wiring: &mut Wiring<'_>, input: SignalName, rebaseline_after: Duration) -> Signal {
+fn wire_with_timeout(
+    wiring: &mut Wiring<'_>,
+    input: SignalName,
+    rebaseline_after: Duration,
+) -> Signal {
     wiring.reject_zero("rebaseline_after", rebaseline_after);
     wiring.signal("input", input)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::sight::Sight;
+use super::missing::MissingValues;
 use crate::model::{Approx, ContentionKind, NoticeKind, Time};
 use crate::pipeline::{
     Contention, Detector, Findings, Frame, PerExecutor, Signal, SignalName, Wiring,
@@ -35,7 +35,7 @@ pub(super) trait Analyzer: Send + 'static {
     }
 
     /// How long to wait for a recovery.
-    fn patience(&self) -> Duration {
+    fn rebaseline_after(&self) -> Duration {
         Duration::MAX
     }
 
@@ -50,7 +50,7 @@ pub(super) trait Analyzer: Send + 'static {
 
 struct Victim<H> {
     history: H,
-    sight: Sight,
+    missing: MissingValues,
     last_value_at: Time,
     tracking_since: Option<Time>,
 }
@@ -67,7 +67,7 @@ impl<A: Analyzer> PerVictim<A> {
         input: SignalName,
         analyzer: A,
     ) -> Box<dyn Detector> {
-        let input = super::wire_patient(wiring, input, analyzer.patience());
+        let input = super::wire_with_timeout(wiring, input, analyzer.rebaseline_after());
         if let Some((key, value)) = analyzer.bound() {
             wiring.expect_within(input, key, value);
         }
@@ -82,12 +82,14 @@ impl<A: Analyzer> Detector for PerVictim<A> {
         for &subject in frame.updated_protected(self.input) {
             let victim = self.victims.entry(subject, || Victim {
                 history: analyzer.start(),
-                sight: Sight::default(),
+                missing: MissingValues::default(),
                 last_value_at: now,
                 tracking_since: None,
             });
-            let Some(value) = victim.sight.check(values.get(subject), subject, out) else {
-                if victim.tracking_since.is_some_and(|since| now.since(since) < analyzer.patience())
+            let Some(value) = victim.missing.check(values.get(subject), subject, out) else {
+                if victim
+                    .tracking_since
+                    .is_some_and(|since| now.since(since) < analyzer.rebaseline_after())
                 {
                     out.still_unresolved();
                 }
@@ -103,12 +105,14 @@ impl<A: Analyzer> Detector for PerVictim<A> {
             }
             if !A::is_tracking(&victim.history) {
                 victim.tracking_since = None;
-            } else if now.since(*victim.tracking_since.get_or_insert(now)) < analyzer.patience() {
+            } else if now.since(*victim.tracking_since.get_or_insert(now))
+                < analyzer.rebaseline_after()
+            {
                 out.still_unresolved();
             } else {
                 analyzer.accept(&mut victim.history, value);
                 (victim.tracking_since, fall) = (None, None);
-                let waited = humantime::format_duration(analyzer.patience());
+                let waited = humantime::format_duration(analyzer.rebaseline_after());
                 let text = format_args!(
                     "no recovery in {waited}, so {} is the new baseline",
                     Approx(value)

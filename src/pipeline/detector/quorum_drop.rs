@@ -154,7 +154,7 @@ impl Analyzer for Vote {
         history.reference.is_some()
     }
 
-    fn patience(&self) -> Duration {
+    fn rebaseline_after(&self) -> Duration {
         self.settings.rebaseline_after
     }
 

@@ -1,6 +1,6 @@
 //! The node is overloaded.
 
-use super::sight::Sight;
+use super::missing::MissingValues;
 use crate::model::ContentionKind;
 use crate::pipeline::{
     Blueprint, Contention, Detector, Findings, Frame, PerExecutor, Share, Signal, SignalName,
@@ -24,7 +24,7 @@ impl Blueprint<dyn Detector> for TooHighCpu {
             input: wiring.executor_signal_in(Unit::Cpus, "input", self.input),
             node_cpus: wiring.node_signal("type", "node_cpus"),
             threshold: self.threshold.0,
-            sight: PerExecutor::default(),
+            missing: PerExecutor::default(),
         })
     }
 }
@@ -33,7 +33,7 @@ struct Running {
     input: Signal,
     node_cpus: Signal,
     threshold: f64,
-    sight: PerExecutor<Sight>,
+    missing: PerExecutor<MissingValues>,
 }
 
 impl Running {
@@ -45,7 +45,7 @@ impl Running {
 impl Detector for Running {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
         for &subject in frame.updated(self.input) {
-            self.sight.entry(subject, Sight::default).check(
+            self.missing.entry(subject, MissingValues::default).check(
                 frame.value(self.input, subject),
                 subject,
                 out,

@@ -1,7 +1,7 @@
 //! The exponential moving average over evenly spaced samples.
 
 use crate::pipeline::{
-    Blueprint, Column, Filter, Frame, PerExecutor, Share, Signal, SignalName, Wiring, settings,
+    Blueprint, Filter, PerExecutor, Share, SignalName, Wiring, filter_fn, settings,
 };
 
 settings! {
@@ -18,29 +18,18 @@ settings! {
 
 impl Blueprint<dyn Filter> for Ema {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
-        Box::new(Running {
-            input: wiring.signal("input", self.input),
-            alpha: self.alpha.0,
-            averages: PerExecutor::default(),
+        let input = wiring.signal("input", self.input);
+        let mut averages: PerExecutor<Option<f64>> = PerExecutor::default();
+        filter_fn(move |frame, out| {
+            out.fill(frame.updated(input), |subject| {
+                let value = frame.value(input, subject)?;
+                let average = averages.entry(subject, || None);
+                *average = Some(
+                    average.map_or(value, |old| self.alpha.0 * value + (1.0 - self.alpha.0) * old),
+                );
+                *average
+            });
         })
-    }
-}
-
-struct Running {
-    input: Signal,
-    alpha: f64,
-    averages: PerExecutor<Option<f64>>,
-}
-
-impl Filter for Running {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
-        out.fill(frame.updated(self.input), |subject| {
-            let value = frame.value(self.input, subject)?;
-            let average = self.averages.entry(subject, || None);
-            *average =
-                Some(average.map_or(value, |old| self.alpha * value + (1.0 - self.alpha) * old));
-            *average
-        });
     }
 }
 

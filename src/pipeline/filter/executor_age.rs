@@ -11,7 +11,7 @@ settings! {
 
 impl Blueprint<dyn Filter> for ExecutorAge {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
-        wiring.meaning.unit = Some(Unit::Seconds);
+        wiring.metadata.unit = Some(Unit::Seconds);
         Box::new(self)
     }
 }

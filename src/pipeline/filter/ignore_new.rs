@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Mask;
+use super::mask;
 use crate::pipeline::{Blueprint, Filter, SignalName, Wiring, settings};
 
 settings! {
@@ -21,7 +21,7 @@ impl Blueprint<dyn Filter> for IgnoreNew {
         let input = wiring.executor_signal("input", self.input);
         let age = wiring.executor_signal("type", "age");
         let min_age = self.min_age.as_secs_f64();
-        Mask::boxed(input, move |frame, subject| {
+        mask(input, move |frame, subject| {
             frame.value(age, subject).is_some_and(|age| age >= min_age)
         })
     }

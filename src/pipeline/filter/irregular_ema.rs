@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use crate::model::Time;
-use crate::pipeline::{
-    Blueprint, Column, Filter, Frame, PerExecutor, Signal, SignalName, Wiring, settings,
-};
+use crate::pipeline::{Blueprint, Filter, PerExecutor, SignalName, Wiring, filter_fn, settings};
 
 settings! {
     /// Smooths a signal by time, not by samples, taking it to move in a straight line between
@@ -22,11 +20,31 @@ settings! {
 impl Blueprint<dyn Filter> for IrregularEma {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
         wiring.reject_zero("time_constant", self.time_constant);
-        Box::new(Running {
-            input: wiring.signal("input", self.input),
-            time_constant: self.time_constant.as_secs_f64(),
-            history: PerExecutor::default(),
-            weights: (0.0, 0.0, 0.0),
+        let input = wiring.signal("input", self.input);
+        let time_constant = self.time_constant.as_secs_f64();
+        let mut history_signal: PerExecutor<Option<Last>> = PerExecutor::default();
+        // The last time step and its two weights. Nearly all executors of a sample share them.
+        let mut weights = (0.0, 0.0, 0.0);
+        filter_fn(move |frame, out| {
+            let (now, values) = (frame.moment, frame.values(input));
+            out.fill(frame.updated(input), |subject| {
+                let value = values.get(subject)?;
+                let history = history_signal.entry(subject, || None);
+                let mut average = value;
+                if let Some(last) = *history {
+                    let step = Some(now.secs_since(last.time)).filter(|step| *step > 0.0)?;
+                    if step != weights.0 {
+                        let scaled = step / time_constant;
+                        weights = (step, libm::exp(-scaled), -libm::expm1(-scaled) / scaled);
+                    }
+                    let (_, kept, mean_kept) = weights;
+                    average = kept * last.average
+                        + (mean_kept - kept) * last.value
+                        + (1.0 - mean_kept) * value;
+                }
+                *history = Some(Last { time: now.time, value, average });
+                Some(average)
+            });
         })
     }
 }
@@ -36,38 +54,6 @@ struct Last {
     time: Time,
     value: f64,
     average: f64,
-}
-
-struct Running {
-    input: Signal,
-    time_constant: f64,
-    history: PerExecutor<Option<Last>>,
-    /// The last time step and its two weights. Nearly all executors of a sample share them.
-    weights: (f64, f64, f64),
-}
-
-impl Filter for Running {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
-        let (now, values) = (frame.moment, frame.values(self.input));
-        out.fill(frame.updated(self.input), |subject| {
-            let value = values.get(subject)?;
-            let history = self.history.entry(subject, || None);
-            let mut average = value;
-            if let Some(last) = *history {
-                let step = Some(now.secs_since(last.time)).filter(|step| *step > 0.0)?;
-                if step != self.weights.0 {
-                    let scaled = step / self.time_constant;
-                    self.weights = (step, libm::exp(-scaled), -libm::expm1(-scaled) / scaled);
-                }
-                let (_, kept, mean_kept) = self.weights;
-                average = kept * last.average
-                    + (mean_kept - kept) * last.value
-                    + (1.0 - mean_kept) * value;
-            }
-            *history = Some(Last { time: now.time, value, average });
-            Some(average)
-        });
-    }
 }
 
 #[cfg(test)]

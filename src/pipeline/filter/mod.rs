@@ -36,25 +36,17 @@ pub use too_low_usage::TooLowUsage;
 pub use utilization_threshold::UtilizationThreshold;
 pub use valve::Valve;
 
-use super::{Column, Filter, Frame, Signal, Subject};
+use super::{Filter, Frame, Signal, Subject, filter_fn};
 
 /// A filter that passes each executor's value of `input` only where `passes` says so.
-struct Mask<F> {
+fn mask(
     input: Signal,
-    passes: F,
-}
-
-impl<F: Fn(&Frame<'_>, Subject) -> bool + Send + 'static> Mask<F> {
-    fn boxed(input: Signal, passes: F) -> Box<dyn Filter> {
-        Box::new(Self { input, passes })
-    }
-}
-
-impl<F: Fn(&Frame<'_>, Subject) -> bool + Send> Filter for Mask<F> {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
-        let values = frame.values(self.input);
-        out.fill(frame.updated(self.input), |subject| {
-            values.get(subject).filter(|_| (self.passes)(frame, subject))
+    passes: impl Fn(&Frame<'_>, Subject) -> bool + Send + 'static,
+) -> Box<dyn Filter> {
+    filter_fn(move |frame, out| {
+        let values = frame.values(input);
+        out.fill(frame.updated(input), |subject| {
+            values.get(subject).filter(|_| passes(frame, subject))
         });
-    }
+    })
 }

@@ -3,10 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::model::Time;
-use crate::pipeline::{
-    Blueprint, Column, Filter, Frame, PerExecutor, Signal, SignalName, Wiring, settings,
-};
+use crate::pipeline::{Blueprint, Filter, PerExecutor, SignalName, Wiring, filter_fn, settings};
 
 /// Bounds the memory that a window takes.
 const MOST_PERIODS: u128 = 1000;
@@ -38,17 +35,21 @@ impl Blueprint<dyn Filter> for PeriodicMean {
             wiring.reject("window", message);
         }
         let input = wiring.signal("input", self.input);
-        wiring.meaning.interval = if self.repeat { Duration::ZERO } else { self.every };
-        Box::new(Running {
-            input,
-            schedule: Schedule {
-                every: self.every.as_secs_f64(),
-                window: self.window.as_secs_f64(),
-                periods: periods as usize,
-            },
-            repeat: self.repeat,
-            origin: None,
-            history: PerExecutor::default(),
+        wiring.metadata.interval = if self.repeat { Duration::ZERO } else { self.every };
+        let schedule = Schedule {
+            every: self.every.as_secs_f64(),
+            window: self.window.as_secs_f64(),
+            periods: periods as usize,
+        };
+        let mut origin = None;
+        let mut history_signal: PerExecutor<History> = PerExecutor::default();
+        filter_fn(move |frame, out| {
+            let now = frame.now().secs_since(*origin.get_or_insert(frame.now()));
+            out.fill(frame.updated(input), |subject| {
+                let history = history_signal.entry(subject, || History::new(&schedule, now));
+                let is_new = history.take(&schedule, now, frame.value(input, subject));
+                history.mean.filter(|_| is_new || self.repeat)
+            });
         })
     }
 }
@@ -120,25 +121,6 @@ impl History {
         let mean = (count > 0.0).then(|| totals().map(|total| total.sum).sum::<f64>() / count);
         self.mean = mean.or(self.early.take());
         true
-    }
-}
-
-struct Running {
-    input: Signal,
-    schedule: Schedule,
-    repeat: bool,
-    origin: Option<Time>,
-    history: PerExecutor<History>,
-}
-
-impl Filter for Running {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
-        let now = frame.now().secs_since(*self.origin.get_or_insert(frame.now()));
-        out.fill(frame.updated(self.input), |subject| {
-            let history = self.history.entry(subject, || History::new(&self.schedule, now));
-            let is_new = history.take(&self.schedule, now, frame.value(self.input, subject));
-            history.mean.filter(|_| is_new || self.repeat)
-        });
     }
 }
 

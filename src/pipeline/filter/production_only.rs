@@ -1,6 +1,6 @@
 //! Hides everything but production.
 
-use super::Mask;
+use super::mask;
 use crate::model::Class;
 use crate::pipeline::{Blueprint, Filter, SignalName, Wiring, settings};
 
@@ -16,7 +16,7 @@ settings! {
 impl Blueprint<dyn Filter> for ProductionOnly {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
         let input = wiring.executor_signal("input", self.input);
-        Mask::boxed(input, |frame, subject| frame.class(subject) == Some(Class::Production))
+        mask(input, |frame, subject| frame.class(subject) == Some(Class::Production))
     }
 }
 

@@ -1,8 +1,6 @@
 //! The CPU use of everything that is not revocable.
 
-use crate::pipeline::{
-    Blueprint, Column, Filter, Frame, PerExecutor, Signal, Subject, Wiring, settings,
-};
+use crate::pipeline::{Blueprint, Filter, PerExecutor, Subject, Wiring, filter_fn, settings};
 
 settings! {
     /// A signal of the node: the CPUs that all but revocable work uses. It is the node's use less that
@@ -14,47 +12,35 @@ settings! {
 
 impl Blueprint<dyn Filter> for ProtectedUsage {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
-        Box::new(Running {
-            node_usage: wiring.optional(|wiring| wiring.node_signal("type", "node_cpu_usage")),
-            usage: wiring.executor_signal("type", "cpu_usage"),
-            last_used: PerExecutor::default(),
-            has_departure: false,
-        })
-    }
-}
-
-struct Running {
-    node_usage: Signal,
-    usage: Signal,
-    last_used: PerExecutor<f64>,
-    /// Somebody has left since the node was last read, and its use is still in the node's.
-    has_departure: bool,
-}
-
-impl Filter for Running {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
-        self.has_departure |= !frame.sample.departures.is_empty();
-        if frame.updated(self.node_usage).is_empty() {
-            return;
-        }
-        let mut is_known = !std::mem::take(&mut self.has_departure);
-        let (mut protected, mut unread, mut revocable) = (None, 0.0, 0.0);
-        let usage = frame.values(self.usage);
-        for (subject, is_revocable) in frame.classed() {
-            match (is_revocable, usage.get(subject)) {
-                (true, Some(used)) => revocable += used,
-                (true, None) => is_known = false,
-                (false, Some(used)) => {
-                    *self.last_used.entry(subject, || used) = used;
-                    protected = Some(protected.unwrap_or(0.0) + used);
-                }
-                (false, None) => unread += self.last_used.get(subject).unwrap_or(&0.0),
+        let node_usage = wiring.optional(|wiring| wiring.node_signal("type", "node_cpu_usage"));
+        let usage_signal = wiring.executor_signal("type", "cpu_usage");
+        let mut last_used: PerExecutor<f64> = PerExecutor::default();
+        // Somebody has left since the node was last read, and its use is still in the node's.
+        let mut has_departure = false;
+        filter_fn(move |frame, out| {
+            has_departure |= !frame.sample.departures.is_empty();
+            if frame.updated(node_usage).is_empty() {
+                return;
             }
-        }
-        let rest = frame.node(self.node_usage).filter(|_| is_known);
-        let rest = rest.map(|used| (used - revocable).max(0.0));
-        let protected = protected.map(|sum| if rest.is_some() { sum } else { sum + unread });
-        out.set(Subject::NODE, protected.into_iter().chain(rest).reduce(f64::max));
+            let mut is_known = !std::mem::take(&mut has_departure);
+            let (mut protected, mut unread, mut revocable) = (None, 0.0, 0.0);
+            let usage = frame.values(usage_signal);
+            for (subject, is_revocable) in frame.classed() {
+                match (is_revocable, usage.get(subject)) {
+                    (true, Some(used)) => revocable += used,
+                    (true, None) => is_known = false,
+                    (false, Some(used)) => {
+                        *last_used.entry(subject, || used) = used;
+                        protected = Some(protected.unwrap_or(0.0) + used);
+                    }
+                    (false, None) => unread += last_used.get(subject).unwrap_or(&0.0),
+                }
+            }
+            let rest = frame.node(node_usage).filter(|_| is_known);
+            let rest = rest.map(|used| (used - revocable).max(0.0));
+            let protected = protected.map(|sum| if rest.is_some() { sum } else { sum + unread });
+            out.set(Subject::NODE, protected.into_iter().chain(rest).reduce(f64::max));
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Hides production executors that are too idle for their counters to mean much.
 
-use super::Mask;
+use super::mask;
 use crate::pipeline::{Blueprint, Filter, NonNegative, SignalName, Unit, Wiring, settings};
 
 settings! {
@@ -22,7 +22,7 @@ impl Blueprint<dyn Filter> for TooLowUsage {
         let input = wiring.executor_signal("input", self.input);
         let usage = wiring.executor_signal_in(Unit::Cpus, "usage", self.usage);
         let min_usage = self.min_usage.0;
-        Mask::boxed(input, move |frame, subject| {
+        mask(input, move |frame, subject| {
             frame.value(usage, subject).is_some_and(|used| used > min_usage)
                 || frame.is_revocable(subject)
         })

@@ -1,8 +1,6 @@
 //! Shuts while the node is nearly full.
 
-use crate::pipeline::{
-    Blueprint, Column, Filter, Frame, Share, Signal, SignalName, Unit, Wiring, settings,
-};
+use crate::pipeline::{Blueprint, Filter, Share, SignalName, Unit, Wiring, filter_fn, settings};
 
 settings! {
     /// Passes a signal only while all executors together use less than a share of the node's CPUs.
@@ -21,34 +19,20 @@ settings! {
 
 impl Blueprint<dyn Filter> for UtilizationThreshold {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
-        Box::new(Running {
-            input: wiring.signal("input", self.input),
-            usage: wiring.executor_signal_in(Unit::Cpus, "usage", self.usage),
-            allocation: wiring.executor_signal("type", "cpu_allocation"),
-            node_cpus: wiring.node_signal("type", "node_cpus"),
-            threshold: self.threshold.0,
+        let input = wiring.signal("input", self.input);
+        let usage = wiring.executor_signal_in(Unit::Cpus, "usage", self.usage);
+        let allocation_signal = wiring.executor_signal("type", "cpu_allocation");
+        let node_cpus = wiring.node_signal("type", "node_cpus");
+        filter_fn(move |frame, out| {
+            let (mut used, mut any_complete) = (0.0, false);
+            for &subject in frame.executors() {
+                let allocation = frame.value(allocation_signal, subject);
+                used += frame.value(usage, subject).or(allocation).unwrap_or(f64::INFINITY);
+                any_complete = any_complete || (allocation.is_some() && frame.is_measured(subject));
+            }
+            let has_room = frame.node(node_cpus).is_some_and(|cpus| used / cpus < self.threshold.0);
+            frame.gate(input, any_complete && has_room, out);
         })
-    }
-}
-
-struct Running {
-    input: Signal,
-    usage: Signal,
-    allocation: Signal,
-    node_cpus: Signal,
-    threshold: f64,
-}
-
-impl Filter for Running {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
-        let (mut used, mut any_complete) = (0.0, false);
-        for &subject in frame.executors() {
-            let allocation = frame.value(self.allocation, subject);
-            used += frame.value(self.usage, subject).or(allocation).unwrap_or(f64::INFINITY);
-            any_complete = any_complete || (allocation.is_some() && frame.is_measured(subject));
-        }
-        let has_room = frame.node(self.node_cpus).is_some_and(|cpus| used / cpus < self.threshold);
-        frame.gate(self.input, any_complete && has_room, out);
     }
 }
 

@@ -1,6 +1,6 @@
 //! The operator's switch on one signal.
 
-use crate::pipeline::{Blueprint, Column, Filter, Frame, Signal, SignalName, Wiring, settings};
+use crate::pipeline::{Blueprint, Filter, SignalName, Wiring, filter_fn, settings};
 
 settings! {
     /// Passes a signal while it is open. `slackwater pause --valve NAME` closes it and `resume
@@ -17,24 +17,12 @@ settings! {
 
 impl Blueprint<dyn Filter> for Valve {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
-        Box::new(Running {
-            input: wiring.signal("input", self.input),
-            name: wiring.valve(self.open),
-            starts_open: self.open,
+        let input = wiring.signal("input", self.input);
+        let name = wiring.valve(self.open);
+        filter_fn(move |frame, out| {
+            let open = frame.switches.is_open(&name, self.open);
+            frame.gate(input, open && !frame.is_paused(), out);
         })
-    }
-}
-
-struct Running {
-    input: Signal,
-    name: String,
-    starts_open: bool,
-}
-
-impl Filter for Running {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
-        let open = frame.switches.is_open(&self.name, self.starts_open);
-        frame.gate(self.input, open && !frame.is_paused(), out);
     }
 }
 

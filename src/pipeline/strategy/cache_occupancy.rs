@@ -1,9 +1,9 @@
 //! Kills those that hold the most cache.
 
-use super::{Lineup, worst};
+use super::{KillOrder, worst};
 use crate::model::Bytes;
 use crate::pipeline::{
-    Blueprint, Contention, Frame, Plan, Signal, SignalName, Strategy, Unit, Wiring, settings,
+    Blueprint, Contention, SignalName, Strategy, Unit, Wiring, settings, strategy_fn,
 };
 
 settings! {
@@ -24,56 +24,45 @@ impl Blueprint<dyn Strategy> for CacheOccupancy {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Strategy> {
         let usage = wiring.executor_signal_in(Unit::Cpus, "usage", self.usage);
         let occupancy = |wiring: &mut Wiring<'_>| wiring.executor_signal("type", "cache_occupancy");
-        Box::new(Running {
-            occupancy: if self.fallback { wiring.optional(occupancy) } else { occupancy(wiring) },
-            fallback: self.fallback.then_some(usage),
-            min_occupancy: self.min_occupancy.0 as f64,
-            lineup: Lineup::default(),
+        let occupancy_signal =
+            if self.fallback { wiring.optional(occupancy) } else { occupancy(wiring) };
+        let fallback = self.fallback.then_some(usage);
+        let min_occupancy = self.min_occupancy.0 as f64;
+        let mut kill_order = KillOrder::default();
+        strategy_fn(move |frame, found, plan| {
+            let Some(cause) = worst(found, Contention::share) else { return };
+            let occupancy = |target| frame.value(occupancy_signal, target);
+            let (sum, count) = frame
+                .targets()
+                .filter_map(occupancy)
+                .fold((0.0, 0.0), |(sum, count), bytes| (sum + bytes, count + 1.0));
+            if count > 0.0 {
+                let mean = sum / count;
+                let heavy = |target| {
+                    occupancy(target).filter(|&bytes| bytes >= mean && bytes > min_occupancy)
+                };
+                for target in kill_order.rank(frame, plan, |target| Some(-heavy(target)?)) {
+                    let held = Bytes(occupancy(target).unwrap_or(0.0) as u64);
+                    plan.kill(
+                        target,
+                        Some(cause),
+                        format_args!(
+                            "it holds {held} of cache, and the mean is {}",
+                            Bytes(mean as u64)
+                        ),
+                    );
+                }
+            } else if let Some(usage) = fallback {
+                let busy = |target| Some(-frame.value(usage, target).filter(|used| *used > 0.0)?);
+                if let Some(target) = kill_order.rank(frame, plan, busy).next() {
+                    plan.kill(
+                        target,
+                        Some(cause),
+                        format_args!("cache occupancy is not known, and it uses the most CPU"),
+                    );
+                }
+            }
         })
-    }
-}
-
-struct Running {
-    occupancy: Signal,
-    fallback: Option<Signal>,
-    min_occupancy: f64,
-    lineup: Lineup,
-}
-
-impl Strategy for Running {
-    fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
-        let Some(cause) = worst(found, Contention::share) else { return };
-        let occupancy = |target| frame.value(self.occupancy, target);
-        let (sum, count) = frame
-            .targets()
-            .filter_map(occupancy)
-            .fold((0.0, 0.0), |(sum, count), bytes| (sum + bytes, count + 1.0));
-        if count > 0.0 {
-            let mean = sum / count;
-            let heavy = |target| {
-                occupancy(target).filter(|&bytes| bytes >= mean && bytes > self.min_occupancy)
-            };
-            for target in self.lineup.rank(frame, plan, |target| Some(-heavy(target)?)) {
-                let held = Bytes(occupancy(target).unwrap_or(0.0) as u64);
-                plan.kill(
-                    target,
-                    Some(cause),
-                    format_args!(
-                        "it holds {held} of cache, and the mean is {}",
-                        Bytes(mean as u64)
-                    ),
-                );
-            }
-        } else if let Some(usage) = self.fallback {
-            let busy = |target| Some(-frame.value(usage, target).filter(|used| *used > 0.0)?);
-            if let Some(target) = self.lineup.rank(frame, plan, busy).next() {
-                plan.kill(
-                    target,
-                    Some(cause),
-                    format_args!("cache occupancy is not known, and it uses the most CPU"),
-                );
-            }
-        }
     }
 }
 

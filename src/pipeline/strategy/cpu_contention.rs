@@ -1,10 +1,9 @@
 //! Kills by use until the overload is gone.
 
-use super::{Lineup, worst};
+use super::{KillOrder, worst};
 use crate::model::Cpus;
 use crate::pipeline::{
-    Blueprint, Contention, Frame, Plan, Positive, Signal, SignalName, Strategy, Unit, Wiring,
-    settings,
+    Blueprint, Contention, Positive, SignalName, Strategy, Unit, Wiring, settings, strategy_fn,
 };
 
 settings! {
@@ -23,56 +22,42 @@ settings! {
 
 impl Blueprint<dyn Strategy> for CpuContention {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Strategy> {
-        Box::new(Running {
-            usage: wiring.executor_signal_in(Unit::Cpus, "usage", self.usage),
-            age: wiring.executor_signal_in(Unit::Seconds, "age", self.age),
-            allocation: wiring.executor_signal("type", "cpu_allocation"),
-            default_cpus: self.default_cpus.0,
-            lineup: Lineup::default(),
+        let usage_signal = wiring.executor_signal_in(Unit::Cpus, "usage", self.usage);
+        let age = wiring.executor_signal_in(Unit::Seconds, "age", self.age);
+        let allocation = wiring.executor_signal("type", "cpu_allocation");
+        let mut kill_order = KillOrder::default();
+        strategy_fn(move |frame, found, plan| {
+            let cpus = |contention: &Contention| contention.cpus().or(Some(self.default_cpus.0));
+            let Some(cause) = worst(found, cpus) else { return };
+            let usage = |target| frame.value(usage_signal, target).filter(|used| *used > 0.0);
+            let exceeded = |target| {
+                frame.value(allocation, target).filter(|&granted| usage(target) > Some(granted))
+            };
+            let key = |target| match exceeded(target) {
+                Some(_) => Some(f64::NEG_INFINITY),
+                None => usage(target).and(frame.value(age, target)),
+            };
+            let mut need = Cpus(cpus(cause).unwrap_or(0.0));
+            for target in kill_order.rank(frame, plan, key) {
+                if need.0 <= 0.0 {
+                    break;
+                }
+                let used = Cpus(usage(target).unwrap_or(0.0));
+                match exceeded(target).map(Cpus) {
+                    Some(granted) => plan.kill(
+                        target,
+                        Some(cause),
+                        format_args!("{need} to free, and it uses {used} with {granted} allocated"),
+                    ),
+                    None => plan.kill(
+                        target,
+                        Some(cause),
+                        format_args!("{need} to free, and it is the youngest, using {used}"),
+                    ),
+                }
+                need.0 -= used.0;
+            }
         })
-    }
-}
-
-struct Running {
-    usage: Signal,
-    age: Signal,
-    allocation: Signal,
-    default_cpus: f64,
-    lineup: Lineup,
-}
-
-impl Strategy for Running {
-    fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
-        let cpus = |contention: &Contention| contention.cpus().or(Some(self.default_cpus));
-        let Some(cause) = worst(found, cpus) else { return };
-        let usage = |target| frame.value(self.usage, target).filter(|used| *used > 0.0);
-        let exceeded = |target| {
-            frame.value(self.allocation, target).filter(|&granted| usage(target) > Some(granted))
-        };
-        let key = |target| match exceeded(target) {
-            Some(_) => Some(f64::NEG_INFINITY),
-            None => usage(target).and(frame.value(self.age, target)),
-        };
-        let mut need = Cpus(cpus(cause).unwrap_or(0.0));
-        for target in self.lineup.rank(frame, plan, key) {
-            if need.0 <= 0.0 {
-                break;
-            }
-            let used = Cpus(usage(target).unwrap_or(0.0));
-            match exceeded(target).map(Cpus) {
-                Some(granted) => plan.kill(
-                    target,
-                    Some(cause),
-                    format_args!("{need} to free, and it uses {used} with {granted} allocated"),
-                ),
-                None => plan.kill(
-                    target,
-                    Some(cause),
-                    format_args!("{need} to free, and it is the youngest, using {used}"),
-                ),
-            }
-            need.0 -= used.0;
-        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Demotes on sight.
 
-use crate::pipeline::{Blueprint, Contention, Frame, Plan, Strategy, Subject, Wiring, settings};
+use crate::pipeline::{Blueprint, Strategy, Subject, Wiring, settings, strategy_fn};
 
 settings! {
     /// Demotes every revocable executor from the moment it is seen, contention or not. That costs it
@@ -10,34 +10,27 @@ settings! {
 
 impl Blueprint<dyn Strategy> for Demote {
     fn build(self, _: &mut Wiring<'_>) -> Box<dyn Strategy> {
-        Box::new(Running { waiting: Vec::new(), is_stale: true })
-    }
-}
-
-struct Running {
-    /// The targets that are not demoted yet, in order of arrival.
-    waiting: Vec<Subject>,
-    /// Whether others may have to be added: at the start, and after a pause has ended all demotions.
-    is_stale: bool,
-}
-
-impl Strategy for Running {
-    fn run(&mut self, frame: &Frame<'_>, _: &[Contention], plan: &mut Plan) {
-        plan.keep_demotions();
-        if std::mem::replace(&mut self.is_stale, frame.is_paused()) || frame.roster.has_changed {
-            self.waiting.clone_from(&frame.roster.targets);
-        }
-        self.waiting.retain(|&target| !plan.state(target).demoted);
-        for &target in &self.waiting {
-            // A failed read starts no demotion, and ends none.
-            if frame.is_measured(target) {
-                plan.demote(
-                    target,
-                    None,
-                    format_args!("revocable work runs only on CPU time that nobody else wants"),
-                );
+        // The targets that are not demoted yet, in order of arrival.
+        let mut waiting: Vec<Subject> = Vec::new();
+        // Whether others may have to be added: at the start, and after a pause has ended all demotions.
+        let mut is_stale = true;
+        strategy_fn(move |frame, _, plan| {
+            plan.keep_demotions();
+            if std::mem::replace(&mut is_stale, frame.is_paused()) || frame.roster.has_changed {
+                waiting.clone_from(&frame.roster.targets);
             }
-        }
+            waiting.retain(|&target| !plan.state(target).demoted);
+            for &target in &waiting {
+                // A failed read starts no demotion, and ends none.
+                if frame.is_measured(target) {
+                    plan.demote(
+                        target,
+                        None,
+                        format_args!("revocable work runs only on CPU time that nobody else wants"),
+                    );
+                }
+            }
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Kills for memory, which no throttle gives back.
 
-use super::{Lineup, worst};
+use super::{KillOrder, worst};
 use crate::model::{Bytes, ContentionKind, NoticeKind, Text};
 use crate::pipeline::{
     Blueprint, Contention, Fraction, Frame, Plan, Signal, Strategy, Subject, Wiring, settings,
@@ -22,7 +22,7 @@ impl Blueprint<dyn Strategy> for LargestMemory {
         Box::new(Running {
             memory: wiring.executor_signal("type", "memory"),
             min_share: self.min_share.0,
-            lineup: Lineup::default(),
+            kill_order: KillOrder::default(),
             chosen: Vec::new(),
             said_unrelieved: false,
         })
@@ -32,7 +32,7 @@ impl Blueprint<dyn Strategy> for LargestMemory {
 struct Running {
     memory: Signal,
     min_share: f64,
-    lineup: Lineup,
+    kill_order: KillOrder,
     /// In this sample.
     chosen: Vec<Subject>,
     said_unrelieved: bool,
@@ -57,9 +57,10 @@ impl Running {
         let is_killable = |target: &Subject| plan.kill_precedence(*target) < 2;
         let mut left: f64 = frame.targets().filter(is_killable).filter_map(frees).sum();
         let held = Bytes(left as u64);
-        let lineup = self.lineup.rank(frame, plan, |target| Some(-frees(target)?));
-        let lineup: Vec<_> = lineup.filter_map(|target| Some((target, frees(target)?))).collect();
-        for (target, freed) in lineup {
+        let kill_order = self.kill_order.rank(frame, plan, |target| Some(-frees(target)?));
+        let kill_order: Vec<_> =
+            kill_order.filter_map(|target| Some((target, frees(target)?))).collect();
+        for (target, freed) in kill_order {
             if need > 0.0 && left.max(freed) > wanted * self.min_share {
                 let (to_free, most) = (Bytes(need as u64), Bytes(freed as u64));
                 let why =

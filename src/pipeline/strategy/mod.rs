@@ -32,9 +32,9 @@ use super::{Contention, Frame, Plan, Subject};
 
 /// A buffer of targets in the order in which to kill them.
 #[derive(Default)]
-struct Lineup(Vec<(Subject, f64, usize)>);
+struct KillOrder(Vec<(Subject, f64, usize)>);
 
-impl Lineup {
+impl KillOrder {
     /// Orders the targets by rising `key`. One without a key is left out.
     fn rank<K: Fn(Subject) -> Option<f64>>(
         &mut self,

@@ -1,8 +1,8 @@
 //! Kills the youngest, as many as the worst severity asks for.
 
-use super::{Lineup, worst};
+use super::{KillOrder, worst};
 use crate::pipeline::{
-    Blueprint, Contention, Frame, Plan, Share, Signal, SignalName, Strategy, Unit, Wiring, settings,
+    Blueprint, Contention, Share, SignalName, Strategy, Unit, Wiring, settings, strategy_fn,
 };
 
 settings! {
@@ -17,28 +17,16 @@ settings! {
 
 impl Blueprint<dyn Strategy> for Seniority {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Strategy> {
-        Box::new(Running {
-            age: wiring.executor_signal_in(Unit::Seconds, "age", self.age),
-            min_severity: self.min_severity.0,
-            lineup: Lineup::default(),
+        let age_signal = wiring.executor_signal_in(Unit::Seconds, "age", self.age);
+        let mut kill_order = KillOrder::default();
+        strategy_fn(move |frame, found, plan| {
+            let Some(cause) = worst(found, Contention::share) else { return };
+            let share = cause.share().unwrap_or(0.0).max(self.min_severity.0);
+            let total = frame.targets().count();
+            let count = ((total as f64 * share).ceil() as usize).min(total);
+            let age = |target| frame.value(age_signal, target);
+            kill_order.kill_youngest(frame, plan, cause, (count, total), age);
         })
-    }
-}
-
-struct Running {
-    age: Signal,
-    min_severity: f64,
-    lineup: Lineup,
-}
-
-impl Strategy for Running {
-    fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
-        let Some(cause) = worst(found, Contention::share) else { return };
-        let share = cause.share().unwrap_or(0.0).max(self.min_severity);
-        let total = frame.targets().count();
-        let count = ((total as f64 * share).ceil() as usize).min(total);
-        let age = |target| frame.value(self.age, target);
-        self.lineup.kill_youngest(frame, plan, cause, (count, total), age);
     }
 }
 
@@ -47,6 +35,7 @@ mod tests {
     use super::super::testing::{Cast, UNKNOWN};
     use super::*;
     use crate::model::ContentionKind;
+    use crate::pipeline::Signal;
 
     fn kills(severities: &[f64]) -> Vec<String> {
         Cast::new(ContentionKind::Drop, Seniority::new()).kills(severities)

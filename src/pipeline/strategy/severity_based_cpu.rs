@@ -1,10 +1,8 @@
 //! Kills by allocation until each victim's need is met.
 
-use super::{Lineup, kill_aggressors};
+use super::{KillOrder, kill_aggressors};
 use crate::model::Cpus;
-use crate::pipeline::{
-    Blueprint, Contention, Frame, Plan, Positive, Signal, Strategy, Wiring, settings,
-};
+use crate::pipeline::{Blueprint, Positive, Strategy, Wiring, settings, strategy_fn};
 
 settings! {
     /// Takes the contentions by falling severity, one for each victim, and for each kills the
@@ -18,57 +16,44 @@ settings! {
 
 impl Blueprint<dyn Strategy> for SeverityBasedCpu {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Strategy> {
-        Box::new(Running {
-            allocation: wiring.executor_signal("type", "cpu_allocation"),
-            default_cpus: self.default_cpus.0,
-            lineup: Lineup::default(),
-            order: Vec::new(),
+        let allocation_signal = wiring.executor_signal("type", "cpu_allocation");
+        let mut kill_order = KillOrder::default();
+        let mut order: Vec<usize> = Vec::new();
+        strategy_fn(move |frame, found, plan| {
+            if found.is_empty() {
+                return;
+            }
+            let is_named = kill_aggressors(found, plan);
+            let cpus = |index: usize| found[index].cpus().unwrap_or(self.default_cpus.0);
+            order.clear();
+            order.extend(0..found.len());
+            order.sort_unstable_by(|&a, &b| cpus(b).total_cmp(&cpus(a)).then(a.cmp(&b)));
+
+            let allocation =
+                |target| frame.value(allocation_signal, target).filter(|_| !is_named(target));
+            let mut largest = kill_order.rank(frame, plan, |target| Some(-allocation(target)?));
+            let mut carry = 0.0;
+            for (position, &index) in order.iter().enumerate() {
+                let cause = &found[index];
+                let is_served =
+                    order[..position].iter().any(|&earlier| found[earlier].victim == cause.victim);
+                if is_served || cause.aggressor.is_some() {
+                    continue;
+                }
+                let mut need = cpus(index) + carry;
+                while need > 0.0 {
+                    let Some(target) = largest.next() else { return };
+                    let frees = Cpus(allocation(target).unwrap_or(0.0));
+                    let why = format_args!(
+                        "{} to free, and its allocation of {frees} is the largest",
+                        Cpus(need)
+                    );
+                    plan.kill(target, Some(cause), why);
+                    need -= frees.0;
+                }
+                carry = need;
+            }
         })
-    }
-}
-
-struct Running {
-    allocation: Signal,
-    default_cpus: f64,
-    lineup: Lineup,
-    order: Vec<usize>,
-}
-
-impl Strategy for Running {
-    fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
-        if found.is_empty() {
-            return;
-        }
-        let is_named = kill_aggressors(found, plan);
-        let cpus = |index: usize| found[index].cpus().unwrap_or(self.default_cpus);
-        self.order.clear();
-        self.order.extend(0..found.len());
-        self.order.sort_unstable_by(|&a, &b| cpus(b).total_cmp(&cpus(a)).then(a.cmp(&b)));
-
-        let allocation =
-            |target| frame.value(self.allocation, target).filter(|_| !is_named(target));
-        let mut largest = self.lineup.rank(frame, plan, |target| Some(-allocation(target)?));
-        let mut carry = 0.0;
-        for (position, &index) in self.order.iter().enumerate() {
-            let cause = &found[index];
-            let is_served =
-                self.order[..position].iter().any(|&earlier| found[earlier].victim == cause.victim);
-            if is_served || cause.aggressor.is_some() {
-                continue;
-            }
-            let mut need = cpus(index) + carry;
-            while need > 0.0 {
-                let Some(target) = largest.next() else { return };
-                let frees = Cpus(allocation(target).unwrap_or(0.0));
-                let why = format_args!(
-                    "{} to free, and its allocation of {frees} is the largest",
-                    Cpus(need)
-                );
-                plan.kill(target, Some(cause), why);
-                need -= frees.0;
-            }
-            carry = need;
-        }
     }
 }
 

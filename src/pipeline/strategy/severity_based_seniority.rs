@@ -1,9 +1,8 @@
 //! Kills the youngest, as many as the mean severity asks for.
 
-use super::{Lineup, worst};
+use super::{KillOrder, worst};
 use crate::pipeline::{
-    Blueprint, Contention, Fraction, Frame, Plan, Signal, SignalName, Strategy, Unit, Wiring,
-    settings,
+    Blueprint, Contention, Fraction, SignalName, Strategy, Unit, Wiring, settings, strategy_fn,
 };
 
 settings! {
@@ -20,32 +19,21 @@ settings! {
 
 impl Blueprint<dyn Strategy> for SeverityBasedSeniority {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Strategy> {
-        Box::new(Running {
-            age: wiring.executor_signal_in(Unit::Seconds, "age", self.age),
-            default_severity: self.default_severity.0,
-            lineup: Lineup::default(),
+        let age_signal = wiring.executor_signal_in(Unit::Seconds, "age", self.age);
+        let mut kill_order = KillOrder::default();
+        strategy_fn(move |frame, found, plan| {
+            let is_named = super::kill_aggressors(found, plan);
+            let unblamed = found.iter().filter(|contention| contention.aggressor.is_none());
+            let Some(cause) = worst(unblamed.clone(), Contention::share) else { return };
+            let sum: f64 = unblamed
+                .map(|contention| contention.share().unwrap_or(self.default_severity.0))
+                .sum();
+            let total = frame.targets().filter(|&target| !is_named(target)).count();
+            let wanted = total as f64 * sum / found.len() as f64;
+            let count = (wanted as usize).max(usize::from(wanted > 0.0)).min(total);
+            let age = |target| frame.value(age_signal, target).filter(|_| !is_named(target));
+            kill_order.kill_youngest(frame, plan, cause, (count, total), age);
         })
-    }
-}
-
-struct Running {
-    age: Signal,
-    default_severity: f64,
-    lineup: Lineup,
-}
-
-impl Strategy for Running {
-    fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
-        let is_named = super::kill_aggressors(found, plan);
-        let unblamed = found.iter().filter(|contention| contention.aggressor.is_none());
-        let Some(cause) = worst(unblamed.clone(), Contention::share) else { return };
-        let sum: f64 =
-            unblamed.map(|contention| contention.share().unwrap_or(self.default_severity)).sum();
-        let total = frame.targets().filter(|&target| !is_named(target)).count();
-        let wanted = total as f64 * sum / found.len() as f64;
-        let count = (wanted as usize).max(usize::from(wanted > 0.0)).min(total);
-        let age = |target| frame.value(self.age, target).filter(|_| !is_named(target));
-        self.lineup.kill_youngest(frame, plan, cause, (count, total), age);
     }
 }
 
@@ -56,6 +44,7 @@ mod tests {
     use crate::model::ContentionKind;
     use crate::pipeline::testing::Node;
     use crate::pipeline::{Detector, Findings, Subject, Trigger};
+    use crate::pipeline::{Frame, Signal};
 
     fn kills(severities: &[f64]) -> Vec<String> {
         Cast::new(ContentionKind::Drop, SeverityBasedSeniority::new()).kills(severities)

@@ -1,10 +1,10 @@
 //! One attempt at a task, on a node.
 
-use super::Program;
 use super::cpu::{Claim, DEMOTED_WEIGHT};
 use crate::cluster::agent::container::{Ending, Identity};
 use crate::config::scenario::Layout;
 use crate::model::{Class, Cpus, Limit, Slot, State};
+use crate::sim::program::Program;
 
 /// The kernel's least quota, in its default period.
 const LEAST_QUOTA: f64 = 0.01;
@@ -41,14 +41,14 @@ pub(super) struct Losses {
 pub(super) struct Container {
     pub(super) identity: Identity,
     pub(super) allocation: Cpus,
-    /// Its place among the cast's records.
+    /// Its place among the tasks' records.
     pub(super) task: usize,
     pub(super) program: Program,
     /// When its process starts, in seconds.
     pub(super) starts: f64,
     pub(super) is_reported_started: bool,
     /// When it ends and how, once that is settled.
-    pub(super) doom: Option<(f64, Ending)>,
+    pub(super) end: Option<(f64, Ending)>,
     pub(super) state: State,
     /// Once a sample has shown it.
     pub(super) slot: Option<Slot>,
@@ -78,7 +78,7 @@ impl Container {
             program,
             starts,
             is_reported_started: false,
-            doom: None,
+            end: None,
             state: State::default(),
             slot: None,
             counters: Counters::default(),
@@ -100,13 +100,13 @@ impl Container {
     }
 
     pub(super) fn has_ended(&self, now: f64) -> bool {
-        self.doom.as_ref().is_some_and(|(at, _)| now >= *at)
+        self.end.as_ref().is_some_and(|(at, _)| now >= *at)
     }
 
     /// The earlier of two ends stands.
     pub(super) fn end(&mut self, at: f64, ending: Ending) {
-        if self.doom.as_ref().is_none_or(|(first, _)| at < *first) {
-            self.doom = Some((at, ending));
+        if self.end.as_ref().is_none_or(|(first, _)| at < *first) {
+            self.end = Some((at, ending));
         }
     }
 

@@ -2,16 +2,16 @@
 
 use anyhow::Context;
 
-use super::machine::Machine;
+use super::kernel::Kernel;
 use super::sensors::Sensors;
 use crate::cluster::agent::container::{Ending, Report};
 use crate::config::scenario::Scenario;
 use crate::config::{Config, ConfigError};
 use crate::model::{Action, ActionResult, Cpus, Event, Sample, State, Status, Time};
 use crate::pipeline::{Pipeline, Tick};
-use crate::sim::dice::Dice;
-use crate::sim::trace::Truth;
-use crate::sim::{Referee, Watch};
+use crate::scoring::{AlarmScorer, Truth};
+use crate::sim::Observer;
+use crate::sim::rng::Rng;
 use crate::trace::ConfigText;
 
 /// It lives and dies with the node's agent.
@@ -23,7 +23,7 @@ pub(super) struct Controller {
 
 /// What a node lends where the policy's estimate does not count.
 #[derive(Clone, Copy)]
-pub(in crate::sim) struct Loan {
+pub(in crate::sim) struct FixedSlack {
     /// All revocable CPUs, used or not.
     pub(in crate::sim) total: Cpus,
     /// Whether it holds for a policy that has an estimate too.
@@ -34,10 +34,10 @@ impl Controller {
     pub(super) fn new(
         scenario: &Scenario,
         config: &ConfigText,
-        dice: Dice,
+        rng: Rng,
     ) -> Result<Self, ConfigError> {
         let config = Config::from_text(config.clone())?;
-        let sensors = Sensors::new(scenario, &config.settings, dice);
+        let sensors = Sensors::new(scenario, &config.settings, rng);
         Ok(Self { pipeline: config.into_pipeline(), sensors, last_sample: None })
     }
 
@@ -45,15 +45,15 @@ impl Controller {
     pub(super) fn step(
         &mut self,
         sample: &Sample,
-        machine: &mut Machine,
-        loan: Option<Loan>,
-        mut watch: Option<&mut Watch<'_>>,
-        referee: Option<&mut Referee>,
+        kernel: &mut Kernel,
+        fixed_slack: Option<FixedSlack>,
+        mut observer: Option<&mut Observer<'_>>,
+        scorer: Option<&mut AlarmScorer>,
     ) -> anyhow::Result<Option<Report>> {
         let before = self.last_sample.replace(sample.time);
-        let trace = watch.as_mut().and_then(|watch| watch.trace.as_mut());
-        let truth = match trace.is_some() || referee.is_some() {
-            true => truth(machine, sample.time, before),
+        let trace = observer.as_mut().and_then(|observer| observer.trace.as_mut());
+        let truth = match trace.is_some() || scorer.is_some() {
+            true => truth(kernel, sample.time, before),
             false => Truth::default(),
         };
         if let Some(trace) = trace {
@@ -63,31 +63,37 @@ impl Controller {
             trace.write(sample, &truth)?;
         }
         let tick = self.pipeline.step(sample).context("the simulated node contradicts itself")?;
-        if let Some(watch) = watch {
-            watch.sink.emit(&tick)?;
+        if let Some(observer) = observer {
+            observer.sink.emit(&tick)?;
         }
-        if let Some(referee) = referee {
-            referee.learn(&truth, &tick);
-            referee.hear(&tick);
+        if let Some(scorer) = scorer {
+            scorer.learn(&truth, &tick);
+            scorer.score(&tick);
         }
-        obey(&tick, machine, &mut self.sensors.results);
+        apply(&tick, kernel, &mut self.sensors.results);
 
-        let alive = machine.containers.iter().filter(|it| it.is_revocable() && it.slot.is_some());
+        let alive = kernel.containers.iter().filter(|it| it.is_revocable() && it.slot.is_some());
         let granted = Cpus(alive.map(|it| it.allocation.0).sum());
-        Ok(match loan.filter(|loan| loan.overrules || tick.estimate().is_none()) {
-            Some(loan) => Some(Report::Slack { more: Cpus(loan.total.0 - granted.0), granted }),
-            None => tick.events().iter().find_map(|event| match event {
-                Event::Estimate { cpus } => Some(Report::Slack { more: *cpus, granted }),
-                _ => None,
-            }),
-        })
+        Ok(
+            match fixed_slack
+                .filter(|fixed_slack| fixed_slack.overrules || tick.estimate().is_none())
+            {
+                Some(fixed_slack) => {
+                    Some(Report::Slack { more: Cpus(fixed_slack.total.0 - granted.0), granted })
+                }
+                None => tick.events().iter().find_map(|event| match event {
+                    Event::Estimate { cpus } => Some(Report::Slack { more: *cpus, granted }),
+                    _ => None,
+                }),
+            },
+        )
     }
 }
 
-fn obey(tick: &Tick<'_>, machine: &mut Machine, results: &mut Vec<ActionResult>) {
-    machine.containers.iter_mut().for_each(|container| container.state = State::default());
+fn apply(tick: &Tick<'_>, kernel: &mut Kernel, results: &mut Vec<ActionResult>) {
+    kernel.containers.iter_mut().for_each(|container| container.state = State::default());
     for view in tick.restrained() {
-        if let Some(it) = machine.containers.iter_mut().find(|it| it.slot == Some(view.slot())) {
+        if let Some(it) = kernel.containers.iter_mut().find(|it| it.slot == Some(view.slot())) {
             it.state = view.state();
         }
     }
@@ -96,7 +102,7 @@ fn obey(tick: &Tick<'_>, machine: &mut Machine, results: &mut Vec<ActionResult>)
         // Even a demotion that shields nobody is written without complaint.
         results.push(ActionResult::new(slot, action, Status::Done, "simulated"));
         if action == Action::Kill
-            && let Some(target) = machine.containers.iter_mut().find(|it| it.slot == Some(slot))
+            && let Some(target) = kernel.containers.iter_mut().find(|it| it.slot == Some(slot))
         {
             target.end(tick.time().as_secs(), Ending::Preempted(correction.reason.clone()));
         }
@@ -104,9 +110,9 @@ fn obey(tick: &Tick<'_>, machine: &mut Machine, results: &mut Vec<ActionResult>)
 }
 
 /// The means since the sample `before`. A first sample closes no interval.
-fn truth(machine: &mut Machine, now: Time, before: Option<Time>) -> Truth {
+fn truth(kernel: &mut Kernel, now: Time, before: Option<Time>) -> Truth {
     let mut truth = Truth::default();
-    for container in &mut machine.containers {
+    for container in &mut kernel.containers {
         let losses = std::mem::take(&mut container.since_sample);
         let Some(slot) = container.slot else { continue };
         if container.program.is_guilty(now.as_secs()) {

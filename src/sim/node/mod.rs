@@ -3,62 +3,42 @@
 mod container;
 mod controller;
 mod cpu;
-mod interference;
-mod machine;
+mod kernel;
 mod memory;
-mod program;
-mod rhythm;
 mod sensors;
 
 use self::container::Container;
 use self::controller::Controller;
-pub(super) use self::controller::Loan;
-use self::machine::Machine;
-pub(super) use self::program::Program;
-use super::cast::Cast;
-use super::dice::{Dice, Purpose};
-use super::{Referee, Scores, Watch};
+pub(super) use self::controller::FixedSlack;
+use self::kernel::Kernel;
+use super::grid::Grid;
+use super::rng::{Rng, Stream};
+use super::tasks::Tasks;
+use super::{Observer, Scores};
 use crate::cluster::agent::container::{Ending, Order, Report};
 use crate::config::ConfigError;
 use crate::config::scenario::Scenario;
 use crate::mesos::ContainerId;
 use crate::model::{Sample, State, Time};
+use crate::scoring::AlarmScorer;
 use crate::trace::ConfigText;
 
-/// A program that the cache slows by a tenth misses this many tenths more.
-const MISSES_PER_SLOWDOWN: f64 = 3.0;
-const LONGEST_STEP_SECS: f64 = 0.25;
 /// Between sparse samples, the agent still hears of starts and ends after this many steps.
 const MOST_STEPS_UNHEARD: u64 = 4;
 const SIGTERM: i32 = 15;
 
-/// How time is cut up. A sample period is a whole number of steps.
-#[derive(Clone, Copy)]
-pub(super) struct Grid {
-    pub(super) step: f64,
-    steps_a_sample: u64,
-}
-
-impl Grid {
-    pub(super) fn of(scenario: &Scenario) -> Self {
-        let period = scenario.node.sample_period.0;
-        let steps = (period / LONGEST_STEP_SECS).ceil();
-        Self { step: period / steps, steps_a_sample: steps as u64 }
-    }
-}
-
 /// What the nodes of a run share.
-pub(super) struct Surroundings<'a, 'b> {
-    pub(super) cast: &'a mut Cast<'b>,
+pub(super) struct NodeContext<'a, 'b> {
+    pub(super) tasks: &'a mut Tasks<'b>,
     /// For the agent.
     pub(super) reports: &'a mut Vec<Report>,
     /// A buffer.
     pub(super) sample: &'a mut Sample,
-    pub(super) referee: Option<&'a mut Referee>,
+    pub(super) scorer: Option<&'a mut AlarmScorer>,
 }
 
 pub(super) struct Node {
-    machine: Machine,
+    kernel: Kernel,
     /// `None` while the agent is down. Its containers run on.
     controller: Option<Controller>,
     grid: Grid,
@@ -69,23 +49,23 @@ pub(super) struct Node {
     strays: Vec<ContainerId>,
     /// Those that ended while no agent had charge of them.
     unreported: Vec<(ContainerId, Ending)>,
-    dropped_samples: Dice,
-    dice: Dice,
+    dropped_samples: Rng,
+    rng: Rng,
 }
 
 impl Node {
     pub(super) fn new(scenario: &Scenario, seed: u64, index: usize) -> Self {
-        let (grid, mut dice) = (Grid::of(scenario), Dice::new(seed, Purpose::Node, index as u64));
+        let (grid, mut rng) = (Grid::of(scenario), Rng::new(seed, Stream::Node, index as u64));
         Self {
-            machine: Machine::new(scenario, grid.step),
+            kernel: Kernel::new(scenario, grid.step),
             controller: None,
             grid,
-            origin: index as f64 / scenario.outline.nodes.0 * grid.step,
+            origin: index as f64 / scenario.run.nodes.0 * grid.step,
             steps: 0,
             strays: Vec::new(),
             unreported: Vec::new(),
-            dropped_samples: dice.fork(),
-            dice,
+            dropped_samples: rng.fork(),
+            rng,
         }
     }
 
@@ -95,12 +75,12 @@ impl Node {
         scenario: &Scenario,
         config: &ConfigText,
     ) -> Result<(), ConfigError> {
-        self.controller = Some(Controller::new(scenario, config, self.dice.fork())?);
-        for container in &mut self.machine.containers {
+        self.controller = Some(Controller::new(scenario, config, self.rng.fork())?);
+        for container in &mut self.kernel.containers {
             (container.state, container.slot, container.window) = (State::default(), None, None);
             container.is_reported_started = false;
         }
-        let live = self.machine.containers.iter().map(|it| it.identity.container.clone());
+        let live = self.kernel.containers.iter().map(|it| it.identity.container.clone());
         self.strays = live.collect();
         Ok(())
     }
@@ -110,23 +90,23 @@ impl Node {
     }
 
     /// `now` is in seconds. Starts and ends are reported when the node next runs.
-    pub(super) fn obey(
+    pub(super) fn apply(
         &mut self,
         now: f64,
         order: Order,
-        cast: &mut Cast<'_>,
+        tasks: &mut Tasks<'_>,
         reports: &mut Vec<Report>,
     ) {
         match order {
             Order::Launch(launch) => {
-                let starts = now + self.dice.between(0.05, 0.4);
-                let Some(attempt) = cast.begin(&launch, starts) else {
+                let starts = now + self.rng.uniform(0.05, 0.4);
+                let Some(attempt) = tasks.begin(&launch, starts) else {
                     let ending = Ending::LaunchFailed("the scenario has no such task".into());
                     return reports
                         .push(Report::Ended { container: launch.identity.container, ending });
                 };
                 let container = Container::new(launch.identity, launch.size.cpus, attempt, starts);
-                self.machine.containers.push(container);
+                self.kernel.containers.push(container);
             }
             Order::Adopt { identity, .. } => {
                 let container = identity.container;
@@ -147,7 +127,7 @@ impl Node {
                 self.find(&container).into_iter().for_each(|it| it.allocation = size.cpus);
             }
             Order::Terminate { container, grace } => {
-                let exits_after = self.dice.between(0.05, 0.5).min(grace.as_secs_f64());
+                let exits_after = self.rng.uniform(0.05, 0.5).min(grace.as_secs_f64());
                 self.end(&container, now + exits_after, SIGTERM);
             }
             // No simulated program handles a signal.
@@ -156,7 +136,7 @@ impl Node {
     }
 
     fn find(&mut self, id: &ContainerId) -> Option<&mut Container> {
-        self.machine.containers.iter_mut().find(|it| it.identity.container == *id)
+        self.kernel.containers.iter_mut().find(|it| it.identity.container == *id)
     }
 
     fn end(&mut self, id: &ContainerId, at: f64, signal: i32) {
@@ -180,28 +160,34 @@ impl Node {
     /// Runs up to its deadline, and takes a sample if one is due.
     pub(super) fn run(
         &mut self,
-        around: Surroundings<'_, '_>,
-        loan: Option<Loan>,
-        watch: Option<&mut Watch<'_>>,
+        context: NodeContext<'_, '_>,
+        fixed_slack: Option<FixedSlack>,
+        observer: Option<&mut Observer<'_>>,
     ) -> anyhow::Result<()> {
-        let Surroundings { cast, reports, sample, referee } = around;
+        let NodeContext { tasks, reports, sample, scorer } = context;
         let (time, stop) = (self.next_deadline(), self.next_stop());
         for step in std::mem::replace(&mut self.steps, stop)..stop {
-            self.machine.run(self.time_of(step + 1));
+            self.kernel.run(self.time_of(step + 1));
         }
         // Ends fall on steps, which a sample's time gives only to the microsecond.
-        self.report_changes(time.as_secs() + 1e-6, cast, reports);
+        self.report_changes(time.as_secs() + 1e-6, tasks, reports);
         if stop.is_multiple_of(self.grid.steps_a_sample)
             && let Some(controller) = &mut self.controller
-            && controller.sensors.read(time, &mut self.machine, &mut self.dropped_samples, sample)
+            && controller.sensors.read(time, &mut self.kernel, &mut self.dropped_samples, sample)
         {
-            reports.extend(controller.step(sample, &mut self.machine, loan, watch, referee)?);
+            reports.extend(controller.step(
+                sample,
+                &mut self.kernel,
+                fixed_slack,
+                observer,
+                scorer,
+            )?);
         }
         Ok(())
     }
 
-    fn report_changes(&mut self, now: f64, cast: &mut Cast<'_>, reports: &mut Vec<Report>) {
-        for container in self.machine.containers.iter_mut().filter(|_| self.controller.is_some()) {
+    fn report_changes(&mut self, now: f64, tasks: &mut Tasks<'_>, reports: &mut Vec<Report>) {
+        for container in self.kernel.containers.iter_mut().filter(|_| self.controller.is_some()) {
             if now >= container.starts
                 && !std::mem::replace(&mut container.is_reported_started, true)
             {
@@ -210,12 +196,12 @@ impl Node {
                 reports.push(Report::Started { container, pid });
             }
         }
-        for container in self.machine.containers.extract_if(.., |it| it.has_ended(now)) {
-            settle(&container, cast, &mut self.machine.scores);
+        for container in self.kernel.containers.extract_if(.., |it| it.has_ended(now)) {
+            settle(&container, tasks, &mut self.kernel.scores);
             if let Some(controller) = &mut self.controller {
-                controller.sensors.see_off(&container);
+                controller.sensors.note_departure(&container);
             }
-            let Some((_, ending)) = container.doom else { continue };
+            let Some((_, ending)) = container.end else { continue };
             let container = container.identity.container;
             match self.controller {
                 Some(_) => reports.push(Report::Ended { container, ending }),
@@ -224,24 +210,24 @@ impl Node {
         }
     }
 
-    /// Books what still runs when the run ends, and gives the node's own scores.
-    pub(super) fn finish(mut self, cast: &mut Cast<'_>) -> Scores {
-        self.machine.containers.iter().for_each(|it| settle(it, cast, &mut self.machine.scores));
-        self.machine.scores
+    /// Counts what still runs when the run ends, and gives the node's own scores.
+    pub(super) fn finish(mut self, tasks: &mut Tasks<'_>) -> Scores {
+        self.kernel.containers.iter().for_each(|it| settle(it, tasks, &mut self.kernel.scores));
+        self.kernel.scores
     }
 }
 
 /// Enters an attempt in its task's record. Only one that finished or still runs keeps its work, and
 /// of two such only the better.
-fn settle(container: &Container, cast: &mut Cast<'_>, scores: &mut Scores) {
-    let (record, work) = (&mut cast.records[container.task], container.counters.cpu);
+fn settle(container: &Container, tasks: &mut Tasks<'_>, scores: &mut Scores) {
+    let (record, work) = (&mut tasks.records[container.task], container.counters.cpu);
     record.running -= 1;
     record.work_lost += container.withheld;
     record.restrained_last_secs += container.restrained_last_secs;
-    match &container.doom {
+    match &container.end {
         None | Some((_, Ending::Exited(_))) => {
             record.work = record.work.max(work);
-            record.has_finished |= container.doom.is_some();
+            record.has_finished |= container.end.is_some();
         }
         Some((at, ending)) => {
             record.work_lost += work;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::container::{Container, Counters};
-use super::machine::Machine;
+use super::kernel::Kernel;
 use super::memory;
 use crate::config::HostSettings;
 use crate::config::scenario::Scenario;
@@ -11,7 +11,7 @@ use crate::model::{
     ActionResult, Arrival, Bytes, Cpus, Executor, Figure, Limit, Nanos, NodeReading, PerfWindow,
     Reading, Sample, Slot, Slots, Stall, Time,
 };
-use crate::sim::dice::Dice;
+use crate::sim::rng::Rng;
 
 /// The one figure that simulated services report, if the config has a figure of this name.
 const FIGURE: &str = "slowdown";
@@ -31,11 +31,11 @@ pub(super) struct Sensors {
     /// For the next sample.
     departures: Vec<Slot>,
     pub(super) results: Vec<ActionResult>,
-    dice: Dice,
+    rng: Rng,
 }
 
 impl Sensors {
-    pub(super) fn new(scenario: &Scenario, settings: &HostSettings, dice: Dice) -> Self {
+    pub(super) fn new(scenario: &Scenario, settings: &HostSettings, rng: Rng) -> Self {
         let slack = scenario.node.sample_period.0 / 2.0;
         Self {
             has_pmu: scenario.node.pmu,
@@ -46,24 +46,24 @@ impl Sensors {
             slots: Slots::default(),
             departures: Vec::new(),
             results: Vec::new(),
-            dice,
+            rng,
         }
     }
 
-    pub(super) fn see_off(&mut self, container: &Container) {
+    pub(super) fn note_departure(&mut self, container: &Container) {
         self.departures.extend(container.slot);
     }
 
-    /// Returns whether the sample was taken. `luck` decides that, so that it is the same under every
+    /// Returns whether the sample was taken. `drops` decides that, so that it is the same under every
     /// policy.
     pub(super) fn read(
         &mut self,
         time: Time,
-        machine: &mut Machine,
-        luck: &mut Dice,
+        kernel: &mut Kernel,
+        drops: &mut Rng,
         sample: &mut Sample,
     ) -> bool {
-        if luck.chance(self.dropped) {
+        if drops.chance(self.dropped) {
             return false;
         }
         let now = time.as_secs();
@@ -73,13 +73,13 @@ impl Sensors {
         sample.results.append(&mut self.results);
         sample.departures.append(&mut self.departures);
         sample.departures.iter().for_each(|slot| self.slots.give_back(*slot));
-        for container in machine.containers.iter_mut().filter(|it| it.is_alive(now)) {
+        for container in kernel.containers.iter_mut().filter(|it| it.is_alive(now)) {
             if container.slot.is_none() {
                 container.slot = self.slots.take();
                 sample.arrivals.extend(container.slot.map(|slot| arrival(slot, container, now)));
             }
             let Some(slot) = container.slot else { continue };
-            if self.dice.chance(self.dropped / 4.0) {
+            if self.rng.chance(self.dropped / 4.0) {
                 sample.readings.push(Reading::failed(slot));
                 continue;
             }
@@ -98,7 +98,7 @@ impl Sensors {
         }
         if is_sweep {
             self.next_sweep = now + self.sweep_secs;
-            sample.node = Some(node_files(machine));
+            sample.node = Some(node_files(kernel));
         }
         true
     }
@@ -113,17 +113,17 @@ impl Sensors {
         let window =
             PerfWindow { time, duration: Some(Nanos::from_secs(secs)), ..PerfWindow::default() };
         // The counters were multiplexed out for too long.
-        if self.dice.chance(self.dropped / 4.0) {
+        if self.rng.chance(self.dropped / 4.0) {
             return window;
         }
         let variation = IDLE_VARIATION * (IDLE_CPUS * secs / (after.cpu - before.cpu)).min(1.0);
-        let scatter = (1.0 + variation * self.dice.bell()).max(0.05);
+        let scatter = (1.0 + variation * self.rng.normal()).max(0.05);
         let (before, after) = (before.hardware, after.hardware);
         PerfWindow {
             cycles: Some((after.cycles - before.cycles) as u64),
             instructions: Some(((after.instructions - before.instructions) * scatter) as u64),
             cache_misses: Some(
-                ((after.misses - before.misses) * (1.0 + 0.05 * self.dice.bell())) as u64,
+                ((after.misses - before.misses) * (1.0 + 0.05 * self.rng.normal())) as u64,
             ),
             ..window
         }
@@ -167,18 +167,18 @@ fn cgroup_files(mut reading: Reading, container: &Container, is_sweep: bool) -> 
     reading
 }
 
-fn node_files(machine: &Machine) -> NodeReading {
+fn node_files(kernel: &Kernel) -> NodeReading {
     // `/proc/stat` and `/proc/loadavg` count in hundredths.
     let hundredths = |amount: f64| (amount * 100.0) as u64;
     let ticks = |secs| Nanos::from_micros(hundredths(secs) * 10_000);
-    let in_use = machine.containers.iter().map(|container| container.counters.memory).sum();
+    let in_use = kernel.containers.iter().map(|container| container.counters.memory).sum();
     NodeReading {
-        cpus: Some(Cpus(machine.processor.cpus)),
-        busy_time: Some(ticks(machine.busy_secs)),
-        idle_time: Some(ticks(machine.idle_secs)),
-        load: Some(machine.load.map(|load| hundredths(load) as f64 / 100.0)),
-        memory_total: Some(Bytes(machine.memory as u64)),
-        memory_available: Some(Bytes(memory::available(machine.memory, in_use) as u64)),
+        cpus: Some(Cpus(kernel.processor.cpus)),
+        busy_time: Some(ticks(kernel.busy_secs)),
+        idle_time: Some(ticks(kernel.idle_secs)),
+        load: Some(kernel.load.map(|load| hundredths(load) as f64 / 100.0)),
+        memory_total: Some(Bytes(kernel.memory as u64)),
+        memory_available: Some(Bytes(memory::available(kernel.memory, in_use) as u64)),
         ..NodeReading::default()
     }
 }

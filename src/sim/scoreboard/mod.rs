@@ -14,21 +14,19 @@ use anyhow::Context;
 use serde::Serialize;
 
 pub(crate) use self::baselines::Baseline;
-use self::row::{Choice, Row};
-pub(crate) use self::table::table;
-use self::targets::Target;
-use super::{Scores, parallel};
+use self::row::{Candidate, Choice, Row};
+use self::targets::{AS_MUCH_WORK, Target};
+use super::Scores;
 use crate::config::Config;
 use crate::config::scenario::Scenario;
 use crate::model::Text;
+use crate::scoring::parallel;
 use crate::trace::ConfigText;
 
 /// Seeds below this are for tuning, and the scoreboard reports on none of them.
 pub(crate) const FIRST_REPORTED_SEED: u64 = 1000;
-/// A baseline gets as much batch work done as ours if it comes this near, which favours it.
-const AS_MUCH_WORK: f64 = 0.99;
 
-pub(crate) struct Contest {
+pub(crate) struct Benchmark {
     pub(crate) scenarios: Vec<Scenario>,
     pub(crate) ours: ConfigText,
     pub(crate) baselines: Vec<Baseline>,
@@ -49,34 +47,33 @@ pub(crate) struct Scoreboard {
 /// Told of each run that ends: the stage, the runs done, and all the runs of that stage.
 pub(crate) type Progress<'a> = &'a (dyn Fn(&str, usize, usize) + Sync);
 
-struct Entrant {
-    policy: &'static str,
-    choice: Choice,
-    config: ConfigText,
-}
-
-impl Contest {
+impl Benchmark {
     pub(crate) fn run(&self, progress: Progress<'_>) -> anyhow::Result<Scoreboard> {
         Config::from_text(self.ours.clone())?;
-        let mut entrants = self.choose_settings(progress)?;
-        entrants.push(Entrant { policy: "ours", choice: Choice::Given, config: self.ours.clone() });
-        let configs: Vec<_> = entrants.iter().map(|entrant| &entrant.config).collect();
+        let mut candidates = self.choose_settings(progress)?;
+        candidates.push(Candidate {
+            policy: "ours",
+            choice: Choice::Given,
+            config: self.ours.clone(),
+        });
+        let configs: Vec<_> = candidates.iter().map(|candidate| &candidate.config).collect();
         let runs = self.play("scoring", &configs, &self.seeds, progress)?;
-        let row =
-            |(entrant, runs): (Entrant, &Vec<Scores>)| Row::new(entrant, &self.scenarios, runs);
-        let policies: Vec<_> = entrants.into_iter().zip(&runs).map(row).collect();
+        let row = |(candidate, runs): (Candidate, &Vec<Scores>)| {
+            Row::new(candidate, &self.scenarios, runs)
+        };
+        let policies: Vec<_> = candidates.into_iter().zip(&runs).map(row).collect();
         let targets = policies.split_last().map(|(ours, rest)| targets::judge(ours, rest));
         let (tuning_seeds, seeds) = (self.tuning_seeds.clone(), self.seeds.clone());
         Ok(Scoreboard { tuning_seeds, seeds, policies, targets: targets.unwrap_or_default() })
     }
 
     /// Each baseline enters at its best for as much work as ours does, and at its safest.
-    fn choose_settings(&self, progress: Progress<'_>) -> anyhow::Result<Vec<Entrant>> {
-        let (mut entrants, mut our_work) = (Vec::new(), None);
+    fn choose_settings(&self, progress: Progress<'_>) -> anyhow::Result<Vec<Candidate>> {
+        let (mut candidates, mut our_work) = (Vec::new(), None);
         for &baseline in &self.baselines {
             let (policy, sweep) = (baseline.name(), baseline.sweep()?);
             if sweep.len() == 1 || self.tuning_seeds.is_empty() {
-                entrants.push(Entrant {
+                candidates.push(Candidate {
                     policy,
                     choice: Choice::Given,
                     config: baseline.as_shipped()?,
@@ -86,19 +83,20 @@ impl Contest {
             let tune = |name: &str, configs: &[&ConfigText]| -> anyhow::Result<Vec<Scores>> {
                 let runs =
                     self.play(&format!("tuning {name}"), configs, &self.tuning_seeds, progress)?;
-                Ok(runs.iter().map(|runs| runs.iter().sum()).collect())
+                Ok(runs.iter().map(|runs| runs.iter().copied().sum()).collect())
             };
             let work = match our_work {
                 Some(work) => work,
                 None => *our_work.insert(tune("against ours", &[&self.ours])?[0].batch_cpu_secs),
             };
             let totals = tune(policy, &Vec::from_iter(&sweep))?;
-            let entrant = |choice, at: usize| Entrant { policy, choice, config: sweep[at].clone() };
+            let candidate =
+                |choice, at: usize| Candidate { policy, choice, config: sweep[at].clone() };
             let (matched, safest) = (best(&totals, AS_MUCH_WORK * work), best(&totals, 0.0));
-            entrants.push(entrant(Choice::Matched, matched));
-            entrants.extend((safest != matched).then(|| entrant(Choice::Safest, safest)));
+            candidates.push(candidate(Choice::Matched, matched));
+            candidates.extend((safest != matched).then(|| candidate(Choice::Safest, safest)));
         }
-        Ok(entrants)
+        Ok(candidates)
     }
 
     /// For each config, its runs by scenario and then by seed.

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::Entrant;
 use crate::config::scenario::Scenario;
 use crate::sim::Scores;
+use crate::trace::ConfigText;
 
 /// How a policy came by its settings.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -16,6 +16,12 @@ pub(super) enum Choice {
     Matched,
     /// The least harm at any price.
     Safest,
+}
+
+pub(super) struct Candidate {
+    pub(super) policy: &'static str,
+    pub(super) choice: Choice,
+    pub(super) config: ConfigText,
 }
 
 /// What some runs come to.
@@ -36,7 +42,7 @@ impl Summary {
         harm.sort_by(f64::total_cmp);
         let median_harm_secs =
             harm.get(harm.len() / 2).map(|upper| (harm[(harm.len() - 1) / 2] + upper) / 2.0);
-        Self { runs: runs.clone().count(), median_harm_secs, total: runs.sum() }
+        Self { runs: runs.clone().count(), median_harm_secs, total: runs.copied().sum() }
     }
 
     /// A total's mean for one node in one run.
@@ -67,17 +73,17 @@ pub(super) struct Row {
 
 impl Row {
     /// `runs` are by scenario, with as many for each.
-    pub(super) fn new(entrant: Entrant, scenarios: &[Scenario], runs: &[Scores]) -> Self {
+    pub(super) fn new(candidate: Candidate, scenarios: &[Scenario], runs: &[Scores]) -> Self {
         let in_scenario = |(scenario, runs): (&Scenario, &[Scores])| InScenario {
             scenario: scenario.name.clone(),
             summary: Summary::of(runs.iter()),
         };
         let by_scenario = runs.chunks((runs.len() / scenarios.len().max(1)).max(1));
         Self {
-            policy: entrant.policy,
-            choice: entrant.choice,
-            config: entrant.config.name,
-            settings: entrant.config.overrides,
+            policy: candidate.policy,
+            choice: candidate.choice,
+            config: candidate.config.name,
+            settings: candidate.config.overrides,
             all: Summary::of(runs.iter()),
             with_antagonist: Summary::of(runs.iter().filter(|run| run.antagonists > 0)),
             nobody_guilty: Summary::of(runs.iter().filter(|run| run.antagonists == 0)),

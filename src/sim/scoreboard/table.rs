@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::Scoreboard;
 use super::row::{Row, Summary};
 use crate::model::Text;
+use crate::scoring::{row as line, table};
 use crate::sim::scores::percent;
 
 const SCORES: [&str; 8] = [
@@ -18,33 +19,6 @@ const SCORES: [&str; 8] = [
     "Work kept",
     "Batch, CPU s",
 ];
-
-/// The first `words` columns hold words, and the rest numbers.
-pub(crate) fn table(
-    f: &mut fmt::Formatter<'_>,
-    title: &str,
-    words: usize,
-    lines: &[Vec<String>],
-) -> fmt::Result {
-    let Some((header, body)) = lines.split_first() else { return Ok(()) };
-    let width = |at: usize| lines.iter().map(|line| line[at].chars().count()).fold(3, usize::max);
-    let rule = |at| format!("{}{}", "-".repeat(width(at) - 1), if at < words { '-' } else { ':' });
-    writeln!(f, "\n{title}\n")?;
-    for line in [header, &(0..header.len()).map(rule).collect()].into_iter().chain(body) {
-        for (at, cell) in line.iter().enumerate() {
-            match at < words {
-                true => write!(f, "| {cell:<0$} ", width(at))?,
-                false => write!(f, "| {cell:>0$} ", width(at))?,
-            }
-        }
-        writeln!(f, "|")?;
-    }
-    Ok(())
-}
-
-fn line(first: impl ToString, rest: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
-    [first.to_string()].into_iter().chain(rest.into_iter().map(|cell| cell.to_string())).collect()
-}
 
 fn scores(summary: &Summary) -> [String; 8] {
     let total = &summary.total;
@@ -67,9 +41,7 @@ fn seeds(range: &Range<u64>) -> String {
 impl fmt::Display for Scoreboard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(ours) = self.policies.last() else { return Ok(()) };
-        let with_header = |header, body: &mut dyn Iterator<Item = Vec<String>>| {
-            Vec::from_iter([header].into_iter().chain(body))
-        };
+
         let tuning = match self.tuning_seeds.is_empty() {
             true => "as shipped".into(),
             false => format!("tuned on {}", seeds(&self.tuning_seeds)),
@@ -81,24 +53,12 @@ impl fmt::Display for Scoreboard {
         )?;
         writeln!(f, "Harm, stall and batch work are means for one node in one run.")?;
 
-        let mut rows = self.policies.iter().map(|row| line(row.label(), scores(&row.all)));
-        table(
-            f,
-            "Simulated, over all scenarios:",
-            1,
-            &with_header(line("Policy", SCORES), &mut rows),
-        )?;
+        let rows = self.policies.iter().map(|row| line(row.label(), scores(&row.all)));
+        table(f, "Simulated, over all scenarios:", 1, &line("Policy", SCORES), rows)?;
+        let rows = ours.scenarios.iter().map(|it| line(Text(&it.scenario), scores(&it.summary)));
+        table(f, "Simulated, ours by scenario:", 1, &line("Scenario", SCORES), rows)?;
 
-        let mut rows =
-            ours.scenarios.iter().map(|it| line(Text(&it.scenario), scores(&it.summary)));
-        table(
-            f,
-            "Simulated, ours by scenario:",
-            1,
-            &with_header(line("Scenario", SCORES), &mut rows),
-        )?;
-
-        let mut rows = ours.scenarios.iter().enumerate().map(|(at, it)| {
+        let rows = ours.scenarios.iter().enumerate().map(|(at, it)| {
             let harm = |row: &Row| {
                 let summary = &row.scenarios[at].summary;
                 format!("{:.0}", summary.mean(summary.total.harm_secs))
@@ -106,7 +66,7 @@ impl fmt::Display for Scoreboard {
             line(Text(&it.scenario), self.policies.iter().map(harm))
         });
         let header = line("Scenario", self.policies.iter().map(Row::label));
-        table(f, "Simulated seconds in harm, by scenario:", 1, &with_header(header, &mut rows))?;
+        table(f, "Simulated seconds in harm, by scenario:", 1, &header, rows)?;
 
         let changed = || self.policies.iter().filter(|row| !row.settings.is_empty());
         if changed().next().is_some() {
@@ -116,10 +76,10 @@ impl fmt::Display for Scoreboard {
             writeln!(f, "- {}: `{}`", row.label(), Text(&row.settings.join(" ")))?;
         }
 
-        let mut rows = self.targets.iter().map(|it| {
+        let rows = self.targets.iter().map(|it| {
             let verdict = it.met.map_or("Not judged", |met| if met { "Met" } else { "MISSED" });
             line(it.target, [&it.simulated, verdict])
         });
-        table(f, "Targets:", 3, &with_header(line("Target", ["Ours, simulated", ""]), &mut rows))
+        table(f, "Targets:", 3, &["Target", "Ours, simulated", ""], rows)
     }
 }

@@ -2,9 +2,11 @@
 
 use serde::Serialize;
 
-use super::AS_MUCH_WORK;
 use super::row::Row;
 use crate::sim::scores::percent;
+
+/// A baseline gets as much batch work done as ours if it comes this near, which favours it.
+pub(super) const AS_MUCH_WORK: f64 = 0.99;
 
 #[derive(Serialize)]
 pub(super) struct Target {

@@ -16,7 +16,7 @@ fn run(harm_secs: f64, batch_cpu_secs: f64) -> Scores {
 }
 
 fn row(policy: &'static str, runs: &[Scores]) -> Row {
-    Row::new(Entrant { policy, choice: Choice::Given, config: ConfigText::default() }, &[], runs)
+    Row::new(Candidate { policy, choice: Choice::Given, config: ConfigText::default() }, &[], runs)
 }
 
 fn verdicts(ours: &[Scores], baselines: &[Row]) -> Vec<Option<bool>> {
@@ -82,18 +82,18 @@ fn a_contest_reports_each_run_under_its_own_scenario_and_policy() {
         );
         Scenario::parse(name, &toml).unwrap()
     };
-    let contest = Contest {
+    let benchmark = Benchmark {
         scenarios: vec![scenario("calm", ""), scenario("harmed", "harm = 0.3")],
         ours: Baseline::KernelOnly.as_shipped().unwrap(),
         baselines: vec![Baseline::Koordlet],
         tuning_seeds: 0..1,
         seeds: 5..7,
     };
-    let board = contest.run(&|_, _, _| {}).unwrap();
+    let board = benchmark.run(&|_, _, _| {}).unwrap();
     let [matched, safest, ours] = &board.policies[..] else { panic!("{board}") };
     assert!(safest.all.total.harm_secs < matched.all.total.harm_secs, "{board}");
-    let one_by_one =
-        [5, 6].map(|seed| crate::sim::score(&contest.scenarios[1], &contest.ours, seed).unwrap());
-    assert_eq!(ours.scenarios[1].summary.total, one_by_one.iter().sum());
+    let one_by_one = [5, 6]
+        .map(|seed| crate::sim::score(&benchmark.scenarios[1], &benchmark.ours, seed).unwrap());
+    assert_eq!(ours.scenarios[1].summary.total, one_by_one.into_iter().sum());
     assert_eq!(ours.scenarios[0].summary.total.harm_secs, 0.0);
 }

@@ -21,7 +21,7 @@ fn a_seed_gives_one_run_watched_or_not_and_another_seed_another() {
 #[test]
 fn crashes_and_lost_messages_cost_no_service_and_no_finite_task() {
     let runs = (0..4).map(|seed| score(&scenario(STORM), &no_controller(), seed).unwrap());
-    let total: Scores = Vec::from_iter(runs).iter().sum();
+    let total: Scores = runs.sum();
     assert!(total.crashes > 20 && total.lost_messages > 5, "{total:?}");
     assert_eq!((total.finished, total.never_started, total.service_restarts), (24, 0, 0));
 }

@@ -9,6 +9,7 @@ use super::*;
 use crate::config;
 use crate::model::{Event, Time};
 use crate::pipeline::Tick;
+use crate::sink::Sink;
 
 fn scenario(toml: &str) -> Scenario {
     Scenario::parse("test", toml).unwrap_or_else(|error| panic!("{error}"))
@@ -51,7 +52,8 @@ fn watched(
     seed: u64,
     see: impl FnMut(&Tick<'_>),
 ) -> Scores {
-    run(scenario, config, seed, Some(Watch { node: 0, sink: &mut Tap(see), trace: None })).unwrap()
+    run(scenario, config, seed, Some(Observer { node: 0, sink: &mut Tap(see), trace: None }))
+        .unwrap()
 }
 
 fn events(scenario: &Scenario, config: &ConfigText, seed: u64) -> (Vec<(Time, Event)>, Scores) {

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::sim::cast::Cast;
+use crate::sim::tasks::Tasks;
 
 #[test]
 fn an_antagonist_is_one_of_six_and_costs_a_fifth_of_the_ipc_and_nobody_else_harms() {
     let mut with_antagonist = 0;
     for (seed, mut scenario) in (0..).zip(Scenario::scored().unwrap()) {
         // Long enough for the latest onset and the slowest ramp.
-        scenario.outline.duration.0 = 720.0;
+        scenario.run.duration.0 = 720.0;
         let scores = score(&scenario, &no_controller(), seed).unwrap();
         let name = &scenario.name;
         assert_eq!(scores.never_started, 0, "{name}");
@@ -36,12 +36,12 @@ fn neither_name_nor_age_gives_the_antagonist_away() {
         let scenario = Scenario::choose(name.as_ref()).unwrap();
         let (mut names, mut ages) = (BTreeSet::new(), BTreeSet::new());
         for seed in 0..60 {
-            let mut roles = Cast::new(&scenario, seed).roles;
-            roles.retain(|role| role.workload.batch().is_some());
-            roles.sort_by(|a, b| a.start.total_cmp(&b.start));
-            let guilty = roles.iter().position(|it| it.workload.batch().unwrap().harm.is_some());
+            let mut jobs = Tasks::new(&scenario, seed).jobs;
+            jobs.retain(|role| role.workload.batch().is_some());
+            jobs.sort_by(|a, b| a.start.total_cmp(&b.start));
+            let guilty = jobs.iter().position(|it| it.workload.batch().unwrap().harm.is_some());
             ages.extend(guilty);
-            names.insert(roles[guilty.unwrap()].name.clone());
+            names.insert(jobs[guilty.unwrap()].name.clone());
         }
         assert_eq!((names.len(), ages), (6, ranks.collect()), "{name}");
     }

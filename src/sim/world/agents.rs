@@ -4,33 +4,15 @@ use std::net::SocketAddr;
 
 use anyhow::bail;
 
-use super::{Durable, Happening, MASTER_ADDRESS, World};
+use super::{Event, World};
 use crate::cluster::access::Access;
-use crate::cluster::agent::{Agent, Checkpoint, Input, Output, Session, Settings};
-use crate::cluster::{StreamId, master};
+use crate::cluster::agent::{Agent, Checkpoint, Input, Output, Settings};
+use crate::cluster::master;
 use crate::config::scenario::Admission;
 use crate::mesos::{Key, Resources};
-use crate::sim::agenda::Alarm;
-use crate::sim::cast::{mebibytes, thousandths};
-use crate::sim::network::Peer;
-use crate::sim::node::{Loan, Node, Surroundings};
-
-/// A node, and the agent on it.
-pub(super) struct Host {
-    pub(super) node: Node,
-    agent: Option<Agent>,
-    /// Counts the agent's crashes.
-    pub(super) life: u32,
-    pub(super) durable: Durable,
-    link: Option<(Session, StreamId)>,
-    alarm: Alarm,
-}
-
-impl Host {
-    pub(super) fn new(node: Node, durable: Durable) -> Self {
-        Self { node, agent: None, life: 0, durable, link: None, alarm: Alarm::default() }
-    }
-}
+use crate::sim::network::{MASTER_ADDRESS, Peer};
+use crate::sim::node::{FixedSlack, NodeContext};
+use crate::sim::tasks::{mebibytes, thousandths};
 
 impl World<'_, '_> {
     pub(super) fn start_agent(&mut self, node: usize, seed: u64) -> anyhow::Result<()> {
@@ -44,7 +26,7 @@ impl World<'_, '_> {
         };
         host.node.start_controller(self.scenario, self.config)?;
         let checkpoint = host.durable.read(Checkpoint::read)?;
-        host.agent = Some(Agent::new(settings, checkpoint, self.agenda.now()));
+        host.agent = Some(Agent::new(settings, checkpoint, self.queue.now()));
         self.serve_agent(node)
     }
 
@@ -53,13 +35,13 @@ impl World<'_, '_> {
         (host.agent, host.life) = (None, host.life + 1);
         host.node.lose_controller();
         if let Some((_, stream)) = host.link.take() {
-            self.network.close(stream, "the agent has crashed", &mut self.agenda);
+            self.network.close(stream, "the agent has crashed", &mut self.queue);
         }
     }
 
     pub(super) fn wake_agent(&mut self, node: usize) -> anyhow::Result<()> {
-        let (host, now) = (&mut self.hosts[node], self.agenda.now());
-        if !host.alarm.rings(now) {
+        let (host, now) = (&mut self.hosts[node], self.queue.now());
+        if !host.timer.fires(now) {
             return Ok(());
         }
         host.agent.iter_mut().for_each(|agent| agent.handle_timeout(now));
@@ -68,30 +50,32 @@ impl World<'_, '_> {
 
     pub(super) fn tell_agent(&mut self, node: usize, input: Input) -> anyhow::Result<()> {
         if let Some(agent) = &mut self.hosts[node].agent {
-            agent.handle(self.agenda.now(), input)?;
+            agent.handle(self.queue.now(), input)?;
         }
         self.serve_agent(node)
     }
 
     pub(super) fn run_node(&mut self, node: usize) -> anyhow::Result<()> {
-        let loan = (self.scenario.outline.admission == Admission::Equal)
-            .then(|| Loan { total: self.batch_cpus, overrules: !self.cast.has_all_started() });
-        let watch = self.watch.as_mut().filter(|watch| watch.node == node);
-        let around = Surroundings {
-            cast: &mut self.cast,
+        let fixed_slack = (self.scenario.run.admission == Admission::Equal).then(|| FixedSlack {
+            total: self.batch_cpus,
+            overrules: !self.tasks.has_all_started(),
+        });
+        let observer = self.observer.as_mut().filter(|observer| observer.node == node);
+        let context = NodeContext {
+            tasks: &mut self.tasks,
             reports: &mut self.reports,
             sample: &mut self.sample,
-            referee: self.referees.get_mut(node),
+            scorer: self.scorers.get_mut(node),
         };
-        let machine = &mut self.hosts[node].node;
-        machine.run(around, loan, watch)?;
-        self.agenda.book(machine.next_deadline(), Happening::RunNode(node));
+        let kernel = &mut self.hosts[node].node;
+        kernel.run(context, fixed_slack, observer)?;
+        self.queue.schedule(kernel.next_deadline(), Event::RunNode(node));
         self.serve_agent(node)
     }
 
     /// Goes on until neither the agent nor its node has more to say to the other.
     fn serve_agent(&mut self, node: usize) -> anyhow::Result<()> {
-        let now = self.agenda.now();
+        let now = self.queue.now();
         while let Some(agent) = &mut self.hosts[node].agent {
             for report in self.reports.drain(..) {
                 agent.handle(now, Input::Node(report))?;
@@ -104,7 +88,7 @@ impl World<'_, '_> {
                 bail!("the agent of node {node} gave up after {} s: {why}", now.as_secs());
             }
             let deadline = agent.next_deadline();
-            self.hosts[node].alarm.set(deadline, &mut self.agenda, Happening::WakeAgent(node));
+            self.hosts[node].timer.set(deadline, &mut self.queue, Event::WakeAgent(node));
             break;
         }
         Ok(())
@@ -115,17 +99,17 @@ impl World<'_, '_> {
         match output {
             Output::Store(change) => host.durable.apply(change),
             Output::Node(order) => {
-                host.node.obey(
-                    self.agenda.now().as_secs(),
+                host.node.apply(
+                    self.queue.now().as_secs(),
                     order,
-                    &mut self.cast,
+                    &mut self.tasks,
                     &mut self.reports,
                 );
             }
             Output::Connect { session, register } => {
                 let stream = self.network.open(Peer::Agent { node, life: host.life, session });
                 if let Some((_, old)) = host.link.replace((session, stream)) {
-                    self.network.close(old, "the agent connects again", &mut self.agenda);
+                    self.network.close(old, "the agent connects again", &mut self.queue);
                 }
                 self.call_master(
                     stream,
@@ -135,7 +119,7 @@ impl World<'_, '_> {
             Output::ToMaster { session, message } => {
                 if let Some((_, stream)) = host.link.filter(|(open, _)| *open == session) {
                     let input = master::Input::FromAgent { stream, message };
-                    self.network.send_to_master(stream, input, &mut self.agenda);
+                    self.network.send_to_master(stream, input, &mut self.queue);
                 }
             }
             // Every task is a command, so no executor has a stream.

@@ -2,46 +2,30 @@
 
 use anyhow::bail;
 
-use super::{Durable, Happening, MASTER_ADDRESS, World};
+use super::{Event, World};
 use crate::cluster::framework::News;
 use crate::cluster::master::{Input, Master, Output, Registry, Settings};
 use crate::cluster::{Rejection, StreamId};
-use crate::sim::agenda::Alarm;
-use crate::sim::network::{FromMaster, Peer};
 
-pub(super) struct MasterProcess {
-    running: Option<Master>,
-    pub(super) durable: Durable,
-    alarm: Alarm,
-}
-
-impl MasterProcess {
-    pub(super) fn new(durable: Durable) -> Self {
-        Self { running: None, durable, alarm: Alarm::default() }
-    }
-
-    pub(super) fn is_up(&self) -> bool {
-        self.running.is_some()
-    }
-}
+use crate::sim::network::{FromMaster, MASTER_ADDRESS, Peer};
 
 impl World<'_, '_> {
     pub(super) fn start_master(&mut self, seed: u64) -> anyhow::Result<()> {
         let registry = self.master.durable.read(Registry::read)?;
         let settings = Settings::new(MASTER_ADDRESS, seed);
-        self.master.running = Some(Master::new(settings, registry, self.agenda.now()));
+        self.master.running = Some(Master::new(settings, registry, self.queue.now()));
         self.serve_master();
         Ok(())
     }
 
     pub(super) fn crash_master(&mut self) {
         self.master.running = None;
-        self.network.lose_master(&mut self.agenda);
+        self.network.lose_master(&mut self.queue);
     }
 
     pub(super) fn wake_master(&mut self) {
-        let now = self.agenda.now();
-        if self.master.alarm.rings(now)
+        let now = self.queue.now();
+        if self.master.timer.fires(now)
             && let Some(master) = &mut self.master.running
         {
             master.handle_timeout(now);
@@ -51,7 +35,7 @@ impl World<'_, '_> {
 
     pub(super) fn tell_master(&mut self, stream: StreamId, input: Input) -> anyhow::Result<()> {
         let Some(master) = &mut self.master.running else { return Ok(()) };
-        let now = self.agenda.now();
+        let now = self.queue.now();
         let handled = master.handle(now, input);
         self.serve_master();
         let Err(rejection) = handled else { return Ok(()) };
@@ -69,36 +53,32 @@ impl World<'_, '_> {
         let body = rejection.to_string();
         if let Some(Peer::Scheduler(_)) = self.network.peer(stream) {
             let refusal = FromMaster::Scheduler(News::Refused { status, location: None, body });
-            self.network.send_to_peer(stream, refusal, &mut self.agenda);
+            self.network.send_to_peer(stream, refusal, &mut self.queue);
         } else {
-            self.network.close(stream, &body, &mut self.agenda);
+            self.network.close(stream, &body, &mut self.queue);
         }
         Ok(())
     }
 
     fn serve_master(&mut self) {
         let Some(master) = &mut self.master.running else { return };
-        let (network, agenda) = (&mut self.network, &mut self.agenda);
+        let (network, queue) = (&mut self.network, &mut self.queue);
         while let Some(output) = master.poll_output() {
             match output {
                 Output::Store(change) => self.master.durable.apply(change),
                 Output::Scheduler(stream, event) => {
-                    network.send_to_peer(
-                        stream,
-                        FromMaster::Scheduler(News::Event(*event)),
-                        agenda,
-                    );
+                    network.send_to_peer(stream, FromMaster::Scheduler(News::Event(*event)), queue);
                 }
                 Output::Agent(stream, message) => {
-                    network.send_to_peer(stream, FromMaster::Agent(message), agenda);
+                    network.send_to_peer(stream, FromMaster::Agent(message), queue);
                 }
                 Output::Close(stream) => {
-                    network.close(stream, "the master ended the stream", agenda)
+                    network.close(stream, "the master ended the stream", queue)
                 }
                 // No operator subscribes.
                 Output::Operator(..) => {}
             }
         }
-        self.master.alarm.set(master.next_deadline(), agenda, Happening::WakeMaster);
+        self.master.timer.set(master.next_deadline(), queue, Event::WakeMaster);
     }
 }

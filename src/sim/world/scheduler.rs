@@ -2,48 +2,25 @@
 
 use anyhow::bail;
 
-use super::{Happening, MASTER_ADDRESS, World};
-use crate::cluster::StreamId;
+use super::{Event, World};
 use crate::cluster::access::Access;
-use crate::cluster::framework::jobs::{JobScheduler, Settings};
 use crate::cluster::framework::{Connection, News, Scheduler, Transmit};
 use crate::cluster::master::Input;
 use crate::mesos::scheduler::{Call, Request};
-use crate::model::Time;
-use crate::sim::agenda::Alarm;
 use crate::sim::network::Peer;
-
-/// It keeps nothing on disk, so it is never made to crash.
-pub(super) struct SchedulerProcess {
-    jobs: JobScheduler,
-    link: Option<(Connection, StreamId)>,
-    alarm: Alarm,
-}
-
-impl SchedulerProcess {
-    pub(super) fn new(seed: u64) -> Self {
-        let master = MASTER_ADDRESS.to_string();
-        let jobs = JobScheduler::new(Time::default(), &master, Settings::default(), seed);
-        Self { jobs, link: None, alarm: Alarm::default() }
-    }
-
-    fn stream(&self, connection: Connection) -> Option<StreamId> {
-        self.link.filter(|(open, _)| *open == connection).map(|(_, stream)| stream)
-    }
-}
 
 impl World<'_, '_> {
     pub(super) fn submit(&mut self, role: usize) -> anyhow::Result<()> {
-        let job = self.cast.job(role);
-        self.scheduler.jobs.add(self.agenda.now(), job).map_err(anyhow::Error::msg)?;
+        let job = self.tasks.job(role);
+        self.scheduler.jobs.add(self.queue.now(), job).map_err(anyhow::Error::msg)?;
         self.serve_scheduler()
     }
 
     pub(super) fn wake_scheduler(&mut self) -> anyhow::Result<()> {
-        if !self.scheduler.alarm.rings(self.agenda.now()) {
+        if !self.scheduler.timer.fires(self.queue.now()) {
             return Ok(());
         }
-        self.scheduler.jobs.handle_timeout(self.agenda.now());
+        self.scheduler.jobs.handle_timeout(self.queue.now());
         self.serve_scheduler()
     }
 
@@ -52,7 +29,7 @@ impl World<'_, '_> {
         connection: Connection,
         news: News,
     ) -> anyhow::Result<()> {
-        self.scheduler.jobs.handle(self.agenda.now(), connection, news);
+        self.scheduler.jobs.handle(self.queue.now(), connection, news);
         self.serve_scheduler()
     }
 
@@ -63,10 +40,10 @@ impl World<'_, '_> {
             self.transmit(transmit)?;
         }
         if let Some(Err(why)) = self.scheduler.jobs.outcome() {
-            bail!("the job scheduler gave up after {} s: {why}", self.agenda.now().as_secs());
+            bail!("the job scheduler gave up after {} s: {why}", self.queue.now().as_secs());
         }
         let deadline = self.scheduler.jobs.next_deadline();
-        self.scheduler.alarm.set(deadline, &mut self.agenda, Happening::WakeScheduler);
+        self.scheduler.timer.set(deadline, &mut self.queue, Event::WakeScheduler);
         Ok(())
     }
 
@@ -80,7 +57,7 @@ impl World<'_, '_> {
             } => {
                 let stream = self.network.open(Peer::Scheduler(connection));
                 if let Some((_, old)) = self.scheduler.link.replace((connection, stream)) {
-                    self.network.close(old, "the scheduler subscribes again", &mut self.agenda);
+                    self.network.close(old, "the scheduler subscribes again", &mut self.queue);
                 }
                 self.call_master(
                     stream,
@@ -98,12 +75,12 @@ impl World<'_, '_> {
                         access,
                         call: Box::new(call),
                     };
-                    self.network.send_to_master(stream, input, &mut self.agenda);
+                    self.network.send_to_master(stream, input, &mut self.queue);
                 }
             }
             Transmit::Close { connection } => {
                 if let Some(stream) = self.scheduler.stream(connection) {
-                    self.network.close(stream, "the scheduler hung up", &mut self.agenda);
+                    self.network.close(stream, "the scheduler hung up", &mut self.queue);
                 }
             }
             malformed => bail!("the job scheduler sent what no master takes: {malformed:?}"),

@@ -6,10 +6,10 @@ mod side;
 use serde::Serialize;
 
 pub(crate) use self::settings::{Change, changes};
-use self::side::Ledger;
+use self::side::SideState;
 pub(crate) use self::side::Totals;
-use crate::config::{Player, correct_alike};
 use crate::model::{Event, Sample, Time};
+use crate::playback::{Player, correct_alike};
 use crate::source::{Item, Replay};
 
 /// Estimates that are closer than this many CPUs are the same.
@@ -49,7 +49,7 @@ pub(crate) struct Comparison {
     pub(crate) source: Replay,
     pub(crate) players: [Player; 2],
     pub(crate) summary: Summary,
-    ledgers: [Ledger; 2],
+    sides: [SideState; 2],
     /// Whether it is a recording whose corrections were carried out.
     is_enforced: bool,
     estimates_differ: bool,
@@ -70,7 +70,7 @@ impl Comparison {
             source,
             players: players.map(Player::heeding_operator),
             summary: Summary::default(),
-            ledgers: Default::default(),
+            sides: Default::default(),
             is_enforced,
             estimates_differ: false,
             sample,
@@ -82,7 +82,7 @@ impl Comparison {
     }
 
     pub(crate) fn totals(&self) -> [&Totals; 2] {
-        self.ledgers.each_ref().map(|ledger| &ledger.totals)
+        self.sides.each_ref().map(|side| &side.totals)
     }
 
     fn prepare(&mut self) -> anyhow::Result<()> {
@@ -105,15 +105,14 @@ impl Comparison {
     }
 
     fn compare(&mut self) -> anyhow::Result<Step> {
-        let Self { source, sample, players: [old, new], ledgers, summary, .. } = self;
+        let Self { source, sample, players: [old, new], sides, summary, .. } = self;
         let ticks = [old.step(sample, source)?.tick, new.step(sample, source)?.tick];
         let is_alike = correct_alike(&ticks[0], &ticks[1]);
 
         let mut differences = Vec::new();
-        for (at, ledger) in ledgers.iter_mut().enumerate() {
-            ledger.count(&ticks[at]);
-            let alone =
-                ticks[at].events().iter().filter(|it| ledger.is_alone_in(it, &ticks[1 - at]));
+        for (at, side) in sides.iter_mut().enumerate() {
+            side.count(&ticks[at]);
+            let alone = ticks[at].events().iter().filter(|it| side.is_alone_in(it, &ticks[1 - at]));
             differences.extend(alone.map(|event| (SIDES[at], event.clone())));
         }
         let offers = ticks.map(|tick| tick.estimate().unwrap_or_default());

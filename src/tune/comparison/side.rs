@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::config::makes;
 use crate::model::{Action, Event, ExecutorId, Report, Time};
 use crate::pipeline::Tick;
+use crate::playback::makes;
 
 /// A victim that only one side reports is listed again after a pause of this long, as in a timeline.
 const QUIET: Duration = Duration::from_secs(3);
@@ -24,7 +24,7 @@ pub(crate) struct Totals {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct SideState {
     pub(super) totals: Totals,
     estimates: u64,
     /// When this side last reported each victim that the other did not.
@@ -38,7 +38,7 @@ fn reports<'a>(tick: &Tick<'a>) -> impl Iterator<Item = &'a Report> + use<'a> {
     })
 }
 
-impl Ledger {
+impl SideState {
     pub(super) fn count(&mut self, tick: &Tick<'_>) {
         let totals = &mut self.totals;
         totals.contentions += reports(tick).count() as u64;

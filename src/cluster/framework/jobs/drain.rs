@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::table::Drain;
 use super::{Event, JobScheduler, Kind, Timer};
 use crate::cluster::framework::offers::Mode;
 use crate::cluster::framework::window;
@@ -18,13 +19,6 @@ const LEAST_NOTICE: Duration = Duration::from_secs(30);
 const REPEAT: Duration = Duration::from_secs(5);
 /// Nothing announces that maintenance is called off: the inverse offers just stop.
 const LAPSE: Duration = Duration::from_secs(30);
-
-#[derive(Debug)]
-pub(super) struct Drain {
-    since: Time,
-    last_asked: OfferId,
-    mode: Mode,
-}
 
 impl JobScheduler {
     /// An offer also tells whether its host's drain still stands.

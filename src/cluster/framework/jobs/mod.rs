@@ -13,10 +13,9 @@ mod updates;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use self::drain::Drain;
 pub(crate) use self::progress::{Counts, Event};
 pub(crate) use self::spec::{Job, Kind, Settings};
-use self::table::TaskTable;
+use self::table::{Drain, TaskTable};
 use self::timer::Timer;
 use super::demand::REFUSAL;
 use super::offers::OfferPool;

@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut};
 use super::Job;
 use super::progress::Run;
 use crate::cluster::framework::need::{self, Shortfall};
+use crate::cluster::framework::offers::Mode;
 use crate::mesos::{AgentId, OfferId, TaskId};
 use crate::model::{Text, Time};
 
@@ -156,4 +157,12 @@ impl IndexMut<Slot> for TaskTable {
     fn index_mut(&mut self, slot: Slot) -> &mut Task {
         &mut self.jobs[slot.job].tasks[slot.instance as usize]
     }
+}
+
+/// A host that the master has asked back.
+#[derive(Debug)]
+pub(super) struct Drain {
+    pub(super) since: Time,
+    pub(super) last_asked: OfferId,
+    pub(super) mode: Mode,
 }

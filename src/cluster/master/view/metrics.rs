@@ -25,39 +25,16 @@ impl Master {
             ),
             ("master/broken_invariants".into(), self.counts.broken_invariants as f64),
         ]);
-        for (kind, yes, no, count, all) in [
-            (
-                "slaves",
-                "active",
-                "inactive",
-                agents().filter(|it| it.is_active).count(),
-                agents().len(),
-            ),
-            (
-                "slaves",
-                "connected",
-                "disconnected",
-                agents().filter(|it| it.session.is_some()).count(),
-                agents().len(),
-            ),
-            (
-                "frameworks",
-                "active",
-                "inactive",
-                frameworks().filter(|it| it.is_active).count(),
-                frameworks().len(),
-            ),
-            (
-                "frameworks",
-                "connected",
-                "disconnected",
-                frameworks().filter_map(Framework::stream).count(),
-                frameworks().len(),
-            ),
-        ] {
+        let mut split = |kind: &str, [yes, no]: [&str; 2], flags: Vec<bool>| {
+            let count = flags.iter().filter(|flag| **flag).count();
             metrics.insert(format!("master/{kind}_{yes}"), count as f64);
-            metrics.insert(format!("master/{kind}_{no}"), (all - count) as f64);
-        }
+            metrics.insert(format!("master/{kind}_{no}"), (flags.len() - count) as f64);
+        };
+        let (active, connected) = (["active", "inactive"], ["connected", "disconnected"]);
+        split("slaves", active, agents().map(|it| it.is_active).collect());
+        split("slaves", connected, agents().map(|it| it.session.is_some()).collect());
+        split("frameworks", active, frameworks().map(|it| it.is_active).collect());
+        split("frameworks", connected, frameworks().map(|it| it.connection.is_some()).collect());
         let total =
             self.agents.keys().fold(Resources::default(), |sum, id| sum + &self.total_of(id));
         let used = frameworks().flat_map(|it| it.used.on.values()).sum();

@@ -52,10 +52,10 @@ impl Master {
 
     /// Each registered agent, shown with what is used and what is offered on it.
     fn each_agent(&self, show: impl Fn(&AgentId, &Resources, &Resources) -> Value) -> Value {
-        let by_agent = |accounting: fn(&Framework) -> &PerAgent| {
+        let by_agent = |held: fn(&Framework) -> &PerAgent| {
             let mut sums = BTreeMap::<_, Resources>::new();
             for (agent, resources) in
-                self.frameworks.values().flat_map(|framework| &accounting(framework).on)
+                self.frameworks.values().flat_map(|framework| &held(framework).on)
             {
                 *sums.entry(agent).or_default() += resources;
             }

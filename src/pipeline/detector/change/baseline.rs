@@ -75,14 +75,14 @@ pub(super) fn square(x: f64) -> f64 {
 
 /// What a value is measured against, in the signal's unit.
 #[derive(Clone, Copy)]
-pub(super) struct Yardstick {
+pub(super) struct Tolerance {
     level: f64,
     /// The noise, widened while little is known and where it is tiny beside the allowance.
     pub(super) scale: f64,
     allowance: f64,
 }
 
-impl Yardstick {
+impl Tolerance {
     #[inline]
     pub(super) fn allows(&self, value: f64) -> bool {
         (value - self.level).abs() <= self.allowance
@@ -124,12 +124,12 @@ impl Baseline {
     }
 
     #[inline]
-    pub(super) fn yardstick(&self, min_change: f64) -> Yardstick {
+    pub(super) fn tolerance(&self, min_change: f64) -> Tolerance {
         let doubt = 1.0 + 2.0 / self.noise_count + 2.0 / self.level_count;
         let least_change = min_change * self.level.abs();
         let scale =
             larger(doubt * self.noise(), larger(least_change / MOST_ALLOWANCE, LEAST_SCALE));
-        Yardstick {
+        Tolerance {
             level: self.level,
             scale,
             allowance: larger(least_change, LEAST_ALLOWANCE * scale),
@@ -141,12 +141,12 @@ impl Baseline {
     #[inline(always)]
     pub(super) fn learn(
         &mut self,
-        yardstick: &Yardstick,
+        tolerance: &Tolerance,
         value: f64,
         seconds: f64,
         may_be_harm: impl Fn(f64) -> bool,
     ) {
-        let bound = CLIP * yardstick.scale;
+        let bound = CLIP * tolerance.scale;
         self.count_spike(
             (value - self.local).abs() > larger(LEAST_SPIKE * self.local.abs(), bound),
         );
@@ -155,7 +155,7 @@ impl Baseline {
         self.level_count += 1.0;
         self.local += residual / self.level_count.min(LOCAL_VALUES);
         let drift = self.local - self.level;
-        let is_drifting = drift.abs() > larger(yardstick.allowance / 2.0, yardstick.scale);
+        let is_drifting = drift.abs() > larger(tolerance.allowance / 2.0, tolerance.scale);
         let weight = match is_drifting {
             true if may_be_harm(drift) => 0.0,
             true => 1.0 / LOCAL_VALUES,
@@ -177,9 +177,9 @@ impl Baseline {
     }
 
     /// Learns that `count` values, at a mean square distance from the level, were only noise.
-    pub(super) fn learn_excursion(&mut self, yardstick: &Yardstick, mean_square: f64, count: f64) {
-        let has_scale = yardstick.scale > LEAST_SCALE;
-        let most = if has_scale { square(EXCURSION_CLIP * yardstick.scale) } else { f64::MAX };
+    pub(super) fn learn_excursion(&mut self, tolerance: &Tolerance, mean_square: f64, count: f64) {
+        let has_scale = tolerance.scale > LEAST_SCALE;
+        let most = if has_scale { square(EXCURSION_CLIP * tolerance.scale) } else { f64::MAX };
         self.learn_noise(mean_square.min(most), count);
     }
 

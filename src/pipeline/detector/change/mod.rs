@@ -2,94 +2,29 @@
 //! They differ only in the [`Onset`] test that says when one has begun.
 
 mod baseline;
+mod onset;
 mod shift;
 #[cfg(test)]
 mod tests;
 mod watch;
 
-use std::time::Duration;
-
+pub use self::onset::Worse;
+pub(super) use self::onset::{Deviation, Onset, Rules, Side};
 use self::watch::{Outcome, Watch};
-use super::sight::Sight;
+use super::missing::MissingValues;
 use crate::model::{Approx, ContentionKind, NoticeKind};
 use crate::pipeline::{
-    Contention, Detector, Findings, Frame, PerExecutor, Signal, SignalName, Subject, Wiring, choice,
+    Contention, Detector, Findings, Frame, PerExecutor, Signal, SignalName, Subject, Wiring,
 };
 
 /// Values are held within this, so that their squares stay finite.
 const LARGEST: f64 = 1e100;
 
-choice! {
-    /// The direction in which a change of a signal is harm.
-    #[non_exhaustive]
-    pub enum Worse {
-        /// A fall, as of IPC or throughput.
-        Lower = "lower",
-        /// A rise, as of latency.
-        Higher = "higher",
-        /// Both.
-        Either = "either",
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Side {
-    Below,
-    Above,
-}
-
-impl Side {
-    pub(super) const BOTH: [Side; 2] = [Side::Below, Side::Above];
-
-    /// Turns a deviation so that this side is positive.
-    pub(super) fn sign(self) -> f64 {
-        match self {
-            Side::Below => -1.0,
-            Side::Above => 1.0,
-        }
-    }
-
-    fn is(self, worse: Worse) -> bool {
-        !matches!((self, worse), (Side::Below, Worse::Higher) | (Side::Above, Worse::Lower))
-    }
-}
-
-/// A value as a test sees it, in standard deviations of the noise.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Deviation {
-    /// How far it is above the baseline.
-    pub(super) size: f64,
-    /// How far the level may move without that being a change.
-    pub(super) allowance: f64,
-}
-
-/// The settings of a sequential test for a change of level.
-pub(super) trait Onset: Send + 'static {
-    /// What it remembers of one executor. The default is a signal at its baseline.
-    type Evidence: Default + Send;
-
-    /// Takes a value, and gives the side to which the level has moved, if it is sure.
-    fn weigh(&self, evidence: &mut Self::Evidence, deviation: Deviation) -> Option<Side>;
-
-    /// Whether a value within the allowance would leave the evidence as it is, and find nothing.
-    fn is_at_rest(_evidence: &Self::Evidence) -> bool {
-        false
-    }
-}
-
-/// The settings that do not depend on the test.
-#[derive(Clone, Copy)]
-pub(super) struct Rules {
-    pub(super) worse: Worse,
-    pub(super) min_change: f64,
-    pub(super) rebaseline_after: Duration,
-}
-
 pub(super) struct ChangePoints<T: Onset> {
     input: Signal,
     rules: Rules,
     test: T,
-    victims: PerExecutor<(Watch<T::Evidence>, Sight)>,
+    victims: PerExecutor<(Watch<T::Evidence>, MissingValues)>,
 }
 
 impl<T: Onset> ChangePoints<T> {
@@ -99,7 +34,7 @@ impl<T: Onset> ChangePoints<T> {
         rules: Rules,
         test: T,
     ) -> Box<dyn Detector> {
-        let input = super::wire_patient(wiring, input, rules.rebaseline_after);
+        let input = super::wire_with_timeout(wiring, input, rules.rebaseline_after);
         Box::new(Self { input, rules, test, victims: PerExecutor::default() })
     }
 }
@@ -109,9 +44,9 @@ impl<T: Onset> Detector for ChangePoints<T> {
         let (now, has_suspects) = (frame.now(), frame.has_revocable());
         let values = frame.values(self.input);
         for &victim in frame.updated_protected(self.input) {
-            let (watch, sight) = self.victims.entry(victim, Default::default);
+            let (watch, missing) = self.victims.entry(victim, Default::default);
             let measured_from = watch.last_value_at();
-            let Some(value) = sight.check(values.get(victim), victim, out) else {
+            let Some(value) = missing.check(values.get(victim), victim, out) else {
                 let is_recent = |last| now.since(last) < self.rules.rebaseline_after;
                 if watch.is_harmed() && measured_from.is_some_and(is_recent) {
                     out.still_unresolved();

@@ -1,6 +1,6 @@
 //! A change, from its onset until the signal is back.
 
-use super::baseline::{Yardstick, square};
+use super::baseline::{Tolerance, square};
 use super::{Deviation, Side};
 
 /// The level of a change is a mean over about this many values.
@@ -57,9 +57,9 @@ impl Shift {
 
     /// Takes a value, and returns whether the signal is back. Half way back is not enough, since
     /// what is left may be a second neighbour's doing.
-    pub(super) fn ends_with(&mut self, yardstick: &Yardstick, value: f64) -> bool {
-        let Deviation { size, allowance } = yardstick.measure(value);
-        let shifted = yardstick.measure(self.level).size;
+    pub(super) fn ends_with(&mut self, tolerance: &Tolerance, value: f64) -> bool {
+        let Deviation { size, allowance } = tolerance.measure(value);
+        let shifted = tolerance.measure(self.level).size;
         self.evidence_of_return = (self.evidence_of_return - favours_shift(shifted, size)).max(0.0);
         let sign = self.side.sign();
         let is_proven = self.evidence_of_return >= PROOF_OF_RETURN;
@@ -67,8 +67,8 @@ impl Shift {
     }
 
     /// Takes a value with which the change goes on.
-    pub(super) fn extend(&mut self, yardstick: &Yardstick, baseline: f64, value: f64, secs: f64) {
-        if (value - self.level).abs() > JUMP * yardstick.scale {
+    pub(super) fn extend(&mut self, tolerance: &Tolerance, baseline: f64, value: f64, secs: f64) {
+        if (value - self.level).abs() > JUMP * tolerance.scale {
             (self.level_count, self.evidence_of_return) = (0.0, 0.0);
         }
         self.level_count = (self.level_count + 1.0).min(LEVEL_VALUES);

@@ -1,6 +1,6 @@
 //! One executor's signal: at its baseline, or in a change that is harm or is harmless.
 
-use super::baseline::{Baseline, WarmUp, Yardstick};
+use super::baseline::{Baseline, Tolerance, WarmUp};
 use super::shift::{Shift, Span, favours_shift};
 use super::{Onset, Rules, Side};
 use crate::model::Time;
@@ -76,10 +76,10 @@ impl<E: Default> Watch<E> {
         // Nearly every value is an ordinary one, which only has to be learnt.
         if let (Some(baseline), None, None) = (&mut self.baseline, &self.change, &self.past_harm)
             && T::is_at_rest(&self.evidence)
-            && let yardstick = baseline.yardstick(rules.min_change)
-            && yardstick.allows(value)
+            && let tolerance = baseline.tolerance(rules.min_change)
+            && tolerance.allows(value)
         {
-            baseline.learn(&yardstick, value, seconds, may_be_harm(rules, has_suspects));
+            baseline.learn(&tolerance, value, seconds, may_be_harm(rules, has_suspects));
             return Outcome::Quiet;
         }
         self.examine(rules, test, [previous, value], seconds, has_suspects)
@@ -98,21 +98,21 @@ impl<E: Default> Watch<E> {
             self.baseline = self.warm_up.take(value);
             return Outcome::Quiet;
         };
-        let yardstick = baseline.yardstick(rules.min_change);
+        let tolerance = baseline.tolerance(rules.min_change);
         if let Some(change) = &mut self.change
-            && change.shift.ends_with(&yardstick, value)
+            && change.shift.ends_with(&tolerance, value)
         {
             let Change { shift, was_reported, .. } = *change;
             if was_reported {
                 self.past_harm = Some((shift, RELAPSE_VALUES));
             } else {
-                baseline.learn_excursion(&yardstick, shift.mean_square, shift.length.values);
+                baseline.learn_excursion(&tolerance, shift.mean_square, shift.length.values);
             }
             self.change = None;
         }
         let mut baseline = *baseline;
         if self.change.is_none() {
-            let onset = self.onset(test, &yardstick, previous, value);
+            let onset = self.onset(test, &tolerance, previous, value);
             self.change = onset.map(|(side, first)| Change {
                 shift: Shift::new(side, baseline.level, first),
                 was_reported: false,
@@ -120,7 +120,7 @@ impl<E: Default> Watch<E> {
             });
         }
         let Some(change) = &mut self.change else {
-            baseline.learn(&yardstick, value, seconds, may_be_harm(rules, has_suspects));
+            baseline.learn(&tolerance, value, seconds, may_be_harm(rules, has_suspects));
             self.baseline = Some(baseline);
             return Outcome::Quiet;
         };
@@ -129,7 +129,7 @@ impl<E: Default> Watch<E> {
         if is_worse && has_suspects && !change.was_reported && change.harmless.values > 0.0 {
             return self.rebaseline("the change came before any revocable work");
         }
-        change.shift.extend(&yardstick, baseline.level, value, seconds);
+        change.shift.extend(&tolerance, baseline.level, value, seconds);
         if is_worse && has_suspects {
             (change.was_reported, change.harmless) = (true, Span::default());
             let Shift { level, length, .. } = change.shift;
@@ -155,16 +155,16 @@ impl<E: Default> Watch<E> {
     fn onset(
         &mut self,
         test: &impl Onset<Evidence = E>,
-        yardstick: &Yardstick,
+        tolerance: &Tolerance,
         previous: f64,
         value: f64,
     ) -> Option<(Side, f64)> {
-        let deviation = yardstick.measure(value);
+        let deviation = tolerance.measure(value);
         let is_beyond =
-            |side: Side, value| side.sign() * yardstick.measure(value).size > deviation.allowance;
+            |side: Side, value| side.sign() * tolerance.measure(value).size > deviation.allowance;
         self.past_harm = self.past_harm.and_then(|(harm, left)| Some((harm, left.checked_sub(1)?)));
         let relapse = self.past_harm.filter(|(harm, _)| {
-            let shifted = yardstick.measure(harm.level).size;
+            let shifted = tolerance.measure(harm.level).size;
             is_beyond(harm.side, value)
                 && favours_shift(shifted, deviation.size) >= PROOF_OF_RELAPSE
         });

@@ -1,10 +1,13 @@
 //! What runs in a container: how much it wants, and how well it gets on.
 
-use super::MISSES_PER_SLOWDOWN;
-use super::interference::{Aggression, Exposure, Shared};
-use super::rhythm::{Episodes, Noise, Phases};
+mod interference;
+mod variation;
+
+pub(super) use self::interference::Shared;
+use self::interference::{Aggression, Exposure, MISSES_PER_SLOWDOWN};
+use self::variation::{Episodes, Noise, Phases};
 use crate::config::scenario::{Behaviour, Part, Workload};
-use crate::sim::dice::Dice;
+use crate::sim::rng::Rng;
 
 /// How long a program takes to fill its memory.
 const LOADING_SECS: f64 = 10.0;
@@ -23,10 +26,10 @@ impl Levels {
     }
 }
 
-pub(in crate::sim) struct Program {
+pub(super) struct Program {
     behaviour: Behaviour,
     /// The CPUs that it usually wants.
-    pub(in crate::sim) usage: f64,
+    pub(super) usage: f64,
     /// The CPU seconds after which it has finished.
     pub(super) work: f64,
     guilty_from: f64,
@@ -42,7 +45,7 @@ pub(in crate::sim) struct Program {
     phases: Phases,
     ipc_noise: Noise,
     demand_noise: Noise,
-    dice: Dice,
+    rng: Rng,
     /// Seconds for which it has been let run.
     age: f64,
     intensity: f64,
@@ -60,29 +63,29 @@ pub(super) struct Progress {
 }
 
 impl Program {
-    /// `character` decides what it is like, and `dice` its noise.
-    pub(in crate::sim) fn new(
+    /// `parameters` decides what it is like, and `rng` its noise.
+    pub(super) fn new(
         workload: &Workload,
         onset: f64,
         step: f64,
-        mut character: Dice,
-        dice: Dice,
+        mut parameters: Rng,
+        rng: Rng,
     ) -> Self {
-        let (behaviour, draw) = (workload.behaviour.clone(), &mut character);
+        let (behaviour, draw) = (workload.behaviour.clone(), &mut parameters);
         let usage = behaviour.usage.map_or(behaviour.cpus.0, |usage| draw.draw(usage));
         let noise = draw.draw(behaviour.noise);
         let (mut work, mut guilty_from) = (f64::INFINITY, f64::INFINITY);
         let (aggression, [cache, bandwidth], elasticity) = match &workload.part {
             Part::Service(service) => {
                 let sensitivity = [(); 2].map(|()| draw.draw(service.sensitivity));
-                (Aggression::default(), sensitivity, draw.between(0.0, 0.5))
+                (Aggression::default(), sensitivity, draw.uniform(0.0, 0.5))
             }
             Part::Batch(batch) => {
                 work = batch.work.map_or(work, |work| draw.draw(work));
                 let leaks = behaviour.peak_memory.is_some_and(|peak| peak.0.0 > behaviour.memory.0);
                 guilty_from = if leaks || batch.harm.is_some() { onset } else { guilty_from };
                 let harm = batch.harm.map_or(0.0, |harm| draw.draw(harm));
-                (Aggression::new(harm, draw), [(); 2].map(|()| draw.between(0.0, 1.0)), 0.0)
+                (Aggression::new(harm, draw), [(); 2].map(|()| draw.uniform(0.0, 1.0)), 0.0)
             }
         };
         Self {
@@ -91,14 +94,14 @@ impl Program {
             guilty_from,
             cpus: Levels::new(usage, behaviour.peak_usage.map(|peak| draw.draw(peak))),
             bytes: Levels::new(
-                behaviour.memory.0 * draw.between(0.6, 0.9),
+                behaviour.memory.0 * draw.uniform(0.6, 0.9),
                 behaviour.peak_memory.map(|peak| draw.draw(peak)),
             ),
             misses_per_instruction: Levels::new(
-                draw.between(0.2, 4.0) / 1000.0,
+                draw.uniform(0.2, 4.0) / 1000.0,
                 behaviour.peak_misses.map(|peak| draw.draw(peak) / 1000.0),
             ),
-            base_ipc: draw.between(0.7, 2.2),
+            base_ipc: draw.uniform(0.7, 2.2),
             elasticity,
             aggression,
             exposure: Exposure::new(Shared { cache, bandwidth }, step, draw),
@@ -107,7 +110,7 @@ impl Program {
             ipc_noise: Noise::new(noise, step),
             demand_noise: Noise::new(noise, step),
             behaviour,
-            dice,
+            rng,
             age: 0.0,
             intensity: 0.0,
             slowdown: Shared::default(),
@@ -115,7 +118,7 @@ impl Program {
     }
 
     /// Whether it is an antagonist whose onset has come.
-    pub(in crate::sim) fn is_guilty(&self, now: f64) -> bool {
+    pub(super) fn is_guilty(&self, now: f64) -> bool {
         now > self.guilty_from
     }
 
@@ -124,7 +127,7 @@ impl Program {
         self.intensity = self.episodes.intensity(&self.behaviour, now);
         self.phases.advance(&self.behaviour, self.age);
         let catching_up = 1.0 + self.elasticity * (self.slowness() - 1.0);
-        let wanted = self.cpus.at(self.intensity) * self.demand_noise.next(&mut self.dice);
+        let wanted = self.cpus.at(self.intensity) * self.demand_noise.next(&mut self.rng);
         (wanted * catching_up).min(self.threads())
     }
 
@@ -149,7 +152,7 @@ impl Program {
         let own_misses = self.misses_per_instruction.at(self.intensity);
         // A program that misses more also waits more, whoever it harms.
         let waiting = 1.0 + 30.0 * own_misses;
-        let slowness = self.slowness() / self.ipc_noise.next(&mut self.dice);
+        let slowness = self.slowness() / self.ipc_noise.next(&mut self.rng);
         Progress {
             ipc: self.base_ipc / (slowness * waiting),
             misses_per_instruction: own_misses

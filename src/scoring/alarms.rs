@@ -1,12 +1,13 @@
 //! Holds one node's contentions against what is known of its harm.
 
 use std::collections::BTreeMap;
-use std::iter::Sum;
 use std::time::Duration;
+
+use derive_more::{Add, Sum};
 
 use super::Truth;
 use crate::config::excerpt::IdGlob;
-use crate::config::space::Judging;
+use crate::config::space::AlarmRules;
 use crate::model::{Event, ExecutorId, Time};
 use crate::pipeline::Tick;
 
@@ -15,24 +16,13 @@ use crate::pipeline::Tick;
 const RELAPSE: Duration = Duration::from_secs(300);
 
 /// How well contentions told harm from calm. Those of several runs add up.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Add, Sum)]
 pub(crate) struct Alarms {
     pub(crate) incidents: u64,
     pub(crate) detected: u64,
     /// Over the incidents that were detected.
     pub(crate) delay_secs: f64,
     pub(crate) false_alarms: u64,
-}
-
-impl Sum for Alarms {
-    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        all.fold(Self::default(), |sum, next| Self {
-            incidents: sum.incidents + next.incidents,
-            detected: sum.detected + next.detected,
-            delay_secs: sum.delay_secs + next.delay_secs,
-            false_alarms: sum.false_alarms + next.false_alarms,
-        })
-    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -63,18 +53,18 @@ struct Incident {
     is_open: bool,
 }
 
-/// On each sample it is told of the harm, and then hears the tick.
+/// On each sample it is told of the harm, and then scores the tick.
 #[derive(Clone)]
-pub(crate) struct Referee {
-    rules: Judging,
+pub(crate) struct AlarmScorer {
+    rules: AlarmRules,
     incidents: Vec<Incident>,
     /// When a false alarm about each victim was last counted.
     counted: BTreeMap<Option<ExecutorId>, Time>,
     alarms: Alarms,
 }
 
-impl Referee {
-    pub(crate) fn new(rules: &Judging) -> Self {
+impl AlarmScorer {
+    pub(crate) fn new(rules: &AlarmRules) -> Self {
         let alarms = Alarms::default();
         Self { rules: rules.clone(), incidents: Vec::new(), counted: BTreeMap::new(), alarms }
     }
@@ -117,7 +107,7 @@ impl Referee {
         }
     }
 
-    pub(crate) fn hear(&mut self, tick: &Tick<'_>) {
+    pub(crate) fn score(&mut self, tick: &Tick<'_>) {
         for event in tick.events() {
             if let Event::Contention(report) = event {
                 self.judge(&report.evidence.victim, tick.time());
@@ -126,7 +116,7 @@ impl Referee {
     }
 
     fn judge(&mut self, reported: &Option<ExecutorId>, now: Time) {
-        let Judging { within, grace, repeat } = self.rules;
+        let AlarmRules { within, grace, repeat } = self.rules;
         let is_meant = |incident: &&mut Incident| {
             now.since(incident.last_harm) <= grace && incident.victim.is_meant_by(reported.as_ref())
         };
@@ -154,18 +144,18 @@ mod tests {
 
     /// `web` is harmed in some seconds, and `reported` is reported in others.
     fn judged(harm: &[Range<u32>], reported: Option<&str>, reports: Range<u32>) -> [u64; 4] {
-        let mut referee = Referee::new(&Judging::defaults().unwrap());
+        let mut scorer = AlarmScorer::new(&AlarmRules::defaults().unwrap());
         let id = |name| ExecutorId::new(None, name);
         for second in 0..2000 {
             let now = Time::from_secs(second.into());
             if harm.iter().any(|bout| bout.contains(&second)) {
-                referee.harm(Victim::Service(id("web")), now);
+                scorer.harm(Victim::Service(id("web")), now);
             }
             if reports.contains(&second) {
-                referee.judge(&reported.map(id), now);
+                scorer.judge(&reported.map(id), now);
             }
         }
-        let Alarms { incidents, detected, delay_secs, false_alarms } = referee.alarms();
+        let Alarms { incidents, detected, delay_secs, false_alarms } = scorer.alarms();
         [incidents, detected, delay_secs as u64, false_alarms]
     }
 

@@ -2,21 +2,21 @@
 
 use super::container::{Container, Losses};
 use super::cpu::{Claim, Processor};
-use super::interference::Shared;
 use super::memory;
 use crate::cluster::agent::container::Ending;
 use crate::config::scenario::{Layout, Scenario};
 use crate::model::Limit;
+use crate::scoring::TOLERATED;
 use crate::sim::Scores;
-use crate::sim::cast::LAST_SECS;
-use crate::sim::scores::TOLERATED;
+use crate::sim::program::Shared;
+use crate::sim::tasks::LAST_SECS;
 
 const HERTZ: f64 = 2.6e9;
 /// The share of the CPUs that the kernel and daemons use, where there is room.
 const SYSTEM_USE: f64 = 0.005;
 const LOAD_SECS: [f64; 3] = [60.0, 300.0, 900.0];
 
-pub(super) struct Machine {
+pub(super) struct Kernel {
     pub(super) processor: Processor,
     pub(super) memory: f64,
     layout: Layout,
@@ -37,14 +37,14 @@ pub(super) struct Machine {
     pressures: Vec<Shared>,
 }
 
-impl Machine {
+impl Kernel {
     pub(super) fn new(scenario: &Scenario, step: f64) -> Self {
         Self {
             processor: Processor::new(scenario.node.cpus.0),
             memory: scenario.node.memory.0,
             layout: scenario.node.layout,
             step,
-            last_stretch: scenario.outline.duration.0 - LAST_SECS,
+            last_stretch: scenario.run.duration.0 - LAST_SECS,
             containers: Vec::new(),
             busy_secs: 0.0,
             idle_secs: 0.0,

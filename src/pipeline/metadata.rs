@@ -34,9 +34,9 @@ impl Unit {
     }
 }
 
-/// A filter's output has the meaning of its first input, unless the filter says otherwise.
+/// A filter's output has the metadata of its first input, unless the filter says otherwise.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Meaning {
+pub(super) struct Metadata {
     /// An application's figure has none, and fits anywhere.
     pub(super) unit: Option<Unit>,
     /// It measures the wait for a CPU, by which the source tells who is calm.
@@ -58,4 +58,35 @@ pub(crate) struct Sampling {
     pub(crate) interval: Duration,
     pub(crate) sweep_interval: Duration,
     pub(crate) calm_below: f64,
+}
+
+/// What a host or a trace must have for a signal to get values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Need {
+    CpuTime,
+    Throttling,
+    CpuWait,
+    CpuPressure,
+    RunQueue,
+    Memory,
+    MemoryPressure,
+    Cycles,
+    Instructions,
+    CacheMisses,
+    CacheOccupancy,
+}
+
+impl Need {
+    pub(super) fn is_counter(self) -> bool {
+        !matches!(self, Self::Memory | Self::CacheOccupancy)
+    }
+
+    pub(super) fn is_cpu_wait(self) -> bool {
+        matches!(self, Self::CpuWait | Self::CpuPressure | Self::RunQueue)
+    }
+
+    /// Whether the live source reads it on sweeps alone.
+    pub(super) fn is_swept(self) -> bool {
+        !self.is_cpu_wait() && !matches!(self, Self::CpuTime | Self::Throttling)
+    }
 }

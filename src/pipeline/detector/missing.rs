@@ -8,14 +8,14 @@ const LEAST_MISSES: u32 = 5;
 /// Counts the reads that gave no value. A signal may well be slower than the samples, so a gap is
 /// judged against the gap before it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Sight {
+pub(super) struct MissingValues {
     missed: u32,
     /// Reads from one value to the next; 0 until two have been seen.
     spacing: u32,
     seen: bool,
 }
 
-impl Sight {
+impl MissingValues {
     /// Passes `value` through, and says so once when a gap has grown too long.
     #[inline]
     pub(super) fn check(

@@ -5,30 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::cli::overview::{Decision, ExecutorStatus, FigureStatus, Overview, Signals};
-use crate::cli::report::is_simulated;
-use crate::config::{Played, Player};
-use crate::model::{Action, Command, Event, ExecutorId, Sample, Time};
+use crate::model::{Action, Command, Event, ExecutorId, Time};
 use crate::pipeline::{FigureHealth, FigureHealths, Tick};
+use crate::playback::{Playback, Played};
 use crate::sink::{clock, describe};
-use crate::source::{Item, Replay};
 
 const RECENT: usize = 50;
 /// A contention that has not been reported for this long is news when it is reported again.
 const QUIET: Duration = Duration::from_secs(3);
 
-#[derive(PartialEq)]
-enum Ahead {
-    Unread,
-    Sample,
-    End,
-}
-
-pub(super) struct Reel {
-    player: Player,
-    source: Replay,
-    sample: Sample,
-    ahead: Ahead,
-    is_simulated: bool,
+pub(super) struct TraceFeed {
+    pub(super) playback: Playback,
+    /// After the end or an error, nothing more is read.
+    has_ended: bool,
     history: History,
     figures: FigureHealths,
     /// What the last sample left, but for the decisions.
@@ -103,41 +92,23 @@ fn follow(state: &mut Overview, tick: &Tick<'_>, is_ending: bool) {
     }));
 }
 
-impl Reel {
-    pub(super) fn new(player: Player, source: Replay) -> Self {
-        Self {
-            player,
-            source,
-            sample: Sample::default(),
-            ahead: Ahead::Unread,
-            is_simulated: false,
-            history: History::default(),
-            figures: FigureHealths::default(),
-            state: Overview::default(),
-        }
+impl TraceFeed {
+    pub(super) fn new(playback: Playback) -> Self {
+        let (history, figures, state) = Default::default();
+        Self { playback, has_ended: false, history, figures, state }
     }
 
     /// The time of the next sample, if there is one. On a pipe this waits for it.
     pub(super) fn peek(&mut self) -> anyhow::Result<Option<Time>> {
-        while self.ahead == Ahead::Unread {
-            // After an error, nothing more is read.
-            self.ahead = Ahead::End;
-            let item = self.source.next_item(&mut self.sample)?;
-            self.player.prepare(&item)?;
-            self.ahead = match item {
-                Item::Sample => Ahead::Sample,
-                Item::Start(checkpoint) => {
-                    self.is_simulated |= is_simulated(&checkpoint);
-                    Ahead::Unread
-                }
-                Item::Reload(_) => Ahead::Unread,
-                Item::End => {
-                    self.player.say_what_was_never_seen();
-                    Ahead::End
-                }
-            };
+        if std::mem::replace(&mut self.has_ended, true) {
+            return Ok(None);
         }
-        Ok((self.ahead == Ahead::Sample).then_some(self.sample.time))
+        let next = self.playback.peek()?;
+        match next {
+            Some(_) => self.has_ended = false,
+            None => self.playback.player().say_what_was_never_seen(),
+        }
+        Ok(next)
     }
 
     /// Plays the next sample, and returns whether a contention began or a limit changed in it.
@@ -145,25 +116,12 @@ impl Reel {
         if self.peek()?.is_none() {
             return Ok(false);
         }
-        self.ahead = Ahead::End;
-        let Played { tick, is_applied, .. } = self.player.step(&self.sample, &self.source)?;
-        self.ahead = Ahead::Unread;
+        let played = self.playback.step().inspect_err(|_| self.has_ended = true)?;
+        let Some(Played { sample, tick, is_applied, .. }) = played else { return Ok(false) };
         self.state.enforcing = is_applied;
-        follow(&mut self.state, &tick, self.sample.commands.contains(&Command::Stop));
-        self.figures.note(&self.sample, &tick);
+        follow(&mut self.state, &tick, sample.commands.contains(&Command::Stop));
+        self.figures.note(sample, &tick);
         Ok(self.history.note(&tick, is_applied))
-    }
-
-    pub(super) fn has_ended(&self) -> bool {
-        self.ahead == Ahead::End
-    }
-
-    pub(super) fn is_simulated(&self) -> bool {
-        self.is_simulated
-    }
-
-    pub(super) fn source(&self) -> &Replay {
-        &self.source
     }
 
     /// The time of the sample that was played last.
@@ -182,7 +140,7 @@ impl Reel {
         };
         Overview {
             figures: self.figures.0.iter().map(status).collect(),
-            config: self.player.config().name.clone(),
+            config: self.playback.player().config().name.clone(),
             counts: counts.into(),
             recent: self.history.recent.iter().cloned().collect(),
             ..self.state.clone()

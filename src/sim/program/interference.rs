@@ -1,31 +1,18 @@
 //! What neighbours cost each other through the last-level cache and the memory bus.
 
-use std::ops::{Add, Sub};
+use derive_more::{Add, Sub};
 
-use crate::sim::dice::Dice;
+use crate::sim::rng::Rng;
+
+/// A program that the cache slows by a tenth misses this many tenths more.
+pub(super) const MISSES_PER_SLOWDOWN: f64 = 3.0;
 
 /// An amount for each of the two. As a pressure, it is the extra cycles that an instruction takes,
 /// as a share of its own.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Shared {
+#[derive(Clone, Copy, Debug, Default, Add, Sub)]
+pub(in crate::sim) struct Shared {
     pub(super) cache: f64,
     pub(super) bandwidth: f64,
-}
-
-impl Add for Shared {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { cache: self.cache + other.cache, bandwidth: self.bandwidth + other.bandwidth }
-    }
-}
-
-impl Sub for Shared {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self { cache: self.cache - other.cache, bandwidth: self.bandwidth - other.bandwidth }
-    }
 }
 
 /// How a revocable task presses on the rest.
@@ -40,12 +27,12 @@ pub(super) struct Aggression {
 
 impl Aggression {
     /// `harm` is the share of IPC that it costs at its height.
-    pub(super) fn new(harm: f64, dice: &mut Dice) -> Self {
+    pub(super) fn new(harm: f64, rng: &mut Rng) -> Self {
         Self {
-            ambient: dice.between(0.0, 0.008),
+            ambient: rng.uniform(0.0, 0.008),
             in_episode: harm / (1.0 - harm),
             // A quarter act through the bus alone, and a quarter through the cache alone.
-            through_cache: dice.between(-0.5, 1.5).clamp(0.0, 1.0),
+            through_cache: rng.uniform(-0.5, 1.5).clamp(0.0, 1.0),
         }
     }
 
@@ -94,13 +81,13 @@ pub(super) struct Exposure {
 }
 
 impl Exposure {
-    pub(super) fn new(sensitivity: Shared, step: f64, dice: &mut Dice) -> Self {
+    pub(super) fn new(sensitivity: Shared, step: f64, rng: &mut Rng) -> Self {
         Self {
             sensitivity,
-            eviction: Lag::new(dice.between(0.1, 0.6), step),
+            eviction: Lag::new(rng.uniform(0.1, 0.6), step),
             // A measured program was well again 0.4 s after its neighbour left. Some take longer.
-            refill: Lag::new(dice.between(0.13, 0.8), step),
-            bus: Lag::new(dice.between(0.05, 0.2), step),
+            refill: Lag::new(rng.uniform(0.13, 0.8), step),
+            bus: Lag::new(rng.uniform(0.05, 0.2), step),
             felt: Shared::default(),
         }
     }
@@ -120,15 +107,15 @@ impl Exposure {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sim::dice::Purpose;
+    use crate::sim::rng::Stream;
 
     const PLAIN: Shared = Shared { cache: 1.0, bandwidth: 1.0 };
 
     /// The IPC lost in each tenth of a second, beside an antagonist at these paces.
     fn losses(seed: u64, paces: impl IntoIterator<Item = f64>) -> Vec<f64> {
-        let mut dice = Dice::new(seed, Purpose::Character, 0);
+        let mut rng = Rng::new(seed, Stream::Parameters, 0);
         let (antagonist, mut victim) =
-            (Aggression::new(0.37, &mut dice), Exposure::new(PLAIN, 0.1, &mut dice));
+            (Aggression::new(0.37, &mut rng), Exposure::new(PLAIN, 0.1, &mut rng));
         let loss = |pace| {
             let slowdown = victim.feel(antagonist.pressure(1.0, pace));
             1.0 - 1.0 / (1.0 + slowdown.cache + slowdown.bandwidth)
@@ -149,7 +136,7 @@ mod tests {
     #[test]
     fn some_antagonists_add_no_misses() {
         let through_cache = |seed| {
-            Aggression::new(0.37, &mut Dice::new(seed, Purpose::Character, 0))
+            Aggression::new(0.37, &mut Rng::new(seed, Stream::Parameters, 0))
                 .pressure(1.0, 1.0)
                 .cache
         };

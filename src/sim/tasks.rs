@@ -1,10 +1,11 @@
-//! The tasks of one run: who plays which part, and what became of each.
+//! The tasks of one run: which job each belongs to, and what became of each.
 
 use std::collections::BTreeMap;
 
 use super::Scores;
-use super::dice::{Dice, Purpose};
-use super::node::{Grid, Program};
+use super::grid::Grid;
+use super::program::Program;
+use super::rng::{Rng, Stream};
 use crate::cluster::agent::container::Launch;
 use crate::cluster::framework::jobs::Job;
 use crate::config::scenario::{Scenario, Workload};
@@ -14,7 +15,7 @@ use crate::mesos::Milli;
 pub(super) const LAST_SECS: f64 = 100.0;
 
 /// One job, with a task for each node.
-pub(super) struct Role<'a> {
+pub(super) struct JobSpec<'a> {
     pub(super) name: String,
     pub(super) workload: &'a Workload,
     /// When it is submitted, in seconds.
@@ -39,52 +40,52 @@ pub(super) struct Record {
     pub(super) kills_while_guilty: u32,
 }
 
-pub(super) struct Cast<'a> {
+pub(super) struct Tasks<'a> {
     seed: u64,
     nodes: usize,
     lead_in: f64,
     step: f64,
-    pub(super) roles: Vec<Role<'a>>,
+    pub(super) jobs: Vec<JobSpec<'a>>,
     by_name: BTreeMap<String, usize>,
     /// By role, and then by instance.
     pub(super) records: Vec<Record>,
     never_started: usize,
 }
 
-impl<'a> Cast<'a> {
+impl<'a> Tasks<'a> {
     pub(super) fn new(scenario: &'a Scenario, seed: u64) -> Self {
-        let mut dice = Dice::new(seed, Purpose::Casting, 0);
-        let lead_in = dice.draw(scenario.outline.lead_in);
+        let mut rng = Rng::new(seed, Stream::Jobs, 0);
+        let lead_in = rng.draw(scenario.run.lead_in);
         let copies = |it: &'a Workload| std::iter::repeat_n(it, it.behaviour.count.0 as usize);
         let mut workloads: Vec<_> = scenario.workloads.iter().flat_map(copies).collect();
         // Names and the order of submission must say nothing of who is guilty.
-        dice.shuffle(&mut workloads);
+        rng.shuffle(&mut workloads);
         let (mut services, mut batches) = (1.., 1..);
         let role = |workload: &'a Workload| {
             let (kind, numbers, start) = match workload.batch() {
                 None => ("service", &mut services, 0.0),
                 Some(batch) => {
                     let start = match (batch.start, workload.behaviour.onset) {
-                        (Some(start), _) => dice.draw(start),
-                        (None, Some(onset)) => lead_in + dice.draw(onset),
+                        (Some(start), _) => rng.draw(start),
+                        (None, Some(onset)) => lead_in + rng.draw(onset),
                         (None, None) => 0.0,
                     };
                     ("batch", &mut batches, start)
                 }
             };
-            Role { name: format!("{kind}-{}", numbers.next().unwrap_or(0u32)), workload, start }
+            JobSpec { name: format!("{kind}-{}", numbers.next().unwrap_or(0u32)), workload, start }
         };
-        let roles: Vec<_> = workloads.into_iter().map(role).collect();
-        let by_name = roles.iter().enumerate().map(|(at, role)| (role.name.clone(), at)).collect();
-        let nodes = scenario.outline.nodes.0 as usize;
-        let tasks = roles.len() * nodes;
+        let jobs: Vec<_> = workloads.into_iter().map(role).collect();
+        let by_name = jobs.iter().enumerate().map(|(at, role)| (role.name.clone(), at)).collect();
+        let nodes = scenario.run.nodes.0 as usize;
+        let tasks = jobs.len() * nodes;
         let records = vec![Record::default(); tasks];
         let step = Grid::of(scenario).step;
-        Self { seed, nodes, lead_in, step, roles, by_name, records, never_started: tasks }
+        Self { seed, nodes, lead_in, step, jobs, by_name, records, never_started: tasks }
     }
 
     pub(super) fn job(&self, role: usize) -> Job {
-        let Role { name, workload, .. } = &self.roles[role];
+        let JobSpec { name, workload, .. } = &self.jobs[role];
         let make = if workload.batch().is_some() { Job::batch } else { Job::service };
         let (cpus, memory) = (workload.behaviour.cpus.0, workload.behaviour.memory.0);
         let job = make(name, "simulated", thousandths(cpus), mebibytes(memory));
@@ -113,29 +114,23 @@ impl<'a> Cast<'a> {
         Some((task, program))
     }
 
-    /// Every attempt has the same character and the same episodes, and noise of its own.
+    /// Every attempt has the same parameters and the same episodes, and noise of its own.
     fn program(&self, task: usize) -> Program {
-        let Role { workload, start, .. } = self.roles[task / self.nodes];
-        let mut dice = Dice::new(self.seed, Purpose::Character, task as u64);
+        let JobSpec { workload, start, .. } = self.jobs[task / self.nodes];
+        let mut rng = Rng::new(self.seed, Stream::Parameters, task as u64);
         let onset = match workload.behaviour.onset {
             None => 0.0,
             Some(_) if workload.batch().is_some_and(|batch| batch.start.is_none()) => start,
-            Some(onset) => self.lead_in + dice.draw(onset),
+            Some(onset) => self.lead_in + rng.draw(onset),
         };
         let attempt = (task as u64) << 32 | u64::from(self.records[task].attempts);
-        Program::new(
-            workload,
-            onset,
-            self.step,
-            dice,
-            Dice::new(self.seed, Purpose::Noise, attempt),
-        )
+        Program::new(workload, onset, self.step, rng, Rng::new(self.seed, Stream::Noise, attempt))
     }
 
     /// Adds the blame and the work of a run that has ended after `end` seconds.
     pub(super) fn judge(&self, end: f64, scores: &mut Scores) {
         for (task, record) in self.records.iter().enumerate() {
-            let role = &self.roles[task / self.nodes];
+            let role = &self.jobs[task / self.nodes];
             scores.never_started += u32::from(record.attempts == 0 && role.start < end);
             if role.workload.batch().is_none() {
                 scores.service_restarts += record.attempts.saturating_sub(1);

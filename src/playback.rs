@@ -5,8 +5,8 @@ use std::path::Path;
 
 use tracing::warn;
 
-use super::{Config, ConfigError, choose};
-use crate::model::{Command, Correction, Sample};
+use crate::config::{Config, ConfigError, choose};
+use crate::model::{Command, Correction, Sample, Time};
 use crate::pipeline::{Pipeline, Tick};
 use crate::source::{Item, Replay, TraceError};
 use crate::trace::{Checkpoint, ConfigText};
@@ -16,9 +16,10 @@ pub(crate) struct Playback {
     source: Replay,
     player: Player,
     sample: Sample,
-    /// Read ahead, to tell what kind of run this was.
-    first: Option<Item>,
+    /// What has been read ahead.
+    next: Option<Item>,
     is_observing: bool,
+    is_simulated: bool,
 }
 
 /// One sample, and what came of it.
@@ -38,7 +39,7 @@ impl Playback {
         let mut sample = Sample::default();
         let first = source.next_item(&mut sample)?;
         let is_observing = matches!(&first, Item::Start(checkpoint) if checkpoint.observing);
-        Ok(Self { source, player, sample, first: Some(first), is_observing })
+        Ok(Self { source, player, sample, next: Some(first), is_observing, is_simulated: false })
     }
 
     /// Whether this is the recording of a run that only reported its corrections.
@@ -46,24 +47,45 @@ impl Playback {
         self.is_observing
     }
 
+    pub(crate) fn source(&self) -> &Replay {
+        &self.source
+    }
+
     pub(crate) fn player(&self) -> &Player {
         &self.player
     }
 
+    /// Whether any of what has been read came from the simulator, which names its runs so.
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.is_simulated
+    }
+
+    /// Reads up to the next sample, and gives its time. On a pipe this waits for it.
+    pub(crate) fn peek(&mut self) -> anyhow::Result<Option<Time>> {
+        loop {
+            let item =
+                self.next.take().map_or_else(|| self.source.next_item(&mut self.sample), Ok)?;
+            self.player.prepare(&item)?;
+            let time = match &item {
+                Item::Sample => Some(self.sample.time),
+                Item::End => None,
+                Item::Start(checkpoint) => {
+                    self.is_simulated |= checkpoint.run.starts_with("simulated-");
+                    continue;
+                }
+                Item::Reload(_) => continue,
+            };
+            self.next = Some(item);
+            return Ok(time);
+        }
+    }
+
     /// Gives `None` at the end. An error is a [`ConfigError`] or a [`TraceError`].
     pub(crate) fn step(&mut self) -> anyhow::Result<Option<Played<'_>>> {
-        loop {
-            let item = match self.first.take() {
-                Some(first) => first,
-                None => self.source.next_item(&mut self.sample)?,
-            };
-            self.player.prepare(&item)?;
-            match item {
-                Item::Sample => break,
-                Item::End => return Ok(None),
-                Item::Start(_) | Item::Reload(_) => {}
-            }
+        if self.peek()?.is_none() {
+            return Ok(None);
         }
+        self.next = None;
         self.player.step(&self.sample, &self.source).map(Some)
     }
 }
@@ -83,7 +105,7 @@ pub(crate) struct Player {
     has_diverged: bool,
     /// Repeats an enforced recording's own decisions. Its samples show the effects of another
     /// config's corrections for just as long as those are the same.
-    witness: Option<Box<Player>>,
+    as_recorded: Option<Box<Player>>,
     samples: u64,
     /// A buffer, for a sample of which the pipeline may see only a part.
     adapted: Sample,
@@ -128,7 +150,7 @@ impl Player {
             overrules,
             heeds_operator: !overrules,
             has_diverged: false,
-            witness: None,
+            as_recorded: None,
             samples: 0,
             adapted: Sample::default(),
         }
@@ -141,7 +163,7 @@ impl Player {
 
     /// From now on, takes no sample to show the effects of this player's corrections.
     pub(crate) fn diverge(&mut self) {
-        (self.has_diverged, self.witness) = (true, None);
+        (self.has_diverged, self.as_recorded) = (true, None);
     }
 
     pub(crate) fn has_diverged(&self) -> bool {
@@ -167,7 +189,7 @@ impl Player {
             Item::Sample | Item::End => _ = self.loaded()?,
         }
         // A recorded config that this release refuses need not keep another from being played.
-        if self.witness.as_mut().is_some_and(|witness| witness.prepare(item).is_err()) {
+        if self.as_recorded.as_mut().is_some_and(|as_recorded| as_recorded.prepare(item).is_err()) {
             self.diverge();
         }
         Ok(())
@@ -182,7 +204,7 @@ impl Player {
         let is_obeyed = |command: &Command| self.heeds_operator || *command == Command::Stop;
         let obeys_all = sample.commands.iter().all(is_obeyed);
         if !obeys_all {
-            (self.has_diverged, self.witness) = (true, None);
+            (self.has_diverged, self.as_recorded) = (true, None);
         }
         let shows_effects = sample.applied || !sample.results.is_empty();
         let shown = if !obeys_all || (self.has_diverged && shows_effects) {
@@ -197,10 +219,12 @@ impl Player {
         self.samples += 1;
         let pipeline = &mut self.current.as_mut().map_err(|error| error.clone())?.pipeline;
         let tick = pipeline.step(shown).map_err(|cause| source.error(cause))?;
-        let has_parted = |witness: &mut Box<Player>| {
-            !witness.step(sample, source).is_ok_and(|recorded| correct_alike(&tick, &recorded.tick))
+        let has_parted = |as_recorded: &mut Box<Player>| {
+            !as_recorded
+                .step(sample, source)
+                .is_ok_and(|recorded| correct_alike(&tick, &recorded.tick))
         };
-        self.has_diverged |= self.witness.take_if(has_parted).is_some();
+        self.has_diverged |= self.as_recorded.take_if(has_parted).is_some();
         Ok(Played { sample, tick, is_applied: shown.applied && !self.has_diverged, source })
     }
 
@@ -231,8 +255,8 @@ impl Player {
         let next = self.load(checkpoint.config.as_ref())?;
         let is_enforced = !checkpoint.observing && checkpoint.config.is_some();
         let may_differ = self.overrules || !self.chosen.overrides.is_empty();
-        if is_enforced && may_differ && !self.has_diverged && self.witness.is_none() {
-            self.witness = Some(Box::new(Self::choose(None, &[])?));
+        if is_enforced && may_differ && !self.has_diverged && self.as_recorded.is_none() {
+            self.as_recorded = Some(Box::new(Self::choose(None, &[])?));
         }
         let switches =
             if self.heeds_operator { checkpoint.switches.clone() } else { Default::default() };

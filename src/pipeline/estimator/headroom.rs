@@ -1,0 +1,137 @@
+//! Works out the offer on each sample.
+
+use std::time::Duration;
+
+use crate::model::{Cpus, Time};
+use crate::pipeline::{Frame, PerExecutor, Signal, Subject};
+
+/// Mesos counts CPUs in thousandths.
+const LEAST_OFFER: f64 = 0.001;
+
+pub(in crate::pipeline) struct Estimator {
+    pub(super) lenders: Option<(Signal, Signal)>,
+    pub(super) usage: Signal,
+    pub(super) allocation: Signal,
+    pub(super) node_usage: Signal,
+    /// The built-in signal, which no filter holds back.
+    pub(super) raw_node_usage: Signal,
+    pub(super) node_cpus: Signal,
+    pub(super) peak: Option<Signal>,
+    pub(super) max_utilization: f64,
+    pub(super) min_rise: f64,
+    pub(in crate::pipeline) offers_while_limited: bool,
+    pub(super) hold: Duration,
+    pub(super) held_at: Option<Time>,
+    pub(super) known: PerExecutor<Known>,
+    pub(super) offer: Option<f64>,
+}
+
+/// The last values that a subject had. With one, its absence is a gap and not a first sample.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Known {
+    used: Option<f64>,
+    allocation: Option<f64>,
+    /// The estimates in which it has had a part.
+    estimates: u8,
+}
+
+#[derive(Default)]
+struct Totals {
+    protected: f64,
+    revocable_used: f64,
+    revocable_claimed: f64,
+    revocable_allocated: f64,
+    has_value: bool,
+    has_gap: bool,
+    is_blind: bool,
+}
+
+impl Estimator {
+    /// Gives an estimate on each reading of the node, and as soon as the offer falls to zero.
+    pub(in crate::pipeline) fn run(&mut self, frame: &Frame<'_>, hold_now: bool) -> Option<Cpus> {
+        if hold_now {
+            self.held_at = Some(frame.now());
+        }
+        let is_held =
+            hold_now || self.held_at.is_some_and(|held| frame.now().since(held) < self.hold);
+        let must_withdraw = is_held && self.offer.is_some_and(|offer| offer > 0.0);
+        if frame.updated(self.node_cpus).is_empty() && !must_withdraw {
+            return None;
+        }
+        let offer = match frame.node(self.node_cpus) {
+            Some(_) if is_held => 0.0,
+            Some(cpus) => self.compute(frame, cpus),
+            None => self.offer.map(|_| 0.0)?,
+        };
+        self.offer = Some(offer);
+        Some(Cpus(offer))
+    }
+
+    fn compute(&mut self, frame: &Frame<'_>, cpus: f64) -> f64 {
+        let mut totals = Totals::default();
+        let (usage, allocations) = (frame.values(self.usage), frame.values(self.allocation));
+        let node_usage = frame.node(self.node_usage);
+        let node = self.note(Subject::NODE, (node_usage, None), &mut totals);
+        // Work outside any executor is not idle just because the node's counters give no rate.
+        totals.has_gap |= frame.node(self.raw_node_usage).is_none()
+            && frame.sample.node.is_some_and(|node| node.busy_time.is_some());
+        for (subject, is_revocable) in frame.classed() {
+            let used = usage.get(subject);
+            let known = self.note(subject, (used, allocations.get(subject)), &mut totals);
+            if known.used.or(known.allocation).or(node_usage).is_none() {
+                // It takes two readings to have a rate, so a newcomer only keeps the offer from rising.
+                totals.has_gap = true;
+                totals.is_blind |= known.estimates > 1;
+            }
+            let allocation = known.allocation.unwrap_or(0.0);
+            let most = known.used.unwrap_or(0.0).max(allocation);
+            if is_revocable {
+                totals.revocable_used += used.unwrap_or(0.0);
+                totals.revocable_claimed += most;
+                totals.revocable_allocated += allocation;
+            } else {
+                totals.protected += used.unwrap_or(most);
+            }
+        }
+        let not_revocable = totals.protected.max(node.used.unwrap_or(0.0) - totals.revocable_used);
+        let peak = self.peak.and_then(|peak| frame.node(peak)).unwrap_or(not_revocable);
+        let mut offer =
+            self.max_utilization * cpus - not_revocable.max(peak) - totals.revocable_claimed;
+        if let Some((input, limit)) = self.lenders {
+            let unused = |&lender: &Subject| {
+                Some(-frame.value(input, lender)? + frame.value(limit, lender)?)
+            };
+            let lenders = frame.executors().iter().filter(|&&subject| !frame.is_revocable(subject));
+            offer = offer.min(lenders.filter_map(unused).sum::<f64>() - totals.revocable_allocated);
+        }
+        if totals.has_gap {
+            offer = offer.min(self.offer.unwrap_or(0.0));
+        }
+        if let Some(last) = self.offer.filter(|last| *last > 0.0)
+            && offer < last + self.min_rise * cpus
+        {
+            offer = offer.min(last);
+        }
+        let is_sound =
+            totals.has_value && !totals.is_blind && offer.is_finite() && offer >= LEAST_OFFER;
+        if is_sound { (offer * 1000.0).round() / 1000.0 } else { 0.0 }
+    }
+
+    #[inline]
+    fn note(
+        &mut self,
+        subject: Subject,
+        (used, allocation): (Option<f64>, Option<f64>),
+        totals: &mut Totals,
+    ) -> Known {
+        let known = self.known.entry(subject, Known::default);
+        totals.has_value |= used.is_some();
+        totals.has_gap |= used.is_none() && known.used.is_some();
+        *known = Known {
+            used: used.or(known.used),
+            allocation: allocation.or(known.allocation),
+            estimates: known.estimates.saturating_add(1),
+        };
+        *known
+    }
+}
