@@ -6,13 +6,14 @@ use serde_json::json;
 
 use super::Output;
 use crate::linux::Host;
-use crate::linux::survey::{Kind, survey};
+use crate::linux::survey::Kind;
+use crate::sink::enforce::cgroups::capabilities;
 use crate::model::Text;
 use crate::sink::write_json_line;
 
 pub(super) fn doctor(output: Output, out: &mut impl Write) -> anyhow::Result<()> {
     let host = Host::discover("/proc".as_ref())?;
-    let capabilities = survey(&host);
+    let capabilities = capabilities(&host);
     if output == Output::Json {
         for capability in capabilities {
             let mut line = json!(capability);

@@ -10,7 +10,8 @@ use super::overview::Overview;
 use super::{Format, Output};
 use crate::model::{Command, Text};
 use crate::sidecar::control::{self, Request};
-use crate::sidecar::{self, Misuse, StateDir, describe_undo};
+use crate::sidecar::{self, Misuse, StateDir};
+use crate::sink::enforce::cgroups::describe_undo;
 use crate::sink::write_json_line;
 
 #[derive(clap::Args)]

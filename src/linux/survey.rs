@@ -1,4 +1,4 @@
-//! Which signals and actions a host has, and what to do about those that it lacks. It only reads.
+//! Which signals a host has, and what to do about those that it lacks. It only reads.
 
 use std::io;
 
@@ -30,16 +30,29 @@ pub(crate) struct Capability {
 }
 
 /// How it is provided; or why not, and the remedy.
-type Finding = Result<String, (String, &'static str)>;
+pub(crate) type Finding = Result<String, (String, &'static str)>;
 
-fn found(how: Option<&str>, why_not: &str, remedy: &'static str) -> Finding {
+pub(crate) fn found(how: Option<&str>, why_not: &str, remedy: &'static str) -> Finding {
     how.map(str::to_owned).ok_or((why_not.into(), remedy))
 }
 
-pub(crate) fn survey(host: &Host) -> Vec<Capability> {
+impl Capability {
+    fn new(kind: Kind, name: &'static str, need: Option<Need>, finding: Finding) -> Self {
+        let (available, detail, remedy) = match finding {
+            Ok(how) => (true, how, None),
+            Err((why_not, remedy)) => (false, why_not, Some(remedy)),
+        };
+        Self { kind, name, available, detail, remedy, need }
+    }
+
+    pub(crate) fn of_action(name: &'static str, finding: Finding) -> Self {
+        Self::new(Kind::Action, name, None, finding)
+    }
+}
+
+pub(crate) fn signals(host: &Host) -> Vec<Capability> {
     let survey = Survey { host };
-    let signal = |name, need, finding| (Kind::Signal, name, need, finding);
-    let action = |name, finding| (Kind::Action, name, None, finding);
+    let signal = |name, need, finding| Capability::new(Kind::Signal, name, need, finding);
     let node = host.node();
     let from_proc = |is_there: bool, file| {
         found(is_there.then_some(file), "the file cannot be read", "mount /proc")
@@ -81,34 +94,22 @@ pub(crate) fn survey(host: &Host) -> Vec<Capability> {
             None,
             from_proc(node.memory_available.is_some(), "/proc/meminfo"),
         ),
-        action("demote", survey.demote()),
-        action("throttle", survey.throttle()),
-        action("freeze", survey.freeze()),
-        action("kill", survey.kill()),
     ]
-    .into_iter()
-    .map(|(kind, name, need, finding)| {
-        let (available, detail, remedy) = match finding {
-            Ok(how) => (true, how, None),
-            Err((why_not, remedy)) => (false, why_not, Some(remedy)),
-        };
-        Capability { kind, name, available, detail, remedy, need }
-    })
-    .collect()
+    .into()
 }
 
-struct Survey<'a> {
-    host: &'a Host,
+pub(crate) struct Survey<'a> {
+    pub(crate) host: &'a Host,
 }
 
 impl Survey<'_> {
-    fn root(&self, hierarchy: Option<usize>) -> Option<Dir> {
+    pub(crate) fn root(&self, hierarchy: Option<usize>) -> Option<Dir> {
         Dir::at(self.host.hierarchies[hierarchy?].mount.clone()).ok()
     }
 
     /// Whether cgroups have `file`. The root lacks many files, so a child is asked; with no child
     /// the kernel's version decides.
-    fn has(&self, hierarchy: Option<usize>, file: &str, since: (u8, u8)) -> bool {
+    pub(crate) fn has(&self, hierarchy: Option<usize>, file: &str, since: (u8, u8)) -> bool {
         let Some(root) = self.root(hierarchy) else { return false };
         let is_recent = || {
             procfs::KernelVersion::current()
@@ -143,7 +144,7 @@ impl Survey<'_> {
         }
     }
 
-    fn cpu_controller(&self, v1_file: &str, v2_file: &str) -> Finding {
+    pub(crate) fn cpu_controller(&self, v1_file: &str, v2_file: &str) -> Finding {
         self.controller(
             Controller::Cpu,
             v1_file,
@@ -223,7 +224,7 @@ impl Survey<'_> {
         })
     }
 
-    fn writable(&self, hierarchy: Option<usize>, finding: Finding) -> Finding {
+    pub(crate) fn writable(&self, hierarchy: Option<usize>, finding: Finding) -> Finding {
         let how = finding?;
         match self
             .root(hierarchy)
@@ -236,57 +237,6 @@ impl Survey<'_> {
             None => Ok(how),
         }
     }
-
-    fn demote(&self) -> Finding {
-        let hierarchy = self.host.holding(Controller::Cpu);
-        let (v1, v2) = if self.has(hierarchy, "cpu.idle", (5, 15)) {
-            ("cpu.idle", "cpu.idle")
-        } else {
-            ("cpu.shares", "cpu.weight")
-        };
-        self.writable(hierarchy, self.cpu_controller(v1, v2))
-    }
-
-    fn throttle(&self) -> Finding {
-        let hierarchy = self.host.holding(Controller::Cpu);
-        let how = self.cpu_controller("cpu.cfs_quota_us", "cpu.max")?;
-        if self
-            .root(self.host.v1(Controller::Cpu))
-            .is_some_and(|root| !root.has("cpu.cfs_quota_us"))
-        {
-            return Err((
-                "the kernel has no CPU quotas".into(),
-                "use a kernel with CONFIG_CFS_BANDWIDTH",
-            ));
-        }
-        self.writable(hierarchy, Ok(how))
-    }
-
-    fn freeze(&self) -> Finding {
-        if self.has(self.host.v2(), "cgroup.freeze", (5, 2)) {
-            return self.writable(self.host.v2(), Ok("cgroup.freeze on cgroup v2".into()));
-        }
-        let freezer = self.host.v1(Controller::Freezer);
-        let how = freezer.map(|_| "freezer.state on cgroup v1");
-        self.writable(
-            freezer,
-            found(
-                how,
-                "no hierarchy has a freezer",
-                "mount cgroup2 on Linux 5.2 or later, or the freezer controller",
-            ),
-        )
-    }
-
-    fn kill(&self) -> Finding {
-        if self.has(self.host.v2(), "cgroup.kill", (5, 14)) {
-            return self.writable(self.host.v2(), Ok("cgroup.kill on cgroup v2".into()));
-        }
-        let how = rustix::process::geteuid()
-            .is_root()
-            .then_some("a signal to each process, under the freezer if there is one");
-        found(how, "only root may signal other users' processes", "run as root")
-    }
 }
 
 #[cfg(test)]
@@ -297,7 +247,7 @@ mod tests {
 
     #[test]
     fn every_built_in_signal_is_listed_and_what_is_missing_has_a_remedy() {
-        let found = survey(&Fixture::new(false).host());
+        let found = signals(&Fixture::new(false).host());
         for signal in BUILT_IN {
             assert!(
                 found.iter().any(|capability| capability.name == signal.name),

@@ -9,7 +9,7 @@ use tracing::error;
 use super::control::{Call, Request};
 use super::monitoring::Monitoring;
 use super::status::History;
-use super::{Machine, Upkeep};
+use super::{ManagedNode, Upkeep};
 use crate::model::{Command, Sample};
 use crate::pipeline::{Pipeline, suggest};
 use crate::sink::Sink;
@@ -37,7 +37,7 @@ pub(crate) struct Cycle {
     spare: Sample,
     /// For the next sample.
     commands: Vec<Command>,
-    /// Dropping it frees the state directory, so the machine has to undo its limits before.
+    /// Dropping it frees the state directory, so the node has to undo its limits before.
     pub(super) upkeep: Option<Upkeep>,
 }
 
@@ -76,36 +76,36 @@ impl Cycle {
     /// Reads a sample, or makes one of `command`; then records, decides, reports and acts.
     pub(crate) fn step(
         &mut self,
-        machine: &mut impl Machine,
+        node: &mut impl ManagedNode,
         command: Option<Command>,
     ) -> anyhow::Result<()> {
         if let Some(upkeep) = &mut self.upkeep {
-            self.commands.extend(upkeep.tend(machine, &self.pipeline)?.then_some(Command::Lapse));
+            self.commands.extend(upkeep.tend(node, &self.pipeline)?.then_some(Command::Lapse));
         }
         let (mut began, last, sample) = (Instant::now(), self.sample.time, &mut self.sample);
         if let Some(command) = command {
             // This sample comes out of turn, and a rate over a sliver of time would be noise.
             sample.clear();
-            sample.time = machine.now();
+            sample.time = node.now();
             sample.commands.push(command);
         } else {
-            machine.read(sample, &mut self.figures);
-            if machine.lead_in(sample, &mut self.spare) {
+            node.read(sample, &mut self.figures);
+            if node.lead_in(sample, &mut self.spare) {
                 // Time never goes back.
                 self.spare.time = self.spare.time.max(last);
                 std::mem::swap(&mut self.sample, &mut self.spare);
-                self.process(machine, began)?;
+                self.process(node, began)?;
                 std::mem::swap(&mut self.sample, &mut self.spare);
                 began = Instant::now();
             }
         }
-        self.process(machine, began)
+        self.process(node, began)
     }
 
-    fn process(&mut self, machine: &mut impl Machine, began: Instant) -> anyhow::Result<()> {
+    fn process(&mut self, node: &mut impl ManagedNode, began: Instant) -> anyhow::Result<()> {
         let sample = &mut self.sample;
         sample.commands.splice(..0, self.commands.drain(..));
-        machine.report(sample);
+        node.report(sample);
         if let Some(recorder) = &mut self.recorder {
             recorder.sample(sample, &self.pipeline, &self.config);
         }
@@ -121,7 +121,7 @@ impl Cycle {
             }
             _ => {}
         }
-        machine.enforce(&tick);
+        node.enforce(&tick);
         self.history.note(sample, &tick);
         if let Some(monitoring) = &mut self.monitoring {
             let status = || {
@@ -129,7 +129,7 @@ impl Cycle {
                     &self.pipeline,
                     &self.figures,
                     &self.config.name,
-                    machine.enforcement(),
+                    node.enforcer().map(|it| it.status()),
                 )
             };
             monitoring.note(sample, &self.pipeline.last_tick(), began.elapsed(), status);
@@ -138,7 +138,7 @@ impl Cycle {
     }
 
     /// Serves a request from the control socket.
-    pub(crate) fn answer(&mut self, machine: &mut impl Machine, call: Call) -> anyhow::Result<()> {
+    pub(crate) fn answer(&mut self, node: &mut impl ManagedNode, call: Call) -> anyhow::Result<()> {
         if call.is_abandoned() {
             return Ok(());
         }
@@ -152,7 +152,7 @@ impl Cycle {
             }
             Request::Command(Command::Stop) => Some("send SIGTERM to stop the sidecar".into()),
             Request::Command(command) => {
-                self.step(machine, Some(command.clone()))?;
+                self.step(node, Some(command.clone()))?;
                 let _ = self.upkeep.as_mut().map(|upkeep| upkeep.save_switches(&self.pipeline));
                 None
             }
@@ -160,7 +160,7 @@ impl Cycle {
         };
         let status = || {
             self.history
-                .status(&self.pipeline, &self.figures, &self.config.name, machine.enforcement())
+                .status(&self.pipeline, &self.figures, &self.config.name, node.enforcer().map(|it| it.status()))
                 .json()
         };
         let _ = call

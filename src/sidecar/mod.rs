@@ -3,7 +3,7 @@
 pub(crate) mod control;
 mod cues;
 mod cycle;
-mod machine;
+mod node;
 mod misuse;
 mod monitoring;
 pub(crate) mod platform;
@@ -24,20 +24,21 @@ use tracing::{error, info, warn};
 
 use self::cues::{Cue, Cues};
 pub(crate) use self::cycle::Cycle;
-use self::machine::CgroupMachine;
-pub(crate) use self::machine::{Enforcement, Machine};
+pub(crate) use self::node::ManagedNode;
+use self::node::{CgroupNode, Mode};
 pub(crate) use self::misuse::Misuse;
 use self::monitoring::Monitoring;
-pub(crate) use self::restore::{describe_undo, restore};
+pub(crate) use self::restore::restore;
 pub(crate) use self::state_dir::StateDir;
 pub(crate) use self::upkeep::Upkeep;
 use crate::config::{self, Config, HostSettings};
-use crate::linux::survey::{Kind, survey};
+use crate::linux::survey::Kind;
 use crate::linux::{Host, descriptors};
 use crate::model::{Command, Text};
 use crate::pipeline::Pipeline;
 use crate::sink::Sink;
-use crate::sink::enforce::{Enforcer, Ledger};
+use crate::sink::enforce::Enforcer;
+use crate::sink::enforce::cgroups::{CgroupLimits, capabilities};
 use crate::source::cgroups::{CgroupSource, Glob};
 use crate::source::figure::Figures;
 use crate::trace::{ConfigText, Recorder, Run};
@@ -98,7 +99,7 @@ pub(crate) fn run(options: Options, sink: Box<dyn Sink>) -> anyhow::Result<()> {
 struct Sidecar {
     options: Options,
     /// Dropped before the cycle, which holds the state directory.
-    machine: CgroupMachine,
+    node: CgroupNode,
     cycle: Cycle,
     cues: Cues,
 }
@@ -121,7 +122,7 @@ impl Sidecar {
             }
             locked => Some(locked?),
         };
-        let ledger =
+        let files =
             state_dir.as_ref().map(|state_dir| restore::on_start(state_dir, &host)).transpose()?;
         let state_path = state_dir.as_ref().map(|state_dir| &*state_dir.path);
         let orchestrator =
@@ -143,15 +144,19 @@ impl Sidecar {
             settings.allocations.clone(),
             pipeline.needs(),
         );
-        let enforcer = ledger
-            .filter(|_| options.enforce)
-            .map(|ledger: Ledger| Enforcer::new(settings.enforce.clone(), ledger));
+        let mode = match files.filter(|_| options.enforce) {
+            Some(files) => {
+                let limits = CgroupLimits::new(source, files, settings.enforce.demote_with);
+                Mode::Enforcing(Enforcer::new(settings.enforce.clone(), limits).into())
+            }
+            None => Mode::Observing(source.into()),
+        };
         let mut cycle =
             Cycle::new(text, pipeline, Figures::start(&settings.figures), recorder, sink, upkeep);
         cycle.monitoring = Some(Monitoring::start(options.listen, options.enforce, &settings)?);
         let sidecar = Self {
             cycle,
-            machine: CgroupMachine { source, enforcer, orchestrator },
+            node: CgroupNode { mode, orchestrator },
             cues,
             options,
         };
@@ -161,7 +166,7 @@ impl Sidecar {
 
     /// One warning for each cause, however many signals it takes away.
     fn say_what_is_missing(&self) {
-        let mut missing = survey(self.machine.source.host());
+        let mut missing = capabilities(self.node.mode.source().host());
         missing.retain(|capability| !capability.available);
         for same_cause in missing.chunk_by(|a, b| (a.kind, &a.detail) == (b.kind, &b.detail)) {
             let (cause, remedy) = (&same_cause[0].detail, same_cause[0].remedy.unwrap_or_default());
@@ -184,18 +189,18 @@ impl Sidecar {
         if let Some(duration) = self.options.duration {
             self.cues.stop_after(duration);
         }
-        self.cycle.step(&mut self.machine, None)?;
-        self.cues.set_interval(self.machine.source.interval());
+        self.cycle.step(&mut self.node, None)?;
+        self.cues.set_interval(self.node.mode.source().interval());
         self.say_what_matches_nothing();
         while !self.cycle.is_output_closed() {
             match self.cues.wait() {
                 Cue::Sample => {
-                    self.cycle.step(&mut self.machine, None)?;
-                    if self.machine.source.may_rest() {
+                    self.cycle.step(&mut self.node, None)?;
+                    if self.node.mode.source().may_rest() {
                         self.cues.skip_sample();
                     }
                 }
-                Cue::Call(call) => self.cycle.answer(&mut self.machine, call)?,
+                Cue::Call(call) => self.cycle.answer(&mut self.node, call)?,
                 Cue::Reload => self.reload(),
                 Cue::Stop => break,
             }
@@ -204,9 +209,9 @@ impl Sidecar {
     }
 
     fn say_what_matches_nothing(&self) {
-        let selection = self.machine.source.selection();
+        let selection = self.node.mode.source().selection();
         for glob in selection.production.iter().chain(&selection.revocable) {
-            if !self.machine.source.ids().any(|id| glob.matches(id)) {
+            if !self.node.mode.source().ids().any(|id| glob.matches(id)) {
                 info!("{glob} matches no executor yet");
             }
         }
@@ -214,10 +219,9 @@ impl Sidecar {
 
     /// An idle cgroup hides its weight, so the two ways to demote cannot hand over to each other.
     fn needs_restart_for(&self, settings: &HostSettings) -> bool {
-        let demotes_otherwise =
-            |enforcer: &Enforcer| enforcer.settings.demote_with != settings.enforce.demote_with;
-        settings.source.proc != self.machine.source.host().proc
-            || self.machine.enforcer.as_ref().is_some_and(demotes_otherwise)
+        let demotes_otherwise = matches!(&self.node.mode, Mode::Enforcing(it) if it.settings.demote_with != settings.enforce.demote_with);
+        settings.source.proc != self.node.mode.source().host().proc
+            || demotes_otherwise
     }
 
     fn reload(&mut self) {
@@ -240,10 +244,10 @@ impl Sidecar {
         self.cycle.monitoring.iter_mut().for_each(|monitoring| monitoring.reload(&settings));
         self.cues.set_interval(settings.source.interval);
         self.cycle.upkeep.iter_mut().for_each(|it| it.set_interval(settings.source.interval));
-        self.machine.source.configure(settings.source, settings.allocations, pipeline.needs());
+        self.node.mode.source_mut().configure(settings.source, settings.allocations, pipeline.needs());
         self.cycle.figures = Figures::start(&settings.figures);
         self.cycle.pipeline.reload(pipeline);
-        if let Some(enforcer) = &mut self.machine.enforcer {
+        if let Mode::Enforcing(enforcer) = &mut self.node.mode {
             enforcer.settings = settings.enforce;
         }
         if let Some(recorder) = &mut self.cycle.recorder {
@@ -256,14 +260,10 @@ impl Sidecar {
     }
 
     fn stop(mut self, runtime: &Runtime) -> anyhow::Result<()> {
-        self.cycle.step(&mut self.machine, Some(Command::Stop))?;
-        let undone = self
-            .machine
-            .enforcer
-            .as_mut()
-            .map_or(Ok(()), |enforcer| restore::on_exit(&mut enforcer.ledger));
+        self.cycle.step(&mut self.node, Some(Command::Stop))?;
+        let undone = self.node.enforcer().map_or(Ok(()), |enforcer| enforcer.lift_all());
         self.cycle.finish();
-        if let Some(orchestrator) = self.machine.orchestrator.take() {
+        if let Some(orchestrator) = self.node.orchestrator.take() {
             runtime.block_on(orchestrator.finish());
         }
         undone

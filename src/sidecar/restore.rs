@@ -1,24 +1,21 @@
-//! Undoing what is in the journal: on start, on exit, on request and for a sidecar that cannot.
+//! Undoing what is in the journal: on start, on request and for a sidecar that cannot.
 
 use std::path::Path;
 
-use anyhow::bail;
 use tracing::{error, info};
 
 use super::StateDir;
 use crate::linux::{FileError, Host};
-use crate::model::Text;
-use crate::sink::enforce::{Entry, Holds, Journal, Ledger, Lifted, Undone};
-
-pub(crate) type Undo = (Entry, Result<Undone, FileError>);
+use crate::sink::enforce::cgroups::{Journal, LimitFiles, Undo, Undone, log_undone};
+use crate::sink::enforce::{Holds, Lifted};
 
 /// The journal has whole paths, so undoing needs no config and no hierarchy.
 fn this_host() -> Host {
     Host { proc: "/proc".into(), hierarchies: Vec::new() }
 }
 
-fn open(state_dir: &Path, host: &Host) -> Result<Ledger, FileError> {
-    Ledger::open(Journal::new(state_dir, host.boot_id()))
+fn open(state_dir: &Path, host: &Host) -> Result<LimitFiles, FileError> {
+    LimitFiles::open(Journal::new(state_dir, host.boot_id()))
 }
 
 /// Undoes every limit of an earlier run.
@@ -31,35 +28,15 @@ pub(crate) fn lift_holds(state_dir: &StateDir) -> Result<Vec<Lifted>, FileError>
     Holds::lift_all(&state_dir.path, &this_host())
 }
 
-pub(crate) fn describe_undo((entry, result): &Undo) -> String {
-    let path = entry.cgroup.join(entry.file.file());
-    let path = Text(&path.to_string_lossy()).to_string();
-    match result {
-        Ok(Undone::Restored) => format!("restored {path} to {}", Text(&entry.original)),
-        Ok(Undone::NotOurs) => format!("left {path} as it is: it does not hold our value"),
-        Ok(Undone::Gone) => format!("skipped {path}: its cgroup is gone"),
-        Err(error) => format!("not restored: {error}"),
-    }
-}
-
-fn log(undone: impl IntoIterator<Item = Undo>, context: &str) {
-    for undo in undone {
-        match undo.1 {
-            Ok(_) => info!("{context}: {}", describe_undo(&undo)),
-            Err(_) => error!("{context}: {}", describe_undo(&undo)),
-        }
-    }
-}
-
-fn undo_leftovers(state_dir: &StateDir, host: &Host, context: &str) -> Result<Ledger, FileError> {
-    let mut ledger = open(&state_dir.path, host)?;
-    log(ledger.undo_all(), context);
+fn undo_leftovers(state_dir: &StateDir, host: &Host, context: &str) -> Result<LimitFiles, FileError> {
+    let mut files = open(&state_dir.path, host)?;
+    log_undone(files.undo_all(), context);
     lift_holds(state_dir)?.iter().for_each(|lifted| info!("{context}: {lifted}"));
-    Ok(ledger)
+    Ok(files)
 }
 
-/// What cannot be undone stays in the ledger, and an enforcing sidecar keeps trying.
-pub(crate) fn on_start(state_dir: &StateDir, host: &Host) -> Result<Ledger, FileError> {
+/// What cannot be undone stays in the journal, and an enforcing sidecar keeps trying.
+pub(crate) fn on_start(state_dir: &StateDir, host: &Host) -> Result<LimitFiles, FileError> {
     undo_leftovers(state_dir, host, "left by an earlier run")
 }
 
@@ -71,8 +48,8 @@ pub(super) fn after_death(state_dir: &StateDir) -> Result<(), FileError> {
 pub(super) fn during_stall(state_dir: &Path) {
     let (host, context) = (this_host(), "the sidecar has stalled");
     let is_news = |undo: &Undo| !matches!(undo.1, Ok(Undone::NotOurs | Undone::Gone));
-    let lifted = open(state_dir, &host).and_then(|mut ledger| {
-        log(ledger.lift_all().into_iter().filter(is_news), context);
+    let lifted = open(state_dir, &host).and_then(|mut files| {
+        log_undone(files.lift_all().into_iter().filter(is_news), context);
         Ok(Holds::open(state_dir, &host)?.let_go(&host))
     });
     match lifted {
@@ -88,15 +65,5 @@ pub(super) fn despite_bad_config(state_dir: Option<&Path>) {
         && let Err(error) = on_start(&state_dir, &this_host())
     {
         error!("{error}");
-    }
-}
-
-pub(crate) fn on_exit(ledger: &mut Ledger) -> anyhow::Result<()> {
-    log(ledger.undo_all(), "on exit");
-    match ledger.entries().count() {
-        0 => Ok(()),
-        left => bail!(
-            "{left} limits could not be undone; they stay in the journal for `slackwater restore`"
-        ),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::Enforcement;
+use crate::sink::enforce::Enforcement;
 use crate::model::{Event, Sample, Time};
 use crate::pipeline::{FigureState, Pipeline, Tick};
 use crate::sink::snapshot::{Latest, Measured, Snapshot};

@@ -11,7 +11,7 @@ use tracing::{error, warn};
 
 use super::control::{self, Call};
 use super::watcher::{self, Watcher};
-use super::{Machine, StateDir};
+use super::{ManagedNode, StateDir};
 use crate::linux::FileError;
 use crate::model::Command;
 use crate::pipeline::Pipeline;
@@ -113,7 +113,7 @@ impl Upkeep {
     /// Comes before each sample. Returns whether the watcher has lifted the limits meanwhile.
     pub(super) fn tend(
         &mut self,
-        machine: &mut impl Machine,
+        node: &mut impl ManagedNode,
         pipeline: &Pipeline,
     ) -> anyhow::Result<bool> {
         if self.last_round.is_some_and(|last| last.elapsed() < ROUND_EVERY) {
@@ -121,7 +121,7 @@ impl Upkeep {
         }
         self.last_round = Some(Instant::now());
         let has_lapsed = self.beat();
-        let mended = match self.mend(machine, pipeline) {
+        let mended = match self.mend(node, pipeline) {
             Err(error) if error.is_busy() => {
                 return Err(error).context("the state directory was removed, and is now another's");
             }
@@ -151,12 +151,12 @@ impl Upkeep {
         Ok(false)
     }
 
-    fn mend(&mut self, machine: &mut impl Machine, pipeline: &Pipeline) -> Result<(), FileError> {
+    fn mend(&mut self, node: &mut impl ManagedNode, pipeline: &Pipeline) -> Result<(), FileError> {
         if !self.state_dir.is_in_place() {
             self.state_dir = StateDir::lock(Some(&self.state_dir.path))?;
             warn!("the state directory had gone, and is made again");
         }
-        machine.mend_journal();
+        node.enforcer().into_iter().for_each(|enforcer| enforcer.mend_journal());
         if self.server.is_some() && !self.state_dir.socket_path().exists() {
             self.server.take().iter().for_each(AbortHandle::abort);
             self.is_saved = false;

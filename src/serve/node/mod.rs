@@ -5,7 +5,9 @@ mod cgroups;
 mod container;
 mod containers;
 mod groups;
-mod keeper;
+mod choice;
+mod containerizer;
+mod options;
 mod notes;
 mod sandboxes;
 mod share;
@@ -19,60 +21,20 @@ mod work_dir;
 mod worker;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, anyhow};
-use serde::Serialize;
 use tokio::sync::mpsc;
 use tracing::error;
 
+pub(crate) use self::options::{Abilities, Isolation, Options};
 use self::statistics::Usage;
 pub(crate) use self::users::Users;
 use self::work_dir::WorkDir;
 use self::worker::Message;
 use crate::cluster::agent::container::{Order, Report};
 use crate::mesos::ContainerId;
-use crate::model::{Bytes, Cpus};
-use crate::sink::Sink;
-use crate::trace::ConfigText;
-
-pub(crate) struct Options {
-    /// The agent's. `sandboxes/`, `containers/` and `state/` in it are the node's.
-    pub(crate) work_dir: PathBuf,
-    pub(crate) config: ConfigText,
-    /// What the agent advertises.
-    pub(crate) cpus: Cpus,
-    pub(crate) memory: Bytes,
-    /// If so, work outside the containers counts as the node's. If not, the node is its containers.
-    pub(crate) has_host_to_itself: bool,
-    pub(crate) isolation: Isolation,
-    pub(crate) users: Users,
-    pub(crate) record: Option<PathBuf>,
-    /// Gets every tick before it is enforced.
-    pub(crate) sink: Box<dyn Sink + Send>,
-}
-
-/// What holds a container's processes together.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Isolation {
-    /// Cgroups where they can be made and have the cpu controller, else process groups
-    #[default]
-    Auto,
-    /// Cgroups beneath the agent's own
-    Cgroups,
-    /// Process groups, restrained by signals. This needs no privilege
-    ProcessGroups,
-}
-
-/// What a node really has on this host.
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct Abilities {
-    pub(crate) isolation: &'static str,
-    pub(crate) signals: Vec<&'static str>,
-    pub(crate) actions: Vec<&'static str>,
-}
 
 /// The handle of a node, which works on a thread of its own.
 pub(crate) struct Node {

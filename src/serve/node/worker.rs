@@ -9,7 +9,8 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tracing::{error, info, warn};
 
 use super::containers::{Containers, Hosting};
-use super::keeper::{self, Site};
+use super::choice;
+use super::containerizer::Site;
 use super::notes::Notes;
 use super::sandboxes::Sandboxes;
 use super::statistics::Usage;
@@ -17,7 +18,7 @@ use super::work_dir::WorkDir;
 use super::{Abilities, Options};
 use crate::cluster::agent::container::{Order, Report};
 use crate::config::Config;
-use crate::linux::survey::survey;
+use crate::linux::survey;
 use crate::linux::{Host, descriptors};
 use crate::model::{Command, Cpus, Text};
 use crate::sidecar::control::{self, Call};
@@ -92,7 +93,7 @@ impl Worker {
         let pipeline = config.into_pipeline();
         let host = Host::discover(&settings.source.proc)?;
         let notes = Notes { directory: work_dir.containers, boot_id: host.boot_id() };
-        let ledger = restore::on_start(&state_dir, &host)?;
+        let files = restore::on_start(&state_dir, &host)?;
         let leftovers = notes.load()?;
         let sandboxes =
             Sandboxes::open(work_dir.sandboxes, |container| leftovers.contains_key(container))?;
@@ -109,12 +110,12 @@ impl Worker {
             notes: &notes,
         };
         let has_leftovers = leftovers.values().any(|note| note.supervisor.is_some());
-        let keeper = keeper::choose(options.isolation, site, ledger, has_leftovers)?;
-        let mut abilities = keeper.abilities();
+        let containerizer = choice::choose(options.isolation, site, files, has_leftovers)?;
+        let mut abilities = containerizer.abilities();
         abilities.signals.retain(|name| options.has_host_to_itself || !name.starts_with("load_"));
         let (cpus, memory, policy) = (options.cpus, options.memory, Text(&options.config.name));
         info!("enforcing on a node of {cpus} and {memory}, in {} ({policy})", abilities.isolation);
-        let missing = survey(&Host { proc: host.proc.clone(), hierarchies: Vec::new() });
+        let missing = survey::signals(&Host { proc: host.proc.clone(), hierarchies: Vec::new() });
         let missing = missing.iter().filter(|signal| !abilities.signals.contains(&signal.name));
         let blinded =
             pipeline.stages_needing(&missing.filter_map(|signal| signal.need).collect::<Vec<_>>());
@@ -132,7 +133,7 @@ impl Worker {
         upkeep.set_interval(idle_interval.max(settings.source.interval));
         let containers = Containers {
             host,
-            keeper,
+            containerizer,
             notes,
             sandboxes,
             users: options.users,
@@ -180,7 +181,7 @@ impl Worker {
                     Some(Message::Stages(next)) => self.cycle.pipeline.reload(*next),
                     #[cfg(test)]
                     Some(Message::Crash) => {
-                        std::mem::forget(self.containers.keeper);
+                        std::mem::forget(self.containers.containerizer);
                         return Ok(());
                     }
                 },
@@ -215,7 +216,7 @@ impl Worker {
     fn check(&mut self, stepped: anyhow::Result<()>) {
         let Err(error) = stepped else { return };
         error!("{error:#}; every limit is lifted, and nothing more is lent or corrected");
-        if let Err(error) = self.containers.keeper.lift_limits() {
+        if let Err(error) = self.containers.containerizer.enforcer().lift_all() {
             error!("{error:#}");
         }
         (self.containers.report)(Report::Slack { more: Cpus(0.0), granted: Cpus(0.0) });

@@ -1,81 +1,91 @@
-//! What is asked of one executor's cgroup.
+//! What is asked of one executor.
 
 use super::order::Order;
 use crate::model::{Action, Limit, State, Time};
-use crate::source::cgroups::Cgroup;
 
-/// A process has to run in order to freeze or to exit. Under our own throttle or demotion that can
-/// take for ever, so those stand aside meanwhile.
+/// A process has to run in order to freeze or to exit. Under our own limits that can take for ever,
+/// so those are suspended meanwhile.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Errand {
+pub(super) enum Suspension {
     Freezing,
     Stopping,
 }
 
-pub(super) struct Restraint {
-    pub(super) cgroup: Cgroup,
-    pub(super) demotion: Option<Order>,
-    /// It stays beneath a freeze, which may fail and will end.
-    pub(super) throttle: Option<Order>,
-    pub(super) freeze: Option<Order>,
-    pub(super) release: Option<Order>,
-    pub(super) errand: Option<Errand>,
-}
-
-impl Errand {
-    pub(super) fn lifts(self, action: Action) -> bool {
-        action != Action::Release && (self == Errand::Stopping || action != Action::Freeze)
+impl Suspension {
+    fn lifts(self, action: Action) -> bool {
+        action != Action::Release && (self == Self::Stopping || action != Action::Freeze)
     }
 }
 
-fn renew(order: &mut Option<Order>, action: Option<Action>, now: Time) {
-    if order.as_ref().map(|order| order.action) != action {
-        *order = action.map(|action| Order::new(action, now));
-    }
+pub(crate) struct Restraint<Target, Place> {
+    pub(crate) target: Target,
+    pub(super) orders: Vec<Order<Place>>,
+    pub(super) suspension: Option<Suspension>,
 }
 
-impl Restraint {
-    pub(super) fn new(cgroup: Cgroup) -> Self {
-        Self { cgroup, demotion: None, throttle: None, freeze: None, release: None, errand: None }
+impl<Target, Place> Restraint<Target, Place> {
+    pub(super) fn new(target: Target) -> Self {
+        Self { target, orders: Vec::new(), suspension: None }
     }
 
-    pub(super) fn orders(&self) -> impl Iterator<Item = &Order> {
-        [&self.demotion, &self.throttle, &self.freeze, &self.release].into_iter().flatten()
+    pub(super) fn is_only_demoted(&self) -> bool {
+        self.orders.iter().map(|order| order.action).eq([Action::Demote])
     }
 
-    /// The limits that are to be in force now, with their cgroup.
-    pub(super) fn limits(&mut self) -> impl Iterator<Item = (&Cgroup, &mut Order)> {
-        let Self { cgroup, demotion, throttle, freeze, errand, .. } = self;
-        let (cgroup, errand) = (&*cgroup, *errand);
-        let limits = [demotion, throttle, freeze].into_iter().flatten();
-        limits
-            .filter(move |order| !errand.is_some_and(|errand| errand.lifts(order.action)))
-            .map(move |order| (cgroup, order))
+    /// The orders that are to be carried out now, each with the target.
+    pub(crate) fn active(&mut self) -> impl Iterator<Item = (&Target, &mut Order<Place>)> {
+        let (target, suspension) = (&self.target, self.suspension);
+        let is_active = move |order: &&mut Order<Place>| {
+            !(order.is_refused() || suspension.is_some_and(|it| it.lifts(order.action)))
+        };
+        self.orders.iter_mut().filter(is_active).map(move |order| (target, order))
     }
 
-    /// Brings the orders in line with the wanted state.
-    pub(super) fn take_orders(&mut self, state: State, may_freeze: bool, now: Time) {
-        renew(&mut self.demotion, state.demoted.then_some(Action::Demote), now);
-        let was_frozen = self.freeze.is_some();
-        let mut lifted = Vec::new();
-        match state.limit {
-            // Its kill is the news, and no release is reported.
-            _ if state.killed => (self.throttle, self.freeze) = (None, None),
-            Limit::Free => {
-                lifted.extend(self.throttle.take().into_iter().chain(self.freeze.take()))
+    /// Vets the orders that are not suspended.
+    pub(super) fn prepare(&mut self, now: Time, vet: impl Fn(&Target) -> Result<(), String>) {
+        for order in &mut self.orders {
+            match self.suspension.filter(|suspension| suspension.lifts(order.action)) {
+                None => order.vet(now, || vet(&self.target)),
+                Some(Suspension::Stopping) => order.skip(),
+                // A process that is told to freeze runs no code of its own meanwhile.
+                Some(Suspension::Freezing) => {}
             }
-            Limit::Throttled(_) => {
-                // A thaw is reported as the throttle that takes its place.
-                self.throttle.take_if(|_| was_frozen);
-                renew(&mut self.throttle, Some(state.limit.action()), now);
-                (self.freeze, self.release) = (None, None);
-            }
-            Limit::Frozen if may_freeze => {
-                renew(&mut self.freeze, Some(Action::Freeze), now);
-                self.release = None;
-            }
-            Limit::Frozen => lifted.extend(self.freeze.take()),
         }
-        self.release = Order::release(lifted, now).or(self.release.take());
+    }
+
+    /// Brings the orders in line with the wanted state. One that is `killed` keeps only its demotion.
+    pub(super) fn take_orders(&mut self, state: State, may_freeze: bool, now: Time) {
+        let is_wanted = |action: Action| {
+            state.actions().any(|wanted| wanted == action)
+                && (may_freeze || action != Action::Freeze)
+                && (!state.killed || action == Action::Demote)
+        };
+        let is_frozen = self.orders.iter().any(|order| order.action == Action::Freeze);
+        let stays = |order: &Order<Place>| match order.action {
+            // It stays beneath a freeze, which may fail and will end.
+            Action::Throttle { .. } if state.limit == Limit::Frozen => !state.killed,
+            // A thaw is reported as the throttle that takes its place.
+            Action::Throttle { .. } if is_frozen => false,
+            Action::Release => true,
+            action => is_wanted(action),
+        };
+        let mut lifted: Vec<_> = self.orders.extract_if(.., |order| !stays(order)).collect();
+        lifted.retain(|order| order.action != Action::Demote);
+        let mut is_replaced = false;
+        for action in state.actions().filter(|&action| is_wanted(action)) {
+            if self.orders.iter().all(|order| order.action != action) {
+                self.orders.push(Order::new(action, now));
+                is_replaced |= action != Action::Demote;
+            }
+        }
+        if is_replaced || !lifted.is_empty() {
+            self.orders.retain(|order| order.action != Action::Release);
+        }
+        // A kill, or another limit, is news enough.
+        if !(lifted.is_empty() || is_replaced || state.killed) {
+            let mut release = Order::new(Action::Release, now);
+            release.places.extend(lifted.into_iter().flat_map(|order| order.places));
+            self.orders.push(release);
+        }
     }
 }

@@ -15,10 +15,10 @@ use tracing::info;
 
 pub(crate) use self::request::{Answer, Evictor, Reply};
 use self::request::{CALLED_OFF, Request};
-use super::enforce::{EXIT_TIMEOUT, Enforcer};
+use super::enforce::cgroups::CgroupLimits;
+use super::enforce::{EXIT_TIMEOUT, Enforcer, Isolation};
 use crate::model::{Action, ActionResult, Class, Executor, Sample, Slot, Status, Time};
 use crate::pipeline::{ExecutorView, Tick};
-use crate::source::cgroups::CgroupSource;
 use crate::source::workloads::Workloads;
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(2);
@@ -71,7 +71,7 @@ impl Evictions {
     }
 
     /// Hands the answers that have come to the enforcer, which is about to report on `sample`.
-    pub(crate) fn collect(&mut self, sample: &Sample, enforcer: &mut Enforcer) {
+    pub(crate) fn collect(&mut self, sample: &Sample, enforcer: &mut Enforcer<CgroupLimits>) {
         self.evictions.retain(|&slot, eviction| {
             if let Some((status, detail)) = eviction.hear(sample.time) {
                 enforcer.note(kill_result(slot, status, detail));
@@ -85,25 +85,24 @@ impl Evictions {
         &mut self,
         tick: &Tick<'_>,
         workloads: &Workloads,
-        enforcer: &mut Enforcer,
-        source: &mut CgroupSource,
+        enforcer: &mut Enforcer<CgroupLimits>,
     ) {
-        enforcer.press_kills(tick, source);
+        enforcer.press_kills(tick);
         for correction in tick.corrections().filter(|it| it.action == Action::Kill) {
             let slot = correction.slot;
             let target = tick.executors().find(|view| view.slot() == slot);
-            let begun = target.map(|target| self.begin(target, tick, workloads, source));
+            let begun = target.map(|target| self.begin(target, tick, workloads, &enforcer.isolation));
             if let Some(Some((status, detail))) = begun {
                 enforcer.note(kill_result(slot, status, detail));
             }
         }
         for (&slot, eviction) in &mut self.evictions {
-            if let Some(why) = eviction.follow_up(slot, tick, enforcer, source) {
+            if let Some(why) = eviction.follow_up(slot, tick, enforcer) {
                 enforcer.note(kill_result(slot, Status::Failed, why));
             }
         }
-        self.guide(tick, workloads, enforcer, source);
-        enforcer.keep_limits(tick, source);
+        self.guide(tick, workloads, enforcer);
+        enforcer.keep_limits(tick);
     }
 
     /// Gives the result, if there is one at once.
@@ -112,7 +111,7 @@ impl Evictions {
         target: ExecutorView<'_>,
         tick: &Tick<'_>,
         workloads: &Workloads,
-        source: &CgroupSource,
+        cgroups: &CgroupLimits,
     ) -> Option<(Status, String)> {
         let (now, id) = (tick.time(), &target.executor().id);
         let Some(workload) = workloads.of(target.executor()) else {
@@ -142,7 +141,7 @@ impl Evictions {
             eviction.phase = Phase::Waiting { until: now + PATIENCE, at_most_until, why };
             return None;
         }
-        if let Err(why) = Enforcer::vet(source, target.slot()) {
+        if let Some(Err(why)) = cgroups.target(target.slot()).map(|cgroup| cgroups.vet(cgroup)) {
             return Some(eviction.refuse(&why, Duration::ZERO, now));
         }
         eviction.phase = Phase::Asked(Request::make(&*self.evictor, &workload.executor));
@@ -175,22 +174,21 @@ impl Evictions {
         &self,
         tick: &Tick<'_>,
         workloads: &Workloads,
-        enforcer: &mut Enforcer,
-        source: &CgroupSource,
+        enforcer: &mut Enforcer<CgroupLimits>,
     ) {
         enforcer.awaited.clear();
-        enforcer.kept_awake.clear();
+        enforcer.stopping.clear();
         for view in tick.restrained() {
             let phase = self.evictions.get(&view.slot()).map(|eviction| &eviction.phase);
             let is_awaited = matches!(phase, Some(Phase::Waiting { .. } | Phase::Asked(_)));
             enforcer.awaited.extend(is_awaited.then_some(view.slot()));
             let is_stopping = matches!(phase, Some(Phase::Stopping))
                 || workloads.of(view.executor()).is_some_and(|it| it.leaves_by.is_some());
-            let cgroup = source.revocable_in(view.slot()).filter(|_| is_stopping);
-            enforcer.kept_awake.extend(cgroup.map(|cgroup| cgroup.id.clone()));
+            let cgroup = enforcer.isolation.target(view.slot()).filter(|_| is_stopping);
+            enforcer.stopping.extend(cgroup.map(|cgroup| cgroup.id.clone()));
         }
         for correction in tick.corrections() {
-            let why = match (correction.action, source.revocable_in(correction.slot)) {
+            let why = match (correction.action, enforcer.isolation.target(correction.slot)) {
                 (Action::Kill | Action::Release, _) => continue,
                 (_, None) => "no cgroup of it is in reach",
                 (Action::Freeze, _) if enforcer.awaited.contains(&correction.slot) => {
@@ -238,8 +236,7 @@ impl Eviction {
         &mut self,
         slot: Slot,
         tick: &Tick<'_>,
-        enforcer: &mut Enforcer,
-        source: &CgroupSource,
+        enforcer: &mut Enforcer<CgroupLimits>,
     ) -> Option<String> {
         let now = tick.time();
         let failure = match &self.phase {
@@ -256,12 +253,12 @@ impl Eviction {
             Phase::Killed { at } if now.since(*at) > EXIT_TIMEOUT => {
                 Some("it has outlived the orchestrator's SIGKILL".into())
             }
-            Phase::FallingBack(why) if source.revocable_in(slot).is_none() => {
+            Phase::FallingBack(why) if enforcer.isolation.target(slot).is_none() => {
                 let why = format!("{why}, and no cgroup of it is in reach");
                 return Some(self.refuse(&why, Duration::ZERO, now).1);
             }
             Phase::FallingBack(_) => {
-                enforcer.kill(slot, now, source);
+                enforcer.kill(slot, now);
                 None
             }
             _ => return None,

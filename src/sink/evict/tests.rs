@@ -10,7 +10,9 @@ use super::*;
 use crate::linux::fixture::Fixture;
 use crate::model::{Command, Cpus, Event, Reading};
 use crate::pipeline::{Contention, Frame, Pipeline, Plan, Settings, Strategy, Trigger, Wiring};
-use crate::sink::enforce::{Journal, Ledger};
+use crate::sink::enforce::cgroups::{Journal, LimitFiles};
+use crate::sink::enforce::{DemoteWith, Enforce};
+use crate::source::cgroups::CgroupSource;
 use crate::source::workloads::{Layout, Listing, Workload};
 
 const THROTTLE: Action = Action::Throttle { cpus: Cpus(0.1) };
@@ -44,18 +46,18 @@ impl Evictor for Requests {
 }
 
 struct Rig {
-    fixture: Fixture,
-    source: CgroupSource,
     workloads: Workloads,
     listings: watch::Sender<Option<Arc<Listing>>>,
     pipeline: Pipeline,
-    enforcer: Enforcer,
+    enforcer: Enforcer<CgroupLimits>,
     evictions: Evictions,
     asked: Arc<Mutex<Vec<Action>>>,
     target: Arc<Mutex<&'static str>>,
     requests: Requests,
     second: f64,
     outcomes: Vec<(Action, Status, String)>,
+    /// Outlives the enforcer, which undoes its limits when it is dropped.
+    fixture: Fixture,
 }
 
 fn job() -> Workload {
@@ -81,12 +83,12 @@ impl Rig {
         let target = Arc::new(Mutex::new("job"));
         let strategy = Obedient(Arc::clone(&asked), Arc::clone(&target));
         let obey = |_: &mut Wiring<'_>| strategy;
-        let ledger = Ledger::open(Journal::new(&fixture.state_dir(), String::new())).unwrap();
+        let files = LimitFiles::open(Journal::new(&fixture.state_dir(), String::new())).unwrap();
+        let limits = CgroupLimits::new(CgroupSource::over(&fixture, &[], &[]), files, DemoteWith::Idle);
         Self {
-            source: CgroupSource::over(&fixture, &[], &[]),
             workloads: Workloads::new(receiver, Layout::Pods, String::new()),
             pipeline: Pipeline::builder().strategy("obey", Trigger::new(), obey).build().unwrap(),
-            enforcer: Enforcer::new(Settings::defaults().unwrap(), ledger),
+            enforcer: Enforcer::new(Settings::defaults().unwrap(), limits),
             evictions: Evictions::new(Box::new(requests.clone())),
             fixture,
             listings,
@@ -100,14 +102,14 @@ impl Rig {
 
     fn step_with(&mut self, command: Option<Command>) {
         let mut sample = Sample::default();
-        self.workloads.read(&mut self.source, &mut sample);
+        self.workloads.read(&mut self.enforcer.isolation.source, &mut sample);
         self.second += 1.0;
         sample.time = Time::from_secs(self.second);
         sample.commands.extend(command);
         self.evictions.collect(&sample, &mut self.enforcer);
-        self.enforcer.report(&mut sample, &mut self.source);
+        self.enforcer.report(&mut sample);
         let tick = self.pipeline.step(&sample).unwrap();
-        self.evictions.enforce(&tick, &self.workloads, &mut self.enforcer, &mut self.source);
+        self.evictions.enforce(&tick, &self.workloads, &mut self.enforcer);
         for event in tick.events() {
             if let Event::Outcome(outcome) = event {
                 self.outcomes.push((outcome.action, outcome.status, outcome.detail.clone()));
@@ -279,7 +281,7 @@ fn what_cannot_reach_a_cgroup_is_never_reported_as_done() {
     let failed = |action| (action, Status::Failed);
     let outcomes: Vec<_> = rig.outcomes.iter().map(|it| (it.0, it.1)).collect();
     assert_eq!(outcomes, [Action::Demote, THROTTLE, Action::Freeze, Action::Kill].map(failed));
-    assert_eq!(rig.enforcer.counts.failures, 4);
+    assert_eq!(rig.enforcer.status().counts.failures, 4);
 }
 
 #[test]

@@ -1,38 +1,9 @@
-//! What is in a container's cgroup: its processes, and what they have used.
+//! What the processes in a container's cgroup have used.
 
-use std::collections::BTreeSet;
-
-use rustix::process::Signal;
-
-use crate::linux::{Controller, FileError, Host, ProcessId, parse, send, ticks};
+use crate::linux::{Controller, Host, parse, ticks};
 use crate::model::{Bytes, Nanos};
 use crate::serve::node::statistics::Statistics;
 use crate::source::cgroups::Cgroup;
-
-/// How many pidfds are open at once.
-const BATCH: usize = 64;
-
-/// Signals every process in `cgroup` but `spared`, and returns whether there was none.
-pub(super) fn signal(
-    host: &Host,
-    cgroup: &Cgroup,
-    signal: Signal,
-    spared: Option<i32>,
-) -> Result<bool, FileError> {
-    let listed: Vec<_> =
-        cgroup.processes(host)?.into_iter().filter(|&pid| Some(pid) != spared).collect();
-    let mut result = Ok(listed.is_empty());
-    for batch in listed.chunks(BATCH) {
-        let handles = batch.iter().map(|&pid| Ok((pid, ProcessId::open_current(pid)?)));
-        let handles = handles.collect::<Result<Vec<_>, FileError>>()?;
-        // An id that is still listed once its pidfd is open was not reused by a stranger.
-        let still_there: BTreeSet<_> = cgroup.processes(host)?;
-        for (pid, handle) in handles.into_iter().filter(|(pid, _)| still_there.contains(pid)) {
-            result = handle.map_or(Ok(()), |handle| send(handle, pid, signal)).and(result);
-        }
-    }
-    result
-}
 
 pub(super) fn has_run_out_of_memory(host: &Host, cgroup: &Cgroup) -> bool {
     let events = cgroup.holding(host, Controller::Memory).and_then(|(dir, is_v2)| {

@@ -8,24 +8,23 @@ mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::time::Instant;
 
 use rustix::process::Signal;
 use tracing::{info, warn};
 
 pub(super) use self::tree::Tree;
 use super::Abilities;
-use super::keeper::{Keeper, Site};
+use super::containerizer::{Containerizer, Site};
 use super::notes::{Note, Notes};
 use super::statistics::Statistics;
 use crate::cluster::agent::container::Size;
-use crate::linux::survey::{Kind, survey};
+use crate::linux::survey::Kind;
 use crate::linux::{Controller, FileError, Host, ProcessId};
 use crate::mesos::ContainerId;
 use crate::model::{Cpus, Executor, Sample, Time};
-use crate::pipeline::{Need, Tick};
-use crate::sidecar::{Enforcement, Machine, restore};
-use crate::sink::enforce::{Enforcer, Ledger};
+use crate::pipeline::Need;
+use crate::sink::enforce::cgroups::{CgroupLimits, LimitFiles, capabilities};
+use crate::sink::enforce::{Enforce, Enforcer};
 use crate::source::Source;
 use crate::source::cgroups::{Cgroup, CgroupSource, Enrolment, SourceSettings};
 use crate::source::figure::Figures;
@@ -59,23 +58,23 @@ impl Recipe {
 pub(super) struct Cgroups {
     recipe: Recipe,
     tree: Tree,
-    source: CgroupSource,
-    enforcer: Enforcer,
+    enforcer: Enforcer<CgroupLimits>,
     kept: BTreeMap<ContainerId, Kept>,
 }
 
 impl Cgroups {
-    pub(super) fn new(tree: Tree, site: Site<'_>, ledger: Ledger) -> Self {
+    pub(super) fn new(tree: Tree, site: Site<'_>, files: LimitFiles) -> Self {
         let all_in = |branch| format!("{branch}/*").parse().into_iter().collect();
         let mut settings = site.settings.source.clone();
         (settings.production, settings.revocable) =
             (all_in(tree::PRODUCTION), all_in(tree::REVOCABLE));
         let (host, notes) = (site.host.clone(), site.notes.clone());
         let recipe = Recipe { host, notes, cpus: site.cpus, settings, needs: site.needs };
+        let enforce = site.settings.enforce.clone();
+        let limits = CgroupLimits::new(recipe.source(&tree), files, enforce.demote_with);
         Self {
-            source: recipe.source(&tree),
             recipe,
-            enforcer: Enforcer::new(site.settings.enforce.clone(), ledger),
+            enforcer: Enforcer::new(enforce, limits),
             tree,
             kept: BTreeMap::new(),
         }
@@ -86,14 +85,14 @@ impl Cgroups {
     fn replace_lost_tree(&mut self) -> anyhow::Result<()> {
         let bases = self.tree.bases();
         // A new source would not tell of the old one's departures.
-        if Tree::stands(&bases) || self.source.ids().next().is_some() {
+        if Tree::stands(&bases) || self.enforcer.isolation.source.ids().next().is_some() {
             return Ok(());
         }
         info!("the containers' cgroups have been removed, and are made again beneath the agent's");
         let Recipe { host, notes, cpus, .. } = &self.recipe;
         Tree::remove(&bases, notes)?;
         self.tree = Tree::create(host, notes, *cpus)?;
-        self.source = self.recipe.source(&self.tree);
+        self.enforcer.isolation.source = self.recipe.source(&self.tree);
         if let Some(why) = self.tree.lack_of_cpu_controller() {
             warn!("containers can be neither weighted nor throttled: {why}");
         }
@@ -105,36 +104,22 @@ impl Cgroups {
     }
 }
 
-impl Machine for Cgroups {
+impl Containerizer for Cgroups {
     fn now(&self) -> Time {
-        self.source.now()
+        self.enforcer.isolation.source.now()
     }
 
     fn read(&mut self, sample: &mut Sample, figures: &mut Figures) {
-        let Ok(_) = self.source.read(sample);
-        figures.add_to(sample, || self.source.production());
+        let Ok(_) = self.enforcer.isolation.source.read(sample);
+        figures.add_to(sample, || self.enforcer.isolation.source.production());
     }
 
-    fn report(&mut self, sample: &mut Sample) {
-        self.enforcer.report(sample, &mut self.source);
+    fn enforcer(&mut self) -> &mut dyn Enforce {
+        &mut self.enforcer
     }
 
-    fn enforce(&mut self, tick: &Tick<'_>) {
-        self.enforcer.enforce(tick, &mut self.source);
-    }
-
-    fn mend_journal(&mut self) {
-        self.enforcer.ledger.mend_journal();
-    }
-
-    fn enforcement(&self) -> Option<Enforcement> {
-        Some(Enforcement::from(&self.enforcer))
-    }
-}
-
-impl Keeper for Cgroups {
     fn abilities(&self) -> Abilities {
-        let found = survey(&self.tree.host);
+        let found = capabilities(&self.tree.host);
         let names = |kind| {
             // An allocation is the container's size, whatever controllers there are.
             let given = ["cpu_allocation", "cpu_limit"];
@@ -172,18 +157,18 @@ impl Keeper for Cgroups {
     fn watch(&mut self, container: &ContainerId, executor: Executor, size: Size) {
         if let Some(kept) = self.kept.get_mut(container) {
             kept.executor = Some(executor.clone());
-            self.source.enrol(&kept.id, Enrolment { executor, allocation: Some(size.cpus) });
+            self.enforcer.isolation.source.enrol(&kept.id, Enrolment { executor, allocation: Some(size.cpus) });
         }
     }
 
     fn resize(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError> {
         let Some(kept) = self.kept.get_mut(container) else { return Ok(()) };
         if let Some(executor) = kept.executor.clone() {
-            self.source.enrol(&kept.id, Enrolment { executor, allocation: Some(size.cpus) });
+            self.enforcer.isolation.source.enrol(&kept.id, Enrolment { executor, allocation: Some(size.cpus) });
         }
         let cgroup = self.tree.find(&kept.id)?;
         if let Some((dir, _)) = cgroup.holding(&self.tree.host, Controller::Cpu) {
-            self.enforcer.ledger.yield_cpu_settings(dir)?;
+            self.enforcer.isolation.files.yield_cpu_settings(dir)?;
         }
         kept.size = sizing::apply(&self.tree.host, &cgroup, size, kept.is_revocable)?;
         Ok(())
@@ -192,33 +177,29 @@ impl Keeper for Cgroups {
     fn keep_awake(&mut self, container: &ContainerId, is_kept_awake: bool) {
         let Some(kept) = self.kept.get(container) else { return };
         if is_kept_awake {
-            self.enforcer.kept_awake.insert(kept.id.clone());
+            self.enforcer.stopping.insert(kept.id.clone());
         } else {
-            self.enforcer.kept_awake.remove(&kept.id);
+            self.enforcer.stopping.remove(&kept.id);
         }
-    }
-
-    fn apply_limits(&mut self, tick: &Tick<'_>) {
-        self.enforcer.apply_limits(tick, &mut self.source);
     }
 
     fn signal(&mut self, container: &ContainerId, signal: Signal) -> Result<(), FileError> {
         let Some((kept, cgroup)) = self.find(container)? else { return Ok(()) };
-        let supervisor = kept.supervisor.map(|supervisor| supervisor.pid);
-        contents::signal(&self.tree.host, &cgroup, signal, supervisor).map(drop)
+        let spared = kept.supervisor.iter().map(|supervisor| supervisor.pid).collect();
+        cgroup.signal(&self.tree.host, signal, &spared).map(drop)
     }
 
     fn kill(&mut self, container: &ContainerId) -> Result<bool, FileError> {
         let Some(kept) = self.kept.get_mut(container) else { return Ok(true) };
         // That ends its limits: exiting takes CPU time, and under the v1 freezer SIGKILL waits.
         kept.executor = None;
-        self.source.strike_off(&kept.id);
+        self.enforcer.isolation.source.strike_off(&kept.id);
         let (host, cgroup) = (&self.tree.host, self.tree.find(&kept.id)?);
         // `cgroup.kill` is safe against forks. Without it, repeated calls catch up with them.
         let _ = cgroup.dir(host.v2()).map(|dir| dir.write("cgroup.kill", "1"));
         let is_populated =
             || cgroup.each(host).any(|(dir, is_v2)| dir.is_populated(is_v2) == Some(true));
-        Ok(contents::signal(host, &cgroup, Signal::KILL, None)? && !is_populated())
+        Ok(cgroup.signal(host, Signal::KILL, &BTreeSet::new())?.is_empty() && !is_populated())
     }
 
     fn has_run_out_of_memory(&self, container: &ContainerId) -> bool {
@@ -243,24 +224,7 @@ impl Keeper for Cgroups {
         }
     }
 
-    fn next_deadline(&self) -> Option<Instant> {
-        None
-    }
-
-    fn handle_timeout(&mut self, _: Instant) {}
-
-    fn lift_limits(&mut self) -> anyhow::Result<()> {
-        restore::on_exit(&mut self.enforcer.ledger)
-    }
-
     fn dismantle(&mut self, notes: &Notes) -> Result<(), FileError> {
         Tree::remove(&self.tree.bases(), notes)
-    }
-}
-
-/// Covers a panic.
-impl Drop for Cgroups {
-    fn drop(&mut self) {
-        self.enforcer.ledger.undo_all();
     }
 }

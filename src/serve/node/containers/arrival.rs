@@ -67,7 +67,7 @@ impl Containers {
     ) -> Result<(), String> {
         let id = &launch.identity.container;
         let sandbox = self.sandboxes.path(id);
-        self.keeper.make_room().map_err(|error| format!("{error:#}"))?;
+        self.containerizer.make_room().map_err(|error| format!("{error:#}"))?;
         let status = self.notes.begin(id).map_err(|error| error.to_string())?;
         let (child, lifeline) = spawn(launch, account, &sandbox, status)?;
         let pid = container.child.insert(child).id().cast_signed();
@@ -97,9 +97,9 @@ impl Containers {
             "its supervisor, process {pid}, is not to be seen in procfs"
         );
         self.notes.write(id, &container.note)?;
-        self.keeper.take(id, &container.note, sandbox);
-        self.keeper.enclose(id, launch.size)?;
-        self.keeper.watch(id, executor(&launch.identity), launch.size);
+        self.containerizer.take(id, &container.note, sandbox);
+        self.containerizer.enclose(id, launch.size)?;
+        self.containerizer.watch(id, executor(&launch.identity), launch.size);
         Ok(())
     }
 
@@ -122,7 +122,7 @@ impl Containers {
                 ending: Ending::Vanished,
             });
         };
-        self.keeper.take(id, &note, &self.sandboxes.path(id));
+        self.containerizer.take(id, &note, &self.sandboxes.path(id));
         let mut container = Container::new(Origin::Adopted, note, size);
         let is_alive = |supervisor: ProcessId| {
             let is_zombie = self
@@ -142,8 +142,8 @@ impl Containers {
             (container.is_running, container.next_look) = (true, Some(Instant::now() + LOOK_EVERY));
             // A kill that the earlier run did not finish is for this run's pipeline to decide.
             self.notes.set_preemption(id, &mut container.note, None);
-            self.keeper.watch(id, executor(identity), size);
-            if let Err(error) = self.keeper.resize(id, size) {
+            self.containerizer.watch(id, executor(identity), size);
+            if let Err(error) = self.containerizer.resize(id, size) {
                 error!("container {id} is not fully resized: {error}");
             }
         } else {
@@ -155,7 +155,7 @@ impl Containers {
     pub(super) fn end_strays(&mut self) {
         for (id, note) in std::mem::take(&mut self.leftovers) {
             info!("ending container {id}: an earlier run left it, and the agent does not know it");
-            self.keeper.take(&id, &note, &self.sandboxes.path(&id));
+            self.containerizer.take(&id, &note, &self.sandboxes.path(&id));
             let mut container = Container::new(Origin::Stray, note, Size::default());
             container.kill_by(Instant::now());
             self.live.insert(id, container);

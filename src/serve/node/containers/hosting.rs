@@ -1,4 +1,4 @@
-//! The containers as the pipeline's machine: what samples say of the node, and what ticks mean to
+//! The containers as the live loop's node: what samples say of the node, and what ticks mean to
 //! the agent.
 
 use std::collections::BTreeMap;
@@ -11,7 +11,8 @@ use crate::pipeline::Tick;
 use crate::serve::node::container::{Container, Origin};
 use crate::serve::node::share::Share;
 use crate::serve::node::statistics::Statistics;
-use crate::sidecar::{Enforcement, Machine};
+use crate::sidecar::ManagedNode;
+use crate::sink::enforce::Enforce;
 use crate::source::figure::Figures;
 
 pub(in crate::serve::node) struct Hosting {
@@ -47,7 +48,7 @@ impl Containers {
             cpus_soft_limit: Some(size.cpus),
             mem_soft_limit_bytes: Some(size.memory),
             perf,
-            ..self.keeper.statistics(id)
+            ..self.containerizer.statistics(id)
         };
         self.usage.lock().insert(id.clone(), statistics);
     }
@@ -74,13 +75,13 @@ impl Containers {
     }
 }
 
-impl Machine for Containers {
+impl ManagedNode for Containers {
     fn now(&self) -> Time {
-        self.keeper.now()
+        self.containerizer.now()
     }
 
     fn read(&mut self, sample: &mut Sample, figures: &mut Figures) {
-        self.keeper.read(sample, figures);
+        self.containerizer.read(sample, figures);
         let Hosting { cpus, share, seats, granted, .. } = &mut self.hosting;
         seats.retain(|slot, _| !sample.departures.contains(slot));
         for arrival in &sample.arrivals {
@@ -109,25 +110,17 @@ impl Machine for Containers {
         }
     }
 
-    fn report(&mut self, sample: &mut Sample) {
-        self.keeper.report(sample);
+    fn enforcer(&mut self) -> Option<&mut dyn Enforce> {
+        Some(self.containerizer.enforcer())
     }
 
     fn enforce(&mut self, tick: &Tick<'_>) {
         self.note_kills(tick);
-        self.keeper.enforce(tick);
+        let _ = self.containerizer.enforcer().emit(tick);
         for event in tick.events() {
             if let Event::Estimate { cpus } = event {
                 (self.report)(Report::Slack { more: *cpus, granted: self.hosting.granted });
             }
         }
-    }
-
-    fn mend_journal(&mut self) {
-        self.keeper.mend_journal();
-    }
-
-    fn enforcement(&self) -> Option<Enforcement> {
-        self.keeper.enforcement()
     }
 }

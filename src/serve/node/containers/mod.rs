@@ -14,7 +14,7 @@ use tracing::{error, info, warn};
 
 pub(super) use self::hosting::Hosting;
 use super::container::{Container, Evidence, Origin};
-use super::keeper::Keeper;
+use super::containerizer::Containerizer;
 use super::notes::{Note, Notes};
 use super::sandboxes::Sandboxes;
 use super::statistics::Usage;
@@ -31,7 +31,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 pub(super) struct Containers {
     pub(super) host: Host,
-    pub(super) keeper: Box<dyn Keeper>,
+    pub(super) containerizer: Box<dyn Containerizer>,
     pub(super) notes: Notes,
     pub(super) sandboxes: Sandboxes,
     pub(super) users: Users,
@@ -71,7 +71,7 @@ impl Containers {
             return;
         };
         if std::mem::replace(&mut container.size, size) != size {
-            if let Err(error) = self.keeper.resize(id, size) {
+            if let Err(error) = self.containerizer.resize(id, size) {
                 error!("container {id} is not fully resized: {error}");
             }
             self.are_limits_stale = true;
@@ -85,7 +85,7 @@ impl Containers {
             // SIGCONT is for processes that a signal has stopped.
             container.unsent.extend([Signal::TERM, Signal::CONT]);
             container.awake_until = None;
-            self.keeper.keep_awake(id, true);
+            self.containerizer.keep_awake(id, true);
             self.are_limits_stale = true;
         }
         if let Some(deadline) = Instant::now().checked_add(grace) {
@@ -105,7 +105,7 @@ impl Containers {
         container.unsent.push(signal);
         if !container.is_terminating {
             container.awake_until = Some(Instant::now() + TIME_TO_HANDLE);
-            self.keeper.keep_awake(id, true);
+            self.containerizer.keep_awake(id, true);
             self.are_limits_stale = true;
         }
     }
@@ -122,7 +122,7 @@ impl Containers {
     /// Waits until there is something for `tend` to do.
     pub(super) async fn stirred(&mut self) {
         let deadlines = self.live.values().filter_map(Container::next_deadline);
-        let deadline = deadlines.chain(self.keeper.next_deadline()).min();
+        let deadline = deadlines.chain(self.containerizer.next_deadline()).min();
         let news = poll_fn(|context| {
             let stirred = self.live.values_mut().map(|container| container.poll_news(context));
             if stirred.filter(|&has_news| has_news).count() > 0 {
@@ -140,7 +140,7 @@ impl Containers {
     /// Does whatever is due. `tick` has the wanted states, if the pipeline still runs.
     pub(super) fn tend(&mut self, tick: Option<&Tick<'_>>) {
         let now = Instant::now();
-        self.keeper.handle_timeout(now);
+        self.containerizer.handle_timeout(now);
         let mut live = std::mem::take(&mut self.live);
         live.retain(|id, container| {
             self.follow(id, container, now);
@@ -150,7 +150,7 @@ impl Containers {
         });
         self.live = live;
         if let (true, Some(tick)) = (std::mem::take(&mut self.are_limits_stale), tick) {
-            self.keeper.apply_limits(tick);
+            self.containerizer.enforcer().apply_limits(tick);
         }
     }
 
@@ -170,13 +170,13 @@ impl Containers {
             container.next_look = Some(now + LOOK_EVERY);
         }
         if container.awake_until.take_if(|until| *until <= now).is_some() {
-            self.keeper.keep_awake(id, false);
+            self.containerizer.keep_awake(id, false);
             self.are_limits_stale = true;
         }
         if container.is_running && container.teardown.is_none() {
             for signal in std::mem::take(&mut container.unsent) {
                 container.last_sent = Some(signal);
-                if let Err(error) = self.keeper.signal(id, signal) {
+                if let Err(error) = self.containerizer.signal(id, signal) {
                     error!(
                         "signal {} has not reached all of container {id}: {error}",
                         signal.as_raw()
@@ -215,12 +215,12 @@ impl Containers {
         id: &ContainerId,
         container: &mut Container,
     ) -> Result<Option<Ending>, FileError> {
-        if !self.keeper.kill(id)? {
+        if !self.containerizer.kill(id)? {
             return Ok(None);
         }
         let Some(suggested) = container.reap() else { return Ok(None) };
         let evidence = Evidence {
-            has_run_out_of_memory: self.keeper.has_run_out_of_memory(id),
+            has_run_out_of_memory: self.containerizer.has_run_out_of_memory(id),
             preemption_has_grace: self.hosting.preemption_has_grace,
         };
         let ending = container.ending(self.notes.ending(id), suggested, &evidence);
@@ -228,7 +228,7 @@ impl Containers {
             .teardown
             .as_mut()
             .map(|teardown| teardown.ending.get_or_insert(ending).clone());
-        self.keeper.remove(id).map(|()| ending)
+        self.containerizer.remove(id).map(|()| ending)
     }
 
     fn conclude(&mut self, id: &ContainerId, origin: Origin, ending: Ending) {
@@ -244,11 +244,11 @@ impl Containers {
 
     /// The last step of a shutdown.
     pub(super) fn close(&mut self) -> anyhow::Result<()> {
-        self.keeper.lift_limits()?;
+        self.containerizer.enforcer().lift_all()?;
         let left = self.live.len();
         ensure!(left == 0, "{left} containers could not be ended; the next run will find them");
         if self.leftovers.is_empty() {
-            self.keeper.dismantle(&self.notes)?;
+            self.containerizer.dismantle(&self.notes)?;
         }
         Ok(())
     }

@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use super::meter::Meter;
-use super::restraint::{Means, Outcome, Restraint};
+use super::limits::{GroupLimits, Target};
 use crate::linux::perf::Counters;
 use crate::linux::{Family, Host, RunQueueMeter};
-use crate::model::{ActionResult, Class, Cpus, Executor, Reading, Slot, Time};
+use crate::model::{Class, Cpus, Executor, Reading, Slot, Time};
 use crate::sink::enforce::Holds;
 
 /// What one sample asks of every group.
@@ -28,8 +28,7 @@ pub(super) struct Group {
     pub(super) meter: Meter,
     pub(super) counters: Option<Counters>,
     run_queue: RunQueueMeter,
-    pub(super) restraint: Restraint,
-    pub(super) is_kept_awake: bool,
+    pub(super) limits: GroupLimits,
     /// It has had SIGKILL, and needs no limit any more.
     pub(super) is_ending: bool,
     /// As noted at its launch.
@@ -46,8 +45,7 @@ impl Group {
             meter: Meter::default(),
             counters: None,
             run_queue: RunQueueMeter::default(),
-            restraint: Restraint::default(),
-            is_kept_awake: false,
+            limits: GroupLimits::default(),
             is_ending: false,
             is_revocable,
         }
@@ -87,26 +85,15 @@ impl Group {
         reading
     }
 
-    /// The only way to a restraint's means, and closed to all but revocable executors.
-    pub(super) fn act(
-        &mut self,
-        host: &Host,
-        holds: &mut Holds,
-        action: impl FnOnce(&mut Restraint, &mut Means<'_>) -> Option<Outcome>,
-    ) -> Option<ActionResult> {
-        let slot = self.slot.filter(|_| self.is_revocable() && !self.is_ending)?;
-        let mut means = Means {
-            host,
-            holds,
-            family: &mut self.family,
-            meter: &mut self.meter,
-            now: Instant::now(),
-        };
-        let (action, status, detail) = action(&mut self.restraint, &mut means)?;
-        Some(ActionResult::new(slot, action, status, detail))
+    pub(super) fn is_target(&self) -> bool {
+        self.slot.is_some() && self.is_revocable() && !self.is_ending
+    }
+
+    pub(super) fn limits<'a>(&'a mut self, host: &'a Host, holds: &'a mut Holds) -> (&'a mut GroupLimits, Target<'a>) {
+        (&mut self.limits, Target { host, holds, family: &mut self.family, meter: &mut self.meter })
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.restraint.next_deadline().filter(|_| !self.is_ending)
+        self.limits.next_deadline().filter(|_| !self.is_ending)
     }
 }

@@ -7,9 +7,11 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::Knob;
+use super::kind::Knob;
+use super::kinds::knob_named;
 use crate::linux::{Dir, FileError};
 
 const VERSION: u64 = 1;
@@ -49,6 +51,19 @@ fn read_path<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
         Stored::Text(path) => path,
         Stored::Bytes(bytes) => OsString::from_vec(bytes).into(),
     })
+}
+
+impl Serialize for Knob {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.file.serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Knob {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(from)?;
+        knob_named(&name).ok_or_else(|| D::Error::custom(format!("no limit is kept in {name:?}")))
+    }
 }
 
 impl Entry {
@@ -158,7 +173,7 @@ mod tests {
 
     #[test]
     fn nothing_in_the_sample_of_version_1_is_passed_over() {
-        let sample = include_str!("../../../fixtures/journal-v1.json");
+        let sample = include_str!("../../../../fixtures/journal-v1.json");
         let stored = Stored::parse(sample.as_bytes()).unwrap();
         assert_eq!(to_value(stored).unwrap(), from_str::<Value>(sample).unwrap());
     }

@@ -4,16 +4,15 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use tracing::{error, info};
 
-use super::{Entry, Journal, Knob};
+use super::journal::{Entry, Journal};
+use super::kind::{Key, Knob};
 use crate::linux::{Dir, FileError};
-use crate::model::Cpus;
+use crate::model::{Action, Text};
 
-/// One file. Parents sort before their children, which is the order for loosening on cgroup v1.
-pub(super) type Key = (Dir, Knob);
-
-/// The files to restrain, each with the cap, which matters only to quotas.
-pub(super) type Wanted = BTreeMap<Key, Cpus>;
+/// The files to restrain, each with the limit that it carries.
+pub(super) type Wanted = BTreeMap<Key, Action>;
 
 /// How one file stands after a round.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,8 +38,30 @@ pub(crate) enum Undone {
     Gone,
 }
 
+pub(crate) type Undo = (Entry, Result<Undone, FileError>);
+
+pub(crate) fn describe_undo((entry, result): &Undo) -> String {
+    let path = entry.cgroup.join(entry.file.file);
+    let path = Text(&path.to_string_lossy()).to_string();
+    match result {
+        Ok(Undone::Restored) => format!("restored {path} to {}", Text(&entry.original)),
+        Ok(Undone::NotOurs) => format!("left {path} as it is: it does not hold our value"),
+        Ok(Undone::Gone) => format!("skipped {path}: its cgroup is gone"),
+        Err(error) => format!("not restored: {error}"),
+    }
+}
+
+pub(crate) fn log_undone(undone: impl IntoIterator<Item = Undo>, context: &str) {
+    for undo in undone {
+        match undo.1 {
+            Ok(_) => info!("{context}: {}", describe_undo(&undo)),
+            Err(_) => error!("{context}: {}", describe_undo(&undo)),
+        }
+    }
+}
+
 #[derive(Debug)]
-pub(crate) struct Ledger {
+pub(crate) struct LimitFiles {
     journal: Journal,
     held: BTreeMap<Key, Entry>,
     /// The journal differs from what is held.
@@ -60,7 +81,7 @@ enum Step {
     Write(Change),
 }
 
-impl Ledger {
+impl LimitFiles {
     /// Takes over what an earlier run left in the journal.
     pub(crate) fn open(journal: Journal) -> Result<Self, FileError> {
         let held =
@@ -78,14 +99,14 @@ impl Ledger {
     }
 
     /// Undoes everything. An entry that fails stays in the journal.
-    pub(crate) fn undo_all(&mut self) -> Vec<(Entry, Result<Undone, FileError>)> {
+    pub(crate) fn undo_all(&mut self) -> Vec<Undo> {
         let results = self.lift_all();
         self.drop_stale_entries();
         results
     }
 
     /// Undoes everything and leaves the journal as it is, for one who does not hold the lock.
-    pub(crate) fn lift_all(&mut self) -> Vec<(Entry, Result<Undone, FileError>)> {
+    pub(crate) fn lift_all(&mut self) -> Vec<Undo> {
         self.follow_renames(&Wanted::new());
         let entries: Vec<_> = self.held.values().cloned().collect();
         let undo = |entry: Entry| (entry.clone(), self.undo(&(entry.dir(), entry.file)));
@@ -102,7 +123,7 @@ impl Ledger {
     /// round then journals the new values as the originals.
     pub(crate) fn yield_cpu_settings(&mut self, cgroup: &Dir) -> Result<(), FileError> {
         let is_meant = |(dir, knob): &&Key| {
-            dir == cgroup && !matches!(knob, Knob::Freeze | Knob::FreezerState)
+            dir == cgroup && knob.file.starts_with("cpu.")
         };
         let keys: Vec<_> = self.held.keys().filter(is_meant).cloned().collect();
         let undone = keys.iter().try_for_each(|key| self.undo(key).map(drop));
@@ -117,7 +138,7 @@ impl Ledger {
         self.adjust(wanted, undo)
     }
 
-    /// As [`Ledger::reconcile`], for these files alone.
+    /// As [`LimitFiles::reconcile`], for these files alone.
     pub(super) fn adjust(
         &mut self,
         wanted: &Wanted,
@@ -125,8 +146,8 @@ impl Ledger {
     ) -> BTreeMap<Key, Standing> {
         let mut standings = BTreeMap::new();
         let mut changes = Vec::new();
-        for (key, &cap) in wanted {
-            match self.decide(key, cap).unwrap_or_else(|error| Step::Stay(failed_in(key, &error))) {
+        for (key, &action) in wanted {
+            match self.decide(key, action).unwrap_or_else(|error| Step::Stay(failed_in(key, &error))) {
                 Step::Stay(standing) => drop(standings.insert(key.clone(), standing)),
                 Step::Undo => undo.push(key.clone()),
                 Step::Write(change) => changes.push((key.clone(), change)),
@@ -179,7 +200,7 @@ impl Ledger {
         still_ours.map_or(current, |entry| &entry.original).into()
     }
 
-    fn decide(&self, key: &Key, cap: Cpus) -> Result<Step, FileError> {
+    fn decide(&self, key: &Key, action: Action) -> Result<Step, FileError> {
         let (dir, knob) = key;
         let current = knob.read(dir)?;
         let held = self.held.get(key);
@@ -189,7 +210,7 @@ impl Ledger {
             true => Ok(original.clone()),
             false => Ok(self.owners(&(dir.clone(), other), &other.read(dir)?)),
         };
-        let Some(value) = knob.restraint(dir, cap, owners)? else {
+        let Some(value) = knob.kind.value(key, action, &owners)? else {
             return Ok(if held.is_some() {
                 Step::Undo
             } else {
@@ -199,7 +220,7 @@ impl Ledger {
         if value == current {
             return Ok(Step::Stay(Standing::Ours(value)));
         }
-        let weight = (*knob == Knob::Idle).then(|| owners_weight(dir, held)).transpose()?;
+        let weight = knob.kind.resets(dir, knob.file).map(|reset| owners_weight(dir, reset, held)).transpose()?;
         let ours = still_ours.map(|_| current.clone()).into_iter().chain([value]).collect();
         let entry = Entry {
             cgroup: dir.path.clone(),
@@ -226,7 +247,7 @@ impl Ledger {
 
     fn write(&mut self, key: &Key, change: Change) -> Standing {
         let value = change.value().to_owned();
-        match key.0.write(key.1.file(), &value) {
+        match key.0.write(key.1.file, &value) {
             Ok(()) => {
                 // The older value is not ours any more, if the owner happens to write the same.
                 self.held.entry(key.clone()).and_modify(|entry| entry.ours = vec![value.clone()]);
@@ -282,8 +303,7 @@ fn failed_in((dir, _): &Key, error: &FileError) -> Standing {
 }
 
 /// An owner who only turned idle off has had the weight reset, and did not choose that.
-fn owners_weight(dir: &Dir, held: Option<&Entry>) -> Result<String, FileError> {
-    let (knob, reset) = Knob::weight_of(dir);
+fn owners_weight(dir: &Dir, (knob, reset): (Knob, &str), held: Option<&Entry>) -> Result<String, FileError> {
     let weight = knob.read(dir)?;
     Ok(held.and_then(|entry| entry.weight.clone()).filter(|_| weight == reset).unwrap_or(weight))
 }
@@ -296,12 +316,9 @@ fn put_back(entry: &Entry) -> Result<Undone, FileError> {
         undone = Undone::Restored;
     }
     // Checked on its own, since a crash can come between the two writes.
-    if let Some(weight) = &entry.weight {
-        let (knob, reset) = Knob::weight_of(&dir);
-        if weight != reset && knob.read(&dir)? == reset {
+    if let Some(weight) = &entry.weight && let Some((knob, reset)) = entry.file.kind.resets(&dir, entry.file.file) && weight != reset && knob.read(&dir)? == reset {
             knob.put_back(&dir, weight)?;
             undone = Undone::Restored;
-        }
     }
     Ok(undone)
 }

@@ -4,6 +4,10 @@ use std::fs;
 use std::sync::{Arc, Mutex};
 
 use super::*;
+use crate::model::Status;
+use crate::sink::Sink;
+use crate::sink::enforce::{DemoteWith, Enforce, Enforcer};
+use crate::source::cgroups::CgroupSource;
 use crate::linux::fixture::Fixture;
 use crate::model::{Cpus, Event, Outcome};
 use crate::pipeline::{Contention, Frame, Pipeline, Plan, Settings, Strategy, Trigger, Wiring};
@@ -29,15 +33,15 @@ impl Strategy for Obedient {
 }
 
 struct Rig {
-    fixture: Fixture,
-    source: CgroupSource,
     pipeline: Pipeline,
-    enforcer: Enforcer,
+    enforcer: Enforcer<CgroupLimits>,
     asked: Arc<Mutex<Vec<Action>>>,
+    /// Outlives the enforcer, which undoes its limits when it is dropped.
+    fixture: Fixture,
 }
 
-fn ledger(fixture: &Fixture) -> Result<Ledger, crate::linux::FileError> {
-    Ledger::open(Journal::new(&fixture.state_dir(), fixture.host().boot_id()))
+fn files(fixture: &Fixture) -> Result<LimitFiles, crate::linux::FileError> {
+    LimitFiles::open(Journal::new(&fixture.state_dir(), fixture.host().boot_id()))
 }
 
 fn throttle(cpus: f64) -> Action {
@@ -53,16 +57,14 @@ impl Rig {
         fs::create_dir(fixture.state_dir()).unwrap();
         let asked = Arc::<Mutex<Vec<Action>>>::default();
         let strategy = Obedient(Arc::clone(&asked));
+        let source = CgroupSource::over(&fixture, &["prod/*", "tier/**/db"], &["tier/batch/job*"]);
+        let limits = CgroupLimits::new(source, files(&fixture).unwrap(), DemoteWith::Idle);
         Self {
-            source: CgroupSource::over(&fixture, &["prod/*", "tier/**/db"], &["tier/batch/job*"]),
             pipeline: Pipeline::builder()
                 .strategy("obey", Trigger::new(), |_: &mut Wiring<'_>| strategy)
                 .build()
                 .unwrap(),
-            enforcer: Enforcer::new(
-                EnforceSettings::defaults().unwrap(),
-                ledger(&fixture).unwrap(),
-            ),
+            enforcer: Enforcer::new(Settings::defaults().unwrap(), limits),
             fixture,
             asked,
         }
@@ -73,13 +75,13 @@ impl Rig {
         *self.asked.lock().unwrap() = actions.into();
         let mut outcomes = Vec::new();
         for _ in 0..2 {
-            let mut sample = self.source.sample();
-            self.enforcer.report(&mut sample, &mut self.source);
+            let mut sample = self.enforcer.isolation.source.sample();
+            self.enforcer.report(&mut sample);
             let tick = self.pipeline.step(&sample).unwrap();
             outcomes.extend(tick.events().iter().filter_map(|event| {
                 if let Event::Outcome(outcome) = event { Some(outcome.clone()) } else { None }
             }));
-            self.enforcer.enforce(&tick, &mut self.source);
+            self.enforcer.emit(&tick).unwrap();
         }
         outcomes
     }
@@ -160,7 +162,7 @@ fn an_overwritten_limit_is_put_back_counted_and_undone_to_the_new_value() {
     rig.ask(&[throttle(0.1)]);
     rig.fixture.set("tier/batch/job", "cpu.max", "70000 100000");
     assert_eq!(rig.statuses(&[throttle(0.1)]), [Status::Reapplied]);
-    assert_eq!((rig.job("cpu.max"), rig.enforcer.counts.drifts), ("10000 100000".into(), 1));
+    assert_eq!((rig.job("cpu.max"), rig.enforcer.status().counts.drifts), ("10000 100000".into(), 1));
     assert_eq!(rig.statuses(&[]), [Status::Done]);
     assert_eq!(rig.job("cpu.max"), "70000 100000");
 }
@@ -255,7 +257,7 @@ fn a_cgroup_whose_name_is_not_utf_8_is_limited_and_restored() {
     assert_eq!(rig.statuses(&[throttle(0.1)]), [Status::Done]);
     let quota = || fs::read_to_string(path.join("cpu.max")).unwrap();
     assert_eq!(quota(), "10000 100000\n");
-    ledger(&rig.fixture).unwrap().undo_all();
+    files(&rig.fixture).unwrap().undo_all();
     assert_eq!(quota(), "max 100000\n");
 }
 
@@ -264,18 +266,18 @@ fn a_job_that_ends_while_it_is_being_limited_is_no_failure() {
     let mut rig = Rig::new(true);
     rig.ask(&[]);
     *rig.asked.lock().unwrap() = vec![Action::Demote, throttle(0.1)];
-    let tick = rig.pipeline.step(&rig.source.sample()).unwrap();
+    let tick = rig.pipeline.step(&rig.enforcer.isolation.source.sample()).unwrap();
     rig.fixture.remove("tier/batch/job");
-    rig.enforcer.enforce(&tick, &mut rig.source);
+    rig.enforcer.emit(&tick).unwrap();
     let statuses = rig.statuses(&[]);
     assert!(statuses.contains(&Status::Skipped), "{statuses:?}");
-    assert_eq!(rig.enforcer.counts.failures, 0);
+    assert_eq!(rig.enforcer.status().counts.failures, 0);
 }
 
 #[test]
 fn a_process_that_joins_an_empty_cgroup_ends_the_demotion_above_it_at_once() {
     let mut rig = Rig::new(true);
-    rig.source = CgroupSource::over(&rig.fixture, &["prod/*"], &["tier/*/job*"]);
+    rig.enforcer.isolation.source = CgroupSource::over(&rig.fixture, &["prod/*"], &["tier/*/job*"]);
     rig.fixture.create("tier/spare");
     (0..2).for_each(|_| drop(rig.ask(&[Action::Demote])));
     assert_eq!(rig.idle(), ["tier"]);
@@ -314,7 +316,7 @@ fn the_next_run_restores_only_files_that_still_hold_ours_in_the_same_cgroup() {
     rig.fixture.remove("tier/batch/job-remade");
     rig.fixture.create("tier/batch/job-remade");
     rig.fixture.set("tier/batch/job-remade", "cpu.max", "10000 100000");
-    let undone: Vec<_> = ledger(&rig.fixture)
+    let undone: Vec<_> = files(&rig.fixture)
         .unwrap()
         .undo_all()
         .into_iter()
@@ -332,7 +334,7 @@ fn a_limit_whose_hierarchy_is_not_mounted_stays_in_the_journal() {
     let mut rig = Rig::new(true);
     rig.ask(&[throttle(0.1)]);
     rig.fixture.remove("");
-    assert!(ledger(&rig.fixture).unwrap().undo_all()[0].1.is_err() && rig.has_journal());
+    assert!(files(&rig.fixture).unwrap().undo_all()[0].1.is_err() && rig.has_journal());
 }
 
 #[test]
@@ -347,7 +349,7 @@ fn a_journal_from_another_boot_touches_nothing() {
     let mut rig = Rig::new(true);
     rig.ask(&[throttle(0.1)]);
     rig.fixture.set_proc("sys/kernel/random/boot_id", "boot-2");
-    assert!(ledger(&rig.fixture).unwrap().undo_all().is_empty());
+    assert!(files(&rig.fixture).unwrap().undo_all().is_empty());
     assert_eq!(rig.job("cpu.max"), "10000 100000");
 }
 
@@ -359,7 +361,7 @@ fn a_newer_or_damaged_journal_is_refused_by_name_and_kept() {
         ("{\n\"slackwater_journal\": 1,", "line 2"),
     ] {
         fs::write(rig.fixture.state_dir().join("journal.json"), text).unwrap();
-        let error = ledger(&rig.fixture).unwrap_err().to_string();
+        let error = files(&rig.fixture).unwrap_err().to_string();
         assert!(
             error.contains("journal.json") && error.contains(cause) && rig.has_journal(),
             "{error}"
@@ -372,20 +374,20 @@ fn the_stored_sample_of_version_1_opens_whole() {
     let rig = Rig::new(true);
     fs::write(
         rig.fixture.state_dir().join("journal.json"),
-        include_str!("../../../fixtures/journal-v1.json"),
+        include_str!("../../../../fixtures/journal-v1.json"),
     )
     .unwrap();
-    let ledger = ledger(&rig.fixture).unwrap();
-    let entries: Vec<_> = ledger
+    let files = files(&rig.fixture).unwrap();
+    let entries: Vec<_> = files
         .entries()
-        .map(|entry| (entry.file, &*entry.original, entry.weight.as_deref()))
+        .map(|entry| (entry.file.file, &*entry.original, entry.weight.as_deref()))
         .collect();
     assert_eq!(
         entries,
         [
-            (Knob::Idle, "0", Some("250")),
-            (Knob::Freeze, "0", None),
-            (Knob::Max, "max 100000", None)
+            ("cpu.idle", "0", Some("250")),
+            ("cgroup.freeze", "0", None),
+            ("cpu.max", "max 100000", None)
         ]
     );
 }
@@ -399,10 +401,10 @@ fn a_short_job_takes_as_many_allocations_beside_many_demoted_ones_as_beside_few(
         rig.ask(&[Action::Demote]);
         let mut count = 0;
         let mut step = |rig: &mut Rig| {
-            let mut sample = rig.source.sample();
-            rig.enforcer.report(&mut sample, &mut rig.source);
+            let mut sample = rig.enforcer.isolation.source.sample();
+            rig.enforcer.report(&mut sample);
             let tick = rig.pipeline.step(&sample).unwrap();
-            let enforce = || rig.enforcer.enforce(&tick, &mut rig.source);
+            let enforce = || rig.enforcer.emit(&tick).unwrap();
             count += allocation_counter::measure(enforce).count_total;
             sample.results.iter().map(|result| result.status).collect::<Vec<_>>()
         };
@@ -433,9 +435,9 @@ fn following_jobs_as_they_come_and_go_leaves_what_a_whole_round_does() {
             (false, _) => rig.fixture.create(&id),
         }
         rig.ask(&[Action::Demote]);
-        let held = |rig: &Rig| rig.enforcer.ledger.entries().cloned().collect::<Vec<_>>();
-        let followed = (held(&rig), rig.enforcer.in_force.clone());
-        rig.enforcer.apply_limits(&rig.pipeline.last_tick(), &mut rig.source);
-        assert_eq!(followed, (held(&rig), rig.enforcer.in_force.clone()), "after {id}");
+        let held = |rig: &Rig| rig.enforcer.isolation.files.entries().cloned().collect::<Vec<_>>();
+        let followed = (held(&rig), rig.enforcer.isolation.in_force.clone());
+        rig.enforcer.apply_limits(&rig.pipeline.last_tick());
+        assert_eq!(followed, (held(&rig), rig.enforcer.isolation.in_force.clone()), "after {id}");
     }
 }

@@ -1,0 +1,83 @@
+//! The two ways to hold, measure and restrain containers, and the choice between them.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::Instant;
+
+use rustix::process::Signal;
+
+use super::notes::{Note, Notes};
+use super::statistics::Statistics;
+use super::options::Abilities;
+use crate::cluster::agent::container::Size;
+use crate::config::HostSettings;
+use crate::linux::{FileError, Host};
+use crate::mesos::ContainerId;
+use crate::model::{Cpus, Executor, Sample, Time};
+use crate::pipeline::Need;
+use crate::sidecar::StateDir;
+use crate::sink::enforce::Enforce;
+use crate::source::figure::Figures;
+
+/// A container goes through these in order: `take`, `enclose` if it is new, `watch` if it runs,
+/// `kill` until it is empty, and `remove`.
+pub(super) trait Containerizer {
+    fn now(&self) -> Time;
+
+    /// Replaces `sample` with what can be read now.
+    fn read(&mut self, sample: &mut Sample, figures: &mut Figures);
+
+    fn enforcer(&mut self) -> &mut dyn Enforce;
+
+    fn abilities(&self) -> Abilities;
+
+    /// Comes before a supervisor is started, which would be company in the agent's own cgroup.
+    fn make_room(&mut self) -> anyhow::Result<()>;
+
+    fn take(&mut self, container: &ContainerId, note: &Note, sandbox: &Path);
+
+    /// Puts the supervisor, which is at its gate, where its offspring are to be.
+    fn enclose(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError>;
+
+    /// Makes it an executor of the pipeline.
+    fn watch(&mut self, container: &ContainerId, executor: Executor, size: Size);
+
+    /// Limits may be off until the next `apply_limits`.
+    fn resize(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError>;
+
+    /// Keeps it from being limited, from the next `apply_limits` on.
+    fn keep_awake(&mut self, container: &ContainerId, is_kept_awake: bool);
+
+    /// Signals all of its processes but the supervisor.
+    fn signal(&mut self, container: &ContainerId, signal: Signal) -> Result<(), FileError>;
+
+    /// Sends SIGKILL, and returns whether nothing was left to get it.
+    fn kill(&mut self, container: &ContainerId) -> Result<bool, FileError>;
+
+    fn has_run_out_of_memory(&self, container: &ContainerId) -> bool;
+
+    fn remove(&mut self, container: &ContainerId) -> Result<(), FileError>;
+
+    /// Those that the containerizer knows, without time and allocation.
+    fn statistics(&self, container: &ContainerId) -> Statistics;
+
+    /// When `handle_timeout` is next due.
+    fn next_deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    fn handle_timeout(&mut self, _now: Instant) {}
+
+    /// Removes what held the containers, once none is left.
+    fn dismantle(&mut self, notes: &Notes) -> Result<(), FileError>;
+}
+
+/// What a containerizer is made from.
+pub(super) struct Site<'a> {
+    pub(super) host: &'a Host,
+    pub(super) settings: &'a HostSettings,
+    pub(super) needs: BTreeSet<Need>,
+    pub(super) cpus: Cpus,
+    pub(super) state_dir: &'a StateDir,
+    pub(super) notes: &'a Notes,
+}

@@ -1,0 +1,145 @@
+//! What every kind of limit says of itself. The journal, drift, `doctor` and `status` work from that.
+
+use std::cmp::Ordering;
+use std::fmt;
+
+use super::subtrees::DemotedSubtrees;
+use crate::linux::survey::{Finding, Survey};
+use crate::linux::{Cgroup, Controller, Dir, FileError, Host};
+use crate::model::Action;
+
+/// One file. Parents sort before their children, which is the order for loosening on cgroup v1.
+pub(super) type Key = (Dir, Knob);
+
+/// Files, each with the limit that it is to carry; or why there are none.
+pub(super) type Placed = Result<Vec<(Key, Action)>, String>;
+
+/// What any file of the same cgroup would hold without us.
+pub(super) type Owners<'a> = &'a dyn Fn(Knob) -> Result<String, FileError>;
+
+pub(super) trait Kind: Sync {
+    /// The verb of its action.
+    fn name(&self) -> &'static str;
+
+    /// Within one cgroup, lower ranks are undone first and set last.
+    fn rank(&self) -> u8;
+
+    /// Every file that it may write, in the order of undoing. They are set in the opposite order.
+    fn files(&self) -> &'static [&'static str];
+
+    /// Whether the host has it.
+    fn probe(&self, survey: &Survey<'_>) -> Finding;
+
+    /// Which files of which cgroups carry `action` for an executor.
+    fn place(
+        &self,
+        action: Action,
+        cgroup: &Cgroup,
+        host: &Host,
+        demoted: &mut DemotedSubtrees<'_>,
+    ) -> Placed;
+
+    /// What a file must hold. `None` if its owner's value is as strict.
+    fn value(
+        &self,
+        key: &Key,
+        action: Action,
+        owners: Owners<'_>,
+    ) -> Result<Option<String>, FileError>;
+
+    /// The value that was last written to a file, in the form in which it is written.
+    fn read(&self, dir: &Dir, file: &str) -> Result<String, FileError> {
+        dir.read(file)
+    }
+
+    /// How much a value allows, if the kernel bounds a child's by its parent's. `None` is no limit.
+    fn allowance(&self, _file: &str, _value: &str) -> Option<f64> {
+        None
+    }
+
+    /// The nearest to an owner's value that the kernel allows, when it has refused that.
+    fn nearest(&self, _dir: &Dir, _file: &str, _original: &str) -> Option<String> {
+        None
+    }
+
+    /// Another file that the kernel resets when this one is undone, and the value that it then has.
+    fn resets(&self, _dir: &Dir, _file: &str) -> Option<(Knob, &'static str)> {
+        None
+    }
+
+    /// Whether a limit that has been written has also taken effect.
+    fn is_complete(&self, _host: &Host, _cgroup: &Cgroup) -> bool {
+        true
+    }
+}
+
+/// A cgroup file that limits are written to.
+#[derive(Clone, Copy)]
+pub(crate) struct Knob {
+    pub(super) kind: &'static dyn Kind,
+    pub(crate) file: &'static str,
+}
+
+impl Knob {
+    pub(super) fn read(self, dir: &Dir) -> Result<String, FileError> {
+        let empty = || FileError::new("read", dir.path.join(self.file), std::io::ErrorKind::UnexpectedEof);
+        Some(self.kind.read(dir, self.file)?).filter(|value| !value.is_empty()).ok_or_else(empty)
+    }
+
+    pub(super) fn loosens(self, from: &str, to: &str) -> bool {
+        let allowance = |value| self.kind.allowance(self.file, value);
+        allowance(from).is_some_and(|from| allowance(to).is_none_or(|to| to > from))
+    }
+
+    /// Writes the owner's value back. If the owner has meanwhile tightened a limit that bounds it,
+    /// the kernel refuses that value, and the nearest that it allows is written.
+    pub(super) fn put_back(self, dir: &Dir, original: &str) -> Result<(), FileError> {
+        dir.write(self.file, original).or_else(|error| {
+            let is_refusal = error.is(rustix::io::Errno::INVAL);
+            match self.kind.nearest(dir, self.file, original).filter(|_| is_refusal) {
+                Some(nearest) => dir.write(self.file, &nearest),
+                None => Err(error),
+            }
+        })
+    }
+}
+
+impl Ord for Knob {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let place = |it: &Self| (it.kind.rank(), it.kind.files().iter().position(|&f| f == it.file));
+        place(self).cmp(&place(other))
+    }
+}
+
+impl PartialOrd for Knob {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Knob {
+    fn eq(&self, other: &Self) -> bool {
+        self.file == other.file
+    }
+}
+
+impl Eq for Knob {}
+
+impl fmt::Debug for Knob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.file)
+    }
+}
+
+/// A cgroup's directory for the cpu controller, and whether it is on v2.
+pub(super) fn cpu_dir<'a>(host: &Host, cgroup: &'a Cgroup) -> Result<(&'a Dir, bool), String> {
+    let missing = || "it has no process in the hierarchy of the cpu controller".into();
+    cgroup.holding(host, Controller::Cpu).ok_or_else(missing)
+}
+
+pub(super) fn require_cpu_file(dir: &Dir, file: &str) -> Result<(), String> {
+    let path = dir.path.display();
+    dir.has(file).then_some(()).ok_or_else(|| {
+        format!("{path} has no {file}; enable the cpu controller in its parent's cgroup.subtree_control")
+    })
+}

@@ -1,0 +1,62 @@
+//! A demotion: the cgroup gets only the CPU time that its siblings leave.
+
+use super::super::super::settings::DemoteWith;
+use super::super::kind::{Key, Kind, Knob, Owners, Placed, cpu_dir, require_cpu_file};
+use super::super::subtrees::DemotedSubtrees;
+use crate::linux::survey::{Finding, Survey};
+use crate::linux::{Cgroup, Controller, Dir, FileError, Host};
+use crate::model::Action;
+
+const IDLE: &str = "cpu.idle";
+const WEIGHT: &str = "cpu.weight";
+const SHARES: &str = "cpu.shares";
+
+pub(super) struct Weight;
+
+/// The weight file of a cgroup, and its default value.
+fn weight_of(dir: &Dir) -> (Knob, &'static str) {
+    let (file, default) = if dir.has(SHARES) { (SHARES, "1024") } else { (WEIGHT, "100") };
+    (Knob { kind: &Weight, file }, default)
+}
+
+impl Kind for Weight {
+    fn name(&self) -> &'static str {
+        Action::Demote.verb()
+    }
+
+    fn rank(&self) -> u8 {
+        2
+    }
+
+    fn files(&self) -> &'static [&'static str] {
+        &[IDLE, WEIGHT, SHARES]
+    }
+
+    fn probe(&self, survey: &Survey<'_>) -> Finding {
+        let hierarchy = survey.host.holding(Controller::Cpu);
+        let (v1, v2) =
+            if survey.has(hierarchy, IDLE, (5, 15)) { (IDLE, IDLE) } else { (SHARES, WEIGHT) };
+        survey.writable(hierarchy, survey.cpu_controller(v1, v2))
+    }
+
+    fn place(&self, action: Action, cgroup: &Cgroup, host: &Host, demoted: &mut DemotedSubtrees<'_>) -> Placed {
+        let dir = demoted.top(&cgroup.id, cpu_dir(host, cgroup)?.0).map_err(|it| it.to_string())?;
+        let knob = match demoted.demote_with == DemoteWith::Idle && dir.has(IDLE) {
+            true => Knob { kind: &Weight, file: IDLE },
+            false => weight_of(&dir).0,
+        };
+        require_cpu_file(&dir, knob.file)?;
+        Ok(vec![((dir, knob), action)])
+    }
+
+    fn value(&self, (dir, knob): &Key, _: Action, owners: Owners<'_>) -> Result<Option<String>, FileError> {
+        // An idle group has less than any weight, and refuses one.
+        let is_idle = knob.file != IDLE && dir.number(IDLE) == Some(1);
+        let lowest = if knob.file == SHARES { "2" } else { "1" };
+        Ok((!is_idle && owners(*knob)? != lowest).then(|| lowest.into()))
+    }
+
+    fn resets(&self, dir: &Dir, file: &str) -> Option<(Knob, &'static str)> {
+        (file == IDLE).then(|| weight_of(dir))
+    }
+}

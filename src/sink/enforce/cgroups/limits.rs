@@ -1,0 +1,200 @@
+//! The enforcer's way to cgroups.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tracing::error;
+
+use super::super::order::Progress;
+use super::super::{DemoteWith, Isolation, Restraint, Turnover};
+use super::files::{LimitFiles, Standing, Undone, Wanted, log_undone};
+use super::kind::{Key, Kind};
+use super::kinds::{Freeze, kind_of};
+use super::subtrees::DemotedSubtrees;
+use super::vacancies::Vacancies;
+use super::{kill, turnover, vet};
+use crate::linux::{Cgroup, FileError};
+use crate::model::{Action, Slot, Time};
+use crate::source::cgroups::CgroupSource;
+
+pub(crate) struct CgroupLimits {
+    pub(crate) source: CgroupSource,
+    pub(crate) files: LimitFiles,
+    demote_with: DemoteWith,
+    pub(super) in_force: Wanted,
+    /// The files of departed jobs, for a round that is not whole.
+    to_undo: Vec<Key>,
+    /// As the last whole round found them.
+    purity: BTreeMap<String, bool>,
+    revision: u64,
+    vacancies: Vacancies,
+    said_stuck: bool,
+}
+
+impl CgroupLimits {
+    pub(crate) fn new(source: CgroupSource, files: LimitFiles, demote_with: DemoteWith) -> Self {
+        let (in_force, to_undo, purity, vacancies) = Default::default();
+        let (revision, said_stuck) = (0, false);
+        Self { source, files, demote_with, in_force, to_undo, purity, revision, vacancies, said_stuck }
+    }
+
+    /// Gives the files that must hold something, and notes in each order its own.
+    fn place(&mut self, restraints: &mut [(Slot, &mut Restraint<Cgroup, Key>)], now: Time) -> (Wanted, Vec<bool>) {
+        let mut orders: Vec<_> = restraints.iter_mut().flat_map(|(_, it)| it.active()).collect();
+        let demoted = orders.iter().filter(|(_, order)| order.action == Action::Demote);
+        let mut subtrees = DemotedSubtrees {
+            source: &self.source,
+            demoted: demoted.filter_map(|(it, _)| Some(self.source.revocable(&it.id)?.id.clone())).collect(),
+            demote_with: self.demote_with,
+            purity: &mut self.purity,
+            vacancies: &mut self.vacancies,
+        };
+        let (mut wanted, mut are_placed) = (Wanted::new(), Vec::new());
+        for (cgroup, order) in &mut orders {
+            let place = |kind: &dyn Kind| kind.place(order.action, cgroup, self.source.host(), &mut subtrees);
+            let placed = kind_of(order.action).map(place);
+            are_placed.push(!matches!(placed, Some(Err(_))));
+            match placed {
+                Some(Ok(files)) => {
+                    order.places = files.iter().map(|(key, _)| key.clone()).collect();
+                    wanted.extend(files);
+                }
+                Some(Err(why)) => order.conclude(Err(why), now, |_| String::new()),
+                None => {}
+            }
+        }
+        (wanted, are_placed)
+    }
+}
+
+impl Isolation for CgroupLimits {
+    type Target = Cgroup;
+    type Place = Key;
+
+    fn target(&self, slot: Slot) -> Option<&Cgroup> {
+        self.source.revocable_in(slot)
+    }
+
+    fn name(cgroup: &Cgroup) -> &str {
+        &cgroup.id
+    }
+
+    fn vet(&self, cgroup: &Cgroup) -> Result<(), String> {
+        vet::vet(&self.source, cgroup)
+    }
+
+    fn processes(&self, cgroup: &Cgroup) -> Result<BTreeSet<i32>, FileError> {
+        cgroup.processes(self.source.host())
+    }
+
+    fn terminate(&mut self, cgroup: &Cgroup) -> Result<(), FileError> {
+        kill::require_real(self.source.host(), cgroup)?;
+        cgroup.signal(self.source.host(), Signal::TERM, &BTreeSet::new()).map(drop)
+    }
+
+    fn kill(&mut self, cgroup: &Cgroup) -> Result<BTreeSet<i32>, FileError> {
+        kill::require_real(self.source.host(), cgroup)?;
+        kill::kill(self.source.host(), cgroup, &mut self.files, &self.in_force)
+    }
+
+    fn retire(&mut self, cgroup: &Cgroup) {
+        self.source.retire(&cgroup.id);
+    }
+
+    fn is_frozen(&self, cgroup: &Cgroup) -> bool {
+        Freeze.is_complete(self.source.host(), cgroup)
+    }
+
+    fn disturbed(&mut self, turnover: Option<Turnover<'_, Self>>) -> Option<Vec<Slot>> {
+        let is_calm = self.revision == self.source.revision() && !self.vacancies.take_news();
+        let (slots, to_undo) = turnover::follow(turnover.filter(|_| is_calm)?, &self.source, &self.purity)?;
+        self.to_undo = to_undo;
+        Some(slots)
+    }
+
+    fn impose(&mut self, restraints: &mut [(Slot, &mut Restraint<Cgroup, Key>)], is_whole: bool, now: Time) -> bool {
+        if is_whole {
+            self.revision = self.source.revision();
+            self.purity.clear();
+            self.vacancies.begin_round();
+            let slots: BTreeSet<_> = restraints.iter().map(|(slot, _)| *slot).collect();
+            self.source.set_restrained(|slot| slots.contains(&slot));
+        }
+        let (wanted, are_placed) = self.place(restraints, now);
+        let standings = if is_whole {
+            self.in_force = wanted;
+            self.files.reconcile(&self.in_force)
+        } else {
+            restraints.iter().for_each(|(slot, _)| self.source.restrain(*slot));
+            self.to_undo.retain(|key| !wanted.contains_key(key));
+            self.to_undo.iter().for_each(|key| _ = self.in_force.remove(key));
+            let standings = self.files.adjust(&wanted, std::mem::take(&mut self.to_undo));
+            self.in_force.extend(wanted);
+            standings
+        };
+        let orders = restraints.iter_mut().flat_map(|(_, it)| it.active()).zip(are_placed);
+        for ((cgroup, order), _) in orders.filter(|(_, is_placed)| *is_placed) {
+            let is_complete = |kind: &dyn Kind| order.is_done() || kind.is_complete(self.source.host(), cgroup);
+            let progress = progress(&order.places, &standings).map(|progress| {
+                if kind_of(order.action).is_none_or(is_complete) { progress } else { Progress::Pending }
+            });
+            order.conclude(progress, now, |keys| describe(keys, &standings));
+        }
+        let stuck = standings.iter().find_map(|(key, standing)| match standing {
+            Standing::Failed(why) if !self.in_force.contains_key(key) => Some(why),
+            _ => None,
+        });
+        if let (Some(why), false) = (stuck, std::mem::replace(&mut self.said_stuck, stuck.is_some())) {
+            error!("a limit cannot be undone, and that is tried again on every sample: {why}");
+        }
+        !(self.said_stuck || self.files.is_stale())
+    }
+
+    fn limits(&self) -> Vec<Value> {
+        let limits = self.files.entries().map(|entry| {
+            let (cgroup, value) = (entry.cgroup.to_string_lossy(), entry.ours.last());
+            json!({"cgroup": cgroup, "file": entry.file.file, "value": value, "original": entry.original})
+        });
+        limits.collect()
+    }
+
+    fn mend_journal(&mut self) {
+        self.files.mend_journal();
+    }
+
+    fn lift_all(&mut self) -> Result<usize, FileError> {
+        log_undone(self.files.undo_all(), "on exit");
+        Ok(self.files.entries().count())
+    }
+}
+
+fn progress(keys: &[Key], standings: &BTreeMap<Key, Standing>) -> Result<Progress, String> {
+    let mut standings = keys.iter().filter_map(|key| standings.get(key));
+    standings.try_fold(Progress::InForce, |progress, standing| match standing {
+        Standing::Failed(why) => Err(why.clone()),
+        Standing::Reapplied(..) => Ok(Progress::Reapplied),
+        Standing::Ours(_) | Standing::OwnersSuffices(_) | Standing::Undone(_) => Ok(progress),
+    })
+}
+
+/// Tells of the files that have changed, or else of those whose owner is as strict.
+fn describe(keys: &[Key], standings: &BTreeMap<Key, Standing>) -> String {
+    let (mut changed, mut left) = (Vec::new(), Vec::new());
+    for (key @ (dir, knob), standing) in keys.iter().filter_map(|key| standings.get_key_value(key)) {
+        let path = dir.path.join(knob.file);
+        let path = path.display();
+        match standing {
+            Standing::Ours(value) => changed.push(format!("{path} is {value}")),
+            Standing::Reapplied(theirs, value) => {
+                changed.push(format!("{path} was overwritten with {theirs}, and is {value} again"));
+            }
+            Standing::Undone(Undone::Gone) => changed.push(format!("{} is gone", key.0.path.display())),
+            Standing::Undone(_) => changed.push(format!("{path} is its owner's again")),
+            Standing::OwnersSuffices(value) => left.push(format!("{path} stays at its owner's {value}")),
+            Standing::Failed(_) => {}
+        }
+    }
+    let parts = if changed.is_empty() { left } else { changed };
+    if parts.is_empty() { "no file had to change".into() } else { parts.join("; ") }
+}

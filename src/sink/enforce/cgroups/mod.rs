@@ -1,0 +1,32 @@
+//! Limits and kills through cgroups.
+
+mod files;
+mod journal;
+mod kill;
+mod kind;
+mod kinds;
+mod limits;
+mod subtrees;
+#[cfg(test)]
+mod tests;
+mod turnover;
+mod vacancies;
+mod vet;
+
+pub(crate) use self::files::{LimitFiles, Undo, Undone, describe_undo, log_undone};
+pub(crate) use self::journal::Journal;
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::journal::Stored as StoredJournal;
+pub(crate) use self::limits::CgroupLimits;
+use crate::linux::Host;
+use crate::linux::survey::{self, Capability, Survey};
+use crate::model::Action;
+
+/// Every signal and action, and whether the host has it.
+pub(crate) fn capabilities(host: &Host) -> Vec<Capability> {
+    let survey = Survey { host };
+    let limits = kinds::KINDS.map(|kind| (kind.name(), kind.probe(&survey)));
+    let actions = limits.into_iter().chain([(Action::Kill.verb(), kill::probe(&survey))]);
+    let actions = actions.map(|(name, finding)| Capability::of_action(name, finding));
+    survey::signals(host).into_iter().chain(actions).collect()
+}

@@ -1,0 +1,331 @@
+//! Follows every order and kill from the tick that asks for it to the sample that tells how it went.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::time::Duration;
+
+use anyhow::ensure;
+use serde::Serialize;
+use serde_json::Value;
+use tracing::error;
+
+use super::isolation::{Isolation, Turnover};
+use super::kill::Kill;
+use super::order::{Order, VET_EVERY};
+use super::restraint::{Restraint, Suspension};
+use super::settings::EnforceSettings;
+use crate::model::{Action, ActionResult, Sample, Slot, State, Status, Text, Time};
+use crate::pipeline::Tick;
+use crate::sink::Sink;
+
+/// How often demotions are worked out again, although nothing is known to have changed.
+const REVIEW_EVERY: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub(crate) struct Counts {
+    /// Actions that could not be put in force.
+    pub(crate) failures: u64,
+    /// Times that another owner overwrote a limit, which was then put back.
+    pub(crate) drifts: u64,
+}
+
+/// What `status` shows of the actions.
+#[derive(Default)]
+pub(crate) struct Enforcement {
+    pub(crate) limits: Vec<Value>,
+    pub(crate) counts: Counts,
+}
+
+/// An [`Enforcer`], whatever it acts through. As a [`Sink`] it carries a tick out.
+pub(crate) trait Enforce: Sink {
+    /// Adds to a sample that has just been read what became of earlier actions.
+    fn report(&mut self, sample: &mut Sample);
+
+    /// Brings every limit in line with `tick`. It may be called between samples.
+    fn apply_limits(&mut self, tick: &Tick<'_>);
+
+    fn status(&self) -> Enforcement;
+
+    /// Writes the undo journal again if somebody has removed it.
+    fn mend_journal(&mut self);
+
+    /// Undoes everything, at the end of a run.
+    fn lift_all(&mut self) -> anyhow::Result<()>;
+}
+
+/// A round that left every order in force, and nothing to try again.
+struct Settled {
+    states: Vec<(Slot, State)>,
+    stopping: BTreeSet<String>,
+    until: Time,
+}
+
+pub(crate) struct Enforcer<I: Isolation> {
+    pub(crate) isolation: I,
+    pub(crate) settings: EnforceSettings,
+    /// The names of targets that have a signal to handle, and so are not limited whatever is wanted.
+    pub(crate) stopping: BTreeSet<String>,
+    /// Executors whose kill an orchestrator has yet to agree to. They stay throttled, but not frozen:
+    /// the wait may be long.
+    pub(crate) awaited: BTreeSet<Slot>,
+    counts: Counts,
+    restraints: BTreeMap<Slot, Restraint<I::Target, I::Place>>,
+    /// Those that have gone since the last round.
+    departed: Vec<Restraint<I::Target, I::Place>>,
+    kills: Vec<Kill<I>>,
+    results: Vec<ActionResult>,
+    settled: Option<Settled>,
+}
+
+impl<I: Isolation> Enforcer<I> {
+    pub(crate) fn new(settings: EnforceSettings, isolation: I) -> Self {
+        Self {
+            isolation,
+            settings,
+            stopping: BTreeSet::new(),
+            awaited: BTreeSet::new(),
+            counts: Counts::default(),
+            restraints: BTreeMap::new(),
+            departed: Vec::new(),
+            kills: Vec::new(),
+            results: Vec::new(),
+            settled: None,
+        }
+    }
+
+    /// Adds a result to those for the next sample.
+    pub(crate) fn note(&mut self, result: ActionResult) {
+        self.results.push(result);
+    }
+
+    /// Begins to kill the executor in `slot`, unless that is under way.
+    pub(crate) fn kill(&mut self, slot: Slot, now: Time) {
+        let is_new = self.kills.iter().all(|kill| kill.slot != Some(slot));
+        let Some(target) = self.isolation.target(slot).filter(|_| is_new).cloned() else { return };
+        match Kill::begin((slot, target), self.settings.grace, &mut self.isolation, now) {
+            Ok(kill) => self.kills.push(kill),
+            Err(why) => self.note(ActionResult::new(slot, Action::Kill, Status::Failed, why)),
+        }
+    }
+
+    /// Takes the kills that are under way a step further.
+    pub(crate) fn press_kills(&mut self, tick: &Tick<'_>) {
+        self.kills.retain_mut(|kill| {
+            let pressed = match tick.is_halted() && kill.struck_at().is_none() {
+                true => Err("called off after SIGTERM, by a pause or a stop".into()),
+                false => kill.press_on(&mut self.isolation, tick.time()),
+            };
+            let Err(why) = pressed else { return true };
+            self.results.extend(kill_result(kill, Err(why)));
+            false
+        });
+    }
+
+    /// As [`Enforce::apply_limits`], but jobs that only come and go cost no round over all the others.
+    pub(crate) fn keep_limits(&mut self, tick: &Tick<'_>) {
+        let arrivals = self.demoted_arrivals(tick);
+        let (restraints, departures) = (&self.restraints, &*self.departed);
+        let turnover =
+            arrivals.as_deref().map(|arrivals| Turnover { restraints, arrivals, departures });
+        let is_kept = match self.isolation.disturbed(turnover) {
+            Some(slots) if slots.is_empty() && self.departed.is_empty() => true,
+            Some(slots) => self.round(Some(&slots), tick.time()),
+            None => false,
+        };
+        if !is_kept {
+            self.apply_limits(tick);
+        }
+    }
+
+    /// Takes on the demoted jobs that have come since a round that settled. `None` if more has changed.
+    fn demoted_arrivals(&mut self, tick: &Tick<'_>) -> Option<Vec<Slot>> {
+        let still_holds = |it: &&mut Settled| tick.time() < it.until && it.stopping == self.stopping;
+        let settled = self.settled.as_mut().filter(still_holds).filter(|_| self.kills.is_empty())?;
+        let (mut wanted, mut arrivals) = (states(tick), Vec::new());
+        let known = settled.states.len();
+        wanted.by_ref().take(known).eq(settled.states.iter().copied()).then_some(())?;
+        for (slot, state) in wanted {
+            (state == State { demoted: true, ..State::default() }).then_some(())?;
+            let new = Restraint::new(self.isolation.target(slot)?.clone());
+            self.restraints.entry(slot).or_insert(new).take_orders(state, true, tick.time());
+            settled.states.push((slot, state));
+            arrivals.push(slot);
+        }
+        Some(arrivals)
+    }
+
+    /// Brings the orders in line with the wanted states.
+    fn take_orders(&mut self, tick: &Tick<'_>) {
+        let mut wanted = BTreeMap::new();
+        for (slot, state) in states(tick) {
+            let Some(target) = self.isolation.target(slot) else { continue };
+            self.restraints.entry(slot).or_insert_with(|| Restraint::new(target.clone()));
+            wanted.insert(slot, state);
+        }
+        for (&slot, restraint) in &mut self.restraints {
+            let mut state = wanted.get(&slot).copied().unwrap_or_default();
+            let is_awaited = self.awaited.contains(&slot);
+            let is_refusal = |it: &ActionResult| {
+                (it.slot, it.action, it.status) == (slot, Action::Kill, Status::Failed)
+            };
+            state.killed = state.killed
+                && !(tick.is_halted() || is_awaited || self.results.iter().any(is_refusal));
+            restraint.take_orders(state, !is_awaited, tick.time());
+
+            // Most kills and freezes are over within a sample, and moving a shared demotion is dear.
+            let is_just_struck =
+                |it: &Kill<I>| (it.slot, it.struck_at()) == (Some(slot), Some(tick.time()));
+            let is_stopping = (state.killed && !self.kills.iter().any(is_just_struck))
+                || self.stopping.contains(I::name(&restraint.target));
+            let is_slow = |order: &Order<_>| order.action == Action::Freeze && order.is_pending();
+            let is_freezing =
+                restraint.orders.iter().any(is_slow) && !self.isolation.is_frozen(&restraint.target);
+            restraint.suspension = is_stopping
+                .then_some(Suspension::Stopping)
+                .or(is_freezing.then_some(Suspension::Freezing));
+        }
+    }
+
+    /// Carries out the orders of `some`, or of everybody. Returns whether all of them are in force.
+    fn round(&mut self, some: Option<&[Slot]>, now: Time) -> bool {
+        let is_meant = |slot: &Slot| some.is_none_or(|some| some.contains(slot));
+        let meant = self.restraints.iter_mut().filter(|(slot, _)| is_meant(slot));
+        let mut meant: Vec<_> = meant.map(|(&slot, restraint)| (slot, restraint)).collect();
+        meant.iter_mut().for_each(|(_, it)| it.prepare(now, |target| self.isolation.vet(target)));
+        let mut is_settled = self.isolation.impose(&mut meant, some.is_none(), now);
+        for (slot, restraint) in meant {
+            for order in &mut restraint.orders {
+                let news = order.news.take();
+                self.results.extend(news.map(|(status, detail)| {
+                    ActionResult::new(slot, order.action, status, detail)
+                }));
+            }
+            restraint.orders.retain(|order| !(order.action == Action::Release && order.is_done()));
+            is_settled &= !restraint.orders.is_empty()
+                && restraint.orders.iter().all(Order::is_done)
+                && restraint.suspension.is_none();
+        }
+        self.departed.clear();
+        is_settled
+    }
+
+    fn conclude_kills(&mut self, sample: &Sample) {
+        self.kills.retain_mut(|kill| {
+            let departs = kill.slot.is_some_and(|slot| sample.departures.contains(&slot));
+            let called_off = (departs && kill.struck_at().is_none())
+                .then(|| Err("called off: it is no longer the same revocable executor".into()));
+            let Some(result) = kill.result(&self.isolation, sample.time).or(called_off) else {
+                kill.slot = kill.slot.filter(|_| !departs);
+                return true;
+            };
+            if result.is_ok() && kill.slot.is_some() && !departs {
+                self.isolation.retire(&kill.target);
+            }
+            self.results.extend(kill_result(kill, result));
+            false
+        });
+    }
+}
+
+impl<I: Isolation> Enforce for Enforcer<I> {
+    fn report(&mut self, sample: &mut Sample) {
+        sample.applied = true;
+        self.conclude_kills(sample);
+        for result in &mut self.results {
+            let departs = sample.departures.contains(&result.slot);
+            // The slot of one that departs may be another's already.
+            let known = self.restraints.get(&result.slot).map(|restraint| &restraint.target);
+            let has_ended = || match known.or(self.isolation.target(result.slot).filter(|_| !departs)) {
+                Some(target) => self.isolation.processes(target).is_ok_and(|all| all.is_empty()),
+                None => departs && result.action != Action::Kill,
+            };
+            if result.status == Status::Failed && has_ended() {
+                (result.status, result.detail) = (Status::Skipped, "it has ended".into());
+            }
+            self.counts.failures += u64::from(result.status == Status::Failed);
+            self.counts.drifts += u64::from(result.status == Status::Reapplied);
+        }
+        sample.results.append(&mut self.results);
+        for slot in &sample.departures {
+            self.departed.extend(self.restraints.remove(slot));
+            self.settled.iter_mut().for_each(|it| it.states.retain(|(held, _)| held != slot));
+        }
+    }
+
+    fn apply_limits(&mut self, tick: &Tick<'_>) {
+        self.take_orders(tick);
+        let is_settled = self.round(None, tick.time())
+            && self.kills.is_empty()
+            && states(tick).all(|(_, state)| !state.killed);
+        self.restraints.retain(|_, restraint| !restraint.orders.is_empty());
+        self.settled = is_settled.then(|| {
+            let has_limits = !self.restraints.values().all(Restraint::is_only_demoted);
+            Settled {
+                states: states(tick).collect(),
+                stopping: self.stopping.clone(),
+                until: tick.time() + if has_limits { VET_EVERY } else { REVIEW_EVERY },
+            }
+        });
+    }
+
+    fn status(&self) -> Enforcement {
+        Enforcement { limits: self.isolation.limits(), counts: self.counts }
+    }
+
+    fn mend_journal(&mut self) {
+        self.isolation.mend_journal();
+    }
+
+    fn lift_all(&mut self) -> anyhow::Result<()> {
+        let left = self.isolation.lift_all()?;
+        ensure!(
+            left == 0,
+            "{left} limits could not be undone; they stay in the journal for `slackwater restore`"
+        );
+        Ok(())
+    }
+}
+
+impl<I: Isolation> Sink for Enforcer<I> {
+    /// Never fails: what cannot be done is a result in the next sample.
+    fn emit(&mut self, tick: &Tick<'_>) -> io::Result<()> {
+        self.press_kills(tick);
+        for correction in tick.corrections().filter(|it| it.action == Action::Kill) {
+            self.kill(correction.slot, tick.time());
+        }
+        self.keep_limits(tick);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.lift_all().map_err(io::Error::other)
+    }
+}
+
+/// Covers the ways out that do not pass through a stop: an error, or a panic.
+impl<I: Isolation> Drop for Enforcer<I> {
+    fn drop(&mut self) {
+        let _ = self.isolation.lift_all();
+    }
+}
+
+fn states<'a>(tick: &Tick<'a>) -> impl Iterator<Item = (Slot, State)> + use<'a> {
+    tick.restrained().map(|view| (view.slot(), view.state()))
+}
+
+/// A kill whose executor has departed has no slot to be reported under, so only the log can tell.
+fn kill_result<I: Isolation>(
+    kill: &Kill<I>,
+    result: Result<String, String>,
+) -> Option<ActionResult> {
+    if let (None, Err(why)) = (kill.slot, &result) {
+        error!("the kill of {} failed: {}", Text(I::name(&kill.target)), Text(why));
+    }
+    let (status, detail) =
+        result.map_or_else(|why| (Status::Failed, why), |how| (Status::Done, how));
+    Some(ActionResult::new(kill.slot?, Action::Kill, status, detail))
+}

@@ -1,0 +1,68 @@
+//! What the enforcer acts through: cgroups, or the embedded agent's process groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::restraint::Restraint;
+use crate::linux::FileError;
+use crate::model::{Slot, Time};
+
+/// Demoted jobs that have come or gone, while nothing else has changed for anybody.
+pub(crate) struct Turnover<'a, I: Isolation + ?Sized> {
+    /// The arrivals are among them already.
+    pub(crate) restraints: &'a BTreeMap<Slot, Restraint<I::Target, I::Place>>,
+    pub(crate) arrivals: &'a [Slot],
+    pub(crate) departures: &'a [Restraint<I::Target, I::Place>],
+}
+
+pub(crate) trait Isolation {
+    /// Where an executor's processes are. It still means those after the executor has departed.
+    type Target: Clone;
+    /// One of the things that carry a limit, such as a file.
+    type Place;
+
+    /// `None` for any executor that must not be touched.
+    fn target(&self, slot: Slot) -> Option<&Self::Target>;
+
+    fn name(target: &Self::Target) -> &str;
+
+    /// The last look at a target before anything is done to it.
+    fn vet(&self, target: &Self::Target) -> Result<(), String>;
+
+    fn processes(&self, target: &Self::Target) -> Result<BTreeSet<i32>, FileError>;
+
+    /// Sends SIGTERM.
+    fn terminate(&mut self, target: &Self::Target) -> Result<(), FileError>;
+
+    /// Sends SIGKILL, and gives the processes whose end shows that it has worked.
+    fn kill(&mut self, target: &Self::Target) -> Result<BTreeSet<i32>, FileError>;
+
+    /// Has a killed executor depart, even if new processes have taken its place.
+    fn retire(&mut self, _target: &Self::Target) {}
+
+    fn is_frozen(&self, target: &Self::Target) -> bool;
+
+    /// Comes with every sample. Those whose limits need a look, if that is not everybody.
+    fn disturbed(&mut self, _turnover: Option<Turnover<'_, Self>>) -> Option<Vec<Slot>> {
+        None
+    }
+
+    /// Puts these restraints in force, and has each of their active orders conclude. A whole round
+    /// also lifts every other limit. Returns whether nothing is left to try again.
+    fn impose(
+        &mut self,
+        restraints: &mut [(Slot, &mut Restraint<Self::Target, Self::Place>)],
+        is_whole: bool,
+        now: Time,
+    ) -> bool;
+
+    /// What is in force, for `status`.
+    fn limits(&self) -> Vec<Value>;
+
+    /// Writes the undo journal again if somebody has removed it.
+    fn mend_journal(&mut self);
+
+    /// Undoes everything, at the end of a run. Gives the number of limits that stay in the journal.
+    fn lift_all(&mut self) -> Result<usize, FileError>;
+}
