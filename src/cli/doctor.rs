@@ -7,8 +7,8 @@ use serde_json::json;
 use super::Output;
 use crate::linux::Host;
 use crate::linux::survey::Kind;
-use crate::sink::enforce::cgroups::capabilities;
 use crate::model::Text;
+use crate::sink::enforce::cgroups::capabilities;
 use crate::sink::write_json_line;
 
 pub(super) fn doctor(output: Output, out: &mut impl Write) -> anyhow::Result<()> {

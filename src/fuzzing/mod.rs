@@ -27,7 +27,7 @@ use crate::config::{Config, Player, preset};
 use crate::linux::{Glob, Quota, parse};
 use crate::mesos::{self, Form, Resources, json};
 use crate::model::{Cpus, Sample};
-use crate::sink::enforce::StoredJournal;
+use crate::sink::enforce::cgroups::StoredJournal;
 use crate::source::figure::Reducer;
 #[cfg(feature = "kubernetes")]
 use crate::source::kubernetes as quantities;

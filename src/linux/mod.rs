@@ -1,33 +1,37 @@
 //! The kernel's files. Every path starts from a proc root that tests can replace.
 
+pub(crate) mod atomic;
 mod cgroup;
 mod clock;
 pub(crate) mod descriptors;
+mod dir;
 mod family;
 mod file;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod glob;
 mod hierarchy;
-mod notices;
+mod inotify;
 pub(crate) mod parse;
 pub(crate) mod perf;
 mod priority;
 mod proc;
 mod process;
 mod run_queue;
+pub(crate) mod selection;
 pub(crate) mod stored;
 pub(crate) mod survey;
 mod watch;
 
-pub(crate) use cgroup::{Dir, Quota};
+pub(crate) use cgroup::Cgroup;
 pub(crate) use clock::SteadyClock;
+pub(crate) use dir::{Dir, Quota};
 pub(crate) use family::Family;
 pub(crate) use file::{FileError, HotFile, Ration};
 pub(crate) use glob::Glob;
 pub(crate) use hierarchy::{Controller, Hierarchy, Host};
-pub(crate) use notices::{Notice, Notices, Subscription};
+pub(crate) use inotify::{Interest, Notice, Notices, Subscription};
 pub(crate) use proc::ticks;
-pub(crate) use process::{ProcessId, send};
+pub(crate) use process::ProcessId;
 pub(crate) use run_queue::RunQueueMeter;
 pub(crate) use watch::Watch;

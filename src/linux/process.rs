@@ -31,7 +31,7 @@ pub(super) fn is_running(stat: &Stat) -> bool {
 }
 
 /// Signals the process behind a pidfd. That it has gone is no failure.
-pub(crate) fn send(handle: impl AsFd, pid: i32, signal: Signal) -> Result<(), FileError> {
+fn send(handle: impl AsFd, pid: i32, signal: Signal) -> Result<(), FileError> {
     match pidfd_send_signal(handle, signal) {
         Ok(()) | Err(Errno::SRCH) => Ok(()),
         Err(cause) => Err(FileError::new("signal process", pid.to_string(), cause)),
@@ -40,7 +40,7 @@ pub(crate) fn send(handle: impl AsFd, pid: i32, signal: Signal) -> Result<(), Fi
 
 impl ProcessId {
     /// A pidfd for whichever process has `pid` now. `None` if none has, or if it is PID 1.
-    pub(crate) fn open_current(pid: i32) -> Result<Option<OwnedFd>, FileError> {
+    fn open_current(pid: i32) -> Result<Option<OwnedFd>, FileError> {
         let Some(process) = (pid > 1).then(|| Pid::from_raw(pid)).flatten() else {
             return Ok(None);
         };

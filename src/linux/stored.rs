@@ -2,7 +2,7 @@
 //! outlive a reboot, so they are not synced, and one that a power cut has emptied counts as absent.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::FileError;
+use super::{FileError, atomic};
 
 const VERSION: u64 = 1;
 
@@ -24,15 +24,10 @@ pub(crate) fn write(path: &Path, format: &str, body: &impl Serialize) -> Result<
         #[serde(flatten)]
         body: T,
     }
-    let next = path.with_extension("next");
-    let replace = || -> io::Result<()> {
-        let _ = fs::remove_file(&next);
-        let text =
-            serde_json::to_vec_pretty(&Versioned { version: [(format, VERSION)].into(), body })?;
-        File::create_new(&next)?.write_all(&text)?;
-        fs::rename(&next, path)
-    };
-    replace().map_err(|cause| FileError::new("write", path, cause))
+    let versioned = Versioned { version: [(format, VERSION)].into(), body };
+    let write = |file: &mut File| file.write_all(&serde_json::to_vec_pretty(&versioned)?);
+    atomic::replace(path, &path.with_extension("next"), write)
+        .map_err(|cause| FileError::new("write", path, cause))
 }
 
 pub(crate) fn read<T: DeserializeOwned>(path: &Path, format: &str) -> Result<Option<T>, FileError> {

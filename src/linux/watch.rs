@@ -2,46 +2,42 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, Reader, WatchFlags};
-use rustix::io::Errno;
+use super::inotify::{Interest, Notice, Notices, Subscription};
 
 /// Without inotify, or without watches to spare, it reports every time that anything may have changed.
 #[derive(Debug)]
 pub(crate) struct Watch {
-    inotify: Option<OwnedFd>,
+    inotify: Notices,
     is_incomplete: bool,
-    directories: BTreeMap<i32, PathBuf>,
-    numbers: BTreeMap<PathBuf, i32>,
+    directories: BTreeMap<Subscription, PathBuf>,
+    watches: BTreeMap<PathBuf, Subscription>,
 }
 
 impl Watch {
     pub(crate) fn new() -> Self {
         Self {
-            inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok(),
+            inotify: Notices::new(),
             is_incomplete: true,
             directories: BTreeMap::new(),
-            numbers: BTreeMap::new(),
+            watches: BTreeMap::new(),
         }
     }
 
     /// Watches for changes among the children of `directory`, until it is removed.
     pub(crate) fn add(&mut self, directory: &Path) {
-        let Some(inotify) = &self.inotify else { return };
-        let changes = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
-        match inotify::add_watch(inotify, directory, changes) {
-            Ok(number) => {
-                if let Some(old_name) = self.directories.insert(number, directory.into()) {
-                    self.numbers.remove(&old_name);
+        match self.inotify.subscribe(directory, Interest::Directories) {
+            Ok(None) => {}
+            Ok(Some(watch)) => {
+                if let Some(old_name) = self.directories.insert(watch, directory.into()) {
+                    self.watches.remove(&old_name);
                 }
-                let replaced = self.numbers.insert(directory.into(), number);
-                replaced.into_iter().for_each(|number| self.cancel(number));
+                let replaced = self.watches.insert(directory.into(), watch);
+                replaced.into_iter().for_each(|watch| self.cancel(watch));
             }
-            Err(error) => self.is_incomplete |= error != Errno::NOENT,
+            Err(_) => self.is_incomplete = true,
         }
     }
 
@@ -49,33 +45,32 @@ impl Watch {
     /// or one was renamed. Those and all below them have to be added again.
     pub(crate) fn take_changes(&mut self) -> Option<BTreeSet<PathBuf>> {
         let mut is_complete = !std::mem::take(&mut self.is_incomplete);
-        let (mut changed, mut buffer) = (BTreeSet::new(), [MaybeUninit::uninit(); 4096]);
-        let mut reader = Reader::new(self.inotify.as_ref()?, &mut buffer);
-        while let Ok(event) = reader.next() {
-            is_complete &= !event.events().contains(ReadFlags::QUEUE_OVERFLOW)
-                && !event.events().contains(ReadFlags::MOVED_TO | ReadFlags::ISDIR);
-            if event.events().contains(ReadFlags::ISDIR)
-                && let Some((parent, name)) =
-                    self.directories.get(&event.wd()).zip(event.file_name())
-            {
-                changed.insert(parent.join(OsStr::from_bytes(name.to_bytes())));
+        let mut changed = BTreeSet::new();
+        self.inotify.drain(|notice| match notice {
+            Notice::Rearranged { parent, name, is_renamed } => {
+                is_complete &= !is_renamed;
+                changed.extend(
+                    self.directories.get(&parent).map(|it| it.join(OsStr::from_bytes(name))),
+                );
             }
-        }
+            Notice::Lost => is_complete = false,
+            Notice::Written(..) => {}
+        });
         changed.iter().for_each(|top| self.forget(top));
         is_complete.then_some(changed)
     }
 
     /// Removing a cgroup does not end the watches on it and below it.
     fn forget(&mut self, top: &Path) {
-        let below = self.numbers.range(top.to_path_buf()..).map(|(path, _)| path);
+        let below = self.watches.range(top.to_path_buf()..).map(|(path, _)| path);
         let below: Vec<_> = below.take_while(|path| path.starts_with(top)).cloned().collect();
         for path in below {
-            self.numbers.remove(&path).into_iter().for_each(|number| self.cancel(number));
+            self.watches.remove(&path).into_iter().for_each(|watch| self.cancel(watch));
         }
     }
 
-    fn cancel(&mut self, number: i32) {
-        self.directories.remove(&number);
-        let _ = self.inotify.as_ref().map(|inotify| inotify::remove_watch(inotify, number));
+    fn cancel(&mut self, watch: Subscription) {
+        self.directories.remove(&watch);
+        self.inotify.cancel(watch);
     }
 }

@@ -27,15 +27,44 @@ pub enum Action {
 }
 
 impl Action {
+    /// One of each kind.
+    pub(crate) const KINDS: [Self; 5] =
+        [Self::Demote, Self::Throttle { cpus: Cpus(0.0) }, Self::Freeze, Self::Release, Self::Kill];
+
     /// The action's name, as JSON output spells it.
     pub fn verb(self) -> &'static str {
+        self.words().0
+    }
+
+    /// Its verb, and the reason of its Kubernetes Event.
+    pub(crate) fn words(self) -> (&'static str, &'static str) {
         match self {
-            Action::Demote => "demote",
-            Action::Throttle { .. } => "throttle",
-            Action::Freeze => "freeze",
-            Action::Release => "release",
-            Action::Kill => "kill",
+            Action::Demote => ("demote", "Demoting"),
+            Action::Throttle { .. } => ("throttle", "Throttling"),
+            Action::Freeze => ("freeze", "Freezing"),
+            Action::Release => ("release", "Releasing"),
+            Action::Kill => ("kill", "Evicting"),
         }
+    }
+
+    /// The limit on CPU use that it leads to, if it sets or lifts one.
+    pub(crate) fn limit(self) -> Option<Limit> {
+        match self {
+            Action::Throttle { cpus } => Some(Limit::Throttled(cpus)),
+            Action::Freeze => Some(Limit::Frozen),
+            Action::Release => Some(Limit::Free),
+            Action::Demote | Action::Kill => None,
+        }
+    }
+
+    /// Its amount, if that is in CPUs.
+    pub(crate) fn cpus(self) -> Option<Cpus> {
+        self.limit().filter(|&limit| limit != Limit::Frozen)?.cpus()
+    }
+
+    /// Whether it holds work back until a release.
+    pub(crate) fn is_limit(self) -> bool {
+        ![Action::Demote, Action::Release, Action::Kill].contains(&self)
     }
 }
 
@@ -54,13 +83,17 @@ pub enum Limit {
 }
 
 impl Limit {
+    /// The most that may be used under it.
+    pub(crate) fn cpus(self) -> Option<Cpus> {
+        match self {
+            Limit::Free => None,
+            Limit::Throttled(cpus) => Some(cpus),
+            Limit::Frozen => Some(Cpus(0.0)),
+        }
+    }
+
     pub(crate) fn is_stricter_than(self, other: Limit) -> bool {
-        let allowed = |limit| match limit {
-            Limit::Free => f64::INFINITY,
-            Limit::Throttled(cpus) => cpus.0,
-            Limit::Frozen => -1.0,
-        };
-        allowed(self) < allowed(other)
+        self.cpus().is_some_and(|own| other.cpus().is_none_or(|other| own < other))
     }
 
     /// The action that leads to this limit.
@@ -84,6 +117,25 @@ pub struct State {
     pub limit: Limit,
     /// Its kill was ordered, and it has not left yet.
     pub killed: bool,
+}
+
+impl State {
+    /// The demotion and the limits that make it up.
+    pub(crate) fn actions(self) -> impl Iterator<Item = Action> {
+        let limit = Some(self.limit.action()).filter(|action| action.is_limit());
+        self.demoted.then_some(Action::Demote).into_iter().chain(limit)
+    }
+
+    /// Each thing that an executor can be, and whether this one is.
+    pub(crate) fn flags(self) -> impl Iterator<Item = (&'static str, bool)> {
+        let flags = [
+            ("demoted", self.demoted),
+            ("throttled", matches!(self.limit, Limit::Throttled(_))),
+            ("frozen", self.limit == Limit::Frozen),
+            ("killed", self.killed),
+        ];
+        flags.into_iter()
+    }
 }
 
 impl fmt::Display for State {

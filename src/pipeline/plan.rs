@@ -176,13 +176,12 @@ impl Plan {
     pub(super) fn note_result(&mut self, subject: Subject, action: Action, status: Status) {
         let Some(entry) = self.entries.get_mut(subject) else { return };
         let failed = status == Status::Failed;
-        match action {
-            Action::Demote => entry.demotion_status = Some(status),
-            Action::Kill if failed => (entry.state.killed, entry.kill_failed) = (false, true),
-            Action::Kill => {}
-            Action::Throttle { .. } | Action::Freeze | Action::Release => {
-                entry.limit_status = Some(status)
-            }
+        if action == Action::Demote {
+            entry.demotion_status = Some(status);
+        } else if action != Action::Kill {
+            entry.limit_status = Some(status);
+        } else if failed {
+            (entry.state.killed, entry.kill_failed) = (false, true);
         }
         if failed && !self.failing.contains(&subject) {
             self.failing.push(subject);

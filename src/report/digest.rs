@@ -258,12 +258,12 @@ impl Summary {
         let action = correction.action;
         seat.ordered.retain(|(earlier, _)| discriminant(earlier) != discriminant(&action));
         seat.ordered.push((action, serial));
-        match action {
-            Action::Demote | Action::Release => return,
-            Action::Throttle { .. } | Action::Freeze => seat.lane.limits += 1,
-            Action::Kill => seat.lane.kills += if correction.repeat { 0 } else { 1 },
-        }
-        if action == Action::Kill {
+        if action.is_limit() {
+            seat.lane.limits += 1;
+        } else if action != Action::Kill {
+            return;
+        } else {
+            seat.lane.kills += if correction.repeat { 0 } else { 1 };
             // It may be gone by the next sample, which is when its state would be drawn.
             seat.lane.restrain(Span::moment(at), seat.state, self.room);
             if !is_applied {

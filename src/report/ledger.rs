@@ -1,5 +1,7 @@
 //! What revocable work gained, and what that cost. A figure that was never measured stays `None`.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::lane::Harm;
@@ -47,10 +49,9 @@ impl Account {
 
     /// The CPU time that `limit` cost it, or would have.
     fn withheld(&mut self, work: Work, limit: Limit, is_applied: bool) -> f64 {
-        let allowed = match limit {
-            Limit::Throttled(cpus) => cpus.0 * work.secs,
-            Limit::Frozen => 0.0,
-            Limit::Free => {
+        let allowed = match limit.cpus() {
+            Some(cpus) => cpus.0 * work.secs,
+            None => {
                 if work.secs > 0.0 {
                     let rate = work.cpu_secs / work.secs;
                     let demand = self.demand.get_or_insert(rate);
@@ -99,13 +100,19 @@ pub(super) struct Ledger {
     corrections: Corrections,
 }
 
+#[derive(Serialize)]
+struct ByVerb(BTreeMap<&'static str, u64>);
+
+impl Default for ByVerb {
+    fn default() -> Self {
+        Self(Action::KINDS.map(|action| (action.verb(), 0)).into())
+    }
+}
+
 #[derive(Default, Serialize)]
 struct Corrections {
-    demote: u64,
-    throttle: u64,
-    freeze: u64,
-    release: u64,
-    kill: u64,
+    #[serde(flatten)]
+    by_verb: ByVerb,
     failed: u64,
     helped: u64,
     did_not_help: u64,
@@ -137,13 +144,9 @@ impl Ledger {
     pub(super) fn count(&mut self, event: &Event) {
         let counts = &mut self.corrections;
         let count = match event {
-            Event::Correction(correction) if !correction.repeat => match correction.action {
-                Action::Demote => &mut counts.demote,
-                Action::Throttle { .. } => &mut counts.throttle,
-                Action::Freeze => &mut counts.freeze,
-                Action::Release => &mut counts.release,
-                Action::Kill => &mut counts.kill,
-            },
+            Event::Correction(correction) if !correction.repeat => {
+                counts.by_verb.0.entry(correction.action.verb()).or_default()
+            }
             Event::Outcome(outcome) if outcome.status == Status::Failed => &mut counts.failed,
             Event::Verdict(verdict) if verdict.helped == Some(true) => &mut counts.helped,
             Event::Verdict(verdict) if verdict.helped == Some(false) => &mut counts.did_not_help,

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::linux::FileError;
+use crate::linux::{FileError, atomic};
 
 const VERB: &str = "write the page to";
 const OPENINGS: [&[u8]; 2] = [b"<!doctype html", b"<html"];
@@ -57,19 +57,13 @@ impl PageFile {
 
     pub(crate) fn write(&self, page: &str) -> Result<(), FileError> {
         let refuse = |cause| FileError::new(VERB, &self.path, cause);
-        let draft = self.draft().map_err(refuse)?;
-        let replace = || {
-            let mut file = File::create_new(&draft)?;
+        let write = |file: &mut File| {
             if let Ok(old) = fs::metadata(&self.path) {
                 file.set_permissions(old.permissions())?;
             }
             file.write_all(page.as_bytes())?;
-            file.sync_all()?;
-            fs::rename(&draft, &self.path)
+            file.sync_all()
         };
-        replace().map_err(|cause| {
-            let _ = fs::remove_file(&draft);
-            refuse(cause)
-        })
+        atomic::replace(&self.path, &self.draft().map_err(refuse)?, write).map_err(refuse)
     }
 }

@@ -160,7 +160,12 @@ impl Cycle {
         };
         let status = || {
             self.history
-                .status(&self.pipeline, &self.figures, &self.config.name, node.enforcer().map(|it| it.status()))
+                .status(
+                    &self.pipeline,
+                    &self.figures,
+                    &self.config.name,
+                    node.enforcer().map(|it| it.status()),
+                )
                 .json()
         };
         let _ = call

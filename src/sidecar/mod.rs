@@ -3,9 +3,9 @@
 pub(crate) mod control;
 mod cues;
 mod cycle;
-mod node;
 mod misuse;
 mod monitoring;
+mod node;
 pub(crate) mod platform;
 pub(crate) mod restore;
 mod state_dir;
@@ -24,10 +24,10 @@ use tracing::{error, info, warn};
 
 use self::cues::{Cue, Cues};
 pub(crate) use self::cycle::Cycle;
-pub(crate) use self::node::ManagedNode;
-use self::node::{CgroupNode, Mode};
 pub(crate) use self::misuse::Misuse;
 use self::monitoring::Monitoring;
+pub(crate) use self::node::ManagedNode;
+use self::node::{CgroupNode, Mode};
 pub(crate) use self::restore::restore;
 pub(crate) use self::state_dir::StateDir;
 pub(crate) use self::upkeep::Upkeep;
@@ -154,12 +154,7 @@ impl Sidecar {
         let mut cycle =
             Cycle::new(text, pipeline, Figures::start(&settings.figures), recorder, sink, upkeep);
         cycle.monitoring = Some(Monitoring::start(options.listen, options.enforce, &settings)?);
-        let sidecar = Self {
-            cycle,
-            node: CgroupNode { mode, orchestrator },
-            cues,
-            options,
-        };
+        let sidecar = Self { cycle, node: CgroupNode { mode, orchestrator }, cues, options };
         sidecar.say_what_is_missing();
         Ok(sidecar)
     }
@@ -220,8 +215,7 @@ impl Sidecar {
     /// An idle cgroup hides its weight, so the two ways to demote cannot hand over to each other.
     fn needs_restart_for(&self, settings: &HostSettings) -> bool {
         let demotes_otherwise = matches!(&self.node.mode, Mode::Enforcing(it) if it.settings.demote_with != settings.enforce.demote_with);
-        settings.source.proc != self.node.mode.source().host().proc
-            || demotes_otherwise
+        settings.source.proc != self.node.mode.source().host().proc || demotes_otherwise
     }
 
     fn reload(&mut self) {
@@ -244,7 +238,11 @@ impl Sidecar {
         self.cycle.monitoring.iter_mut().for_each(|monitoring| monitoring.reload(&settings));
         self.cues.set_interval(settings.source.interval);
         self.cycle.upkeep.iter_mut().for_each(|it| it.set_interval(settings.source.interval));
-        self.node.mode.source_mut().configure(settings.source, settings.allocations, pipeline.needs());
+        self.node.mode.source_mut().configure(
+            settings.source,
+            settings.allocations,
+            pipeline.needs(),
+        );
         self.cycle.figures = Figures::start(&settings.figures);
         self.cycle.pipeline.reload(pipeline);
         if let Mode::Enforcing(enforcer) = &mut self.node.mode {

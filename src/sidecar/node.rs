@@ -82,7 +82,6 @@ impl ManagedNode for CgroupNode {
         }
     }
 
-
     fn lead_in(&mut self, sample: &mut Sample, earlier: &mut Sample) -> bool {
         self.mode.source_mut().lead_in(sample, earlier)
     }

@@ -28,7 +28,11 @@ pub(crate) fn lift_holds(state_dir: &StateDir) -> Result<Vec<Lifted>, FileError>
     Holds::lift_all(&state_dir.path, &this_host())
 }
 
-fn undo_leftovers(state_dir: &StateDir, host: &Host, context: &str) -> Result<LimitFiles, FileError> {
+fn undo_leftovers(
+    state_dir: &StateDir,
+    host: &Host,
+    context: &str,
+) -> Result<LimitFiles, FileError> {
     let mut files = open(&state_dir.path, host)?;
     log_undone(files.undo_all(), context);
     lift_holds(state_dir)?.iter().for_each(|lifted| info!("{context}: {lifted}"));

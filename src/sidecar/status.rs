@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::sink::enforce::Enforcement;
 use crate::model::{Event, Sample, Time};
 use crate::pipeline::{FigureState, Pipeline, Tick};
+use crate::sink::enforce::Enforcement;
 use crate::sink::snapshot::{Latest, Measured, Snapshot};
 use crate::sink::{Stamped, clock, describe};
 use crate::source::figure::Figures;

@@ -182,9 +182,9 @@ pub(crate) fn clock(time: Time) -> String {
 }
 
 fn aimed(action: Action, target: impl Display) -> impl Display {
-    fmt::from_fn(move |f| match action {
-        Action::Throttle { cpus } => write!(f, "{target} to {cpus}"),
-        _ => write!(f, "{target}"),
+    fmt::from_fn(move |f| match action.cpus() {
+        Some(cpus) => write!(f, "{target} to {cpus}"),
+        None => write!(f, "{target}"),
     })
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::input::decode;
 use super::json::JsonReader;
 use super::recording::{Checkpoint, Entry, starts_checkpoint};
-use crate::linux::FileError;
+use crate::linux::{FileError, atomic};
 
 const INFIX: &str = ".part-";
 pub(super) const LARGEST_PART: u64 = 64 << 20;
@@ -102,20 +102,15 @@ pub(super) fn retire(newest: &Path) -> Result<PathBuf, FileError> {
 
 /// Replaces a retired part with its compressed form. If that fails, the plain part stays.
 pub(super) fn compress(newest: &Path, plain: &Path) -> Result<(), FileError> {
-    let partial = with_suffix(newest, ".compressing");
-    let replace = || {
-        let _ = fs::remove_file(&partial);
-        let (source, target) = (File::open(plain)?, File::create_new(&partial)?);
+    let write = |target: &mut File| {
+        let source = File::open(plain)?;
         target.set_permissions(source.metadata()?.permissions())?;
-        zstd::stream::copy_encode(source, &target, COMPRESSION_LEVEL)?;
-        target.sync_all()?;
-        fs::rename(&partial, with_suffix(plain, ".zst"))?;
-        fs::remove_file(plain)
+        zstd::stream::copy_encode(source, &*target, COMPRESSION_LEVEL)?;
+        target.sync_all()
     };
-    replace().map_err(|cause| {
-        let _ = fs::remove_file(&partial);
-        FileError::new("compress", plain, cause)
-    })
+    atomic::replace(&with_suffix(plain, ".zst"), &with_suffix(newest, ".compressing"), write)
+        .and_then(|()| fs::remove_file(plain))
+        .map_err(|cause| FileError::new("compress", plain, cause))
 }
 
 /// Deletes the oldest parts until the older ones together take at most `room` bytes.

@@ -53,11 +53,7 @@ impl Job {
     fn run_until(&mut self, (now, counter): (Time, Nanos)) -> f64 {
         let Some((then, before)) = self.last_reading.replace((now, counter)) else { return 0.0 };
         let wanted = Nanos(counter.0.saturating_sub(before.0)).as_secs();
-        let done = match self.limit {
-            Limit::Free => wanted,
-            Limit::Throttled(cap) => wanted.min(cap.0 * now.secs_since(then)),
-            Limit::Frozen => 0.0,
-        };
+        let done = self.limit.cpus().map_or(wanted, |cap| wanted.min(cap.0 * now.secs_since(then)));
         self.at_stake += done;
         wanted - done
     }

@@ -139,12 +139,10 @@ impl Narrator {
                 self.alarms.insert((seen.agent.clone(), report.evidence.detector.to_string()))
             }
             Event::Correction(correction) => {
-                match correction.action {
-                    Action::Kill => self.open(Chapter::BatchIsPreempted, seen.time),
-                    Action::Throttle { .. } | Action::Freeze => {
-                        self.open(Chapter::BatchIsRestrained, seen.time)
-                    }
-                    _ => {}
+                if correction.action == Action::Kill {
+                    self.open(Chapter::BatchIsPreempted, seen.time);
+                } else if correction.action.is_limit() {
+                    self.open(Chapter::BatchIsRestrained, seen.time);
                 }
                 true
             }

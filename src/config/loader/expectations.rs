@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::config::Place;
 use crate::config::excerpt::{IdGlob, Moment, ReadKeys, Several, Spelled};
 use crate::config::section::Section;
-use crate::model::Action;
+use crate::model::{Action};
 use crate::pipeline::{Raw, Value, settings};
 
 settings! {
@@ -42,18 +42,14 @@ settings! {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Verb(pub(crate) &'static str);
 
-impl Verb {
-    const ALL: [&str; 5] = ["demote", "throttle", "freeze", "release", "kill"];
-}
-
 impl Value for Verb {
     fn expected() -> String {
-        format!("one of \"{}\"", Self::ALL.join("\", \""))
+        format!("one of \"{}\"", Action::KINDS.map(Action::verb).join("\", \""))
     }
 
     fn parse(raw: &Raw) -> Option<Self> {
         let word = String::parse(raw)?;
-        Self::ALL.into_iter().find(|verb| *verb == word).map(Self)
+        Action::KINDS.map(Action::verb).into_iter().find(|verb| *verb == word).map(Self)
     }
 
     fn to_raw(&self) -> Option<Raw> {

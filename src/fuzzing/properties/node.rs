@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use crate::config::arbitrary::FIGURE;
 use crate::model::{
-    ActionResult, Arrival, Bytes, Class, Command, Cpus, Executor, ExecutorId, Figure, Limit, Nanos,
+    ActionResult, Arrival, Bytes, Class, Command, Cpus, Executor, ExecutorId, Figure, Nanos,
     NodeReading, PerfWindow, Reading, RunQueue, Sample, Slot, Stall, State, Status, Time,
 };
 use crate::pipeline::Tick;
@@ -37,11 +37,7 @@ struct Tenant {
 
 impl Tenant {
     fn usage(&self) -> f64 {
-        match self.state.limit {
-            Limit::Free => self.demand,
-            Limit::Throttled(cpus) => self.demand.min(cpus.0),
-            Limit::Frozen => 0.0,
-        }
+        self.state.limit.cpus().map_or(self.demand, |cap| self.demand.min(cap.0))
     }
 }
 

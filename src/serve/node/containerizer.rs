@@ -7,8 +7,8 @@ use std::time::Instant;
 use rustix::process::Signal;
 
 use super::notes::{Note, Notes};
-use super::statistics::Statistics;
 use super::options::Abilities;
+use super::statistics::Statistics;
 use crate::cluster::agent::container::Size;
 use crate::config::HostSettings;
 use crate::linux::{FileError, Host};

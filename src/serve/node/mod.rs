@@ -2,13 +2,13 @@
 //! the pipeline that measures and corrects them.
 
 mod cgroups;
+mod choice;
 mod container;
+mod containerizer;
 mod containers;
 mod groups;
-mod choice;
-mod containerizer;
-mod options;
 mod notes;
+mod options;
 mod sandboxes;
 mod share;
 mod spawn;
@@ -21,6 +21,7 @@ mod work_dir;
 mod worker;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 

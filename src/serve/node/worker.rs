@@ -8,9 +8,9 @@ use anyhow::Context;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tracing::{error, info, warn};
 
-use super::containers::{Containers, Hosting};
 use super::choice;
 use super::containerizer::Site;
+use super::containers::{Containers, Hosting};
 use super::notes::Notes;
 use super::sandboxes::Sandboxes;
 use super::statistics::Usage;

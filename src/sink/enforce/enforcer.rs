@@ -139,8 +139,10 @@ impl<I: Isolation> Enforcer<I> {
 
     /// Takes on the demoted jobs that have come since a round that settled. `None` if more has changed.
     fn demoted_arrivals(&mut self, tick: &Tick<'_>) -> Option<Vec<Slot>> {
-        let still_holds = |it: &&mut Settled| tick.time() < it.until && it.stopping == self.stopping;
-        let settled = self.settled.as_mut().filter(still_holds).filter(|_| self.kills.is_empty())?;
+        let still_holds =
+            |it: &&mut Settled| tick.time() < it.until && it.stopping == self.stopping;
+        let settled =
+            self.settled.as_mut().filter(still_holds).filter(|_| self.kills.is_empty())?;
         let (mut wanted, mut arrivals) = (states(tick), Vec::new());
         let known = settled.states.len();
         wanted.by_ref().take(known).eq(settled.states.iter().copied()).then_some(())?;
@@ -178,8 +180,8 @@ impl<I: Isolation> Enforcer<I> {
             let is_stopping = (state.killed && !self.kills.iter().any(is_just_struck))
                 || self.stopping.contains(I::name(&restraint.target));
             let is_slow = |order: &Order<_>| order.action == Action::Freeze && order.is_pending();
-            let is_freezing =
-                restraint.orders.iter().any(is_slow) && !self.isolation.is_frozen(&restraint.target);
+            let is_freezing = restraint.orders.iter().any(is_slow)
+                && !self.isolation.is_frozen(&restraint.target);
             restraint.suspension = is_stopping
                 .then_some(Suspension::Stopping)
                 .or(is_freezing.then_some(Suspension::Freezing));
@@ -196,9 +198,11 @@ impl<I: Isolation> Enforcer<I> {
         for (slot, restraint) in meant {
             for order in &mut restraint.orders {
                 let news = order.news.take();
-                self.results.extend(news.map(|(status, detail)| {
-                    ActionResult::new(slot, order.action, status, detail)
-                }));
+                self.results.extend(
+                    news.map(|(status, detail)| {
+                        ActionResult::new(slot, order.action, status, detail)
+                    }),
+                );
             }
             restraint.orders.retain(|order| !(order.action == Action::Release && order.is_done()));
             is_settled &= !restraint.orders.is_empty()
@@ -235,7 +239,9 @@ impl<I: Isolation> Enforce for Enforcer<I> {
             let departs = sample.departures.contains(&result.slot);
             // The slot of one that departs may be another's already.
             let known = self.restraints.get(&result.slot).map(|restraint| &restraint.target);
-            let has_ended = || match known.or(self.isolation.target(result.slot).filter(|_| !departs)) {
+            let has_ended = || match known
+                .or(self.isolation.target(result.slot).filter(|_| !departs))
+            {
                 Some(target) => self.isolation.processes(target).is_ok_and(|all| all.is_empty()),
                 None => departs && result.action != Action::Kill,
             };

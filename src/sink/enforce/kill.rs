@@ -30,7 +30,8 @@ impl<I: Isolation> Kill<I> {
         isolation: &mut I,
         now: Time,
     ) -> Result<Self, String> {
-        let mut kill = Self { slot: Some(slot), target, phase: Phase::Grace { until: now + grace } };
+        let mut kill =
+            Self { slot: Some(slot), target, phase: Phase::Grace { until: now + grace } };
         if grace.is_zero() {
             kill.press_on(isolation, now)?;
         } else {

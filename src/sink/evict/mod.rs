@@ -91,7 +91,8 @@ impl Evictions {
         for correction in tick.corrections().filter(|it| it.action == Action::Kill) {
             let slot = correction.slot;
             let target = tick.executors().find(|view| view.slot() == slot);
-            let begun = target.map(|target| self.begin(target, tick, workloads, &enforcer.isolation));
+            let begun =
+                target.map(|target| self.begin(target, tick, workloads, &enforcer.isolation));
             if let Some(Some((status, detail))) = begun {
                 enforcer.note(kill_result(slot, status, detail));
             }
@@ -170,12 +171,7 @@ impl Evictions {
 
     /// Tells the enforcer who waits for a kill, and who is stopping and needs CPU time for that.
     /// A limit that it cannot try is reported as failed.
-    fn guide(
-        &self,
-        tick: &Tick<'_>,
-        workloads: &Workloads,
-        enforcer: &mut Enforcer<CgroupLimits>,
-    ) {
+    fn guide(&self, tick: &Tick<'_>, workloads: &Workloads, enforcer: &mut Enforcer<CgroupLimits>) {
         enforcer.awaited.clear();
         enforcer.stopping.clear();
         for view in tick.restrained() {

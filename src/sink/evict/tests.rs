@@ -84,7 +84,8 @@ impl Rig {
         let strategy = Obedient(Arc::clone(&asked), Arc::clone(&target));
         let obey = |_: &mut Wiring<'_>| strategy;
         let files = LimitFiles::open(Journal::new(&fixture.state_dir(), String::new())).unwrap();
-        let limits = CgroupLimits::new(CgroupSource::over(&fixture, &[], &[]), files, DemoteWith::Idle);
+        let limits =
+            CgroupLimits::new(CgroupSource::over(&fixture, &[], &[]), files, DemoteWith::Idle);
         Self {
             workloads: Workloads::new(receiver, Layout::Pods, String::new()),
             pipeline: Pipeline::builder().strategy("obey", Trigger::new(), obey).build().unwrap(),

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use crate::model::{Action, Class, Correction, ExecutorId, Text, Time, plain_zero};
+use crate::model::{Class, Correction, ExecutorId, Text, Time, plain_zero};
 use crate::sink::metrics::class_name;
 use crate::sink::snapshot::{Measured, Snapshot};
 
@@ -52,10 +52,8 @@ pub(super) struct Decision {
 impl Decision {
     pub(super) fn line(&self, node: &str) -> String {
         let Correction { action, target, reason, .. } = &self.correction;
-        let cpus = match action {
-            Action::Throttle { cpus } => format!(",cpus={}", plain_zero(cpus.0)),
-            _ => String::new(),
-        };
+        let cpus =
+            action.cpus().map(|cpus| format!(",cpus={}", plain_zero(cpus.0))).unwrap_or_default();
         let reason = Text(reason).to_string().replace('\\', r"\\").replace('"', r#"\""#);
         format!(
             "correction{}{} enforcing={}{cpus},reason=\"{reason}\" {}\n",

@@ -59,19 +59,16 @@ impl Publisher {
             match event {
                 Event::Correction(correction) => {
                     let why = &correction.reason;
-                    let (reason, message) = match correction.action {
-                        Action::Demote => ("Demoting", why.clone()),
-                        Action::Throttle { cpus } => ("Throttling", format!("to {cpus}: {why}")),
-                        Action::Freeze => ("Freezing", why.clone()),
-                        Action::Release => ("Releasing", why.clone()),
-                        Action::Kill => (events::EVICTING, why.clone()),
-                    };
+                    let amount = correction.action.cpus().map(|cpus| format!("to {cpus}: "));
+                    let (reason, message) =
+                        (correction.action.words().1, amount.unwrap_or_default() + why);
                     post(&correction.target, reason, correction.action == Action::Kill, message);
                 }
                 Event::Outcome(outcome) if outcome.status == Status::Failed => {
-                    let reason = match outcome.action {
-                        Action::Kill => "EvictionFailed",
-                        _ => "LimitFailed",
+                    let reason = if outcome.action == Action::Kill {
+                        "EvictionFailed"
+                    } else {
+                        "LimitFailed"
                     };
                     post(&outcome.target, reason, true, outcome.detail.clone());
                 }

@@ -17,7 +17,7 @@ use prometheus_client::registry::Registry;
 pub(crate) use self::totals::Totals;
 use super::influx::Delivery;
 use super::snapshot::{CPU_TIME, ExecutorSnapshot, Snapshot};
-use crate::model::{Class, ExecutorId, Limit, Text, plain_zero};
+use crate::model::{Class, ExecutorId, Text, plain_zero};
 use crate::pipeline::FigureState;
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
@@ -129,19 +129,13 @@ impl Metrics {
         let harm = harm.map(|it| (labels(it, None), it.contentions as f64));
         page.family(Counter, "executor_contentions", "Reports of harm to it.", harm)?;
         let states = revocable().flat_map(|it| {
-            [
-                ("demoted", it.state.demoted),
-                ("throttled", matches!(it.state.limit, Limit::Throttled(_))),
-                ("frozen", it.state.limit == Limit::Frozen),
-                ("killed", it.state.killed),
-            ]
-            .map(|(state, holds)| (labels(it, Some(("state", state))), f64::from(holds)))
+            it.state
+                .flags()
+                .map(move |(state, holds)| (labels(it, Some(("state", state))), f64::from(holds)))
         });
         page.family(Gauge, "executor_state", "1 if the policy wants it in this state.", states)?;
-        let throttles = revocable().filter_map(|it| match it.state.limit {
-            Limit::Throttled(cpus) => Some((labels(it, None), cpus.0)),
-            _ => None,
-        });
+        let throttles = revocable()
+            .filter_map(|it| Some((labels(it, None), it.state.limit.action().cpus()?.0)));
         page.family(Gauge, "executor_throttle_cpus", "Its cap, while it is throttled.", throttles)
     }
 }

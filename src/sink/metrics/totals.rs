@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::model::{Action, Cpus, Event, Finding, NoticeKind, Status};
+use crate::model::{Action, Event, Finding, NoticeKind, Status};
 use crate::pipeline::Tick;
 use crate::sink::Sink;
 
@@ -54,8 +54,7 @@ impl Default for Totals {
         use NoticeKind::{
             BlindSpot, KillLapsed, Operator, Rebaselined, Refused, Undemoted, Unprotected,
         };
-        let throttle = Action::Throttle { cpus: Cpus(0.0) };
-        let actions = [Action::Demote, throttle, Action::Freeze, Action::Release, Action::Kill];
+        let actions = Action::KINDS;
         let statuses = [Status::Done, Status::Failed, Status::Reapplied, Status::Skipped];
         let outcomes =
             |action: Action| statuses.map(|status| ((action.verb(), json_name(status)), 0));

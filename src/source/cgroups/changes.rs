@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::selection::{Cgroup, lineage, within};
-use crate::linux::{Controller, Host, Notice, Notices, Subscription};
+use crate::linux::selection::{lineage, within};
+use crate::linux::{Cgroup, Controller, Host, Interest, Notice, Notices, Subscription};
 
 /// These bear on every cgroup below as well.
 const INHERITED: [&[u8]; 7] = [
@@ -51,7 +51,8 @@ impl Changes {
         for (index, (top, hierarchy)) in cgroup.dirs.iter().zip(&host.hierarchies).enumerate() {
             let Some(top) = top else { continue };
             let mut add = |path: &Path, dir: &Path| {
-                let Some(subscription) = self.notices.subscribe(path).ok()? else {
+                let Some(subscription) = self.notices.subscribe(path, Interest::Writes).ok()?
+                else {
                     return Some(());
                 };
                 let place = self.places.entry(subscription).or_default();
@@ -105,7 +106,7 @@ impl Changes {
                     news.is_above = true;
                     return news.altered.extend(self.followed.keys().cloned());
                 }
-                Notice::Rearranged(subscription) => (subscription, true, false),
+                Notice::Rearranged { parent: subscription, .. } => (subscription, true, false),
                 Notice::Written(subscription, name) if INHERITED.contains(&name) => {
                     (subscription, true, true)
                 }

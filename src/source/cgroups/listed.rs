@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{CgroupSource, Enrolment};
+use super::CgroupSource;
+use crate::linux::selection::Enrolment;
 use crate::model::{Cpus, Slot, Slots};
 
 /// What a member's cgroup can tell.

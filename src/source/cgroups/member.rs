@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Cgroup;
 use super::probe::{Glance, Probe, Round};
+use crate::linux::Cgroup;
 use crate::linux::perf::Counters;
 use crate::model::{Class, Cpus, Reading, Slot, Time};
 

@@ -6,9 +6,10 @@ use tracing::{info, warn};
 
 use super::member::Member;
 use super::probe::{self, Probe};
-use super::selection::{lineage, residents};
-use super::{Cgroup, CgroupSource, Enrolment, IDLE_SWEEPS, enrolment};
-use crate::linux::{FileError, Host};
+use super::{CgroupSource, IDLE_SWEEPS, enrolment};
+use crate::linux::selection::Enrolment;
+use crate::linux::selection::{lineage, residents};
+use crate::linux::{Cgroup, FileError, Host};
 use crate::model::{Arrival, Class, Cpus, Executor, ExecutorId, Nanos, Sample, Time};
 
 /// How many of a newcomer's processes are asked for their age. The lowest ids tend to be the oldest.

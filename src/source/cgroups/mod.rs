@@ -15,7 +15,6 @@ mod polling;
 mod polling_tests;
 mod probe;
 mod scan;
-mod selection;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -32,21 +31,13 @@ pub(crate) use self::polling::IDLE_SWEEPS;
 use self::polling::{Pass, Polling};
 use self::probe::Round;
 use self::scan::Scan;
-pub(crate) use self::selection::{Cgroup, Selection, is_system_group, is_within, lineage};
 pub(crate) use self::settings::{AllocationRule, SourceSettings};
 use super::{Clock, Source};
 pub(crate) use crate::linux::Glob;
-use crate::linux::{Host, Ration, Watch, descriptors};
-use crate::model::{Class, Cpus, Executor, Sample, Slot, Slots, Time};
+use crate::linux::selection::{Enrolment, Selection};
+use crate::linux::{Cgroup, Host, Ration, Watch, descriptors};
+use crate::model::{Class, Sample, Slot, Slots, Time};
 use crate::pipeline::{Fraction, Need, Tick, is_gap};
-
-/// What the maker of a cgroup knows of it.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Enrolment {
-    pub(crate) executor: Executor,
-    /// Without one, the cgroup's own settings tell.
-    pub(crate) allocation: Option<Cpus>,
-}
 
 fn enrolment<'a>(
     roll: &'a Option<BTreeMap<String, Enrolment>>,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::*;
+use crate::linux::selection::is_within;
 use crate::config::{self, Config};
 use crate::linux::Notices;
 use crate::linux::fixture::Fixture;

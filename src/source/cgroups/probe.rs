@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use super::Cgroup;
 use super::memory::MemoryFiles;
-use crate::linux::{Controller, Host, HotFile, Ration, RunQueueMeter, parse};
+use crate::linux::{Cgroup, Controller, Host, HotFile, Ration, RunQueueMeter, parse};
 use crate::model::{Bytes, Cpus, Nanos, Reading, RunQueue, Stall, Time};
 
 /// CPU time that the known threads do not account for, beyond which they are listed again. The two

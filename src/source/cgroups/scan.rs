@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tracing::warn;
 
-use super::selection::{Cgroup, Selection, is_system_group, is_within, lineage, within};
+use crate::linux::Cgroup;
+use crate::linux::selection::{Selection, is_system_group, is_within, lineage, within};
 use crate::model::{Class, Text};
 
 #[derive(Debug, Default)]

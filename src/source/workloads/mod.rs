@@ -17,7 +17,8 @@ use tracing::warn;
 use self::finder::{Finder, Place};
 pub(crate) use self::layout::{Layout, is_container_id};
 use super::Source;
-use super::cgroups::{CgroupSource, Enrolment};
+use super::cgroups::CgroupSource;
+use crate::linux::selection::Enrolment;
 use crate::model::{Arrival, Class, Cpus, Executor, ExecutorId, Reading, Sample, Slot, Time};
 
 /// A pod is listed before its cgroup is made, and for longer while its volumes are attached.

@@ -1,9 +1,8 @@
 //! What the processes in a container's cgroup have used.
 
-use crate::linux::{Controller, Host, parse, ticks};
+use crate::linux::{Cgroup, Controller, Host, parse, ticks};
 use crate::model::{Bytes, Nanos};
 use crate::serve::node::statistics::Statistics;
-use crate::source::cgroups::Cgroup;
 
 pub(super) fn has_run_out_of_memory(host: &Host, cgroup: &Cgroup) -> bool {
     let events = cgroup.holding(host, Controller::Memory).and_then(|(dir, is_v2)| {

@@ -18,15 +18,16 @@ use super::containerizer::{Containerizer, Site};
 use super::notes::{Note, Notes};
 use super::statistics::Statistics;
 use crate::cluster::agent::container::Size;
+use crate::linux::selection::Enrolment;
 use crate::linux::survey::Kind;
-use crate::linux::{Controller, FileError, Host, ProcessId};
+use crate::linux::{Cgroup, Controller, FileError, Host, ProcessId};
 use crate::mesos::ContainerId;
 use crate::model::{Cpus, Executor, Sample, Time};
 use crate::pipeline::Need;
 use crate::sink::enforce::cgroups::{CgroupLimits, LimitFiles, capabilities};
 use crate::sink::enforce::{Enforce, Enforcer};
 use crate::source::Source;
-use crate::source::cgroups::{Cgroup, CgroupSource, Enrolment, SourceSettings};
+use crate::source::cgroups::{CgroupSource, SourceSettings};
 use crate::source::figure::Figures;
 
 struct Kept {
@@ -72,12 +73,7 @@ impl Cgroups {
         let recipe = Recipe { host, notes, cpus: site.cpus, settings, needs: site.needs };
         let enforce = site.settings.enforce.clone();
         let limits = CgroupLimits::new(recipe.source(&tree), files, enforce.demote_with);
-        Self {
-            recipe,
-            enforcer: Enforcer::new(enforce, limits),
-            tree,
-            kept: BTreeMap::new(),
-        }
+        Self { recipe, enforcer: Enforcer::new(enforce, limits), tree, kept: BTreeMap::new() }
     }
 
     /// A tree that was adopted in another unit's cgroup goes with that unit, when the last of its
@@ -157,14 +153,20 @@ impl Containerizer for Cgroups {
     fn watch(&mut self, container: &ContainerId, executor: Executor, size: Size) {
         if let Some(kept) = self.kept.get_mut(container) {
             kept.executor = Some(executor.clone());
-            self.enforcer.isolation.source.enrol(&kept.id, Enrolment { executor, allocation: Some(size.cpus) });
+            self.enforcer
+                .isolation
+                .source
+                .enrol(&kept.id, Enrolment { executor, allocation: Some(size.cpus) });
         }
     }
 
     fn resize(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError> {
         let Some(kept) = self.kept.get_mut(container) else { return Ok(()) };
         if let Some(executor) = kept.executor.clone() {
-            self.enforcer.isolation.source.enrol(&kept.id, Enrolment { executor, allocation: Some(size.cpus) });
+            self.enforcer
+                .isolation
+                .source
+                .enrol(&kept.id, Enrolment { executor, allocation: Some(size.cpus) });
         }
         let cgroup = self.tree.find(&kept.id)?;
         if let Some((dir, _)) = cgroup.holding(&self.tree.host, Controller::Cpu) {

@@ -3,9 +3,8 @@
 use tracing::warn;
 
 use crate::cluster::agent::container::Size;
-use crate::linux::{Controller, Dir, FileError, Host};
+use crate::linux::{Cgroup, Controller, Dir, FileError, Host};
 use crate::model::{Cpus, Text};
-use crate::source::cgroups::Cgroup;
 
 /// The kernel's default period and its shortest quota, in microseconds.
 const PERIOD: f64 = 100_000.0;

@@ -8,11 +8,10 @@ use tracing::warn;
 use super::delegation::{self, pass_controllers_on};
 use super::directories::{existing, make, remove_subtree};
 use super::sizing;
-use crate::linux::{Controller, Dir, FileError, Hierarchy, Host};
+use crate::linux::{Cgroup, Controller, Dir, FileError, Hierarchy, Host};
 use crate::mesos::ContainerId;
 use crate::model::Cpus;
 use crate::serve::node::notes::Notes;
-use crate::source::cgroups::Cgroup;
 
 pub(super) const PRODUCTION: &str = "production";
 pub(super) const REVOCABLE: &str = "revocable";

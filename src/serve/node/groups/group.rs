@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use super::meter::Meter;
 use super::limits::{GroupLimits, Target};
+use super::meter::Meter;
 use crate::linux::perf::Counters;
 use crate::linux::{Family, Host, RunQueueMeter};
 use crate::model::{Class, Cpus, Executor, Reading, Slot, Time};
@@ -89,7 +89,11 @@ impl Group {
         self.slot.is_some() && self.is_revocable() && !self.is_ending
     }
 
-    pub(super) fn limits<'a>(&'a mut self, host: &'a Host, holds: &'a mut Holds) -> (&'a mut GroupLimits, Target<'a>) {
+    pub(super) fn limits<'a>(
+        &'a mut self,
+        host: &'a Host,
+        holds: &'a mut Holds,
+    ) -> (&'a mut GroupLimits, Target<'a>) {
         (&mut self.limits, Target { host, holds, family: &mut self.family, meter: &mut self.meter })
     }
 

@@ -59,13 +59,21 @@ impl Isolation for ProcessGroups {
         true
     }
 
-    fn impose(&mut self, restraints: &mut [(Slot, &mut Restraint<ContainerId, ()>)], _: bool, now: Time) -> bool {
-        let mut by_slot: BTreeMap<_, _> = restraints.iter_mut().map(|(slot, it)| (*slot, it)).collect();
+    fn impose(
+        &mut self,
+        restraints: &mut [(Slot, &mut Restraint<ContainerId, ()>)],
+        _: bool,
+        now: Time,
+    ) -> bool {
+        let mut by_slot: BTreeMap<_, _> =
+            restraints.iter_mut().map(|(slot, it)| (*slot, it)).collect();
         for group in self.groups.values_mut().filter(|group| group.is_target()) {
             let restraint = group.slot.and_then(|slot| by_slot.remove(&slot));
             let orders: Vec<_> = restraint.into_iter().flat_map(|it| it.active()).collect();
             let actions = || orders.iter().map(|(_, order)| order.action);
-            let limit = actions().filter_map(Action::limit).fold(Limit::Free, Limit::stricter);
+            let limit = actions()
+                .filter_map(Action::limit)
+                .fold(Limit::Free, |a, b| if b.is_stricter_than(a) { b } else { a });
             let is_demoted = actions().any(|action| action == Action::Demote);
             let (limits, mut target) = group.limits(&self.host, &mut self.holds);
             let demotion = limits.set_demoted(is_demoted, &mut target);

@@ -38,7 +38,9 @@ pub(super) fn describe(action: Action) -> String {
             format!("at nice {LOWEST_PRIORITY}, which leaves it a small share of a busy CPU")
         }
         Action::Demote => format!("at nice {LOWEST_PRIORITY}, which only root can undo"),
-        Action::Throttle { cpus } => format!("held to {cpus} by SIGSTOP and SIGCONT every {period}"),
+        Action::Throttle { cpus } => {
+            format!("held to {cpus} by SIGSTOP and SIGCONT every {period}")
+        }
         Action::Freeze => "stopped by SIGSTOP".into(),
         Action::Release | Action::Kill => "running again".into(),
     }
@@ -62,13 +64,18 @@ impl GroupLimits {
         self.is_demoted.then_some(Action::Demote).into_iter().chain(limit)
     }
 
-    pub(super) fn set_demoted(&mut self, is_wanted: bool, target: &mut Target<'_>) -> Result<Progress, String> {
+    pub(super) fn set_demoted(
+        &mut self,
+        is_wanted: bool,
+        target: &mut Target<'_>,
+    ) -> Result<Progress, String> {
         let (host, leader) = (target.host, target.family.leader);
         let changed = match (is_wanted, target.holds.get(leader).niceness) {
             (true, _) if !self.is_demoted => {
                 let stat = host.stat(leader.pid).map_err(|error| error.to_string())?;
                 let Some(stat) = stat else { return Ok(Progress::Pending) };
-                target.journal(|hold| hold.niceness = hold.niceness.or(stat.nice.try_into().ok()))?;
+                target
+                    .journal(|hold| hold.niceness = hold.niceness.or(stat.nice.try_into().ok()))?;
                 host.set_group_niceness(leader, LOWEST_PRIORITY)
                     .and_then(|()| host.set_session_niceness(leader, LOWEST_PRIORITY))
             }
@@ -82,14 +89,20 @@ impl GroupLimits {
             Err(error) if error.is(Errno::AGAIN) => return Ok(Progress::Pending),
             Err(error) if is_wanted => return Err(error.to_string()),
             Err(error) if !std::mem::replace(&mut self.has_undemotion_failed, true) => {
-                error!("a demotion cannot be undone, and that is tried again on every sample: {error}");
+                error!(
+                    "a demotion cannot be undone, and that is tried again on every sample: {error}"
+                );
             }
             Err(_) => {}
         }
         Ok(Progress::InForce)
     }
 
-    pub(super) fn set_limit(&mut self, limit: Limit, target: &mut Target<'_>) -> Result<Progress, String> {
+    pub(super) fn set_limit(
+        &mut self,
+        limit: Limit,
+        target: &mut Target<'_>,
+    ) -> Result<Progress, String> {
         let has_woken = limit == Limit::Frozen && target.family.has_unstopped();
         if self.limit.take() != Some(limit) || has_woken {
             if limit != Limit::Free {
@@ -112,7 +125,9 @@ impl GroupLimits {
             Limit::Throttled(cap) => {
                 let _ = target.family.look(target.host);
                 let used = target.meter.cpu_time(target.family);
-                let duty = self.duty.insert(duty.unwrap_or_else(|| DutyCycle::new(cap, Instant::now(), used)));
+                let duty = self
+                    .duty
+                    .insert(duty.unwrap_or_else(|| DutyCycle::new(cap, Instant::now(), used)));
                 duty.set_cap(cap);
                 let may_run = duty.may_run();
                 // An unprivileged agent cannot stop a process that has changed its user.

@@ -2,9 +2,9 @@
 
 mod duty;
 mod group;
-mod meter;
 mod isolation;
 mod limits;
+mod meter;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -68,7 +68,8 @@ impl Groups {
 
     /// A new container has one thread, from which all that follow inherit the counters.
     fn start_counting(&mut self, container: &ContainerId) {
-        let open = self.enforcer.isolation.groups.values().filter_map(|group| group.counters.as_ref());
+        let open =
+            self.enforcer.isolation.groups.values().filter_map(|group| group.counters.as_ref());
         let budget = (self.settings.perf_descriptors.0 as usize).min(descriptors::limit() / 2);
         let left = budget.saturating_sub(open.map(Counters::descriptors).sum());
         let Some(group) = self.enforcer.isolation.groups.get_mut(container) else { return };
@@ -92,11 +93,21 @@ impl Groups {
     }
 
     fn welcome(&mut self, sample: &mut Sample) {
-        for (id, group) in self.enforcer.isolation.groups.iter_mut().filter(|(_, group)| group.slot.is_none() && !group.is_ending)
+        for (id, group) in self
+            .enforcer
+            .isolation
+            .groups
+            .iter_mut()
+            .filter(|(_, group)| group.slot.is_none() && !group.is_ending)
         {
             let Some(executor) = group.executor.clone() else { continue };
             let Some(slot) = self.slots.take() else { return };
-            let age = self.enforcer.isolation.host.process_age(group.family.leader.pid).unwrap_or_default();
+            let age = self
+                .enforcer
+                .isolation
+                .host
+                .process_age(group.family.leader.pid)
+                .unwrap_or_default();
             sample.arrivals.push(Arrival {
                 slot,
                 executor,
@@ -139,7 +150,8 @@ impl Containerizer for Groups {
         }
         sample.node = round.is_sweep.then(|| self.enforcer.isolation.host.node());
         figures.add_to(sample, || {
-            let production = self.enforcer.isolation.groups.values().filter(|group| !group.is_revocable());
+            let production =
+                self.enforcer.isolation.groups.values().filter(|group| !group.is_revocable());
             production
                 .filter_map(|group| Some((group.executor.as_ref()?.id.executor_id(), group.slot?)))
         });
@@ -165,7 +177,14 @@ impl Containerizer for Groups {
                 .filter(|found| found.available || is_there(found.name))
                 .map(|found| found.name)
                 .collect(),
-            actions: Action::VERBS.into_iter().filter(|&verb| verb != Action::Release.verb()).collect(),
+            actions: [
+                Action::Demote,
+                Action::Throttle { cpus: Default::default() },
+                Action::Freeze,
+                Action::Kill,
+            ]
+            .map(Action::verb)
+            .into(),
         }
     }
 
@@ -176,7 +195,10 @@ impl Containerizer for Groups {
     fn take(&mut self, container: &ContainerId, note: &Note, sandbox: &Path) {
         if let Some(leader) = note.supervisor {
             let family = Family::new(leader, Some(supervisor::birthmark(sandbox)));
-            self.enforcer.isolation.groups.insert(container.clone(), Group::new(family, note.is_revocable));
+            self.enforcer
+                .isolation
+                .groups
+                .insert(container.clone(), Group::new(family, note.is_revocable));
         }
     }
 
@@ -196,7 +218,12 @@ impl Containerizer for Groups {
 
     fn resize(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError> {
         warn_of_limits(container, size);
-        self.enforcer.isolation.groups.get_mut(container).into_iter().for_each(|group| group.allocation = size.cpus);
+        self.enforcer
+            .isolation
+            .groups
+            .get_mut(container)
+            .into_iter()
+            .for_each(|group| group.allocation = size.cpus);
         Ok(())
     }
 
@@ -208,13 +235,17 @@ impl Containerizer for Groups {
     }
 
     fn signal(&mut self, container: &ContainerId, signal: Signal) -> Result<(), FileError> {
-        self.enforcer.isolation.groups
+        self.enforcer
+            .isolation
+            .groups
             .get_mut(container)
             .map_or(Ok(()), |group| group.family.signal(&self.enforcer.isolation.host, signal))
     }
 
     fn kill(&mut self, container: &ContainerId) -> Result<bool, FileError> {
-        let Some(group) = self.enforcer.isolation.groups.get_mut(container) else { return Ok(true) };
+        let Some(group) = self.enforcer.isolation.groups.get_mut(container) else {
+            return Ok(true);
+        };
         group.is_ending = true;
         group.family.kill(&self.enforcer.isolation.host)
     }
@@ -234,7 +265,8 @@ impl Containerizer for Groups {
     }
 
     fn statistics(&self, container: &ContainerId) -> Statistics {
-        let measured = self.enforcer.isolation.groups.get(container).filter(|group| group.slot.is_some());
+        let measured =
+            self.enforcer.isolation.groups.get(container).filter(|group| group.slot.is_some());
         measured.map(|group| group.meter.statistics(&group.family)).unwrap_or_default()
     }
 
@@ -243,11 +275,15 @@ impl Containerizer for Groups {
     }
 
     fn handle_timeout(&mut self, now: Instant) {
-        for group in self.enforcer.isolation.groups
+        for group in self
+            .enforcer
+            .isolation
+            .groups
             .values_mut()
             .filter(|group| group.next_deadline().is_some_and(|due| due <= now))
         {
-            let (limits, mut target) = group.limits(&self.enforcer.isolation.host, &mut self.enforcer.isolation.holds);
+            let (limits, mut target) =
+                group.limits(&self.enforcer.isolation.host, &mut self.enforcer.isolation.holds);
             limits.handle_timeout(&mut target);
         }
     }

@@ -122,9 +122,7 @@ impl LimitFiles {
     /// Gives a cgroup's weight and quota back to its owner, who is about to change them. The next
     /// round then journals the new values as the originals.
     pub(crate) fn yield_cpu_settings(&mut self, cgroup: &Dir) -> Result<(), FileError> {
-        let is_meant = |(dir, knob): &&Key| {
-            dir == cgroup && knob.file.starts_with("cpu.")
-        };
+        let is_meant = |(dir, knob): &&Key| dir == cgroup && knob.file.starts_with("cpu.");
         let keys: Vec<_> = self.held.keys().filter(is_meant).cloned().collect();
         let undone = keys.iter().try_for_each(|key| self.undo(key).map(drop));
         self.drop_stale_entries();
@@ -147,7 +145,10 @@ impl LimitFiles {
         let mut standings = BTreeMap::new();
         let mut changes = Vec::new();
         for (key, &action) in wanted {
-            match self.decide(key, action).unwrap_or_else(|error| Step::Stay(failed_in(key, &error))) {
+            match self
+                .decide(key, action)
+                .unwrap_or_else(|error| Step::Stay(failed_in(key, &error)))
+            {
                 Step::Stay(standing) => drop(standings.insert(key.clone(), standing)),
                 Step::Undo => undo.push(key.clone()),
                 Step::Write(change) => changes.push((key.clone(), change)),
@@ -220,7 +221,11 @@ impl LimitFiles {
         if value == current {
             return Ok(Step::Stay(Standing::Ours(value)));
         }
-        let weight = knob.kind.resets(dir, knob.file).map(|reset| owners_weight(dir, reset, held)).transpose()?;
+        let weight = knob
+            .kind
+            .resets(dir, knob.file)
+            .map(|reset| owners_weight(dir, reset, held))
+            .transpose()?;
         let ours = still_ours.map(|_| current.clone()).into_iter().chain([value]).collect();
         let entry = Entry {
             cgroup: dir.path.clone(),
@@ -303,7 +308,11 @@ fn failed_in((dir, _): &Key, error: &FileError) -> Standing {
 }
 
 /// An owner who only turned idle off has had the weight reset, and did not choose that.
-fn owners_weight(dir: &Dir, (knob, reset): (Knob, &str), held: Option<&Entry>) -> Result<String, FileError> {
+fn owners_weight(
+    dir: &Dir,
+    (knob, reset): (Knob, &str),
+    held: Option<&Entry>,
+) -> Result<String, FileError> {
     let weight = knob.read(dir)?;
     Ok(held.and_then(|entry| entry.weight.clone()).filter(|_| weight == reset).unwrap_or(weight))
 }
@@ -316,9 +325,13 @@ fn put_back(entry: &Entry) -> Result<Undone, FileError> {
         undone = Undone::Restored;
     }
     // Checked on its own, since a crash can come between the two writes.
-    if let Some(weight) = &entry.weight && let Some((knob, reset)) = entry.file.kind.resets(&dir, entry.file.file) && weight != reset && knob.read(&dir)? == reset {
-            knob.put_back(&dir, weight)?;
-            undone = Undone::Restored;
+    if let Some(weight) = &entry.weight
+        && let Some((knob, reset)) = entry.file.kind.resets(&dir, entry.file.file)
+        && weight != reset
+        && knob.read(&dir)? == reset
+    {
+        knob.put_back(&dir, weight)?;
+        undone = Undone::Restored;
     }
     Ok(undone)
 }

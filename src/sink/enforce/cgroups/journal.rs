@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::kind::Knob;
 use super::kinds::knob_named;
-use crate::linux::{Dir, FileError};
+use crate::linux::{Dir, FileError, atomic};
 
 const VERSION: u64 = 1;
 const FILE: &str = "journal.json";
@@ -137,18 +137,18 @@ impl Journal {
     pub(super) fn store(&self, limits: Vec<Entry>) -> Result<(), FileError> {
         let (path, next) = (self.directory.join(FILE), self.directory.join(NEXT_FILE));
         let replace = || {
-            let _ = fs::remove_file(&next);
             if limits.is_empty() {
+                let _ = fs::remove_file(&next);
                 return fs::remove_file(&path)
                     .or_else(|error| if path.exists() { Err(error) } else { Ok(()) });
             }
             let stored =
                 Stored { slackwater_journal: VERSION, boot_id: self.boot_id.clone(), limits };
             DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
-            let mut file = File::create_new(&next)?;
-            file.write_all(&serde_json::to_vec_pretty(&stored)?)?;
-            file.sync_all()?;
-            fs::rename(&next, &path)?;
+            atomic::replace(&path, &next, |file| {
+                file.write_all(&serde_json::to_vec_pretty(&stored)?)?;
+                file.sync_all()
+            })?;
             File::open(&self.directory)?.sync_all()
         };
         replace().map_err(|cause| FileError::new("write the undo journal", &path, cause))

@@ -82,7 +82,8 @@ pub(crate) struct Knob {
 
 impl Knob {
     pub(super) fn read(self, dir: &Dir) -> Result<String, FileError> {
-        let empty = || FileError::new("read", dir.path.join(self.file), std::io::ErrorKind::UnexpectedEof);
+        let empty =
+            || FileError::new("read", dir.path.join(self.file), std::io::ErrorKind::UnexpectedEof);
         Some(self.kind.read(dir, self.file)?).filter(|value| !value.is_empty()).ok_or_else(empty)
     }
 
@@ -106,7 +107,8 @@ impl Knob {
 
 impl Ord for Knob {
     fn cmp(&self, other: &Self) -> Ordering {
-        let place = |it: &Self| (it.kind.rank(), it.kind.files().iter().position(|&f| f == it.file));
+        let place =
+            |it: &Self| (it.kind.rank(), it.kind.files().iter().position(|&f| f == it.file));
         place(self).cmp(&place(other))
     }
 }
@@ -140,6 +142,8 @@ pub(super) fn cpu_dir<'a>(host: &Host, cgroup: &'a Cgroup) -> Result<(&'a Dir, b
 pub(super) fn require_cpu_file(dir: &Dir, file: &str) -> Result<(), String> {
     let path = dir.path.display();
     dir.has(file).then_some(()).ok_or_else(|| {
-        format!("{path} has no {file}; enable the cpu controller in its parent's cgroup.subtree_control")
+        format!(
+            "{path} has no {file}; enable the cpu controller in its parent's cgroup.subtree_control"
+        )
     })
 }

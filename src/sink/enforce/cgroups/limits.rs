@@ -36,23 +36,41 @@ impl CgroupLimits {
     pub(crate) fn new(source: CgroupSource, files: LimitFiles, demote_with: DemoteWith) -> Self {
         let (in_force, to_undo, purity, vacancies) = Default::default();
         let (revision, said_stuck) = (0, false);
-        Self { source, files, demote_with, in_force, to_undo, purity, revision, vacancies, said_stuck }
+        Self {
+            source,
+            files,
+            demote_with,
+            in_force,
+            to_undo,
+            purity,
+            revision,
+            vacancies,
+            said_stuck,
+        }
     }
 
     /// Gives the files that must hold something, and notes in each order its own.
-    fn place(&mut self, restraints: &mut [(Slot, &mut Restraint<Cgroup, Key>)], now: Time) -> (Wanted, Vec<bool>) {
+    fn place(
+        &mut self,
+        restraints: &mut [(Slot, &mut Restraint<Cgroup, Key>)],
+        now: Time,
+    ) -> (Wanted, Vec<bool>) {
         let mut orders: Vec<_> = restraints.iter_mut().flat_map(|(_, it)| it.active()).collect();
         let demoted = orders.iter().filter(|(_, order)| order.action == Action::Demote);
         let mut subtrees = DemotedSubtrees {
             source: &self.source,
-            demoted: demoted.filter_map(|(it, _)| Some(self.source.revocable(&it.id)?.id.clone())).collect(),
+            demoted: demoted
+                .filter_map(|(it, _)| Some(self.source.revocable(&it.id)?.id.clone()))
+                .collect(),
             demote_with: self.demote_with,
             purity: &mut self.purity,
             vacancies: &mut self.vacancies,
         };
         let (mut wanted, mut are_placed) = (Wanted::new(), Vec::new());
         for (cgroup, order) in &mut orders {
-            let place = |kind: &dyn Kind| kind.place(order.action, cgroup, self.source.host(), &mut subtrees);
+            let place = |kind: &dyn Kind| {
+                kind.place(order.action, cgroup, self.source.host(), &mut subtrees)
+            };
             let placed = kind_of(order.action).map(place);
             are_placed.push(!matches!(placed, Some(Err(_))));
             match placed {
@@ -108,12 +126,18 @@ impl Isolation for CgroupLimits {
 
     fn disturbed(&mut self, turnover: Option<Turnover<'_, Self>>) -> Option<Vec<Slot>> {
         let is_calm = self.revision == self.source.revision() && !self.vacancies.take_news();
-        let (slots, to_undo) = turnover::follow(turnover.filter(|_| is_calm)?, &self.source, &self.purity)?;
+        let (slots, to_undo) =
+            turnover::follow(turnover.filter(|_| is_calm)?, &self.source, &self.purity)?;
         self.to_undo = to_undo;
         Some(slots)
     }
 
-    fn impose(&mut self, restraints: &mut [(Slot, &mut Restraint<Cgroup, Key>)], is_whole: bool, now: Time) -> bool {
+    fn impose(
+        &mut self,
+        restraints: &mut [(Slot, &mut Restraint<Cgroup, Key>)],
+        is_whole: bool,
+        now: Time,
+    ) -> bool {
         if is_whole {
             self.revision = self.source.revision();
             self.purity.clear();
@@ -135,9 +159,14 @@ impl Isolation for CgroupLimits {
         };
         let orders = restraints.iter_mut().flat_map(|(_, it)| it.active()).zip(are_placed);
         for ((cgroup, order), _) in orders.filter(|(_, is_placed)| *is_placed) {
-            let is_complete = |kind: &dyn Kind| order.is_done() || kind.is_complete(self.source.host(), cgroup);
+            let is_complete =
+                |kind: &dyn Kind| order.is_done() || kind.is_complete(self.source.host(), cgroup);
             let progress = progress(&order.places, &standings).map(|progress| {
-                if kind_of(order.action).is_none_or(is_complete) { progress } else { Progress::Pending }
+                if kind_of(order.action).is_none_or(is_complete) {
+                    progress
+                } else {
+                    Progress::Pending
+                }
             });
             order.conclude(progress, now, |keys| describe(keys, &standings));
         }
@@ -145,7 +174,9 @@ impl Isolation for CgroupLimits {
             Standing::Failed(why) if !self.in_force.contains_key(key) => Some(why),
             _ => None,
         });
-        if let (Some(why), false) = (stuck, std::mem::replace(&mut self.said_stuck, stuck.is_some())) {
+        if let (Some(why), false) =
+            (stuck, std::mem::replace(&mut self.said_stuck, stuck.is_some()))
+        {
             error!("a limit cannot be undone, and that is tried again on every sample: {why}");
         }
         !(self.said_stuck || self.files.is_stale())
@@ -181,7 +212,8 @@ fn progress(keys: &[Key], standings: &BTreeMap<Key, Standing>) -> Result<Progres
 /// Tells of the files that have changed, or else of those whose owner is as strict.
 fn describe(keys: &[Key], standings: &BTreeMap<Key, Standing>) -> String {
     let (mut changed, mut left) = (Vec::new(), Vec::new());
-    for (key @ (dir, knob), standing) in keys.iter().filter_map(|key| standings.get_key_value(key)) {
+    for (key @ (dir, knob), standing) in keys.iter().filter_map(|key| standings.get_key_value(key))
+    {
         let path = dir.path.join(knob.file);
         let path = path.display();
         match standing {
@@ -189,9 +221,13 @@ fn describe(keys: &[Key], standings: &BTreeMap<Key, Standing>) -> String {
             Standing::Reapplied(theirs, value) => {
                 changed.push(format!("{path} was overwritten with {theirs}, and is {value} again"));
             }
-            Standing::Undone(Undone::Gone) => changed.push(format!("{} is gone", key.0.path.display())),
+            Standing::Undone(Undone::Gone) => {
+                changed.push(format!("{} is gone", key.0.path.display()))
+            }
             Standing::Undone(_) => changed.push(format!("{path} is its owner's again")),
-            Standing::OwnersSuffices(value) => left.push(format!("{path} stays at its owner's {value}")),
+            Standing::OwnersSuffices(value) => {
+                left.push(format!("{path} stays at its owner's {value}"))
+            }
             Standing::Failed(_) => {}
         }
     }

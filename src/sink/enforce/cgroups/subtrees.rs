@@ -7,8 +7,9 @@ use std::path::Path;
 
 use super::super::settings::DemoteWith;
 use super::vacancies::Vacancies;
+use crate::linux::selection::is_system_group;
 use crate::linux::{Dir, FileError};
-use crate::source::cgroups::{CgroupSource, is_system_group};
+use crate::source::cgroups::CgroupSource;
 
 pub(super) struct DemotedSubtrees<'a> {
     pub(super) source: &'a CgroupSource,

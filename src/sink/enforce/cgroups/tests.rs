@@ -4,13 +4,13 @@ use std::fs;
 use std::sync::{Arc, Mutex};
 
 use super::*;
+use crate::linux::fixture::Fixture;
 use crate::model::Status;
+use crate::model::{Cpus, Event, Outcome};
+use crate::pipeline::{Contention, Frame, Pipeline, Plan, Settings, Strategy, Trigger, Wiring};
 use crate::sink::Sink;
 use crate::sink::enforce::{DemoteWith, Enforce, Enforcer};
 use crate::source::cgroups::CgroupSource;
-use crate::linux::fixture::Fixture;
-use crate::model::{Cpus, Event, Outcome};
-use crate::pipeline::{Contention, Frame, Pipeline, Plan, Settings, Strategy, Trigger, Wiring};
 
 /// Asks for the same of every target.
 struct Obedient(Arc<Mutex<Vec<Action>>>);
@@ -162,7 +162,10 @@ fn an_overwritten_limit_is_put_back_counted_and_undone_to_the_new_value() {
     rig.ask(&[throttle(0.1)]);
     rig.fixture.set("tier/batch/job", "cpu.max", "70000 100000");
     assert_eq!(rig.statuses(&[throttle(0.1)]), [Status::Reapplied]);
-    assert_eq!((rig.job("cpu.max"), rig.enforcer.status().counts.drifts), ("10000 100000".into(), 1));
+    assert_eq!(
+        (rig.job("cpu.max"), rig.enforcer.status().counts.drifts),
+        ("10000 100000".into(), 1)
+    );
     assert_eq!(rig.statuses(&[]), [Status::Done]);
     assert_eq!(rig.job("cpu.max"), "70000 100000");
 }

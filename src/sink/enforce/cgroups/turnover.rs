@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::super::Turnover;
 use super::kind::Key;
 use crate::linux::Cgroup;
+use crate::linux::selection::{is_system_group, lineage};
 use crate::model::Slot;
 use crate::sink::enforce::Isolation;
-use crate::source::cgroups::{CgroupSource, is_system_group, lineage};
+use crate::source::cgroups::CgroupSource;
 
 fn parent(id: &str) -> Option<&str> {
     Some(id.rsplit_once('/')?.0)
@@ -44,7 +45,8 @@ pub(super) fn follow<I: Isolation<Target = Cgroup, Place = Key>>(
         }
     }
     for gone in departures {
-        let has_sibling = restraints.values().any(|it| parent(&it.target.id) == parent(&gone.target.id));
+        let has_sibling =
+            restraints.values().any(|it| parent(&it.target.id) == parent(&gone.target.id));
         (gone.is_only_demoted() && has_sibling).then_some(())?;
         let is_its_own = |(dir, _): &&Key| gone.target.dirs.iter().flatten().any(|own| own == dir);
         undo.extend(gone.orders.iter().flat_map(|order| &order.places).filter(is_its_own).cloned());

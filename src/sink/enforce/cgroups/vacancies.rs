@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::linux::{Notice, Notices, Subscription};
+use crate::linux::{Interest, Notice, Notices, Subscription};
 
 #[derive(Default)]
 pub(super) struct Vacancies {
@@ -31,7 +31,7 @@ impl Vacancies {
         let notices = self.notices.get_or_insert_with(Notices::new);
         // A process that is born into a cgroup writes to no file, and shows only in `cgroup.events`.
         for path in [cgroup, &cgroup.join("cgroup.events")] {
-            match notices.subscribe(path) {
+            match notices.subscribe(path, Interest::Writes) {
                 Ok(subscription) => self.watched.extend(subscription),
                 Err(_) => self.is_deaf = true,
             }

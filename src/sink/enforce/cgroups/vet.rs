@@ -1,7 +1,8 @@
 //! The last look at a cgroup before anything is done to it.
 
+use crate::linux::selection::{is_within, lineage};
 use crate::linux::{Cgroup, FileError};
-use crate::source::cgroups::{CgroupSource, is_within, lineage};
+use crate::source::cgroups::CgroupSource;
 
 /// Refuses a cgroup that holds the sidecar, PID 1 or production work. The tree may have changed
 /// since the sample, and on v1 a process can be revocable in one hierarchy and production in another.

@@ -42,12 +42,24 @@ impl Kind for Freeze {
         survey.writable(v1, found(how, "no hierarchy has a freezer", remedy))
     }
 
-    fn place(&self, action: Action, cgroup: &Cgroup, host: &Host, _: &mut DemotedSubtrees<'_>) -> Placed {
-        let key = Self::key(host, cgroup).ok_or("it has no process in a hierarchy with a freezer")?;
+    fn place(
+        &self,
+        action: Action,
+        cgroup: &Cgroup,
+        host: &Host,
+        _: &mut DemotedSubtrees<'_>,
+    ) -> Placed {
+        let key =
+            Self::key(host, cgroup).ok_or("it has no process in a hierarchy with a freezer")?;
         Ok(vec![(key, action)])
     }
 
-    fn value(&self, (_, knob): &Key, _: Action, owners: Owners<'_>) -> Result<Option<String>, FileError> {
+    fn value(
+        &self,
+        (_, knob): &Key,
+        _: Action,
+        owners: Owners<'_>,
+    ) -> Result<Option<String>, FileError> {
         let frozen = if knob.file == V2 { "1" } else { "FROZEN" };
         Ok((owners(*knob)? != frozen).then(|| frozen.into()))
     }

@@ -46,7 +46,13 @@ impl Kind for Quota {
         survey.writable(survey.host.holding(Controller::Cpu), Ok(how))
     }
 
-    fn place(&self, action: Action, cgroup: &Cgroup, host: &Host, _: &mut DemotedSubtrees<'_>) -> Placed {
+    fn place(
+        &self,
+        action: Action,
+        cgroup: &Cgroup,
+        host: &Host,
+        _: &mut DemotedSubtrees<'_>,
+    ) -> Placed {
         let (dir, is_v2) = cpu_dir(host, cgroup)?;
         require_cpu_file(dir, if is_v2 { MAX } else { CFS_QUOTA })?;
         let cap = action.cpus().unwrap_or_default();
@@ -61,7 +67,12 @@ impl Kind for Quota {
         Ok(files.collect())
     }
 
-    fn value(&self, (dir, own): &Key, action: Action, owners: Owners<'_>) -> Result<Option<String>, FileError> {
+    fn value(
+        &self,
+        (dir, own): &Key,
+        action: Action,
+        owners: Owners<'_>,
+    ) -> Result<Option<String>, FileError> {
         let original = owners(*own)?;
         let text = match own.file {
             MAX_BURST | CFS_BURST => return Ok((original != "0").then(|| "0".into())),

@@ -39,7 +39,13 @@ impl Kind for Weight {
         survey.writable(hierarchy, survey.cpu_controller(v1, v2))
     }
 
-    fn place(&self, action: Action, cgroup: &Cgroup, host: &Host, demoted: &mut DemotedSubtrees<'_>) -> Placed {
+    fn place(
+        &self,
+        action: Action,
+        cgroup: &Cgroup,
+        host: &Host,
+        demoted: &mut DemotedSubtrees<'_>,
+    ) -> Placed {
         let dir = demoted.top(&cgroup.id, cpu_dir(host, cgroup)?.0).map_err(|it| it.to_string())?;
         let knob = match demoted.demote_with == DemoteWith::Idle && dir.has(IDLE) {
             true => Knob { kind: &Weight, file: IDLE },
@@ -49,7 +55,12 @@ impl Kind for Weight {
         Ok(vec![((dir, knob), action)])
     }
 
-    fn value(&self, (dir, knob): &Key, _: Action, owners: Owners<'_>) -> Result<Option<String>, FileError> {
+    fn value(
+        &self,
+        (dir, knob): &Key,
+        _: Action,
+        owners: Owners<'_>,
+    ) -> Result<Option<String>, FileError> {
         // An idle group has less than any weight, and refuses one.
         let is_idle = knob.file != IDLE && dir.number(IDLE) == Some(1);
         let lowest = if knob.file == SHARES { "2" } else { "1" };

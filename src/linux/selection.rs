@@ -4,50 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::path::{Path, PathBuf};
 
-use super::Enrolment;
-use crate::linux::{Controller, Dir, FileError, Glob, Host, Watch};
-use crate::model::Class;
+use super::{Cgroup, Dir, FileError, Glob, Host, Watch};
+use crate::model::{Class, Cpus, Executor};
 
 /// What systemd keeps the rest of the machine in.
 const SYSTEM_GROUPS: [&str; 3] = ["system.slice", "user.slice", "init.scope"];
 
-/// A cgroup across the hierarchies.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Cgroup {
-    /// The path below the roots, which is the executor id.
-    pub(crate) id: String,
-    /// Its directory in each hierarchy of the host that has one.
-    pub(crate) dirs: Vec<Option<Dir>>,
-}
-
-impl Cgroup {
-    pub(crate) fn dir(&self, hierarchy: Option<usize>) -> Option<&Dir> {
-        self.dirs.get(hierarchy?)?.as_ref()
-    }
-
-    /// The directory with the files of `controller`, and whether it is on v2.
-    pub(crate) fn holding(&self, host: &Host, controller: Controller) -> Option<(&Dir, bool)> {
-        Some((self.dir(host.holding(controller))?, host.v1(controller).is_none()))
-    }
-
-    /// The processes in or below it, in any hierarchy.
-    pub(crate) fn processes(&self, host: &Host) -> Result<BTreeSet<i32>, FileError> {
-        let mut found = BTreeSet::new();
-        for (top, _) in self.each(host) {
-            for dir in top.subtree()? {
-                found.extend(dir.processes()?);
-            }
-        }
-        Ok(found)
-    }
-
-    /// Each directory, and whether it is on v2.
-    pub(crate) fn each<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = (&'a Dir, bool)> {
-        self.dirs
-            .iter()
-            .zip(&host.hierarchies)
-            .filter_map(|(dir, hierarchy)| Some((dir.as_ref()?, hierarchy.is_v2())))
-    }
+/// What the maker of a cgroup knows of it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Enrolment {
+    pub(crate) executor: Executor,
+    /// Without one, the cgroup's own settings tell.
+    pub(crate) allocation: Option<Cpus>,
 }
 
 /// The operator's globs, and the cgroups that an orchestrator has listed.
@@ -55,11 +23,11 @@ impl Cgroup {
 pub(crate) struct Selection {
     pub(crate) production: Vec<Glob>,
     pub(crate) revocable: Vec<Glob>,
-    pub(super) listed: BTreeMap<String, Enrolment>,
+    pub(crate) listed: BTreeMap<String, Enrolment>,
 }
 
 /// The cgroups that hold the sidecar or PID 1, each with which of the two.
-pub(super) fn residents(host: &Host) -> Result<Vec<(String, &'static str)>, FileError> {
+pub(crate) fn residents(host: &Host) -> Result<Vec<(String, &'static str)>, FileError> {
     let mut residents = Vec::new();
     for (process, who) in [("self", "this sidecar"), ("1", "PID 1")] {
         // With `hidepid`, PID 1 is hidden from all but root, who alone could harm it.
@@ -76,7 +44,7 @@ pub(crate) fn is_within(id: &str, ancestor: &str) -> bool {
 }
 
 /// The entries for the cgroup `top` and all below it, parents first. The root's id is empty.
-pub(super) fn within<'a, T>(
+pub(crate) fn within<'a, T>(
     by_id: &'a BTreeMap<String, T>,
     top: &str,
 ) -> impl DoubleEndedIterator<Item = (&'a String, &'a T)> + use<'a, T> {
@@ -110,7 +78,7 @@ impl Selection {
 
     /// The cgroups that match, at or below `top`. Fails if any directory cannot be listed, since
     /// production work might be in it.
-    pub(super) fn walk(
+    pub(crate) fn walk(
         &self,
         host: &Host,
         watch: &mut Watch,

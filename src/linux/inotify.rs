@@ -1,4 +1,5 @@
-//! Learns from the kernel which files are written, which saves reading them again.
+//! Learns from the kernel which files are written and which directories come and go, which saves
+//! looking again.
 
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -11,12 +12,19 @@ use rustix::io::Errno;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Subscription(i32);
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Interest {
+    Directories,
+    /// Directories too.
+    Writes,
+}
+
 #[derive(Debug)]
 pub(crate) enum Notice<'a> {
     /// The name is empty where the subscription is to the file itself.
     Written(Subscription, &'a [u8]),
-    /// A directory was made, removed or renamed in it.
-    Rearranged(Subscription),
+    /// A directory of this name was made or removed in it, or renamed.
+    Rearranged { parent: Subscription, name: &'a [u8], is_renamed: bool },
     /// The kernel has dropped some.
     Lost,
 }
@@ -36,8 +44,13 @@ impl Notices {
     }
 
     /// `None` if there is nothing at `path`.
-    pub(crate) fn subscribe(&self, path: &Path) -> Result<Option<Subscription>, Errno> {
-        let kinds = WatchFlags::MODIFY | WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
+    pub(crate) fn subscribe(
+        &self,
+        path: &Path,
+        interest: Interest,
+    ) -> Result<Option<Subscription>, Errno> {
+        let mut kinds = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
+        kinds.set(WatchFlags::MODIFY, interest == Interest::Writes);
         match inotify::add_watch(self.0.as_ref().ok_or(Errno::NOSYS)?, path, kinds) {
             Err(Errno::NOENT) => Ok(None),
             added => added.map(|number| Some(Subscription(number))),
@@ -56,12 +69,17 @@ impl Notices {
         let mut reader = Reader::new(inotify, &mut buffer);
         while let Ok(event) = reader.next() {
             let (about, kind) = (Subscription(event.wd()), event.events());
+            let name = event.file_name().unwrap_or_default().to_bytes();
             if kind.contains(ReadFlags::QUEUE_OVERFLOW) {
                 take(Notice::Lost);
             } else if kind.contains(ReadFlags::ISDIR) {
-                take(Notice::Rearranged(about));
+                take(Notice::Rearranged {
+                    parent: about,
+                    name,
+                    is_renamed: kind.contains(ReadFlags::MOVED_TO),
+                });
             } else if kind.contains(ReadFlags::MODIFY) {
-                take(Notice::Written(about, event.file_name().unwrap_or_default().to_bytes()));
+                take(Notice::Written(about, name));
             }
         }
     }

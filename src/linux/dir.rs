@@ -1,0 +1,257 @@
+//! One cgroup's directory in one hierarchy.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use super::{FileError, parse};
+
+/// A CPU quota, in microseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Quota {
+    /// `None` for no limit.
+    pub(crate) runtime: Option<u64>,
+    pub(crate) period: u64,
+}
+
+impl Quota {
+    /// From `cpu.max`, or from v1's quota and period joined by a space.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (runtime, period) = text.trim().split_once(' ')?;
+        Some(Self {
+            runtime: match runtime {
+                "max" | "-1" => None,
+                micros => Some(parse::number(micros)?),
+            },
+            period: parse::number(period).filter(|period| *period > 0)?,
+        })
+    }
+
+    pub(crate) fn cpus(self) -> Option<f64> {
+        Some(self.runtime? as f64 / self.period as f64)
+    }
+}
+
+/// A cgroup's path with its inode, since a path can be removed and made again.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Dir {
+    pub(crate) path: PathBuf,
+    pub(crate) inode: u64,
+}
+
+impl Dir {
+    pub(crate) fn at(path: PathBuf) -> Result<Self, FileError> {
+        match fs::symlink_metadata(&path) {
+            Ok(metadata) if metadata.is_dir() => Ok(Self { inode: metadata.ino(), path }),
+            Ok(_) => Err(FileError::new("open", path, Errno::NOENT)),
+            Err(cause) => Err(FileError::new("open", path, cause)),
+        }
+    }
+
+    /// Opens a file of this very cgroup. If the path now names another, it is gone.
+    fn open(&self, file: &str, flags: OFlags) -> io::Result<File> {
+        let directory = rustix::fs::open(
+            &self.path,
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
+        if rustix::fs::fstat(&directory)?.st_ino != self.inode {
+            return Err(Errno::NOENT.into());
+        }
+        Ok(rustix::fs::openat(
+            &directory,
+            file,
+            flags | OFlags::CLOEXEC | OFlags::NOFOLLOW,
+            Mode::empty(),
+        )?
+        .into())
+    }
+
+    pub(crate) fn exists(&self) -> bool {
+        Self::at(self.path.clone()).is_ok_and(|dir| dir == *self)
+    }
+
+    /// Where it is now, if it or an ancestor has been renamed. Only v1 allows that, and only within
+    /// one parent, so it keeps its depth.
+    pub(crate) fn renamed(&self) -> Option<Dir> {
+        if self.exists() {
+            return None;
+        }
+        let cgroups = self.path.ancestors().filter(|path| path.join("cgroup.procs").exists());
+        let root = cgroups.last().filter(|root| !root.join("cgroup.controllers").exists())?;
+        let mut level = vec![Dir::at(root.into()).ok()?];
+        for _ in self.path.strip_prefix(root).ok()? {
+            level = level.iter().flat_map(|dir| dir.children().unwrap_or_default()).collect();
+        }
+        level.into_iter().find(|dir| dir.inode == self.inode)
+    }
+
+    pub(crate) fn has(&self, file: &str) -> bool {
+        self.path.join(file).exists()
+    }
+
+    /// The file's text without its last newline. Text that lacks one has been cut short.
+    pub(crate) fn read(&self, file: &str) -> Result<String, FileError> {
+        let mut text = String::with_capacity(256);
+        // `take` hides the file's size, which kernel files do not know, and saves asking for it.
+        let read = self
+            .open(file, OFlags::RDONLY)
+            .and_then(|opened| opened.take(u64::MAX).read_to_string(&mut text));
+        match read.map(|_| text.pop()) {
+            Ok(None | Some('\n')) => Ok(text),
+            Ok(Some(_)) => {
+                Err(FileError::new("read", self.path.join(file), io::ErrorKind::UnexpectedEof))
+            }
+            Err(cause) => Err(FileError::new("read", self.path.join(file), cause)),
+        }
+    }
+
+    pub(crate) fn number(&self, file: &str) -> Option<u64> {
+        parse::number(&self.read(file).ok()?)
+    }
+
+    pub(crate) fn write(&self, file: &str, value: &str) -> Result<(), FileError> {
+        self.open(file, OFlags::WRONLY | OFlags::TRUNC)
+            .and_then(|mut opened| opened.write_all(format!("{value}\n").as_bytes()))
+            .map_err(|cause| {
+                FileError::new(format!("write \"{value}\" to"), self.path.join(file), cause)
+            })
+    }
+
+    /// Whether the kernel is behind this directory, and not a fixture.
+    pub(crate) fn is_real(&self) -> bool {
+        const CGROUP_MAGICS: [i64; 2] = [0x0027_e0eb, 0x6367_7270];
+        rustix::fs::statfs(&self.path).is_ok_and(|stat| {
+            CGROUP_MAGICS.iter().any(|&magic| i128::from(magic) == i128::from(stat.f_type))
+        })
+    }
+
+    /// Whether it, or the nearest ancestor that still exists, is a cgroup.
+    pub(crate) fn is_in_a_hierarchy(&self) -> bool {
+        self.path
+            .ancestors()
+            .find(|path| path.exists())
+            .is_some_and(|path| path.join("cgroup.procs").exists())
+    }
+
+    /// The child cgroups, by name. One that has been removed has none.
+    pub(crate) fn children(&self) -> Result<Vec<Dir>, FileError> {
+        let list = || -> io::Result<Vec<Dir>> {
+            let mut children = Vec::new();
+            for entry in fs::read_dir(&self.path)? {
+                let entry = entry?;
+                if entry.file_type()?.is_dir() {
+                    children.push(Dir { path: entry.path(), inode: entry.ino() });
+                }
+            }
+            children.sort();
+            Ok(children)
+        };
+        or_empty(list().map_err(|cause| FileError::new("list", &self.path, cause)))
+    }
+
+    /// This cgroup and all below it, parents first.
+    pub(crate) fn subtree(&self) -> Result<Vec<Dir>, FileError> {
+        let mut found = vec![self.clone()];
+        let mut next = 0;
+        while let Some(dir) = found.get(next) {
+            found.extend(dir.children()?);
+            next += 1;
+        }
+        Ok(found)
+    }
+
+    /// The cgroups above this one, nearest first, up to and including `mount`.
+    pub(crate) fn ancestors<'a>(&'a self, mount: &'a Path) -> impl Iterator<Item = Dir> + 'a {
+        let paths = self.path.ancestors().skip(1).take_while(move |path| path.starts_with(mount));
+        paths.filter_map(|path| Dir::at(path.into()).ok())
+    }
+
+    /// The ids in `file`. Those of another PID namespace are listed as 0.
+    fn ids(&self, file: &str) -> Result<Vec<i32>, FileError> {
+        match self.read(file) {
+            // A threaded cgroup has no processes of its own to list.
+            Err(error) if error.is(Errno::OPNOTSUPP) => Ok(Vec::new()),
+            text => Ok(or_empty(text)?.lines().filter_map(|id| id.parse().ok()).collect()),
+        }
+    }
+
+    /// The processes in this cgroup itself.
+    pub(crate) fn processes(&self) -> Result<Vec<i32>, FileError> {
+        self.ids("cgroup.procs")
+    }
+
+    /// The threads in this cgroup itself.
+    pub(crate) fn threads(&self, is_v2: bool) -> Result<Vec<i32>, FileError> {
+        self.ids(if is_v2 { "cgroup.threads" } else { "tasks" })
+    }
+
+    /// Whether any process is in it or below it. `None` if that cannot be told.
+    pub(crate) fn is_populated(&self, is_v2: bool) -> Option<bool> {
+        if is_v2 {
+            let events = or_empty(self.read("cgroup.events").map(Some)).ok()?;
+            return events
+                .map_or(Some(false), |events| Some(parse::field(&events, "populated")? == 1));
+        }
+        if !self.processes().ok()?.is_empty() {
+            return Some(true);
+        }
+        for child in self.children().ok()? {
+            if child.is_populated(false)? {
+                return Some(true);
+            }
+        }
+        Some(false)
+    }
+
+    /// Its own quota. `None` where the CPU controller is off.
+    pub(crate) fn quota(&self, is_v2: bool) -> Option<Quota> {
+        if is_v2 {
+            return Quota::parse(&self.read("cpu.max").ok()?);
+        }
+        Quota::parse(&format!(
+            "{} {}",
+            self.read("cpu.cfs_quota_us").ok()?,
+            self.read("cpu.cfs_period_us").ok()?
+        ))
+    }
+}
+
+/// A cgroup that vanishes is a departure, not an error.
+fn or_empty<T: Default>(result: Result<T, FileError>) -> Result<T, FileError> {
+    match result {
+        Err(error) if error.is_gone() => Ok(T::default()),
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_that_was_made_again_is_not_written_to() {
+        let root = tempfile::tempdir().unwrap();
+        let path = root.path().join("job");
+        fs::create_dir(&path).unwrap();
+        let old = Dir::at(path.clone()).unwrap();
+        fs::rename(&path, root.path().join("gone")).unwrap();
+        fs::create_dir(&path).unwrap();
+        fs::write(path.join("cpu.max"), "max 100000\n").unwrap();
+        assert!(old.write("cpu.max", "1000 100000").unwrap_err().is_gone());
+        assert_eq!(
+            Dir::at(path).unwrap().quota(true),
+            Some(Quota { runtime: None, period: 100_000 })
+        );
+    }
+
+    #[test]
+    fn a_period_of_zero_is_no_quota() {
+        assert_eq!(Quota::parse("5000 0"), None);
+        assert_eq!(Quota::parse("50000 100000").and_then(Quota::cpus), Some(0.5));
+    }
+}
