@@ -44,25 +44,25 @@ impl FileError {
 
 /// A number of descriptors that may be held open. Each holder keeps a clone until it closes its own.
 #[derive(Clone, Debug)]
-pub(crate) struct Ration(Arc<usize>);
+pub(crate) struct DescriptorBudget(Arc<usize>);
 
-impl Ration {
+impl DescriptorBudget {
     pub(crate) fn of(descriptors: usize) -> Self {
         Self(Arc::new(descriptors))
     }
 
-    fn take(&self, is_modest: bool) -> Option<Ration> {
+    fn take(&self, is_modest: bool) -> Option<DescriptorBudget> {
         let most = if is_modest { *self.0 / 2 } else { *self.0 };
         (Arc::strong_count(&self.0) <= most).then(|| self.clone())
     }
 }
 
-/// A file that is read again and again. It stays open while the ration lasts, which saves the
+/// A file that is read again and again. It stays open while the budget lasts, which saves the
 /// path walk; beyond that it is opened each time.
 #[derive(Debug)]
 pub(crate) struct HotFile {
     path: PathBuf,
-    open: Option<(File, Ration)>,
+    open: Option<(File, DescriptorBudget)>,
     is_modest: bool,
 }
 
@@ -71,7 +71,7 @@ impl HotFile {
         Self { path, open: None, is_modest: false }
     }
 
-    /// One that leaves half of the ration to files that are read more often, or are fewer.
+    /// One that leaves half of the budget to files that are read more often, or are fewer.
     pub(crate) fn modest(path: PathBuf) -> Self {
         Self { is_modest: true, ..Self::new(path) }
     }
@@ -81,10 +81,14 @@ impl HotFile {
     }
 
     /// The file's text. `None` if it cannot be read, or is cut short: kernel files end in a newline.
-    pub(crate) fn read<'b>(&mut self, ration: &Ration, buffer: &'b mut [u8]) -> Option<&'b str> {
+    pub(crate) fn read<'b>(
+        &mut self,
+        budget: &DescriptorBudget,
+        buffer: &'b mut [u8],
+    ) -> Option<&'b str> {
         let (file, share) = match self.open.take() {
             Some((file, share)) => (file, Some(share)),
-            None => (File::open(&self.path).ok()?, ration.take(self.is_modest)),
+            None => (File::open(&self.path).ok()?, budget.take(self.is_modest)),
         };
         let length = rustix::io::pread(&file, &mut *buffer, 0).ok()?;
         self.open = share.map(|share| (file, share));
@@ -101,13 +105,13 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("cpu.stat");
         std::fs::write(&path, "usage_usec 1\n").unwrap();
-        let (ration, mut buffer) = (Ration::of(2), [0; 64]);
+        let (budget, mut buffer) = (DescriptorBudget::of(2), [0; 64]);
         let mut files = [0; 3].map(|_| HotFile::new(path.clone()));
         for file in &mut files {
-            assert_eq!(file.read(&ration, &mut buffer), Some("usage_usec 1\n"));
+            assert_eq!(file.read(&budget, &mut buffer), Some("usage_usec 1\n"));
         }
         assert_eq!(files.each_ref().map(|file| file.open.is_some()), [true, true, false]);
         drop(files);
-        assert!(ration.take(false).is_some());
+        assert!(budget.take(false).is_some());
     }
 }

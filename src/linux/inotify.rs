@@ -10,7 +10,7 @@ use rustix::io::Errno;
 
 /// One file, or the entries of one directory. Subscribing to it again gives the same value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Subscription(i32);
+pub(crate) struct WatchId(i32);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Interest {
@@ -20,19 +20,19 @@ pub(crate) enum Interest {
 }
 
 #[derive(Debug)]
-pub(crate) enum Notice<'a> {
+pub(crate) enum Change<'a> {
     /// The name is empty where the subscription is to the file itself.
-    Written(Subscription, &'a [u8]),
+    Written(WatchId, &'a [u8]),
     /// A directory of this name was made or removed in it, or renamed.
-    Rearranged { parent: Subscription, name: &'a [u8], is_renamed: bool },
+    Rearranged { parent: WatchId, name: &'a [u8], is_renamed: bool },
     /// The kernel has dropped some.
     Lost,
 }
 
 #[derive(Debug)]
-pub(crate) struct Notices(Option<OwnedFd>);
+pub(crate) struct Inotify(Option<OwnedFd>);
 
-impl Notices {
+impl Inotify {
     pub(crate) fn new() -> Self {
         Self(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok())
     }
@@ -48,38 +48,38 @@ impl Notices {
         &self,
         path: &Path,
         interest: Interest,
-    ) -> Result<Option<Subscription>, Errno> {
+    ) -> Result<Option<WatchId>, Errno> {
         let mut kinds = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
         kinds.set(WatchFlags::MODIFY, interest == Interest::Writes);
         match inotify::add_watch(self.0.as_ref().ok_or(Errno::NOSYS)?, path, kinds) {
             Err(Errno::NOENT) => Ok(None),
-            added => added.map(|number| Some(Subscription(number))),
+            added => added.map(|number| Some(WatchId(number))),
         }
     }
 
     /// Removing a cgroup does not end its subscriptions, which keep its inodes in memory.
-    pub(crate) fn cancel(&self, subscription: Subscription) {
+    pub(crate) fn cancel(&self, subscription: WatchId) {
         let _ = self.0.as_ref().map(|inotify| inotify::remove_watch(inotify, subscription.0));
     }
 
     /// Hands over all that have come since the last call.
-    pub(crate) fn drain(&self, mut take: impl FnMut(Notice<'_>)) {
+    pub(crate) fn drain(&self, mut take: impl FnMut(Change<'_>)) {
         let Some(inotify) = &self.0 else { return };
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = Reader::new(inotify, &mut buffer);
         while let Ok(event) = reader.next() {
-            let (about, kind) = (Subscription(event.wd()), event.events());
+            let (about, kind) = (WatchId(event.wd()), event.events());
             let name = event.file_name().unwrap_or_default().to_bytes();
             if kind.contains(ReadFlags::QUEUE_OVERFLOW) {
-                take(Notice::Lost);
+                take(Change::Lost);
             } else if kind.contains(ReadFlags::ISDIR) {
-                take(Notice::Rearranged {
+                take(Change::Rearranged {
                     parent: about,
                     name,
                     is_renamed: kind.contains(ReadFlags::MOVED_TO),
                 });
             } else if kind.contains(ReadFlags::MODIFY) {
-                take(Notice::Written(about, name));
+                take(Change::Written(about, name));
             }
         }
     }

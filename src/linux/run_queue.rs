@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use super::{Dir, Host, HotFile, Ration, parse};
+use super::{DescriptorBudget, Dir, Host, HotFile, parse};
 use crate::model::RunQueue;
 
 #[derive(Debug)]
@@ -44,7 +44,7 @@ impl RunQueueMeter {
         ids: impl Iterator<Item = i32>,
     ) -> Option<RunQueue> {
         self.set_threads(host, ids);
-        self.read(&Ration::of(0))
+        self.read(&DescriptorBudget::of(0))
     }
 
     fn set_threads(&mut self, host: &Host, ids: impl Iterator<Item = i32>) {
@@ -61,11 +61,11 @@ impl RunQueueMeter {
     }
 
     /// Reads the threads of the last listing.
-    pub(crate) fn read(&mut self, ration: &Ration) -> Option<RunQueue> {
+    pub(crate) fn read(&mut self, budget: &DescriptorBudget) -> Option<RunQueue> {
         let (total, mut allowed, mut buffer) = (&mut self.total, None, [0; 96]);
         total.active_threads = 0;
         self.threads.retain(|&id, thread| {
-            let text = thread.schedstat.read(ration, &mut buffer);
+            let text = thread.schedstat.read(budget, &mut buffer);
             let Some(now) = text.and_then(parse::schedstat) else { return false };
             let Some((run, wait)) = thread.last.replace(now).filter(|&before| before != now) else {
                 return true;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::path::{Path, PathBuf};
 
-use super::{Cgroup, Dir, FileError, Glob, Host, Watch};
+use super::{Cgroup, Dir, FileError, Glob, Host, TreeWatch};
 use crate::model::{Class, Cpus, Executor};
 
 /// What systemd keeps the rest of the machine in.
@@ -12,7 +12,7 @@ const SYSTEM_GROUPS: [&str; 3] = ["system.slice", "user.slice", "init.scope"];
 
 /// What the maker of a cgroup knows of it.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Enrolment {
+pub(crate) struct Registration {
     pub(crate) executor: Executor,
     /// Without one, the cgroup's own settings tell.
     pub(crate) allocation: Option<Cpus>,
@@ -23,7 +23,7 @@ pub(crate) struct Enrolment {
 pub(crate) struct Selection {
     pub(crate) production: Vec<Glob>,
     pub(crate) revocable: Vec<Glob>,
-    pub(crate) listed: BTreeMap<String, Enrolment>,
+    pub(crate) listed: BTreeMap<String, Registration>,
 }
 
 /// The cgroups that hold the sidecar or PID 1, each with which of the two.
@@ -81,7 +81,7 @@ impl Selection {
     pub(crate) fn walk(
         &self,
         host: &Host,
-        watch: &mut Watch,
+        watch: &mut TreeWatch,
         top: &str,
     ) -> Result<BTreeMap<String, Cgroup>, FileError> {
         let globs = || self.production.iter().chain(&self.revocable);

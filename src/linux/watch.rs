@@ -5,21 +5,21 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::inotify::{Interest, Notice, Notices, Subscription};
+use super::inotify::{Change, Inotify, Interest, WatchId};
 
 /// Without inotify, or without watches to spare, it reports every time that anything may have changed.
 #[derive(Debug)]
-pub(crate) struct Watch {
-    inotify: Notices,
+pub(crate) struct TreeWatch {
+    inotify: Inotify,
     is_incomplete: bool,
-    directories: BTreeMap<Subscription, PathBuf>,
-    watches: BTreeMap<PathBuf, Subscription>,
+    directories: BTreeMap<WatchId, PathBuf>,
+    watches: BTreeMap<PathBuf, WatchId>,
 }
 
-impl Watch {
+impl TreeWatch {
     pub(crate) fn new() -> Self {
         Self {
-            inotify: Notices::new(),
+            inotify: Inotify::new(),
             is_incomplete: true,
             directories: BTreeMap::new(),
             watches: BTreeMap::new(),
@@ -46,15 +46,15 @@ impl Watch {
     pub(crate) fn take_changes(&mut self) -> Option<BTreeSet<PathBuf>> {
         let mut is_complete = !std::mem::take(&mut self.is_incomplete);
         let mut changed = BTreeSet::new();
-        self.inotify.drain(|notice| match notice {
-            Notice::Rearranged { parent, name, is_renamed } => {
+        self.inotify.drain(|change| match change {
+            Change::Rearranged { parent, name, is_renamed } => {
                 is_complete &= !is_renamed;
                 changed.extend(
                     self.directories.get(&parent).map(|it| it.join(OsStr::from_bytes(name))),
                 );
             }
-            Notice::Lost => is_complete = false,
-            Notice::Written(..) => {}
+            Change::Lost => is_complete = false,
+            Change::Written(..) => {}
         });
         changed.iter().for_each(|top| self.forget(top));
         is_complete.then_some(changed)
@@ -69,7 +69,7 @@ impl Watch {
         }
     }
 
-    fn cancel(&mut self, watch: Subscription) {
+    fn cancel(&mut self, watch: WatchId) {
         self.directories.remove(&watch);
         self.inotify.cancel(watch);
     }

@@ -1,8 +1,7 @@
 //! The live loop: read a sample, decide, act, report.
 
 pub(crate) mod control;
-mod cues;
-mod cycle;
+mod control_loop;
 mod misuse;
 mod monitoring;
 mod node;
@@ -11,6 +10,7 @@ pub(crate) mod restore;
 mod state_dir;
 mod status;
 mod upkeep;
+mod wakeups;
 pub(crate) mod watcher;
 
 use std::net::SocketAddr;
@@ -22,8 +22,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 use tracing::{error, info, warn};
 
-use self::cues::{Cue, Cues};
-pub(crate) use self::cycle::Cycle;
+pub(crate) use self::control_loop::ControlLoop;
 pub(crate) use self::misuse::Misuse;
 use self::monitoring::Monitoring;
 pub(crate) use self::node::ManagedNode;
@@ -31,6 +30,7 @@ use self::node::{CgroupNode, Mode};
 pub(crate) use self::restore::restore;
 pub(crate) use self::state_dir::StateDir;
 pub(crate) use self::upkeep::Upkeep;
+use self::wakeups::{Wakeup, Wakeups};
 use crate::config::{self, Config, HostSettings};
 use crate::linux::survey::Kind;
 use crate::linux::{Host, descriptors};
@@ -100,14 +100,14 @@ struct Sidecar {
     options: Options,
     /// Dropped before the cycle, which holds the state directory.
     node: CgroupNode,
-    cycle: Cycle,
-    cues: Cues,
+    control_loop: ControlLoop,
+    wakeups: Wakeups,
 }
 
 impl Sidecar {
     fn start(options: Options, policy: Policy, sink: Box<dyn Sink>) -> anyhow::Result<Self> {
         let (caller, calls) = mpsc::channel(control::MOST_CLIENTS);
-        let cues = Cues::listen(calls).context("cannot listen for signals")?;
+        let wakeups = Wakeups::listen(calls).context("cannot listen for signals")?;
         let Policy { text, settings, pipeline } = policy;
         let host = Host::discover(&settings.source.proc)?;
         if host.hierarchies.is_empty() && !matches!(options.platform, platform::Platform::Mesos(_))
@@ -151,10 +151,18 @@ impl Sidecar {
             }
             None => Mode::Observing(source.into()),
         };
-        let mut cycle =
-            Cycle::new(text, pipeline, Figures::start(&settings.figures), recorder, sink, upkeep);
-        cycle.monitoring = Some(Monitoring::start(options.listen, options.enforce, &settings)?);
-        let sidecar = Self { cycle, node: CgroupNode { mode, orchestrator }, cues, options };
+        let mut control_loop = ControlLoop::new(
+            text,
+            pipeline,
+            Figures::start(&settings.figures),
+            recorder,
+            sink,
+            upkeep,
+        );
+        control_loop.monitoring =
+            Some(Monitoring::start(options.listen, options.enforce, &settings)?);
+        let sidecar =
+            Self { control_loop, node: CgroupNode { mode, orchestrator }, wakeups, options };
         sidecar.say_what_is_missing();
         Ok(sidecar)
     }
@@ -167,7 +175,7 @@ impl Sidecar {
             let (cause, remedy) = (&same_cause[0].detail, same_cause[0].remedy.unwrap_or_default());
             let needs: Vec<_> =
                 same_cause.iter().filter_map(|capability| capability.need).collect();
-            let blinded = self.cycle.pipeline.stages_needing(&needs).join(", ");
+            let blinded = self.control_loop.pipeline.stages_needing(&needs).join(", ");
             let names =
                 same_cause.iter().map(|capability| capability.name).collect::<Vec<_>>().join(", ");
             if !blinded.is_empty() {
@@ -182,22 +190,22 @@ impl Sidecar {
 
     fn serve(mut self, runtime: &Runtime) -> anyhow::Result<()> {
         if let Some(duration) = self.options.duration {
-            self.cues.stop_after(duration);
+            self.wakeups.stop_after(duration);
         }
-        self.cycle.step(&mut self.node, None)?;
-        self.cues.set_interval(self.node.mode.source().interval());
+        self.control_loop.step(&mut self.node, None)?;
+        self.wakeups.set_interval(self.node.mode.source().interval());
         self.say_what_matches_nothing();
-        while !self.cycle.is_output_closed() {
-            match self.cues.wait() {
-                Cue::Sample => {
-                    self.cycle.step(&mut self.node, None)?;
+        while !self.control_loop.is_output_closed() {
+            match self.wakeups.wait() {
+                Wakeup::Sample => {
+                    self.control_loop.step(&mut self.node, None)?;
                     if self.node.mode.source().may_rest() {
-                        self.cues.skip_sample();
+                        self.wakeups.skip_sample();
                     }
                 }
-                Cue::Call(call) => self.cycle.answer(&mut self.node, call)?,
-                Cue::Reload => self.reload(),
-                Cue::Stop => break,
+                Wakeup::Call(call) => self.control_loop.answer(&mut self.node, call)?,
+                Wakeup::Reload => self.reload(),
+                Wakeup::Stop => break,
             }
         }
         self.stop(runtime)
@@ -220,7 +228,7 @@ impl Sidecar {
 
     fn reload(&mut self) {
         let Policy { text, settings, pipeline } = match self.options.policy() {
-            Ok(policy) if policy.text == self.cycle.config => {
+            Ok(policy) if policy.text == self.control_loop.config => {
                 return info!("the config is unchanged");
             }
             Ok(policy) if self.needs_restart_for(&policy.settings) => {
@@ -235,32 +243,35 @@ impl Sidecar {
                 );
             }
         };
-        self.cycle.monitoring.iter_mut().for_each(|monitoring| monitoring.reload(&settings));
-        self.cues.set_interval(settings.source.interval);
-        self.cycle.upkeep.iter_mut().for_each(|it| it.set_interval(settings.source.interval));
+        self.control_loop.monitoring.iter_mut().for_each(|monitoring| monitoring.reload(&settings));
+        self.wakeups.set_interval(settings.source.interval);
+        self.control_loop
+            .upkeep
+            .iter_mut()
+            .for_each(|it| it.set_interval(settings.source.interval));
         self.node.mode.source_mut().configure(
             settings.source,
             settings.allocations,
             pipeline.needs(),
         );
-        self.cycle.figures = Figures::start(&settings.figures);
-        self.cycle.pipeline.reload(pipeline);
+        self.control_loop.figures = Figures::start(&settings.figures);
+        self.control_loop.pipeline.reload(pipeline);
         if let Mode::Enforcing(enforcer) = &mut self.node.mode {
             enforcer.settings = settings.enforce;
         }
-        if let Some(recorder) = &mut self.cycle.recorder {
+        if let Some(recorder) = &mut self.control_loop.recorder {
             recorder.settings = settings.record;
             recorder.reload(&text);
         }
         info!("reloaded {}", Text(&text.name));
-        self.cycle.config = text;
+        self.control_loop.config = text;
         self.say_what_is_missing();
     }
 
     fn stop(mut self, runtime: &Runtime) -> anyhow::Result<()> {
-        self.cycle.step(&mut self.node, Some(Command::Stop))?;
+        self.control_loop.step(&mut self.node, Some(Command::Stop))?;
         let undone = self.node.enforcer().map_or(Ok(()), |enforcer| enforcer.lift_all());
-        self.cycle.finish();
+        self.control_loop.finish();
         if let Some(orchestrator) = self.node.orchestrator.take() {
             runtime.block_on(orchestrator.finish());
         }

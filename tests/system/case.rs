@@ -1,21 +1,18 @@
 //! A test case, and the machines on which it runs.
 
-use std::panic::catch_unwind;
-
 use libtest_mimic::Trial;
 use perf_event::events::Hardware;
 
 /// Set by the guest's init script to the name of its boot.
 const BOOT_VARIABLE: &str = "SLACKWATER_GUEST_BOOT";
 
-/// Lists a module's cases as `CASES`: `cases![Host: first, HostAndGuest: second [3 tries]];`.
+/// Lists a module's cases as `CASES`: `cases![Host: first, HostAndGuest: second];`.
 macro_rules! cases {
-    ($($place:ident: $function:ident $([$tries:literal tries])?),+ $(,)?) => {
+    ($($place:ident: $function:ident),+ $(,)?) => {
         pub(crate) const CASES: &[$crate::case::Case] = &[$($crate::case::Case {
             name: stringify!($function),
             place: $crate::case::Place::$place,
             run: $function,
-            tries: [$($tries,)? 1][0],
         }),+];
     };
 }
@@ -25,9 +22,6 @@ pub(crate) struct Case {
     pub(crate) name: &'static str,
     pub(crate) place: Place,
     pub(crate) run: fn(),
-    /// More than 1 for a case about real contention, which is spoilt when a hypervisor takes a CPU
-    /// away for a moment. Each failed try is printed.
-    pub(crate) tries: u32,
 }
 
 /// Where a case runs.
@@ -93,14 +87,10 @@ impl Case {
                 | (Machine::Guest(Boot::Portable), Place::HostAndGuest | Place::Guest)
                 | (Machine::Guest(Boot::Pmu), Place::Pmu | Place::GuestPmu)
         );
-        let (run, tries) = (self.run, self.tries);
+        let run = self.run;
         belongs.then(|| {
             Trial::test(format!("{group}::{}", self.name), move || {
-                if !(1..tries)
-                    .any(|_| catch_unwind(run).inspect_err(|_| print!("(again) ")).is_ok())
-                {
-                    run();
-                }
+                run();
                 Ok(())
             })
         })

@@ -13,12 +13,12 @@ use crate::rig::{Pinned, Quota, Sandbox, Workload};
 use crate::scene::{SOON, arrival, assert_no_limit, let_samples_pass, outcome, tell, watch};
 
 cases![
-    HostAndGuest: in_a_mixed_subtree_the_neighbour_is_throttled_and_that_helps [3 tries],
-    HostV1: run_queue_wait_stands_in_for_pressure [3 tries],
-    Host: of_three_busy_neighbours_the_one_on_its_cpu_is_found_by_probes [3 tries],
-    HostAndGuest: in_separate_subtrees_demotion_is_enough [3 tries],
-    HostAndGuest: production_held_back_by_its_own_quota_or_threads_causes_no_action [3 tries],
-    HostAndGuest: clean_page_cache_is_not_use_and_anonymous_memory_is [2 tries],
+    HostAndGuest: in_a_mixed_subtree_the_neighbour_is_throttled_and_that_helps,
+    HostV1: run_queue_wait_stands_in_for_pressure,
+    Host: of_three_busy_neighbours_the_one_on_its_cpu_is_found_by_probes,
+    HostAndGuest: in_separate_subtrees_demotion_is_enough,
+    HostAndGuest: production_held_back_by_its_own_quota_or_threads_causes_no_action,
+    HostAndGuest: clean_page_cache_is_not_use_and_anonymous_memory_is,
     Host: an_empty_cut_or_frozen_input_file_never_raises_the_slack,
 ];
 
@@ -131,15 +131,24 @@ fn clean_page_cache_is_not_use_and_anonymous_memory_is() {
     let cache = (available * 9 / 10).min(2048);
     let threshold =
         format!("memory_short.min_available={}", (available - cache / 3) as f64 / total as f64);
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_memory();
     sandbox.start("prod/web", Workload::Sleep);
     sandbox.start("batch/reader", Workload::Sleep);
     // A small allocation, so that even a small and busy machine has some slack.
     sandbox.cgroup("batch/reader").set_weight(10);
     let sidecar = watch(
         &sandbox,
-        &["--enforce", "--set", &threshold, "--set", "source.sweep_interval=200ms"],
+        &[
+            "--enforce",
+            "--set",
+            &threshold,
+            "--set",
+            "memory_short.enough=1024TiB",
+            "--set",
+            "source.sweep_interval=200ms",
+        ],
     )
+    .seeing_memory()
     .start();
     let slack = || {
         // Asking takes CPU time too.
@@ -158,12 +167,8 @@ fn clean_page_cache_is_not_use_and_anonymous_memory_is() {
 
     let hog = sandbox.start("batch/hog", Workload::HoldMemory { mib: cache as usize * 2 / 3 });
     sidecar.wait_for(is_short, SOON);
-    // A hybrid host keeps memory in a hierarchy that the sandbox is not part of.
-    if !sandbox.cgroup("").is_v1() {
-        outcome(&sidecar, "kill", "done");
-        assert!(!hog.is_alive());
-    }
-    assert!(reader.is_alive());
+    outcome(&sidecar, "kill", "done");
+    assert!(!hog.is_alive() && reader.is_alive());
 }
 
 /// An ordinary file in place of one of the sandbox's own.
@@ -209,14 +214,13 @@ fn an_empty_cut_or_frozen_input_file_never_raises_the_slack() {
         .on_cpu(0)
         .start();
         assert!(sidecar.wait_for_exit(SOON).success(), "{}", sidecar.transcript());
+        let offers = sidecar.events().into_iter().filter(|event| event["event"] == "estimate");
+        let offers: Vec<_> = offers.map(|event| event["cpus"].as_f64().unwrap()).collect();
+        // Only without a whole /proc/stat is the node's size unknown, and so nothing offered.
+        let knows_size = input != "/proc/stat" || kept == usize::MAX;
+        let case = format!("{input:?} cut to {kept}\n{}", sidecar.transcript());
+        assert!(!knows_size || !offers.is_empty(), "{case}");
         // Taken for idle, the spinner would add a whole CPU to the offer.
-        let is_honest = |event: &Value| {
-            event["event"] != "estimate" || event["cpus"].as_f64().unwrap() < 0.8 * cpus - 0.5
-        };
-        assert!(
-            sidecar.events().iter().all(is_honest),
-            "{input:?} cut to {kept}\n{}",
-            sidecar.transcript()
-        );
+        assert!(offers.iter().all(|&offer| offer < 0.8 * cpus - 0.5), "{case}");
     }
 }

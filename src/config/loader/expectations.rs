@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::config::Place;
 use crate::config::excerpt::{IdGlob, Moment, ReadKeys, Several, Spelled};
 use crate::config::section::Section;
-use crate::model::{Action};
+use crate::model::Action;
 use crate::pipeline::{Raw, Value, settings};
 
 settings! {

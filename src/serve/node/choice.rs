@@ -4,7 +4,7 @@ use anyhow::{Context, bail};
 use tracing::{info, warn};
 
 use super::cgroups::{Cgroups, Tree};
-use super::containerizer::{Containerizer, Site};
+use super::containerizer::{Containerizer, Environment};
 use super::groups::Groups;
 use super::options::Isolation;
 use crate::sink::enforce::Holds;
@@ -16,11 +16,11 @@ const HOW_TO_GET_CGROUPS: &str = "For cgroups, start the agent alone in one that
 /// Containers that an earlier run has left can be reached only in the way that it held them.
 pub(super) fn choose(
     isolation: Isolation,
-    site: Site<'_>,
+    environment: Environment<'_>,
     files: LimitFiles,
     has_leftovers: bool,
 ) -> anyhow::Result<Box<dyn Containerizer>> {
-    let bases = site.notes.bases()?;
+    let bases = environment.notes.bases()?;
     // Those whose cgroups are gone have ended, which any containerizer can tell.
     let may_still_run = has_leftovers && bases.as_deref().is_none_or(Tree::stands);
     let tree = match (bases, may_still_run) {
@@ -28,21 +28,21 @@ pub(super) fn choose(
             bail!(held_otherwise("cgroups"))
         }
         (None, true) if isolation == Isolation::Cgroups => bail!(held_otherwise("process groups")),
-        (Some(bases), true) => Some(Tree::reopen(site.host, &bases, site.cpus)?),
+        (Some(bases), true) => Some(Tree::reopen(environment.host, &bases, environment.cpus)?),
         (None, true) => {
             info!("containers run as process groups, as those of the earlier run do");
             None
         }
         (bases, false) => {
-            Tree::remove(&bases.unwrap_or_default(), site.notes)?;
-            new_tree(isolation, &site)?
+            Tree::remove(&bases.unwrap_or_default(), environment.notes)?;
+            new_tree(isolation, &environment)?
         }
     };
     Ok(match tree {
-        Some(tree) => Box::new(Cgroups::new(tree, site, files)),
+        Some(tree) => Box::new(Cgroups::new(tree, environment, files)),
         None => {
-            let holds = Holds::open(&site.state_dir.path, site.host)?;
-            Box::new(Groups::new(site, holds))
+            let holds = Holds::open(&environment.state_dir.path, environment.host)?;
+            Box::new(Groups::new(environment, holds))
         }
     })
 }
@@ -53,8 +53,8 @@ fn held_otherwise(how: &str) -> String {
     )
 }
 
-fn new_tree(isolation: Isolation, site: &Site<'_>) -> anyhow::Result<Option<Tree>> {
-    let create = || Tree::create(site.host, site.notes, site.cpus);
+fn new_tree(isolation: Isolation, environment: &Environment<'_>) -> anyhow::Result<Option<Tree>> {
+    let create = || Tree::create(environment.host, environment.notes, environment.cpus);
     let why_not = match isolation {
         Isolation::ProcessGroups => return Ok(None),
         Isolation::Cgroups => {
@@ -76,7 +76,7 @@ fn new_tree(isolation: Isolation, site: &Site<'_>) -> anyhow::Result<Option<Tree
             Err(error) => format!("{error:#}"),
         },
     };
-    Tree::remove(&site.notes.bases()?.unwrap_or_default(), site.notes)?;
+    Tree::remove(&environment.notes.bases()?.unwrap_or_default(), environment.notes)?;
     info!("containers run as process groups, not in cgroups: {why_not}. {HOW_TO_GET_CGROUPS}");
     Ok(None)
 }

@@ -15,10 +15,11 @@ use tokio::io::unix::AsyncFd;
 use super::notes::Note;
 use super::supervisor::SIGNAL_BASE;
 use crate::cluster::agent::container::{Ending, Size};
+use crate::model::Backoff;
 
 /// The first and the longest wait between attempts to empty a container.
-const FIRST_RETRY: Duration = Duration::from_millis(1);
-const LONGEST_RETRY: Duration = Duration::from_millis(500);
+const RETRIES: Backoff =
+    Backoff { first: Duration::from_millis(1), longest: Duration::from_millis(500) };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Origin {
@@ -40,7 +41,7 @@ pub(super) struct Teardown {
 
 impl Teardown {
     pub(super) fn back_off(&mut self, now: Instant) {
-        self.next_try = now + ((now - self.began) / 2).clamp(FIRST_RETRY, LONGEST_RETRY);
+        self.next_try = now + RETRIES.after((now - self.began) / 4);
     }
 }
 
@@ -182,7 +183,7 @@ impl Container {
         &self,
         told: Option<Ending>,
         suggests: Ending,
-        evidence: &Evidence,
+        causes: &EndCauses,
     ) -> Ending {
         if let Some(why) = &self.failure {
             return Ending::LaunchFailed(why.clone());
@@ -193,15 +194,12 @@ impl Container {
             sent.is_some_and(|sent| code == SIGNAL_BASE + sent.as_raw())
         };
         // Without SIGTERM, any end but SIGKILL is the command's own, which beat the correction.
-        let is_own = !evidence.preemption_has_grace
+        let is_own = !causes.preemption_has_grace
             && told.as_ref().is_some_and(|told| *told != Ending::Signalled(kill));
         match (told.unwrap_or(suggests), &self.note.preemption) {
             (_, Some(reason)) if !is_own => Ending::Preempted(reason.clone()),
             (Ending::Exited(0), _) => Ending::Exited(0),
-            _ if evidence.has_run_out_of_memory
-                && !self.is_terminating
-                && self.kill_at.is_none() =>
-            {
+            _ if causes.has_run_out_of_memory && !self.is_terminating && self.kill_at.is_none() => {
                 Ending::OutOfMemory
             }
             (Ending::Exited(code), _) if is_unnamed_signal(code) => {
@@ -213,7 +211,7 @@ impl Container {
 }
 
 /// What else is known of a container's end.
-pub(super) struct Evidence {
+pub(super) struct EndCauses {
     pub(super) has_run_out_of_memory: bool,
     pub(super) preemption_has_grace: bool,
 }
@@ -224,11 +222,11 @@ mod tests {
 
     fn preempted(told: Option<Ending>, preemption_has_grace: bool) -> Ending {
         let note = Note { preemption: Some("why".into()), ..Note::default() };
-        let evidence = Evidence { has_run_out_of_memory: false, preemption_has_grace };
+        let causes = EndCauses { has_run_out_of_memory: false, preemption_has_grace };
         Container::new(Origin::Launched, note, Size::default()).ending(
             told,
             Ending::Vanished,
-            &evidence,
+            &causes,
         )
     }
 

@@ -46,7 +46,7 @@ pub(super) trait Containerizer {
     fn resize(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError>;
 
     /// Keeps it from being limited, from the next `apply_limits` on.
-    fn keep_awake(&mut self, container: &ContainerId, is_kept_awake: bool);
+    fn set_stopping(&mut self, container: &ContainerId, is_stopping: bool);
 
     /// Signals all of its processes but the supervisor.
     fn signal(&mut self, container: &ContainerId, signal: Signal) -> Result<(), FileError>;
@@ -73,7 +73,7 @@ pub(super) trait Containerizer {
 }
 
 /// What a containerizer is made from.
-pub(super) struct Site<'a> {
+pub(super) struct Environment<'a> {
     pub(super) host: &'a Host,
     pub(super) settings: &'a HostSettings,
     pub(super) needs: BTreeSet<Need>,

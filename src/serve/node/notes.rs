@@ -39,7 +39,7 @@ struct Bases {
 
 /// Process ids and cgroups mean nothing in another boot.
 #[derive(Serialize, Deserialize)]
-struct OfBoot<T> {
+struct WithBootId<T> {
     boot_id: String,
     #[serde(flatten)]
     body: T,
@@ -62,7 +62,7 @@ impl Notes {
             if !entry.file_type().map_err(unlisted)?.is_dir() {
                 continue;
             }
-            let note = match stored::read::<OfBoot<Note>>(&entry.path().join(NOTE.0), NOTE.1)? {
+            let note = match stored::read::<WithBootId<Note>>(&entry.path().join(NOTE.0), NOTE.1)? {
                 Some(note) if note.boot_id == self.boot_id => note.body,
                 Some(note) => Note { supervisor: None, ..note.body },
                 None => Note::default(),
@@ -87,7 +87,7 @@ impl Notes {
     }
 
     pub(super) fn write(&self, container: &ContainerId, note: &Note) -> Result<(), FileError> {
-        let note = OfBoot { boot_id: self.boot_id.clone(), body: note };
+        let note = WithBootId { boot_id: self.boot_id.clone(), body: note };
         stored::write(&self.of(container).join(NOTE.0), NOTE.1, &note)
     }
 
@@ -120,13 +120,13 @@ impl Notes {
 
     /// The cgroups that were noted in this boot, one for each hierarchy.
     pub(super) fn bases(&self) -> Result<Option<Vec<PathBuf>>, FileError> {
-        let noted = stored::read::<OfBoot<Bases>>(&self.directory.join(BASES.0), BASES.1)?;
+        let noted = stored::read::<WithBootId<Bases>>(&self.directory.join(BASES.0), BASES.1)?;
         Ok(noted.filter(|noted| noted.boot_id == self.boot_id).map(|noted| noted.body.cgroups))
     }
 
     pub(super) fn write_bases(&self, cgroups: &[PathBuf]) -> Result<(), FileError> {
         let bases =
-            OfBoot { boot_id: self.boot_id.clone(), body: Bases { cgroups: cgroups.into() } };
+            WithBootId { boot_id: self.boot_id.clone(), body: Bases { cgroups: cgroups.into() } };
         stored::write(&self.directory.join(BASES.0), BASES.1, &bases)
     }
 

@@ -6,7 +6,7 @@ use crate::model::{Cpus, Nanos, Sample, Slot, Time};
 
 /// Busy time is what the containers have used, and idle time is the rest of the node's CPUs.
 #[derive(Default)]
-pub(super) struct Share {
+pub(super) struct NodeShare {
     cpu_times: BTreeMap<Slot, Nanos>,
     busy: Nanos,
     idle: Nanos,
@@ -14,7 +14,7 @@ pub(super) struct Share {
     last: Option<(Time, Nanos)>,
 }
 
-impl Share {
+impl NodeShare {
     /// Takes in every sample, and rewrites those that read the node. `is_new` tells an arrival that
     /// has just been launched from one that brings an earlier run's CPU time with it.
     pub(super) fn narrow(
@@ -52,7 +52,7 @@ mod tests {
 
     #[test]
     fn busy_time_outlasts_a_container_and_leaves_out_what_an_adopted_one_brings() {
-        let (launched, adopted, mut share) = (Slot(0), Slot(1), Share::default());
+        let (launched, adopted, mut share) = (Slot(0), Slot(1), NodeShare::default());
         let mut at = |second: f64, arrivals: &[Slot], departures: &[Slot], used: &[(Slot, f64)]| {
             let time = Time::from_secs(second);
             let executor = Executor::new(ExecutorId::new(None, "job"), Class::Revocable);

@@ -33,7 +33,7 @@ enum Step {
 }
 
 /// What the child does between fork and exec. It is all made beforehand, as the child may not allocate.
-struct Preparation {
+struct PreExec {
     open_files: Rlimit,
     descriptors: i32,
     last_signal: i32,
@@ -61,7 +61,7 @@ pub(super) fn spawn(
             groups.iter().map(|&group| Gid::from_raw(group)).collect(),
         )
     };
-    let preparation = Preparation {
+    let pre_exec = PreExec {
         open_files: descriptors::original_limit(),
         descriptors: i32::try_from(descriptors::limit()).unwrap_or(i32::MAX),
         last_signal: libc::SIGRTMAX(),
@@ -80,7 +80,7 @@ pub(super) fn spawn(
         #[allow(unsafe_code)]
         // SAFETY: `run` makes only async-signal-safe system calls, and neither allocates nor locks.
         unsafe {
-            command.pre_exec(move || preparation.run())
+            command.pre_exec(move || pre_exec.run())
         };
         let _no_open = descriptors::inheritance_lock();
         Ok((command.spawn()?, lifeline))
@@ -142,7 +142,7 @@ fn drop_favours() -> Result<(), Errno> {
     rustix::thread::set_no_new_privs(true)
 }
 
-impl Preparation {
+impl PreExec {
     fn run(&self) -> io::Result<()> {
         let at = |step: Step| {
             move |errno: Errno| {

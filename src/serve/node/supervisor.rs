@@ -78,7 +78,7 @@ pub(super) fn environment(
 }
 
 /// The entry of the environment by which a container's processes can be told from others.
-pub(super) fn birthmark(sandbox: &Path) -> Vec<u8> {
+pub(super) fn marker(sandbox: &Path) -> Vec<u8> {
     [b"MESOS_DIRECTORY=", sandbox.as_os_str().as_encoded_bytes()].concat()
 }
 

@@ -9,8 +9,8 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tracing::{error, info, warn};
 
 use super::choice;
-use super::containerizer::Site;
-use super::containers::{Containers, Hosting};
+use super::containerizer::Environment;
+use super::containers::{Allocations, Containers};
 use super::notes::Notes;
 use super::sandboxes::Sandboxes;
 use super::statistics::Usage;
@@ -22,7 +22,7 @@ use crate::linux::survey;
 use crate::linux::{Host, descriptors};
 use crate::model::{Command, Cpus, Text};
 use crate::sidecar::control::{self, Call};
-use crate::sidecar::{Cycle, StateDir, Upkeep, restore};
+use crate::sidecar::{ControlLoop, StateDir, Upkeep, restore};
 use crate::sink::enforce::EXIT_TIMEOUT;
 use crate::source::figure::Figures;
 use crate::trace::{Recorder, Run};
@@ -74,7 +74,7 @@ pub(super) fn run(
 struct Worker {
     /// Dropped before the cycle, which holds the state directory.
     containers: Containers,
-    cycle: Cycle,
+    control_loop: ControlLoop,
     calls: mpsc::Receiver<Call>,
     interval: Duration,
     /// With no container there is only the node to read, which only sweeps do.
@@ -101,7 +101,7 @@ impl Worker {
             |path| Recorder::create(path, Run::starting_now(false), settings.record.clone());
         let recorder = options.record.as_deref().map(record).transpose()?;
 
-        let site = Site {
+        let environment = Environment {
             host: &host,
             settings: &settings,
             needs: pipeline.needs(),
@@ -110,7 +110,7 @@ impl Worker {
             notes: &notes,
         };
         let has_leftovers = leftovers.values().any(|note| note.supervisor.is_some());
-        let containerizer = choice::choose(options.isolation, site, files, has_leftovers)?;
+        let containerizer = choice::choose(options.isolation, environment, files, has_leftovers)?;
         let mut abilities = containerizer.abilities();
         abilities.signals.retain(|name| options.has_host_to_itself || !name.starts_with("load_"));
         let (cpus, memory, policy) = (options.cpus, options.memory, Text(&options.config.name));
@@ -139,7 +139,7 @@ impl Worker {
             users: options.users,
             usage,
             report,
-            hosting: Hosting::new(
+            allocations: Allocations::new(
                 cpus,
                 options.has_host_to_itself,
                 !settings.enforce.grace.is_zero(),
@@ -150,7 +150,7 @@ impl Worker {
         };
         let figures = Figures::start(&settings.figures);
         let worker = Self {
-            cycle: Cycle::new(
+            control_loop: ControlLoop::new(
                 options.config,
                 pipeline,
                 figures,
@@ -171,14 +171,14 @@ impl Worker {
         let mut sampled = Instant::now();
         self.step(None);
         loop {
-            let is_idle = self.containers.live.is_empty() && self.containers.hosting.is_empty();
+            let is_idle = self.containers.live.is_empty() && self.containers.allocations.is_empty();
             let due = sampled + if is_idle { self.idle_interval } else { self.interval };
             tokio::select! {
                 message = inbox.recv() => match message {
                     Some(Message::Order(order)) => self.containers.obey(order),
                     Some(Message::ShutDown) | None => return self.shut_down().await,
                     #[cfg(test)]
-                    Some(Message::Stages(next)) => self.cycle.pipeline.reload(*next),
+                    Some(Message::Stages(next)) => self.control_loop.pipeline.reload(*next),
                     #[cfg(test)]
                     Some(Message::Crash) => {
                         std::mem::forget(self.containers.containerizer);
@@ -191,7 +191,7 @@ impl Worker {
                     self.step(None);
                 }
                 Some(call) = self.calls.recv(), if self.failure.is_none() => {
-                    let answered = self.cycle.answer(&mut self.containers, call);
+                    let answered = self.control_loop.answer(&mut self.containers, call);
                     self.check(answered);
                 }
                 () = self.containers.stirred() => {}
@@ -201,13 +201,13 @@ impl Worker {
     }
 
     fn tend(&mut self) {
-        let tick = self.failure.is_none().then(|| self.cycle.pipeline.last_tick());
+        let tick = self.failure.is_none().then(|| self.control_loop.pipeline.last_tick());
         self.containers.tend(tick.as_ref());
     }
 
     fn step(&mut self, command: Option<Command>) {
         if self.failure.is_none() {
-            let stepped = self.cycle.step(&mut self.containers, command);
+            let stepped = self.control_loop.step(&mut self.containers, command);
             self.check(stepped);
         }
     }
@@ -220,14 +220,14 @@ impl Worker {
             error!("{error:#}");
         }
         (self.containers.report)(Report::Slack { more: Cpus(0.0), granted: Cpus(0.0) });
-        self.cycle.dismiss_watcher();
+        self.control_loop.dismiss_watcher();
         self.failure = Some(error);
     }
 
     async fn shut_down(mut self) -> anyhow::Result<()> {
         self.step(Some(Command::Stop));
         // The loop beats no more, and a watcher would keep the agent's cgroups from being removed.
-        self.cycle.dismiss_watcher();
+        self.control_loop.dismiss_watcher();
         self.containers.kill_all();
         let emptying = async {
             self.tend();
@@ -240,7 +240,7 @@ impl Worker {
         // `close` tells of whatever is left by then.
         let _ = tokio::time::timeout(EXIT_TIMEOUT, emptying).await;
         let closed = self.containers.close();
-        self.cycle.finish();
+        self.control_loop.finish();
         self.failure.take().map_or(closed, Err)
     }
 }

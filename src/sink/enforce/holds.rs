@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
-use crate::linux::{Family, FileError, Host, ProcessId, stored};
+use crate::linux::{FileError, Host, ProcessId, ProcessTree, stored};
 
 const FILE: &str = "holds.json";
 const FORMAT: &str = "slackwater_holds";
@@ -17,7 +17,7 @@ const FORMAT: &str = "slackwater_holds";
 const SESSION_WRITE_GAP: Duration = Duration::from_millis(110);
 const SESSION_WRITE_TRIES: u32 = 10;
 
-/// What may have been done to the family of one leader.
+/// What may have been done to the process tree of one leader.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Hold {
     pub(crate) is_stopped: bool,
@@ -140,9 +140,9 @@ impl Holds {
 
 fn lift(host: &Host, leader: ProcessId, hold: Hold) -> Result<bool, FileError> {
     if hold.is_stopped {
-        let mut family = Family::new(leader, None);
-        family.search(host)?;
-        family.signal(host, Signal::CONT)?;
+        let mut tree = ProcessTree::new(leader, None);
+        tree.search(host)?;
+        tree.signal(host, Signal::CONT)?;
     }
     let Some(niceness) = hold.niceness else { return Ok(true) };
     for _ in 1..SESSION_WRITE_TRIES {

@@ -17,12 +17,12 @@ pub(crate) use self::request::{Answer, Evictor, Reply};
 use self::request::{CALLED_OFF, Request};
 use super::enforce::cgroups::CgroupLimits;
 use super::enforce::{EXIT_TIMEOUT, Enforcer, Isolation};
-use crate::model::{Action, ActionResult, Class, Executor, Sample, Slot, Status, Time};
+use crate::model::{Action, ActionResult, Backoff, Class, Executor, Sample, Slot, Status, Time};
 use crate::pipeline::{ExecutorView, Tick};
 use crate::source::workloads::Workloads;
 
-const FIRST_BACK_OFF: Duration = Duration::from_secs(2);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
+const BACKOFF: Backoff =
+    Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(300) };
 /// How long a kill that has to wait stays pending, unless it is repeated.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// The same however often it is repeated, so that the strategy gets to choose another.
@@ -218,11 +218,10 @@ impl Eviction {
     }
 
     fn refuse(&mut self, why: &str, retry_after: Duration, now: Time) -> (Status, String) {
-        if now.since(self.not_before) > LONGEST_BACK_OFF {
+        if now.since(self.not_before) > BACKOFF.longest {
             self.back_off = Duration::ZERO;
         }
-        self.back_off =
-            (self.back_off * 2).max(retry_after).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
+        self.back_off = BACKOFF.after(self.back_off).max(retry_after).min(BACKOFF.longest);
         (self.phase, self.not_before) = (Phase::Idle, now + self.back_off);
         (Status::Failed, format!("{why}; not asked again for {}", format_duration(self.back_off)))
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use crate::linux::selection::{lineage, within};
-use crate::linux::{Cgroup, Controller, Host, Interest, Notice, Notices, Subscription};
+use crate::linux::{Cgroup, Change, Controller, Host, Inotify, Interest, WatchId};
 
 /// These bear on every cgroup below as well.
 const INHERITED: [&[u8]; 7] = [
@@ -19,7 +19,7 @@ const INHERITED: [&[u8]; 7] = [
 
 /// The cgroups that need another look, by id.
 #[derive(Debug, Default)]
-pub(super) struct News {
+pub(super) struct Dirty {
     /// A setting was written, or a cgroup was made or removed below it.
     pub(super) altered: BTreeSet<String>,
     /// It may have gained or lost processes.
@@ -30,10 +30,10 @@ pub(super) struct News {
 
 #[derive(Debug)]
 pub(super) struct Changes {
-    pub(super) notices: Notices,
+    pub(super) inotify: Inotify,
     /// The id of the cgroup behind each subscription, and how many hold it.
-    places: BTreeMap<Subscription, (String, usize)>,
-    followed: BTreeMap<String, Vec<Subscription>>,
+    places: BTreeMap<WatchId, (String, usize)>,
+    followed: BTreeMap<String, Vec<WatchId>>,
     /// Those of which the kernel may not tell, for lack of inotify watches.
     pub(super) unheard: BTreeSet<String>,
 }
@@ -41,7 +41,7 @@ pub(super) struct Changes {
 impl Changes {
     pub(super) fn new() -> Self {
         let (places, followed, unheard) = Default::default();
-        Self { notices: Notices::new(), places, followed, unheard }
+        Self { inotify: Inotify::new(), places, followed, unheard }
     }
 
     /// Subscribes to a cgroup, all below it, and all above it that can limit it. It must come
@@ -51,7 +51,7 @@ impl Changes {
         for (index, (top, hierarchy)) in cgroup.dirs.iter().zip(&host.hierarchies).enumerate() {
             let Some(top) = top else { continue };
             let mut add = |path: &Path, dir: &Path| {
-                let Some(subscription) = self.notices.subscribe(path, Interest::Writes).ok()?
+                let Some(subscription) = self.inotify.subscribe(path, Interest::Writes).ok()?
                 else {
                     return Some(());
                 };
@@ -92,25 +92,25 @@ impl Changes {
             *holders -= 1;
             if *holders == 0 {
                 self.places.remove(&subscription);
-                self.notices.cancel(subscription);
+                self.inotify.cancel(subscription);
             }
         }
     }
 
     /// Adds what the kernel has told since the last call.
-    pub(super) fn hear(&self, news: &mut News) {
-        self.notices.drain(|notice| {
-            let is_write = matches!(notice, Notice::Written(..));
-            let (subscription, is_setting, is_inherited) = match notice {
-                Notice::Lost => {
-                    news.is_above = true;
-                    return news.altered.extend(self.followed.keys().cloned());
+    pub(super) fn hear(&self, dirty: &mut Dirty) {
+        self.inotify.drain(|change| {
+            let is_write = matches!(change, Change::Written(..));
+            let (subscription, is_setting, is_inherited) = match change {
+                Change::Lost => {
+                    dirty.is_above = true;
+                    return dirty.altered.extend(self.followed.keys().cloned());
                 }
-                Notice::Rearranged { parent: subscription, .. } => (subscription, true, false),
-                Notice::Written(subscription, name) if INHERITED.contains(&name) => {
+                Change::Rearranged { parent: subscription, .. } => (subscription, true, false),
+                Change::Written(subscription, name) if INHERITED.contains(&name) => {
                     (subscription, true, true)
                 }
-                Notice::Written(subscription, name) => {
+                Change::Written(subscription, name) => {
                     match name.split(|&byte| byte == b'.').next() {
                         Some(b"cpu") if !is_counter(name) => (subscription, true, false),
                         Some(b"" | b"cgroup" | b"freezer" | b"tasks") => {
@@ -123,10 +123,11 @@ impl Changes {
             let Some((place, _)) = self.places.get(&subscription) else { return };
             let around = lineage(place).filter(|id| self.followed.contains_key(*id));
             let mut around = around.map(String::from).peekable();
-            news.is_above |= is_write && (around.peek().is_none() || self.follows_any_below(place));
-            if is_setting { &mut news.altered } else { &mut news.stirred }.extend(around);
+            dirty.is_above |=
+                is_write && (around.peek().is_none() || self.follows_any_below(place));
+            if is_setting { &mut dirty.altered } else { &mut dirty.stirred }.extend(around);
             if is_inherited {
-                news.altered.extend(within(&self.followed, place).map(|(id, _)| id.clone()));
+                dirty.altered.extend(within(&self.followed, place).map(|(id, _)| id.clone()));
             }
         });
     }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::CgroupSource;
-use crate::linux::selection::Enrolment;
+use crate::linux::selection::Registration;
 use crate::model::{Cpus, Slot, Slots};
 
 /// What a member's cgroup can tell.
-pub(crate) struct Sight {
+pub(crate) struct Visibility {
     pub(crate) has_cpu_time: bool,
     pub(crate) has_counters: bool,
 }
@@ -16,7 +16,7 @@ pub(crate) struct Sight {
 impl CgroupSource {
     /// Makes these cgroups executors, beside any that the globs match. One whose executor has
     /// changed departs in the next sample, and arrives as the new one.
-    pub(crate) fn set_listed(&mut self, listed: BTreeMap<String, Enrolment>) {
+    pub(crate) fn set_listed(&mut self, listed: BTreeMap<String, Registration>) {
         if listed == self.selection.listed {
             return;
         }
@@ -27,7 +27,7 @@ impl CgroupSource {
             }
             if let Some(member) = self.members.named_mut(id) {
                 member.must_depart |= before.map(|it| &it.executor) != now.map(|it| &it.executor);
-                self.news.altered.insert(id.clone());
+                self.dirty.altered.insert(id.clone());
             }
             self.unscanned.insert(id.clone());
         }
@@ -35,14 +35,14 @@ impl CgroupSource {
     }
 
     /// The container id of the listed executor in `slot`.
-    pub(crate) fn listed_in(&self, slot: Slot) -> Option<(&Arc<str>, Sight)> {
+    pub(crate) fn listed_in(&self, slot: Slot) -> Option<(&Arc<str>, Visibility)> {
         let member = self.members.at(slot)?;
         let listed = self.selection.listed.get(&member.cgroup.id)?;
-        let sight = Sight {
-            has_cpu_time: member.probe.usage.is_some(),
+        let visibility = Visibility {
+            has_cpu_time: member.reader.usage.is_some(),
             has_counters: member.counters.is_some(),
         };
-        Some((listed.executor.container_id.as_ref()?, sight))
+        Some((listed.executor.container_id.as_ref()?, visibility))
     }
 
     /// For executors that have no cgroup, and share the samples with those that do.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::probe::{Glance, Probe, Round};
+use super::reader::{CgroupReader, CpuCounters, Round};
 use crate::linux::Cgroup;
 use crate::linux::perf::Counters;
 use crate::model::{Class, Cpus, Reading, Slot, Time};
@@ -20,7 +20,7 @@ pub(super) struct Member {
     pub(super) class: Class,
     /// Only the directories that have processes. Any other would show an idle executor.
     pub(super) cgroup: Cgroup,
-    pub(super) probe: Probe,
+    pub(super) reader: CgroupReader,
     pub(super) counters: Option<Counters>,
     pub(super) allocation: Option<Cpus>,
     /// Its settings are, or may still be, ours and not its owner's.
@@ -28,33 +28,33 @@ pub(super) struct Member {
     pub(super) must_depart: bool,
     /// The kernel may not tell of a new quota on it.
     pub(super) is_unheard: bool,
-    pub(super) latest: Glance,
+    pub(super) latest: CpuCounters,
     /// The glance before `latest`.
-    pub(super) prior: Glance,
+    pub(super) prior: CpuCounters,
     /// The last that a sample had, and the use that the pipeline made of it.
-    reported: Option<(Glance, f64)>,
-    swept: Glance,
+    reported: Option<(CpuCounters, f64)>,
+    swept: CpuCounters,
     quiet_sweeps: u8,
     /// It is in every sample until then.
     pub(super) close_until: Time,
 }
 
 impl Member {
-    pub(super) fn new(slot: Slot, class: Class, cgroup: Cgroup, probe: Probe) -> Self {
+    pub(super) fn new(slot: Slot, class: Class, cgroup: Cgroup, reader: CgroupReader) -> Self {
         Self {
             slot,
             class,
             cgroup,
-            probe,
+            reader,
             counters: None,
             allocation: None,
             is_restrained: false,
             must_depart: false,
             is_unheard: false,
-            latest: Glance::default(),
-            prior: Glance::default(),
+            latest: CpuCounters::default(),
+            prior: CpuCounters::default(),
             reported: None,
-            swept: Glance::default(),
+            swept: CpuCounters::default(),
             quiet_sweeps: 0,
             close_until: Time::default(),
         }
@@ -81,7 +81,7 @@ impl Member {
     }
 
     pub(super) fn is_reported(&self, since: Time) -> bool {
-        self.reported.is_some_and(|(glance, _)| glance.time >= since)
+        self.reported.is_some_and(|(cpu_counters, _)| cpu_counters.time >= since)
     }
 
     /// Whether it has more than CPU time to tell.
@@ -89,14 +89,14 @@ impl Member {
         self.is_production() || round.is_sweep || self.reported.is_none()
     }
 
-    pub(super) fn glance(&mut self, round: &Round<'_>, time: Time, is_thorough: bool) {
-        let cpu_time = self.probe.cpu_time(round.ration);
-        let mut glance = Glance { time, cpu_time, ..Glance::default() };
+    pub(super) fn cpu_counters(&mut self, round: &Round<'_>, time: Time, is_thorough: bool) {
+        let cpu_time = self.reader.cpu_time(round.budget);
+        let mut cpu_counters = CpuCounters { time, cpu_time, ..CpuCounters::default() };
         if self.tells_waiting(round) {
             let manner = (self.is_production(), is_thorough);
-            self.probe.add_waiting(round, &self.cgroup, manner, &mut glance);
+            self.reader.add_waiting(round, &self.cgroup, manner, &mut cpu_counters);
         }
-        self.prior = std::mem::replace(&mut self.latest, glance);
+        self.prior = std::mem::replace(&mut self.latest, cpu_counters);
     }
 
     /// Whether it is production, and waited for more than `share` of the time between its glances.
@@ -114,7 +114,7 @@ impl Member {
 
     /// How long the pipeline keeps a stall back, to see whether a quota caused it.
     pub(super) fn quota_period(&self) -> Duration {
-        Duration::from_nanos(self.probe.quota_period.unwrap_or_default().0)
+        Duration::from_nanos(self.reader.quota_period.unwrap_or_default().0)
     }
 
     /// The reading of the glance before the latest, if no sample has had it. A throttle since the
@@ -128,28 +128,28 @@ impl Member {
     pub(super) fn report(&mut self, round: &Round<'_>) -> Reading {
         let (is_first, tells_waiting) = (self.reported.is_none(), self.tells_waiting(round));
         if tells_waiting {
-            self.probe.read_throttling(round, &self.cgroup);
+            self.reader.read_throttling(round, &self.cgroup);
         }
         let mut reading = self.reading(self.latest, tells_waiting);
         if round.is_sweep || is_first {
-            self.probe.read_memory(round.ration, &mut reading);
+            self.reader.read_memory(round.budget, &mut reading);
         }
         reading
     }
 
-    fn reading(&mut self, glance: Glance, with_throttling: bool) -> Reading {
-        let usage = self.reported.and_then(|(before, _)| glance.usage_since(&before));
-        self.reported = Some((glance, usage.unwrap_or(0.0)));
+    fn reading(&mut self, cpu_counters: CpuCounters, with_throttling: bool) -> Reading {
+        let usage = self.reported.and_then(|(before, _)| cpu_counters.usage_since(&before));
+        self.reported = Some((cpu_counters, usage.unwrap_or(0.0)));
         let mut reading = Reading {
             allocation: self.allocation,
-            cpu_time: glance.cpu_time,
-            cpu_pressure: glance.pressure,
-            run_queue: glance.run_queue,
-            memory: self.probe.memory(),
-            ..Reading::new(self.slot, glance.time)
+            cpu_time: cpu_counters.cpu_time,
+            cpu_pressure: cpu_counters.pressure,
+            run_queue: cpu_counters.run_queue,
+            memory: self.reader.memory(),
+            ..Reading::new(self.slot, cpu_counters.time)
         };
         if with_throttling {
-            self.probe.add_throttling(&mut reading);
+            self.reader.add_throttling(&mut reading);
         }
         reading
     }

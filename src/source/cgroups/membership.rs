@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use tracing::{info, warn};
 
 use super::member::Member;
-use super::probe::{self, Probe};
-use super::{CgroupSource, IDLE_SWEEPS, enrolment};
-use crate::linux::selection::Enrolment;
+use super::reader::{self, CgroupReader};
+use super::{CgroupSource, IDLE_SWEEPS, registration};
+use crate::linux::selection::Registration;
 use crate::linux::selection::{lineage, residents};
 use crate::linux::{Cgroup, FileError, Host};
 use crate::model::{Arrival, Class, Cpus, Executor, ExecutorId, Nanos, Sample, Time};
@@ -44,42 +44,42 @@ impl CgroupSource {
         self.touched.extend(changed.iter().cloned());
         for id in &changed {
             match self.scan.candidates.contains_key(id) {
-                true => drop(self.news.altered.insert(id.clone())),
+                true => drop(self.dirty.altered.insert(id.clone())),
                 false => self.changes.forget(id),
             }
         }
-        self.changes.hear(&mut self.news);
+        self.changes.hear(&mut self.dirty);
         if is_sweep {
             self.doubt_the_untold(sample.time);
         }
-        let mut news = std::mem::take(&mut self.news);
-        news.altered.retain(|id| self.scan.candidates.contains_key(id));
-        for (_, cgroup) in news.altered.iter().filter_map(|id| self.scan.candidates.get(id)) {
+        let mut dirty = std::mem::take(&mut self.dirty);
+        dirty.altered.retain(|id| self.scan.candidates.contains_key(id));
+        for (_, cgroup) in dirty.altered.iter().filter_map(|id| self.scan.candidates.get(id)) {
             self.changes.follow(&self.host, cgroup);
         }
-        news.stirred.extend(news.altered.iter().cloned());
-        if self.touched.contains("") || news.is_above || !self.changes.unheard.is_empty() {
+        dirty.stirred.extend(dirty.altered.iter().cloned());
+        if self.touched.contains("") || dirty.is_above || !self.changes.unheard.is_empty() {
             self.revision += 1;
         }
-        let revocable = news.stirred.iter().filter(|id| self.revocable(id).is_some());
+        let revocable = dirty.stirred.iter().filter(|id| self.revocable(id).is_some());
         self.touched.extend(revocable.cloned().collect::<Vec<_>>());
 
         // A process joins the hierarchies one by one, so only a sweep judges by all of them.
-        self.doubted.extend(news.stirred.iter().cloned());
+        self.doubted.extend(dirty.stirred.iter().cloned());
         let mut doubted =
             if is_sweep { std::mem::take(&mut self.doubted) } else { BTreeSet::new() };
-        changed.extend(doubted.iter().chain(&news.stirred).cloned());
-        self.see_off(&changed, &mut doubted, sample);
-        doubted.append(&mut news.stirred);
+        changed.extend(doubted.iter().chain(&dirty.stirred).cloned());
+        self.remove_departed(&changed, &mut doubted, sample);
+        doubted.append(&mut dirty.stirred);
         let unheard = self.changes.unheard.iter().filter(|id| self.members.named(id).is_none());
         doubted.extend(unheard.cloned());
         for id in doubted {
-            if self.welcome(&id, is_sweep, sample).is_some() {
+            if self.add_arrivals(&id, is_sweep, sample).is_some() {
                 self.touched.insert(id.clone());
-                news.altered.insert(id);
+                dirty.altered.insert(id);
             }
         }
-        news.altered.iter().for_each(|id| self.read_settings(id));
+        dirty.altered.iter().for_each(|id| self.read_settings(id));
         if !sample.departures.is_empty() || !sample.arrivals.is_empty() {
             self.polling.knows_idle = false;
         }
@@ -148,11 +148,11 @@ impl CgroupSource {
     /// Adds, on a sweep, those who may have changed without word from the kernel. Cgroup v1 does not
     /// tell when processes exit, or move away.
     fn doubt_the_untold(&mut self, now: Time) {
-        self.news.altered.extend(self.changes.unheard.iter().cloned());
+        self.dirty.altered.extend(self.changes.unheard.iter().cloned());
         for member in self.members.iter() {
             let Member { slot, cgroup, .. } = member;
             if self.polling.is_turn(*slot, SWEEPS_PER_AUDIT) {
-                self.news.altered.insert(cgroup.id.clone());
+                self.dirty.altered.insert(cgroup.id.clone());
             }
             let is_read = !member.is_idle() || self.polling.is_turn(*slot, IDLE_SWEEPS);
             let is_on_v1 = cgroup.dir(self.host.v2()).is_none();
@@ -165,7 +165,7 @@ impl CgroupSource {
 
     /// A change of class, of inode or of the hierarchies that hold its processes is a new executor.
     /// Whoever departs is added to the `doubted`, and may arrive again at once.
-    fn see_off(
+    fn remove_departed(
         &mut self,
         ids: &BTreeSet<String>,
         doubted: &mut BTreeSet<String>,
@@ -194,10 +194,10 @@ impl CgroupSource {
     }
 
     /// Makes a candidate a member, if it is not one and has processes.
-    fn welcome(&mut self, id: &str, is_sweep: bool, sample: &mut Sample) -> Option<()> {
+    fn add_arrivals(&mut self, id: &str, is_sweep: bool, sample: &mut Sample) -> Option<()> {
         let (class, candidate) = self.scan.candidates.get(id)?;
-        let enrolment = enrolment(&self.roll, &self.selection, id);
-        let is_unknown = self.roll.is_some() && enrolment.is_none();
+        let registration = registration(&self.registered, &self.selection, id);
+        let is_unknown = self.registered.is_some() && registration.is_none();
         if is_unknown
             || self.members.named(id).is_some()
             || !(is_sweep || seems_populated(&self.host, candidate))
@@ -219,18 +219,18 @@ impl CgroupSource {
             .unwrap_or_default();
         sample.arrivals.push(Arrival {
             slot,
-            executor: match enrolment {
+            executor: match registration {
                 // A production glob overrules an orchestrator.
-                Some(Enrolment { executor, .. }) if executor.class == Class::Revocable => {
+                Some(Registration { executor, .. }) if executor.class == Class::Revocable => {
                     Executor { class: *class, ..executor.clone() }
                 }
-                Some(enrolment) => enrolment.executor.clone(),
+                Some(registration) => registration.executor.clone(),
                 None => Executor::new(ExecutorId::new(None, id), *class),
             },
             age: Nanos::from_secs(age.as_secs_f64()),
         });
-        let probe = Probe::new(&self.host, &cgroup);
-        let member = Member::new(slot, *class, cgroup, probe);
+        let reader = CgroupReader::new(&self.host, &cgroup);
+        let member = Member::new(slot, *class, cgroup, reader);
         self.polling.parents.add(&self.host, &member);
         self.members.insert(member);
         Some(())
@@ -238,10 +238,13 @@ impl CgroupSource {
 
     fn read_settings(&mut self, id: &str) {
         let Some(member) = self.members.named_mut(id) else { return };
-        let given = enrolment(&self.roll, &self.selection, id).and_then(|it| it.allocation);
+        let given =
+            registration(&self.registered, &self.selection, id).and_then(|it| it.allocation);
         let rule = || self.allocations.iter().find(|rule| rule.executor.matches(id));
         let own = || {
-            (!member.is_restrained).then(|| probe::allocation(&self.host, &member.cgroup)).flatten()
+            (!member.is_restrained)
+                .then(|| reader::allocation(&self.host, &member.cgroup))
+                .flatten()
         };
         let allocation = given.or_else(|| Some(Cpus(rule()?.cpus.0))).or_else(own);
         if allocation.is_some() && allocation != member.allocation {
@@ -251,7 +254,7 @@ impl CgroupSource {
             member.allocation = allocation;
         }
         member.is_unheard = self.changes.unheard.contains(id);
-        member.probe.find_quotas(&self.host, &member.cgroup);
-        member.probe.memory_files.iter_mut().for_each(|files| files.find_limits(&self.host));
+        member.reader.find_quotas(&self.host, &member.cgroup);
+        member.reader.memory_files.iter_mut().for_each(|files| files.find_limits(&self.host));
     }
 }

@@ -1,6 +1,6 @@
 //! Reads a cgroup's memory files.
 
-use crate::linux::{Controller, Dir, Host, HotFile, Ration, parse};
+use crate::linux::{Controller, DescriptorBudget, Dir, Host, HotFile, parse};
 use crate::model::Bytes;
 
 /// Cgroup v1 shows no limit as a number near 2^63.
@@ -119,17 +119,17 @@ impl MemoryFiles {
         }
     }
 
-    pub(super) fn freed_by_death(&mut self, ration: &Ration) -> Option<Bytes> {
-        let current = self.is_v2.then(|| parse::number(self.current.read(ration, &mut [0; 32])?));
+    pub(super) fn freed_by_death(&mut self, budget: &DescriptorBudget) -> Option<Bytes> {
+        let current = self.is_v2.then(|| parse::number(self.current.read(budget, &mut [0; 32])?));
         let held =
-            Held::parse(self.stat.read(ration, &mut [0; 8192])?, current.flatten(), self.is_v2)?;
+            Held::parse(self.stat.read(budget, &mut [0; 8192])?, current.flatten(), self.is_v2)?;
         Some(Bytes(held.all.saturating_sub(held.lasting)))
     }
 
-    pub(super) fn limit_hits(&mut self, ration: &Ration) -> Option<u64> {
+    pub(super) fn limit_hits(&mut self, budget: &DescriptorBudget) -> Option<u64> {
         let parse = if self.is_v2 { hits_in } else { parse::number };
         let counts =
-            self.hits.iter_mut().filter_map(|file| parse(file.read(ration, &mut [0; 512])?));
+            self.hits.iter_mut().filter_map(|file| parse(file.read(budget, &mut [0; 512])?));
         counts.reduce(u64::saturating_add)
     }
 }

@@ -14,7 +14,8 @@ pub(super) fn read(host: &Host, members: &Members, sample: &mut Sample) {
         return;
     };
     let is_v2 = hierarchy.is_v2();
-    let with_files = || members.iter().filter_map(|it| Some((it, it.probe.memory_files.as_ref()?)));
+    let with_files =
+        || members.iter().filter_map(|it| Some((it, it.reader.memory_files.as_ref()?)));
     let mut shared = BTreeMap::<&Dir, Vec<&Member>>::new();
     for (member, files) in with_files().filter(|(member, _)| !member.is_production()) {
         files.limited_above.iter().for_each(|dir| shared.entry(dir).or_default().push(member));
@@ -30,7 +31,7 @@ pub(super) fn read(host: &Host, members: &Members, sample: &mut Sample) {
     let mut hits = BTreeMap::new();
     for reading in &mut sample.readings {
         let production = members.at(reading.slot).filter(|member| member.is_production());
-        let Some(files) = production.and_then(|it| it.probe.memory_files.as_ref()) else {
+        let Some(files) = production.and_then(|it| it.reader.memory_files.as_ref()) else {
             continue;
         };
         let own = reading.memory_limit_hits.filter(|_| !shared.contains_key(&files.dir));

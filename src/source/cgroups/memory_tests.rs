@@ -1,9 +1,9 @@
 //! Who dies for memory under the default config, over fixture trees and in virtual time.
 
 use super::*;
-use crate::linux::selection::lineage;
 use crate::config::Config;
 use crate::linux::fixture::Fixture;
+use crate::linux::selection::lineage;
 use crate::model::{Action, Event, NoticeKind};
 
 const MIB: u64 = 1 << 20;

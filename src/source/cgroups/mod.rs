@@ -1,7 +1,6 @@
 //! The live source: executors are cgroups, found by globs or listed by an orchestrator.
 
 mod changes;
-mod counting;
 mod listed;
 mod member;
 mod membership;
@@ -10,10 +9,11 @@ mod memory_limits;
 #[cfg(test)]
 mod memory_tests;
 mod parents;
+mod perf;
 mod polling;
 #[cfg(test)]
 mod polling_tests;
-mod probe;
+mod reader;
 mod scan;
 mod settings;
 #[cfg(test)]
@@ -24,27 +24,27 @@ use std::convert::Infallible;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use self::changes::{Changes, News};
-use self::counting::Counting;
+use self::changes::{Changes, Dirty};
 use self::member::Members;
+use self::perf::PerfCounters;
 pub(crate) use self::polling::IDLE_SWEEPS;
 use self::polling::{Pass, Polling};
-use self::probe::Round;
+use self::reader::Round;
 use self::scan::Scan;
 pub(crate) use self::settings::{AllocationRule, SourceSettings};
 use super::{Clock, Source};
 pub(crate) use crate::linux::Glob;
-use crate::linux::selection::{Enrolment, Selection};
-use crate::linux::{Cgroup, Host, Ration, Watch, descriptors};
+use crate::linux::selection::{Registration, Selection};
+use crate::linux::{Cgroup, DescriptorBudget, Host, TreeWatch, descriptors};
 use crate::model::{Class, Sample, Slot, Slots, Time};
 use crate::pipeline::{Fraction, Need, Tick, is_gap};
 
-fn enrolment<'a>(
-    roll: &'a Option<BTreeMap<String, Enrolment>>,
+fn registration<'a>(
+    registered: &'a Option<BTreeMap<String, Registration>>,
     selection: &'a Selection,
     id: &str,
-) -> Option<&'a Enrolment> {
-    roll.as_ref().unwrap_or(&selection.listed).get(id)
+) -> Option<&'a Registration> {
+    registered.as_ref().unwrap_or(&selection.listed).get(id)
 }
 
 pub(crate) struct CgroupSource {
@@ -53,14 +53,14 @@ pub(crate) struct CgroupSource {
     selection: Selection,
     allocations: Vec<AllocationRule>,
     needs: BTreeSet<Need>,
-    watch: Watch,
+    watch: TreeWatch,
     scan: Scan,
     scan_has_failed: bool,
     /// The cgroups at and below which the selection has changed since the scan.
     unscanned: BTreeSet<String>,
     changes: Changes,
     /// What the next sample has to look into.
-    news: News,
+    dirty: Dirty,
     /// Those whose processes the next sweep looks for.
     doubted: BTreeSet<String>,
     revision: u64,
@@ -69,11 +69,11 @@ pub(crate) struct CgroupSource {
     polling: Polling,
     last_sample: Time,
     last_step: Duration,
-    /// Where there is a roll, only the cgroups on it are executors.
-    roll: Option<BTreeMap<String, Enrolment>>,
+    /// Where there is a register, only the cgroups on it are executors.
+    registered: Option<BTreeMap<String, Registration>>,
     slots: Slots,
-    ration: Ration,
-    counting: Counting,
+    budget: DescriptorBudget,
+    perf: PerfCounters,
     clock: Clock,
 }
 
@@ -90,12 +90,12 @@ impl CgroupSource {
             selection: Selection::default(),
             allocations: Vec::new(),
             needs: BTreeSet::new(),
-            watch: Watch::new(),
+            watch: TreeWatch::new(),
             scan: Scan::default(),
             scan_has_failed: false,
             unscanned: BTreeSet::new(),
             changes: Changes::new(),
-            news: News::default(),
+            dirty: Dirty::default(),
             doubted: BTreeSet::new(),
             revision: 0,
             touched: BTreeSet::new(),
@@ -103,10 +103,10 @@ impl CgroupSource {
             polling: Polling::default(),
             last_sample: Time::default(),
             last_step: Duration::ZERO,
-            roll: None,
+            registered: None,
             slots: Slots::default(),
-            ration: Ration::of(descriptors::limit() / 4),
-            counting: Counting::default(),
+            budget: DescriptorBudget::of(descriptors::limit() / 4),
+            perf: PerfCounters::default(),
             clock: Clock::start(),
         };
         source.configure(settings, allocations, needs);
@@ -114,20 +114,24 @@ impl CgroupSource {
     }
 
     /// A source whose executors are only those that are enrolled. Each is in every sample.
-    pub(crate) fn with_roll(host: Host, settings: SourceSettings, needs: BTreeSet<Need>) -> Self {
+    pub(crate) fn registered_only(
+        host: Host,
+        settings: SourceSettings,
+        needs: BTreeSet<Need>,
+    ) -> Self {
         let settings = SourceSettings { calm_below: Fraction(0.0), ..settings };
-        Self { roll: Some(BTreeMap::new()), ..Self::new(host, settings, Vec::new(), needs) }
+        Self { registered: Some(BTreeMap::new()), ..Self::new(host, settings, Vec::new(), needs) }
     }
 
-    /// Puts a cgroup on the roll, or changes its allocation.
-    pub(crate) fn enrol(&mut self, id: &str, enrolment: Enrolment) {
-        self.roll.get_or_insert_default().insert(id.into(), enrolment);
-        self.news.altered.insert(id.into());
+    /// Puts a cgroup on the register, or changes its allocation.
+    pub(crate) fn register(&mut self, id: &str, registration: Registration) {
+        self.registered.get_or_insert_default().insert(id.into(), registration);
+        self.dirty.altered.insert(id.into());
     }
 
-    /// Takes a cgroup off the roll. Its executor departs in the next sample.
-    pub(crate) fn strike_off(&mut self, id: &str) {
-        self.roll.as_mut().and_then(|roll| roll.remove(id));
+    /// Takes a cgroup off the register. Its executor departs in the next sample.
+    pub(crate) fn unregister(&mut self, id: &str) {
+        self.registered.as_mut().and_then(|registered| registered.remove(id));
         self.retire(id);
     }
 
@@ -141,11 +145,11 @@ impl CgroupSource {
         for member in self.members.iter_mut() {
             (member.counters, member.close_until) = (None, Time::default());
             member.attend(Time::default());
-            self.news.altered.insert(member.cgroup.id.clone());
+            self.dirty.altered.insert(member.cgroup.id.clone());
         }
         self.unscanned.insert(String::new());
         let descriptors = (settings.perf_descriptors.0 as usize).min(descriptors::limit() / 2);
-        self.counting = Counting::new(&self.host, &needs, descriptors);
+        self.perf = PerfCounters::new(&self.host, &needs, descriptors);
         self.selection.production.clone_from(&settings.production);
         self.selection.revocable.clone_from(&settings.revocable);
         (self.settings, self.allocations, self.needs) = (settings, allocations, needs);
@@ -199,8 +203,11 @@ impl CgroupSource {
         let production = self.members.iter().filter(|member| member.class == Class::Production);
         production.map(|member| {
             let id = &member.cgroup.id;
-            let enrolment = enrolment(&self.roll, &self.selection, id);
-            (enrolment.map_or(&**id, |enrolment| enrolment.executor.id.executor_id()), member.slot)
+            let registration = registration(&self.registered, &self.selection, id);
+            (
+                registration.map_or(&**id, |registration| registration.executor.id.executor_id()),
+                member.slot,
+            )
         })
     }
 
@@ -208,7 +215,7 @@ impl CgroupSource {
     pub(crate) fn retire(&mut self, id: &str) {
         if let Some(member) = self.members.named_mut(id) {
             member.must_depart = true;
-            self.news.stirred.insert(id.into());
+            self.dirty.stirred.insert(id.into());
             self.revision += 1;
         }
     }
@@ -219,7 +226,7 @@ impl CgroupSource {
             let was_restrained =
                 std::mem::replace(&mut member.is_restrained, is_restrained(member.slot));
             if was_restrained && !member.is_restrained {
-                self.news.altered.insert(member.cgroup.id.clone());
+                self.dirty.altered.insert(member.cgroup.id.clone());
             }
         }
     }
@@ -292,7 +299,7 @@ impl CgroupSource {
     fn pass(&mut self, now: Time, is_sweep: bool) -> (Pass<'_>, &mut Members, &mut Polling) {
         let round = Round {
             host: &self.host,
-            ration: &self.ration,
+            budget: &self.budget,
             is_sweep,
             wants_run_queue: self.needs.contains(&Need::RunQueue),
             wants_stall: self.needs.contains(&Need::CpuWait),
@@ -322,7 +329,7 @@ impl Source for CgroupSource {
             memory_limits::read(&self.host, &self.members, into);
             // Opened on sweeps only, so that every window is a whole one.
             let now = self.now();
-            self.counting.assign(&self.host, &mut self.members, now);
+            self.perf.assign(&self.host, &mut self.members, now);
         }
         Ok(ControlFlow::Continue(()))
     }

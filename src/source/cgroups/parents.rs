@@ -12,8 +12,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::member::{Member, Members};
-use super::probe::UsageFile;
-use crate::linux::{Dir, Host, Ration};
+use super::reader::UsageFile;
+use crate::linux::{DescriptorBudget, Dir, Host};
 use crate::model::{Nanos, Slot, Time};
 
 /// The nanoseconds that the idle children may run in all before they are read.
@@ -27,20 +27,20 @@ const READ_IN_TURN: usize = 16;
 
 /// A child that is no executor.
 #[derive(Debug)]
-struct Stranger {
+struct Sibling {
     file: UsageFile,
     used: Option<Nanos>,
     active_for: u8,
 }
 
-impl Stranger {
+impl Sibling {
     fn new(path: PathBuf, is_v2: bool, active_for: u8) -> (PathBuf, Self) {
         let file = UsageFile::new(&path, is_v2);
         (path, Self { file, used: None, active_for })
     }
 
-    fn read(&mut self, ration: &Ration) {
-        let before = std::mem::replace(&mut self.used, self.file.read(ration));
+    fn read(&mut self, budget: &DescriptorBudget) {
+        let before = std::mem::replace(&mut self.used, self.file.read(budget));
         let has_run = before.is_some() && before != self.used;
         self.active_for = if has_run { ACTIVE_READINGS } else { self.active_for.saturating_sub(1) };
     }
@@ -52,7 +52,7 @@ pub(super) struct Parents(BTreeMap<PathBuf, Parent>);
 
 /// The cgroup that has a member's CPU time, its parent, and whether they are on v2.
 fn place(member: &Member) -> Option<(&Path, &Path, bool)> {
-    let usage = member.probe.usage.as_ref()?;
+    let usage = member.reader.usage.as_ref()?;
     Some((usage.cgroup()?, usage.cgroup()?.parent()?, usage.is_v2))
 }
 
@@ -89,7 +89,7 @@ impl Parents {
 
     /// For when any cgroup may have been made or removed.
     pub(super) fn forget_strangers(&mut self) {
-        self.iter_mut().for_each(|parent| (parent.strangers, parent.usual_rest) = (None, None));
+        self.iter_mut().for_each(|parent| (parent.siblings, parent.usual_rest) = (None, None));
     }
 }
 
@@ -99,7 +99,7 @@ pub(super) struct Parent {
     file: Option<UsageFile>,
     children: BTreeMap<PathBuf, Slot>,
     /// They are listed once that can save reads.
-    strangers: Option<BTreeMap<PathBuf, Stranger>>,
+    siblings: Option<BTreeMap<PathBuf, Sibling>>,
     /// A child has come or gone since the last look.
     has_changed: bool,
     /// Where in `idle` the next turn begins.
@@ -123,25 +123,25 @@ fn total(members: &Members, slots: &[Slot]) -> i128 {
 impl Parent {
     fn note_change(&mut self, child: &Path) {
         self.has_changed = true;
-        let Some((strangers, file)) = self.strangers.as_mut().zip(self.file.as_ref()) else {
+        let Some((siblings, file)) = self.siblings.as_mut().zip(self.file.as_ref()) else {
             return;
         };
-        strangers.remove(child);
+        siblings.remove(child);
         if !self.children.contains_key(child) && child.exists() {
-            strangers.extend([Stranger::new(child.into(), file.is_v2, ACTIVE_READINGS)]);
+            siblings.extend([Sibling::new(child.into(), file.is_v2, ACTIVE_READINGS)]);
         }
     }
 
-    fn list_strangers(&self) -> Option<BTreeMap<PathBuf, Stranger>> {
+    fn list_strangers(&self) -> Option<BTreeMap<PathBuf, Sibling>> {
         let file = self.file.as_ref()?;
         let listed = Dir { path: file.cgroup()?.into(), inode: 0 }.children().unwrap_or_default();
         let others = listed.into_iter().filter(|dir| !self.children.contains_key(&dir.path));
-        Some(others.map(|dir| Stranger::new(dir.path, file.is_v2, 0)).collect())
+        Some(others.map(|dir| Sibling::new(dir.path, file.is_v2, 0)).collect())
     }
 
-    fn strangers(&mut self, are_active: bool) -> impl Iterator<Item = &mut Stranger> {
-        let all = self.strangers.iter_mut().flat_map(BTreeMap::values_mut);
-        all.filter(move |stranger| (stranger.active_for > 0) == are_active)
+    fn siblings(&mut self, are_active: bool) -> impl Iterator<Item = &mut Sibling> {
+        let all = self.siblings.iter_mut().flat_map(BTreeMap::values_mut);
+        all.filter(move |sibling| (sibling.active_for > 0) == are_active)
     }
 
     /// Must follow any change of who is idle, and any reading of an idle child.
@@ -157,12 +157,12 @@ impl Parent {
 
     /// Comes before the active children are read. What they run meanwhile then cannot pass for an
     /// idle child's.
-    pub(super) fn begin_look(&mut self, ration: &Ration) {
-        if self.strangers.is_none() && self.idle.len() > 1 {
-            self.strangers = self.list_strangers();
+    pub(super) fn begin_look(&mut self, budget: &DescriptorBudget) {
+        if self.siblings.is_none() && self.idle.len() > 1 {
+            self.siblings = self.list_strangers();
         }
-        let saves_reads = self.idle.len() > 1 + self.strangers(true).count();
-        self.used = self.file.as_mut().filter(|_| saves_reads).and_then(|file| file.read(ration));
+        let saves_reads = self.idle.len() > 1 + self.siblings(true).count();
+        self.used = self.file.as_mut().filter(|_| saves_reads).and_then(|file| file.read(budget));
     }
 
     /// The part of `idle` that has to be read, now that the active children have been. While it
@@ -170,7 +170,7 @@ impl Parent {
     pub(super) fn due(
         &mut self,
         members: &Members,
-        ration: &Ration,
+        budget: &DescriptorBudget,
         is_urgent: bool,
     ) -> Range<usize> {
         let (all, has_changed) = (0..self.idle.len(), std::mem::take(&mut self.has_changed));
@@ -178,7 +178,7 @@ impl Parent {
             self.usual_rest = None;
             return all;
         }
-        self.strangers(true).for_each(|stranger| stranger.read(ration));
+        self.siblings(true).for_each(|sibling| sibling.read(budget));
         if has_changed && self.usual_rest.take().is_some() && !is_urgent {
             let start = if self.turn < all.end { self.turn } else { 0 };
             self.turn = start + READ_IN_TURN;
@@ -188,7 +188,7 @@ impl Parent {
         if growth.is_some_and(|growth| (-MOST_SHORTFALL..LEEWAY).contains(&growth)) {
             return 0..0;
         }
-        self.strangers(false).for_each(|stranger| stranger.read(ration));
+        self.siblings(false).for_each(|sibling| sibling.read(budget));
         all
     }
 
@@ -203,8 +203,8 @@ impl Parent {
     }
 
     fn rest(&self, members: &Members) -> Option<i128> {
-        let strangers = self.strangers.iter().flatten().filter_map(|(_, stranger)| stranger.used);
-        let strangers: i128 = strangers.map(|time| i128::from(time.0)).sum();
-        Some(i128::from(self.used?.0) - self.idle_total - total(members, &self.active) - strangers)
+        let siblings = self.siblings.iter().flatten().filter_map(|(_, sibling)| sibling.used);
+        let siblings: i128 = siblings.map(|time| i128::from(time.0)).sum();
+        Some(i128::from(self.used?.0) - self.idle_total - total(members, &self.active) - siblings)
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::SourceSettings;
 use super::member::{Member, Members};
 use super::parents::Parents;
-use super::probe::Round;
+use super::reader::Round;
 use crate::model::{Event, ExecutorId, Limit, Reading, Sample, Slot, Time};
 use crate::pipeline::Tick;
 use crate::source::Clock;
@@ -17,7 +17,7 @@ use crate::source::Clock;
 pub(crate) const IDLE_SWEEPS: u64 = 10;
 /// An idle executor that has run for so many nanoseconds since it was last read is active.
 const WAKING_TIME: u64 = 250_000;
-/// How long the full rate outlasts a contention, and a limit. The latter spans a probe's wait for a
+/// How long the full rate outlasts a contention, and a limit. The latter spans a reader's wait for a
 /// relapse.
 const AFTER_CONTENTION: Duration = Duration::from_secs(1);
 const AFTER_LIMIT: Duration = Duration::from_secs(10);
@@ -38,14 +38,14 @@ pub(super) struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    fn glance(&mut self, member: &mut Member, is_thorough: bool) {
+    fn cpu_counters(&mut self, member: &mut Member, is_thorough: bool) {
         let now = self.clock.now();
         if now.since(self.stamp) > SAME_MOMENT {
             self.stamp = now;
         }
-        member.glance(&self.round, self.stamp, is_thorough || self.round.is_sweep);
+        member.cpu_counters(&self.round, self.stamp, is_thorough || self.round.is_sweep);
         if member.is_unheard && member.has_waited(STALL_WORTH_A_LOOK, &self.round) {
-            member.probe.find_quotas(self.round.host, &member.cgroup);
+            member.reader.find_quotas(self.round.host, &member.cgroup);
         }
     }
 
@@ -58,12 +58,12 @@ impl Pass<'_> {
     fn rouse(&mut self, member: &mut Member, quiet_until: Time) {
         member.latest.time = member.latest.time.max(quiet_until);
         member.attend(self.after(1));
-        self.glance(member, true);
+        self.cpu_counters(member, true);
     }
 
     /// Reads an idle member's CPU time, and returns whether that has made it active.
     fn check_usage(&mut self, member: &mut Member, quiet_until: Time) -> bool {
-        let used = member.probe.cpu_time(self.round.ration);
+        let used = member.reader.cpu_time(self.round.budget);
         let run =
             used.zip(member.latest.cpu_time).and_then(|(now, last)| now.0.checked_sub(last.0));
         match run {
@@ -76,7 +76,7 @@ impl Pass<'_> {
     /// The same for its pressure: one that gets no CPU at all does not show in any CPU time.
     fn check_pressure(&mut self, member: &mut Member, quiet_until: Time) -> bool {
         let Some(before) = member.latest.pressure else { return false };
-        let pressure = member.probe.pressure(self.round.ration);
+        let pressure = member.reader.pressure(self.round.budget);
         let most = self.settings.calm_below.0 * 2.0 * self.settings.interval.as_secs_f64();
         match pressure.map(|now| now.some.as_secs() - before.some.as_secs()) {
             Some(waited) if (0.0..most).contains(&waited) => member.latest.pressure = pressure,
@@ -98,7 +98,7 @@ impl Pass<'_> {
     /// Reads a member that the schedule has passed over.
     pub(super) fn read(&mut self, member: &mut Member) -> Reading {
         if member.latest.time < self.now {
-            self.glance(member, true);
+            self.cpu_counters(member, true);
         }
         self.report(member)
     }
@@ -183,16 +183,16 @@ impl Polling {
     }
 
     fn look(&mut self, pass: &mut Pass<'_>, members: &mut Members) {
-        let (now, ration) = (pass.now, pass.round.ration);
+        let (now, budget) = (pass.now, pass.round.budget);
         let is_look = pass.round.is_sweep || now >= self.next_look || now < self.brisk_until;
         if is_look {
-            self.parents.iter_mut().for_each(|parent| parent.begin_look(ration));
+            self.parents.iter_mut().for_each(|parent| parent.begin_look(budget));
         }
         for &slot in &self.active {
             let Some(member) = members.at_mut(slot) else { continue };
             let is_close = self.is_close(member, now);
             if is_look || is_close {
-                pass.glance(member, is_close);
+                pass.cpu_counters(member, is_close);
             }
         }
         if !is_look {
@@ -200,7 +200,7 @@ impl Polling {
         }
         let is_urgent = now < self.waiting_until.max(self.alert_until);
         for parent in self.parents.iter_mut() {
-            let due = parent.due(members, ration, is_urgent);
+            let due = parent.due(members, budget, is_urgent);
             let leaves_doubt = (1..parent.idle.len()).contains(&due.len());
             if !due.is_empty() {
                 for &slot in parent.idle.get(due).unwrap_or_default() {
@@ -232,7 +232,7 @@ impl Polling {
                 counters.postpone(pass.now);
             }
             if is_due && !has_woken {
-                pass.glance(member, true);
+                pass.cpu_counters(member, true);
             }
         }
         // The list now has idle members too, and others are about to become so.

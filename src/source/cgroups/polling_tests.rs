@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::linux::selection::is_within;
 use crate::config::{self, Config};
-use crate::linux::Notices;
+use crate::linux::Inotify;
 use crate::linux::fixture::Fixture;
+use crate::linux::selection::is_within;
 use crate::model::{Action, Event, Nanos};
 use crate::pipeline::Pipeline;
 
@@ -375,8 +375,8 @@ fn a_new_quota_is_known_before_its_first_stall_with_or_without_inotify() {
     for is_heard in [true, false] {
         let mut node = Node::settled(true);
         if !is_heard {
-            node.source.changes.notices = Notices::unavailable();
-            node.source.news.altered.insert(WEB.into());
+            node.source.changes.inotify = Inotify::unavailable();
+            node.source.dirty.altered.insert(WEB.into());
             node.run(2);
         }
         node.fixture.set("prod", "cpu.max", "20000 100000");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::linux::fixture::Fixture;
-use crate::model::{Bytes, Nanos};
+use crate::model::{Bytes, Cpus, Nanos};
 
 fn arrivals(sample: &Sample) -> Vec<(&str, Class)> {
     sample

@@ -1,7 +1,7 @@
 //! This node's pods, from the API server. While that is away the last list stands.
 
 mod api;
-mod memory;
+mod cache;
 mod pod;
 mod quantity;
 
@@ -17,8 +17,8 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 pub(crate) use self::api::{Failure, call, connect, follow};
-use self::memory::Memory;
-use self::pod::Resident;
+use self::cache::PodCache;
+use self::pod::NodePod;
 pub(crate) use self::pod::is_revocable;
 pub(crate) use self::quantity::quantity;
 use super::workloads::{Listing, Listings, Uid};
@@ -37,12 +37,12 @@ pub(crate) type Claims = Option<BTreeMap<Uid, u64>>;
 
 struct Pods {
     node: String,
-    residents: BTreeMap<Uid, Resident>,
+    node_pods: BTreeMap<Uid, NodePod>,
     /// A new list, which replaces the old only once it is whole.
-    incoming: BTreeMap<Uid, Resident>,
+    incoming: BTreeMap<Uid, NodePod>,
     listings: watch::Sender<Option<Arc<Listing>>>,
     claims: watch::Sender<Claims>,
-    memory: Option<Memory>,
+    cache: Option<PodCache>,
     has_failed: bool,
 }
 
@@ -53,28 +53,21 @@ pub(crate) fn watch_pods(
     state_dir: Option<PathBuf>,
 ) -> (Listings, watch::Receiver<Claims>) {
     let ((listings, listed), (claims, claimed)) = (watch::channel(None), watch::channel(None));
-    let memory = state_dir.map(|state_dir| Memory::new(&state_dir, node));
-    if let Some(memory) = memory.clone() {
-        tokio::spawn(memory.clone().keep(listed.clone()));
+    let cache = state_dir.map(|state_dir| PodCache::new(&state_dir, node));
+    if let Some(cache) = cache.clone() {
+        tokio::spawn(cache.clone().keep(listed.clone()));
         let listings = listings.clone();
         // A server that accepts and never answers takes over a minute to fail.
         tokio::spawn(async move {
             tokio::time::sleep(RECALL_AFTER).await;
-            if fall_back(&listings, &memory) {
+            if fall_back(&listings, &cache) {
                 warn!("the API server has not listed the pods yet; the last list serves meanwhile");
             }
         });
     }
-    let (residents, incoming) = Default::default();
-    let mut pods = Pods {
-        node: node.into(),
-        residents,
-        incoming,
-        listings,
-        claims,
-        memory,
-        has_failed: false,
-    };
+    let (node_pods, incoming) = Default::default();
+    let mut pods =
+        Pods { node: node.into(), node_pods, incoming, listings, claims, cache, has_failed: false };
     let fields = format!("spec.nodeName={node}");
     tokio::spawn(follow(Api::<Pod>::all(client), fields, move |news| match news {
         Ok(event) => pods.take(event),
@@ -84,9 +77,9 @@ pub(crate) fn watch_pods(
 }
 
 /// Puts the remembered list in force if there is no other, and says whether it did.
-fn fall_back(listings: &watch::Sender<Option<Arc<Listing>>>, memory: &Memory) -> bool {
+fn fall_back(listings: &watch::Sender<Option<Arc<Listing>>>, cache: &PodCache) -> bool {
     let is_needed = listings.borrow().is_none();
-    let Some(recalled) = is_needed.then(|| memory.recall()).flatten() else { return false };
+    let Some(recalled) = is_needed.then(|| cache.load()).flatten() else { return false };
     listings.send_if_modified(|listing| {
         let is_first = listing.is_none();
         listing.get_or_insert_with(|| Arc::new(recalled));
@@ -99,23 +92,23 @@ impl Pods {
         match event {
             Event::Init => return self.incoming.clear(),
             Event::InitApply(pod) => {
-                let resident = self.admit(&pod);
-                return self.incoming.extend(resident);
+                let node_pod = self.admit(&pod);
+                return self.incoming.extend(node_pod);
             }
             Event::InitDone => {
-                self.residents = std::mem::take(&mut self.incoming);
+                self.node_pods = std::mem::take(&mut self.incoming);
                 self.say_listed();
             }
             Event::Apply(pod) => {
-                let resident = self.admit(&pod);
-                self.residents.extend(resident);
+                let node_pod = self.admit(&pod);
+                self.node_pods.extend(node_pod);
             }
             Event::Delete(pod) => {
-                self.residents.remove(pod.metadata.uid.as_deref().unwrap_or_default());
+                self.node_pods.remove(pod.metadata.uid.as_deref().unwrap_or_default());
             }
         }
-        let each = || self.residents.iter().map(|(uid, resident)| (Arc::clone(uid), resident));
-        let workloads = each().map(|(uid, resident)| (uid, resident.workload.clone())).collect();
+        let each = || self.node_pods.iter().map(|(uid, node_pod)| (Arc::clone(uid), node_pod));
+        let workloads = each().map(|(uid, node_pod)| (uid, node_pod.workload.clone())).collect();
         // The API server measures nothing, so slack is offered only once a pod's cgroup is found.
         let listing = Listing { workloads, cpus: None, has_data: false };
         // Most changes to a pod, such as those of its conditions, change nothing here.
@@ -125,30 +118,30 @@ impl Pods {
         self.claims.send_replace(Some(each().map(|(uid, it)| (uid, it.claim)).collect()));
     }
 
-    fn admit(&self, pod: &Pod) -> Option<(Uid, Resident)> {
-        let (uid, resident) = Resident::new(pod)?;
-        let said = self.residents.get(&uid).and_then(|known| known.exemption);
-        if let (Some(why), None) = (resident.exemption, said) {
+    fn admit(&self, pod: &Pod) -> Option<(Uid, NodePod)> {
+        let (uid, node_pod) = NodePod::new(pod)?;
+        let said = self.node_pods.get(&uid).and_then(|known| known.exemption);
+        if let (Some(why), None) = (node_pod.exemption, said) {
             warn!(
                 "{} has the label {LABEL}, but is never a target: {why}",
-                resident.workload.executor.id
+                node_pod.workload.executor.id
             );
         }
         let is_squatting =
-            |it: &Resident| it.claim > 0 && it.workload.executor.class != Class::Revocable;
-        if is_squatting(&resident) && !self.residents.get(&uid).is_some_and(is_squatting) {
+            |it: &NodePod| it.claim > 0 && it.workload.executor.class != Class::Revocable;
+        if is_squatting(&node_pod) && !self.node_pods.get(&uid).is_some_and(is_squatting) {
             warn!(
                 "{} holds {SLACK} but is not revocable, so it never gives that back; label it {LABEL}=true",
-                resident.workload.executor.id
+                node_pod.workload.executor.id
             );
         }
-        Some((uid, resident))
+        Some((uid, node_pod))
     }
 
     fn say_listed(&mut self) {
         let is_first = self.claims.borrow().is_none();
         if std::mem::take(&mut self.has_failed) || is_first {
-            let (count, node) = (self.residents.len(), Text(&self.node));
+            let (count, node) = (self.node_pods.len(), Text(&self.node));
             match count {
                 0 => warn!("the API server lists no pod on node {node}; is that this node's name?"),
                 _ => info!("the API server lists {count} pods on node {node}"),
@@ -160,8 +153,8 @@ impl Pods {
         if std::mem::replace(&mut self.has_failed, true) {
             return;
         }
-        if let Some(memory) = &self.memory {
-            fall_back(&self.listings, memory);
+        if let Some(cache) = &self.cache {
+            fall_back(&self.listings, cache);
         }
         let outlook = match *self.listings.borrow() {
             Some(_) => "protection goes on with the last list, without evictions",

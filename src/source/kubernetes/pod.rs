@@ -19,7 +19,7 @@ const SYSTEM_PRIORITY: i32 = 2_000_000_000;
 const LONGEST_GRACE_SECS: i64 = 300;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Resident {
+pub(super) struct NodePod {
     pub(super) workload: Workload,
     /// The millicpus of slack that the scheduler counts against the node for it.
     pub(super) claim: u64,
@@ -82,7 +82,7 @@ fn leaves_by(pod: &Pod) -> Option<Time> {
     Some(Time::from_secs(deadline.saturating_sub(excess) as f64))
 }
 
-impl Resident {
+impl NodePod {
     pub(super) fn new(pod: &Pod) -> Option<(Uid, Self)> {
         let (uid, spec): (Uid, _) = (pod.metadata.uid.as_deref()?.into(), pod.spec.as_ref()?);
         let id = ExecutorId::new(pod.metadata.namespace.as_deref(), pod.metadata.name.as_deref()?);
@@ -115,13 +115,13 @@ mod tests {
 
     use super::*;
 
-    fn resident(change: impl FnOnce(&mut Value)) -> Resident {
+    fn node_pod(change: impl FnOnce(&mut Value)) -> NodePod {
         let mut pod = json!({
             "metadata": {"name": "job", "namespace": "team", "uid": "u", "labels": {LABEL: "true"}},
             "spec": {"containers": [container(json!({SLACK: "1k"}))]},
         });
         change(&mut pod);
-        Resident::new(&serde_json::from_value(pod).unwrap()).unwrap().1
+        NodePod::new(&serde_json::from_value(pod).unwrap()).unwrap().1
     }
 
     fn container(requests: Value) -> Value {
@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn only_the_label_makes_a_pod_revocable_and_never_a_static_or_system_one() {
-        assert_eq!(resident(|_| ()).workload.executor.class, Class::Revocable);
+        assert_eq!(node_pod(|_| ()).workload.executor.class, Class::Revocable);
         for (part, key, value, is_exempt) in [
             ("metadata", "labels", json!({}), false),
             ("metadata", "labels", json!({LABEL: "yes"}), false),
@@ -139,7 +139,7 @@ mod tests {
             ("spec", "priorityClassName", json!("system-node-critical"), true),
             ("spec", "priority", json!(SYSTEM_PRIORITY), true),
         ] {
-            let pod = resident(|pod| pod[part][key] = value);
+            let pod = node_pod(|pod| pod[part][key] = value);
             let seen = (pod.workload.executor.class, pod.exemption.is_some());
             assert_eq!(seen, (Class::Production, is_exempt), "{key}");
         }
@@ -148,7 +148,7 @@ mod tests {
     #[test]
     fn only_a_mirror_pod_names_its_cgroup_by_annotation() {
         let key =
-            |notes| resident(|pod| pod["metadata"]["annotations"] = notes).workload.cgroup_key;
+            |notes| node_pod(|pod| pod["metadata"]["annotations"] = notes).workload.cgroup_key;
         assert_eq!(&*key(json!({CONFIG_HASH: "h", MIRROR: "h"})), "h");
         assert_eq!(&*key(json!({CONFIG_HASH: "h"})), "u");
     }
@@ -158,7 +158,7 @@ mod tests {
         let cpus = |init: &str| {
             let mut sidecar = container(json!({"cpu": "500m"}));
             sidecar["restartPolicy"] = "Always".into();
-            let pod = resident(|pod| {
+            let pod = node_pod(|pod| {
                 pod["spec"]["containers"] = json!([container(json!({"cpu": "1"})), {"name": "d"}]);
                 pod["spec"]["initContainers"] = json!([sidecar, container(json!({"cpu": init}))]);
                 pod["spec"]["overhead"] = json!({"cpu": "250m"});
@@ -171,7 +171,7 @@ mod tests {
     #[test]
     fn only_the_start_of_a_long_grace_period_is_waited_for() {
         let deadlines = [30, 3600].map(|grace| {
-            let pod = resident(|pod| {
+            let pod = node_pod(|pod| {
                 pod["metadata"]["deletionTimestamp"] = "1970-01-01T01:00:00Z".into();
                 pod["metadata"]["deletionGracePeriodSeconds"] = grace.into();
             });
@@ -182,8 +182,8 @@ mod tests {
 
     #[test]
     fn a_claim_on_the_slack_is_an_allocation_and_ends_with_the_pod() {
-        let running = resident(|_| ());
+        let running = node_pod(|_| ());
         assert_eq!((running.claim, running.workload.allocation), (1000, Some(Cpus(1.0))));
-        assert_eq!(resident(|pod| pod["status"] = json!({"phase": "Succeeded"})).claim, 0);
+        assert_eq!(node_pod(|pod| pod["status"] = json!({"phase": "Succeeded"})).claim, 0);
     }
 }

@@ -1,7 +1,7 @@
 //! A Mesos agent's containers, by polling: `/containers` for usage, and `/state` for who is revocable.
 
 mod docker;
-mod roll;
+mod inventory;
 mod state;
 
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ use tokio::time::MissedTickBehavior;
 use tracing::{info, warn};
 
 use self::docker::Docker;
-use self::roll::Roll;
+use self::inventory::Inventory;
 pub(crate) use self::state::State;
 use super::workloads::Listings;
 use crate::http::{Client, HttpError};
@@ -69,15 +69,15 @@ pub(crate) fn poll(agent: Arc<Agent>, interval: Duration, docker_root: PathBuf) 
     tokio::spawn(async move {
         let mut ticks = tokio::time::interval(interval.max(LEAST_INTERVAL));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut roll, mut docker, mut complaint) =
-            (Roll::default(), Docker::new(&docker_root), None);
+        let (mut inventory, mut docker, mut complaint) =
+            (Inventory::default(), Docker::new(&docker_root), None);
         loop {
             ticks.tick().await;
-            let result = call_roll(&agent, &mut roll, &mut docker).await;
+            let result = call_roll(&agent, &mut inventory, &mut docker).await;
             if result.is_err() {
-                roll.miss(Instant::now());
+                inventory.miss(Instant::now());
             }
-            listings.send_replace(Some(Arc::new(roll.listing())));
+            listings.send_replace(Some(Arc::new(inventory.listing())));
             match (&result, &complaint) {
                 (Err(why), said) if said.as_ref() != Some(why) => {
                     warn!(
@@ -93,11 +93,15 @@ pub(crate) fn poll(agent: Arc<Agent>, interval: Duration, docker_root: PathBuf) 
     listed
 }
 
-async fn call_roll(agent: &Agent, roll: &mut Roll, docker: &mut Docker) -> Result<(), String> {
+async fn call_roll(
+    agent: &Agent,
+    inventory: &mut Inventory,
+    docker: &mut Docker,
+) -> Result<(), String> {
     let observations = agent.containers().await?;
     // Fetched second, so that it knows of every container that was listed.
-    if roll.needs_state(&observations, Instant::now()) {
-        roll.take_state(agent.state().await?, Instant::now());
+    if inventory.needs_state(&observations, Instant::now()) {
+        inventory.take_state(agent.state().await?, Instant::now());
         docker.look();
     }
     if observations.is_empty() {
@@ -105,6 +109,6 @@ async fn call_roll(agent: &Agent, roll: &mut Roll, docker: &mut Docker) -> Resul
             "/containers: the list is empty, as it also is for a login that may view none".into()
         );
     }
-    roll.take(observations, |container| docker.id_of(container), Instant::now());
+    inventory.take(observations, |container| docker.id_of(container), Instant::now());
     Ok(())
 }

@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::Listing;
 use super::layout::{Layout, Named};
-use crate::linux::{Dir, FileError, Host, Watch};
+use crate::linux::{Dir, FileError, Host, TreeWatch};
 
 /// Users can make cgroups there, and give them any name.
 const USERS: &str = "user.slice";
@@ -24,7 +24,7 @@ pub(super) struct Place {
 pub(super) struct Finder {
     layout: Layout,
     root: String,
-    watch: Watch,
+    watch: TreeWatch,
     /// The keys in the listing. A pod's cgroup is known by its name alone, and needs none.
     wanted: BTreeSet<Arc<str>>,
     /// Each directory that was recognised, with its id.
@@ -36,7 +36,7 @@ pub(super) struct Finder {
 impl Finder {
     pub(super) fn new(layout: Layout, root: String) -> Self {
         let (wanted, named, found) = Default::default();
-        Self { layout, root, watch: Watch::new(), wanted, named, found, has_failed: false }
+        Self { layout, root, watch: TreeWatch::new(), wanted, named, found, has_failed: false }
     }
 
     pub(super) fn found(&self) -> impl Iterator<Item = (&str, &BTreeSet<Place>)> {

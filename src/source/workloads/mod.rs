@@ -18,7 +18,7 @@ use self::finder::{Finder, Place};
 pub(crate) use self::layout::{Layout, is_container_id};
 use super::Source;
 use super::cgroups::CgroupSource;
-use crate::linux::selection::Enrolment;
+use crate::linux::selection::Registration;
 use crate::model::{Arrival, Class, Cpus, Executor, ExecutorId, Reading, Sample, Slot, Time};
 
 /// A pod is listed before its cgroup is made, and for longer while its volumes are attached.
@@ -105,7 +105,7 @@ impl Workloads {
             self.finder.refresh(source.host(), is_news.then_some(listing)) | is_news
         });
         if let Some(listing) = changed {
-            source.set_listed(self.enrolments(listing));
+            source.set_listed(self.registrations(listing));
         }
         let Ok(_) = source.read(sample);
         if let Some(listing) = changed {
@@ -138,7 +138,7 @@ impl Workloads {
     }
 
     /// The executor of each cgroup that was found.
-    fn enrolments(&mut self, listing: &Listing) -> BTreeMap<String, Enrolment> {
+    fn registrations(&mut self, listing: &Listing) -> BTreeMap<String, Registration> {
         let mut owners = BTreeMap::<&str, (&Uid, &Workload)>::new();
         for (uid, workload) in &listing.workloads {
             let owner = owners.entry(&workload.cgroup_key).or_insert((uid, workload));
@@ -148,16 +148,16 @@ impl Workloads {
             }
         }
         self.placed.retain(|uid| listing.workloads.contains_key(uid));
-        let mut enrolments = BTreeMap::new();
+        let mut registrations = BTreeMap::new();
         for (key, places) in self.finder.found() {
             let owner = owners.get(key);
             self.placed.extend(owner.map(|(uid, _)| Arc::clone(uid)));
             for place in places {
-                let enrolment = enrol(key, owner.map(|owner| owner.1), place, places.len());
-                enrolments.insert(place.id.clone(), enrolment);
+                let registration = register(key, owner.map(|owner| owner.1), place, places.len());
+                registrations.insert(place.id.clone(), registration);
             }
         }
-        enrolments
+        registrations
     }
 
     fn seat_remote(&mut self, listing: &Listing, source: &mut CgroupSource, sample: &mut Sample) {
@@ -213,15 +213,15 @@ impl Workloads {
             is_new.then(|| Reading { slot, allocation: workload.allocation, ..told.clone() })
         };
         readings.retain_mut(|reading| {
-            let Some((uid, sight)) = source.listed_in(reading.slot) else { return true };
+            let Some((uid, visibility)) = source.listed_in(reading.slot) else { return true };
             let Some(told) = listing.workloads.get(uid).and_then(|it| it.reading.as_ref()) else {
                 return true;
             };
             // With Mesos's default isolation a container has a cgroup only in the freezer.
-            if !sight.has_cpu_time {
+            if !visibility.has_cpu_time {
                 return if_new(uid, reading.slot).map(|told| *reading = told).is_some();
             }
-            if !sight.has_counters {
+            if !visibility.has_counters {
                 reading.perf = told.perf;
             }
             reading.cache_occupancy = told.cache_occupancy;
@@ -244,7 +244,7 @@ fn include_counted(listing: &Listing, source: &mut CgroupSource, sample: &mut Sa
 }
 
 /// A pod that the listing lacks is protected, under the name of its cgroup.
-fn enrol(key: &str, workload: Option<&Workload>, place: &Place, places: usize) -> Enrolment {
+fn register(key: &str, workload: Option<&Workload>, place: &Place, places: usize) -> Registration {
     let unknown = || Executor::new(ExecutorId::new(None, &format!("pod{key}")), Class::Unmarked);
     let mut executor = workload.map_or_else(unknown, |workload| workload.executor.clone());
     if let Some(container) = &place.container {
@@ -252,7 +252,7 @@ fn enrol(key: &str, workload: Option<&Workload>, place: &Place, places: usize) -
         executor.id = ExecutorId::new(executor.id.framework_id(), &name);
     }
     let allocation = workload.and_then(|it| Some(Cpus(it.allocation?.0 / places as f64)));
-    Enrolment { executor, allocation }
+    Registration { executor, allocation }
 }
 
 #[cfg(test)]

@@ -7,14 +7,14 @@ use std::sync::LazyLock;
 pub(super) static OWN_CGROUP: LazyLock<Location> = LazyLock::new(Location::of_this_process);
 
 /// One cgroup's directory in each hierarchy that the rig uses.
-///
-/// The v1 memory hierarchy is left out: a process often has a different path there.
 #[derive(Clone, Debug)]
 pub(super) struct Location {
     /// The path below each hierarchy's root.
     pub(super) id: PathBuf,
     pub(super) unified: Option<PathBuf>,
     pub(super) v1: Option<V1>,
+    /// On v1. It is mostly left out, since a process often has a different path there.
+    pub(super) memory: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -44,7 +44,7 @@ impl Location {
             freezer: directory(Some("freezer")).expect("a v1 freezer hierarchy beside cpu"),
         });
         let id = id.expect("a mounted cgroup hierarchy");
-        Self { id, unified, v1 }
+        Self { id, unified, v1, memory: None }
     }
 
     pub(super) fn join(&self, child: impl AsRef<Path>) -> Self {
@@ -53,6 +53,7 @@ impl Location {
         Self {
             id: join(&self.id),
             unified: self.unified.as_ref().map(join),
+            memory: self.memory.as_ref().map(join),
             v1: self.v1.as_ref().map(|v1| V1 {
                 cpu: join(&v1.cpu),
                 cpuacct: join(&v1.cpuacct),
@@ -64,11 +65,24 @@ impl Location {
     /// Each directory once, though controllers may share a mount.
     pub(super) fn directories(&self) -> Vec<&Path> {
         let v1 = self.v1.iter().flat_map(|v1| [&v1.cpu, &v1.cpuacct, &v1.freezer]);
-        let mut all: Vec<&Path> = v1.chain(&self.unified).map(PathBuf::as_path).collect();
+        let mut all: Vec<&Path> =
+            v1.chain(&self.unified).chain(&self.memory).map(PathBuf::as_path).collect();
         all.sort();
         all.dedup();
         all
     }
+}
+
+/// Where the v1 memory hierarchy is mounted, and the directory in it from which this process has the
+/// same path as in the others.
+pub(super) fn v1_memory() -> Option<(PathBuf, PathBuf)> {
+    let (mount_point, path) = membership(Some("memory"))?;
+    assert!(
+        path.ends_with(&OWN_CGROUP.id),
+        "this process's memory cgroup must end as its others do"
+    );
+    let own = mount_point.join(path);
+    Some((mount_point, own.ancestors().nth(OWN_CGROUP.id.iter().count())?.into()))
 }
 
 /// Whether the CPU controller is on cgroup v1.

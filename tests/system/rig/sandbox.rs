@@ -44,6 +44,13 @@ impl Sandbox {
         Self::beneath(&Location { unified: None, ..OWN_CGROUP.clone() })
     }
 
+    /// A tree that has the memory controller on a hybrid host too. Its sidecar needs
+    /// [`super::Launch::seeing_memory`].
+    pub(crate) fn with_memory() -> Self {
+        let memory = super::hierarchy::v1_memory().map(|(_, root)| root.join(&OWN_CGROUP.id));
+        Self::beneath(&Location { memory, ..OWN_CGROUP.clone() })
+    }
+
     fn beneath(own: &Location) -> Self {
         let name = format!("slackwater-test-{}-{:08x}", std::process::id(), fastrand::u32(..));
         let delegation = match (&own.v1, &own.unified) {

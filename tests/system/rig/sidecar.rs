@@ -10,6 +10,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -53,6 +55,8 @@ pub(crate) struct Launch {
     cgroup: Option<Cgroup>,
     cpu: Option<usize>,
     max_descriptors: Option<u64>,
+    /// A mount point, and the directory to show in its place.
+    remount: Option<(PathBuf, PathBuf)>,
     environment: Vec<(&'static str, OsString)>,
 }
 
@@ -80,6 +84,11 @@ impl Launch {
         Self { max_descriptors: Some(limit), ..self }
     }
 
+    /// In a mount namespace of its own, where a sandbox has the same path in every hierarchy.
+    pub(crate) fn seeing_memory(self) -> Self {
+        Self { remount: super::hierarchy::v1_memory().filter(|(old, new)| old != new), ..self }
+    }
+
     pub(crate) fn env(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
         self.environment.push((name, value.into()));
         self
@@ -96,6 +105,20 @@ impl Launch {
         }
         if let Some(cpu) = self.cpu {
             pin_command(&mut command, cpu);
+        }
+        if let Some((mount_point, directory)) = self.remount.clone() {
+            let remount = move || {
+                let none = None::<&str>;
+                unshare(CloneFlags::CLONE_NEWNS)?;
+                mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)?;
+                mount(Some(&directory), "/mnt", none, MsFlags::MS_BIND, none)?;
+                Ok(umount2(&mount_point, MntFlags::MNT_DETACH)?)
+            };
+            #[allow(unsafe_code)]
+            // SAFETY: the closure makes system calls, whose short paths need no allocation.
+            unsafe {
+                command.pre_exec(remount);
+            }
         }
         if let Some(limit) = self.max_descriptors {
             #[allow(unsafe_code)]

@@ -14,11 +14,11 @@ use tracing::{info, warn};
 
 pub(super) use self::tree::Tree;
 use super::Abilities;
-use super::containerizer::{Containerizer, Site};
+use super::containerizer::{Containerizer, Environment};
 use super::notes::{Note, Notes};
 use super::statistics::Statistics;
 use crate::cluster::agent::container::Size;
-use crate::linux::selection::Enrolment;
+use crate::linux::selection::Registration;
 use crate::linux::survey::Kind;
 use crate::linux::{Cgroup, Controller, FileError, Host, ProcessId};
 use crate::mesos::ContainerId;
@@ -30,7 +30,7 @@ use crate::source::Source;
 use crate::source::cgroups::{CgroupSource, SourceSettings};
 use crate::source::figure::Figures;
 
-struct Kept {
+struct ContainerCgroup {
     /// Its path below the bases.
     id: String,
     is_revocable: bool,
@@ -42,7 +42,7 @@ struct Kept {
 }
 
 /// What it takes to make a tree and its source again.
-struct Recipe {
+struct TreeSpec {
     host: Host,
     notes: Notes,
     cpus: Cpus,
@@ -50,30 +50,31 @@ struct Recipe {
     needs: BTreeSet<Need>,
 }
 
-impl Recipe {
+impl TreeSpec {
     fn source(&self, tree: &Tree) -> CgroupSource {
-        CgroupSource::with_roll(tree.host.clone(), self.settings.clone(), self.needs.clone())
+        CgroupSource::registered_only(tree.host.clone(), self.settings.clone(), self.needs.clone())
     }
 }
 
 pub(super) struct Cgroups {
-    recipe: Recipe,
+    spec: TreeSpec,
     tree: Tree,
     enforcer: Enforcer<CgroupLimits>,
-    kept: BTreeMap<ContainerId, Kept>,
+    kept: BTreeMap<ContainerId, ContainerCgroup>,
 }
 
 impl Cgroups {
-    pub(super) fn new(tree: Tree, site: Site<'_>, files: LimitFiles) -> Self {
+    pub(super) fn new(tree: Tree, environment: Environment<'_>, files: LimitFiles) -> Self {
         let all_in = |branch| format!("{branch}/*").parse().into_iter().collect();
-        let mut settings = site.settings.source.clone();
+        let mut settings = environment.settings.source.clone();
         (settings.production, settings.revocable) =
             (all_in(tree::PRODUCTION), all_in(tree::REVOCABLE));
-        let (host, notes) = (site.host.clone(), site.notes.clone());
-        let recipe = Recipe { host, notes, cpus: site.cpus, settings, needs: site.needs };
-        let enforce = site.settings.enforce.clone();
-        let limits = CgroupLimits::new(recipe.source(&tree), files, enforce.demote_with);
-        Self { recipe, enforcer: Enforcer::new(enforce, limits), tree, kept: BTreeMap::new() }
+        let (host, notes) = (environment.host.clone(), environment.notes.clone());
+        let spec =
+            TreeSpec { host, notes, cpus: environment.cpus, settings, needs: environment.needs };
+        let enforce = environment.settings.enforce.clone();
+        let limits = CgroupLimits::new(spec.source(&tree), files, enforce.demote_with);
+        Self { spec, enforcer: Enforcer::new(enforce, limits), tree, kept: BTreeMap::new() }
     }
 
     /// A tree that was adopted in another unit's cgroup goes with that unit, when the last of its
@@ -85,17 +86,20 @@ impl Cgroups {
             return Ok(());
         }
         info!("the containers' cgroups have been removed, and are made again beneath the agent's");
-        let Recipe { host, notes, cpus, .. } = &self.recipe;
+        let TreeSpec { host, notes, cpus, .. } = &self.spec;
         Tree::remove(&bases, notes)?;
         self.tree = Tree::create(host, notes, *cpus)?;
-        self.enforcer.isolation.source = self.recipe.source(&self.tree);
+        self.enforcer.isolation.source = self.spec.source(&self.tree);
         if let Some(why) = self.tree.lack_of_cpu_controller() {
             warn!("containers can be neither weighted nor throttled: {why}");
         }
         Ok(())
     }
 
-    fn find(&self, container: &ContainerId) -> Result<Option<(&Kept, Cgroup)>, FileError> {
+    fn find(
+        &self,
+        container: &ContainerId,
+    ) -> Result<Option<(&ContainerCgroup, Cgroup)>, FileError> {
         self.kept.get(container).map(|kept| Ok((kept, self.tree.find(&kept.id)?))).transpose()
     }
 }
@@ -136,7 +140,8 @@ impl Containerizer for Cgroups {
     fn take(&mut self, container: &ContainerId, note: &Note, _: &Path) {
         let Note { is_revocable, supervisor, .. } = *note;
         let id = tree::id(container, is_revocable);
-        let kept = Kept { id, is_revocable, supervisor, size: Size::default(), executor: None };
+        let kept =
+            ContainerCgroup { id, is_revocable, supervisor, size: Size::default(), executor: None };
         self.kept.insert(container.clone(), kept);
     }
 
@@ -156,7 +161,7 @@ impl Containerizer for Cgroups {
             self.enforcer
                 .isolation
                 .source
-                .enrol(&kept.id, Enrolment { executor, allocation: Some(size.cpus) });
+                .register(&kept.id, Registration { executor, allocation: Some(size.cpus) });
         }
     }
 
@@ -166,7 +171,7 @@ impl Containerizer for Cgroups {
             self.enforcer
                 .isolation
                 .source
-                .enrol(&kept.id, Enrolment { executor, allocation: Some(size.cpus) });
+                .register(&kept.id, Registration { executor, allocation: Some(size.cpus) });
         }
         let cgroup = self.tree.find(&kept.id)?;
         if let Some((dir, _)) = cgroup.holding(&self.tree.host, Controller::Cpu) {
@@ -176,9 +181,9 @@ impl Containerizer for Cgroups {
         Ok(())
     }
 
-    fn keep_awake(&mut self, container: &ContainerId, is_kept_awake: bool) {
+    fn set_stopping(&mut self, container: &ContainerId, is_stopping: bool) {
         let Some(kept) = self.kept.get(container) else { return };
-        if is_kept_awake {
+        if is_stopping {
             self.enforcer.stopping.insert(kept.id.clone());
         } else {
             self.enforcer.stopping.remove(&kept.id);
@@ -195,7 +200,7 @@ impl Containerizer for Cgroups {
         let Some(kept) = self.kept.get_mut(container) else { return Ok(true) };
         // That ends its limits: exiting takes CPU time, and under the v1 freezer SIGKILL waits.
         kept.executor = None;
-        self.enforcer.isolation.source.strike_off(&kept.id);
+        self.enforcer.isolation.source.unregister(&kept.id);
         let (host, cgroup) = (&self.tree.host, self.tree.find(&kept.id)?);
         // `cgroup.kill` is safe against forks. Without it, repeated calls catch up with them.
         let _ = cgroup.dir(host.v2()).map(|dir| dir.write("cgroup.kill", "1"));
@@ -212,7 +217,7 @@ impl Containerizer for Cgroups {
     fn remove(&mut self, container: &ContainerId) -> Result<(), FileError> {
         let Some(kept) = self.kept.get(container) else { return Ok(()) };
         self.tree.paths(&kept.id).try_for_each(|path| directories::remove_subtree(&path))?;
-        self.keep_awake(container, false);
+        self.set_stopping(container, false);
         self.kept.remove(container);
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! All of a node's containers: orders go in, and reports come out.
 
+mod allocations;
 mod arrival;
-mod hosting;
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -12,8 +12,8 @@ use anyhow::ensure;
 use rustix::process::Signal;
 use tracing::{error, info, warn};
 
-pub(super) use self::hosting::Hosting;
-use super::container::{Container, Evidence, Origin};
+pub(super) use self::allocations::Allocations;
+use super::container::{Container, EndCauses, Origin};
 use super::containerizer::Containerizer;
 use super::notes::{Note, Notes};
 use super::sandboxes::Sandboxes;
@@ -37,7 +37,7 @@ pub(super) struct Containers {
     pub(super) users: Users,
     pub(super) usage: Usage,
     pub(super) report: Box<dyn Fn(Report) + Send>,
-    pub(super) hosting: Hosting,
+    pub(super) allocations: Allocations,
     /// An earlier run's, of which no order has spoken yet.
     pub(super) leftovers: BTreeMap<ContainerId, Note>,
     pub(super) live: BTreeMap<ContainerId, Container>,
@@ -85,7 +85,7 @@ impl Containers {
             // SIGCONT is for processes that a signal has stopped.
             container.unsent.extend([Signal::TERM, Signal::CONT]);
             container.awake_until = None;
-            self.containerizer.keep_awake(id, true);
+            self.containerizer.set_stopping(id, true);
             self.are_limits_stale = true;
         }
         if let Some(deadline) = Instant::now().checked_add(grace) {
@@ -105,7 +105,7 @@ impl Containers {
         container.unsent.push(signal);
         if !container.is_terminating {
             container.awake_until = Some(Instant::now() + TIME_TO_HANDLE);
-            self.containerizer.keep_awake(id, true);
+            self.containerizer.set_stopping(id, true);
             self.are_limits_stale = true;
         }
     }
@@ -170,7 +170,7 @@ impl Containers {
             container.next_look = Some(now + LOOK_EVERY);
         }
         if container.awake_until.take_if(|until| *until <= now).is_some() {
-            self.containerizer.keep_awake(id, false);
+            self.containerizer.set_stopping(id, false);
             self.are_limits_stale = true;
         }
         if container.is_running && container.teardown.is_none() {
@@ -219,11 +219,11 @@ impl Containers {
             return Ok(None);
         }
         let Some(suggested) = container.reap() else { return Ok(None) };
-        let evidence = Evidence {
+        let causes = EndCauses {
             has_run_out_of_memory: self.containerizer.has_run_out_of_memory(id),
-            preemption_has_grace: self.hosting.preemption_has_grace,
+            preemption_has_grace: self.allocations.preemption_has_grace,
         };
-        let ending = container.ending(self.notes.ending(id), suggested, &evidence);
+        let ending = container.ending(self.notes.ending(id), suggested, &causes);
         let ending = container
             .teardown
             .as_mut()

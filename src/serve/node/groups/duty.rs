@@ -9,8 +9,8 @@ pub(super) const PERIOD: Duration = Duration::from_millis(100);
 const LEAST_CAP: f64 = 0.01;
 /// An overrun is paid back for at most this long.
 const LONGEST_DEBT_SECS: f64 = 2.0;
-/// How much of the highest recent appetite is remembered a period later.
-const APPETITE_MEMORY: f64 = 0.7;
+/// How much of the highest recent demand is remembered a period later.
+const DEMAND_MEMORY: f64 = 0.7;
 
 /// In each period the processes run for as long as their credit of CPU time should last. What they
 /// really used is charged afterwards, so the mean holds however many threads they have.
@@ -20,7 +20,7 @@ pub(super) struct DutyCycle {
     /// CPU seconds.
     credit: f64,
     /// The CPUs that they use while they run.
-    appetite: f64,
+    demand: f64,
     period_start: Instant,
     used_at_start: Nanos,
     slice: Duration,
@@ -35,7 +35,7 @@ impl DutyCycle {
         let mut cycle = Self {
             cap,
             credit,
-            appetite: 1.0,
+            demand: 1.0,
             period_start: now,
             used_at_start: used,
             slice: PERIOD,
@@ -67,7 +67,7 @@ impl DutyCycle {
         let spent = Nanos(used.0.saturating_sub(self.used_at_start.0)).as_secs();
         let ran = self.stopped_at.unwrap_or(now).duration_since(self.period_start).as_secs_f64();
         if ran > 0.0 {
-            self.appetite = (spent / ran).max(self.appetite * APPETITE_MEMORY);
+            self.demand = (spent / ran).max(self.demand * DEMAND_MEMORY);
         }
         let credit = self.credit + self.cap * elapsed.as_secs_f64() - spent;
         self.credit =
@@ -78,7 +78,7 @@ impl DutyCycle {
     }
 
     fn cut_slice(&mut self) {
-        let slice = Duration::try_from_secs_f64(self.credit.max(0.0) / self.appetite);
+        let slice = Duration::try_from_secs_f64(self.credit.max(0.0) / self.demand);
         self.slice = slice.unwrap_or(PERIOD).min(PERIOD);
     }
 }
@@ -88,7 +88,7 @@ mod tests {
     use super::*;
 
     /// The mean CPU use and the share of the time stopped, with a timer that is always 1 ms late.
-    fn outcome(cap: f64, appetite: f64) -> (f64, f64) {
+    fn outcome(cap: f64, demand: f64) -> (f64, f64) {
         let start = Instant::now();
         let (mut now, mut ran) = (start, 0.0);
         let mut cycle = DutyCycle::new(Cpus(cap), now, Nanos(0));
@@ -96,16 +96,16 @@ mod tests {
             let next = cycle.next_deadline().max(now) + Duration::from_millis(1);
             ran += if cycle.may_run() { (next - now).as_secs_f64() } else { 0.0 };
             now = next;
-            cycle.advance(now, Nanos::from_secs(ran * appetite));
+            cycle.advance(now, Nanos::from_secs(ran * demand));
         }
         let share = ran / (now - start).as_secs_f64();
-        (share * appetite, 1.0 - share)
+        (share * demand, 1.0 - share)
     }
 
     #[test]
     fn the_mean_use_is_the_cap_however_many_threads_are_busy() {
-        for (cap, appetite) in [(0.5, 1.0), (0.5, 8.0), (0.01, 2.0), (3.0, 4.0)] {
-            let (used, _) = outcome(cap, appetite);
+        for (cap, demand) in [(0.5, 1.0), (0.5, 8.0), (0.01, 2.0), (3.0, 4.0)] {
+            let (used, _) = outcome(cap, demand);
             assert!((used / cap - 1.0).abs() < 0.05, "{used} under a cap of {cap}");
         }
     }

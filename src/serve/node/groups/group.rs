@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::limits::{GroupLimits, Target};
 use super::meter::Meter;
 use crate::linux::perf::Counters;
-use crate::linux::{Family, Host, RunQueueMeter};
+use crate::linux::{Host, ProcessTree, RunQueueMeter};
 use crate::model::{Class, Cpus, Executor, Reading, Slot, Time};
 use crate::sink::enforce::Holds;
 
@@ -19,7 +19,7 @@ pub(super) struct Round<'a> {
 }
 
 pub(super) struct Group {
-    pub(super) family: Family,
+    pub(super) tree: ProcessTree,
     /// Once it is watched.
     pub(super) executor: Option<Executor>,
     /// Once it has arrived in a sample.
@@ -36,9 +36,9 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub(super) fn new(family: Family, is_revocable: bool) -> Self {
+    pub(super) fn new(tree: ProcessTree, is_revocable: bool) -> Self {
         Self {
-            family,
+            tree,
             executor: None,
             slot: None,
             allocation: Cpus::default(),
@@ -57,17 +57,17 @@ impl Group {
     }
 
     pub(super) fn threads(&self) -> Vec<i32> {
-        self.family.members().iter().flat_map(|member| &member.threads).copied().collect()
+        self.tree.members().iter().flat_map(|member| &member.threads).copied().collect()
     }
 
     /// CPU time is read every time, and so is what harms production. The rest waits for a sweep.
     pub(super) fn read(&mut self, round: &Round<'_>, slot: Slot, now: Time) -> Reading {
-        if self.family.look(round.host).is_err() {
+        if self.tree.look(round.host).is_err() {
             return Reading { allocation: Some(self.allocation), ..Reading::failed(slot) };
         }
         let mut reading = Reading::new(slot, now);
         reading.allocation = Some(self.allocation);
-        reading.cpu_time = Some(self.meter.cpu_time(&self.family));
+        reading.cpu_time = Some(self.meter.cpu_time(&self.tree));
         let is_production = !self.is_revocable();
         if (is_production && (round.wants_run_queue || round.wants_stall))
             || (round.is_sweep && round.wants_run_queue)
@@ -75,7 +75,7 @@ impl Group {
             reading.run_queue = self.run_queue.read_threads(round.host, self.threads().into_iter());
         }
         if round.is_sweep || self.meter.memory().is_none() {
-            self.meter.read_memory(round.host, &self.family);
+            self.meter.read_memory(round.host, &self.tree);
         }
         reading.memory = self.meter.memory();
         if round.is_sweep {
@@ -94,7 +94,7 @@ impl Group {
         host: &'a Host,
         holds: &'a mut Holds,
     ) -> (&'a mut GroupLimits, Target<'a>) {
-        (&mut self.limits, Target { host, holds, family: &mut self.family, meter: &mut self.meter })
+        (&mut self.limits, Target { host, holds, tree: &mut self.tree, meter: &mut self.meter })
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {

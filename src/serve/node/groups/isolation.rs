@@ -41,16 +41,16 @@ impl Isolation for ProcessGroups {
 
     /// The leader stands for all, since the group is removed only once nobody is left.
     fn processes(&self, container: &ContainerId) -> Result<BTreeSet<i32>, FileError> {
-        Ok(self.groups.get(container).iter().map(|group| group.family.leader.pid).collect())
+        Ok(self.groups.get(container).iter().map(|group| group.tree.leader.pid).collect())
     }
 
     fn terminate(&mut self, container: &ContainerId) -> Result<(), FileError> {
         let group = self.groups.get_mut(container);
-        group.map_or(Ok(()), |group| group.family.signal(&self.host, Signal::TERM))
+        group.map_or(Ok(()), |group| group.tree.signal(&self.host, Signal::TERM))
     }
 
     fn kill(&mut self, container: &ContainerId) -> Result<BTreeSet<i32>, FileError> {
-        self.groups.get_mut(container).map(|group| group.family.kill(&self.host)).transpose()?;
+        self.groups.get_mut(container).map(|group| group.tree.kill(&self.host)).transpose()?;
         self.processes(container)
     }
 
@@ -79,7 +79,7 @@ impl Isolation for ProcessGroups {
             let demotion = limits.set_demoted(is_demoted, &mut target);
             let cap = limits.set_limit(limit, &mut target);
             for (_, order) in orders {
-                let (action, leader) = (order.action, target.family.leader.pid);
+                let (action, leader) = (order.action, target.tree.leader.pid);
                 let progress = if action == Action::Demote { &demotion } else { &cap };
                 order.conclude(progress.clone(), now, |_| {
                     format!("process group {leader} is {}", super::limits::describe(action))
@@ -92,7 +92,7 @@ impl Isolation for ProcessGroups {
 
     fn limits(&self) -> Vec<Value> {
         let limits = self.groups.values().flat_map(|group| {
-            let leader = group.family.leader.pid.to_string();
+            let leader = group.tree.leader.pid.to_string();
             let values = group.limits.in_force().map(super::limits::describe);
             values.map(move |value| json!({"process_group": leader, "value": value}))
         });

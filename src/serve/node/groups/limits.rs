@@ -8,7 +8,7 @@ use tracing::error;
 
 use super::duty::{DutyCycle, PERIOD};
 use super::meter::Meter;
-use crate::linux::{Family, FileError, Host};
+use crate::linux::{FileError, Host, ProcessTree};
 use crate::model::{Action, Limit};
 use crate::sink::enforce::{Hold, Holds, Progress};
 
@@ -18,15 +18,15 @@ const LOWEST_PRIORITY: i32 = 19;
 pub(super) struct Target<'a> {
     pub(super) host: &'a Host,
     pub(super) holds: &'a mut Holds,
-    pub(super) family: &'a mut Family,
+    pub(super) tree: &'a mut ProcessTree,
     pub(super) meter: &'a mut Meter,
 }
 
 impl Target<'_> {
     fn journal(&mut self, change: impl FnOnce(&mut Hold)) -> Result<(), String> {
-        let mut hold = self.holds.get(self.family.leader);
+        let mut hold = self.holds.get(self.tree.leader);
         change(&mut hold);
-        let stored = self.holds.set(self.family.leader, hold);
+        let stored = self.holds.set(self.tree.leader, hold);
         stored.map_err(|error| format!("no limit is set without its undo record: {error}"))
     }
 }
@@ -69,7 +69,7 @@ impl GroupLimits {
         is_wanted: bool,
         target: &mut Target<'_>,
     ) -> Result<Progress, String> {
-        let (host, leader) = (target.host, target.family.leader);
+        let (host, leader) = (target.host, target.tree.leader);
         let changed = match (is_wanted, target.holds.get(leader).niceness) {
             (true, _) if !self.is_demoted => {
                 let stat = host.stat(leader.pid).map_err(|error| error.to_string())?;
@@ -103,7 +103,7 @@ impl GroupLimits {
         limit: Limit,
         target: &mut Target<'_>,
     ) -> Result<Progress, String> {
-        let has_woken = limit == Limit::Frozen && target.family.has_unstopped();
+        let has_woken = limit == Limit::Frozen && target.tree.has_unstopped();
         if self.limit.take() != Some(limit) || has_woken {
             if limit != Limit::Free {
                 target.journal(|hold| hold.is_stopped = true)?;
@@ -123,8 +123,8 @@ impl GroupLimits {
                 .map(|()| drop(target.journal(|hold| hold.is_stopped = false))),
             Limit::Frozen => self.let_run(false, target),
             Limit::Throttled(cap) => {
-                let _ = target.family.look(target.host);
-                let used = target.meter.cpu_time(target.family);
+                let _ = target.tree.look(target.host);
+                let used = target.meter.cpu_time(target.tree);
                 let duty = self
                     .duty
                     .insert(duty.unwrap_or_else(|| DutyCycle::new(cap, Instant::now(), used)));
@@ -139,9 +139,9 @@ impl GroupLimits {
     fn let_run(&mut self, may_run: bool, target: &mut Target<'_>) -> Result<(), FileError> {
         if !may_run {
             self.is_stopped = true;
-            target.family.signal(target.host, Signal::STOP)?;
+            target.tree.signal(target.host, Signal::STOP)?;
         } else if self.is_stopped {
-            target.family.signal(target.host, Signal::CONT)?;
+            target.tree.signal(target.host, Signal::CONT)?;
             self.is_stopped = false;
         }
         Ok(())
@@ -154,8 +154,8 @@ impl GroupLimits {
     /// Turns the duty cycle, whose deadline has come. The next sample finds any failure again.
     pub(super) fn handle_timeout(&mut self, target: &mut Target<'_>) {
         let Some(duty) = &mut self.duty else { return };
-        let _ = target.family.look(target.host);
-        duty.advance(Instant::now(), target.meter.cpu_time(target.family));
+        let _ = target.tree.look(target.host);
+        duty.advance(Instant::now(), target.meter.cpu_time(target.tree));
         let may_run = duty.may_run();
         let has_worked = self.let_run(may_run, target).is_ok();
         self.limit = self.limit.filter(|_| has_worked);

@@ -1,21 +1,21 @@
-//! What a family of processes has used, from procfs.
+//! What a process tree of processes has used, from procfs.
 
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
-use crate::linux::{Family, Host, ticks};
+use crate::linux::{Host, ProcessTree, ticks};
 use crate::model::{Bytes, Nanos};
 use crate::serve::node::statistics::Statistics;
 
 /// A counter made of the sum over processes that come and go.
 #[derive(Debug, Default)]
-struct Ratchet {
+struct MonotonicSum {
     total: u64,
     /// Time that has left the sum for good, with children whose parent did not wait for them.
     lost: u64,
 }
 
-impl Ratchet {
+impl MonotonicSum {
     /// A fall of up to `rounding` is time that was cut to whole ticks, and comes back by itself.
     fn advance(&mut self, sum: u64, rounding: u64) {
         let fall = self.total.saturating_sub(sum.saturating_add(self.lost));
@@ -29,9 +29,9 @@ impl Ratchet {
 /// A process's figures include the children that it has reaped, and the supervisor reaps orphans.
 #[derive(Debug, Default)]
 pub(super) struct Meter {
-    cpu: Ratchet,
-    user: Ratchet,
-    system: Ratchet,
+    cpu: MonotonicSum,
+    user: MonotonicSum,
+    system: MonotonicSum,
     /// Anonymous and shared memory.
     memory: Option<(Bytes, Bytes)>,
 }
@@ -43,10 +43,10 @@ fn cpu_clock(pid: i32) -> Option<u64> {
 }
 
 impl Meter {
-    /// The CPU time so far, given a family that has just been looked at.
-    pub(super) fn cpu_time(&mut self, family: &Family) -> Nanos {
+    /// The CPU time so far, given a process tree that has just been looked at.
+    pub(super) fn cpu_time(&mut self, tree: &ProcessTree) -> Nanos {
         let (mut cpu, mut user, mut system) = (0u64, 0u64, 0u64);
-        for stat in family.members().iter().map(|member| &member.stat) {
+        for stat in tree.members().iter().map(|member| &member.stat) {
             let (reaped_user, reaped_system) =
                 (stat.cutime.max(0).unsigned_abs(), stat.cstime.max(0).unsigned_abs());
             let own = cpu_clock(stat.pid).unwrap_or(ticks(stat.utime.saturating_add(stat.stime)).0);
@@ -54,7 +54,7 @@ impl Meter {
             user = user.saturating_add(ticks(stat.utime.saturating_add(reaped_user)).0);
             system = system.saturating_add(ticks(stat.stime.saturating_add(reaped_system)).0);
         }
-        let rounding = ticks(2 * family.members().len() as u64).0;
+        let rounding = ticks(2 * tree.members().len() as u64).0;
         self.cpu.advance(cpu, rounding);
         self.user.advance(user, rounding);
         self.system.advance(system, rounding);
@@ -62,9 +62,8 @@ impl Meter {
     }
 
     /// Pages that several of its processes share are counted for each.
-    pub(super) fn read_memory(&mut self, host: &Host, family: &Family) {
-        let each =
-            family.members().iter().filter_map(|member| host.resident_memory(member.stat.pid));
+    pub(super) fn read_memory(&mut self, host: &Host, tree: &ProcessTree) {
+        let each = tree.members().iter().filter_map(|member| host.resident_memory(member.stat.pid));
         let add = |a: Bytes, b: Bytes| Bytes(a.0.saturating_add(b.0));
         self.memory = each.reduce(|sum, more| (add(sum.0, more.0), add(sum.1, more.1)));
     }
@@ -73,8 +72,8 @@ impl Meter {
         self.memory.map(|(anonymous, shared)| Bytes(anonymous.0.saturating_add(shared.0)))
     }
 
-    pub(super) fn statistics(&self, family: &Family) -> Statistics {
-        let members = family.members();
+    pub(super) fn statistics(&self, tree: &ProcessTree) -> Statistics {
+        let members = tree.members();
         if members.is_empty() {
             return Statistics::default();
         }
@@ -95,7 +94,7 @@ mod tests {
     use super::*;
 
     fn totals<const N: usize>(sums: [u64; N]) -> [u64; N] {
-        let mut ratchet = Ratchet::default();
+        let mut ratchet = MonotonicSum::default();
         sums.map(|sum| {
             ratchet.advance(sum, 20);
             ratchet.total

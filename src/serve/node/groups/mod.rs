@@ -15,14 +15,14 @@ use tracing::warn;
 
 use self::group::{Group, Round};
 use self::isolation::ProcessGroups;
-use super::containerizer::{Containerizer, Site};
+use super::containerizer::{Containerizer, Environment};
 use super::notes::{Note, Notes};
 use super::statistics::Statistics;
 use super::{Abilities, supervisor};
 use crate::cluster::agent::container::Size;
 use crate::linux::perf::{self, Counters, Event};
 use crate::linux::survey::signals;
-use crate::linux::{Family, FileError, Host, descriptors};
+use crate::linux::{FileError, Host, ProcessTree, descriptors};
 use crate::mesos::ContainerId;
 use crate::model::{Action, Arrival, Executor, Nanos, Sample, Slot, Slots, Time};
 use crate::pipeline::Need;
@@ -44,21 +44,21 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    pub(super) fn new(site: Site<'_>, holds: Holds) -> Self {
+    pub(super) fn new(environment: Environment<'_>, holds: Holds) -> Self {
         let groups = ProcessGroups {
-            host: Host { proc: site.host.proc.clone(), hierarchies: Vec::new() },
+            host: Host { proc: environment.host.proc.clone(), hierarchies: Vec::new() },
             groups: BTreeMap::new(),
             slots: BTreeMap::new(),
             holds,
-            state_dir: site.state_dir.path.clone(),
+            state_dir: environment.state_dir.path.clone(),
         };
         Self {
-            enforcer: Enforcer::new(site.settings.enforce.clone(), groups),
-            settings: site.settings.source.clone(),
-            events: Event::meeting(&site.needs)
+            enforcer: Enforcer::new(environment.settings.enforce.clone(), groups),
+            settings: environment.settings.source.clone(),
+            events: Event::meeting(&environment.needs)
                 .filter(|&event| perf::try_event_on_self(event).is_ok())
                 .collect(),
-            needs: site.needs,
+            needs: environment.needs,
             said_uncounted: false,
             clock: Clock::start(),
             slots: Slots::default(),
@@ -73,7 +73,7 @@ impl Groups {
         let budget = (self.settings.perf_descriptors.0 as usize).min(descriptors::limit() / 2);
         let left = budget.saturating_sub(open.map(Counters::descriptors).sum());
         let Some(group) = self.enforcer.isolation.groups.get_mut(container) else { return };
-        let _ = group.family.look(&self.enforcer.isolation.host);
+        let _ = group.tree.look(&self.enforcer.isolation.host);
         let threads = group.threads();
         let counters = match threads.len() * self.events.len() {
             0 => return,
@@ -92,7 +92,7 @@ impl Groups {
         }
     }
 
-    fn welcome(&mut self, sample: &mut Sample) {
+    fn add_arrivals(&mut self, sample: &mut Sample) {
         for (id, group) in self
             .enforcer
             .isolation
@@ -102,12 +102,8 @@ impl Groups {
         {
             let Some(executor) = group.executor.clone() else { continue };
             let Some(slot) = self.slots.take() else { return };
-            let age = self
-                .enforcer
-                .isolation
-                .host
-                .process_age(group.family.leader.pid)
-                .unwrap_or_default();
+            let age =
+                self.enforcer.isolation.host.process_age(group.tree.leader.pid).unwrap_or_default();
             sample.arrivals.push(Arrival {
                 slot,
                 executor,
@@ -135,7 +131,7 @@ impl Containerizer for Groups {
         sample.time = self.now();
         self.departures.iter().for_each(|&slot| self.slots.give_back(slot));
         sample.departures.append(&mut self.departures);
-        self.welcome(sample);
+        self.add_arrivals(sample);
         let round = Round {
             host: &self.enforcer.isolation.host,
             is_sweep: self.clock.take_sweep(sample.time, &self.settings),
@@ -194,11 +190,11 @@ impl Containerizer for Groups {
 
     fn take(&mut self, container: &ContainerId, note: &Note, sandbox: &Path) {
         if let Some(leader) = note.supervisor {
-            let family = Family::new(leader, Some(supervisor::birthmark(sandbox)));
+            let tree = ProcessTree::new(leader, Some(supervisor::marker(sandbox)));
             self.enforcer
                 .isolation
                 .groups
-                .insert(container.clone(), Group::new(family, note.is_revocable));
+                .insert(container.clone(), Group::new(tree, note.is_revocable));
         }
     }
 
@@ -227,8 +223,8 @@ impl Containerizer for Groups {
         Ok(())
     }
 
-    fn keep_awake(&mut self, container: &ContainerId, is_kept_awake: bool) {
-        match is_kept_awake {
+    fn set_stopping(&mut self, container: &ContainerId, is_stopping: bool) {
+        match is_stopping {
             true => self.enforcer.stopping.insert(container.to_string()),
             false => self.enforcer.stopping.remove(container.as_str()),
         };
@@ -239,7 +235,7 @@ impl Containerizer for Groups {
             .isolation
             .groups
             .get_mut(container)
-            .map_or(Ok(()), |group| group.family.signal(&self.enforcer.isolation.host, signal))
+            .map_or(Ok(()), |group| group.tree.signal(&self.enforcer.isolation.host, signal))
     }
 
     fn kill(&mut self, container: &ContainerId) -> Result<bool, FileError> {
@@ -247,7 +243,7 @@ impl Containerizer for Groups {
             return Ok(true);
         };
         group.is_ending = true;
-        group.family.kill(&self.enforcer.isolation.host)
+        group.tree.kill(&self.enforcer.isolation.host)
     }
 
     fn has_run_out_of_memory(&self, _: &ContainerId) -> bool {
@@ -257,8 +253,8 @@ impl Containerizer for Groups {
     fn remove(&mut self, container: &ContainerId) -> Result<(), FileError> {
         let Some(group) = self.enforcer.isolation.groups.remove(container) else { return Ok(()) };
         // A stale entry names no process.
-        let _ = self.enforcer.isolation.holds.set(group.family.leader, Hold::default());
-        self.keep_awake(container, false);
+        let _ = self.enforcer.isolation.holds.set(group.tree.leader, Hold::default());
+        self.set_stopping(container, false);
         self.enforcer.isolation.slots.retain(|_, id| id != container);
         self.departures.extend(group.slot);
         Ok(())
@@ -267,7 +263,7 @@ impl Containerizer for Groups {
     fn statistics(&self, container: &ContainerId) -> Statistics {
         let measured =
             self.enforcer.isolation.groups.get(container).filter(|group| group.slot.is_some());
-        measured.map(|group| group.meter.statistics(&group.family)).unwrap_or_default()
+        measured.map(|group| group.meter.statistics(&group.tree)).unwrap_or_default()
     }
 
     fn next_deadline(&self) -> Option<Instant> {

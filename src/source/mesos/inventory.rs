@@ -29,7 +29,7 @@ struct Known {
 }
 
 #[derive(Default)]
-pub(super) struct Roll {
+pub(super) struct Inventory {
     known: BTreeMap<Uid, Known>,
     grants: Grants,
     state_at: Option<Instant>,
@@ -37,7 +37,7 @@ pub(super) struct Roll {
     missing_since: Option<Instant>,
 }
 
-impl Roll {
+impl Inventory {
     pub(super) fn needs_state(&self, observations: &[Observation], now: Instant) -> bool {
         let known = |seen: &Observation| self.known.get(seen.container_id.as_ref()?);
         // A task that joins an executor changes its limit, and may change its class.
@@ -137,22 +137,22 @@ mod tests {
     }
 
     /// `job` is revocable, and the state does not know `web`.
-    fn roll(now: Instant) -> Roll {
+    fn inventory(now: Instant) -> Inventory {
         let job = json!({"id": "job", "container": "job", "resources": {"cpus": 0.5, "cpus_revocable": 2}});
-        let mut roll = Roll::default();
-        roll.take_state(state(json!({"id": "fw", "executors": [job]})), now);
-        roll.take(vec![at("job", 1), at("web", 1)], |_| None, now);
-        roll
+        let mut inventory = Inventory::default();
+        inventory.take_state(state(json!({"id": "fw", "executors": [job]})), now);
+        inventory.take(vec![at("job", 1), at("web", 1)], |_| None, now);
+        inventory
     }
 
-    fn measured(roll: &Roll) -> Vec<bool> {
-        let workloads = roll.listing().workloads.into_values();
+    fn measured(inventory: &Inventory) -> Vec<bool> {
+        let workloads = inventory.listing().workloads.into_values();
         workloads.map(|workload| workload.reading.unwrap().time.is_some()).collect()
     }
 
     #[test]
     fn only_the_state_makes_a_container_revocable() {
-        let workloads = roll(Instant::now()).listing().workloads.into_values();
+        let workloads = inventory(Instant::now()).listing().workloads.into_values();
         let seen: Vec<_> =
             workloads.map(|it| (it.executor.class, it.allocation.unwrap())).collect();
         assert_eq!(seen, [(Class::Revocable, Cpus(2.5)), (Class::Unmarked, Cpus(1.0))]);
@@ -161,9 +161,9 @@ mod tests {
     #[test]
     fn the_allocation_is_the_soft_limit_from_mesos_1_10_and_the_limit_before() {
         let allocation = |statistics| {
-            let mut roll = Roll::default();
-            roll.take(vec![seen("web", statistics)], |_| None, Instant::now());
-            roll.listing().workloads["web"].allocation
+            let mut inventory = Inventory::default();
+            inventory.take(vec![seen("web", statistics)], |_| None, Instant::now());
+            inventory.listing().workloads["web"].allocation
         };
         assert_eq!(allocation(json!({"timestamp": 1, "cpus_limit": 2})), Some(Cpus(2.0)));
         let capped = json!({"timestamp": 1, "cpus_limit": 8, "cpus_soft_limit": 2});
@@ -173,27 +173,30 @@ mod tests {
     #[test]
     fn missing_data_keeps_everybody_until_the_state_says_that_they_ended() {
         let now = Instant::now();
-        let mut roll = roll(now);
-        (0..100).for_each(|second| roll.miss(now + Duration::from_secs(second)));
-        assert_eq!((measured(&roll), roll.listing().has_data), (vec![false, false], false));
-        roll.take_state(state(json!({"id": "fw"})), now);
-        assert_eq!(roll.listing().workloads["job"].executor.class, Class::Revocable);
-        roll.take_state(
+        let mut inventory = inventory(now);
+        (0..100).for_each(|second| inventory.miss(now + Duration::from_secs(second)));
+        assert_eq!(
+            (measured(&inventory), inventory.listing().has_data),
+            (vec![false, false], false)
+        );
+        inventory.take_state(state(json!({"id": "fw"})), now);
+        assert_eq!(inventory.listing().workloads["job"].executor.class, Class::Revocable);
+        inventory.take_state(
             state(json!({"id": "fw", "completed_executors": [{"container": "job"}]})),
             now,
         );
-        assert_eq!(measured(&roll), [false]);
-        roll.miss(now + FORGET_AFTER);
-        assert_eq!(measured(&roll), [false; 0]);
+        assert_eq!(measured(&inventory), [false]);
+        inventory.miss(now + FORGET_AFTER);
+        assert_eq!(measured(&inventory), [false; 0]);
     }
 
     #[test]
     fn a_short_absence_or_a_stuck_timestamp_is_a_failed_read() {
         let now = Instant::now();
-        let mut roll = roll(now);
+        let mut inventory = inventory(now);
         let polls = [1, 2, 10].map(|second| {
-            roll.take(vec![at("web", 1)], |_| None, now + Duration::from_secs(second));
-            measured(&roll)
+            inventory.take(vec![at("web", 1)], |_| None, now + Duration::from_secs(second));
+            measured(&inventory)
         });
         assert_eq!(polls, [vec![false, true], vec![false, true], vec![false]]);
     }
@@ -201,11 +204,11 @@ mod tests {
     #[test]
     fn the_state_is_fetched_for_a_newcomer_or_a_new_limit_and_not_on_every_poll() {
         let now = Instant::now();
-        let roll = roll(now);
+        let inventory = inventory(now);
         let grown = seen("job", json!({"timestamp": 2, "cpus_limit": 3}));
-        assert!(!roll.needs_state(&[at("job", 2), at("web", 2)], now));
-        assert!(roll.needs_state(&[at("job", 2), at("web", 2)], now + STATE_EVERY_IN_DOUBT));
-        assert!(roll.needs_state(&[at("job", 2), at("new", 2)], now));
-        assert!(roll.needs_state(&[grown, at("web", 2)], now));
+        assert!(!inventory.needs_state(&[at("job", 2), at("web", 2)], now));
+        assert!(inventory.needs_state(&[at("job", 2), at("web", 2)], now + STATE_EVERY_IN_DOUBT));
+        assert!(inventory.needs_state(&[at("job", 2), at("new", 2)], now));
+        assert!(inventory.needs_state(&[grown, at("web", 2)], now));
     }
 }

@@ -13,30 +13,30 @@ use tokio::sync::mpsc;
 
 use super::control::Call;
 
-pub(super) enum Cue {
+pub(super) enum Wakeup {
     Sample,
     Call(Call),
     Reload,
     Stop,
 }
 
-struct Bell {
+struct ThreadWaker {
     sleeper: Thread,
-    has_rung: AtomicBool,
+    is_woken: AtomicBool,
 }
 
-impl Wake for Bell {
+impl Wake for ThreadWaker {
     fn wake(self: Arc<Self>) {
-        self.has_rung.store(true, Ordering::Release);
+        self.is_woken.store(true, Ordering::Release);
         self.sleeper.unpark();
     }
 }
 
-pub(super) struct Cues {
+pub(super) struct Wakeups {
     reload: Signal,
     stop: [Signal; 3],
     calls: mpsc::Receiver<Call>,
-    bell: Arc<Bell>,
+    waker: Arc<ThreadWaker>,
     interval: Duration,
     next_sample: Instant,
     end: Option<Instant>,
@@ -44,7 +44,7 @@ pub(super) struct Cues {
     was_call: bool,
 }
 
-impl Cues {
+impl Wakeups {
     /// Needs a tokio runtime, and must be made on the thread that waits.
     pub(super) fn listen(calls: mpsc::Receiver<Call>) -> io::Result<Self> {
         let stop = [
@@ -61,7 +61,7 @@ impl Cues {
             reload: signal(SignalKind::hangup())?,
             stop,
             calls,
-            bell: Arc::new(Bell { sleeper: thread::current(), has_rung: true.into() }),
+            waker: Arc::new(ThreadWaker { sleeper: thread::current(), is_woken: true.into() }),
             interval: Duration::ZERO,
             next_sample: Instant::now(),
             end: None,
@@ -82,47 +82,47 @@ impl Cues {
         self.end = Instant::now().checked_add(duration);
     }
 
-    pub(super) fn wait(&mut self) -> Cue {
+    pub(super) fn wait(&mut self) -> Wakeup {
         loop {
             let now = Instant::now();
             if self.end.is_some_and(|end| now >= end) {
-                return Cue::Stop;
+                return Wakeup::Stop;
             }
             let late = now.checked_duration_since(self.next_sample);
             if !(late.is_some() && self.was_call)
-                && let Some(cue) = self.answer_bell()
+                && let Some(wakeup) = self.poll_events()
             {
-                self.was_call = matches!(cue, Cue::Call(_));
-                return cue;
+                self.was_call = matches!(wakeup, Wakeup::Call(_));
+                return wakeup;
             }
             if let Some(late) = late {
                 // Catching up would give rates over slivers of time.
                 let from = if late < self.interval / 8 { self.next_sample } else { now };
                 (self.next_sample, self.was_call) = (from + self.interval, false);
-                return Cue::Sample;
+                return Wakeup::Sample;
             }
             let until = self.end.map_or(self.next_sample, |end| end.min(self.next_sample));
             thread::park_timeout(until - now);
         }
     }
 
-    fn answer_bell(&mut self) -> Option<Cue> {
-        if !self.bell.has_rung.swap(false, Ordering::Acquire) {
+    fn poll_events(&mut self) -> Option<Wakeup> {
+        if !self.waker.is_woken.swap(false, Ordering::Acquire) {
             return None;
         }
-        let waker = Waker::from(Arc::clone(&self.bell));
+        let waker = Waker::from(Arc::clone(&self.waker));
         let context = &mut Context::from_waker(&waker);
-        let cue = if self.stop.iter_mut().any(|stop| stop.poll_recv(context).is_ready()) {
-            Cue::Stop
+        let wakeup = if self.stop.iter_mut().any(|stop| stop.poll_recv(context).is_ready()) {
+            Wakeup::Stop
         } else if self.reload.poll_recv(context).is_ready() {
-            Cue::Reload
+            Wakeup::Reload
         } else if let Poll::Ready(Some(call)) = self.calls.poll_recv(context) {
-            Cue::Call(call)
+            Wakeup::Call(call)
         } else {
             return None;
         };
         // More may be waiting behind it.
-        self.bell.has_rung.store(true, Ordering::Release);
-        Some(cue)
+        self.waker.is_woken.store(true, Ordering::Release);
+        Some(wakeup)
     }
 }

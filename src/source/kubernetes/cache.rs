@@ -23,17 +23,17 @@ struct Stored {
 }
 
 #[derive(Clone)]
-pub(super) struct Memory {
+pub(super) struct PodCache {
     path: PathBuf,
     node: String,
 }
 
-impl Memory {
+impl PodCache {
     pub(super) fn new(state_dir: &Path, node: &str) -> Self {
         Self { path: state_dir.join(FILE), node: node.into() }
     }
 
-    pub(super) fn recall(&self) -> Option<Listing> {
+    pub(super) fn load(&self) -> Option<Listing> {
         let stored = stored::read::<Stored>(&self.path, FORMAT);
         let stored = stored.inspect_err(|error| warn!("{error}")).ok()??;
         let is_recent = stored.written.elapsed().is_ok_and(|age| age <= MAX_AGE);
@@ -73,11 +73,11 @@ mod tests {
     #[test]
     fn the_sample_of_version_1_opens_whole() {
         let state = tempfile::tempdir().unwrap();
-        let memory = Memory::new(state.path(), "node-1");
-        std::fs::write(&memory.path, SAMPLE).unwrap();
-        let Stored { listing, written, .. } = stored::read(&memory.path, FORMAT).unwrap().unwrap();
-        memory.store(listing, written).unwrap();
-        assert_eq!(std::fs::read_to_string(&memory.path).unwrap(), SAMPLE.trim_end());
+        let cache = PodCache::new(state.path(), "node-1");
+        std::fs::write(&cache.path, SAMPLE).unwrap();
+        let Stored { listing, written, .. } = stored::read(&cache.path, FORMAT).unwrap().unwrap();
+        cache.store(listing, written).unwrap();
+        assert_eq!(std::fs::read_to_string(&cache.path).unwrap(), SAMPLE.trim_end());
     }
 
     #[test]
@@ -91,13 +91,13 @@ mod tests {
     #[test]
     fn a_list_is_recalled_only_soon_and_on_the_same_node() {
         let state = tempfile::tempdir().unwrap();
-        let memory = Memory::new(state.path(), "node-1");
+        let cache = PodCache::new(state.path(), "node-1");
         let listing = Listing::of([Workload::example("job", 1, Class::Revocable)]);
-        assert_eq!(memory.recall(), None);
-        memory.store(listing.clone(), SystemTime::now()).unwrap();
-        assert_eq!(memory.recall().as_ref(), Some(&listing));
-        assert_eq!(Memory::new(state.path(), "node-2").recall(), None);
-        memory.store(listing, SystemTime::now() - 2 * MAX_AGE).unwrap();
-        assert_eq!(memory.recall(), None);
+        assert_eq!(cache.load(), None);
+        cache.store(listing.clone(), SystemTime::now()).unwrap();
+        assert_eq!(cache.load().as_ref(), Some(&listing));
+        assert_eq!(PodCache::new(state.path(), "node-2").load(), None);
+        cache.store(listing, SystemTime::now() - 2 * MAX_AGE).unwrap();
+        assert_eq!(cache.load(), None);
     }
 }

@@ -15,12 +15,12 @@ use super::{FileError, Host, ProcessId};
 const MOST_ROUNDS: usize = 8;
 
 #[derive(Debug)]
-pub(crate) struct Relative {
+pub(crate) struct Descendant {
     pub(crate) stat: Stat,
     pub(crate) threads: Vec<i32>,
 }
 
-impl Relative {
+impl Descendant {
     fn id(&self) -> ProcessId {
         ProcessId::from(&self.stat)
     }
@@ -29,12 +29,12 @@ impl Relative {
 /// The leader is a subreaper, so while it lives even a daemon stays among its descendants. Once
 /// seen, a process is remembered wherever it goes.
 #[derive(Debug)]
-pub(crate) struct Family {
+pub(crate) struct ProcessTree {
     pub(crate) leader: ProcessId,
     /// An entry of the environment that the leader's offspring inherit, and nobody else has.
-    birthmark: Option<Vec<u8>>,
+    marker: Option<Vec<u8>>,
     /// As of the last look, zombies included. Parents come before their children.
-    members: Vec<Relative>,
+    members: Vec<Descendant>,
 }
 
 /// The numbered entries of a directory. One that has gone has none.
@@ -48,19 +48,19 @@ fn numbered(directory: &Path) -> Result<Vec<i32>, FileError> {
     }
 }
 
-impl Family {
-    pub(crate) fn new(leader: ProcessId, birthmark: Option<Vec<u8>>) -> Self {
-        Self { leader, birthmark, members: Vec::new() }
+impl ProcessTree {
+    pub(crate) fn new(leader: ProcessId, marker: Option<Vec<u8>>) -> Self {
+        Self { leader, marker, members: Vec::new() }
     }
 
-    pub(crate) fn members(&self) -> &[Relative] {
+    pub(crate) fn members(&self) -> &[Descendant] {
         &self.members
     }
 
     /// The processes that run, apart from the leader.
     fn offspring(&self) -> impl Iterator<Item = ProcessId> {
         let running = self.members.iter().filter(|member| is_running(&member.stat));
-        running.map(Relative::id).filter(|&id| id != self.leader)
+        running.map(Descendant::id).filter(|&id| id != self.leader)
     }
 
     /// Finds the members. A child that is reaped during a look is in neither its own figures nor
@@ -93,7 +93,7 @@ impl Family {
 
     fn has_birthmark(&self, host: &Host, pid: i32) -> bool {
         let environment = fs::read(host.proc.join(format!("{pid}/environ"))).unwrap_or_default();
-        environment.split(|&byte| byte == 0).any(|entry| Some(entry) == self.birthmark.as_deref())
+        environment.split(|&byte| byte == 0).any(|entry| Some(entry) == self.marker.as_deref())
     }
 
     /// Returns whether a member has gone since the walk before.
@@ -103,7 +103,7 @@ impl Family {
         everybody: &[Stat],
         orphans: Vec<ProcessId>,
     ) -> Result<bool, FileError> {
-        let known = self.members.iter().map(Relative::id);
+        let known = self.members.iter().map(Descendant::id);
         let (mut found, mut seen) = (Vec::new(), BTreeSet::new());
         for root in [self.leader].into_iter().chain(known).chain(orphans) {
             if seen.contains(&root) {
@@ -121,7 +121,7 @@ impl Family {
                     _ => numbered(&host.proc.join(format!("{}/task", id.pid)))?,
                 };
                 pending.extend(children(host, id, &threads, everybody)?);
-                found.push(Relative { stat, threads });
+                found.push(Descendant { stat, threads });
             }
         }
         let before = std::mem::replace(&mut self.members, found);
@@ -210,7 +210,7 @@ mod tests {
         let mut stranger = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
         let id = ProcessId::from(&host.stat(stranger.id().cast_signed()).unwrap().unwrap());
         let earlier = ProcessId { start_time: id.start_time - 1, ..id };
-        assert!(Family::new(earlier, None).kill(&host).unwrap());
+        assert!(ProcessTree::new(earlier, None).kill(&host).unwrap());
         host.signal(earlier, Signal::KILL).unwrap();
         assert!(stranger.wait().unwrap().success());
     }

@@ -3,17 +3,17 @@
 use std::path::Path;
 
 use super::memory::MemoryFiles;
-use crate::linux::{Cgroup, Controller, Host, HotFile, Ration, RunQueueMeter, parse};
+use crate::linux::{Cgroup, Controller, DescriptorBudget, Host, HotFile, RunQueueMeter, parse};
 use crate::model::{Bytes, Cpus, Nanos, Reading, RunQueue, Stall, Time};
 
 /// CPU time that the known threads do not account for, beyond which they are listed again. The two
 /// counters are not brought up to date at the same moments.
 const UNCLAIMED_TIME: Nanos = Nanos(2_000_000);
 
-/// What one sample asks of every probe.
+/// What one sample asks of every reader.
 pub(super) struct Round<'a> {
     pub(super) host: &'a Host,
-    pub(super) ration: &'a Ration,
+    pub(super) budget: &'a DescriptorBudget,
     pub(super) is_sweep: bool,
     pub(super) wants_run_queue: bool,
     pub(super) wants_stall: bool,
@@ -22,23 +22,23 @@ pub(super) struct Round<'a> {
 
 /// The counters that show whether an executor runs, and whether it waits.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Glance {
+pub(super) struct CpuCounters {
     pub(super) time: Time,
     pub(super) cpu_time: Option<Nanos>,
     pub(super) pressure: Option<Stall>,
     pub(super) run_queue: Option<RunQueue>,
 }
 
-impl Glance {
+impl CpuCounters {
     /// The CPUs that it has used since `earlier`.
-    pub(super) fn usage_since(&self, earlier: &Glance) -> Option<f64> {
+    pub(super) fn usage_since(&self, earlier: &CpuCounters) -> Option<f64> {
         self.rate(earlier, self.cpu_time?, earlier.cpu_time?)
     }
 
     /// Whether it has waited for more than `share` of the time since `earlier`, by any measure that
     /// a stage reads. A counter that has gone, come back or gone back leaves that open, and counts.
-    pub(super) fn has_waited(&self, earlier: &Glance, share: f64, round: &Round<'_>) -> bool {
-        let totals = |it: &Glance| {
+    pub(super) fn has_waited(&self, earlier: &CpuCounters, share: f64, round: &Round<'_>) -> bool {
+        let totals = |it: &CpuCounters| {
             let some = it.pressure.filter(|_| round.wants_pressure).map(|it| it.some);
             [it.pressure.and_then(|it| it.full), some, it.run_queue.map(|it| it.wait)]
         };
@@ -50,7 +50,7 @@ impl Glance {
         })
     }
 
-    fn rate(&self, earlier: &Glance, now: Nanos, before: Nanos) -> Option<f64> {
+    fn rate(&self, earlier: &CpuCounters, now: Nanos, before: Nanos) -> Option<f64> {
         let secs = self.time.secs_since(earlier.time);
         (secs > 0.0).then_some(Nanos(now.0.checked_sub(before.0)?).as_secs() / secs)
     }
@@ -73,9 +73,9 @@ impl UsageFile {
         self.file.path().parent()
     }
 
-    pub(super) fn read(&mut self, ration: &Ration) -> Option<Nanos> {
+    pub(super) fn read(&mut self, budget: &DescriptorBudget) -> Option<Nanos> {
         let mut buffer = [0; 1024];
-        let text = self.file.read(ration, &mut buffer)?;
+        let text = self.file.read(budget, &mut buffer)?;
         match self.is_v2 {
             true => parse::field(text, "usage_usec").map(Nanos::from_micros),
             false => parse::number(text).map(Nanos),
@@ -92,7 +92,7 @@ struct QuotaHolder {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Probe {
+pub(super) struct CgroupReader {
     pub(super) usage: Option<UsageFile>,
     pressure: Option<HotFile>,
     holders: Vec<QuotaHolder>,
@@ -108,7 +108,7 @@ pub(super) struct Probe {
     memory: Option<Bytes>,
 }
 
-impl Probe {
+impl CgroupReader {
     pub(super) fn new(host: &Host, cgroup: &Cgroup) -> Self {
         let v2 = cgroup.dir(host.v2());
         let v1 = cgroup.dir(host.v1(Controller::CpuAccounting));
@@ -122,12 +122,12 @@ impl Probe {
         }
     }
 
-    pub(super) fn cpu_time(&mut self, ration: &Ration) -> Option<Nanos> {
-        self.usage.as_mut()?.read(ration)
+    pub(super) fn cpu_time(&mut self, budget: &DescriptorBudget) -> Option<Nanos> {
+        self.usage.as_mut()?.read(budget)
     }
 
-    pub(super) fn pressure(&mut self, ration: &Ration) -> Option<Stall> {
-        parse::pressure(self.pressure.as_mut()?.read(ration, &mut [0; 256])?)
+    pub(super) fn pressure(&mut self, budget: &DescriptorBudget) -> Option<Stall> {
+        parse::pressure(self.pressure.as_mut()?.read(budget, &mut [0; 256])?)
     }
 
     /// Adds what shows waiting to a glance that has the CPU time. Unless it `is_thorough`, threads
@@ -137,10 +137,10 @@ impl Probe {
         round: &Round<'_>,
         cgroup: &Cgroup,
         (is_production, is_thorough): (bool, bool),
-        glance: &mut Glance,
+        cpu_counters: &mut CpuCounters,
     ) {
-        glance.pressure = self.pressure(round.ration);
-        let lacks_full = glance.pressure.is_none_or(|pressure| pressure.full.is_none());
+        cpu_counters.pressure = self.pressure(round.budget);
+        let lacks_full = cpu_counters.pressure.is_none_or(|pressure| pressure.full.is_none());
         if !(round.wants_run_queue || (round.wants_stall && is_production && lacks_full)) {
             return;
         }
@@ -152,8 +152,8 @@ impl Probe {
         if known.is_none() {
             list(&mut self.run_queue);
         }
-        glance.run_queue = self.run_queue.read(round.ration);
-        let times = glance.cpu_time.zip(glance.run_queue);
+        cpu_counters.run_queue = self.run_queue.read(round.budget);
+        let times = cpu_counters.cpu_time.zip(cpu_counters.run_queue);
         let unclaimed = times.map(|(all, queue)| i128::from(all.0) - i128::from(queue.run.0));
         self.unclaimed = match (known, unclaimed) {
             (Some(known), Some(now)) if now - known < UNCLAIMED_TIME.0.into() => Some(known),
@@ -166,12 +166,12 @@ impl Probe {
     pub(super) fn find_quotas(&mut self, host: &Host, cgroup: &Cgroup) {
         let Some((dir, is_v2)) = cgroup.holding(host, Controller::Cpu) else { return };
         let Some(hierarchy) = host.holding(Controller::Cpu) else { return };
-        let family = dir
+        let tree = dir
             .ancestors(&host.hierarchies[hierarchy].top)
             .chain(dir.subtree().unwrap_or_default());
         let mut old = std::mem::take(&mut self.holders);
         self.quota_period = None;
-        for member in family {
+        for member in tree {
             let Some(quota) = member.quota(is_v2).filter(|quota| quota.runtime.is_some()) else {
                 continue;
             };
@@ -189,7 +189,7 @@ impl Probe {
         self.is_throttling_known = true;
         for holder in &mut self.holders {
             let mut buffer = [0; 1024];
-            let now = holder.stat.read(round.ration, &mut buffer).and_then(|text| {
+            let now = holder.stat.read(round.budget, &mut buffer).and_then(|text| {
                 let time = if is_v2 {
                     Nanos::from_micros(parse::field(text, "throttled_usec")?).0
                 } else {
@@ -217,14 +217,14 @@ impl Probe {
         self.memory
     }
 
-    pub(super) fn read_memory(&mut self, ration: &Ration, reading: &mut Reading) {
+    pub(super) fn read_memory(&mut self, budget: &DescriptorBudget, reading: &mut Reading) {
         if let Some(files) = &mut self.memory_files {
-            self.memory = files.freed_by_death(ration);
-            reading.memory_limit_hits = files.limit_hits(ration);
+            self.memory = files.freed_by_death(budget);
+            reading.memory_limit_hits = files.limit_hits(budget);
         }
         reading.memory = self.memory;
         reading.memory_pressure = (self.memory_pressure.as_mut())
-            .and_then(|file| parse::pressure(file.read(ration, &mut [0; 256])?));
+            .and_then(|file| parse::pressure(file.read(budget, &mut [0; 256])?));
     }
 }
 

@@ -23,7 +23,7 @@ enum Output {
     Closed,
 }
 
-pub(crate) struct Cycle {
+pub(crate) struct ControlLoop {
     pub(super) config: ConfigText,
     pub(crate) pipeline: Pipeline,
     pub(super) figures: Figures,
@@ -41,7 +41,7 @@ pub(crate) struct Cycle {
     pub(super) upkeep: Option<Upkeep>,
 }
 
-impl Cycle {
+impl ControlLoop {
     pub(crate) fn new(
         config: ConfigText,
         pipeline: Pipeline,

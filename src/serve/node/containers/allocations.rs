@@ -9,29 +9,29 @@ use crate::mesos::ContainerId;
 use crate::model::{Action, Class, Cpus, Event, PerfWindow, Sample, Slot, Time};
 use crate::pipeline::Tick;
 use crate::serve::node::container::{Container, Origin};
-use crate::serve::node::share::Share;
+use crate::serve::node::share::NodeShare;
 use crate::serve::node::statistics::Statistics;
 use crate::sidecar::ManagedNode;
 use crate::sink::enforce::Enforce;
 use crate::source::figure::Figures;
 
-pub(in crate::serve::node) struct Hosting {
+pub(in crate::serve::node) struct Allocations {
     cpus: Cpus,
     /// Where the node is only a part of the host.
-    share: Option<Share>,
+    share: Option<NodeShare>,
     pub(super) preemption_has_grace: bool,
     seats: BTreeMap<Slot, (ContainerId, Class)>,
     /// The revocable allocations in the last sample that had readings.
     granted: Cpus,
 }
 
-impl Hosting {
+impl Allocations {
     pub(in crate::serve::node) fn new(
         cpus: Cpus,
         has_host_to_itself: bool,
         preemption_has_grace: bool,
     ) -> Self {
-        let share = (!has_host_to_itself).then(Share::default);
+        let share = (!has_host_to_itself).then(NodeShare::default);
         Self { cpus, share, preemption_has_grace, seats: BTreeMap::new(), granted: Cpus::default() }
     }
 
@@ -57,7 +57,7 @@ impl Containers {
     fn note_kills(&mut self, tick: &Tick<'_>) {
         let killed = tick.restrained().filter(|view| view.state().killed);
         let pending: Vec<_> = killed.map(|view| view.slot()).collect();
-        for (&slot, (id, _)) in &self.hosting.seats {
+        for (&slot, (id, _)) in &self.allocations.seats {
             let is_target = |container: &&mut Container| {
                 container.note.is_revocable && container.teardown.is_none()
             };
@@ -82,7 +82,7 @@ impl ManagedNode for Containers {
 
     fn read(&mut self, sample: &mut Sample, figures: &mut Figures) {
         self.containerizer.read(sample, figures);
-        let Hosting { cpus, share, seats, granted, .. } = &mut self.hosting;
+        let Allocations { cpus, share, seats, granted, .. } = &mut self.allocations;
         seats.retain(|slot, _| !sample.departures.contains(slot));
         for arrival in &sample.arrivals {
             let id = arrival.executor.container_id.clone().map(ContainerId::new);
@@ -101,7 +101,7 @@ impl ManagedNode for Containers {
         let Some(node) = &mut sample.node else { return };
         node.cpus = Some(*cpus);
         for reading in &sample.readings {
-            if let Some((id, _)) = self.hosting.seats.get(&reading.slot)
+            if let Some((id, _)) = self.allocations.seats.get(&reading.slot)
                 && let Some(container) =
                     self.live.get(id).filter(|container| container.is_reported_started)
             {
@@ -119,7 +119,7 @@ impl ManagedNode for Containers {
         let _ = self.containerizer.enforcer().emit(tick);
         for event in tick.events() {
             if let Event::Estimate { cpus } = event {
-                (self.report)(Report::Slack { more: *cpus, granted: self.hosting.granted });
+                (self.report)(Report::Slack { more: *cpus, granted: self.allocations.granted });
             }
         }
     }

@@ -11,7 +11,7 @@ use crate::model::{Class, Text, Time};
 use crate::pipeline::Need;
 
 #[derive(Debug, Default)]
-pub(super) struct Counting {
+pub(super) struct PerfCounters {
     /// Those that a stage reads and the host has.
     events: Vec<Event>,
     cpus: Vec<usize>,
@@ -20,7 +20,7 @@ pub(super) struct Counting {
     said_failure: bool,
 }
 
-impl Counting {
+impl PerfCounters {
     pub(super) fn new(host: &Host, needs: &BTreeSet<Need>, descriptors: usize) -> Self {
         let Some(hierarchy) = host.holding(Controller::PerfEvent) else { return Self::default() };
         let events = Event::meeting(needs)
