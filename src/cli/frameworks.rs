@@ -87,7 +87,7 @@ fn memory(text: &str) -> Result<Bytes, String> {
     bytes.map(Bytes).ok_or_else(|| "expected a size from 1MiB up, such as 128MiB".into())
 }
 
-/// Events on standard output, and on a terminal a tally that stays below them.
+/// Events on standard output, and on a terminal counts that stay below them.
 struct Progress {
     out: SharedOutput,
     /// What the terminal's last line shows. `None` where there is no terminal.
@@ -105,7 +105,7 @@ impl Progress {
     fn report<E: Display + Serialize>(
         &mut self,
         events: impl Iterator<Item = Stamped<E>>,
-        tally: impl Display,
+        counts: impl Display,
     ) {
         let mut is_quiet = true;
         for event in events {
@@ -115,7 +115,7 @@ impl Progress {
         }
         // Events are written by another thread, which by the next quiet turn has had time.
         if is_quiet {
-            self.show(tally.to_string());
+            self.show(counts.to_string());
         }
     }
 
@@ -129,17 +129,17 @@ impl Progress {
 
     fn finish(
         mut self,
-        tally: &(impl Display + Serialize),
+        counts: &(impl Display + Serialize),
         outcome: Result<(), String>,
     ) -> anyhow::Result<()> {
         #[derive(Serialize)]
         #[serde(tag = "event", rename = "summary")]
         struct Summary<T> {
             #[serde(flatten)]
-            tally: T,
+            counts: T,
         }
         self.show(String::new());
-        self.out.say(tally, &Summary { tally });
+        self.out.say(counts, &Summary { counts });
         outcome.map_err(|failure| anyhow!("{}", Text(&failure)))
     }
 }
@@ -150,7 +150,7 @@ fn drive<S: Scheduler, E: Display + Serialize, T: Display + Serialize>(
     mut scheduler: S,
     form: Output,
     poll_event: fn(&mut S) -> Option<Stamped<E>>,
-    tally_of: fn(&S) -> T,
+    counts_of: fn(&S) -> T,
 ) -> anyhow::Result<()> {
     let mut progress = Progress::start(form)?;
     let (interrupts, mut obeyed) = (Interrupts::listen()?, 0);
@@ -160,10 +160,10 @@ fn drive<S: Scheduler, E: Display + Serialize, T: Display + Serialize>(
             scheduler.stop(client.now());
         }
         client.poll(&mut scheduler, TURN);
-        let tally = tally_of(&scheduler);
-        progress.report(std::iter::from_fn(|| poll_event(&mut scheduler)), &tally);
+        let counts = counts_of(&scheduler);
+        progress.report(std::iter::from_fn(|| poll_event(&mut scheduler)), &counts);
         if let Some(outcome) = scheduler.outcome() {
-            return progress.finish(&tally, outcome);
+            return progress.finish(&counts, outcome);
         }
     }
 }
@@ -173,7 +173,7 @@ pub(super) fn submit(SubmitArguments { jobs, connect }: SubmitArguments) -> anyh
     let client = Client::new(connect.login.as_deref())?;
     let mut scheduler = JobScheduler::new(client.now(), &connect.master, settings, serve::seed());
     jobs.into_iter().try_for_each(|job| scheduler.add(client.now(), job)).map_err(Misuse)?;
-    drive(client, scheduler, connect.format.output, JobScheduler::poll_event, JobScheduler::tally)
+    drive(client, scheduler, connect.format.output, JobScheduler::poll_event, JobScheduler::counts)
 }
 
 /// Blank lines, and those that start with `#`, are no commands.
@@ -227,7 +227,7 @@ pub(super) fn queue(arguments: QueueArguments) -> anyhow::Result<()> {
         ..GuestOptions::new(connect.master, slackwater)
     };
     let (client, scheduler) = options.connect(guest)?;
-    drive(client, scheduler, connect.format.output, |own| own.poll_event(), |own| own.tally())
+    drive(client, scheduler, connect.format.output, |own| own.poll_event(), |own| own.counts())
 }
 
 pub(super) fn node_manager() -> anyhow::Result<()> {

@@ -9,7 +9,7 @@ use tracing::warn;
 use super::api::SCHEDULER_PATH;
 use super::credentials::read_login;
 use super::subscription::{Endpoint, Subscription};
-use crate::cluster::framework::{Connection, News, Scheduler, Transmit};
+use crate::cluster::framework::{Connection, Incoming, Scheduler, Transmit};
 use crate::http::{Login, Runtime};
 use crate::linux::SteadyClock;
 use crate::model::{Text, Time};
@@ -24,8 +24,8 @@ pub(crate) struct Client {
     open: Option<(Connection, Subscription)>,
     /// A scheduler says nothing until it has subscribed or given up, which can take long.
     has_had_answer: bool,
-    news: mpsc::Receiver<(Connection, News)>,
-    sender: mpsc::Sender<(Connection, News)>,
+    news: mpsc::Receiver<(Connection, Incoming)>,
+    sender: mpsc::Sender<(Connection, Incoming)>,
     runtime: Arc<Runtime>,
 }
 
@@ -57,10 +57,10 @@ impl Client {
             self.news.recv_timeout(wait).into_iter().chain(self.news.try_iter()).take(LARGEST_BATCH)
         {
             match (std::mem::replace(&mut self.has_had_answer, true), &news) {
-                (false, News::Broken(why)) => {
+                (false, Incoming::Broken(why)) => {
                     warn!("no master answers yet, and trying again: {}", Text(why))
                 }
-                (false, News::Refused { status: 401, .. }) if self.login.is_none() => {
+                (false, Incoming::Refused { status: 401, .. }) if self.login.is_none() => {
                     warn!("the master wants credentials; give --login")
                 }
                 _ => {}

@@ -1,6 +1,6 @@
 //! What can happen in a run.
 
-use crate::cluster::framework::{Connection, News};
+use crate::cluster::framework::{Connection, Incoming};
 use crate::cluster::{self, StreamId};
 
 #[derive(Clone, Copy)]
@@ -19,5 +19,5 @@ pub(super) enum Event {
     WakeScheduler,
     AtMaster { life: u32, stream: StreamId, input: Box<cluster::master::Input> },
     AtAgent { node: usize, life: u32, input: Box<cluster::agent::Input> },
-    AtScheduler(Connection, Box<News>),
+    AtScheduler(Connection, Box<Incoming>),
 }

@@ -9,7 +9,7 @@ use super::queue::EventQueue;
 use super::rng::{Rng, Stream};
 use crate::cluster::StreamId;
 use crate::cluster::agent::{self, Session};
-use crate::cluster::framework::{Connection, News};
+use crate::cluster::framework::{Connection, Incoming};
 use crate::cluster::link::{Numbered, ToAgent};
 use crate::cluster::master::Input;
 use crate::config::scenario::Faults;
@@ -34,7 +34,7 @@ pub(super) enum Peer {
 
 pub(super) enum FromMaster {
     Agent(Numbered<ToAgent>),
-    Scheduler(News),
+    Scheduler(Incoming),
 }
 
 struct Link {
@@ -95,8 +95,8 @@ impl<'a> Network<'a> {
                 let input = Box::new(agent::Input::FromMaster { session, message });
                 Event::AtAgent { node, life, input }
             }
-            (Peer::Scheduler(connection), FromMaster::Scheduler(news)) => {
-                Event::AtScheduler(connection, Box::new(news))
+            (Peer::Scheduler(connection), FromMaster::Scheduler(incoming)) => {
+                Event::AtScheduler(connection, Box::new(incoming))
             }
             _ => return,
         };
@@ -131,7 +131,7 @@ impl<'a> Network<'a> {
                 Event::AtAgent { node, life, input }
             }
             Peer::Scheduler(connection) => {
-                Event::AtScheduler(connection, Box::new(News::Broken(why)))
+                Event::AtScheduler(connection, Box::new(Incoming::Broken(why)))
             }
         };
         queue.schedule(at_peer, event);

@@ -159,8 +159,8 @@ impl<'a> Demo<'a> {
         let now = self.jobs.0.now();
         let since = |time: Option<Time>, span| time.is_some_and(|time| now.since(time) >= span);
         let opened = |chapter| self.narrator.opened(chapter);
-        let in_queue = self.queue.as_ref().map(|(_, queue)| queue.tally().running);
-        let running = self.jobs.1.tally().running + in_queue.unwrap_or(0);
+        let in_queue = self.queue.as_ref().map(|(_, queue)| queue.counts().running);
+        let running = self.jobs.1.counts().running + in_queue.unwrap_or(0);
         if self.queue.is_none() {
             if running == AGENTS && opened(Chapter::SlackIsFound).is_some() {
                 self.submit_batch_work(now)?;
@@ -234,15 +234,15 @@ impl<'a> Demo<'a> {
         if let Some(Err(failure)) = jobs.outcome().or(queue.and_then(Scheduler::outcome)) {
             bail!("a framework has failed: {}", Text(&failure));
         }
-        anyhow::ensure!(jobs.tally().failed == 0, "a batch task has failed");
+        anyhow::ensure!(jobs.counts().failed == 0, "a batch task has failed");
         let is_queue_done = queue.is_some_and(|queue| queue.guest().outcome() == Some(Ok(())));
-        Ok(is_queue_done && jobs.tally().finished == BATCH_TASKS as usize)
+        Ok(is_queue_done && jobs.counts().finished == BATCH_TASKS as usize)
     }
 
     fn sum_up(mut self, is_complete: bool) {
         let (jobs, queue) = (
-            self.jobs.1.tally(),
-            self.queue.as_ref().map(|(_, queue)| queue.tally()).unwrap_or_default(),
+            self.jobs.1.counts(),
+            self.queue.as_ref().map(|(_, queue)| queue.counts()).unwrap_or_default(),
         );
         let (finished, preempted) =
             (jobs.finished + queue.finished, jobs.preempted + queue.preempted);

@@ -17,4 +17,4 @@ mod window;
 pub(crate) use need::Need;
 pub(crate) use progress::{Stamped, Subscription};
 pub(crate) use session::Profile;
-pub(crate) use transport::{Connection, News, Scheduler, Transmit};
+pub(crate) use transport::{Connection, Incoming, Scheduler, Transmit};

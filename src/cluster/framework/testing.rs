@@ -5,7 +5,7 @@ use std::time::Duration;
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
-use super::{Connection, News, Scheduler, Transmit};
+use super::{Connection, Incoming, Scheduler, Transmit};
 use crate::mesos::scheduler::{Call, Event, InverseOffers, Offers, Operation, Subscribed};
 use crate::mesos::{
     AgentId, Form, FrameworkId, InverseOffer, Offer, OfferId, Reason, Resources, Source, TaskId,
@@ -149,13 +149,13 @@ impl<S: Scheduler> Rig<S> {
         }
     }
 
-    pub(super) fn news(&mut self, news: News) {
-        self.scheduler.handle(self.now, self.connection, news);
+    pub(super) fn incoming(&mut self, incoming: Incoming) {
+        self.scheduler.handle(self.now, self.connection, incoming);
         self.collect();
     }
 
     pub(super) fn event(&mut self, event: Event) {
-        self.news(News::Event(event));
+        self.incoming(Incoming::Event(event));
     }
 
     pub(super) fn offers(&mut self, offers: impl Into<Vec<Offer>>) {
@@ -183,7 +183,7 @@ impl<S: Scheduler> Rig<S> {
 
     /// Breaks the connection, and answers the next subscription.
     pub(super) fn reconnect(&mut self) {
-        self.news(News::Broken("reset".into()));
+        self.incoming(Incoming::Broken("reset".into()));
         self.answer_next_subscription();
     }
 

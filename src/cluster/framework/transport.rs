@@ -28,7 +28,7 @@ pub(crate) enum Transmit {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum News<E = scheduler::Event> {
+pub(crate) enum Incoming<E = scheduler::Event> {
     Event(E),
     /// The subscription or a call got this status.
     Refused {
@@ -41,7 +41,7 @@ pub(crate) enum News<E = scheduler::Event> {
 }
 
 pub(crate) trait Scheduler {
-    fn handle(&mut self, now: Time, connection: Connection, news: News);
+    fn handle(&mut self, now: Time, connection: Connection, incoming: Incoming);
     fn handle_timeout(&mut self, now: Time);
     fn poll_transmit(&mut self) -> Option<Transmit>;
     fn next_deadline(&self) -> Option<Time>;

@@ -3,7 +3,7 @@
 use anyhow::bail;
 
 use super::{Event, World};
-use crate::cluster::framework::News;
+use crate::cluster::framework::Incoming;
 use crate::cluster::master::{Input, Master, Output, Registry, Settings};
 use crate::cluster::{Rejection, StreamId};
 
@@ -52,7 +52,7 @@ impl World<'_, '_> {
         };
         let body = rejection.to_string();
         if let Some(Peer::Scheduler(_)) = self.network.peer(stream) {
-            let refusal = FromMaster::Scheduler(News::Refused { status, location: None, body });
+            let refusal = FromMaster::Scheduler(Incoming::Refused { status, location: None, body });
             self.network.send_to_peer(stream, refusal, &mut self.queue);
         } else {
             self.network.close(stream, &body, &mut self.queue);
@@ -67,7 +67,11 @@ impl World<'_, '_> {
             match output {
                 Output::Store(change) => self.master.durable.apply(change),
                 Output::Scheduler(stream, event) => {
-                    network.send_to_peer(stream, FromMaster::Scheduler(News::Event(*event)), queue);
+                    network.send_to_peer(
+                        stream,
+                        FromMaster::Scheduler(Incoming::Event(*event)),
+                        queue,
+                    );
                 }
                 Output::Agent(stream, message) => {
                     network.send_to_peer(stream, FromMaster::Agent(message), queue);

@@ -115,7 +115,9 @@ impl<'a, 'w> World<'a, 'w> {
                 self.tell_agent(node, *input)?;
             }
             Event::AtMaster { .. } | Event::AtAgent { .. } => {}
-            Event::AtScheduler(connection, news) => self.tell_scheduler(connection, *news)?,
+            Event::AtScheduler(connection, incoming) => {
+                self.tell_scheduler(connection, *incoming)?
+            }
         }
         Ok(())
     }

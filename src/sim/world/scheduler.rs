@@ -4,7 +4,7 @@ use anyhow::bail;
 
 use super::{Event, World};
 use crate::cluster::access::Access;
-use crate::cluster::framework::{Connection, News, Scheduler, Transmit};
+use crate::cluster::framework::{Connection, Incoming, Scheduler, Transmit};
 use crate::cluster::master::Input;
 use crate::mesos::scheduler::{Call, Request};
 use crate::sim::network::Peer;
@@ -27,9 +27,9 @@ impl World<'_, '_> {
     pub(super) fn tell_scheduler(
         &mut self,
         connection: Connection,
-        news: News,
+        incoming: Incoming,
     ) -> anyhow::Result<()> {
-        self.scheduler.jobs.handle(self.queue.now(), connection, news);
+        self.scheduler.jobs.handle(self.queue.now(), connection, incoming);
         self.serve_scheduler()
     }
 

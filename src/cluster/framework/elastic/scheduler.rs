@@ -8,7 +8,7 @@ use super::{Counts, Event, Guest, Size};
 use crate::cluster::framework::need::Shortfall;
 use crate::cluster::framework::session::{Output, Session};
 use crate::cluster::framework::{
-    Connection, News, Profile, Scheduler, Stamped, Subscription, Transmit,
+    Connection, Incoming, Profile, Scheduler, Stamped, Subscription, Transmit,
 };
 use crate::cluster::timers::{Timers, earliest};
 use crate::mesos::{AgentId, ExecutorId, TaskId, scheduler};
@@ -137,7 +137,7 @@ impl<G: Guest> ElasticScheduler<G> {
         self.events.pop_front()
     }
 
-    pub(crate) fn tally(&self) -> Counts {
+    pub(crate) fn counts(&self) -> Counts {
         let running = self.placeholders.values().filter(|it| it.is_running).count();
         Counts {
             nodes: self.managers.values().filter(|manager| manager.node.has_joined()).count(),
@@ -266,8 +266,8 @@ impl<G: Guest> ElasticScheduler<G> {
 }
 
 impl<G: Guest> Scheduler for ElasticScheduler<G> {
-    fn handle(&mut self, now: Time, connection: Connection, news: News) {
-        self.session.handle(now, connection, news);
+    fn handle(&mut self, now: Time, connection: Connection, incoming: Incoming) {
+        self.session.handle(now, connection, incoming);
         self.drain_session(now);
         self.advance(now);
     }

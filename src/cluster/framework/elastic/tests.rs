@@ -163,7 +163,7 @@ fn y12_a_released_container_frees_capacity_and_its_placeholder_is_killed() {
     rig.update(status("yarn_0.1", Killed));
     rig.wait(20.0);
     assert_eq!(rig.sent("kill"), ["kill yarn_0.1", "kill yarn_0.1"]);
-    assert_eq!((rig.scheduler.guest().capacities.len(), rig.scheduler.tally().lost), (3, 0));
+    assert_eq!((rig.scheduler.guest().capacities.len(), rig.scheduler.counts().lost), (3, 0));
 }
 
 #[test]
@@ -176,7 +176,7 @@ fn when_the_guest_is_done_its_nodes_are_shut_down() {
     rig.update(status(NODE, Killed));
     rig.wait(3.0);
     assert_eq!(rig.sent("ack teardown"), ["ack node-manager.1", "teardown"]);
-    assert_eq!(rig.scheduler.tally(), Counts { finished: 1, failed: 1, ..Counts::default() });
+    assert_eq!(rig.scheduler.counts(), Counts { finished: 1, failed: 1, ..Counts::default() });
     assert_eq!(rig.scheduler.outcome(), Some(Err("1 of 2 commands failed".into())));
 }
 
@@ -194,7 +194,7 @@ fn a_preemption_requeues_only_what_had_not_finished() {
     assert_eq!(rig.sent("accept"), ["accept start: node-manager.2", "accept grow: yarn_1.2"]);
     rig.update(status("yarn_1.2", Finished));
     assert_eq!(
-        rig.scheduler.tally(),
+        rig.scheduler.counts(),
         Counts { nodes: 1, finished: 2, preempted: 1, ..Counts::default() }
     );
     let mut events = std::iter::from_fn(|| rig.scheduler.poll_event());
@@ -215,7 +215,7 @@ fn a_node_that_returns_after_its_loss_is_shut_down_and_its_work_counts_once() {
     rig.update(status("yarn_0.1", Finished));
     rig.update(status("yarn_0.2", Finished));
     assert_eq!(
-        rig.scheduler.tally(),
+        rig.scheduler.counts(),
         Counts { nodes: 1, finished: 1, lost: 1, ..Counts::default() }
     );
 }
@@ -235,7 +235,10 @@ fn a_lost_accept_is_requeued_and_old_offers_are_not_used() {
 fn the_death_of_a_node_manager_is_not_its_containers_failure() {
     let mut rig = working(1);
     rig.update(status("yarn_0.1", Failed).because(Reason::ExecutorTerminated, "gone"));
-    assert_eq!(rig.scheduler.tally(), Counts { nodes: 1, queued: 1, lost: 1, ..Counts::default() });
+    assert_eq!(
+        rig.scheduler.counts(),
+        Counts { nodes: 1, queued: 1, lost: 1, ..Counts::default() }
+    );
 }
 
 #[test]

@@ -20,7 +20,7 @@ use self::timer::Timer;
 use super::demand::REFUSAL;
 use super::offers::OfferPool;
 use super::session::{Output, Session};
-use super::{Connection, News, Scheduler, Stamped, Subscription, Transmit};
+use super::{Connection, Incoming, Scheduler, Stamped, Subscription, Transmit};
 use crate::cluster::timers::{Timers, earliest};
 use crate::mesos::{AgentId, TaskId, scheduler};
 use crate::model::Time;
@@ -74,7 +74,7 @@ impl JobScheduler {
         self.events.pop_front()
     }
 
-    pub(crate) fn tally(&self) -> Counts {
+    pub(crate) fn counts(&self) -> Counts {
         let is_running = |(id, attempt): &(&TaskId, &table::Attempt)| {
             let task = &self.table[attempt.slot];
             attempt.running_since.is_some()
@@ -194,8 +194,8 @@ impl JobScheduler {
 }
 
 impl Scheduler for JobScheduler {
-    fn handle(&mut self, now: Time, connection: Connection, news: News) {
-        self.session.handle(now, connection, news);
+    fn handle(&mut self, now: Time, connection: Connection, incoming: Incoming) {
+        self.session.handle(now, connection, incoming);
         self.drain_session(now);
         self.advance(now);
     }

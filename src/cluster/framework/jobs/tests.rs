@@ -117,7 +117,7 @@ fn it_suppresses_when_idle_and_revives_for_a_job_added_later() {
 fn a_useless_offer_is_held_briefly_and_a_rescind_clears_the_filters() {
     let mut rig = start([sum(1)]);
     rig.offer("o", "a", "cpus:4;mem:64");
-    assert_eq!(rig.scheduler.tally().offers.statically_banned_offers_size, 1);
+    assert_eq!(rig.scheduler.counts().offers.statically_banned_offers_size, 1);
     rig.wait(0.25);
     assert_eq!(rig.sent("decline revive"), ["decline o"]);
     rig.offer("p", "a", "slack:0.5;mem:64");
@@ -153,7 +153,7 @@ fn preemptions_back_off_and_cost_no_retry() {
     rig.update(status("sum.0.4", Finished));
     assert_eq!(rig.sent("ack teardown"), ["ack sum.0.4", "teardown"]);
     rig.wait(3.0);
-    assert_eq!(rig.scheduler.tally(), Counts { finished: 1, preempted: 3, ..Counts::default() });
+    assert_eq!(rig.scheduler.counts(), Counts { finished: 1, preempted: 3, ..Counts::default() });
     assert_eq!(rig.scheduler.outcome(), Some(Ok(())));
 }
 
@@ -181,14 +181,14 @@ fn failures_use_up_retries_and_an_invalid_task_gets_none() {
 fn a_service_is_restarted_however_it_ends_and_only_a_loss_is_counted() {
     let mut rig = running(web(1));
     for (attempt, state) in (1..).zip([Finished, Failed, Failed, Failed, Gone]) {
-        assert_eq!(rig.scheduler.tally().production_lost, 0);
+        assert_eq!(rig.scheduler.counts().production_lost, 0);
         rig.update(status(&format!("web.0.{attempt}"), state));
         rig.wait(16.0);
         rig.offer("o", "a", ROOM);
         assert_eq!(rig.sent("accept"), [format!("accept o: web.0.{}", attempt + 1)]);
     }
     assert_eq!(
-        rig.scheduler.tally(),
+        rig.scheduler.counts(),
         Counts { queued: 1, production_lost: 1, ..Counts::default() }
     );
 }
@@ -218,7 +218,7 @@ fn a_lost_accept_is_noticed_with_or_without_a_broken_connection() {
         rig.wait(1.0);
         rig.offer("p", "a", ROOM);
         assert_eq!(rig.sent("decline accept"), ["decline o", "accept p: web.0.2"]);
-        assert_eq!(rig.scheduler.tally().production_lost, 0);
+        assert_eq!(rig.scheduler.counts().production_lost, 0);
     }
 }
 
@@ -226,7 +226,7 @@ fn a_lost_accept_is_noticed_with_or_without_a_broken_connection() {
 fn a_service_outlasts_any_absence_of_the_master() {
     let mut rig = running(web(1));
     rig.update(reconciled("web.0.1", Unreachable));
-    rig.news(News::Broken("down".into()));
+    rig.incoming(Incoming::Broken("down".into()));
     rig.wait(500.0);
     rig.answer_next_subscription();
     rig.wait(100.0);
@@ -236,7 +236,7 @@ fn a_service_outlasts_any_absence_of_the_master() {
     rig.wait(100.0);
     rig.offer("p", "b", ROOM);
     assert_eq!(rig.sent("accept kill"), NOTHING);
-    assert_eq!(rig.scheduler.tally(), Counts { running: 1, ..Counts::default() });
+    assert_eq!(rig.scheduler.counts(), Counts { running: 1, ..Counts::default() });
 }
 
 fn given_up(job: Job) -> Jobs {
@@ -255,7 +255,7 @@ fn an_attempt_that_returns_after_its_replacement_is_killed() {
     rig.update(reconciled("web.0.1", Running));
     assert_eq!(rig.sent("accept kill"), ["accept p: web.0.2", "kill web.0.1"]);
     rig.update(status("web.0.1", Killed));
-    assert_eq!(rig.scheduler.tally().production_lost, 1);
+    assert_eq!(rig.scheduler.counts().production_lost, 1);
 }
 
 #[test]
@@ -264,7 +264,7 @@ fn an_attempt_that_returns_before_its_replacement_is_kept() {
     rig.update(reconciled("sum.0.1", Running));
     rig.offer("p", "b", ROOM);
     assert_eq!(rig.sent("accept kill"), NOTHING);
-    assert_eq!(rig.scheduler.tally().running, 1);
+    assert_eq!(rig.scheduler.counts().running, 1);
 }
 
 #[test]
@@ -292,7 +292,7 @@ fn an_id_that_was_never_launched_finishes_nothing() {
     for id in ["sum.0.1", "sum.0.0", "sum.9.1", "sum", "x.0.1", "sum.-1.1", ""] {
         rig.update(status(id, Finished));
     }
-    assert_eq!(rig.scheduler.tally(), Counts { queued: 1, ..Counts::default() });
+    assert_eq!(rig.scheduler.counts(), Counts { queued: 1, ..Counts::default() });
 }
 
 #[test]
@@ -307,13 +307,13 @@ fn a_draining_service_is_killed_only_once_its_replacement_runs() {
         rig.sent("accept_inverse_offers accept kill"),
         ["accept_inverse_offers", "accept p: web.0.2"]
     );
-    assert_eq!(rig.scheduler.tally().running, 1);
+    assert_eq!(rig.scheduler.counts().running, 1);
     rig.update(status("web.0.2", Running));
     rig.update(status("web.0.1", Killed));
     rig.wait(60.0);
     rig.offer("q", "b", ROOM);
     assert_eq!(rig.sent("accept kill"), ["kill web.0.1"]);
-    assert_eq!(rig.scheduler.tally(), Counts { running: 1, ..Counts::default() });
+    assert_eq!(rig.scheduler.counts(), Counts { running: 1, ..Counts::default() });
 }
 
 #[test]
@@ -332,7 +332,7 @@ fn what_is_left_when_maintenance_begins_is_killed_and_goes_elsewhere() {
         rig.offer("p", "b", ROOM);
         let expected = [format!("kill {name}.0.1"), format!("accept p: {name}.0.2")];
         assert_eq!(rig.sent("kill accept"), expected);
-        assert_eq!(rig.scheduler.tally().production_lost, 0);
+        assert_eq!(rig.scheduler.counts().production_lost, 0);
     }
 }
 
@@ -372,7 +372,10 @@ fn stop_kills_through_a_reconnection_and_then_tears_down() {
     rig.update(status("web.0.1", Killed));
     assert_eq!(rig.sent("ack teardown"), ["ack web.0.1", "teardown"]);
     rig.wait(3.0);
-    assert_eq!((rig.scheduler.outcome(), rig.scheduler.tally()), (Some(Ok(())), Counts::default()));
+    assert_eq!(
+        (rig.scheduler.outcome(), rig.scheduler.counts()),
+        (Some(Ok(())), Counts::default())
+    );
 }
 
 #[test]
@@ -405,8 +408,8 @@ proptest! {
                 (6..=8, Some(task)) => rig.update(status(&task, STATES[state])),
                 _ => rig.offer(&format!("o{nth}"), agent, ROOM),
             }
-            let tally = rig.scheduler.tally();
-            prop_assert_eq!(tally.queued + tally.running + tally.finished, 7);
+            let counts = rig.scheduler.counts();
+            prop_assert_eq!(counts.queued + counts.running + counts.finished, 7);
         }
         for round in 0..2 {
             for id in rig.scheduler.table.attempts.keys().cloned().collect::<Vec<_>>() {

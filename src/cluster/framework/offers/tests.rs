@@ -34,7 +34,7 @@ fn names<'a>(offers: impl Iterator<Item = &'a HeldOffer>) -> Vec<&'a str> {
 }
 
 /// Outstanding and banned.
-fn tally(pool: &OfferPool) -> (usize, usize) {
+fn counts(pool: &OfferPool) -> (usize, usize) {
     (pool.metrics().outstanding_offers, pool.metrics().statically_banned_offers_size)
 }
 
@@ -52,7 +52,7 @@ fn declined(pool: &mut OfferPool) -> Vec<String> {
 /// Gives what is declined by the end of the hold, after which nothing may be left.
 fn end_hold(pool: &mut OfferPool) -> Vec<String> {
     pool.handle_timeout(at(DAY));
-    assert_eq!((pool.next_deadline(), tally(pool)), (None, (0, 0)));
+    assert_eq!((pool.next_deadline(), counts(pool)), (None, (0, 0)));
     declined(pool)
 }
 
@@ -77,7 +77,7 @@ fn o2_draining_hosts_come_last_and_a_used_offer_is_not_declined() {
     let offers = [("A", Mode::Draining), ("B", Mode::None), ("C", Mode::Draining)];
     for ((name, mode), outstanding) in offers.into_iter().zip(1..) {
         add(&mut pool, name, mode);
-        assert_eq!(tally(&pool), (outstanding, 0));
+        assert_eq!(counts(&pool), (outstanding, 0));
     }
     assert_eq!(names(pool.all()), ["B", "A", "C"]);
     let mut sent = Vec::new();
@@ -86,7 +86,7 @@ fn o2_draining_hosts_come_last_and_a_used_offer_is_not_declined() {
         Ok(())
     };
     assert_eq!(pool.launch(&id("B"), task(), send), Ok(()));
-    assert_eq!((sent, tally(&pool)), (vec!["accept B: t".into()], (2, 0)));
+    assert_eq!((sent, counts(&pool)), (vec!["accept B: t".into()], (2, 0)));
     assert_eq!(end_hold(&mut pool), ["A", "C"]);
 }
 
@@ -94,7 +94,7 @@ fn o2_draining_hosts_come_last_and_a_used_offer_is_not_declined() {
 fn o3_a_held_offer_takes_its_hosts_new_mode() {
     let (mut pool, [a, b]) = (pool(), ["A", "B"].map(AgentId::new));
     pool.set_mode(&a, Mode::Drained);
-    assert_eq!(tally(&pool), (0, 0));
+    assert_eq!(counts(&pool), (0, 0));
     add(&mut pool, "A", Mode::None);
     add(&mut pool, "B", Mode::None);
     assert_eq!(names(pool.all()), ["A", "B"]);
@@ -127,19 +127,19 @@ fn o4_mode_counts_before_unavailability() {
 #[test]
 fn o5_two_offers_of_one_agent_go_back_to_be_merged() {
     let mut pool = OfferPool { refusal: Duration::from_secs(5), ..holding(&["A"]) };
-    assert_eq!(tally(&pool), (1, 0));
+    assert_eq!(counts(&pool), (1, 0));
     pool.add(at(0.0), offer("A2", "A", "mem:64"), Mode::None);
     assert_eq!(declined(&mut pool), ["A", "A2"]);
-    assert_eq!(tally(&pool), (0, 0));
+    assert_eq!(counts(&pool), (0, 0));
     assert_eq!(end_hold(&mut pool), NOTHING);
 }
 
 #[test]
 fn o6_a_cancelled_offer_is_never_declined() {
     let mut pool = holding(&["A"]);
-    assert_eq!((names(pool.all()), tally(&pool)), (vec!["A"], (1, 0)));
+    assert_eq!((names(pool.all()), counts(&pool)), (vec!["A"], (1, 0)));
     pool.cancel(&id("A"));
-    assert_eq!((names(pool.all()), tally(&pool)), (vec![], (0, 0)));
+    assert_eq!((names(pool.all()), counts(&pool)), (vec![], (0, 0)));
     assert_eq!(end_hold(&mut pool), NOTHING);
 }
 
@@ -147,7 +147,7 @@ fn o6_a_cancelled_offer_is_never_declined() {
 fn o7_a_ban_needs_its_offer() {
     let mut pool = pool();
     pool.ban(&id("A"), GROUP);
-    assert_eq!(tally(&pool), (0, 0));
+    assert_eq!(counts(&pool), (0, 0));
     add(&mut pool, "A", Mode::None);
     assert_eq!(names(pool.open_to(GROUP)), ["A"]);
 }
@@ -156,7 +156,7 @@ fn o7_a_ban_needs_its_offer() {
 fn o8_a_ban_hides_an_offer_from_its_group_alone() {
     let mut pool = holding(&["A"]);
     pool.ban(&id("A"), GROUP);
-    assert_eq!((names(pool.open_to(GROUP)), tally(&pool)), (vec![], (1, 1)));
+    assert_eq!((names(pool.open_to(GROUP)), counts(&pool)), (vec![], (1, 1)));
     assert_eq!([names(pool.all()), names(pool.open_to(Group(1)))], [["A"], ["A"]]);
     assert_eq!(end_hold(&mut pool), ["A"]);
 }
@@ -167,7 +167,7 @@ fn o9_a_ban_ends_with_its_offer() {
     pool.ban(&id("A"), GROUP);
     assert_eq!(end_hold(&mut pool), ["A"]);
     add(&mut pool, "A", Mode::None);
-    assert_eq!((names(pool.open_to(GROUP)), tally(&pool)), (vec!["A"], (1, 0)));
+    assert_eq!((names(pool.open_to(GROUP)), counts(&pool)), (vec!["A"], (1, 0)));
     assert_eq!(end_hold(&mut pool), ["A"]);
 }
 
@@ -175,9 +175,9 @@ fn o9_a_ban_ends_with_its_offer() {
 fn o10_a_ban_ends_on_disconnect() {
     let mut pool = holding(&["A"]);
     pool.ban(&id("A"), GROUP);
-    assert_eq!(tally(&pool), (1, 1));
+    assert_eq!(counts(&pool), (1, 1));
     pool.disconnect();
-    assert_eq!(tally(&pool), (0, 0));
+    assert_eq!(counts(&pool), (0, 0));
     add(&mut pool, "A", Mode::None);
     assert_eq!(names(pool.open_to(GROUP)), ["A"]);
     assert_eq!(end_hold(&mut pool), ["A"]);
@@ -187,7 +187,7 @@ fn o10_a_ban_ends_on_disconnect() {
 fn o11_an_offer_is_found_by_its_agent() {
     let mut pool = holding(&["A"]);
     let found = ["A", "B"].map(|agent| names(pool.of_agent(&AgentId::new(agent)).into_iter()));
-    assert_eq!((found, tally(&pool)), ([vec!["A"], vec![]], (1, 0)));
+    assert_eq!((found, counts(&pool)), ([vec!["A"], vec![]], (1, 0)));
     assert_eq!(end_hold(&mut pool), ["A"]);
 }
 
@@ -210,9 +210,9 @@ fn o13_a_launch_on_an_offer_that_is_not_held_is_a_race() {
 #[test]
 fn o14_a_disconnect_drops_offers_silently() {
     let mut pool = holding(&["A", "B"]);
-    assert_eq!(tally(&pool), (2, 0));
+    assert_eq!(counts(&pool), (2, 0));
     pool.disconnect();
-    assert_eq!(tally(&pool), (0, 0));
+    assert_eq!(counts(&pool), (0, 0));
     assert_eq!(end_hold(&mut pool), NOTHING);
 }
 
@@ -220,7 +220,7 @@ fn o14_a_disconnect_drops_offers_silently() {
 fn o15_an_unused_offer_is_declined_once_when_its_hold_ends() {
     let mut pool = holding(&["A"]);
     pool.handle_timeout(at(DAY - 1.0));
-    assert_eq!((pool.next_deadline(), tally(&pool)), (Some(at(DAY)), (1, 0)));
+    assert_eq!((pool.next_deadline(), counts(&pool)), (Some(at(DAY)), (1, 0)));
     assert_eq!(end_hold(&mut pool), ["A"]);
     assert_eq!(end_hold(&mut pool), NOTHING);
 }
@@ -231,9 +231,9 @@ fn o16_bans_count_by_offer_and_group_and_end_with_a_host_change() {
     for (name, group) in [("A", 0), ("A", 0), ("A", 1), ("B", 0)] {
         pool.ban(&id(name), Group(group));
     }
-    assert_eq!(tally(&pool), (2, 3));
+    assert_eq!(counts(&pool), (2, 3));
     pool.set_mode(&AgentId::new("A"), Mode::Scheduled);
-    assert_eq!((names(pool.open_to(GROUP)), tally(&pool)), (vec!["A"], (2, 1)));
+    assert_eq!((names(pool.open_to(GROUP)), counts(&pool)), (vec!["A"], (2, 1)));
     assert_eq!(end_hold(&mut pool), ["A", "B"]);
 }
 

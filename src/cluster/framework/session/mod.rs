@@ -14,7 +14,7 @@ use rand_pcg::Pcg64Mcg;
 use self::reconcile::Reconciler;
 use self::refusal::Recovery;
 use super::demand::OfferDemand;
-use super::{Connection, News, Subscription, Transmit};
+use super::{Connection, Incoming, Subscription, Transmit};
 use crate::cluster::timers::earliest;
 use crate::mesos::scheduler::{Acknowledge, Call, Event, Kill, Request, Subscribe, Subscribed};
 use crate::mesos::{AgentId, Capability, FrameworkId, FrameworkInfo, Role, TaskId, TaskStatus};
@@ -144,16 +144,16 @@ impl Session {
         session
     }
 
-    pub(super) fn handle(&mut self, now: Time, connection: Connection, news: News) {
+    pub(super) fn handle(&mut self, now: Time, connection: Connection, incoming: Incoming) {
         if connection != self.connection || !self.is_open() {
             return;
         }
-        match news {
-            News::Event(event) => self.on_event(now, event),
-            News::Refused { status, location, body } => {
+        match incoming {
+            Incoming::Event(event) => self.on_event(now, event),
+            Incoming::Refused { status, location, body } => {
                 self.on_refusal(now, status, location.as_deref(), &body);
             }
-            News::Broken(cause) => self.retry(now, cause),
+            Incoming::Broken(cause) => self.retry(now, cause),
         }
     }
 

@@ -4,8 +4,8 @@ use crate::cluster::framework::testing::{Rig, at, reconciled, status, subscribed
 use crate::mesos::TaskState::Running;
 
 impl Scheduler for Session {
-    fn handle(&mut self, now: Time, connection: Connection, news: News) {
-        Session::handle(self, now, connection, news);
+    fn handle(&mut self, now: Time, connection: Connection, incoming: Incoming) {
+        Session::handle(self, now, connection, incoming);
     }
 
     fn handle_timeout(&mut self, now: Time) {
@@ -41,8 +41,8 @@ fn up() -> Rig<Session> {
     rig
 }
 
-fn refused(status: u16, location: Option<&str>) -> News {
-    News::Refused { status, location: location.map(Into::into), body: "no\nway".into() }
+fn refused(status: u16, location: Option<&str>) -> Incoming {
+    Incoming::Refused { status, location: location.map(Into::into), body: "no\nway".into() }
 }
 
 fn error(message: &str) -> Event {
@@ -56,7 +56,7 @@ fn masters(rig: &Rig<Session>) -> Vec<&str> {
 #[test]
 fn it_subscribes_again_under_its_id_and_ignores_the_old_connection() {
     let mut rig = up();
-    rig.news(News::Broken("reset".into()));
+    rig.incoming(Incoming::Broken("reset".into()));
     let session = &mut rig.scheduler;
     let disconnected = Subscription::Disconnected { reason: "reset".into() };
     assert_eq!(session.poll_output(), Some(Output::Subscription(disconnected)));
@@ -73,7 +73,7 @@ fn it_subscribes_again_under_its_id_and_ignores_the_old_connection() {
         framework_info.has(Capability::PartitionAware) && framework_info.failover_timeout > 0.0
     );
 
-    session.handle(at(1.0), Connection(1), News::Event(error("stale")));
+    session.handle(at(1.0), Connection(1), Incoming::Event(error("stale")));
     assert_eq!((session.poll_transmit(), session.outcome()), (None, None));
 }
 
@@ -102,10 +102,10 @@ fn no_heartbeat_interval_causes_a_panic_or_a_spin() {
 #[test]
 fn a_redirect_is_followed_at_once_and_both_addresses_are_tried_later() {
     let mut rig = seeded(1);
-    rig.news(refused(307, Some("//[::1]:2/api/v1/scheduler")));
+    rig.incoming(refused(307, Some("//[::1]:2/api/v1/scheduler")));
     rig.event(subscribed(None));
     for _ in 0..2 {
-        rig.news(News::Broken("down".into()));
+        rig.incoming(Incoming::Broken("down".into()));
         rig.wait(1.0);
     }
     assert_eq!(masters(&rig), ["m:1", "[::1]:2", "[::1]:2", "m:1"]);
@@ -114,7 +114,7 @@ fn a_redirect_is_followed_at_once_and_both_addresses_are_tried_later() {
 #[test]
 fn a_loop_of_redirects_is_left_for_a_wait() {
     let mut rig = seeded(1);
-    (0..20).for_each(|_| rig.news(refused(307, Some("//n:2/x"))));
+    (0..20).for_each(|_| rig.incoming(refused(307, Some("//n:2/x"))));
     assert_eq!(rig.subscriptions.len(), 1 + MOST_REDIRECTS as usize);
     rig.wait(1.0);
     assert_eq!(masters(&rig).last(), Some(&"m:1"));
@@ -124,7 +124,7 @@ fn a_loop_of_redirects_is_left_for_a_wait() {
 fn a_location_that_is_no_address_is_not_followed() {
     for location in ["", "/x", "//", "//n/x", "//:1", "//u@n:1/", "//n\r\n:1", "https://n:1/"] {
         let mut rig = seeded(1);
-        rig.news(refused(307, Some(location)));
+        rig.incoming(refused(307, Some(location)));
         rig.wait(1.0);
         assert_eq!(masters(&rig), ["m:1", "m:1"], "{location}");
     }
@@ -136,7 +136,7 @@ fn waits_double_to_a_cap_and_follow_the_seed() {
         let mut rig = seeded(seed);
         rig.event(subscribed(None));
         let wait = |_| {
-            rig.news(refused(503, None));
+            rig.incoming(refused(503, None));
             let wait = rig.scheduler.next_deadline().unwrap().secs_since(rig.now);
             rig.wait(wait + 0.001);
             wait
@@ -155,7 +155,7 @@ fn waits_double_to_a_cap_and_follow_the_seed() {
 fn a_refused_subscription_and_an_error_are_fatal() {
     for status in [400, 401, 403, 405, 406, 415] {
         let mut rig = seeded(1);
-        rig.news(refused(status, None));
+        rig.incoming(refused(status, None));
         let message = format!("the master at m:1 refused the framework: status {status}: no\\nway");
         assert_eq!(rig.scheduler.outcome(), Some(Err(message)));
     }
@@ -179,18 +179,18 @@ fn being_displaced_by_its_own_late_subscription_is_not_fatal() {
 fn a_refused_call_subscribes_again_unless_that_never_helps() {
     let mut rig = up();
     for status in [403, 400, 400, 400, 400] {
-        rig.news(refused(status, None));
+        rig.incoming(refused(status, None));
         rig.answer_next_subscription();
         assert!(rig.scheduler.is_subscribed());
     }
-    rig.news(refused(400, None));
+    rig.incoming(refused(400, None));
     assert!(rig.scheduler.outcome().unwrap().is_err());
 }
 
 #[test]
 fn only_a_master_that_never_answered_is_given_up() {
     let (mut never, mut once) = (seeded(1), up());
-    once.news(News::Broken("down".into()));
+    once.incoming(Incoming::Broken("down".into()));
     never.wait(3600.0);
     once.wait(3600.0);
     let message = "the master at m:1 cannot be reached: it did not answer";
@@ -235,7 +235,7 @@ fn a_teardown_is_repeated_until_the_master_refuses_the_framework() {
         (rig.sent("teardown reconcile"), rig.scheduler.outcome()),
         (vec!["teardown".into(); 2], None)
     );
-    rig.news(News::Broken("closed".into()));
+    rig.incoming(Incoming::Broken("closed".into()));
     rig.wait(0.5);
     rig.event(error("Framework has been removed"));
     assert_eq!(rig.scheduler.outcome(), Some(Ok(())));
