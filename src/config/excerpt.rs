@@ -15,13 +15,13 @@ settings! {
     /// These keys say what the trace does not, as the flags of `replay` with the same names do.
     pub(crate) struct ReadKeys() {
         /// Executor ids that are revocable, where the trace does not give the class.
-        revocable: Several<IdGlob> = Several(Vec::new()),
+        revocable: OneOrMany<IdGlob> = OneOrMany(Vec::new()),
         /// A Mesos agent's `/state`, which gives the classes for its captures.
-        state: Several<PathBuf> = Several(Vec::new()),
+        state: OneOrMany<PathBuf> = OneOrMany(Vec::new()),
         /// The CSV column that holds a field.
-        column: Several<Spelled<ColumnMapping>> = Several(Vec::new()),
+        column: OneOrMany<Parsed<ColumnMapping>> = OneOrMany(Vec::new()),
         /// The decimal mark of a CSV file whose numbers do not show it.
-        decimal: Option<Spelled<DecimalMark>> = None,
+        decimal: Option<Parsed<DecimalMark>> = None,
         /// The node's logical CPUs, where the trace does not give them.
         cpus: Option<Positive> = None,
     }
@@ -44,9 +44,9 @@ impl ReadKeys {
 
 /// A list, of which one item may stand alone.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Several<T>(pub(crate) Vec<T>);
+pub(crate) struct OneOrMany<T>(pub(crate) Vec<T>);
 
-impl<T: Value> Value for Several<T> {
+impl<T: Value> Value for OneOrMany<T> {
     fn expected() -> String {
         format!("{}, or a list of those", T::expected())
     }
@@ -61,42 +61,42 @@ impl<T: Value> Value for Several<T> {
 }
 
 /// A type that a file gives as text.
-pub(crate) trait Spelling: FromStr {
+pub(crate) trait FromText: FromStr {
     const EXPECTED: &str;
 }
 
-impl Spelling for Glob {
+impl FromText for Glob {
     const EXPECTED: &str = "an executor id or a glob, such as \"batch/*\"";
 }
 
-impl Spelling for ColumnMapping {
+impl FromText for ColumnMapping {
     const EXPECTED: &str = "FIELD=HEADER with a known field, such as \"executor=pod\"";
 }
 
-impl Spelling for DecimalMark {
+impl FromText for DecimalMark {
     const EXPECTED: &str = "\"point\" or \"comma\"";
 }
 
 /// A value, with the text that it came from.
 #[derive(Clone, Debug)]
-pub(crate) struct Spelled<T> {
+pub(crate) struct Parsed<T> {
     text: String,
     value: T,
 }
 
-impl<T> PartialEq for Spelled<T> {
+impl<T> PartialEq for Parsed<T> {
     fn eq(&self, other: &Self) -> bool {
         self.text == other.text
     }
 }
 
-impl<T> fmt::Display for Spelled<T> {
+impl<T> fmt::Display for Parsed<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Text(&self.text).fmt(f)
     }
 }
 
-impl<T: Spelling> Value for Spelled<T> {
+impl<T: FromText> Value for Parsed<T> {
     fn expected() -> String {
         T::EXPECTED.into()
     }
@@ -111,7 +111,7 @@ impl<T: Spelling> Value for Spelled<T> {
     }
 }
 
-pub(crate) type IdGlob = Spelled<Glob>;
+pub(crate) type IdGlob = Parsed<Glob>;
 
 impl IdGlob {
     /// As `--revocable` does. An id that has brackets in it also matches itself.
@@ -142,7 +142,7 @@ impl FromStr for Moment {
     }
 }
 
-impl Spelling for Moment {
+impl FromText for Moment {
     const EXPECTED: &str = "a sample such as \"#120\", a time after the first sample such as \"5m\", or a date such as \"2026-03-02T14:05:00Z\"";
 }
 
@@ -171,8 +171,8 @@ impl Position {
     /// Both ends count, and one that is not given is the trace's own.
     pub(crate) fn is_between(
         self,
-        from: Option<&Spelled<Moment>>,
-        to: Option<&Spelled<Moment>>,
+        from: Option<&Parsed<Moment>>,
+        to: Option<&Parsed<Moment>>,
     ) -> bool {
         from.is_none_or(|from| self.compare(from.value).is_ge())
             && to.is_none_or(|to| self.compare(to.value).is_le())
@@ -188,12 +188,12 @@ mod tests {
         let start = Time::from_secs(1_700_000_000.000_4);
         let sample = |index| Position { index, time: start + Duration::from_secs(index), start };
         for text in ["#90", "1m 30s", "2023-11-14T22:14:50.000Z", "2023-11-14 23:14:50+01:00"] {
-            let moment = Spelled::parse(&Raw::Text(text.into()));
+            let moment = Parsed::parse(&Raw::Text(text.into()));
             let is_it = |index: &u64| sample(*index).is_between(moment.as_ref(), moment.as_ref());
             assert_eq!(Vec::from_iter((0..200).filter(is_it)), [90], "{text}");
         }
         for ambiguous in [Raw::Number(90.0), Raw::Text("90".into()), Raw::Text("14:05".into())] {
-            assert_eq!(Spelled::<Moment>::parse(&ambiguous), None);
+            assert_eq!(Parsed::<Moment>::parse(&ambiguous), None);
         }
     }
 }

@@ -36,8 +36,6 @@ pub(crate) use section::to_toml;
 
 use crate::model::encoding;
 use crate::pipeline::{Builder, Pipeline, Raw, suggest_or_list};
-#[cfg(any(test, fuzzing))]
-pub(crate) use crate::playback::Player;
 use crate::sink::enforce::EnforceSettings;
 use crate::source::cgroups::{AllocationRule, SourceSettings};
 use crate::source::figure::FigureSettings;

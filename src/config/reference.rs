@@ -3,10 +3,14 @@
 use std::fmt::Write;
 
 use super::catalog::STAGE_TYPES;
+use super::excerpt::ReadKeys;
+use super::loader::expectations::{Expectation, TestKeys};
 use super::section::to_toml;
+use super::space::keys::{AlarmRules, HarmKeys, Objective, ParameterKeys, SearchKeys, TraceKeys};
 use crate::pipeline::estimator::Slack;
 use crate::pipeline::{BUILT_IN, Guard, KeyDoc, Scope, Settings, Trigger};
 use crate::sink::enforce::EnforceSettings;
+use crate::sink::influx::InfluxSettings;
 use crate::source::cgroups::{AllocationRule, SourceSettings};
 use crate::source::figure::FigureSettings;
 use crate::trace::RecorderSettings;
@@ -23,11 +27,7 @@ This page is made from the code by `UPDATE_DOCS=1 cargo test --lib reference`, a
 |---|---|---|---|
 ";
 
-pub(super) fn entry(
-    page: &mut String,
-    heading: &str,
-    (doc, keys): (&str, Vec<KeyDoc>),
-) -> std::fmt::Result {
+fn entry(page: &mut String, heading: &str, (doc, keys): (&str, Vec<KeyDoc>)) -> std::fmt::Result {
     writeln!(page, "\n{heading}\n")?;
     doc.lines().try_for_each(|line| writeln!(page, "{}", line.trim()))?;
     if !keys.is_empty() {
@@ -42,7 +42,7 @@ pub(super) fn entry(
     Ok(())
 }
 
-pub(super) fn docs<T: Settings>() -> (&'static str, Vec<KeyDoc>) {
+fn docs<T: Settings>() -> (&'static str, Vec<KeyDoc>) {
     (T::DOC, T::keys())
 }
 
@@ -80,8 +80,24 @@ fn page() -> Result<String, std::fmt::Error> {
     entry(&mut page, "## `[guard]`", docs::<Guard>())?;
     entry(&mut page, "## `[enforce]`", docs::<EnforceSettings>())?;
     entry(&mut page, "## `[record]`", docs::<RecorderSettings>())?;
-    super::loader::sinks::document(&mut page)?;
-    super::loader::expectations::document(&mut page)?;
+    let sink = "## `[[sink]]`\n\nEach has a `name`, and `influx` as its `type`.";
+    let space =
+        "The file that [`slackwater tune`](tuning.md) takes. Its tables are no part of a config.";
+    for (heading, docs) in [
+        (sink, docs::<InfluxSettings>()),
+        ("## `[[test]]`", docs::<TestKeys>()),
+        ("### Reading a trace", docs::<ReadKeys>()),
+        ("### `expect` and `forbid`", docs::<Expectation>()),
+        ("## A search space", (space, Vec::new())),
+        ("### `[[parameter]]`", docs::<ParameterKeys>()),
+        ("### `[search]`", docs::<SearchKeys>()),
+        ("### `[[trace]]`", docs::<TraceKeys>()),
+        ("### `harm`", docs::<HarmKeys>()),
+        ("### `[objective]`", docs::<Objective>()),
+        ("### `[alarms]`", docs::<AlarmRules>()),
+    ] {
+        entry(&mut page, heading, docs)?;
+    }
     Ok(page)
 }
 

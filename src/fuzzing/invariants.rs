@@ -1,6 +1,7 @@
 //! What must hold of every tick, whatever the trace and the config.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use crate::model::{Action, Class, Event, Executor, Sample, Slot};
 use crate::pipeline::Tick;
@@ -10,13 +11,13 @@ use crate::source::Replay;
 
 /// Panics at a fault. It learns who is present from the samples, and not from the pipeline.
 #[derive(Default)]
-pub(super) struct Auditor {
+pub(super) struct Checker {
     present: BTreeMap<Slot, Executor>,
     /// The input may have a name such as `inf`, which the output would quote.
     has_misleading_name: bool,
 }
 
-impl Auditor {
+impl Checker {
     pub(super) fn quoting(input: &[u8]) -> Self {
         let input = String::from_utf8_lossy(input).replace("info", "");
         let has_misleading_name = input.contains("NaN") || input.contains("inf");
@@ -25,9 +26,9 @@ impl Auditor {
 
     /// Checks a trace up to its first error, and returns how many samples that came to.
     pub(super) fn play(mut self, player: Player, source: Replay, most_samples: usize) -> usize {
-        let Some(mut playback) = super::shown(Playback::start(player, source)) else { return 0 };
+        let Some(mut playback) = shown(Playback::start(player, source)) else { return 0 };
         let played = |_: &usize| {
-            let played = super::shown(playback.step()).flatten();
+            let played = shown(playback.step()).flatten();
             played.map(|Played { sample, tick, .. }| self.check(sample, &tick)).is_some()
         };
         (0..most_samples).take_while(played).count()
@@ -86,4 +87,9 @@ impl Auditor {
             "a number is not finite: {output}"
         );
     }
+}
+
+/// Puts an error into words, which is as likely to go wrong as finding it.
+pub(super) fn shown<T>(result: Result<T, impl Display>) -> Option<T> {
+    result.map_err(|error| assert!(!error.to_string().is_empty())).ok()
 }

@@ -11,22 +11,22 @@ mod quantities;
 #[cfg(test)]
 mod tests;
 
-use std::fmt::Display;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::invariants::Auditor;
+use self::invariants::{Checker, shown};
 use crate::cluster::link;
 use crate::config::jobs::JobsFile;
 use crate::config::scenario::Scenario;
 use crate::config::space::Space;
-use crate::config::{Config, Player, preset};
+use crate::config::{Config, preset};
 use crate::linux::{Glob, Quota, parse};
 use crate::mesos::{self, Form, Resources, json};
 use crate::model::{Cpus, Sample};
+use crate::playback::Player;
 use crate::sink::enforce::cgroups::StoredJournal;
 use crate::source::figure::Reducer;
 #[cfg(feature = "kubernetes")]
@@ -94,7 +94,7 @@ fn play(data: &[u8], options: ReadOptions) {
         Some(_) => Player::choose(None, &[]),
         None => Player::of(toml(HASTY_CONFIG.as_bytes())),
     };
-    Auditor::quoting(data).play(player.expect("a valid config"), source, MOST_SAMPLES);
+    Checker::quoting(data).play(player.expect("a valid config"), source, MOST_SAMPLES);
 }
 
 /// Acts within the few samples that an input has.
@@ -113,11 +113,6 @@ impl Read for ShortReads {
     }
 }
 
-/// Puts an error into words, which is as likely to go wrong as finding it.
-fn shown<T>(result: Result<T, impl Display>) -> Option<T> {
-    result.map_err(|error| assert!(!error.to_string().is_empty())).ok()
-}
-
 /// A config, in which a line of the form `#--set ARGUMENT` is also an override.
 pub fn config(data: &[u8]) {
     let mut text = toml(data);
@@ -128,9 +123,9 @@ pub fn config(data: &[u8]) {
     shown(config.to_file());
     let mut source = Replay::from_reader("sample", RECORDING.as_bytes()).expect("a recording");
     let (mut pipeline, mut sample) = (config.into_pipeline(), Sample::default());
-    let mut auditor = Auditor::quoting(data);
+    let mut checker = Checker::quoting(data);
     while source.read(&mut sample).expect("a recording").is_continue() {
-        auditor.check(&sample, &pipeline.step(&sample).expect("a sound sample"));
+        checker.check(&sample, &pipeline.step(&sample).expect("a sound sample"));
     }
 }
 

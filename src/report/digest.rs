@@ -3,14 +3,14 @@
 use std::mem::discriminant;
 
 use super::axis::{Axis, Span};
-use super::cast::Cast;
+use super::events::{Context, EventLog};
+use super::executors::Executors;
 use super::figures::Outages;
-use super::journal::{Context, Journal};
 use super::lane::restraint_level;
-use super::ledger::{Ledger, credit};
 use super::meters::{self, NODE_CPUS, NODE_USAGE, STALL, USAGE};
 use super::node::{Node, Sum};
 use super::series::MOST_ROOM;
+use super::totals::{Totals, credit};
 use super::watched::Watched;
 use crate::model::{Action, Correction, Cpus, Event, Evidence, Reading, Sample};
 use crate::pipeline::{ExecutorView, Pipeline, SampleError, Tick};
@@ -25,10 +25,10 @@ pub(crate) struct Digest {
 pub(super) struct Summary {
     pub(super) axis: Axis,
     pub(super) watched: Watched,
-    pub(super) cast: Cast,
+    pub(super) executors: Executors,
     pub(super) node: Node,
-    pub(super) journal: Journal,
-    pub(super) ledger: Ledger,
+    pub(super) events: EventLog,
+    pub(super) totals: Totals,
     pub(super) outages: Outages,
     /// The offer that has stood since the sample before.
     offer: Option<Cpus>,
@@ -42,7 +42,7 @@ impl Digest {
     }
 
     pub(crate) fn samples(&self) -> u64 {
-        self.summary.ledger.samples
+        self.summary.totals.samples
     }
 
     /// Plots what the detectors of `config` watch, from here on.
@@ -52,7 +52,7 @@ impl Digest {
 
     /// For an estimator that could not see: its zeros were no measure of the slack.
     pub(crate) fn forget_offers(&mut self) {
-        self.summary.ledger.offered_cpu_secs.take_if(|offered| *offered == 0.0);
+        self.summary.totals.offered_cpu_secs.take_if(|offered| *offered == 0.0);
     }
 
     /// Takes a sample and what a pipeline made of it. The tick alone would not do, since it has only
@@ -72,18 +72,18 @@ impl Digest {
 impl Summary {
     fn take(&mut self, sample: &Sample, tick: &Tick<'_>, metered: &Tick<'_>, is_applied: bool) {
         let span = self.axis.advance(sample.time);
-        self.ledger.samples += 1;
-        self.ledger.samples_applied += u64::from(is_applied);
-        self.ledger.covered_secs += span.secs();
+        self.totals.samples += 1;
+        self.totals.samples_applied += u64::from(is_applied);
+        self.totals.covered_secs += span.secs();
 
         // An outcome may be the last that is heard of an executor, so it comes before departures.
         self.take_outcomes(tick, span.to);
-        self.take_comings_and_goings(sample, is_applied);
-        self.room = self.cast.room();
+        self.take_arrivals_and_departures(sample, is_applied);
+        self.room = self.executors.room();
         self.node.reading = sample.node.map(|_| self.node.pace.span_to(span.to));
         for reading in &sample.readings {
-            if let Some(seat) = self.cast.seat(reading.slot) {
-                seat.reading = Some(seat.pace.span_to(span.to));
+            if let Some(present) = self.executors.present(reading.slot) {
+                present.reading = Some(present.pace.span_to(span.to));
             }
             self.take_work(reading, is_applied);
         }
@@ -91,29 +91,29 @@ impl Summary {
         self.take_node(tick, metered, span);
         self.outages.take(sample, tick, span);
         for event in tick.events() {
-            self.ledger.count(event);
+            self.totals.count(event);
             match event {
                 Event::Contention(report) => self.take_contention(&report.evidence, span),
                 Event::Correction(it) => self.take_correction(tick, it, span.to, is_applied),
                 Event::Attribution(it) => {
-                    self.ledger.unprobed += u64::from(!is_applied);
-                    self.journal.attribute(tick, span.to, it);
+                    self.totals.unprobed += u64::from(!is_applied);
+                    self.events.attribute(tick, span.to, it);
                 }
-                Event::Verdict(verdict) => self.journal.judge(verdict),
-                Event::Notice(notice) => self.journal.notice(tick, span.to, notice),
+                Event::Verdict(verdict) => self.events.judge(verdict),
+                Event::Notice(notice) => self.events.notice(tick, span.to, notice),
                 _ => {}
             }
         }
-        self.journal.film(|victim, signal| {
+        self.events.extend_close_ups(|victim, signal| {
             let plots = match victim {
-                Some(slot) => &self.cast.seat(slot)?.lane.plots,
+                Some(slot) => &self.executors.present(slot)?.lane.plots,
                 None => &self.node.plots,
             };
             plots.find(signal)?.recent.back().copied()
         });
         for reading in &sample.readings {
-            if let Some(seat) = self.cast.seat(reading.slot) {
-                seat.reading = None;
+            if let Some(present) = self.executors.present(reading.slot) {
+                present.reading = None;
             }
         }
     }
@@ -121,35 +121,39 @@ impl Summary {
     fn take_outcomes(&mut self, tick: &Tick<'_>, at: f64) {
         for event in tick.events() {
             let Event::Outcome(outcome) = event else { continue };
-            let seat = self.cast.target(&outcome.target).and_then(|slot| self.cast.seat(slot));
-            let mut ordered = seat.iter().flat_map(|seat| &seat.ordered);
+            let present = self
+                .executors
+                .target(&outcome.target)
+                .and_then(|slot| self.executors.present(slot));
+            let mut ordered = present.iter().flat_map(|present| &present.ordered);
             let serial = ordered.find(|(action, _)| *action == outcome.action).map(|it| it.1);
-            self.journal.conclude(tick, at, outcome, serial);
+            self.events.conclude(tick, at, outcome, serial);
         }
     }
 
-    fn take_comings_and_goings(&mut self, sample: &Sample, is_applied: bool) {
+    fn take_arrivals_and_departures(&mut self, sample: &Sample, is_applied: bool) {
         for &slot in &sample.departures {
             // A kill that is applied costs nothing until it has worked.
-            if let Some(seat) = self.cast.seat(slot).filter(|seat| seat.state.killed)
+            if let Some(present) =
+                self.executors.present(slot).filter(|present| present.state.killed)
                 && is_applied
             {
-                self.ledger.discard(&mut seat.account, true);
+                self.totals.discard(&mut present.cpu_use, true);
             }
-            self.journal.stop_filming(slot);
-            self.cast.depart(slot);
+            self.events.end_close_ups(slot);
+            self.executors.depart(slot);
         }
-        sample.arrivals.iter().for_each(|arrival| self.cast.arrive(arrival));
+        sample.arrivals.iter().for_each(|arrival| self.executors.arrive(arrival));
     }
 
     fn take_work(&mut self, reading: &Reading, is_applied: bool) {
-        let Some(seat) = self.cast.seat(reading.slot) else { return };
-        let Some(work) = seat.account.take(reading) else { return };
-        credit(&mut seat.lane.cpu_secs, work.cpu_secs);
-        if seat.lane.is_revocable() {
-            self.ledger.add_revocable(&mut seat.account, work, seat.state.limit, is_applied);
+        let Some(present) = self.executors.present(reading.slot) else { return };
+        let Some(work) = present.cpu_use.take(reading) else { return };
+        credit(&mut present.lane.cpu_secs, work.cpu_secs);
+        if present.lane.is_revocable() {
+            self.totals.add_revocable(&mut present.cpu_use, work, present.state.limit, is_applied);
         } else {
-            credit(&mut self.ledger.protected_cpu_secs, work.cpu_secs);
+            credit(&mut self.totals.protected_cpu_secs, work.cpu_secs);
         }
     }
 
@@ -157,19 +161,19 @@ impl Summary {
         let (mut protected, mut revocable) = (Sum::default(), Sum::default());
         // Both pipelines have seen the same arrivals, so they list the executors alike.
         for (view, meter) in tick.executors().zip(metered.executors()) {
-            let Some(seat) = self.cast.seat(view.slot()) else { continue };
+            let Some(present) = self.executors.present(view.slot()) else { continue };
             let usage = meters::of_executor(meter, USAGE);
-            if let Some((span, usage)) = seat.reading.zip(usage) {
-                seat.lane.plots.track(USAGE).add(span, usage, self.room);
+            if let Some((span, usage)) = present.reading.zip(usage) {
+                present.lane.plots.track(USAGE).add(span, usage, self.room);
             }
-            seat.lane.present_secs += span.secs();
-            if seat.lane.is_revocable() {
+            present.lane.present_secs += span.secs();
+            if present.lane.is_revocable() {
                 revocable.add(usage);
-                seat.lane.restrain(span, seat.state, self.room);
-                seat.state = view.state();
+                present.lane.restrain(span, present.state, self.room);
+                present.state = view.state();
             } else {
                 protected.add(usage);
-                self.ledger.protected_secs += span.secs();
+                self.totals.protected_secs += span.secs();
                 self.take_health(view, meter);
             }
         }
@@ -182,18 +186,18 @@ impl Summary {
     }
 
     fn take_health(&mut self, view: ExecutorView<'_>, meter: ExecutorView<'_>) {
-        let Some(seat) = self.cast.seat(view.slot()) else { return };
-        let Some(span) = seat.reading else { return };
+        let Some(present) = self.executors.present(view.slot()) else { return };
+        let Some(span) = present.reading else { return };
         if let Some(stall) = meters::of_executor(meter, STALL) {
-            seat.lane.plots.track(STALL).add(span, stall, self.room);
-            let secs = seat.account.waited_secs;
-            credit(&mut seat.lane.stall_secs, stall * secs);
-            credit(&mut self.ledger.stall_secs, stall * secs);
-            self.ledger.stall_measured_secs += secs;
+            present.lane.plots.track(STALL).add(span, stall, self.room);
+            let secs = present.cpu_use.waited_secs;
+            credit(&mut present.lane.stall_secs, stall * secs);
+            credit(&mut self.totals.stall_secs, stall * secs);
+            self.totals.stall_measured_secs += secs;
         }
         for (signal, value) in view.signals() {
             if self.watched.has(signal) && signal != USAGE && signal != STALL {
-                seat.lane.plots.track(signal).add(span, value, self.room);
+                present.lane.plots.track(signal).add(span, value, self.room);
             }
         }
     }
@@ -201,7 +205,7 @@ impl Summary {
     fn take_node(&mut self, tick: &Tick<'_>, metered: &Tick<'_>, span: Span) {
         if let Some(Cpus(offer)) = std::mem::replace(&mut self.offer, tick.estimate()) {
             self.node.offer.add(span, offer, MOST_ROOM);
-            credit(&mut self.ledger.offered_cpu_secs, offer * span.secs());
+            credit(&mut self.totals.offered_cpu_secs, offer * span.secs());
         }
         let Some(span) = self.node.reading else { return };
         for (series, signal) in
@@ -220,14 +224,16 @@ impl Summary {
         self.watched.add(&evidence.signal);
         let (plots, reading) = match &evidence.victim {
             None => (&mut self.node.plots, self.node.reading),
-            Some(victim) => match self.cast.victim(victim).and_then(|slot| self.cast.seat(slot)) {
-                Some(seat) => (&mut seat.lane.plots, seat.reading),
-                None => return,
-            },
+            Some(victim) => {
+                match self.executors.victim(victim).and_then(|slot| self.executors.present(slot)) {
+                    Some(present) => (&mut present.lane.plots, present.reading),
+                    None => return,
+                }
+            }
         };
         let span = reading.unwrap_or(of_sample);
-        self.ledger.contentions += u64::from(plots.report(span, evidence, self.room));
-        self.ledger.harm.add(span);
+        self.totals.contentions += u64::from(plots.report(span, evidence, self.room));
+        self.totals.harm.add(span);
         self.node.contended.add(span, 1.0, MOST_ROOM);
     }
 
@@ -238,39 +244,39 @@ impl Summary {
         at: f64,
         is_applied: bool,
     ) {
-        let target_lane = self.cast.seat(correction.slot).map(|seat| seat.lane.key);
+        let target_lane = self.executors.present(correction.slot).map(|present| present.lane.key);
         let mut context = Context { at, is_applied, target_lane, victim: None, track: None };
         match &correction.evidence {
             Some(Evidence { victim: Some(victim), signal, .. }) => {
-                if let Some(slot) = self.cast.victim(victim)
-                    && let Some(seat) = self.cast.seat(slot)
+                if let Some(slot) = self.executors.victim(victim)
+                    && let Some(present) = self.executors.present(slot)
                 {
-                    context.victim = Some((slot, seat.lane.key));
-                    context.track = seat.lane.plots.find(signal);
+                    context.victim = Some((slot, present.lane.key));
+                    context.track = present.lane.plots.find(signal);
                 }
             }
             Some(Evidence { signal, .. }) => context.track = self.node.plots.find(signal),
             None => {}
         }
-        let serial = self.journal.correct(tick, correction, &context);
+        let serial = self.events.correct(tick, correction, &context);
 
-        let Some(seat) = self.cast.seat(correction.slot) else { return };
+        let Some(present) = self.executors.present(correction.slot) else { return };
         let action = correction.action;
-        seat.ordered.retain(|(earlier, _)| discriminant(earlier) != discriminant(&action));
-        seat.ordered.push((action, serial));
+        present.ordered.retain(|(earlier, _)| discriminant(earlier) != discriminant(&action));
+        present.ordered.push((action, serial));
         if action.is_limit() {
-            seat.lane.limits += 1;
+            present.lane.limits += 1;
         } else if action != Action::Kill {
             return;
         } else {
-            seat.lane.kills += if correction.repeat { 0 } else { 1 };
+            present.lane.kills += if correction.repeat { 0 } else { 1 };
             // It may be gone by the next sample, which is when its state would be drawn.
-            seat.lane.restrain(Span::moment(at), seat.state, self.room);
+            present.lane.restrain(Span::moment(at), present.state, self.room);
             if !is_applied {
-                self.ledger.discard(&mut seat.account, false);
+                self.totals.discard(&mut present.cpu_use, false);
             }
         }
-        if let Some(level) = restraint_level(seat.state) {
+        if let Some(level) = restraint_level(present.state) {
             self.node.corrected.add(Span::moment(at), level, MOST_ROOM);
         }
     }

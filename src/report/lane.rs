@@ -20,8 +20,8 @@ fn as_name<S: Serializer>(name: &str, out: S) -> Result<S::Ok, S::Error> {
     super::name(name).serialize(out)
 }
 
-fn as_who<S: Serializer>(id: &ExecutorId, out: S) -> Result<S::Ok, S::Error> {
-    super::who(id).serialize(out)
+fn as_executor_name<S: Serializer>(id: &ExecutorId, out: S) -> Result<S::Ok, S::Error> {
+    super::executor_name(id).serialize(out)
 }
 
 /// One signal.
@@ -115,7 +115,7 @@ impl Plots {
 pub(super) struct Lane {
     /// Corrections refer to it by this.
     pub(super) key: u64,
-    #[serde(serialize_with = "as_who")]
+    #[serde(serialize_with = "as_executor_name")]
     pub(super) id: ExecutorId,
     pub(super) class: Class,
     pub(super) lives: u64,

@@ -4,12 +4,12 @@
 //! page as JSON, beside the script that draws it.
 
 mod axis;
-mod cast;
 mod digest;
+mod downsampled;
+mod events;
+mod executors;
 mod figures;
-mod journal;
 mod lane;
-mod ledger;
 mod meters;
 mod node;
 mod page;
@@ -17,7 +17,7 @@ mod page_file;
 mod series;
 #[cfg(test)]
 mod tests;
-mod thinned;
+mod totals;
 mod watched;
 
 pub(crate) use digest::Digest;
@@ -43,9 +43,9 @@ fn name(name: &str) -> String {
 }
 
 /// An executor's id, and its framework's.
-type Who = (String, Option<String>);
+type ExecutorName = (String, Option<String>);
 
-fn who(id: &ExecutorId) -> Who {
+fn executor_name(id: &ExecutorId) -> ExecutorName {
     (name(id.executor_id()), id.framework_id().map(name))
 }
 

@@ -5,15 +5,15 @@ use rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256;
 use serde::Serialize;
 
 use super::axis::Axis;
-use super::cast::MOST_LANES;
 use super::digest::{Digest, Summary};
+use super::events::{Entry, MOST_CORRECTIONS, NoticeEntry};
+use super::executors::MOST_LANES;
 use super::figures::Outage;
-use super::journal::{Entry, MOST_CORRECTIONS, Remark};
 use super::lane::Lane;
-use super::ledger::Ledger;
 use super::node::Node;
 use super::sentence;
 use super::series::{LEAST_ROOM, MOST_ROOM};
+use super::totals::Totals;
 use super::watched::Watched;
 
 const MARKUP: &str = include_str!("page/page.html");
@@ -33,7 +33,7 @@ const SCRIPT: &str = concat!(
 /// With the rest, a page is under 10 MB.
 const MOST_DATA_BYTES: usize = 9_500_000;
 /// Of those, what corrections and notices may take.
-const MOST_JOURNAL_BYTES: usize = 2_500_000;
+const MOST_EVENT_BYTES: usize = 2_500_000;
 /// Executors are left out before a plot gets fewer buckets than this.
 const FAIR_ROOM: usize = 128;
 
@@ -70,7 +70,7 @@ struct Data<'a> {
     #[serde(flatten)]
     heading: &'a Heading,
     axis: &'a Axis,
-    ledger: &'a Ledger,
+    ledger: &'a Totals,
     has_revocable: bool,
     broken_figures: Vec<&'a Outage>,
     #[serde(flatten)]
@@ -79,7 +79,7 @@ struct Data<'a> {
     protected: &'a [Lane],
     revocable: &'a [Lane],
     corrections: Vec<&'a Entry>,
-    notices: Vec<&'a Remark>,
+    notices: Vec<&'a NoticeEntry>,
     left_out: Vec<String>,
 }
 
@@ -126,17 +126,17 @@ impl Summary {
     ) -> serde_json::Result<String> {
         let mut entries = MOST_CORRECTIONS;
         while entries > 1
-            && embed(&(self.journal.corrections(), self.journal.notices()))?.len()
-                > MOST_JOURNAL_BYTES.min(most_bytes / 3)
+            && embed(&(self.events.corrections(), self.events.notices()))?.len()
+                > MOST_EVENT_BYTES.min(most_bytes / 3)
         {
             entries /= 2;
-            self.journal.shrink_to(entries);
+            self.events.shrink_to(entries);
         }
-        self.cast.close();
+        self.executors.close();
         let (mut lanes, mut room) = (MOST_LANES, MOST_ROOM);
         loop {
-            self.cast.protected.shrink_to(lanes, room);
-            self.cast.revocable.shrink_to(lanes, room);
+            self.executors.protected.shrink_to(lanes, room);
+            self.executors.revocable.shrink_to(lanes, room);
             self.node.plots.shrink_to(room);
             self.watched.shrink_to(lanes);
             let data = embed(&self.data(heading))?;
@@ -152,13 +152,13 @@ impl Summary {
     }
 
     fn data<'a>(&'a self, heading: &'a Heading) -> Data<'a> {
-        let shelves = [
-            (&self.cast.protected, "protected", "longest in contention, and then the busiest"),
-            (&self.cast.revocable, "revocable", "most corrected, and then the busiest"),
+        let archives = [
+            (&self.executors.protected, "protected", "longest in contention, and then the busiest"),
+            (&self.executors.revocable, "revocable", "most corrected, and then the busiest"),
         ];
-        let lanes = shelves.into_iter().filter(|(shelf, ..)| shelf.left_out > 0).map(
-            |(shelf, class, rule)| {
-                let (left_out, kept) = (shelf.left_out, shelf.lanes.len());
+        let lanes = archives.into_iter().filter(|(archive, ..)| archive.left_out > 0).map(
+            |(archive, class, rule)| {
+                let (left_out, kept) = (archive.left_out, archive.lanes.len());
                 format!(
                     "{left_out} {class} executors have no plot. The {kept} shown are the {rule}."
                 )
@@ -168,16 +168,16 @@ impl Summary {
             version: env!("CARGO_PKG_VERSION"),
             heading,
             axis: &self.axis,
-            ledger: &self.ledger,
-            has_revocable: self.cast.has_had_revocable,
+            ledger: &self.totals,
+            has_revocable: self.executors.has_had_revocable,
             broken_figures: self.outages.shown(),
             watched: &self.watched,
             node: &self.node,
-            protected: &self.cast.protected.lanes,
-            revocable: &self.cast.revocable.lanes,
-            corrections: self.journal.corrections(),
-            notices: self.journal.notices(),
-            left_out: lanes.chain(self.journal.omissions()).collect(),
+            protected: &self.executors.protected.lanes,
+            revocable: &self.executors.revocable.lanes,
+            corrections: self.events.corrections(),
+            notices: self.events.notices(),
+            left_out: lanes.chain(self.events.omissions()).collect(),
         }
     }
 }

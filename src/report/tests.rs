@@ -99,14 +99,14 @@ fn a_throttle_costs_what_the_job_used_before_it_less_what_it_used_under_it() {
     node.steps(3, 0.5, 0.5);
     node.steps(1, 0.0, 0.5);
     node.steps(5, 0.0, 2.0);
-    let ledger = &node.data()["ledger"];
-    assert_eq!(ledger["revocable_cpu_secs"], 34.0);
-    assert_eq!(ledger["lost"], json!({"killed": 0.0, "withheld": 6.0}));
+    let totals = &node.data()["ledger"];
+    assert_eq!(totals["revocable_cpu_secs"], 34.0);
+    assert_eq!(totals["lost"], json!({"killed": 0.0, "withheld": 6.0}));
     assert_eq!(
-        (&ledger["stall_secs"], &ledger["stall_measured_secs"]),
+        (&totals["stall_secs"], &totals["stall_measured_secs"]),
         (&json!(2.0), &json!(20.0))
     );
-    assert_eq!((&ledger["contentions"], &ledger["harm"]["secs"]), (&json!(1), &json!(4.0)));
+    assert_eq!((&totals["contentions"], &totals["harm"]["secs"]), (&json!(1), &json!(4.0)));
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn a_storm_of_short_lives_fits_its_budget_and_is_all_counted() {
     }
     let summary = &mut node.digest.summary;
     assert!(
-        summary.cast.revocable.lanes.len() < 800 && summary.journal.corrections().len() <= 1000
+        summary.executors.revocable.lanes.len() < 800 && summary.events.corrections().len() <= 1000
     );
     let text = summary.fit(&Heading::default(), BUDGET).unwrap();
     assert!(text.len() <= BUDGET && !text.contains('<'), "{} bytes", text.len());

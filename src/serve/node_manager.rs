@@ -16,7 +16,7 @@ use super::agent::TOKEN_VARIABLE;
 use super::api::EXECUTOR_PATH;
 use super::subscription::{Endpoint, Subscription};
 use super::system;
-use crate::cluster::framework::News;
+use crate::cluster::framework::Incoming;
 use crate::cluster::framework::elastic::node_manager::{Exit, Input, NodeManager, Output};
 use crate::http::{Login, Runtime, Secret};
 use crate::linux::SteadyClock;
@@ -104,11 +104,13 @@ pub(crate) fn run_node_manager(should_stop: impl Fn() -> bool) -> anyhow::Result
     let mut manager = NodeManager::new(clock.now(), framework, executor, system::seed());
     let mut containers = Containers { children: BTreeMap::new(), messages: sender.clone() };
     let (mut subscription, mut has_stopped) = (None::<Subscription>, false);
-    let deliver = move |news| {
-        let input = match news {
-            News::Event(event) => Input::Event(event),
-            News::Refused { status, body, .. } => Input::Broken(format!("status {status}: {body}")),
-            News::Broken(why) => Input::Broken(why),
+    let deliver = move |incoming| {
+        let input = match incoming {
+            Incoming::Event(event) => Input::Event(event),
+            Incoming::Refused { status, body, .. } => {
+                Input::Broken(format!("status {status}: {body}"))
+            }
+            Incoming::Broken(why) => Input::Broken(why),
         };
         let _ = sender.send(Message::Input(Box::new(input)));
     };

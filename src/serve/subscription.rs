@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::stream::STREAM_ID;
-use crate::cluster::framework::News;
+use crate::cluster::framework::Incoming;
 use crate::http::{JSON, Login, Runtime, client_builder, error_text};
 use crate::mesos::{json, recordio};
 
@@ -46,18 +46,18 @@ pub(super) struct Subscription {
 }
 
 impl Subscription {
-    /// Nothing is delivered after `News::Broken`.
+    /// Nothing is delivered after `Incoming::Broken`.
     pub(super) fn open<E: DeserializeOwned + Send + 'static>(
         runtime: &Runtime,
         endpoint: Endpoint,
         subscribe: &impl Serialize,
-        deliver: impl Fn(News<E>) + Send + Sync + 'static,
+        deliver: impl Fn(Incoming<E>) + Send + Sync + 'static,
     ) -> Self {
         let ((calls, queue), queued) = (mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
         let (first, backlog) = (json::encode(subscribe), queued.clone());
         runtime.handle.spawn(async move {
             if let Err(error) = run(&endpoint, first, queue, &backlog, &deliver).await {
-                deliver(News::Broken(format!("{}: {}", endpoint.address, error.root_cause())));
+                deliver(Incoming::Broken(format!("{}: {}", endpoint.address, error.root_cause())));
             }
         });
         Self { calls, queued }
@@ -74,11 +74,11 @@ impl Subscription {
 }
 
 /// Reads a whole response, which frees its connection. `None` if it is a success.
-async fn refusal<E>(response: Response) -> Option<News<E>> {
+async fn refusal<E>(response: Response) -> Option<Incoming<E>> {
     let status = response.status();
     let location = response.headers().get(LOCATION).and_then(|it| Some(it.to_str().ok()?.into()));
     let body = timeout(TIMEOUT, error_text(response)).await.unwrap_or_default();
-    (!status.is_success()).then(|| News::Refused { status: status.as_u16(), location, body })
+    (!status.is_success()).then(|| Incoming::Refused { status: status.as_u16(), location, body })
 }
 
 async fn run<E: DeserializeOwned>(
@@ -86,7 +86,7 @@ async fn run<E: DeserializeOwned>(
     subscribe: Vec<u8>,
     mut calls: mpsc::UnboundedReceiver<Vec<u8>>,
     queued: &AtomicUsize,
-    deliver: &(impl Fn(News<E>) + Sync),
+    deliver: &(impl Fn(Incoming<E>) + Sync),
 ) -> anyhow::Result<()> {
     // The calls keep their connection, since a server that is full would refuse a new one.
     let client =
@@ -118,7 +118,7 @@ async fn run<E: DeserializeOwned>(
         while let Some(chunk) = stream.chunk().await.ok().context("the connection has closed")? {
             decoder.push(&chunk);
             while let Some(record) = decoder.next_record().map_err(anyhow::Error::msg)? {
-                deliver(News::Event(json::decode(record).map_err(anyhow::Error::msg)?));
+                deliver(Incoming::Event(json::decode(record).map_err(anyhow::Error::msg)?));
             }
         }
         bail!("the stream has ended")

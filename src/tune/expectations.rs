@@ -6,7 +6,7 @@ use std::path::Path;
 use tracing::warn;
 
 use crate::config::excerpt::{IdGlob, Position};
-use crate::config::loader::expectations::{ConfigTest, Rule, Wanted};
+use crate::config::loader::expectations::{ConfigTest, Expectation, Rule};
 use crate::config::{Config, ConfigError, Errors};
 use crate::model::{Class, Correction, Event, ExecutorId, Text};
 use crate::pipeline::{Tick, suggest};
@@ -166,7 +166,7 @@ impl<'a> Matcher<'a> {
     }
 
     fn take(&mut self, tick: &Tick<'_>, here: Position) {
-        let Wanted { target, victim, from, to, .. } = &self.rule.wanted;
+        let Expectation { target, victim, from, to, .. } = &self.rule.wanted;
         let is_timely = here.is_between(from.as_ref(), to.as_ref());
         self.has_sample |= is_timely;
         if is_timely && !(self.has_target && self.has_victim) {
@@ -191,7 +191,7 @@ impl<'a> Matcher<'a> {
 
     /// Why no config could change how it comes out, with advice.
     fn flaw(&self, seen: &Seen) -> Option<(String, String)> {
-        let Wanted { target, victim, .. } = &self.rule.wanted;
+        let Expectation { target, victim, .. } = &self.rule.wanted;
         let (cause, help) = if !self.has_sample {
             let [first, last] =
                 [seen.first, seen.last].map(|end| format!("#{} at {}", end.index, clock(end.time)));
@@ -248,7 +248,7 @@ fn absence(glob: &Option<IdGlob>, class: &str, known: &BTreeSet<ExecutorId>) -> 
 }
 
 /// As in `kill of batch/* from 5m to 6m`.
-fn in_words(wanted: &Wanted) -> String {
+fn in_words(wanted: &Expectation) -> String {
     let verbs = Vec::from_iter(wanted.action.0.iter().map(|verb| verb.0));
     let part = |lead, text: Option<String>| text.map(|text| format!(" {lead} {text}"));
     let parts = [

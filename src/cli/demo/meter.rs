@@ -6,13 +6,13 @@ use std::sync::mpsc;
 
 use serde::Serialize;
 
-use super::stage::AGENT_CPUS;
+use super::workspace::AGENT_CPUS;
 use crate::model::{Action, Class, Cpus, Event, ExecutorId, Time};
 use crate::pipeline::Tick;
 use crate::sink::{Sink, Stamped};
 
 /// One tick of one agent.
-pub(super) struct Seen {
+pub(super) struct AgentTick {
     pub(super) agent: String,
     pub(super) time: Time,
     pub(super) events: Vec<Stamped<Event>>,
@@ -20,12 +20,12 @@ pub(super) struct Seen {
     usage: Vec<(ExecutorId, Class, f64)>,
 }
 
-pub(super) struct Tap {
+pub(super) struct ChannelSink {
     pub(super) agent: String,
-    pub(super) seen: mpsc::Sender<Seen>,
+    pub(super) ticks: mpsc::Sender<AgentTick>,
 }
 
-impl Sink for Tap {
+impl Sink for ChannelSink {
     fn emit(&mut self, tick: &Tick<'_>) -> io::Result<()> {
         let usage = tick.executors().filter_map(|view| {
             let (_, used) = view.signals().find(|(name, _)| *name == "cpu_usage")?;
@@ -33,14 +33,14 @@ impl Sink for Tap {
         });
         let events =
             tick.events().iter().map(|event| Stamped::new(event.name(), tick, event.clone()));
-        let seen = Seen {
+        let summary = AgentTick {
             agent: self.agent.clone(),
             time: tick.time(),
             events: events.collect(),
             usage: usage.collect(),
         };
         // Once the demo has stopped listening there is nobody to tell.
-        let _ = self.seen.send(seen);
+        let _ = self.ticks.send(summary);
         Ok(())
     }
 
@@ -79,13 +79,13 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn add(&mut self, seen: &Seen) {
-        let in_use = Cpus(seen.usage.iter().map(|(_, _, used)| used).sum());
-        let before = self.latest.insert(seen.agent.clone(), (seen.time, in_use));
-        let span = before.map_or(0.0, |(before, _)| seen.time.secs_since(before));
+    pub(super) fn add(&mut self, tick: &AgentTick) {
+        let in_use = Cpus(tick.usage.iter().map(|(_, _, used)| used).sum());
+        let before = self.latest.insert(tick.agent.clone(), (tick.time, in_use));
+        let span = before.map_or(0.0, |(before, _)| tick.time.secs_since(before));
         self.samples += 1;
         self.capacity += AGENT_CPUS.0 * span;
-        for (executor, class, used) in &seen.usage {
+        for (executor, class, used) in &tick.usage {
             if *class == Class::Revocable {
                 self.revocable += used * span;
                 *self.by_executor.entry(executor.clone()).or_default() += used * span;
@@ -93,7 +93,7 @@ impl Meter {
                 self.production += used * span;
             }
         }
-        for line in &seen.events {
+        for line in &tick.events {
             match &line.body {
                 Event::Contention(_) => self.contentions += 1,
                 Event::Correction(correction) => {

@@ -2,8 +2,8 @@
 
 mod burn;
 mod meter;
-mod narrator;
-mod stage;
+mod timeline;
+mod workspace;
 
 use std::sync::mpsc;
 use std::time::Duration;
@@ -12,9 +12,9 @@ use anyhow::{anyhow, bail};
 use serde_json::json;
 
 pub(super) use self::burn::{Arguments as BurnArguments, burn};
-use self::meter::{Meter, Seen, Tap};
-use self::narrator::{Chapter, Narrator};
-use self::stage::{AGENT_CPUS, AGENTS, Stage};
+use self::meter::{AgentTick, ChannelSink, Meter};
+use self::timeline::{Chapter, Timeline};
+use self::workspace::{AGENT_CPUS, AGENTS, Workspace};
 use super::Output;
 use super::interrupt::Interrupts;
 use super::shared_output::SharedOutput;
@@ -46,11 +46,11 @@ const TIME_LIMIT: Duration = Duration::from_secs(42);
 const TURN: Duration = Duration::from_millis(10);
 
 struct Demo<'a> {
-    stage: &'a Stage,
+    workspace: &'a Workspace,
     master: String,
-    narrator: Narrator,
+    timeline: Timeline,
     meter: Meter,
-    seen: mpsc::Receiver<Seen>,
+    ticks: mpsc::Receiver<AgentTick>,
     jobs: (Client, JobScheduler),
     /// From when there is slack.
     queue: Option<(Client, ElasticScheduler<ShellQueue>)>,
@@ -59,12 +59,13 @@ struct Demo<'a> {
 }
 
 pub(super) fn demo(form: Output) -> anyhow::Result<()> {
-    let (interrupts, out, stage) =
-        (Interrupts::listen()?, SharedOutput::start(form)?, Stage::build()?);
-    let (sender, seen) = mpsc::channel();
-    let cluster =
-        stage.start_cluster(|agent| Box::new(Tap { agent: agent.into(), seen: sender.clone() }))?;
-    let mut demo = Demo::start(&stage, &cluster, out, seen)?;
+    let (interrupts, out, workspace) =
+        (Interrupts::listen()?, SharedOutput::start(form)?, Workspace::build()?);
+    let (sender, ticks) = mpsc::channel();
+    let cluster = workspace.start_cluster(|agent| {
+        Box::new(ChannelSink { agent: agent.into(), ticks: sender.clone() })
+    })?;
+    let mut demo = Demo::start(&workspace, &cluster, out, ticks)?;
     let played = demo.play(|| match interrupts.count() {
         0 if cluster.has_ended() => bail!("a part of the cluster has failed"),
         0 => Ok(()),
@@ -77,18 +78,18 @@ pub(super) fn demo(form: Output) -> anyhow::Result<()> {
 
 impl<'a> Demo<'a> {
     fn start(
-        stage: &'a Stage,
+        workspace: &'a Workspace,
         cluster: &Cluster,
         out: SharedOutput,
-        seen: mpsc::Receiver<Seen>,
+        ticks: mpsc::Receiver<AgentTick>,
     ) -> anyhow::Result<Self> {
         let (master, client) =
-            (cluster.master().address().to_string(), Client::new(Some(&stage.login()))?);
-        let mut narrator = Narrator::new(out, client.now());
+            (cluster.master().address().to_string(), Client::new(Some(&workspace.login()))?);
+        let mut timeline = Timeline::new(out, client.now());
         if let Some(has) = cluster.agents().first().map(serve::Agent::abilities) {
             let (isolation, signals, actions) =
                 (has.isolation, has.signals.join(", "), has.actions.join(", "));
-            narrator.out.say(
+            timeline.out.say(
                 format_args!(
                     "A master at http://{master} has {AGENTS} agents of {AGENT_CPUS} each, which run real processes in {isolation}.\n\
                      Only production's load is scripted. The pipeline makes every decision.\n\
@@ -99,19 +100,20 @@ impl<'a> Demo<'a> {
         }
         let mut scheduler =
             JobScheduler::new(client.now(), &master, Settings::default(), serve::seed());
-        let service = job(Job::service, "web", &stage.service(QUIET), AGENT_CPUS, AGENTS as u32)?;
+        let service =
+            job(Job::service, "web", &workspace.service(QUIET), AGENT_CPUS, AGENTS as u32)?;
         scheduler.add(client.now(), service).map_err(|fault| anyhow!(fault))?;
         let demo = Self {
-            stage,
+            workspace,
             master,
-            narrator,
+            timeline,
             meter: Meter::default(),
-            seen,
+            ticks,
             jobs: (client, scheduler),
             queue: None,
             full_since: None,
         };
-        stage.set_load(QUIET)?;
+        workspace.set_load(QUIET)?;
         Ok(demo)
     }
 
@@ -128,7 +130,7 @@ impl<'a> Demo<'a> {
             self.listen();
             self.direct()?;
         }
-        match self.narrator.opened(Chapter::BatchIsPreempted) {
+        match self.timeline.opened(Chapter::BatchIsPreempted) {
             Some(_) => Ok(()),
             None => bail!("nothing was preempted; is this host too busy to spare one CPU?"),
         }
@@ -141,16 +143,16 @@ impl<'a> Demo<'a> {
             client.poll(queue, Duration::ZERO);
         }
         // The agents first, since what a framework hears follows from what they did.
-        for seen in self.seen.try_iter() {
-            self.meter.add(&seen);
-            self.narrator.pipeline(&seen);
+        for tick in self.ticks.try_iter() {
+            self.meter.add(&tick);
+            self.timeline.pipeline(&tick);
         }
         while let Some(event) = jobs.poll_event() {
-            self.narrator.open(Chapter::ProductionStarts, event.time);
-            self.narrator.job(&event);
+            self.timeline.open(Chapter::ProductionStarts, event.time);
+            self.timeline.job(&event);
         }
         while let Some(event) = self.queue.as_mut().and_then(|(_, queue)| queue.poll_event()) {
-            self.narrator.guest(&event);
+            self.timeline.guest(&event);
         }
     }
 
@@ -158,7 +160,7 @@ impl<'a> Demo<'a> {
     fn direct(&mut self) -> anyhow::Result<()> {
         let now = self.jobs.0.now();
         let since = |time: Option<Time>, span| time.is_some_and(|time| now.since(time) >= span);
-        let opened = |chapter| self.narrator.opened(chapter);
+        let opened = |chapter| self.timeline.opened(chapter);
         let in_queue = self.queue.as_ref().map(|(_, queue)| queue.counts().running);
         let running = self.jobs.1.counts().running + in_queue.unwrap_or(0);
         if self.queue.is_none() {
@@ -182,12 +184,12 @@ impl<'a> Demo<'a> {
                 && since(opened(Chapter::BatchIsPreempted), AFTERMATH)
             {
                 let used = self.meter.peak();
-                self.narrator.open(Chapter::ProductionRecovers, now);
+                self.timeline.open(Chapter::ProductionRecovers, now);
                 let text = format!(
                     "production has its nodes to itself, and the busiest uses {} of {AGENT_CPUS}",
                     Approx(used.0)
                 );
-                self.narrator.tell(
+                self.timeline.print(
                     now,
                     "measured",
                     Some(text),
@@ -199,10 +201,10 @@ impl<'a> Demo<'a> {
     }
 
     fn set_load(&mut self, chapter: Chapter, load: Cpus, now: Time) -> anyhow::Result<()> {
-        self.stage.set_load(load)?;
-        self.narrator.open(chapter, now);
+        self.workspace.set_load(load)?;
+        self.timeline.open(chapter, now);
         let text = format!("each web instance now wants {load}");
-        self.narrator.tell(
+        self.timeline.print(
             now,
             "script",
             Some(text),
@@ -213,7 +215,7 @@ impl<'a> Demo<'a> {
 
     fn submit_batch_work(&mut self, now: Time) -> anyhow::Result<()> {
         let command =
-            self.stage.burn(format_args!("--cpus {} --work {TASK_CPU_SECONDS}", TASK_CPUS.0));
+            self.workspace.burn(format_args!("--cpus {} --work {TASK_CPU_SECONDS}", TASK_CPUS.0));
         let batch = job(Job::batch, "batch", &command, TASK_CPUS, BATCH_TASKS)?;
         self.jobs.1.add(now, batch).map_err(|fault| anyhow!(fault))?;
         let mut guest = ShellQueue::new();
@@ -221,9 +223,9 @@ impl<'a> Demo<'a> {
             guest.push(&command, Size::new(TASK_CPUS, TASK_MEMORY));
         }
         let options = GuestOptions {
-            login: Some(self.stage.login()),
+            login: Some(self.workspace.login()),
             revocable: true,
-            ..GuestOptions::new(&self.master, &self.stage.program)
+            ..GuestOptions::new(&self.master, &self.workspace.program)
         };
         self.queue = Some(options.connect(guest)?);
         Ok(())
@@ -247,7 +249,7 @@ impl<'a> Demo<'a> {
         let (finished, preempted) =
             (jobs.finished + queue.finished, jobs.preempted + queue.preempted);
         let submitted = self.queue.as_ref().map_or(0, |_| BATCH_TASKS as usize + QUEUED_COMMANDS);
-        let (shares, recordings) = (self.meter.utilization(), self.stage.recordings());
+        let (shares, recordings) = (self.meter.utilization(), self.workspace.recordings());
         let recordings: Vec<_> = recordings.iter().map(|path| path.to_string_lossy()).collect();
         let [without, with, wasted] =
             [shares.without_revocable, shares.with_revocable, shares.preempted]
@@ -278,7 +280,7 @@ impl<'a> Demo<'a> {
             "utilization": shares,
             "recordings": recordings,
         });
-        self.narrator.out.say(text, &summary);
+        self.timeline.out.say(text, &summary);
     }
 }
 

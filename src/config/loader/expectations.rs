@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use crate::config::Place;
-use crate::config::excerpt::{IdGlob, Moment, ReadKeys, Several, Spelled};
+use crate::config::excerpt::{IdGlob, Moment, OneOrMany, Parsed, ReadKeys};
 use crate::config::section::Section;
 use crate::model::Action;
 use crate::pipeline::{Raw, Value, settings};
@@ -24,17 +24,17 @@ settings! {
 settings! {
     /// Each is a table or a list of tables. For each table of `expect` some correction must match all
     /// of its keys, and for each of `forbid` none may.
-    pub(crate) struct Wanted() {
+    pub(crate) struct Expectation() {
         /// The action. Without this, any but a release.
-        action: Several<Verb> = Several(Vec::new()),
+        action: OneOrMany<Verb> = OneOrMany(Vec::new()),
         /// The revocable executor that is corrected.
         target: Option<IdGlob> = None,
         /// The executor whose harm the correction answers.
         victim: Option<IdGlob> = None,
         /// The earliest sample that counts.
-        from: Option<Spelled<Moment>> = None,
+        from: Option<Parsed<Moment>> = None,
         /// The last sample that counts.
-        to: Option<Spelled<Moment>> = None,
+        to: Option<Parsed<Moment>> = None,
     }
 }
 
@@ -57,7 +57,7 @@ impl Value for Verb {
     }
 }
 
-impl Wanted {
+impl Expectation {
     pub(crate) fn covers(&self, action: Action) -> bool {
         match &self.action.0[..] {
             [] => action != Action::Release,
@@ -80,7 +80,7 @@ pub(crate) struct ConfigTest {
 #[derive(Clone, Debug)]
 pub(crate) struct Rule {
     pub(crate) is_forbidden: bool,
-    pub(crate) wanted: Wanted,
+    pub(crate) wanted: Expectation,
     pub(crate) place: Place,
 }
 
@@ -107,7 +107,7 @@ impl super::Loader<'_> {
         }
         let rule = |child: &Section| {
             let wanted = self.read(child, |keys, _| {
-                let wanted = keys.settings::<Wanted>().inspect(|wanted| {
+                let wanted = keys.settings::<Expectation>().inspect(|wanted| {
                     if wanted.victim.is_some() && wanted.action.0 == [Verb("release")] {
                         keys.reject("victim", "a release answers no harm, so it has no victim");
                     }
@@ -121,15 +121,4 @@ impl super::Loader<'_> {
         let (TestKeys { name, trace }, trace_place) = (keys?, section.place_of("trace").clone());
         Some(ConfigTest { name, trace, trace_place, reading: reading?, rules })
     }
-}
-
-/// Adds the section to `docs/reference.md`.
-#[cfg(test)]
-pub(in crate::config) fn document(page: &mut String) -> std::fmt::Result {
-    use crate::config::reference::{docs, entry};
-
-    entry(page, "## `[[test]]`", docs::<TestKeys>())?;
-    entry(page, "### Reading a trace", docs::<ReadKeys>())?;
-    entry(page, "### `expect` and `forbid`", docs::<Wanted>())?;
-    crate::config::space::document(page)
 }

@@ -77,11 +77,3 @@ impl Value for Unread {
         Some(Self)
     }
 }
-
-/// Adds the section to `docs/reference.md`.
-#[cfg(test)]
-pub(in crate::config) fn document(page: &mut String) -> std::fmt::Result {
-    use crate::config::reference::{docs, entry};
-    let heading = "## `[[sink]]`\n\nEach has a `name`, and `influx` as its `type`.";
-    entry(page, heading, docs::<InfluxSettings>())
-}

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::config::excerpt::{IdGlob, Moment, Several, Spelled};
+use crate::config::excerpt::{IdGlob, Moment, OneOrMany, Parsed};
 use crate::pipeline::{NonNegative, PositiveCount, Raw, Value, choice, settings};
 
 settings! {
@@ -12,7 +12,7 @@ settings! {
         /// How many configs to try.
         trials: PositiveCount = PositiveCount(100),
         /// Built-in scenarios by name, or files.
-        scenarios: Several<PathBuf> = Several(Vec::new()),
+        scenarios: OneOrMany<PathBuf> = OneOrMany(Vec::new()),
         /// The runs of each scenario that the search sees, at most 1000.
         seeds: PositiveCount = PositiveCount(8),
         /// Further runs of each, on which only the winner and the starting config are scored. At most
@@ -109,9 +109,9 @@ settings! {
     /// A table or a list of tables. Each is one incident: a time in which revocable work hurt production.
     pub(crate) struct HarmKeys(
         /// Its first sample.
-        from: Spelled<Moment>,
+        from: Parsed<Moment>,
         /// Its last sample.
-        to: Spelled<Moment>,
+        to: Parsed<Moment>,
     ) {
         /// Who was harmed. Without this, a contention about anybody detects it.
         victim: Option<IdGlob> = None,

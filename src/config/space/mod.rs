@@ -1,6 +1,6 @@
 //! From TOML to what `slackwater tune` searches, and what it scores on.
 
-mod keys;
+pub(super) mod keys;
 mod parameter;
 #[cfg(test)]
 mod tests;
@@ -215,20 +215,4 @@ fn check_value(
             .flat_map(|other| [0.0, 1.0].map(|end| other.assignment(&other.value_at(end))));
         if extremes.any(|other| load(Some(other)).is_ok()) { Ok(()) } else { Err(error) }
     })
-}
-
-/// Adds the tables to `docs/reference.md`.
-#[cfg(test)]
-pub(super) fn document(page: &mut String) -> std::fmt::Result {
-    use super::reference::{docs, entry};
-
-    let about =
-        "The file that [`slackwater tune`](tuning.md) takes. Its tables are no part of a config.";
-    entry(page, "## A search space", (about, Vec::new()))?;
-    entry(page, "### `[[parameter]]`", docs::<keys::ParameterKeys>())?;
-    entry(page, "### `[search]`", docs::<SearchKeys>())?;
-    entry(page, "### `[[trace]]`", docs::<TraceKeys>())?;
-    entry(page, "### `harm`", docs::<HarmKeys>())?;
-    entry(page, "### `[objective]`", docs::<Objective>())?;
-    entry(page, "### `[alarms]`", docs::<AlarmRules>())
 }

@@ -11,7 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use fastrand::Rng;
 
 use self::node::Node;
-use super::invariants::Auditor;
+use super::invariants::Checker;
 use crate::config::{Config, PRESETS, arbitrary, preset};
 use crate::model::{Bytes, Command};
 use crate::playback::{Playback, Player};
@@ -63,12 +63,12 @@ fn load(config: &ConfigText) -> Config {
 fn on_any_node_only_revocable_work_is_corrected_and_every_number_is_finite() {
     let mut seen = BTreeSet::new();
     let is_enough = for_each_case(108, |random, config| {
-        let (mut node, mut auditor) = (Node::new(random.fork()), Auditor::default());
+        let (mut node, mut checker) = (Node::new(random.fork()), Checker::default());
         let mut pipeline = load(config).into_pipeline();
         for _ in 0..SAMPLES {
             let sample = node.sample();
             let tick = pipeline.step(&sample).unwrap();
-            auditor.check(&sample, &tick);
+            checker.check(&sample, &tick);
             node.obey(&tick);
             seen.extend(tick.corrections().map(|correction| correction.action.verb()));
             seen.extend(tick.events().iter().map(|event| event.name()));
@@ -94,7 +94,7 @@ fn the_same_holds_for_a_trace_in_any_format_with_absurd_numbers_in_it() {
         let trace = random.choice(TRACES).unwrap();
         let trace = Cursor::new(with_absurd_numbers(trace, random));
         let source = Replay::from_reader("trace", trace).unwrap().with_options(super::options());
-        samples += Auditor::default().play(Player::under(load(config)), source, SAMPLES);
+        samples += Checker::default().play(Player::under(load(config)), source, SAMPLES);
         cases += 1;
     });
     assert!(samples > 5 * cases || !is_enough, "most traces were refused at once");

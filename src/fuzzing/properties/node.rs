@@ -13,7 +13,7 @@ use crate::model::{
 use crate::pipeline::Tick;
 
 /// With the class that each mostly has. Some lie within others, and two may have one name.
-const CAST: [(&str, Class); 8] = [
+const EXECUTORS: [(&str, Class); 8] = [
     ("prod/web", Class::Production),
     ("batch/a", Class::Revocable),
     ("batch/b", Class::Revocable),
@@ -44,7 +44,7 @@ impl Tenant {
 pub(super) struct Node {
     random: Rng,
     /// The chance that any one figure is absurd or missing.
-    madness: f64,
+    fault_rate: f64,
     is_applied: bool,
     period: f64,
     now: f64,
@@ -57,7 +57,7 @@ pub(super) struct Node {
 impl Node {
     pub(super) fn new(mut random: Rng) -> Self {
         Self {
-            madness: random.choice([0.0, 0.005, 0.05]).unwrap(),
+            fault_rate: random.choice([0.0, 0.005, 0.05]).unwrap(),
             is_applied: random.u8(..4) > 0,
             period: random.choice([0.04, 0.2, 1.0, 1.0, 10.0, 60.0]).unwrap(),
             random,
@@ -72,7 +72,7 @@ impl Node {
     pub(super) fn sample(&mut self) -> Sample {
         let is_first = self.busy_secs == 0.0;
         let mut step = self.period * self.near(1.0);
-        if self.chance(self.madness) {
+        if self.chance(self.fault_rate) {
             step = self.random.choice([0.0, 1e-6, -30.0, 1e7]).unwrap();
         }
         self.now += step;
@@ -116,7 +116,7 @@ impl Node {
     }
 
     fn churn(&mut self, sample: &mut Sample, is_first: bool) {
-        for (slot, (name, mut class)) in (0..).map(Slot).zip(CAST) {
+        for (slot, (name, mut class)) in (0..).map(Slot).zip(EXECUTORS) {
             let leaves =
                 self.tenants.get(&slot).map(|it| if it.state.killed { 0.5 } else { 0.005 });
             if leaves.is_some_and(|chance| self.chance(chance)) {
@@ -135,7 +135,7 @@ impl Node {
                 continue;
             }
             if self.chance(0.1) {
-                class = self.random.choice(CAST).unwrap().1;
+                class = self.random.choice(EXECUTORS).unwrap().1;
             }
             let tenant = Tenant {
                 class,
@@ -170,7 +170,7 @@ impl Node {
         tenant.cpu_secs += used;
         tenant.stalled_secs += harm * step;
         let (cpu_secs, stalled_secs) = (tenant.cpu_secs, tenant.stalled_secs);
-        if self.chance(self.madness) {
+        if self.chance(self.fault_rate) {
             return sample.readings.extend(self.random.bool().then(|| Reading::failed(slot)));
         }
         let stalled = self.figure(stalled_secs).map(Nanos::from_secs);
@@ -219,7 +219,7 @@ impl Node {
     }
 
     fn figure(&mut self, value: f64) -> Option<f64> {
-        if !self.chance(self.madness) {
+        if !self.chance(self.fault_rate) {
             return Some(value);
         }
         self.random.choice(ABSURD).filter(|_| self.random.u8(..4) > 0)

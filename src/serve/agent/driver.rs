@@ -10,7 +10,7 @@ use subtle::ConstantTimeEq;
 use crate::cluster::StreamId;
 use crate::cluster::agent::container::{Order, Report};
 use crate::cluster::agent::{Agent, Input, Output, Session};
-use crate::cluster::framework::News;
+use crate::cluster::framework::Incoming;
 use crate::cluster::link::Register;
 use crate::cluster::stored::Change;
 use crate::http::Runtime;
@@ -66,15 +66,15 @@ impl AgentDriver {
 
     fn connect(&mut self, session: Session, register: &Register) {
         let mailbox = self.mailbox.clone();
-        let deliver = move |news| {
-            let input = match news {
-                News::Event(message) => Input::FromMaster { session, message },
-                News::Refused { status, body, .. } => Input::LinkBroken {
+        let deliver = move |incoming| {
+            let input = match incoming {
+                Incoming::Event(message) => Input::FromMaster { session, message },
+                Incoming::Refused { status, body, .. } => Input::LinkBroken {
                     session,
                     why: format!("{status}: {body}"),
                     is_refusal: matches!(status, 401 | 403 | 404),
                 },
-                News::Broken(why) => Input::LinkBroken { session, why, is_refusal: false },
+                Incoming::Broken(why) => Input::LinkBroken { session, why, is_refusal: false },
             };
             mailbox.tell(|driver, now| driver.feed(now, input));
         };

@@ -21,7 +21,7 @@ const FROM_SANDBOX: &str = "../../..";
 const LOAD_FILE: &str = "load";
 
 /// Dropping it removes all but the recordings.
-pub(super) struct Stage {
+pub(super) struct Workspace {
     directory: PathBuf,
     work: PathBuf,
     /// This binary, as a task finds it.
@@ -49,7 +49,7 @@ fn make_passable(path: &Path) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(0o711))
 }
 
-impl Stage {
+impl Workspace {
     pub(super) fn build() -> anyhow::Result<Self> {
         let name = uuid::Uuid::new_v4().simple().to_string();
         let directory = std::path::absolute(
@@ -59,16 +59,16 @@ impl Stage {
             format!("cannot set up {}; TMPDIR chooses where", Text(&directory.to_string_lossy()))
         };
         make_passable(&directory).with_context(describe)?;
-        let mut stage = Self {
+        let mut workspace = Self {
             work: directory.join("work"),
             directory: directory.clone(),
             program: String::new(),
         };
-        stage.furnish().with_context(describe)?;
-        Ok(stage)
+        workspace.populate().with_context(describe)?;
+        Ok(workspace)
     }
 
-    fn furnish(&mut self) -> io::Result<()> {
+    fn populate(&mut self) -> io::Result<()> {
         make_passable(&self.work)?;
         (1..=AGENTS)
             .try_for_each(|number| make_passable(&self.work.join(format!("agent-{number}"))))?;
@@ -146,7 +146,7 @@ impl Stage {
     }
 }
 
-impl Drop for Stage {
+impl Drop for Workspace {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.work);
         // This fails, as it should, once there are recordings.

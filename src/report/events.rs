@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::json;
 
+use super::downsampled::Downsampled;
 use super::lane::{CLOSE_UP_VALUES, Point, Track};
-use super::thinned::Thinned;
-use super::{Who, name, sentence, who};
+use super::{ExecutorName, executor_name, name, sentence};
 use crate::model::{Action, Attribution, Correction, Notice, Outcome, Slot, Status, Verdict};
 use crate::pipeline::Tick;
 use crate::sink::{clock, describe_attribution};
@@ -51,18 +51,18 @@ pub(super) struct Entry {
     #[serde(flatten)]
     action: Action,
     applied: bool,
-    target: Who,
+    target: ExecutorName,
     target_lane: Option<u64>,
     reason: String,
-    evidence: Option<Exhibit>,
+    evidence: Option<EvidenceEntry>,
     outcome: Option<(Status, String)>,
-    verdict: Option<Judgement>,
+    verdict: Option<VerdictEntry>,
 }
 
 #[derive(Serialize)]
-struct Exhibit {
+struct EvidenceEntry {
     detector: String,
-    victim: Option<Who>,
+    victim: Option<ExecutorName>,
     victim_lane: Option<u64>,
     signal: String,
     baseline: f64,
@@ -72,22 +72,22 @@ struct Exhibit {
 }
 
 #[derive(Serialize)]
-struct Judgement {
+struct VerdictEntry {
     helped: Option<bool>,
     value_after: Option<f64>,
 }
 
 #[derive(Serialize)]
-pub(super) struct Remark {
+pub(super) struct NoticeEntry {
     #[serde(flatten)]
     moment: Moment,
     kind: String,
-    executor: Option<Who>,
+    executor: Option<ExecutorName>,
     message: String,
 }
 
 /// A close-up that still lacks values from after its correction.
-struct Filming {
+struct OpenCloseUp {
     serial: u64,
     victim: Option<Slot>,
     signal: std::sync::Arc<str>,
@@ -95,19 +95,19 @@ struct Filming {
     left: usize,
 }
 
-pub(super) struct Journal {
-    corrections: [Thinned<Entry>; SORTS.len()],
-    notices: BTreeMap<String, Thinned<Remark>>,
-    filming: Vec<Filming>,
+pub(super) struct EventLog {
+    corrections: [Downsampled<Entry>; SORTS.len()],
+    notices: BTreeMap<String, Downsampled<NoticeEntry>>,
+    open: Vec<OpenCloseUp>,
     serials: u64,
 }
 
-impl Default for Journal {
+impl Default for EventLog {
     fn default() -> Self {
         Self {
-            corrections: SORTS.map(|_| Thinned::new(MOST_CORRECTIONS)),
+            corrections: SORTS.map(|_| Downsampled::new(MOST_CORRECTIONS)),
             notices: BTreeMap::new(),
-            filming: Vec::new(),
+            open: Vec::new(),
             serials: 0,
         }
     }
@@ -119,14 +119,14 @@ fn frame(from: f64, (at, value): Point) -> (f32, f32) {
     ((((at - from) * 1e3).round() / 1e3) as f32, value)
 }
 
-fn find(lists: &mut [Thinned<Entry>], serial: u64) -> Option<&mut Entry> {
+fn find(lists: &mut [Downsampled<Entry>], serial: u64) -> Option<&mut Entry> {
     lists.iter_mut().find_map(|list| {
         let index = list.kept.binary_search_by_key(&serial, |entry| entry.serial).ok()?;
         list.kept.get_mut(index)
     })
 }
 
-impl Journal {
+impl EventLog {
     /// Gives the correction's serial number.
     pub(super) fn correct(
         &mut self,
@@ -147,12 +147,12 @@ impl Journal {
             moment: Moment::of(tick, at),
             action: correction.action,
             applied: context.is_applied,
-            target: who(&correction.target),
+            target: executor_name(&correction.target),
             target_lane: context.target_lane,
             reason: sentence(&correction.reason),
-            evidence: correction.evidence.as_ref().map(|evidence| Exhibit {
+            evidence: correction.evidence.as_ref().map(|evidence| EvidenceEntry {
                 detector: name(&evidence.detector),
-                victim: evidence.victim.as_ref().map(who),
+                victim: evidence.victim.as_ref().map(executor_name),
                 victim_lane: context.victim.map(|(_, lane)| lane),
                 signal: name(&evidence.signal),
                 baseline: evidence.baseline,
@@ -166,7 +166,7 @@ impl Journal {
             && is_kept
             && context.track.is_some()
         {
-            self.filming.push(Filming {
+            self.open.push(OpenCloseUp {
                 serial,
                 victim: context.victim.map(|(slot, _)| slot),
                 signal: evidence.signal.clone(),
@@ -178,21 +178,24 @@ impl Journal {
     }
 
     /// Adds to the open close-ups. `latest` gives a victim's newest value of a signal.
-    pub(super) fn film(&mut self, mut latest: impl FnMut(Option<Slot>, &str) -> Option<Point>) {
-        self.filming.retain_mut(|filming| {
-            let Some(entry) = find(&mut self.corrections, filming.serial) else { return false };
-            if let Some(point) = latest(filming.victim, &filming.signal)
-                && let Some(exhibit) = entry.evidence.as_mut().filter(|_| point.0 > filming.last_at)
+    pub(super) fn extend_close_ups(
+        &mut self,
+        mut latest: impl FnMut(Option<Slot>, &str) -> Option<Point>,
+    ) {
+        self.open.retain_mut(|open| {
+            let Some(entry) = find(&mut self.corrections, open.serial) else { return false };
+            if let Some(point) = latest(open.victim, &open.signal)
+                && let Some(evidence) = entry.evidence.as_mut().filter(|_| point.0 > open.last_at)
             {
-                exhibit.close_up.push(frame(entry.moment.at, point));
-                (filming.last_at, filming.left) = (point.0, filming.left - 1);
+                evidence.close_up.push(frame(entry.moment.at, point));
+                (open.last_at, open.left) = (point.0, open.left - 1);
             }
-            filming.left > 0
+            open.left > 0
         });
     }
 
-    pub(super) fn stop_filming(&mut self, victim: Slot) {
-        self.filming.retain(|filming| filming.victim != Some(victim));
+    pub(super) fn end_close_ups(&mut self, victim: Slot) {
+        self.open.retain(|open| open.victim != Some(victim));
     }
 
     /// Anything but a success is a notice too, so that it shows if its correction is left out.
@@ -207,17 +210,17 @@ impl Journal {
             entry.outcome = Some((outcome.status, sentence(&outcome.detail)));
         }
         if outcome.status != Status::Done {
-            self.remark(outcome.status, |kind| Remark {
+            self.add_notice(outcome.status, |kind| NoticeEntry {
                 moment: Moment::of(tick, at),
                 kind,
-                executor: Some(who(&outcome.target)),
+                executor: Some(executor_name(&outcome.target)),
                 message: sentence(&format!("{}: {}", outcome.action.verb(), outcome.detail)),
             });
         }
     }
 
     pub(super) fn judge(&mut self, verdict: &Verdict) {
-        let (index, target) = (verdict.correction_index, who(&verdict.target));
+        let (index, target) = (verdict.correction_index, executor_name(&verdict.target));
         let lists = self.corrections.iter_mut();
         let mut since = lists.flat_map(|list| {
             list.kept.iter_mut().rev().take_while(|entry| entry.moment.index >= index)
@@ -227,32 +230,33 @@ impl Journal {
         };
         if let Some(entry) = since.find(is_it) {
             let Verdict { helped, value_after, .. } = *verdict;
-            entry.verdict.get_or_insert(Judgement { helped, value_after });
+            entry.verdict.get_or_insert(VerdictEntry { helped, value_after });
         }
     }
 
     pub(super) fn notice(&mut self, tick: &Tick<'_>, at: f64, notice: &Notice) {
-        self.remark(notice.kind, |kind| Remark {
+        self.add_notice(notice.kind, |kind| NoticeEntry {
             moment: Moment::of(tick, at),
             kind,
-            executor: notice.executor.as_ref().map(who),
+            executor: notice.executor.as_ref().map(executor_name),
             message: sentence(&notice.message),
         });
     }
 
     pub(super) fn attribute(&mut self, tick: &Tick<'_>, at: f64, attribution: &Attribution) {
         let (label, text) = describe_attribution(attribution);
-        self.remark(label, |kind| Remark {
+        self.add_notice(label, |kind| NoticeEntry {
             moment: Moment::of(tick, at),
             kind,
-            executor: attribution.evidence.victim.as_ref().map(who),
+            executor: attribution.evidence.victim.as_ref().map(executor_name),
             message: sentence(&text),
         });
     }
 
-    fn remark(&mut self, kind: impl Serialize, make: impl FnOnce(String) -> Remark) {
+    fn add_notice(&mut self, kind: impl Serialize, make: impl FnOnce(String) -> NoticeEntry) {
         let kind = json!(kind).as_str().unwrap_or_default().replace('_', " ");
-        let list = self.notices.entry(kind.clone()).or_insert_with(|| Thinned::new(MOST_NOTICES));
+        let list =
+            self.notices.entry(kind.clone()).or_insert_with(|| Downsampled::new(MOST_NOTICES));
         list.offer(|| make(kind));
     }
 
@@ -268,7 +272,7 @@ impl Journal {
         all
     }
 
-    pub(super) fn notices(&self) -> Vec<&Remark> {
+    pub(super) fn notices(&self) -> Vec<&NoticeEntry> {
         let mut all: Vec<_> = self.notices.values().flat_map(|list| &list.kept).collect();
         all.sort_by(|a, b| a.moment.at.total_cmp(&b.moment.at));
         all

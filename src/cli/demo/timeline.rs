@@ -1,4 +1,4 @@
-//! Tells the story. JSON has every event; text has those that matter, under headings.
+//! What the demo prints. JSON has every event; text has those that matter, under headings.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -6,7 +6,7 @@ use std::fmt::Display;
 use serde::Serialize;
 use serde_json::json;
 
-use super::meter::Seen;
+use super::meter::AgentTick;
 use crate::cli::Output;
 use crate::cli::shared_output::SharedOutput;
 use crate::cluster::framework::Subscription::Subscribed;
@@ -56,7 +56,7 @@ struct From<'a, E> {
     framework: Option<&'a str>,
 }
 
-pub(super) struct Narrator {
+pub(super) struct Timeline {
     pub(super) out: SharedOutput,
     started: Time,
     /// When each chapter opened.
@@ -68,7 +68,7 @@ pub(super) struct Narrator {
     framework_ids: Vec<String>,
 }
 
-impl Narrator {
+impl Timeline {
     pub(super) fn new(out: SharedOutput, started: Time) -> Self {
         Self {
             out,
@@ -93,7 +93,7 @@ impl Narrator {
         }
     }
 
-    pub(super) fn tell(
+    pub(super) fn print(
         &mut self,
         time: Time,
         who: &str,
@@ -112,37 +112,37 @@ impl Narrator {
             .say(format_args!("{:6.1}s  {who:<8} {text}", time.secs_since(self.started)), event);
     }
 
-    pub(super) fn pipeline(&mut self, seen: &Seen) {
-        for line in &seen.events {
-            let is_news = self.follow(seen, &line.body);
+    pub(super) fn pipeline(&mut self, tick: &AgentTick) {
+        for line in &tick.events {
+            let is_news = self.follow(tick, &line.body);
             let (label, text) = describe(&line.body, false);
-            let event = From { event: line, agent: Some(&seen.agent), framework: None };
-            self.tell(seen.time, &seen.agent, is_news.then(|| format!("{label}: {text}")), &event);
+            let event = From { event: line, agent: Some(&tick.agent), framework: None };
+            self.print(tick.time, &tick.agent, is_news.then(|| format!("{label}: {text}")), &event);
         }
     }
 
     /// Returns whether the event is worth a line of text.
-    fn follow(&mut self, seen: &Seen, event: &Event) -> bool {
+    fn follow(&mut self, tick: &AgentTick, event: &Event) -> bool {
         match event {
             Event::Estimate { cpus } if self.opened(Chapter::ProductionStarts).is_some() => {
                 let tenths = (cpus.0 * 10.0) as u64;
-                let told = self.slack.entry(seen.agent.clone()).or_default();
+                let told = self.slack.entry(tick.agent.clone()).or_default();
                 // Only its coming and going, since it wavers as tasks start.
                 let is_news = if *told == 0 { tenths >= 2 } else { cpus.0 == 0.0 };
                 if is_news {
                     *told = tenths;
-                    self.open(Chapter::SlackIsFound, seen.time);
+                    self.open(Chapter::SlackIsFound, tick.time);
                 }
                 is_news
             }
             Event::Contention(report) => {
-                self.alarms.insert((seen.agent.clone(), report.evidence.detector.to_string()))
+                self.alarms.insert((tick.agent.clone(), report.evidence.detector.to_string()))
             }
             Event::Correction(correction) => {
                 if correction.action == Action::Kill {
-                    self.open(Chapter::BatchIsPreempted, seen.time);
+                    self.open(Chapter::BatchIsPreempted, tick.time);
                 } else if correction.action.is_limit() {
-                    self.open(Chapter::BatchIsRestrained, seen.time);
+                    self.open(Chapter::BatchIsRestrained, tick.time);
                 }
                 true
             }
@@ -175,7 +175,7 @@ impl Narrator {
             }
             _ => {}
         }
-        self.tell(
+        self.print(
             event.time,
             "jobs",
             is_news.then_some(text),
@@ -209,7 +209,7 @@ impl Narrator {
             }
             _ => {}
         }
-        self.tell(
+        self.print(
             event.time,
             "queue",
             is_news.then_some(text),

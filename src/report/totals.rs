@@ -18,7 +18,7 @@ pub(super) fn credit(total: &mut Option<f64>, amount: f64) {
 
 /// The CPU time of one life of an executor.
 #[derive(Default)]
-pub(super) struct Account {
+pub(super) struct CpuUse {
     read_at: Option<Time>,
     /// The time between its last two good readings.
     pub(super) waited_secs: f64,
@@ -36,7 +36,7 @@ pub(super) struct Work {
     secs: f64,
 }
 
-impl Account {
+impl CpuUse {
     /// A first reading and a counter that went back give no work.
     pub(super) fn take(&mut self, reading: &Reading) -> Option<Work> {
         let time = reading.time?;
@@ -77,7 +77,7 @@ struct Loss {
 }
 
 #[derive(Default, Serialize)]
-pub(super) struct Ledger {
+pub(super) struct Totals {
     pub(super) samples: u64,
     pub(super) samples_applied: u64,
     /// The time that samples cover, gaps left out.
@@ -118,27 +118,27 @@ struct Corrections {
     did_not_help: u64,
 }
 
-impl Ledger {
+impl Totals {
     fn loss(&mut self, is_applied: bool) -> &mut Loss {
         if is_applied { &mut self.lost } else { &mut self.would_lose }
     }
 
     pub(super) fn add_revocable(
         &mut self,
-        account: &mut Account,
+        cpu_use: &mut CpuUse,
         work: Work,
         limit: Limit,
         is_applied: bool,
     ) {
         credit(&mut self.revocable_cpu_secs, work.cpu_secs);
-        let withheld = account.withheld(work, limit, is_applied);
+        let withheld = cpu_use.withheld(work, limit, is_applied);
         self.loss(is_applied).withheld += withheld;
         // What a limit would have withheld was really used, and a kill cannot cost it again.
-        account.at_stake_secs += work.cpu_secs - if is_applied { 0.0 } else { withheld };
+        cpu_use.at_stake_secs += work.cpu_secs - if is_applied { 0.0 } else { withheld };
     }
 
-    pub(super) fn discard(&mut self, account: &mut Account, is_applied: bool) {
-        self.loss(is_applied).killed += std::mem::take(&mut account.at_stake_secs);
+    pub(super) fn discard(&mut self, cpu_use: &mut CpuUse, is_applied: bool) {
+        self.loss(is_applied).killed += std::mem::take(&mut cpu_use.at_stake_secs);
     }
 
     pub(super) fn count(&mut self, event: &Event) {

@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 
 use super::axis::{Pace, Span};
 use super::lane::Lane;
-use super::ledger::Account;
 use super::series::{LEAST_ROOM, MOST_ROOM};
+use super::totals::CpuUse;
 use crate::model::{Action, Arrival, Class, ExecutorId, Slot, State};
 
 /// How many lanes a page has for protected executors, and how many for revocable ones.
 pub(super) const MOST_LANES: usize = 400;
-/// Of those present together, and of each shelf. It is about 50 MB, and more than a page can hold.
+/// Of those present together, and of each archive. It is about 50 MB, and more than a page can hold.
 const MOST_BUCKETS: usize = 2 << 20;
 
 /// One life of an executor.
-pub(super) struct Seat {
+pub(super) struct Present {
     pub(super) lane: Lane,
-    pub(super) account: Account,
+    pub(super) cpu_use: CpuUse,
     pub(super) pace: Pace,
     /// The time that its reading describes, if this sample has one.
     pub(super) reading: Option<Span>,
@@ -27,15 +27,15 @@ pub(super) struct Seat {
     pub(super) ordered: Vec<(Action, u64)>,
 }
 
-/// The lanes of one side, protected or revocable, that no seat holds.
+/// The lanes of one side, protected or revocable, whose executors have left.
 #[derive(Default)]
-pub(super) struct Shelf {
+pub(super) struct Archive {
     pub(super) lanes: Vec<Lane>,
     pub(super) left_out: u64,
     buckets: usize,
 }
 
-impl Shelf {
+impl Archive {
     fn take(&mut self, arrival: &Arrival) -> Option<Lane> {
         let is_same =
             |lane: &Lane| lane.id == arrival.executor.id && lane.class == arrival.executor.class;
@@ -68,19 +68,19 @@ impl Shelf {
 }
 
 #[derive(Default)]
-pub(super) struct Cast {
-    seats: Vec<Option<Seat>>,
+pub(super) struct Executors {
+    by_slot: Vec<Option<Present>>,
     /// Events name executors, and a protected one may share its name with a revocable one.
     slots: BTreeMap<(bool, ExecutorId), Slot>,
-    pub(super) protected: Shelf,
-    pub(super) revocable: Shelf,
+    pub(super) protected: Archive,
+    pub(super) revocable: Archive,
     pub(super) has_had_revocable: bool,
     keys: u64,
 }
 
-impl Cast {
-    pub(super) fn seat(&mut self, slot: Slot) -> Option<&mut Seat> {
-        self.seats.get_mut(usize::from(slot.0))?.as_mut()
+impl Executors {
+    pub(super) fn present(&mut self, slot: Slot) -> Option<&mut Present> {
+        self.by_slot.get_mut(usize::from(slot.0))?.as_mut()
     }
 
     pub(super) fn victim(&self, id: &ExecutorId) -> Option<Slot> {
@@ -91,52 +91,46 @@ impl Cast {
         self.slots.get(&(true, id.clone())).copied()
     }
 
-    fn shelf(&mut self, class: Class) -> &mut Shelf {
+    fn archive(&mut self, class: Class) -> &mut Archive {
         if class == Class::Revocable { &mut self.revocable } else { &mut self.protected }
     }
 
     pub(super) fn arrive(&mut self, arrival: &Arrival) {
         self.keys += 1;
-        let earlier = self.shelf(arrival.executor.class).take(arrival);
+        let earlier = self.archive(arrival.executor.class).take(arrival);
         let mut lane = earlier.unwrap_or_else(|| Lane::new(self.keys, &arrival.executor));
         lane.lives += 1;
         self.has_had_revocable |= lane.is_revocable();
         self.slots.insert((lane.is_revocable(), lane.id.clone()), arrival.slot);
         let index = usize::from(arrival.slot.0);
-        if self.seats.len() <= index {
-            self.seats.resize_with(index + 1, || None);
+        if self.by_slot.len() <= index {
+            self.by_slot.resize_with(index + 1, || None);
         }
-        self.seats[index] = Some(Seat {
-            lane,
-            account: Account::default(),
-            pace: Pace::default(),
-            reading: None,
-            state: State::default(),
-            ordered: Vec::new(),
-        });
+        let (cpu_use, pace, state, ordered) = Default::default();
+        self.by_slot[index] = Some(Present { lane, cpu_use, pace, reading: None, state, ordered });
     }
 
     pub(super) fn depart(&mut self, slot: Slot) {
-        let seat = self.seats.get_mut(usize::from(slot.0)).and_then(Option::take);
-        let Some(Seat { lane, .. }) = seat else { return };
+        let present = self.by_slot.get_mut(usize::from(slot.0)).and_then(Option::take);
+        let Some(Present { lane, .. }) = present else { return };
         let name = (lane.is_revocable(), lane.id.clone());
         if self.slots.get(&name) == Some(&slot) {
             self.slots.remove(&name);
         }
-        self.shelf(lane.class).put(lane);
+        self.archive(lane.class).put(lane);
     }
 
-    /// Puts every lane on its shelf.
+    /// Puts every lane in its archive.
     pub(super) fn close(&mut self) {
-        for Seat { lane, .. } in std::mem::take(&mut self.seats).into_iter().flatten() {
-            self.shelf(lane.class).put(lane);
+        for Present { lane, .. } in std::mem::take(&mut self.by_slot).into_iter().flatten() {
+            self.archive(lane.class).put(lane);
         }
     }
 
     /// The buckets that each series of those present may have.
     pub(super) fn room(&self) -> usize {
         let series: usize =
-            self.seats.iter().flatten().map(|seat| seat.lane.series().count()).sum();
+            self.by_slot.iter().flatten().map(|present| present.lane.series().count()).sum();
         (MOST_BUCKETS / series.max(1)).clamp(LEAST_ROOM, MOST_ROOM)
     }
 }

@@ -1,6 +1,6 @@
 //! A list that stays short by keeping an even spread of what it is offered.
 
-pub(super) struct Thinned<T> {
+pub(super) struct Downsampled<T> {
     pub(super) kept: Vec<T>,
     room: usize,
     offered: u64,
@@ -8,7 +8,7 @@ pub(super) struct Thinned<T> {
     stride: u64,
 }
 
-impl<T> Thinned<T> {
+impl<T> Downsampled<T> {
     pub(super) fn new(room: usize) -> Self {
         Self { kept: Vec::new(), room, offered: 0, stride: 1 }
     }
@@ -44,7 +44,7 @@ mod tests {
 
     #[test]
     fn what_is_kept_is_spread_over_the_whole() {
-        let mut list = Thinned::new(4);
+        let mut list = Downsampled::new(4);
         for number in 0..30 {
             list.offer(|| number);
         }
