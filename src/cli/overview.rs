@@ -41,6 +41,9 @@ pub(super) struct ExecutorStatus {
     pub(super) executor: ExecutorId,
     pub(super) class: Class,
     pub(super) state: State,
+    /// The state is wanted, but not in force.
+    #[serde(default)]
+    pub(super) failed: bool,
     pub(super) signals: Signals,
 }
 
@@ -119,10 +122,11 @@ impl Overview {
         let counts: Vec<_> =
             self.counts.iter().map(|(name, count)| format!("{name} {count}")).collect();
         writeln!(out, "Counts: {}\n\nExecutors: {}", counts.join(", "), self.executors.len())?;
-        for ExecutorStatus { executor, class, state, signals } in &self.executors {
+        for ExecutorStatus { executor, class, state, failed, signals } in &self.executors {
             let state =
                 if *class == Class::Revocable { format!(", {state}") } else { String::new() };
-            writeln!(out, "  {executor}: {class}{state}\n   {signals}")?;
+            let failed = if *failed { ", which has FAILED and is not in force" } else { "" };
+            writeln!(out, "  {executor}: {class}{state}{failed}\n   {signals}")?;
         }
         if self.pid.is_some() {
             writeln!(out, "\nLimits in force: {}", self.limits.len())?;

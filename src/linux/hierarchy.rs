@@ -71,6 +71,13 @@ fn unescape(field: &str) -> String {
     field.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
 }
 
+fn mounts(proc: &Path) -> Result<MountInfos, FileError> {
+    let path = proc.join("self/mountinfo");
+    let bytes = fs::read(&path).map_err(|cause| FileError::new("read", &path, cause))?;
+    MountInfos::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes())
+        .map_err(|cause| FileError::new("parse", &path, io::Error::other(cause)))
+}
+
 /// One machine's proc root and cgroup hierarchies.
 #[derive(Clone, Debug)]
 pub(crate) struct Host {
@@ -79,13 +86,22 @@ pub(crate) struct Host {
 }
 
 impl Host {
+    /// The bytes in all files of the host's tmpfs mounts.
+    pub(crate) fn tmpfs_bytes(&self) -> Option<u64> {
+        let mut mounts = mounts(&self.proc).ok()?.0;
+        mounts.retain(|mount| mount.fs_type == "tmpfs");
+        mounts.sort_by(|a, b| a.majmin.cmp(&b.majmin));
+        mounts.dedup_by(|a, b| a.majmin == b.majmin);
+        let used = |mount: &MountInfo| {
+            let stat = rustix::fs::statvfs(unescape(&mount.mount_point.to_string_lossy())).ok()?;
+            Some(stat.f_blocks.saturating_sub(stat.f_bfree).saturating_mul(stat.f_frsize))
+        };
+        Some(mounts.iter().filter_map(used).fold(0, u64::saturating_add))
+    }
+
     pub(crate) fn discover(proc: &Path) -> Result<Self, FileError> {
-        let path = proc.join("self/mountinfo");
-        let bytes = fs::read(&path).map_err(|cause| FileError::new("read", &path, cause))?;
-        let mounts = MountInfos::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes())
-            .map_err(|cause| FileError::new("parse", &path, io::Error::other(cause)))?;
         let mut hierarchies: Vec<Hierarchy> = Vec::new();
-        for found in mounts.iter().filter_map(Hierarchy::from_mount) {
+        for found in mounts(proc)?.iter().filter_map(Hierarchy::from_mount) {
             // Of several mounts of one hierarchy, the one that shows the most of it serves.
             match hierarchies.iter_mut().find(|known| known.controllers == found.controllers) {
                 Some(known) if known.root != found.root && known.root.starts_with(&found.root) => {

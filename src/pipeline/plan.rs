@@ -48,6 +48,13 @@ pub(super) struct Entry {
     pub(super) limit_reason: Option<Box<Reason>>,
 }
 
+impl Entry {
+    pub(super) fn has_failed(&self) -> bool {
+        (self.state.demoted && self.demotion_status == Some(Status::Failed))
+            || (self.state.limit != Limit::Free && self.limit_status == Some(Status::Failed))
+    }
+}
+
 /// What the strategies want. Where they differ the strictest request wins, and then the first.
 /// The guard checks every request afterwards.
 #[derive(Debug, Default)]
@@ -155,11 +162,7 @@ impl Plan {
 
     /// Whether the host fails to hold anybody as is wanted now.
     pub(super) fn is_failing(&mut self) -> bool {
-        let has_failed = |entry: &Entry| {
-            (entry.state.demoted && entry.demotion_status == Some(Status::Failed))
-                || (entry.state.limit != Limit::Free && entry.limit_status == Some(Status::Failed))
-        };
-        self.failing.retain(|&subject| self.entries.get(subject).is_some_and(has_failed));
+        self.failing.retain(|&subject| self.entries.get(subject).is_some_and(Entry::has_failed));
         !self.failing.is_empty()
     }
 

@@ -85,7 +85,7 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
     of_executor(
         "memory",
         Unit::Bytes,
-        "Bytes that its death would free. Page cache, reclaimable slab, huge pages from the pool and tmpfs files outlive it, and are left out.",
+        "Bytes that its death would free. Page cache, reclaimable slab, huge pages from the pool and files on the host's tmpfs mounts outlive it, and are left out.",
         &[Need::Memory],
         || gauge(|reading| Some(reading.memory?.0 as f64)),
     ),

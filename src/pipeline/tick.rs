@@ -110,6 +110,11 @@ impl<'a> ExecutorView<'a> {
         self.pipeline.plan.state(self.subject)
     }
 
+    /// Whether the host has failed to put its wanted state in force.
+    pub fn has_failed(&self) -> bool {
+        self.pipeline.plan.entries.get(self.subject).is_some_and(|entry| entry.has_failed())
+    }
+
     /// Its signals that have a value, by name.
     pub fn signals(&self) -> impl Iterator<Item = (&'a str, f64)> + use<'a> {
         signals(self.pipeline, self.subject, Scope::Executor)

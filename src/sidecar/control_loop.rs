@@ -122,6 +122,9 @@ impl ControlLoop {
             _ => {}
         }
         node.enforce(&tick);
+        if let Some(upkeep) = self.upkeep.as_mut().filter(|_| tick.corrections().next().is_some()) {
+            upkeep.note_corrections();
+        }
         self.history.note(sample, &tick);
         if let Some(monitoring) = &mut self.monitoring {
             let status = || {

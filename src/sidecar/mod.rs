@@ -33,13 +33,13 @@ pub(crate) use self::upkeep::Upkeep;
 use self::wakeups::{Wakeup, Wakeups};
 use crate::config::{self, Config, HostSettings};
 use crate::linux::survey::Kind;
-use crate::linux::{Host, descriptors};
+use crate::linux::{Glob, Host, descriptors};
 use crate::model::{Command, Text};
 use crate::pipeline::Pipeline;
 use crate::sink::Sink;
 use crate::sink::enforce::Enforcer;
 use crate::sink::enforce::cgroups::{CgroupLimits, capabilities};
-use crate::source::cgroups::{CgroupSource, Glob};
+use crate::source::cgroups::CgroupSource;
 use crate::source::figure::Figures;
 use crate::trace::{ConfigText, Recorder, Run};
 

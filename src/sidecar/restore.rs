@@ -1,6 +1,6 @@
 //! Undoing what is in the journal: on start, on request and for a sidecar that cannot.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tracing::{error, info};
 
@@ -44,17 +44,18 @@ pub(crate) fn on_start(state_dir: &StateDir, host: &Host) -> Result<LimitFiles, 
     undo_leftovers(state_dir, host, "left by an earlier run")
 }
 
-pub(super) fn after_death(state_dir: &StateDir) -> Result<(), FileError> {
-    undo_leftovers(state_dir, &this_host(), "the sidecar has died").map(drop)
+pub(super) fn with_lock(state_dir: &StateDir, context: &str) -> Result<(), FileError> {
+    undo_leftovers(state_dir, &this_host(), context).map(drop)
 }
 
-/// The journals stay as they are: the sidecar holds their lock, and may go on in the middle of a write.
-pub(super) fn during_stall(state_dir: &Path) {
-    let (host, context) = (this_host(), "the sidecar has stalled");
+/// Undoes what the journals at these paths list, and leaves them as they are: their sidecar may hold
+/// the lock, and go on in the middle of a write.
+pub(super) fn without_lock(journal: PathBuf, holds: PathBuf, context: &str) {
+    let host = this_host();
     let is_news = |undo: &Undo| !matches!(undo.1, Ok(Undone::NotOurs | Undone::Gone));
-    let lifted = open(state_dir, &host).and_then(|mut files| {
+    let lifted = LimitFiles::open(Journal::at(journal, host.boot_id())).and_then(|mut files| {
         log_undone(files.lift_all().into_iter().filter(is_news), context);
-        Ok(Holds::open(state_dir, &host)?.let_go(&host))
+        Ok(Holds::at(holds, &host)?.let_go(&host))
     });
     match lifted {
         Ok(lifted) => lifted.iter().for_each(|lifted| info!("{context}: {lifted}")),

@@ -90,7 +90,7 @@ impl Status {
             signals.iter().map(|signal| (&*signal.name, signal.value)).collect()
         };
         let executors = self.snapshot.executors.iter().map(|it| {
-            json!({"executor": it.id, "class": it.class, "state": it.state, "signals": by_name(&it.signals)})
+            json!({"executor": it.id, "class": it.class, "state": it.state, "failed": it.has_failed, "signals": by_name(&it.signals)})
         });
         let figures = self.snapshot.figures.iter().map(|it| {
             json!({"name": it.name, "state": it.state, "last_value": it.last_value, "cause": it.fault})

@@ -65,6 +65,11 @@ impl Upkeep {
         self.watcher.iter_mut().for_each(|watcher| watcher.announce(self.stall + ROUND_EVERY));
     }
 
+    /// Follows a sample that may have changed the journals.
+    pub(super) fn note_corrections(&mut self) {
+        self.watcher.iter_mut().for_each(Watcher::nudge);
+    }
+
     /// For a run that has lifted its limits for good.
     pub(super) fn dismiss_watcher(&mut self) {
         (self.watcher, self.wants_watcher) = (None, false);
@@ -120,13 +125,13 @@ impl Upkeep {
             return Ok(false);
         }
         self.last_round = Some(Instant::now());
-        let has_lapsed = self.beat();
         let mended = match self.mend(node, pipeline) {
             Err(error) if error.is_busy() => {
                 return Err(error).context("the state directory was removed, and is now another's");
             }
             mended => mended.map_err(|error| error.to_string()),
         };
+        let has_lapsed = self.beat();
         let complaint = mended.and(has_lapsed.clone()).err();
         if let Some(complaint) = complaint.as_ref().filter(|_| complaint != self.complaint) {
             error!("{complaint}; that is tried again");

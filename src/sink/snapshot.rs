@@ -40,6 +40,7 @@ pub(crate) struct ExecutorSnapshot {
     pub(crate) id: ExecutorId,
     pub(crate) class: Class,
     pub(crate) state: State,
+    pub(crate) has_failed: bool,
     pub(crate) signals: Vec<Measured>,
     /// Raw figures, which are there whether or not a stage reads them.
     pub(super) counts: Vec<Measured>,
@@ -175,7 +176,15 @@ impl Latest {
             let is_passed_over = (1..=IDLE_SWEEPS).contains(&(sweeps - seen.heard_in));
             let time = if is_passed_over { seen.heard } else { now };
             let (signals, counts) = (seen.signals.at(time), seen.counts.at(time));
-            ExecutorSnapshot { id, class, state: view.state(), signals, counts, contentions }
+            ExecutorSnapshot {
+                id,
+                class,
+                state: view.state(),
+                has_failed: view.has_failed(),
+                signals,
+                counts,
+                contentions,
+            }
         });
         Snapshot {
             executors: executors.collect(),

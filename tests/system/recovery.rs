@@ -2,7 +2,7 @@
 
 use crate::case::cases;
 use crate::rig::{Ending, Quota, Sandbox, Tmpfs, Workload, kill_after_step, slackwater};
-use crate::scene::{KILL_ALL, SOON, Scene, let_samples_pass, outcome};
+use crate::scene::{KILL_ALL, SOON, Scene, let_samples_pass, outcome, tell};
 
 cases![
     HostAndGuest: a_crash_after_any_step_of_the_ladder_is_undone,
@@ -133,6 +133,10 @@ fn a_full_or_read_only_disk_stops_new_limits_but_not_releases() {
         let detail = outcome(&sidecar, "throttle", "failed")["detail"].to_string();
         assert!(detail.contains("undo journal") && detail.contains(cause), "{detail}");
         assert_eq!(scene.sandbox.cgroup("batch/late").quota(), Quota::UNLIMITED);
+        let status = tell(&sidecar, &["status"]);
+        let failed: Vec<_> =
+            status["executors"].as_array().unwrap().iter().map(|it| &it["failed"]).collect();
+        assert_eq!(failed, [false, false, true], "{status}");
         scene.set_harm(false);
         sidecar.eventually("the release", SOON, || job.quota() == Quota::UNLIMITED);
         assert!(sidecar.stop().success() && !scene.sandbox.cgroup("batch").is_demoted());

@@ -13,6 +13,7 @@ cases![
     Host: a_stopped_sidecars_freeze_is_undone_and_it_starts_afresh,
     Host: restore_waits_for_whoever_is_cleaning_up,
     Host: a_state_directory_that_vanishes_is_made_again,
+    Host: a_journal_that_goes_with_its_sidecar_is_still_undone,
     Host: a_pause_that_timed_out_never_takes_effect,
     Host: a_pause_outlasts_a_crash_and_a_restart,
 ];
@@ -90,6 +91,18 @@ fn a_state_directory_that_vanishes_is_made_again() {
     sidecar.signal(Signal::SIGKILL);
     sidecar.wait_for_exit(SOON);
     assert_eq!(scene.sandbox.settings(), before, "the journal was written again");
+}
+
+fn a_journal_that_goes_with_its_sidecar_is_still_undone() {
+    let (scene, job) = Scene::with_job();
+    let before = scene.sandbox.settings();
+    let sidecar = frozen(&scene, &job, &[]);
+    let_samples_pass(&sidecar, 20);
+    sidecar.signal(Signal::SIGSTOP);
+    fs::remove_dir_all(scene.file("state")).unwrap();
+    sidecar.signal(Signal::SIGKILL);
+    sidecar.wait_for_exit(SOON);
+    assert_eq!(scene.sandbox.settings(), before);
 }
 
 fn a_pause_that_timed_out_never_takes_effect() {

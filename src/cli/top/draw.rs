@@ -141,6 +141,7 @@ fn state_of(executor: &ExecutorStatus) -> Span<'static> {
     let state = executor.state;
     match state.limit {
         _ if executor.class != Class::Revocable => executor.class.to_string().blue(),
+        _ if executor.failed => "limit FAILED".red(),
         _ if state.killed => "kill pending".red(),
         Limit::Frozen => "frozen".cyan(),
         Limit::Throttled(cpus) => format!("throttled {}", Approx(cpus.0)).yellow(),

@@ -88,7 +88,13 @@ fn follow(state: &mut Overview, tick: &Tick<'_>, is_ending: bool) {
         let (executor, mut signals) = (view.executor(), spare.next().unwrap_or_default());
         refresh(&mut signals, view.signals());
         let (class, state) = (executor.class, view.state());
-        ExecutorStatus { executor: executor.id.clone(), class, state, signals }
+        ExecutorStatus {
+            executor: executor.id.clone(),
+            class,
+            state,
+            failed: view.has_failed(),
+            signals,
+        }
     }));
 }
 

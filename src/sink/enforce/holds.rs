@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::linux::{FileError, Host, ProcessId, ProcessTree, stored};
 
-const FILE: &str = "holds.json";
 const FORMAT: &str = "slackwater_holds";
 /// How long the kernel makes an unprivileged process wait between changes of a session's rank.
 const SESSION_WRITE_GAP: Duration = Duration::from_millis(110);
@@ -61,9 +60,15 @@ pub(crate) struct Holds {
 }
 
 impl Holds {
+    pub(crate) const FILE: &str = "holds.json";
+
     /// Takes over what an earlier run in this boot has left.
     pub(crate) fn open(state_dir: &Path, host: &Host) -> Result<Self, FileError> {
-        let (path, boot_id) = (state_dir.join(FILE), host.boot_id());
+        Self::at(state_dir.join(Self::FILE), host)
+    }
+
+    pub(crate) fn at(path: PathBuf, host: &Host) -> Result<Self, FileError> {
+        let boot_id = host.boot_id();
         let stored =
             stored::read::<Stored>(&path, FORMAT)?.filter(|stored| stored.boot_id == boot_id);
         let held = stored.into_iter().flat_map(|stored| stored.holds).collect();
@@ -161,7 +166,7 @@ mod tests {
     #[test]
     fn version_1_is_read_and_holds_of_another_boot_are_not_acted_on() {
         let state = tempfile::tempdir().unwrap();
-        let path = state.path().join(FILE);
+        let path = state.path().join(Holds::FILE);
         fs::write(&path, include_str!("../../../fixtures/holds-v1.json")).unwrap();
         let stored = stored::read::<Stored>(&path, FORMAT).unwrap().unwrap();
         let leader = ProcessId { pid: 4021, start_time: 77_000 };
@@ -174,7 +179,7 @@ mod tests {
     #[test]
     fn a_newer_version_is_refused_by_name_and_kept() {
         let state = tempfile::tempdir().unwrap();
-        let path = state.path().join(FILE);
+        let path = state.path().join(Holds::FILE);
         fs::write(&path, r#"{"slackwater_holds": 2}"#).unwrap();
         let host = Host { proc: "/proc".into(), hierarchies: Vec::new() };
         let error = Holds::lift_all(state.path(), &host).err().unwrap().to_string();

@@ -132,7 +132,7 @@ impl Member {
         }
         let mut reading = self.reading(self.latest, tells_waiting);
         if round.is_sweep || is_first {
-            self.reader.read_memory(round.budget, &mut reading);
+            self.reader.read_memory(round, &mut reading);
         }
         reading
     }

@@ -5,6 +5,8 @@ use crate::model::Bytes;
 
 /// Cgroup v1 shows no limit as a number near 2^63.
 const UNLIMITED: u64 = 1 << 62;
+/// Less shared memory than this is not worth a look at every mount.
+const NEGLIGIBLE: u64 = 16 << 20;
 /// Cgroup v1 counts a hit only at the cgroup whose limit it was. It tries the limit on memory and
 /// swap together first, so where the two are equal only that one counts any.
 const V1_HITS: [&str; 2] = ["memory.failcnt", "memory.memsw.failcnt"];
@@ -12,8 +14,10 @@ const V1_HITS: [&str; 2] = ["memory.failcnt", "memory.memsw.failcnt"];
 /// What a cgroup and all below it hold, apart from what the kernel reclaims on demand.
 pub(super) struct Held {
     pub(super) all: u64,
-    /// The part that does not become available when the processes die.
-    lasting: u64,
+    /// From the pool, to which they return.
+    huge_pages: u64,
+    /// Shared memory that no process maps: tmpfs files, and memfds.
+    unmapped: u64,
 }
 
 impl Held {
@@ -47,9 +51,8 @@ impl Held {
             let pinned = sum(&[cache]).saturating_sub(active?.saturating_add(inactive?));
             (anonymous?.saturating_add(pinned.max(sum(&[shared]))), shared, mapped, None)
         };
-        // Shared memory that is mapped is taken to go with its processes, and the rest to be tmpfs files.
-        let files = sum(&[shared]).saturating_sub(sum(&[mapped]));
-        Some(Self { all, lasting: sum(&[Some(files), huge]) })
+        let unmapped = sum(&[shared]).saturating_sub(sum(&[mapped]));
+        Some(Self { all, huge_pages: sum(&[huge]), unmapped })
     }
 
     pub(super) fn read(dir: &Dir, is_v2: bool) -> Option<Self> {
@@ -119,11 +122,18 @@ impl MemoryFiles {
         }
     }
 
-    pub(super) fn freed_by_death(&mut self, budget: &DescriptorBudget) -> Option<Bytes> {
+    pub(super) fn freed_by_death(
+        &mut self,
+        host: &Host,
+        budget: &DescriptorBudget,
+    ) -> Option<Bytes> {
         let current = self.is_v2.then(|| parse::number(self.current.read(budget, &mut [0; 32])?));
         let held =
             Held::parse(self.stat.read(budget, &mut [0; 8192])?, current.flatten(), self.is_v2)?;
-        Some(Bytes(held.all.saturating_sub(held.lasting)))
+        // A memfd, or a file on a container's own tmpfs, goes with its job. Only the host's stay.
+        let on_host = (held.unmapped > NEGLIGIBLE).then(|| host.tmpfs_bytes()).flatten();
+        let files = held.unmapped.min(on_host.unwrap_or(u64::MAX));
+        Some(Bytes(held.all.saturating_sub(held.huge_pages).saturating_sub(files)))
     }
 
     pub(super) fn limit_hits(&mut self, budget: &DescriptorBudget) -> Option<u64> {

@@ -172,10 +172,23 @@ fn the_cache_of_zfs_is_available_down_to_its_floor() {
 fn memory_that_outlives_its_job_does_not_count_against_it() {
     for is_v2 in [true, false] {
         for kind in ["slab_reclaimable", "shmem", "hugetlb", "active_file"] {
-            let mut node = Node::new(is_v2, 32 * GIB, GIB);
-            node.uses("job-heap", 2 * GIB).holds("job-other", &[("anon", MIB), (kind, 6 * GIB)]);
+            let mut node = Node::new(is_v2, 320 * MIB, 10 * MIB);
+            node.uses("job-heap", 20 * MIB).holds("job-other", &[("anon", MIB), (kind, 60 * MIB)]);
+            // The disk under the fixture stands in for a tmpfs that holds the files.
+            let mounts = std::fs::read_to_string(node.fixture.proc().join("self/mountinfo"));
+            let tmpfs = format!("2 0 0:2 / {} rw - tmpfs tmpfs rw", node.fixture.proc().display());
+            node.fixture.set_proc("self/mountinfo", &(mounts.unwrap() + &tmpfs));
             assert_eq!(node.kills(), ["job-heap"], "{kind}, v2: {is_v2}");
         }
+    }
+}
+
+#[test]
+fn shared_memory_that_is_on_none_of_the_hosts_mounts_is_a_memfd_and_counts() {
+    for is_v2 in [true, false] {
+        let mut node = Node::new(is_v2, 32 * GIB, GIB);
+        node.uses("job-heap", 2 * GIB).holds("job-memfd", &[("anon", MIB), ("shmem", 6 * GIB)]);
+        assert_eq!(node.kills(), ["job-memfd"], "v2: {is_v2}");
     }
 }
 

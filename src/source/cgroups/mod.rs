@@ -33,7 +33,6 @@ use self::reader::Round;
 use self::scan::Scan;
 pub(crate) use self::settings::{AllocationRule, SourceSettings};
 use super::{Clock, Source};
-pub(crate) use crate::linux::Glob;
 use crate::linux::selection::{Registration, Selection};
 use crate::linux::{Cgroup, DescriptorBudget, Host, TreeWatch, descriptors};
 use crate::model::{Class, Sample, Slot, Slots, Time};

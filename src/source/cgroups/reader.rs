@@ -217,9 +217,10 @@ impl CgroupReader {
         self.memory
     }
 
-    pub(super) fn read_memory(&mut self, budget: &DescriptorBudget, reading: &mut Reading) {
+    pub(super) fn read_memory(&mut self, round: &Round<'_>, reading: &mut Reading) {
+        let budget = round.budget;
         if let Some(files) = &mut self.memory_files {
-            self.memory = files.freed_by_death(budget);
+            self.memory = files.freed_by_death(round.host, budget);
             reading.memory_limit_hits = files.limit_hits(budget);
         }
         reading.memory = self.memory;

@@ -75,7 +75,7 @@ impl Running {
             track.trial_until = None;
             if is_due(track) && (track.target == target || (is_clean && track.relapses == 0)) {
                 track.ease(&self.settings, is_well, now);
-                track.trial_until = frame.is_applied().then(|| now + trial);
+                track.trial_until = track.is_in_force(frame, plan).then(|| now + trial);
             }
         }
         (self.last_step, self.idle_bouts) = (Some(now), 0);

@@ -142,6 +142,17 @@ fn while_one_limit_fails_nobody_is_convicted() {
 }
 
 #[test]
+fn a_job_that_was_never_held_has_no_relapse() {
+    let mut world = World::new(1.0, &[("job", 1.0)]);
+    for _ in 0..100 {
+        let failure = ActionResult::new(world.jobs["job"].0, FLOOR, Status::Failed, "full");
+        world.node.sample.results.push(failure);
+        world.run(1.0, |now, _| if now % 20.0 < 2.0 { 0.3 } else { 0.0 });
+    }
+    assert!(world.times(FLOOR).len() > 3 && world.reasons().all(|it| !it.contains("came back")));
+}
+
+#[test]
 fn after_a_stall_everybody_is_free_and_the_ladder_starts_from_the_bottom() {
     let mut world = World::new(1.0, &[("job", 1.0)]);
     world.run(3.0, |_, _| 0.3);

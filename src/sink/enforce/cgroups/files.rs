@@ -280,7 +280,8 @@ impl LimitFiles {
             other => other?,
         };
         self.held.remove(key);
-        self.is_stale = true;
+        // The entry of a cgroup that has gone can wait for the next write, which saves one for each job.
+        self.is_stale |= undone != Undone::Gone || self.held.is_empty();
         Ok(undone)
     }
 

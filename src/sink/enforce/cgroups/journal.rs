@@ -15,8 +15,6 @@ use super::kinds::knob_named;
 use crate::linux::{Dir, FileError, atomic};
 
 const VERSION: u64 = 1;
-const FILE: &str = "journal.json";
-const NEXT_FILE: &str = "journal.next";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry {
@@ -103,19 +101,25 @@ impl Stored {
 /// The caller holds the state directory's lock.
 #[derive(Debug)]
 pub(crate) struct Journal {
-    directory: PathBuf,
+    path: PathBuf,
     boot_id: String,
 }
 
 impl Journal {
+    pub(crate) const FILE: &str = "journal.json";
+
     pub(crate) fn new(directory: &Path, boot_id: String) -> Self {
-        Self { directory: directory.into(), boot_id }
+        Self::at(directory.join(Self::FILE), boot_id)
+    }
+
+    pub(crate) fn at(path: PathBuf, boot_id: String) -> Self {
+        Self { path, boot_id }
     }
 
     /// Entries of an earlier boot are left out: their cgroups are gone, and their inodes reused.
     pub(super) fn load(&self) -> Result<Vec<Entry>, FileError> {
-        let path = self.directory.join(FILE);
-        match read(&path).map_err(|cause| FileError::new("read the undo journal", &path, cause)) {
+        let path = &self.path;
+        match read(path).map_err(|cause| FileError::new("read the undo journal", path, cause)) {
             Ok(stored)
                 if stored.boot_id == self.boot_id
                     || stored.boot_id.is_empty()
@@ -129,13 +133,14 @@ impl Journal {
     }
 
     pub(super) fn exists(&self) -> bool {
-        self.directory.join(FILE).exists()
+        self.path.exists()
     }
 
     /// Replaces the journal, all or nothing, and returns once that is on the disk. An empty one
     /// is removed, which needs no free space.
     pub(super) fn store(&self, limits: Vec<Entry>) -> Result<(), FileError> {
-        let (path, next) = (self.directory.join(FILE), self.directory.join(NEXT_FILE));
+        let (path, next) = (self.path.clone(), self.path.with_extension("next"));
+        let directory = self.path.with_file_name(".");
         let replace = || {
             if limits.is_empty() {
                 let _ = fs::remove_file(&next);
@@ -144,12 +149,15 @@ impl Journal {
             }
             let stored =
                 Stored { slackwater_journal: VERSION, boot_id: self.boot_id.clone(), limits };
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(self.path.parent().unwrap_or(&directory))?;
             atomic::replace(&path, &next, |file| {
                 file.write_all(&serde_json::to_vec_pretty(&stored)?)?;
                 file.sync_all()
             })?;
-            File::open(&self.directory)?.sync_all()
+            File::open(&directory)?.sync_all()
         };
         replace().map_err(|cause| FileError::new("write the undo journal", &path, cause))
     }
