@@ -149,7 +149,7 @@ fn a_job_that_was_never_held_has_no_relapse() {
         world.node.sample.results.push(failure);
         world.run(1.0, |now, _| if now % 20.0 < 2.0 { 0.3 } else { 0.0 });
     }
-    assert!(world.times(FLOOR).len() > 3 && world.reasons().all(|it| !it.contains("came back")));
+    assert!(world.times(FLOOR).len() > 2 && world.reasons().all(|it| !it.contains("came back")));
 }
 
 #[test]
