@@ -8,12 +8,14 @@ use super::restraint::Restraint;
 use crate::linux::FileError;
 use crate::model::{Slot, Time};
 
+pub(crate) type RestraintOf<I> = Restraint<<I as Isolation>::Target, <I as Isolation>::Place>;
+
 /// Demoted jobs that have come or gone, while nothing else has changed for anybody.
 pub(crate) struct Turnover<'a, I: Isolation + ?Sized> {
     /// The arrivals are among them already.
-    pub(crate) restraints: &'a BTreeMap<Slot, Restraint<I::Target, I::Place>>,
+    pub(crate) restraints: &'a BTreeMap<Slot, RestraintOf<I>>,
     pub(crate) arrivals: &'a [Slot],
-    pub(crate) departures: &'a [Restraint<I::Target, I::Place>],
+    pub(crate) departures: &'a [RestraintOf<I>],
 }
 
 pub(crate) trait Isolation {
@@ -52,7 +54,7 @@ pub(crate) trait Isolation {
     /// also lifts every other limit. Returns whether nothing is left to try again.
     fn impose(
         &mut self,
-        restraints: &mut [(Slot, &mut Restraint<Self::Target, Self::Place>)],
+        restraints: &mut [(Slot, &mut RestraintOf<Self>)],
         is_whole: bool,
         now: Time,
     ) -> bool;

@@ -20,14 +20,10 @@ pub(crate) use self::api::{Failure, call, connect, follow};
 use self::cache::PodCache;
 use self::pod::NodePod;
 pub(crate) use self::pod::is_revocable;
+pub(crate) use self::pod::{LABEL, SLACK};
 pub(crate) use self::quantity::quantity;
 use super::workloads::{Listing, Listings, Uid};
 use crate::model::{Class, Text};
-
-/// With the value `true`, it makes a pod revocable.
-pub(crate) const LABEL: &str = "slackwater/revocable";
-/// The extended resource. Those come only in whole numbers, hence the unit.
-pub(crate) const SLACK: &str = "slackwater/millicpus";
 
 /// How long a start waits for the API server before it uses the last list.
 const RECALL_AFTER: Duration = Duration::from_secs(2);

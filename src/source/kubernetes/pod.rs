@@ -6,9 +6,14 @@ use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, ResourceRequirements};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 
-use super::{LABEL, SLACK, quantity};
+use super::quantity;
 use crate::model::{Class, Cpus, Executor, ExecutorId, Time};
 use crate::source::workloads::{Uid, Workload};
+
+/// With the value `true`, it makes a pod revocable.
+pub(crate) const LABEL: &str = "slackwater/revocable";
+/// The extended resource. Those come only in whole numbers, hence the unit.
+pub(crate) const SLACK: &str = "slackwater/millicpus";
 
 /// The kubelet puts these on a static pod's mirror. The first names the pod's cgroup.
 const CONFIG_HASH: &str = "kubernetes.io/config.hash";

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use tracing::warn;
 
-use super::Listing;
 use super::layout::{Layout, Named};
+use super::listing::Listing;
 use crate::linux::{Dir, FileError, Host, TreeWatch};
 
 /// Users can make cgroups there, and give them any name.

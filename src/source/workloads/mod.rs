@@ -3,6 +3,7 @@
 
 mod finder;
 mod layout;
+mod listing;
 #[cfg(test)]
 mod tests;
 
@@ -10,12 +11,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
 use tracing::warn;
 
 use self::finder::{Finder, Place};
 pub(crate) use self::layout::{Layout, is_container_id};
+pub(crate) use self::listing::{Listing, Listings, Uid, Workload};
 use super::Source;
 use super::cgroups::CgroupSource;
 use crate::linux::selection::Registration;
@@ -23,35 +23,6 @@ use crate::model::{Arrival, Class, Cpus, Executor, ExecutorId, Reading, Sample, 
 
 /// A pod is listed before its cgroup is made, and for longer while its volumes are attached.
 const LONGEST_UNPLACED: Duration = Duration::from_secs(60);
-
-/// A pod's UID or a Mesos container id, which is also its executor's `container_id`.
-pub(crate) type Uid = Arc<str>;
-
-/// What the orchestrator says of one pod or container.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Workload {
-    pub(crate) executor: Executor,
-    /// The id that is in the name of its cgroup.
-    pub(crate) cgroup_key: Arc<str>,
-    pub(crate) allocation: Option<Cpus>,
-    /// The orchestrator's own measurement, if it makes any. Its slot is not set.
-    pub(crate) reading: Option<Reading>,
-    /// When it should be gone, if it has been told to stop.
-    pub(crate) leaves_by: Option<Time>,
-}
-
-/// Everybody on the node, as last heard.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Listing {
-    pub(crate) workloads: BTreeMap<Uid, Workload>,
-    /// The node's size, as the orchestrator counts it.
-    pub(crate) cpus: Option<Cpus>,
-    /// Whether the orchestrator's measurements have come. If not, nothing shows that the node is idle.
-    pub(crate) has_data: bool,
-}
-
-/// `None` until the orchestrator has first answered.
-pub(crate) type Listings = watch::Receiver<Option<Arc<Listing>>>;
 
 pub(crate) struct Workloads {
     listings: Listings,
