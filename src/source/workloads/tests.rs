@@ -1,5 +1,7 @@
 //! Listed workloads over fixture trees.
 
+use tokio::sync::watch;
+
 use super::*;
 use crate::linux::fixture::Fixture;
 use crate::model::{Nanos, PerfWindow};
