@@ -1,7 +1,7 @@
 //! Which local user is at the other end of a loopback connection, from the kernel's `sock_diag(7)`.
 //!
-//! `/proc/net/tcp` has the same, but takes longer with every socket of the host, and can skip one
-//! while others close.
+//! `/proc/net/tcp` has the same, and serves on a kernel without `tcp_diag`. It takes longer with every
+//! socket of the host, and can skip one while others close.
 
 use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
@@ -10,6 +10,7 @@ use nix::libc;
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
 
+const TABLE_READS: usize = 3;
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 /// Of a `nlmsghdr` with an `inet_diag_req_v2`.
 const REQUEST_BYTES: u32 = 72;
@@ -52,6 +53,23 @@ fn request(local: SocketAddr, remote: SocketAddr) -> Vec<u8> {
 
 /// The user who has the TCP socket from `local` to `remote` open. A listener's `remote` has port 0.
 pub(super) fn owner(local: SocketAddr, remote: SocketAddr) -> io::Result<u32> {
+    ask_kernel(local, remote).or_else(|error| look_up(local, remote).ok_or(error))
+}
+
+fn look_up(local: SocketAddr, remote: SocketAddr) -> Option<u32> {
+    let plain = |address: SocketAddr| (address.ip().to_canonical(), address.port());
+    let tables = [procfs::net::tcp, procfs::net::tcp6].repeat(TABLE_READS);
+    let mut sockets = tables.into_iter().flat_map(|table| table().unwrap_or_default());
+    let is_it = |socket: &procfs::net::TcpNetEntry| {
+        socket.inode != 0
+            && plain(socket.local_address) == plain(local)
+            && socket.remote_address.port() == remote.port()
+            && (remote.port() == 0 || plain(socket.remote_address) == plain(remote))
+    };
+    sockets.find(is_it).map(|socket| socket.uid)
+}
+
+fn ask_kernel(local: SocketAddr, remote: SocketAddr) -> io::Result<u32> {
     let (domain, protocol) = (Domain::from(libc::AF_NETLINK), libc::NETLINK_SOCK_DIAG.into());
     let mut kernel = Socket::new(domain, Type::DGRAM.nonblocking(), Some(protocol))?;
     // The reply is there when this returns.
@@ -107,7 +125,8 @@ mod tests {
             let (accepted, peer) = listener.accept().unwrap();
             stream.shutdown(Shutdown::Write).unwrap();
             let found = owner(peer, accepted.local_addr().unwrap());
-            assert_eq!(found.ok(), own_user(), "{client} to {server}");
+            let listed = look_up(peer, accepted.local_addr().unwrap());
+            assert_eq!([found.ok(), listed], [own_user(); 2], "{client} to {server}");
         }
     }
 
