@@ -21,6 +21,7 @@ impl Runtime {
 }
 
 impl Drop for Runtime {
+    /// It waits for no task, since one that reads a file may be stuck on a dead mount.
     fn drop(&mut self) {
         self.owned.take().into_iter().for_each(tokio::runtime::Runtime::shutdown_background);
     }

@@ -1,12 +1,11 @@
 //! Addresses of servers. None holds a secret, so any may be logged or recorded.
 
-use std::fmt;
 use std::str::FromStr;
 
 use crate::pipeline::{Raw, Value};
 
 /// An `http://` or `https://` address with no user or password.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub(crate) struct Url(reqwest::Url);
 
 /// The error never quotes the text. clap's own message would, so parse a flag after clap has.
@@ -26,12 +25,6 @@ impl FromStr for Url {
         let url = reqwest::Url::parse(text).map_err(|_| SHAPE)?;
         let is_sound = matches!(url.scheme(), "http" | "https") && !rest.starts_with(['/', '\\']);
         is_sound.then_some(Self(url)).ok_or(SHAPE)
-    }
-}
-
-impl fmt::Display for Url {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 

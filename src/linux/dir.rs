@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::{FileError, parse};
+use super::{FileError, default_if_gone, parse};
 
 /// A CPU quota, in microseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,23 +52,20 @@ impl Dir {
         }
     }
 
+    /// `None` if there is none.
+    pub(crate) fn existing(path: PathBuf) -> Result<Option<Self>, FileError> {
+        default_if_gone(Self::at(path).map(Some))
+    }
+
     /// Opens a file of this very cgroup. If the path now names another, it is gone.
     fn open(&self, file: &str, flags: OFlags) -> io::Result<File> {
-        let directory = rustix::fs::open(
-            &self.path,
-            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?;
+        let as_handle = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let directory = rustix::fs::open(&self.path, as_handle, Mode::empty())?;
         if rustix::fs::fstat(&directory)?.st_ino != self.inode {
             return Err(Errno::NOENT.into());
         }
-        Ok(rustix::fs::openat(
-            &directory,
-            file,
-            flags | OFlags::CLOEXEC | OFlags::NOFOLLOW,
-            Mode::empty(),
-        )?
-        .into())
+        let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+        Ok(rustix::fs::openat(&directory, file, flags, Mode::empty())?.into())
     }
 
     pub(crate) fn exists(&self) -> bool {
@@ -101,13 +98,11 @@ impl Dir {
         let read = self
             .open(file, OFlags::RDONLY)
             .and_then(|opened| opened.take(u64::MAX).read_to_string(&mut text));
-        match read.map(|_| text.pop()) {
-            Ok(None | Some('\n')) => Ok(text),
-            Ok(Some(_)) => {
-                Err(FileError::new("read", self.path.join(file), io::ErrorKind::UnexpectedEof))
-            }
-            Err(cause) => Err(FileError::new("read", self.path.join(file), cause)),
-        }
+        let whole = read.and_then(|_| match text.pop() {
+            None | Some('\n') => Ok(text),
+            Some(_) => Err(io::ErrorKind::UnexpectedEof.into()),
+        });
+        whole.map_err(|cause| FileError::new("read", self.path.join(file), cause))
     }
 
     pub(crate) fn number(&self, file: &str) -> Option<u64> {
@@ -151,7 +146,7 @@ impl Dir {
             children.sort();
             Ok(children)
         };
-        or_empty(list().map_err(|cause| FileError::new("list", &self.path, cause)))
+        default_if_gone(list().map_err(|cause| FileError::new("list", &self.path, cause)))
     }
 
     /// This cgroup and all below it, parents first.
@@ -176,7 +171,7 @@ impl Dir {
         match self.read(file) {
             // A threaded cgroup has no processes of its own to list.
             Err(error) if error.is(Errno::OPNOTSUPP) => Ok(Vec::new()),
-            text => Ok(or_empty(text)?.lines().filter_map(|id| id.parse().ok()).collect()),
+            text => Ok(default_if_gone(text)?.lines().filter_map(|id| id.parse().ok()).collect()),
         }
     }
 
@@ -193,7 +188,7 @@ impl Dir {
     /// Whether any process is in it or below it. `None` if that cannot be told.
     pub(crate) fn is_populated(&self, is_v2: bool) -> Option<bool> {
         if is_v2 {
-            let events = or_empty(self.read("cgroup.events").map(Some)).ok()?;
+            let events = default_if_gone(self.read("cgroup.events").map(Some)).ok()?;
             return events
                 .map_or(Some(false), |events| Some(parse::field(&events, "populated")? == 1));
         }
@@ -213,19 +208,8 @@ impl Dir {
         if is_v2 {
             return Quota::parse(&self.read("cpu.max").ok()?);
         }
-        Quota::parse(&format!(
-            "{} {}",
-            self.read("cpu.cfs_quota_us").ok()?,
-            self.read("cpu.cfs_period_us").ok()?
-        ))
-    }
-}
-
-/// A cgroup that vanishes is a departure, not an error.
-fn or_empty<T: Default>(result: Result<T, FileError>) -> Result<T, FileError> {
-    match result {
-        Err(error) if error.is_gone() => Ok(T::default()),
-        other => other,
+        let runtime = self.read("cpu.cfs_quota_us").ok()?;
+        Quota::parse(&format!("{runtime} {}", self.read("cpu.cfs_period_us").ok()?))
     }
 }
 

@@ -42,6 +42,11 @@ impl FileError {
     }
 }
 
+/// For a file or a cgroup whose absence is no error.
+pub(crate) fn default_if_gone<T: Default>(result: Result<T, FileError>) -> Result<T, FileError> {
+    result.or_else(|error| if error.is_gone() { Ok(T::default()) } else { Err(error) })
+}
+
 /// A number of descriptors that may be held open. Each holder keeps a clone until it closes its own.
 #[derive(Clone, Debug)]
 pub(crate) struct DescriptorBudget(Arc<usize>);
@@ -101,7 +106,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn files_beyond_the_ration_are_read_but_not_kept_open() {
+    fn files_beyond_the_budget_are_read_but_not_kept_open() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("cpu.stat");
         std::fs::write(&path, "usage_usec 1\n").unwrap();

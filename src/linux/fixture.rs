@@ -34,13 +34,16 @@ impl Fixture {
         let fixture = Self { root: tempfile::tempdir().unwrap(), is_v2 };
         let kind =
             if is_v2 { "cgroup2 cgroup2 rw" } else { "cgroup cgroup rw,cpu,cpuacct,freezer" };
-        fixture.set_proc(
-            "self/mountinfo",
-            &format!("1 0 0:1 / {} rw - {kind}", fixture.path("").display()),
-        );
+        fixture.mount(&[kind]);
         fixture.set_proc("sys/kernel/random/boot_id", "boot-1");
         fs::create_dir(fixture.path("")).unwrap();
         fixture
+    }
+
+    /// Has these filesystems, and no others, be mounted at the root of the tree.
+    pub(crate) fn mount(&self, kinds: &[&str]) {
+        let line = |kind| format!("1 0 0:1 / {} rw - {kind}", self.path("").display());
+        self.set_proc("self/mountinfo", &Vec::from_iter(kinds.iter().map(line)).join("\n"));
     }
 
     pub(crate) fn host(&self) -> Host {

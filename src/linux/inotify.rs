@@ -32,6 +32,12 @@ pub(crate) enum Change<'a> {
 #[derive(Debug)]
 pub(crate) struct Inotify(Option<OwnedFd>);
 
+impl Default for Inotify {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Inotify {
     pub(crate) fn new() -> Self {
         Self(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok())
@@ -73,11 +79,8 @@ impl Inotify {
             if kind.contains(ReadFlags::QUEUE_OVERFLOW) {
                 take(Change::Lost);
             } else if kind.contains(ReadFlags::ISDIR) {
-                take(Change::Rearranged {
-                    parent: about,
-                    name,
-                    is_renamed: kind.contains(ReadFlags::MOVED_TO),
-                });
+                let is_renamed = kind.contains(ReadFlags::MOVED_TO);
+                take(Change::Rearranged { parent: about, name, is_renamed });
             } else if kind.contains(ReadFlags::MODIFY) {
                 take(Change::Written(about, name));
             }

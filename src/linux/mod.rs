@@ -26,7 +26,7 @@ mod watch;
 pub(crate) use cgroup::Cgroup;
 pub(crate) use clock::SteadyClock;
 pub(crate) use dir::{Dir, Quota};
-pub(crate) use file::{DescriptorBudget, FileError, HotFile};
+pub(crate) use file::{DescriptorBudget, FileError, HotFile, default_if_gone};
 pub(crate) use glob::Glob;
 pub(crate) use hierarchy::{Controller, Hierarchy, Host};
 pub(crate) use inotify::{Change, Inotify, Interest, WatchId};

@@ -43,7 +43,7 @@ pub(crate) fn online_cpus() -> io::Result<Vec<usize>> {
 /// Whether `event` can be counted for cgroups of the hierarchy at `mount`.
 pub(crate) fn try_event(event: Event, mount: &Path) -> io::Result<()> {
     let cpus = online_cpus()?;
-    Counters::open(mount, &[event], cpus.get(..1).unwrap_or_default()).map(drop)
+    Counters::start(mount, &[event], cpus.get(..1).unwrap_or_default(), Time::default()).map(drop)
 }
 
 /// Whether `event` can be counted for this user's processes.
@@ -129,22 +129,19 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
-    fn open(cgroup: &Path, events: &[Event], cpus: &[usize]) -> io::Result<Self> {
-        let cgroup = File::open(cgroup)?;
-        let on_each_cpu = |&event| {
-            Ok((
-                event,
-                cpus.iter()
-                    .map(|&cpu| {
-                        Counter::open(Builder::new().observe_cgroup(&cgroup).one_cpu(cpu), event)
-                    })
-                    .collect::<io::Result<_>>()?,
-            ))
-        };
-        Ok(Self {
-            events: events.iter().map(on_each_cpu).collect::<io::Result<_>>()?,
-            window_start: Time::default(),
-        })
+    /// Opens a counter for each event on each of `places`.
+    fn open<T: Copy>(
+        places: &[T],
+        events: &[Event],
+        now: Time,
+        open: impl Fn(T, Event) -> io::Result<Counter>,
+    ) -> io::Result<Self> {
+        let mut all = Vec::new();
+        for &event in events {
+            let counters = places.iter().map(|&place| open(place, event));
+            all.push((event, counters.collect::<io::Result<_>>()?));
+        }
+        Ok(Self { events: all, window_start: now })
     }
 
     pub(crate) fn start(
@@ -153,7 +150,10 @@ impl Counters {
         cpus: &[usize],
         now: Time,
     ) -> io::Result<Self> {
-        Ok(Self { window_start: now, ..Self::open(cgroup, events, cpus)? })
+        let cgroup = File::open(cgroup)?;
+        Self::open(cpus, events, now, |cpu, event| {
+            Counter::open(Builder::new().observe_cgroup(&cgroup).one_cpu(cpu), event)
+        })
     }
 
     /// Counts `threads`, and every thread and process that they start from now on.
@@ -162,16 +162,11 @@ impl Counters {
         events: &[Event],
         now: Time,
     ) -> io::Result<Self> {
-        let on_each_thread = |&event| {
-            let open = |&thread| {
-                let mut target = Builder::new().observe_pid(thread);
-                target.inherit(true);
-                Counter::open(target, event)
-            };
-            Ok((event, threads.iter().map(open).collect::<io::Result<_>>()?))
-        };
-        let events = events.iter().map(on_each_thread).collect::<io::Result<_>>()?;
-        Ok(Self { events, window_start: now })
+        Self::open(threads, events, now, |thread, event| {
+            let mut target = Builder::new().observe_pid(thread);
+            target.inherit(true);
+            Counter::open(target, event)
+        })
     }
 
     pub(crate) fn descriptors(&self) -> usize {

@@ -3,8 +3,9 @@
 use std::fs::OpenOptions;
 use std::io::Write;
 
-use rustix::process::{Pid, setpriority_pgrp};
+use rustix::process::setpriority_pgrp;
 
+use super::process::signallable;
 use super::{FileError, Host, ProcessId};
 
 impl Host {
@@ -15,18 +16,14 @@ impl Host {
         leader: ProcessId,
         niceness: i32,
     ) -> Result<(), FileError> {
-        let group = (leader.pid > 1).then(|| Pid::from_raw(leader.pid)).flatten();
+        let group = signallable(leader.pid);
         // The group's id is ours for as long as its leader holds it.
         if group.is_none() || !self.has(leader)? {
             return Ok(());
         }
-        setpriority_pgrp(group, niceness).map_err(|cause| {
-            FileError::new(
-                format!("give nice {niceness} to process group"),
-                leader.pid.to_string(),
-                cause,
-            )
-        })
+        let verb = format!("give nice {niceness} to process group");
+        setpriority_pgrp(group, niceness)
+            .map_err(|cause| FileError::new(verb, leader.pid.to_string(), cause))
     }
 
     /// Where the kernel groups sessions, a thread's nice value ranks it only within its own, and

@@ -10,8 +10,9 @@ use procfs::{
     FromBufRead, FromBufReadSI, FromRead, KernelStats, LoadAverage, Meminfo, ProcessCGroups, Uptime,
 };
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, Signal};
+use rustix::process::{PidfdFlags, Signal};
 
+use super::process::{delivery, signallable};
 use super::{FileError, Hierarchy, Host, parse};
 use crate::model::{Bytes, Cpus, Nanos, NodeReading};
 
@@ -31,9 +32,9 @@ impl Host {
     pub(crate) fn node(&self) -> NodeReading {
         let mut node = NodeReading::default();
         let system = procfs::current_system_info();
-        if let Some(stats) = self
-            .proc_text("stat")
-            .and_then(|text| KernelStats::from_buf_read(text.as_bytes(), system).ok())
+        let stat = self.proc_text("stat");
+        if let Some(Ok(stats)) =
+            stat.map(|text| KernelStats::from_buf_read(text.as_bytes(), system))
         {
             let time = &stats.total;
             let sum = |parts: &[Option<u64>]| {
@@ -41,23 +42,17 @@ impl Host {
             };
             node.cpus = (!stats.cpu_time.is_empty()).then_some(Cpus(stats.cpu_time.len() as f64));
             // Guest time is already part of user time.
-            node.busy_time = Some(sum(&[
-                Some(time.user),
-                Some(time.nice),
-                Some(time.system),
-                time.irq,
-                time.softirq,
-            ]));
+            let busy =
+                [Some(time.user), Some(time.nice), Some(time.system), time.irq, time.softirq];
+            node.busy_time = Some(sum(&busy));
             node.idle_time = Some(sum(&[Some(time.idle), time.iowait]));
             (node.iowait_time, node.stolen_time) = (time.iowait.map(ticks), time.steal.map(ticks));
         }
         let load =
             self.proc_text("loadavg").and_then(|text| LoadAverage::from_read(text.as_bytes()).ok());
         // The file has two decimals, which `f32` does not keep.
-        let load = load.map(|load| {
-            [load.one, load.five, load.fifteen]
-                .map(|load| (f64::from(load) * 100.0).round() / 100.0)
-        });
+        let rounded = |load: f32| (f64::from(load) * 100.0).round() / 100.0;
+        let load = load.map(|load| [load.one, load.five, load.fifteen].map(rounded));
         node.load = load.filter(|load| load.iter().all(|load| load.is_finite()));
         if let Some(memory) =
             self.proc_text("meminfo").and_then(|text| Meminfo::from_buf_read(text.as_bytes()).ok())
@@ -94,19 +89,12 @@ impl Host {
             .map_err(|cause| FileError::new("parse", &path, io::Error::other(cause)))?;
         let below_mount = |hierarchy: &Hierarchy| {
             let membership =
-                memberships.0.iter().find(|membership| match hierarchy.controllers.first() {
-                    Some(controller) => {
-                        membership.controllers.iter().any(|name| name == controller.name())
-                    }
-                    None => membership.hierarchy == 0,
+                memberships.0.iter().find(|it| match hierarchy.controllers.first() {
+                    Some(controller) => it.controllers.iter().any(|name| name == controller.name()),
+                    None => it.hierarchy == 0,
                 })?;
-            Some(
-                Path::new(&membership.pathname)
-                    .strip_prefix(&hierarchy.root)
-                    .ok()?
-                    .to_str()?
-                    .to_owned(),
-            )
+            let path = Path::new(&membership.pathname).strip_prefix(&hierarchy.root).ok()?;
+            path.to_str().map(str::to_owned)
         };
         Ok(self.hierarchies.iter().filter_map(below_mount).collect())
     }
@@ -130,13 +118,10 @@ impl Host {
         id: &str,
         signal: Signal,
     ) -> Result<(), FileError> {
-        let Some(process) = (pid > 1).then(|| Pid::from_raw(pid)).flatten() else { return Ok(()) };
+        let Some(process) = signallable(pid) else { return Ok(()) };
         let handle = rustix::process::pidfd_open(process, PidfdFlags::empty());
-        if !self
-            .cgroups_of(&pid.to_string())?
-            .iter()
-            .any(|cgroup| Path::new(cgroup).starts_with(id))
-        {
+        let cgroups = self.cgroups_of(&pid.to_string())?;
+        if !cgroups.iter().any(|cgroup| Path::new(cgroup).starts_with(id)) {
             return Ok(());
         }
         let sent = match handle {
@@ -144,9 +129,6 @@ impl Host {
             Err(Errno::NOSYS) => rustix::process::kill_process(process, signal),
             handle => handle.and_then(|handle| rustix::process::pidfd_send_signal(handle, signal)),
         };
-        match sent {
-            Ok(()) | Err(Errno::SRCH) => Ok(()),
-            Err(cause) => Err(FileError::new("signal process", pid.to_string(), cause)),
-        }
+        delivery(sent, pid)
     }
 }

@@ -1,6 +1,6 @@
 //! One process, told apart from any that is later given its id.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use procfs::FromRead;
 use procfs::process::{Stat, Status};
@@ -30,26 +30,16 @@ pub(super) fn is_running(stat: &Stat) -> bool {
     !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1
 }
 
-/// Signals the process behind a pidfd. That it has gone is no failure.
-fn send(handle: impl AsFd, pid: i32, signal: Signal) -> Result<(), FileError> {
-    match pidfd_send_signal(handle, signal) {
-        Ok(()) | Err(Errno::SRCH) => Ok(()),
-        Err(cause) => Err(FileError::new("signal process", pid.to_string(), cause)),
-    }
+/// `None` for PID 1, and for the ids that stand for whole groups.
+pub(super) fn signallable(pid: i32) -> Option<Pid> {
+    (pid > 1).then(|| Pid::from_raw(pid)).flatten()
 }
 
-impl ProcessId {
-    /// A pidfd for whichever process has `pid` now. `None` if none has, or if it is PID 1.
-    fn open_current(pid: i32) -> Result<Option<OwnedFd>, FileError> {
-        let Some(process) = (pid > 1).then(|| Pid::from_raw(pid)).flatten() else {
-            return Ok(None);
-        };
-        match pidfd_open(process, PidfdFlags::empty()) {
-            Ok(handle) => Ok(Some(handle)),
-            // The last two are for an id that now names a thread, or a process that is being reaped.
-            Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => Ok(None),
-            Err(cause) => Err(FileError::new("open process", pid.to_string(), cause)),
-        }
+/// What came of sending a signal. That its process has gone is no failure.
+pub(super) fn delivery(sent: Result<(), Errno>, pid: i32) -> Result<(), FileError> {
+    match sent {
+        Ok(()) | Err(Errno::SRCH) => Ok(()),
+        Err(cause) => Err(FileError::new("signal process", pid.to_string(), cause)),
     }
 }
 
@@ -73,15 +63,21 @@ impl Host {
         Ok(self.stat(process.pid)?.is_some_and(|stat| ProcessId::from(&stat) == process))
     }
 
-    /// A pidfd for `process`, unless it has gone. It is opened before the start time is checked, so
-    /// it cannot be another's.
+    /// A pidfd for `process`, unless it has gone or is PID 1. It is opened before the start time is
+    /// checked, so it cannot be another's.
     pub(crate) fn open(&self, process: ProcessId) -> Result<Option<OwnedFd>, FileError> {
-        let handle = ProcessId::open_current(process.pid)?;
-        Ok(if self.has(process)? { handle } else { None })
+        let Some(pid) = signallable(process.pid) else { return Ok(None) };
+        match pidfd_open(pid, PidfdFlags::empty()) {
+            Ok(handle) => Ok(self.has(process)?.then_some(handle)),
+            // The last two are for an id that now names a thread, or a process that is being reaped.
+            Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => Ok(None),
+            Err(cause) => Err(FileError::new("open process", process.pid.to_string(), cause)),
+        }
     }
 
     pub(crate) fn signal(&self, process: ProcessId, signal: Signal) -> Result<(), FileError> {
-        self.open(process)?.map_or(Ok(()), |handle| send(handle, process.pid, signal))
+        let Some(handle) = self.open(process)? else { return Ok(()) };
+        delivery(pidfd_send_signal(handle, signal), process.pid)
     }
 
     /// A process's resident anonymous and shared memory.

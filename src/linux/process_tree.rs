@@ -85,13 +85,13 @@ impl ProcessTree {
         let is_orphan = |stat: &&Stat| {
             stat.session == self.leader.pid
                 && stat.starttime >= self.leader.start_time
-                && (is_session_ours || self.has_birthmark(host, stat.pid))
+                && (is_session_ours || self.has_marker(host, stat.pid))
         };
         let orphans = everybody.iter().filter(is_orphan).map(ProcessId::from).collect();
         self.walk(host, &everybody, orphans).map(drop)
     }
 
-    fn has_birthmark(&self, host: &Host, pid: i32) -> bool {
+    fn has_marker(&self, host: &Host, pid: i32) -> bool {
         let environment = fs::read(host.proc.join(format!("{pid}/environ"))).unwrap_or_default();
         environment.split(|&byte| byte == 0).any(|entry| Some(entry) == self.marker.as_deref())
     }
@@ -184,11 +184,9 @@ fn children(
     let mut pids: BTreeSet<_> =
         everybody.iter().filter(|stat| is_child(stat)).map(|stat| stat.pid).collect();
     for thread in threads {
-        let list =
-            fs::read_to_string(host.proc.join(format!("{}/task/{thread}/children", parent.pid)));
-        pids.extend(
-            list.unwrap_or_default().split_whitespace().filter_map(|pid| pid.parse::<i32>().ok()),
-        );
+        let path = host.proc.join(format!("{}/task/{thread}/children", parent.pid));
+        let list = fs::read_to_string(path).unwrap_or_default();
+        pids.extend(list.split_whitespace().filter_map(|pid| pid.parse::<i32>().ok()));
     }
     let mut children = Vec::new();
     for pid in pids {

@@ -88,10 +88,6 @@ impl Selection {
         let listed = || within(&self.listed, top).map(|(id, _)| id);
         let above_listed: BTreeSet<_> =
             listed().flat_map(|id| Path::new(id).ancestors().skip(1)).collect();
-        let existing = |path| match Dir::at(path) {
-            Err(error) if error.is_gone() => Ok(None),
-            found => found.map(Some),
-        };
         let mut matches = BTreeMap::new();
         for (index, hierarchy) in host.hierarchies.iter().enumerate() {
             let mut add = |id: &str, dir| {
@@ -102,11 +98,11 @@ impl Selection {
             // A directory is watched before it is looked into, so that no child slips in between.
             above_listed.iter().for_each(|id| watch.add(&path_of(id)));
             for id in listed() {
-                existing(path_of(id.as_ref()))?.into_iter().for_each(|dir| add(id, dir));
+                Dir::existing(path_of(id.as_ref()))?.into_iter().for_each(|dir| add(id, dir));
             }
             let mut pending = Vec::from_iter(match top {
                 "" => Some(Dir { path: hierarchy.mount.clone(), inode: 0 }),
-                _ => existing(path_of(top.as_ref()))?,
+                _ => Dir::existing(path_of(top.as_ref()))?,
             });
             while let Some(dir) = pending.pop() {
                 let id = dir.path.strip_prefix(&hierarchy.mount).unwrap_or(&dir.path);

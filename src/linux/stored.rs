@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{FileError, atomic};
+use super::{FileError, atomic, default_if_gone};
 
 const VERSION: u64 = 1;
 
@@ -53,8 +53,5 @@ pub(crate) fn read<T: DeserializeOwned>(path: &Path, format: &str) -> Result<Opt
             None => Err(io::Error::other(format!("it has no `{format}` version; move it away"))),
         }
     };
-    match load().map_err(|cause| FileError::new("read", path, cause)) {
-        Err(error) if error.is_gone() => Ok(None),
-        other => other,
-    }
+    default_if_gone(load().map_err(|cause| FileError::new("read", path, cause)))
 }

@@ -59,13 +59,14 @@ pub(crate) fn signals(host: &Host) -> Vec<Capability> {
     };
     let no_occupancy =
         "replay a Mesos trace that has `llc_occupancy`; `cache_occupancy` falls back on CPU use";
-    [
+    let throttling = survey.cpu_controller("cpu.stat", "cpu.stat");
+    let occupancy = found(None, "resctrl is not read", no_occupancy);
+    let allocation = survey.cpu_controller("shares or quota", "weight or quota");
+    let load = from_proc(node.load.is_some(), "/proc/loadavg");
+    let available = from_proc(node.memory_available.is_some(), "/proc/meminfo");
+    vec![
         signal("cpu_usage", Some(Need::CpuTime), survey.cpu_time()),
-        signal(
-            "cpu_throttled",
-            Some(Need::Throttling),
-            survey.cpu_controller("cpu.stat", "cpu.stat"),
-        ),
+        signal("cpu_throttled", Some(Need::Throttling), throttling),
         signal("cpu_pressure", Some(Need::CpuPressure), survey.pressure("cpu.pressure")),
         signal("run_queue_wait", Some(Need::RunQueue), survey.run_queue()),
         signal("cpu_stall", Some(Need::CpuWait), survey.cpu_stall()),
@@ -75,27 +76,18 @@ pub(crate) fn signals(host: &Host) -> Vec<Capability> {
         signal("ipc", Some(Need::Cycles), survey.counter(Event::Cycles)),
         signal("ips", Some(Need::Instructions), survey.counter(Event::Instructions)),
         signal("cache_misses", Some(Need::CacheMisses), survey.counter(Event::CacheMisses)),
-        signal(
-            "cache_occupancy",
-            Some(Need::CacheOccupancy),
-            found(None, "resctrl is not read", no_occupancy),
-        ),
-        signal("cpu_allocation", None, survey.cpu_controller("shares or quota", "weight or quota")),
-        signal("cpu_limit", None, survey.cpu_controller("shares or quota", "weight or quota")),
+        signal("cache_occupancy", Some(Need::CacheOccupancy), occupancy),
+        signal("cpu_allocation", None, allocation.clone()),
+        signal("cpu_limit", None, allocation),
         signal("age", None, from_proc(host.proc_text("uptime").is_some(), "/proc/PID/stat")),
         signal("node_cpus", None, from_proc(node.cpus.is_some(), "/proc/stat")),
         signal("node_cpu_usage", None, from_proc(node.busy_time.is_some(), "/proc/stat")),
-        signal("load_1m", None, from_proc(node.load.is_some(), "/proc/loadavg")),
-        signal("load_5m", None, from_proc(node.load.is_some(), "/proc/loadavg")),
-        signal("load_15m", None, from_proc(node.load.is_some(), "/proc/loadavg")),
+        signal("load_1m", None, load.clone()),
+        signal("load_5m", None, load.clone()),
+        signal("load_15m", None, load),
         signal("node_memory", None, from_proc(node.memory_total.is_some(), "/proc/meminfo")),
-        signal(
-            "memory_available",
-            None,
-            from_proc(node.memory_available.is_some(), "/proc/meminfo"),
-        ),
+        signal("memory_available", None, available),
     ]
-    .into()
 }
 
 pub(crate) struct Survey<'a> {
@@ -117,11 +109,8 @@ impl Survey<'_> {
         };
         let children = root.children().unwrap_or_default();
         root.has(file)
-            || if children.is_empty() {
-                is_recent()
-            } else {
-                children.iter().any(|child| child.has(file))
-            }
+            || children.iter().any(|child| child.has(file))
+            || (children.is_empty() && is_recent())
     }
 
     fn is_on_v2(&self, controller: Controller) -> bool {
@@ -145,30 +134,19 @@ impl Survey<'_> {
     }
 
     pub(crate) fn cpu_controller(&self, v1_file: &str, v2_file: &str) -> Finding {
-        self.controller(
-            Controller::Cpu,
-            v1_file,
-            v2_file,
-            "mount the cpu controller, or delegate it to this container",
-        )
+        let remedy = "mount the cpu controller, or delegate it to this container";
+        self.controller(Controller::Cpu, v1_file, v2_file, remedy)
     }
 
     fn cpu_time(&self) -> Finding {
         let v1 = self.host.v1(Controller::CpuAccounting).map(|_| "cpuacct.usage on cgroup v1");
-        found(
-            self.host.v2().map(|_| "cpu.stat on cgroup v2").or(v1),
-            "no hierarchy counts CPU time",
-            "mount cgroup2 or the cpuacct controller",
-        )
+        let how = self.host.v2().map(|_| "cpu.stat on cgroup v2").or(v1);
+        found(how, "no hierarchy counts CPU time", "mount cgroup2 or the cpuacct controller")
     }
 
     fn memory(&self) -> Finding {
-        self.controller(
-            Controller::Memory,
-            "memory.usage_in_bytes",
-            "memory.current",
-            "boot without cgroup_disable=memory, and mount the controller",
-        )
+        let remedy = "boot without cgroup_disable=memory, and mount the controller";
+        self.controller(Controller::Memory, "memory.usage_in_bytes", "memory.current", remedy)
     }
 
     fn stall(&self, file: &str) -> Option<crate::model::Stall> {
@@ -176,20 +154,14 @@ impl Survey<'_> {
     }
 
     fn pressure(&self, file: &str) -> Finding {
-        found(
-            self.stall(file).map(|_| file),
-            "cgroups have no pressure files",
-            "mount cgroup2, and boot Linux 4.20 or later with psi=1",
-        )
+        let remedy = "mount cgroup2, and boot Linux 4.20 or later with psi=1";
+        found(self.stall(file).map(|_| file), "cgroups have no pressure files", remedy)
     }
 
     fn run_queue(&self) -> Finding {
         let how = self.host.schedstat("self").map(|_| "/proc/PID/schedstat");
-        found(
-            how,
-            "the kernel keeps no scheduler statistics",
-            "use a kernel with CONFIG_SCHED_INFO, and boot it with delayacct",
-        )
+        let remedy = "use a kernel with CONFIG_SCHED_INFO, and boot it with delayacct";
+        found(how, "the kernel keeps no scheduler statistics", remedy)
     }
 
     fn cpu_stall(&self) -> Finding {
@@ -226,10 +198,8 @@ impl Survey<'_> {
 
     pub(crate) fn writable(&self, hierarchy: Option<usize>, finding: Finding) -> Finding {
         let how = finding?;
-        match self
-            .root(hierarchy)
-            .filter(|root| rustix::fs::access(&root.path, Access::WRITE_OK).is_err())
-        {
+        let is_read_only = |root: &Dir| rustix::fs::access(&root.path, Access::WRITE_OK).is_err();
+        match self.root(hierarchy).filter(is_read_only) {
             Some(root) => Err((
                 format!("{} is not writable", root.path.display()),
                 "run as root, with the cgroup mounts writable",
@@ -248,12 +218,8 @@ mod tests {
     #[test]
     fn every_built_in_signal_is_listed_and_what_is_missing_has_a_remedy() {
         let found = signals(&Fixture::new(false).host());
-        for signal in BUILT_IN {
-            assert!(
-                found.iter().any(|capability| capability.name == signal.name),
-                "{}",
-                signal.name
-            );
+        for name in BUILT_IN.iter().map(|signal| signal.name) {
+            assert!(found.iter().any(|capability| capability.name == name), "{name}");
         }
         let pressure = found.iter().find(|capability| capability.name == "cpu_pressure").unwrap();
         assert!(!pressure.available && pressure.remedy.is_some());

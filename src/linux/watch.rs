@@ -8,24 +8,16 @@ use std::path::{Path, PathBuf};
 use super::inotify::{Change, Inotify, Interest, WatchId};
 
 /// Without inotify, or without watches to spare, it reports every time that anything may have changed.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct TreeWatch {
     inotify: Inotify,
-    is_incomplete: bool,
+    /// Whether every directory has been added, and is watched.
+    is_complete: bool,
     directories: BTreeMap<WatchId, PathBuf>,
     watches: BTreeMap<PathBuf, WatchId>,
 }
 
 impl TreeWatch {
-    pub(crate) fn new() -> Self {
-        Self {
-            inotify: Inotify::new(),
-            is_incomplete: true,
-            directories: BTreeMap::new(),
-            watches: BTreeMap::new(),
-        }
-    }
-
     /// Watches for changes among the children of `directory`, until it is removed.
     pub(crate) fn add(&mut self, directory: &Path) {
         match self.inotify.subscribe(directory, Interest::Directories) {
@@ -37,21 +29,20 @@ impl TreeWatch {
                 let replaced = self.watches.insert(directory.into(), watch);
                 replaced.into_iter().for_each(|watch| self.cancel(watch));
             }
-            Err(_) => self.is_incomplete = true,
+            Err(_) => self.is_complete = false,
         }
     }
 
     /// The directories that were made or removed since the last call. `None` if any may have been,
     /// or one was renamed. Those and all below them have to be added again.
     pub(crate) fn take_changes(&mut self) -> Option<BTreeSet<PathBuf>> {
-        let mut is_complete = !std::mem::take(&mut self.is_incomplete);
+        let mut is_complete = std::mem::replace(&mut self.is_complete, true);
         let mut changed = BTreeSet::new();
         self.inotify.drain(|change| match change {
             Change::Rearranged { parent, name, is_renamed } => {
                 is_complete &= !is_renamed;
-                changed.extend(
-                    self.directories.get(&parent).map(|it| it.join(OsStr::from_bytes(name))),
-                );
+                let parent = self.directories.get(&parent);
+                changed.extend(parent.map(|it| it.join(OsStr::from_bytes(name))));
             }
             Change::Lost => is_complete = false,
             Change::Written(..) => {}

@@ -122,13 +122,10 @@ impl<D: Driver> Actor<D> {
         inbox: Inbox<D>,
     ) -> anyhow::Result<Self> {
         let mailbox = inbox.mailbox.clone();
-        let thread = thread::Builder::new()
-            .name(name.into())
-            .spawn(move || inbox.serve(driver, store, clock));
-        Ok(Self {
-            mailbox,
-            thread: Some(thread.with_context(|| format!("cannot start the {name}'s thread"))?),
-        })
+        let builder = thread::Builder::new().name(name.into());
+        let thread = builder.spawn(move || inbox.serve(driver, store, clock));
+        let thread = thread.with_context(|| format!("cannot start the {name}'s thread"))?;
+        Ok(Self { mailbox, thread: Some(thread) })
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -174,13 +171,8 @@ impl<D: Driver> Inbox<D> {
             }
             due = driver.next_deadline();
             let sleep = due.map_or(LONGEST_SLEEP, |due| due.since(clock.now()).min(LONGEST_SLEEP));
-            for job in self
-                .jobs
-                .recv_timeout(sleep)
-                .into_iter()
-                .chain(self.jobs.try_iter())
-                .take(LARGEST_BATCH)
-            {
+            let first = self.jobs.recv_timeout(sleep);
+            for job in first.into_iter().chain(self.jobs.try_iter()).take(LARGEST_BATCH) {
                 replies.extend(job(&mut driver, clock.now()));
                 if driver.is_full() {
                     break;

@@ -1,6 +1,6 @@
 //! A master and its agents in one process.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -74,15 +74,12 @@ impl Cluster {
             master: Master::start_with(options, credentials, runtime.clone())?,
             agents: Agents(Vec::new()),
         };
-        let master = match cluster.master.address() {
-            SocketAddr::V4(all) if all.ip().is_unspecified() => {
-                (Ipv4Addr::LOCALHOST, all.port()).into()
-            }
-            SocketAddr::V6(all) if all.ip().is_unspecified() => {
-                (Ipv6Addr::LOCALHOST, all.port()).into()
-            }
-            address => address,
-        };
+        let mut master = cluster.master.address();
+        match master.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => master.set_ip(Ipv4Addr::LOCALHOST.into()),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => master.set_ip(Ipv6Addr::LOCALHOST.into()),
+            _ => {}
+        }
         for index in 0..count {
             let name = format!("agent-{}", index + 1);
             let hostname = format!("{name}.localhost");
@@ -92,19 +89,16 @@ impl Cluster {
                 sink: sink(&hostname),
                 runtime: runtime.clone(),
             };
+            let share = || system::share_of_host(index as u64, count as u64);
+            let own_file =
+                |path: &Path| if count == 1 { path.into() } else { named_after(path, &name) };
             let own = AgentOptions {
                 listen: SocketAddr::new(master.ip(), 0),
                 work_dir: agent.work_dir.join(&name),
-                resources: agent
-                    .resources
-                    .clone()
-                    .or_else(|| Some(system::share_of_host(index as u64, count as u64))),
+                resources: Some(agent.resources.clone().unwrap_or_else(share)),
                 hostname: Some(hostname),
                 credentials: options.credentials.clone(),
-                record: agent
-                    .record
-                    .as_ref()
-                    .map(|path| if count == 1 { path.clone() } else { named_after(path, &name) }),
+                record: agent.record.as_deref().map(own_file),
                 ..agent.clone()
             };
             cluster.agents.0.push(Agent::start_with(&own, dependencies)?);

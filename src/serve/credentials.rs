@@ -75,10 +75,9 @@ impl Credentials {
             credentials.0.push((format!("{name}:{secret}"), Principal { name, may, roles, users }));
         }
         if credentials.is_open() {
-            Err("it lists no [[principal]]".into())
-        } else {
-            Ok(credentials)
+            return Err("it lists no [[principal]]".into());
         }
+        Ok(credentials)
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -93,10 +92,8 @@ impl Credentials {
         let name = "embedded agents".to_owned();
         let pair = format!("{name}:{}", uuid::Uuid::new_v4());
         let login = Secret::new(&pair, name.clone()).and_then(Login::basic_pair).ok();
-        self.0.push((
-            pair,
-            Principal { name, may: [Permission::Agent].into(), roles: None, users: Vec::new() },
-        ));
+        let may = [Permission::Agent].into();
+        self.0.push((pair, Principal { name, may, roles: None, users: Vec::new() }));
         login
     }
 

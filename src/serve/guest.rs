@@ -7,12 +7,11 @@ use anyhow::anyhow;
 use tracing::info;
 
 use super::scheduler::Client;
-use super::subscription::parse_address;
+use super::subscription::master_address;
 use super::{ServeError, system};
 use crate::cluster::framework::Scheduler;
 use crate::cluster::framework::elastic::{ElasticScheduler, Guest, Settings, Size};
 use crate::mesos::Role;
-use crate::model::Text;
 use crate::sidecar::Misuse;
 
 /// How to run a [`Guest`]. The fields are the flags of `slackwater queue`.
@@ -53,12 +52,9 @@ impl GuestOptions {
         &self,
         guest: G,
     ) -> anyhow::Result<(Client, ElasticScheduler<G>)> {
-        let master = parse_address(&self.master)
-            .map_err(|fault| Misuse(format!("the master '{}': {fault}", Text(&self.master))))?;
-        let program = self
-            .slackwater
-            .to_str()
-            .ok_or_else(|| Misuse("the path of slackwater is not UTF-8".into()))?;
+        let master = master_address(&self.master)?;
+        let not_text = || Misuse("the path of slackwater is not UTF-8".into());
+        let program = self.slackwater.to_str().ok_or_else(not_text)?;
         let mut settings =
             Settings::new(vec![program.into(), "node-manager".into()], self.revocable);
         settings.largest_node = self.largest_node;

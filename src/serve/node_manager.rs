@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use rustix::io::Errno;
+use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
 use super::agent::TOKEN_VARIABLE;
@@ -41,20 +41,14 @@ struct Containers {
 
 impl Containers {
     fn start(&mut self, task: &TaskId, script: &str) -> std::io::Result<()> {
-        let mut command = Command::new("/bin/sh");
-        command
-            .args(["-c", script])
-            .stdin(Stdio::null())
-            .process_group(0)
-            .env_remove(TOKEN_VARIABLE);
-        let child = command.spawn()?;
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", script]).stdin(Stdio::null()).process_group(0);
+        let child = shell.env_remove(TOKEN_VARIABLE).spawn()?;
         let (pid, messages, ended) = (Pid::from_child(&child), self.messages.clone(), task.clone());
         self.children.insert(task.clone(), child);
         let watch = move || {
-            while let Err(Errno::INTR) =
-                waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
-            {
-            }
+            let without_reaping = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            let _ = retry_on_intr(|| waitid(WaitId::Pid(pid), without_reaping));
             let _ = messages.send(Message::Exited(ended));
         };
         thread::Builder::new().spawn(watch).map(drop).inspect_err(|_| drop(self.reap(task)))
@@ -95,10 +89,8 @@ pub(crate) fn run_node_manager(should_stop: impl Fn() -> bool) -> anyhow::Result
     let login = Secret::from_variable(TOKEN_VARIABLE).and_then(Login::bearer).ok();
     let endpoint =
         Endpoint { address: variable("MESOS_AGENT_ENDPOINT")?, path: EXECUTOR_PATH, login };
-    let (framework, executor) = (
-        FrameworkId::new(variable("MESOS_FRAMEWORK_ID")?),
-        ExecutorId::new(variable("MESOS_EXECUTOR_ID")?),
-    );
+    let framework = FrameworkId::new(variable("MESOS_FRAMEWORK_ID")?);
+    let executor = ExecutorId::new(variable("MESOS_EXECUTOR_ID")?);
     let (clock, runtime, (sender, messages)) =
         (SteadyClock::start(), Runtime::start(2)?, mpsc::channel());
     let mut manager = NodeManager::new(clock.now(), framework, executor, system::seed());
@@ -120,20 +112,15 @@ pub(crate) fn run_node_manager(should_stop: impl Fn() -> bool) -> anyhow::Result
                 Output::Call(request) => match &subscription {
                     Some(subscription) => subscription.post(&request),
                     None => {
-                        subscription = Some(Subscription::open(
-                            &runtime,
-                            endpoint.clone(),
-                            &request,
-                            deliver.clone(),
-                        ))
+                        let (endpoint, deliver) = (endpoint.clone(), deliver.clone());
+                        subscription =
+                            Some(Subscription::open(&runtime, endpoint, &request, deliver));
                     }
                 },
                 Output::Start { task, command } => {
                     if let Err(error) = containers.start(&task, &command) {
-                        manager.handle(
-                            clock.now(),
-                            Input::Exited { task, exit: Exit::NotStarted(error.to_string()) },
-                        );
+                        let exit = Exit::NotStarted(error.to_string());
+                        manager.handle(clock.now(), Input::Exited { task, exit });
                     }
                 }
                 Output::Terminate { task } => containers.signal(&task, Signal::TERM),
@@ -141,9 +128,8 @@ pub(crate) fn run_node_manager(should_stop: impl Fn() -> bool) -> anyhow::Result
                 Output::Exit(result) => return result.map_err(|failure| anyhow!(failure)),
             }
         }
-        let wait = manager
-            .next_deadline()
-            .map_or(LONGEST_WAIT, |due| due.since(clock.now()).min(LONGEST_WAIT));
+        let due = manager.next_deadline();
+        let wait = due.map_or(LONGEST_WAIT, |due| due.since(clock.now()).min(LONGEST_WAIT));
         let input = match messages.recv_timeout(wait) {
             Ok(Message::Input(input)) => Some(*input),
             Ok(Message::Exited(task)) => {

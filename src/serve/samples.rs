@@ -36,22 +36,18 @@ fn a_registry_of_version_1_opens_whole() {
     let registry = open(REGISTRY, master::FORMAT, master::Registry::read).unwrap();
     let (now, address) = (Time::default(), "127.0.0.1:5050".parse().unwrap());
     let mut master = master::Master::new(master::Settings::new(address, 0), registry, now);
-    let read = |call, path| master.read(now, &call).unwrap().pointer(path).cloned();
     let quota = json!([{"role": "web", "guarantees": {"cpus": {"value": 0.5}}, "limits": {"mem": {"value": 900.0}}}]);
-    assert_eq!(read(MasterCall::GetQuota, "/get_quota/status/configs"), Some(quota));
-    assert_eq!(
-        read(MasterCall::GetWeights, "/get_weights/weight_infos"),
-        Some(json!([{"role": "web", "weight": 2.5}]))
-    );
-    assert_eq!(
-        read(MasterCall::GetAgents, "/get_agents/recovered_agents/0/hostname"),
-        Some(json!("agent-1.localhost"))
-    );
+    let weights = json!([{"role": "web", "weight": 2.5}]);
+    let hostname = json!("agent-1.localhost");
     let status = json!({"draining_machines": [{"id": {"hostname": "draining"}, "statuses": []}], "down_machines": [{"hostname": "down"}]});
-    assert_eq!(
-        read(MasterCall::GetMaintenanceStatus, "/get_maintenance_status/status"),
-        Some(status)
-    );
+    for (call, path, wanted) in [
+        (MasterCall::GetQuota, "/get_quota/status/configs", quota),
+        (MasterCall::GetWeights, "/get_weights/weight_infos", weights),
+        (MasterCall::GetAgents, "/get_agents/recovered_agents/0/hostname", hostname),
+        (MasterCall::GetMaintenanceStatus, "/get_maintenance_status/status", status),
+    ] {
+        assert_eq!(master.read(now, &call).unwrap().pointer(path), Some(&wanted), "{path}");
+    }
 
     let subscribe = crate::mesos::json::from_value(
         &json!({"framework_info": {"user": "", "name": "", "id": {"value": "gone"}}}),
@@ -80,14 +76,8 @@ fn a_checkpoint_of_version_1_opens_whole() {
     });
     let mut adopted: Vec<_> = adopted.collect();
     adopted.sort();
-    assert_eq!(
-        adopted,
-        [
-            ("custom".into(), false, false),
-            ("limited".into(), false, true),
-            ("spare".into(), true, false)
-        ]
-    );
+    let wanted = [("custom", false, false), ("limited", false, true), ("spare", true, false)];
+    assert_eq!(adopted, wanted.map(|(name, revocable, limited)| (name.into(), revocable, limited)));
     let tasks = agent.read(Time::default(), &AgentCall::GetTasks, &Default::default()).unwrap();
     let ended = &tasks["get_tasks"]["terminated_tasks"][0];
     assert_eq!(

@@ -53,8 +53,8 @@ impl Client {
         self.transmit(scheduler);
         let wait =
             scheduler.next_deadline().map_or(timeout, |due| due.since(self.now()).min(timeout));
-        for (connection, news) in
-            self.news.recv_timeout(wait).into_iter().chain(self.news.try_iter()).take(LARGEST_BATCH)
+        let first = self.news.recv_timeout(wait);
+        for (connection, news) in first.into_iter().chain(self.news.try_iter()).take(LARGEST_BATCH)
         {
             match (std::mem::replace(&mut self.has_had_answer, true), &news) {
                 (false, Incoming::Broken(why)) => {
@@ -77,20 +77,14 @@ impl Client {
                 Transmit::Subscribe { connection, master, request } => {
                     let sender = self.sender.clone();
                     let deliver = move |news| drop(sender.send((connection, news)));
-                    let endpoint = Endpoint {
-                        address: master,
-                        path: SCHEDULER_PATH,
-                        login: self.login.clone(),
-                    };
+                    let login = self.login.clone();
+                    let endpoint = Endpoint { address: master, path: SCHEDULER_PATH, login };
                     let opened = Subscription::open(&self.runtime, endpoint, &request, deliver);
                     self.open = Some((connection, opened));
                 }
                 Transmit::Call { connection, request } => {
-                    if let Some((_, subscription)) =
-                        self.open.as_ref().filter(|(open, _)| *open == connection)
-                    {
-                        subscription.post(&request);
-                    }
+                    let open = self.open.iter().filter(|(open, _)| *open == connection);
+                    open.for_each(|(_, subscription)| subscription.post(&request));
                 }
                 Transmit::Close { connection } => {
                     drop(self.open.take_if(|(open, _)| *open == connection))

@@ -63,9 +63,8 @@ fn read(database: &Database, format: Format) -> anyhow::Result<Contents> {
         Some(_) => {}
     }
     let entries = transaction.open_table(ENTRIES)?;
-    let each = entries
-        .iter()?
-        .map(|entry| entry.map(|(key, value)| (key.value().into(), value.value().into())));
+    let each =
+        entries.iter()?.map(|it| it.map(|(key, value)| (key.value().into(), value.value().into())));
     Ok(each.collect::<Result<_, _>>()?)
 }
 
@@ -175,11 +174,8 @@ mod tests {
             [&[][..], b"not a database", &whole[..whole.len() / 2], &whole[..600], &flipped]
         {
             fs::write(&path, damaged).unwrap();
-            assert!(
-                refusal(&path).starts_with("cannot open the notes "),
-                "{} bytes",
-                damaged.len()
-            );
+            let refusal = refusal(&path);
+            assert!(refusal.starts_with("cannot open the notes "), "{} bytes", damaged.len());
         }
     }
 }

@@ -129,11 +129,8 @@ impl Streams {
         while self.at_most > MOST_QUEUED
             && let Some((bytes, id, backlog)) = backlogs.pop()
         {
-            warn!(
-                "subscribers are {} behind in all; the furthest, at {}, is dropped",
-                Size(self.at_most as u64),
-                Size(bytes as u64)
-            );
+            let [all, furthest] = [self.at_most, bytes].map(|bytes| Size(bytes as u64));
+            warn!("subscribers are {all} behind in all; the furthest, at {furthest}, is dropped");
             backlog.connection.hang_up.notify_one();
             self.close(id);
             self.backlogs.retain(|(other, _)| *other != id);

@@ -17,6 +17,8 @@ use super::stream::STREAM_ID;
 use crate::cluster::framework::Incoming;
 use crate::http::{JSON, Login, Runtime, client_builder, error_text};
 use crate::mesos::{json, recordio};
+use crate::model::Text;
+use crate::sidecar::Misuse;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const LARGEST_RECORD: usize = 64 << 20;
@@ -29,6 +31,11 @@ pub(crate) fn parse_address(text: &str) -> Result<String, String> {
         Ok(authority) if authority.port_u16().is_some() && !bare.contains('@') => Ok(bare.into()),
         _ => Err("expected HOST:PORT, such as 127.0.0.1:5050".into()),
     }
+}
+
+/// As [`parse_address`], for an option that names the master.
+pub(super) fn master_address(text: &str) -> Result<String, Misuse> {
+    parse_address(text).map_err(|fault| Misuse(format!("the master '{}': {fault}", Text(text))))
 }
 
 #[derive(Clone)]

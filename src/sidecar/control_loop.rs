@@ -127,14 +127,7 @@ impl ControlLoop {
         }
         self.history.note(sample, &tick);
         if let Some(monitoring) = &mut self.monitoring {
-            let status = || {
-                self.history.status(
-                    &self.pipeline,
-                    &self.figures,
-                    &self.config.name,
-                    node.enforcer().map(|it| it.status()),
-                )
-            };
+            let status = || self.history.status(&self.pipeline, &self.figures, &self.config, node);
             monitoring.note(sample, &self.pipeline.last_tick(), began.elapsed(), status);
         }
         Ok(())
@@ -161,19 +154,11 @@ impl ControlLoop {
             }
             Request::Status => None,
         };
-        let status = || {
-            self.history
-                .status(
-                    &self.pipeline,
-                    &self.figures,
-                    &self.config.name,
-                    node.enforcer().map(|it| it.status()),
-                )
-                .json()
+        let answer = match refusal {
+            Some(refusal) => serde_json::json!({"error": refusal}),
+            None => self.history.status(&self.pipeline, &self.figures, &self.config, node).json(),
         };
-        let _ = call
-            .reply
-            .send(refusal.map_or_else(status, |refusal| serde_json::json!({"error": refusal})));
+        let _ = call.reply.send(answer);
         Ok(())
     }
 

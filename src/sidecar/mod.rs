@@ -18,7 +18,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 use tracing::{error, info, warn};
 
@@ -32,16 +31,16 @@ pub(crate) use self::state_dir::StateDir;
 pub(crate) use self::upkeep::Upkeep;
 use self::wakeups::{Wakeup, Wakeups};
 use crate::config::{self, Config, HostSettings};
+use crate::http::Runtime;
 use crate::linux::survey::Kind;
 use crate::linux::{Glob, Host, descriptors};
 use crate::model::{Command, Text};
-use crate::pipeline::Pipeline;
 use crate::sink::Sink;
 use crate::sink::enforce::Enforcer;
 use crate::sink::enforce::cgroups::{CgroupLimits, capabilities};
 use crate::source::cgroups::CgroupSource;
 use crate::source::figure::Figures;
-use crate::trace::{ConfigText, Recorder, Run};
+use crate::trace::{Recorder, Run};
 
 /// What the command line asked for.
 pub(crate) struct Options {
@@ -57,58 +56,44 @@ pub(crate) struct Options {
     pub(crate) duration: Option<Duration>,
 }
 
-/// A config with the command line's globs added.
-struct Policy {
-    text: ConfigText,
-    settings: HostSettings,
-    pipeline: Pipeline,
-}
-
 impl Options {
-    fn policy(&self) -> anyhow::Result<Policy> {
-        let config = Config::from_text(config::choose(self.config.as_deref(), &self.overrides)?)?;
-        let (text, mut settings) = (config.text.clone(), config.settings.clone());
-        settings.source.production.extend_from_slice(&self.production);
-        settings.source.revocable.extend_from_slice(&self.revocable);
-        self.platform.adapt(&mut settings)?;
-        Ok(Policy { text, settings, pipeline: config.into_pipeline() })
+    /// The config, with the command line's globs added.
+    fn load_config(&self) -> anyhow::Result<Config> {
+        let mut config =
+            Config::from_text(config::choose(self.config.as_deref(), &self.overrides)?)?;
+        config.settings.source.production.extend_from_slice(&self.production);
+        config.settings.source.revocable.extend_from_slice(&self.revocable);
+        self.platform.adapt(&mut config.settings)?;
+        Ok(config)
     }
 }
 
 /// Runs until the duration is over, a signal says stop, or the output's reader has gone.
 pub(crate) fn run(options: Options, sink: Box<dyn Sink>) -> anyhow::Result<()> {
-    let policy = options
-        .policy()
-        .inspect_err(|_| restore::despite_bad_config(options.state_dir.as_deref()))?;
+    let config = options.load_config();
+    let config =
+        config.inspect_err(|_| restore::despite_bad_config(options.state_dir.as_deref()))?;
     descriptors::raise_limit();
     // The loop has this thread to itself. The worker serves figures and the control socket.
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(1)
-        .enable_all()
-        .build()
-        .context("cannot start the runtime")?;
-    let result = {
-        let _context = runtime.enter();
-        Sidecar::start(options, policy, sink).and_then(|sidecar| sidecar.serve(&runtime))
-    };
-    // A read of a figure may be stuck on a dead mount.
-    runtime.shutdown_background();
-    result
+    let runtime = Runtime::start(1)?;
+    let _context = runtime.handle.enter();
+    Sidecar::start(options, config, sink)?.serve(&runtime)
 }
 
 struct Sidecar {
     options: Options,
-    /// Dropped before the cycle, which holds the state directory.
+    /// Dropped before the loop, which holds the state directory.
     node: CgroupNode,
     control_loop: ControlLoop,
     wakeups: Wakeups,
 }
 
 impl Sidecar {
-    fn start(options: Options, policy: Policy, sink: Box<dyn Sink>) -> anyhow::Result<Self> {
+    fn start(options: Options, config: Config, sink: Box<dyn Sink>) -> anyhow::Result<Self> {
         let (caller, calls) = mpsc::channel(control::MOST_CLIENTS);
         let wakeups = Wakeups::listen(calls).context("cannot listen for signals")?;
-        let Policy { text, settings, pipeline } = policy;
+        let (text, settings) = (config.text.clone(), config.settings.clone());
+        let pipeline = config.into_pipeline();
         let host = Host::discover(&settings.source.proc)?;
         if host.hierarchies.is_empty() && !matches!(options.platform, platform::Platform::Mesos(_))
         {
@@ -130,20 +115,14 @@ impl Sidecar {
         let mut upkeep = state_dir.map(|state_dir| Upkeep::new(state_dir, caller, options.enforce));
         upkeep.iter_mut().for_each(|upkeep| upkeep.set_interval(settings.source.interval));
         let run = Run::starting_now(!options.enforce);
-        let recorder = options
-            .record
-            .as_deref()
-            .map(|path| Recorder::create(path, run, settings.record.clone()));
-        let recorder = recorder.transpose().map_err(|error| Misuse(error.to_string()))?;
+        let record = |path| Recorder::create(path, run, settings.record.clone());
+        let recorder = options.record.as_deref().map(record).transpose();
+        let recorder = recorder.map_err(|error| Misuse(error.to_string()))?;
 
         let mode = if options.enforce { "enforcing" } else { "observing only; --enforce acts" };
         info!("{mode} ({})", Text(&text.name));
-        let source = CgroupSource::new(
-            host,
-            settings.source.clone(),
-            settings.allocations.clone(),
-            pipeline.needs(),
-        );
+        let (allocations, needs) = (settings.allocations.clone(), pipeline.needs());
+        let source = CgroupSource::new(host, settings.source.clone(), allocations, needs);
         let mode = match files.filter(|_| options.enforce) {
             Some(files) => {
                 let limits = CgroupLimits::new(source, files, settings.enforce.demote_with);
@@ -151,14 +130,8 @@ impl Sidecar {
             }
             None => Mode::Observing(source.into()),
         };
-        let mut control_loop = ControlLoop::new(
-            text,
-            pipeline,
-            Figures::start(&settings.figures),
-            recorder,
-            sink,
-            upkeep,
-        );
+        let figures = Figures::start(&settings.figures);
+        let mut control_loop = ControlLoop::new(text, pipeline, figures, recorder, sink, upkeep);
         control_loop.monitoring =
             Some(Monitoring::start(options.listen, options.enforce, &settings)?);
         let sidecar =
@@ -227,33 +200,29 @@ impl Sidecar {
     }
 
     fn reload(&mut self) {
-        let Policy { text, settings, pipeline } = match self.options.policy() {
-            Ok(policy) if policy.text == self.control_loop.config => {
+        let config = match self.options.load_config() {
+            Ok(config) if config.text == self.control_loop.config => {
                 return info!("the config is unchanged");
             }
-            Ok(policy) if self.needs_restart_for(&policy.settings) => {
+            Ok(config) if self.needs_restart_for(&config.settings) => {
                 return error!(
                     "the old config stays in force: source.proc and enforce.demote_with change only with a restart"
                 );
             }
-            Ok(policy) => policy,
+            Ok(config) => config,
             Err(error) => {
                 return error!(
                     "the old config stays in force, since the new one is bad:\n{error:#}"
                 );
             }
         };
+        let (text, settings) = (config.text.clone(), config.settings.clone());
+        let (pipeline, interval) = (config.into_pipeline(), settings.source.interval);
         self.control_loop.monitoring.iter_mut().for_each(|monitoring| monitoring.reload(&settings));
-        self.wakeups.set_interval(settings.source.interval);
-        self.control_loop
-            .upkeep
-            .iter_mut()
-            .for_each(|it| it.set_interval(settings.source.interval));
-        self.node.mode.source_mut().configure(
-            settings.source,
-            settings.allocations,
-            pipeline.needs(),
-        );
+        self.wakeups.set_interval(interval);
+        self.control_loop.upkeep.iter_mut().for_each(|upkeep| upkeep.set_interval(interval));
+        let source = self.node.mode.source_mut();
+        source.configure(settings.source, settings.allocations, pipeline.needs());
         self.control_loop.figures = Figures::start(&settings.figures);
         self.control_loop.pipeline.reload(pipeline);
         if let Mode::Enforcing(enforcer) = &mut self.node.mode {
@@ -273,7 +242,7 @@ impl Sidecar {
         let undone = self.node.enforcer().map_or(Ok(()), |enforcer| enforcer.lift_all());
         self.control_loop.finish();
         if let Some(orchestrator) = self.node.orchestrator.take() {
-            runtime.block_on(orchestrator.finish());
+            runtime.handle.block_on(orchestrator.finish());
         }
         undone
     }

@@ -99,7 +99,7 @@ impl ManagedNode for CgroupNode {
     }
 
     fn enforce(&mut self, tick: &Tick<'_>) {
-        self.mode.source_mut().heed(tick);
+        self.mode.source_mut().note_tick(tick);
         match (&mut self.mode, &mut self.orchestrator) {
             (Mode::Observing(_), _) => {}
             (Mode::Enforcing(enforcer), None) => drop(enforcer.emit(tick)),

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::ManagedNode;
 use crate::model::{Event, Sample, Time};
 use crate::pipeline::{FigureState, Pipeline, Tick};
 use crate::sink::enforce::Enforcement;
 use crate::sink::snapshot::{Latest, Measured, Snapshot};
 use crate::sink::{Stamped, clock, describe};
 use crate::source::figure::Figures;
+use crate::trace::ConfigText;
 
 const RECENT: usize = 50;
 
@@ -48,9 +50,10 @@ impl History {
         &mut self,
         pipeline: &Pipeline,
         figures: &Figures,
-        config: &str,
-        enforcement: Option<Enforcement>,
+        config: &ConfigText,
+        node: &mut impl ManagedNode,
     ) -> Status {
+        let enforcement = node.enforcer().map(|enforcer| enforcer.status());
         let mut snapshot = self.latest.snapshot(&pipeline.last_tick());
         for figure in &mut snapshot.figures {
             figure.fault = figures.fault(&figure.name);
@@ -65,7 +68,7 @@ impl History {
             is_paused: pipeline.switches().paused,
             enforcement: enforcement.unwrap_or_default(),
             started: self.started,
-            config: config.into(),
+            config: config.name.clone(),
             valves: pipeline.valve_positions().map(|(name, open)| (name.into(), open)).collect(),
             recent: self.recent.clone(),
         }

@@ -42,14 +42,11 @@ impl Write for BackgroundWriter {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let chunk = Some(std::mem::take(&mut self.pending)).filter(|chunk| !chunk.is_empty());
-        if let Some(Err(TrySendError::Full(_))) =
-            self.queue.as_ref().zip(chunk).map(|(queue, chunk)| queue.try_send(chunk))
-        {
-            return Err(io::Error::new(
-                io::ErrorKind::WouldBlock,
-                "its reader has stopped reading",
-            ));
+        let chunk = std::mem::take(&mut self.pending);
+        let queue = self.queue.as_ref().filter(|_| !chunk.is_empty());
+        if let Some(Err(TrySendError::Full(_))) = queue.map(|queue| queue.try_send(chunk)) {
+            let cause = "its reader has stopped reading";
+            return Err(io::Error::new(io::ErrorKind::WouldBlock, cause));
         }
         match self.failures.try_recv() {
             Ok(error) => Err(error),

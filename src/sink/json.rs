@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Sink, Tally, write_json_line};
 use crate::model::{Class, Event, ExecutorId, State, Time};
-use crate::pipeline::{ExecutorView, Tick};
+use crate::pipeline::Tick;
 
 /// One line of output.
 #[derive(Clone, Debug, Serialize)]
@@ -27,23 +27,11 @@ impl<T> Stamped<T> {
 
 /// An executor's state and signals.
 #[derive(Debug, Serialize)]
-pub(crate) struct ExecutorLine<'a> {
+struct ExecutorLine<'a> {
     executor: &'a ExecutorId,
     class: Class,
     state: State,
     signals: BTreeMap<&'a str, f64>,
-}
-
-impl<'a> From<ExecutorView<'a>> for ExecutorLine<'a> {
-    fn from(view: ExecutorView<'a>) -> Self {
-        let executor = view.executor();
-        Self {
-            executor: &executor.id,
-            class: executor.class,
-            state: view.state(),
-            signals: view.signals().collect(),
-        }
-    }
 }
 
 /// Writes one JSON object for each event.
@@ -78,10 +66,14 @@ impl<W: Write> Sink for JsonSink<W> {
             write_json_line(&mut self.out, &Stamped::<&Event>::new(event.name(), tick, event))?;
         }
         if self.with_ticks {
-            let signals = Signals {
-                node: tick.node_signals().collect(),
-                executors: tick.executors().map(Into::into).collect(),
-            };
+            let executors = tick.executors().map(|view| ExecutorLine {
+                executor: &view.executor().id,
+                class: view.executor().class,
+                state: view.state(),
+                signals: view.signals().collect(),
+            });
+            let signals =
+                Signals { node: tick.node_signals().collect(), executors: executors.collect() };
             write_json_line(&mut self.out, &Stamped::new("tick", tick, signals))?;
         }
         Ok(())

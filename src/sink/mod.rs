@@ -10,6 +10,8 @@ pub(crate) mod enforce;
 mod json;
 mod json_line;
 mod qos;
+#[cfg(test)]
+pub(crate) mod testing;
 mod text;
 
 pub(crate) mod influx;
@@ -59,13 +61,12 @@ struct Tally {
 impl Tally {
     fn add(&mut self, tick: &Tick<'_>) {
         self.samples += 1;
-        self.contentions +=
-            tick.events().iter().filter(|event| matches!(event, Event::Contention(_))).count()
-                as u64;
-        self.corrections += tick.corrections().count() as u64;
-        self.kills += tick
-            .corrections()
-            .filter(|correction| correction.action == Action::Kill && !correction.repeat)
-            .count() as u64;
+        for event in tick.events() {
+            self.contentions += u64::from(matches!(event, Event::Contention(_)));
+        }
+        for correction in tick.corrections() {
+            self.corrections += 1;
+            self.kills += u64::from(correction.action == Action::Kill && !correction.repeat);
+        }
     }
 }

@@ -41,8 +41,4 @@ impl<W: Write> Sink for QosSink<W> {
     fn flush(&mut self) -> io::Result<()> {
         self.0.flush()
     }
-
-    fn finish(&mut self) -> io::Result<()> {
-        self.flush()
-    }
 }

@@ -49,9 +49,9 @@ pub(crate) struct ExecutorSnapshot {
 }
 
 #[derive(Default)]
-struct Held(Vec<Measured>);
+struct HeldValues(Vec<Measured>);
 
-impl Held {
+impl HeldValues {
     fn set(&mut self, name: &str, value: f64, time: Time) {
         match self.0.iter_mut().find(|held| *held.name == *name) {
             Some(held) if held.time == time => held.value = value,
@@ -73,9 +73,9 @@ impl Held {
 }
 
 #[derive(Default)]
-struct Seen {
-    signals: Held,
-    counts: Held,
+struct ExecutorValues {
+    signals: HeldValues,
+    counts: HeldValues,
     /// Its last reading that did not fail, and the time of that sample.
     reading: Option<(Reading, Time)>,
     /// When it last had a reading or a figure. Its signals are no newer than that.
@@ -87,7 +87,7 @@ struct Seen {
     is_due: bool,
 }
 
-impl Seen {
+impl ExecutorValues {
     fn hold<'a>(&mut self, signals: impl Iterator<Item = (&'a str, f64)>) {
         signals.for_each(|(name, value)| self.signals.set(name, value, self.heard));
         let Some((reading, time)) = self.reading.take() else { return };
@@ -109,8 +109,8 @@ impl Seen {
 /// Follows the ticks, and makes snapshots.
 #[derive(Default)]
 pub(crate) struct Latest {
-    by_slot: Vec<Seen>,
-    node: Held,
+    by_slot: Vec<ExecutorValues>,
+    node: HeldValues,
     figures: FigureHealths,
     sweeps: u64,
     contentions: BTreeMap<ExecutorId, u64>,
@@ -119,7 +119,7 @@ pub(crate) struct Latest {
 impl Latest {
     pub(crate) fn note(&mut self, sample: &Sample, tick: &Tick<'_>) {
         for arrival in &sample.arrivals {
-            *self.seen(arrival.slot) = Seen::default();
+            *self.seen(arrival.slot) = ExecutorValues::default();
         }
         let (is_sweep, mut any_is_due) = (sample.node.is_some(), !sample.figures.is_empty());
         self.sweeps += u64::from(is_sweep);
@@ -196,10 +196,10 @@ impl Latest {
         }
     }
 
-    fn seen(&mut self, slot: Slot) -> &mut Seen {
+    fn seen(&mut self, slot: Slot) -> &mut ExecutorValues {
         let index = usize::from(slot.0);
         if self.by_slot.len() <= index {
-            self.by_slot.resize_with(index + 1, Seen::default);
+            self.by_slot.resize_with(index + 1, ExecutorValues::default);
         }
         &mut self.by_slot[index]
     }
@@ -222,12 +222,13 @@ pub(super) mod testing {
     impl Node {
         pub(in crate::sink) fn with(name: &str) -> Self {
             let target = MissedTarget::new("memory").at_most(crate::pipeline::Number(100.0));
-            let builder = Pipeline::builder()
-                .figure("p99")
-                .detector("full", target.sustain(Duration::ZERO))
-                .build();
-            let (pipeline, latest) = (builder.unwrap(), Latest::default());
-            let mut node = Self { pipeline, latest, next: Sample::default() };
+            let target = target.sustain(Duration::ZERO);
+            let pipeline = Pipeline::builder().figure("p99").detector("full", target).build();
+            let mut node = Self {
+                pipeline: pipeline.unwrap(),
+                latest: Latest::default(),
+                next: Sample::default(),
+            };
             node.arrive(name);
             node
         }

@@ -63,12 +63,8 @@ impl<W: Write> TextSink<W> {
     }
 
     fn line(&mut self, tick: &Tick<'_>, label: &str, text: impl Display) -> io::Result<()> {
-        writeln!(
-            self.out,
-            "{} {:>6}  {label:<14} {text}",
-            clock(tick.time()),
-            format!("#{}", tick.index())
-        )
+        let (time, index) = (clock(tick.time()), format!("#{}", tick.index()));
+        writeln!(self.out, "{time} {index:>6}  {label:<14} {text}")
     }
 
     /// Whether the event says something that earlier lines have not.
@@ -86,12 +82,8 @@ impl<W: Write> TextSink<W> {
                         (run.reports + 1, last_index, last_time);
                     return false;
                 }
-                self.runs.push(Run {
-                    evidence: evidence.clone(),
-                    reports: 1,
-                    last_index,
-                    last_time,
-                });
+                let evidence = evidence.clone();
+                self.runs.push(Run { evidence, reports: 1, last_index, last_time });
                 true
             }
             &Event::Estimate { cpus } => {
@@ -111,42 +103,33 @@ impl<W: Write> TextSink<W> {
 impl<W: Write> Sink for TextSink<W> {
     fn emit(&mut self, tick: &Tick<'_>) -> io::Result<()> {
         self.tally.add(tick);
-        let arrivals = || {
-            tick.events()
-                .iter()
-                .filter_map(|event| if let Event::Arrival(who) = event { Some(who) } else { None })
-        };
-        let is_crowd = arrivals().count() > MOST_ARRIVALS;
+        let arrivals = tick.events().iter().filter_map(|event| match event {
+            Event::Arrival(who) => Some(who.class),
+            _ => None,
+        });
+        let count = arrivals.clone().count();
+        let is_crowd = count > MOST_ARRIVALS;
         if is_crowd {
-            let revocable = arrivals().filter(|who| who.class == Class::Revocable).count();
-            self.line(
-                tick,
-                "arrived",
-                format_args!("{} executors, {revocable} of them revocable", arrivals().count()),
-            )?;
+            let revocable = arrivals.filter(|class| *class == Class::Revocable).count();
+            let text = format_args!("{count} executors, {revocable} of them revocable");
+            self.line(tick, "arrived", text)?;
         }
-        for event in
-            tick.events().iter().filter(|event| !(is_crowd && matches!(event, Event::Arrival(_))))
-        {
-            if self.is_news(tick, event) {
+        for event in tick.events() {
+            let is_counted = is_crowd && matches!(event, Event::Arrival(_));
+            if !is_counted && self.is_news(tick, event) {
                 let (label, text) = describe(event, self.is_dry_run);
                 self.line(tick, &label, text)?;
             }
         }
         let ended: Vec<_> =
             self.runs.extract_if(.., |run| tick.time().since(run.last_time) >= QUIET).collect();
-        for Run { evidence, reports, last_index, .. } in
-            ended.into_iter().filter(|run| run.reports > 1)
-        {
-            let subject = evidence.subject();
-            self.line(
-                tick,
-                "quiet",
-                format_args!(
-                    "{subject} was reported {reports} times, last at #{last_index} [{}]",
-                    evidence.detector
-                ),
-            )?;
+        for run in ended.into_iter().filter(|run| run.reports > 1) {
+            let Run { evidence, reports, last_index, .. } = run;
+            let text = format!(
+                "{} was reported {reports} times, last at #{last_index}",
+                evidence.subject()
+            );
+            self.line(tick, "quiet", format_args!("{text} [{}]", evidence.detector))?;
         }
         if self.with_ticks {
             self.line(tick, "tick", format_args!("{} executors", tick.executors().count()))?;
@@ -235,15 +218,8 @@ pub(crate) fn describe(event: &Event, is_dry_run: bool) -> (String, String) {
                 Status::Reapplied => "reapplied",
                 Status::Skipped => "skipped",
             };
-            (
-                label,
-                format!(
-                    "{} {}: {}",
-                    outcome.action.verb(),
-                    aimed(outcome.action, &outcome.target),
-                    Text(&outcome.detail)
-                ),
-            )
+            let (verb, target) = (outcome.action.verb(), aimed(outcome.action, &outcome.target));
+            (label, format!("{verb} {target}: {}", Text(&outcome.detail)))
         }
         Event::Verdict(verdict) => {
             let label = verdict
@@ -255,10 +231,8 @@ pub(crate) fn describe(event: &Event, is_dry_run: bool) -> (String, String) {
             let (verb, evidence) = (verdict.action.verb(), &verdict.evidence);
             let change =
                 format!("{} was {} and {after}", evidence.subject(), Approx(evidence.value));
-            (
-                label,
-                format!("{verb} of {} at #{}: {change}", verdict.target, verdict.correction_index),
-            )
+            let (target, index) = (&verdict.target, verdict.correction_index);
+            (label, format!("{verb} of {target} at #{index}: {change}"))
         }
         Event::Estimate { cpus } => ("slack", format!("{cpus} on offer")),
         Event::Notice(notice) => {

@@ -6,11 +6,13 @@ mod systemd;
 use std::str::FromStr;
 
 use self::part::Part;
+use crate::model::Text;
 use crate::pipeline::{Raw, Value};
 
 /// A pattern for paths below a hierarchy's root. `*`, `?` and `[…]` stay within one level.
 /// In place of a level it can have one of [`systemd`]'s names.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+#[display("{}", Text(text))]
 pub(crate) struct Glob {
     text: String,
     parts: Vec<Part>,
@@ -46,12 +48,6 @@ impl FromStr for Glob {
     }
 }
 
-impl std::fmt::Display for Glob {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        crate::model::Text(&self.text).fmt(f)
-    }
-}
-
 impl Glob {
     /// Bit n is set if the first n parts can match all of `id`.
     fn progress(&self, id: &str) -> u64 {
@@ -65,11 +61,9 @@ impl Glob {
         id.split('/').filter(|name| !name.is_empty()).fold(skip_empty(1), |reached, name| {
             let live = self.parts.iter().enumerate().filter(|(index, _)| reached >> index & 1 == 1);
             let matching = live.filter(|(_, part)| part.matches(name));
-            skip_empty(
-                matching.fold(0, |next, (index, part)| {
-                    next | (0b10 | u64::from(part.repeats())) << index
-                }),
-            )
+            let advance =
+                |(index, part): (usize, &Part)| (0b10 | u64::from(part.repeats())) << index;
+            skip_empty(matching.map(advance).fold(0, |next, bits| next | bits))
         })
     }
 

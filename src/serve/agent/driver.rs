@@ -50,11 +50,8 @@ impl AgentDriver {
     }
 
     pub(super) fn holder_of(&self, token: &str) -> Option<ContainerId> {
-        let found = self
-            .tokens
-            .as_ref()?
-            .iter()
-            .find(|(_, known)| known.as_bytes().ct_eq(token.as_bytes()).into());
+        let mut tokens = self.tokens.as_ref()?.iter();
+        let found = tokens.find(|(_, known)| known.as_bytes().ct_eq(token.as_bytes()).into());
         found.map(|(container, _)| container.clone())
     }
 
@@ -86,11 +83,11 @@ impl AgentDriver {
         if let Order::Launch(launch) = &mut order {
             // Without a login, the master is just whoever holds its port.
             launch.is_user_vouched_for &= self.master.login.is_some();
-        }
-        if let (Order::Launch(launch), Some(tokens)) = (&mut order, &mut self.tokens) {
-            let token = uuid::Uuid::new_v4().to_string();
-            launch.environment.push((TOKEN_VARIABLE.into(), token.clone()));
-            tokens.insert(launch.identity.container.clone(), token);
+            if let Some(tokens) = &mut self.tokens {
+                let token = uuid::Uuid::new_v4().to_string();
+                launch.environment.push((TOKEN_VARIABLE.into(), token.clone()));
+                tokens.insert(launch.identity.container.clone(), token);
+            }
         }
         self.node.order(order);
     }

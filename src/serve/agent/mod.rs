@@ -21,14 +21,14 @@ use super::credentials::{Credentials, read_login};
 use super::node::{self, Abilities, Isolation, Node, Users};
 use super::store::Store;
 use super::stream::Streams;
-use super::subscription::{Endpoint, parse_address};
+use super::subscription::{Endpoint, master_address};
 use super::{ServeError, system};
 use crate::cluster::agent::{self, Checkpoint, Input, Settings};
 use crate::config::{self, Config};
 use crate::http::{Login, Runtime, Server};
 use crate::linux::SteadyClock;
 use crate::mesos::{Milli, Resources};
-use crate::model::{Bytes, Cpus, Text};
+use crate::model::{Bytes, Cpus};
 use crate::sidecar::Misuse;
 use crate::sink::{JsonSink, Sink};
 use crate::trace::ConfigText;
@@ -87,13 +87,12 @@ impl AgentOptions {
         let Some(resources) = &self.resources else { return Ok(()) };
         if resources.is_empty() {
             bail!(Misuse("--resources names nothing; give some, as in 'cpus:2;mem:1024'".into()));
-        } else if resources
-            .any(|key| key.revocable || key.is_dynamically_reserved() || key.allocation.is_some())
+        }
+        if resources
+            .any(|it| it.revocable || it.is_dynamically_reserved() || it.allocation.is_some())
         {
-            bail!(Misuse(
-                "--resources may be neither revocable, nor allocated, nor dynamically reserved"
-                    .into()
-            ));
+            let rule = "may be neither revocable, nor allocated, nor dynamically reserved";
+            bail!(Misuse(format!("--resources {rule}")));
         }
         Ok(())
     }
@@ -144,8 +143,7 @@ impl Agent {
         options: &AgentOptions,
         sink: Box<dyn Sink + Send>,
     ) -> anyhow::Result<Self> {
-        let master = parse_address(master)
-            .map_err(|fault| Misuse(format!("the master '{}': {fault}", Text(master))))?;
+        let master = master_address(master)?;
         let login = read_login(options.login.as_deref())?;
         Self::start_with(options, Dependencies { master, login, sink, runtime: Runtime::start(2)? })
     }
@@ -181,15 +179,11 @@ impl Agent {
         };
         let (mailbox, inbox) = actor::mailbox::<AgentDriver>();
         let reports = mailbox.clone();
-        let node = Node::start(
-            node,
-            Box::new(move |report| {
-                reports.tell(|driver, now| driver.feed(now, Input::Node(report)))
-            }),
-        )?;
+        let report =
+            move |report| reports.tell(|driver, now| driver.feed(now, Input::Node(report)));
+        let node = Arc::new(Node::start(node, Box::new(report))?);
 
-        let (node, clock, is_registered) =
-            (Arc::new(node), SteadyClock::start(), Arc::<AtomicBool>::default());
+        let (clock, is_registered) = (SteadyClock::start(), Arc::<AtomicBool>::default());
         let hostname = options.hostname.clone().unwrap_or_else(system::hostname);
         let settings = Settings { hostname, address, resources, seed: system::seed() };
         let driver = AgentDriver {

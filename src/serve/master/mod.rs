@@ -70,13 +70,11 @@ impl MasterOptions {
             ("offer-timeout", self.offer_timeout),
             ("agent-timeout", Some(self.agent_timeout)),
         ];
-        if let Some((flag, _)) =
-            spans.iter().find(|(_, span)| span.is_some_and(|span| span < SHORTEST_INTERVAL))
-        {
-            bail!(Misuse(format!(
-                "--{flag} must be at least {}",
-                humantime::format_duration(SHORTEST_INTERVAL)
-            )));
+        for (flag, span) in spans {
+            if span.is_some_and(|span| span < SHORTEST_INTERVAL) {
+                let least = humantime::format_duration(SHORTEST_INTERVAL);
+                bail!(Misuse(format!("--{flag} must be at least {least}")));
+            }
         }
         let roles = self.roles.iter().map(|name| Role::new(name)).collect::<Result<_, _>>();
         let mut settings = Settings {
@@ -117,13 +115,9 @@ impl Master {
         let (store, registry) =
             Store::open(options.work_dir.join("registry.redb"), master::FORMAT, Registry::read)?;
         let (address, clock) = (server.address, SteadyClock::start());
-        let driver = MasterDriver::new(master::Master::new(
-            Settings { address, ..settings },
-            registry,
-            clock.now(),
-        ));
+        let master = master::Master::new(Settings { address, ..settings }, registry, clock.now());
         let (mailbox, inbox) = actor::mailbox();
-        let actor = Actor::spawn("master", driver, store, clock, inbox)?;
+        let actor = Actor::spawn("master", MasterDriver::new(master), store, clock, inbox)?;
         info!("the master listens on {address}");
         api::serve(&mut server, mailbox, credentials, routes::routes(address));
         Ok(Self { actor, server })

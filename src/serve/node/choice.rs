@@ -16,7 +16,7 @@ const HOW_TO_GET_CGROUPS: &str = "For cgroups, start the agent alone in one that
 /// Containers that an earlier run has left can be reached only in the way that it held them.
 pub(super) fn choose(
     isolation: Isolation,
-    environment: Environment<'_>,
+    environment: Environment,
     files: LimitFiles,
     has_leftovers: bool,
 ) -> anyhow::Result<Box<dyn Containerizer>> {
@@ -28,20 +28,20 @@ pub(super) fn choose(
             bail!(held_otherwise("cgroups"))
         }
         (None, true) if isolation == Isolation::Cgroups => bail!(held_otherwise("process groups")),
-        (Some(bases), true) => Some(Tree::reopen(environment.host, &bases, environment.cpus)?),
+        (Some(bases), true) => Some(Tree::reopen(&environment, &bases)?),
         (None, true) => {
             info!("containers run as process groups, as those of the earlier run do");
             None
         }
         (bases, false) => {
-            Tree::remove(&bases.unwrap_or_default(), environment.notes)?;
+            Tree::remove(&bases.unwrap_or_default(), &environment.notes)?;
             new_tree(isolation, &environment)?
         }
     };
     Ok(match tree {
         Some(tree) => Box::new(Cgroups::new(tree, environment, files)),
         None => {
-            let holds = Holds::open(&environment.state_dir.path, environment.host)?;
+            let holds = Holds::open(&environment.state_dir, &environment.host)?;
             Box::new(Groups::new(environment, holds))
         }
     })
@@ -53,8 +53,8 @@ fn held_otherwise(how: &str) -> String {
     )
 }
 
-fn new_tree(isolation: Isolation, environment: &Environment<'_>) -> anyhow::Result<Option<Tree>> {
-    let create = || Tree::create(environment.host, environment.notes, environment.cpus);
+fn new_tree(isolation: Isolation, environment: &Environment) -> anyhow::Result<Option<Tree>> {
+    let create = || Tree::create(environment);
     let why_not = match isolation {
         Isolation::ProcessGroups => return Ok(None),
         Isolation::Cgroups => {
@@ -76,7 +76,7 @@ fn new_tree(isolation: Isolation, environment: &Environment<'_>) -> anyhow::Resu
             Err(error) => format!("{error:#}"),
         },
     };
-    Tree::remove(&environment.notes.bases()?.unwrap_or_default(), environment.notes)?;
+    Tree::remove(&environment.notes.bases()?.unwrap_or_default(), &environment.notes)?;
     info!("containers run as process groups, not in cgroups: {why_not}. {HOW_TO_GET_CGROUPS}");
     Ok(None)
 }

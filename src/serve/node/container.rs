@@ -21,8 +21,9 @@ use crate::model::Backoff;
 const RETRIES: Backoff =
     Backoff { first: Duration::from_millis(1), longest: Duration::from_millis(500) };
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Origin {
+    #[default]
     Launched,
     Adopted,
     /// An earlier run's, which the agent does not know and hears nothing of.
@@ -45,6 +46,7 @@ impl Teardown {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Container {
     pub(super) origin: Origin,
     pub(super) note: Note,
@@ -81,26 +83,7 @@ pub(super) fn readable(descriptor: impl Into<OwnedFd>) -> io::Result<AsyncFd<Own
 
 impl Container {
     pub(super) fn new(origin: Origin, note: Note, size: Size) -> Self {
-        Self {
-            origin,
-            note,
-            size,
-            child: None,
-            pidfd: None,
-            lifeline: None,
-            has_news: false,
-            is_running: false,
-            is_reported_started: false,
-            has_exited: false,
-            unsent: Vec::new(),
-            last_sent: None,
-            is_terminating: false,
-            kill_at: None,
-            awake_until: None,
-            next_look: None,
-            failure: None,
-            teardown: None,
-        }
+        Self { origin, note, size, ..Self::default() }
     }
 
     /// Whether the supervisor has exited or written. If not, `context` is woken when it does.
@@ -161,11 +144,8 @@ impl Container {
     /// Reaps the supervisor of a container that is otherwise empty, and gives the ending that its
     /// own fate suggests. `None` while it is still there.
     pub(super) fn reap(&mut self) -> Option<Ending> {
-        let unseen = if self.has_exited {
-            Ending::Vanished
-        } else {
-            Ending::Signalled(Signal::KILL.as_raw())
-        };
+        let killed = Ending::Signalled(Signal::KILL.as_raw());
+        let unseen = if self.has_exited { Ending::Vanished } else { killed };
         let Some(child) = &mut self.child else { return Some(unseen) };
         match child.try_wait() {
             Ok(Some(status)) => {
@@ -223,11 +203,7 @@ mod tests {
     fn preempted(told: Option<Ending>, preemption_has_grace: bool) -> Ending {
         let note = Note { preemption: Some("why".into()), ..Note::default() };
         let causes = EndCauses { has_run_out_of_memory: false, preemption_has_grace };
-        Container::new(Origin::Launched, note, Size::default()).ending(
-            told,
-            Ending::Vanished,
-            &causes,
-        )
+        Container { note, ..Container::default() }.ending(told, Ending::Vanished, &causes)
     }
 
     #[test]

@@ -1,7 +1,7 @@
-//! The two ways to hold, measure and restrain containers, and the choice between them.
+//! The two ways to hold, measure and restrain containers.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use rustix::process::Signal;
@@ -15,7 +15,6 @@ use crate::linux::{FileError, Host};
 use crate::mesos::ContainerId;
 use crate::model::{Cpus, Executor, Sample, Time};
 use crate::pipeline::Need;
-use crate::sidecar::StateDir;
 use crate::sink::enforce::Enforce;
 use crate::source::figure::Figures;
 
@@ -32,7 +31,9 @@ pub(super) trait Containerizer {
     fn abilities(&self) -> Abilities;
 
     /// Comes before a supervisor is started, which would be company in the agent's own cgroup.
-    fn make_room(&mut self) -> anyhow::Result<()>;
+    fn make_room(&mut self) -> anyhow::Result<()> {
+        Ok(())
+    }
 
     fn take(&mut self, container: &ContainerId, note: &Note, sandbox: &Path);
 
@@ -54,7 +55,9 @@ pub(super) trait Containerizer {
     /// Sends SIGKILL, and returns whether nothing was left to get it.
     fn kill(&mut self, container: &ContainerId) -> Result<bool, FileError>;
 
-    fn has_run_out_of_memory(&self, container: &ContainerId) -> bool;
+    fn has_run_out_of_memory(&self, _container: &ContainerId) -> bool {
+        false
+    }
 
     fn remove(&mut self, container: &ContainerId) -> Result<(), FileError>;
 
@@ -69,15 +72,17 @@ pub(super) trait Containerizer {
     fn handle_timeout(&mut self, _now: Instant) {}
 
     /// Removes what held the containers, once none is left.
-    fn dismantle(&mut self, notes: &Notes) -> Result<(), FileError>;
+    fn dismantle(&mut self) -> Result<(), FileError> {
+        Ok(())
+    }
 }
 
 /// What a containerizer is made from.
-pub(super) struct Environment<'a> {
-    pub(super) host: &'a Host,
-    pub(super) settings: &'a HostSettings,
+pub(super) struct Environment {
+    pub(super) host: Host,
+    pub(super) settings: HostSettings,
     pub(super) needs: BTreeSet<Need>,
     pub(super) cpus: Cpus,
-    pub(super) state_dir: &'a StateDir,
-    pub(super) notes: &'a Notes,
+    pub(super) state_dir: PathBuf,
+    pub(super) notes: Notes,
 }

@@ -14,7 +14,7 @@ use tracing::error;
 
 use super::supervisor;
 use crate::cluster::agent::container::Ending;
-use crate::linux::{FileError, ProcessId, stored};
+use crate::linux::{FileError, ProcessId, default_if_gone, stored};
 use crate::mesos::ContainerId;
 
 const NOTE: (&str, &str) = ("note.json", "slackwater_container");
@@ -137,10 +137,7 @@ impl Notes {
 }
 
 fn gone(removal: io::Result<()>, path: PathBuf) -> Result<(), FileError> {
-    match removal.map_err(|cause| FileError::new("remove", path, cause)) {
-        Err(error) if error.is_gone() => Ok(()),
-        other => other,
-    }
+    default_if_gone(removal.map_err(|cause| FileError::new("remove", path, cause)))
 }
 
 #[cfg(test)]

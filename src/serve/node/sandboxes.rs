@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tracing::warn;
 
 use super::users::Account;
-use crate::linux::FileError;
+use crate::linux::{FileError, default_if_gone};
 use crate::mesos::ContainerId;
 
 pub(super) const MOST_FINISHED: usize = 1000;
@@ -54,12 +54,11 @@ impl Sandboxes {
         &self,
         container: &ContainerId,
         account: &Account,
-    ) -> Result<PathBuf, FileError> {
+    ) -> Result<(), FileError> {
         let path = self.path(container);
         let failed = |cause| FileError::new("create the sandbox", &path, cause);
         DirBuilder::new().mode(0o700).create(&path).map_err(failed)?;
-        furnish(&path, account).map_err(failed).inspect_err(|_| drop(fs::remove_dir_all(&path)))?;
-        Ok(path)
+        furnish(&path, account).map_err(failed).inspect_err(|_| drop(fs::remove_dir_all(&path)))
     }
 
     pub(super) fn finish(&mut self, container: &ContainerId) {
@@ -99,10 +98,8 @@ fn furnish(sandbox: &Path, account: &Account) -> io::Result<()> {
 
 /// `remove_dir_all` follows no link, not even one that is swapped in while it works.
 fn remove(sandbox: &Path) {
-    match fs::remove_dir_all(sandbox)
-        .map_err(|cause| FileError::new("remove the old sandbox", sandbox, cause))
-    {
-        Err(error) if !error.is_gone() => warn!("{error}"),
-        _ => {}
+    let failed = |cause| FileError::new("remove the old sandbox", sandbox, cause);
+    if let Err(error) = default_if_gone(fs::remove_dir_all(sandbox).map_err(failed)) {
+        warn!("{error}");
     }
 }

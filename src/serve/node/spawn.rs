@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -23,14 +23,10 @@ use crate::model::Text;
 
 /// All that a child can tell its parent is one number, so the step that failed goes above the errno.
 const STEP_SHIFT: u32 = 16;
-
-#[derive(Clone, Copy)]
-enum Step {
-    Detach = 1,
-    DropFavours,
-    SwitchUser,
-    FindProgram,
-}
+const DETACH: i32 = 1;
+const DROP_PRIVILEGES: i32 = 2;
+const SWITCH_USER: i32 = 3;
+const FIND_PROGRAM: i32 = 4;
 
 /// What the child does between fork and exec. It is all made beforehand, as the child may not allocate.
 struct PreExec {
@@ -55,11 +51,8 @@ pub(super) fn spawn(
     }
     let environment = supervisor::environment(launch, account, sandbox)?;
     let ids = |Credentials { uid, gid, groups }: &Credentials| {
-        (
-            Uid::from_raw(*uid),
-            Gid::from_raw(*gid),
-            groups.iter().map(|&group| Gid::from_raw(group)).collect(),
-        )
+        let groups = groups.iter().copied().map(Gid::from_raw).collect();
+        (Uid::from_raw(*uid), Gid::from_raw(*gid), groups)
     };
     let pre_exec = PreExec {
         open_files: descriptors::original_limit(),
@@ -89,16 +82,10 @@ pub(super) fn spawn(
         let code = error.raw_os_error().unwrap_or(0);
         let cause = io::Error::from_raw_os_error(code & ((1 << STEP_SHIFT) - 1));
         match code >> STEP_SHIFT {
-            step if step == Step::Detach as i32 => {
-                format!("cannot give it a session of its own: {cause}")
-            }
-            step if step == Step::DropFavours as i32 => {
-                format!("cannot keep the agent's privileges from it: {cause}")
-            }
-            step if step == Step::SwitchUser as i32 => {
-                format!("cannot become `{}`: {cause}", Text(&account.name))
-            }
-            step if step == Step::FindProgram as i32 => format!("cannot run `{program}`: {cause}"),
+            DETACH => format!("cannot give it a session of its own: {cause}"),
+            DROP_PRIVILEGES => format!("cannot keep the agent's privileges from it: {cause}"),
+            SWITCH_USER => format!("cannot become `{}`: {cause}", Text(&account.name)),
+            FIND_PROGRAM => format!("cannot run `{program}`: {cause}"),
             _ => format!("cannot start {} to run `{program}`: {error}", supervisor::SHELL),
         }
     })
@@ -111,15 +98,12 @@ fn candidates(program: &str, environment: &Environment) -> Vec<CString> {
         }
         None => vec![program.into()],
     };
-    paths
-        .into_iter()
-        .filter_map(|path| CString::new(path.into_os_string().into_vec()).ok())
-        .collect()
+    paths.iter().filter_map(|path| CString::new(path.as_os_str().as_bytes()).ok()).collect()
 }
 
 /// An operator may well favour the agent, to have it act in time. A task that inherited that would
 /// outrank production, and a real-time one would ignore its quota.
-fn drop_favours() -> Result<(), Errno> {
+fn drop_privileges() -> Result<(), Errno> {
     #[allow(unsafe_code)]
     // SAFETY: both are plain system calls, and the only pointer is to a value on this stack.
     unsafe {
@@ -144,15 +128,15 @@ fn drop_favours() -> Result<(), Errno> {
 
 impl PreExec {
     fn run(&self) -> io::Result<()> {
-        let at = |step: Step| {
+        let at = |step: i32| {
             move |errno: Errno| {
-                io::Error::from_raw_os_error((step as i32) << STEP_SHIFT | errno.raw_os_error())
+                io::Error::from_raw_os_error(step << STEP_SHIFT | errno.raw_os_error())
             }
         };
-        self.detach().map_err(at(Step::Detach))?;
-        drop_favours().map_err(at(Step::DropFavours))?;
-        self.switch_user().map_err(at(Step::SwitchUser))?;
-        self.find_program().map_err(at(Step::FindProgram))
+        self.detach().map_err(at(DETACH))?;
+        drop_privileges().map_err(at(DROP_PRIVILEGES))?;
+        self.switch_user().map_err(at(SWITCH_USER))?;
+        self.find_program().map_err(at(FIND_PROGRAM))
     }
 
     fn detach(&self) -> Result<(), Errno> {

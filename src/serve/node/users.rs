@@ -112,9 +112,8 @@ mod tests {
         let users = Users::default();
         assert_eq!(users.switch_to("", false).unwrap().name, "nobody");
         assert_ne!(uid(&users, "nobody", false), Ok(0));
-        assert!(
-            uid(&users, "no such\nuser", true).unwrap_err().contains("no user `no such\\nuser`")
-        );
+        let unknown = uid(&users, "no such\nuser", true).unwrap_err();
+        assert!(unknown.contains("no user `no such\\nuser`"));
     }
 
     #[test]
@@ -132,10 +131,8 @@ mod tests {
         let users = Users { allow_root: true, listed: Vec::new() };
         assert!(uid(&users, name, false).unwrap_err().contains(&format!("--allow-user {name}")));
         assert_eq!(uid(&users, name, true), Ok(id));
-        assert_eq!(
-            uid(&Users { allow_root: false, listed: vec![name.clone()] }, name, false),
-            Ok(id)
-        );
+        let listing = Users { allow_root: false, listed: vec![name.clone()] };
+        assert_eq!(uid(&listing, name, false), Ok(id));
     }
 
     #[test]

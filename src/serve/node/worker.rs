@@ -18,8 +18,8 @@ use super::work_dir::WorkDir;
 use super::{Abilities, Options};
 use crate::cluster::agent::container::{Order, Report};
 use crate::config::Config;
-use crate::linux::survey;
-use crate::linux::{Host, descriptors};
+use crate::http::Runtime;
+use crate::linux::{Host, descriptors, survey};
 use crate::model::{Command, Cpus, Text};
 use crate::sidecar::control::{self, Call};
 use crate::sidecar::{ControlLoop, StateDir, Upkeep, restore};
@@ -56,23 +56,16 @@ pub(super) fn run(
 ) -> anyhow::Result<()> {
     descriptors::raise_limit();
     // The loop has this thread to itself. The runtime's worker serves figures and the control socket.
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(1)
-        .enable_all()
-        .build()
-        .context("cannot start the node's runtime")?;
-    let result = runtime.block_on(async {
+    let runtime = Runtime::start(1)?;
+    runtime.handle.block_on(async {
         let (worker, abilities) = Worker::start(setup)?;
         let _ = ready.send(abilities);
         worker.serve(inbox).await
-    });
-    // A read of a figure may be stuck on a dead mount.
-    runtime.shutdown_background();
-    result
+    })
 }
 
 struct Worker {
-    /// Dropped before the cycle, which holds the state directory.
+    /// Dropped before the loop, which holds the state directory.
     containers: Containers,
     control_loop: ControlLoop,
     calls: mpsc::Receiver<Call>,
@@ -102,12 +95,12 @@ impl Worker {
         let recorder = options.record.as_deref().map(record).transpose()?;
 
         let environment = Environment {
-            host: &host,
-            settings: &settings,
+            host: host.clone(),
+            settings: settings.clone(),
             needs: pipeline.needs(),
             cpus: options.cpus,
-            state_dir: &state_dir,
-            notes: &notes,
+            state_dir: state_dir.path.clone(),
+            notes: notes.clone(),
         };
         let has_leftovers = leftovers.values().any(|note| note.supervisor.is_some());
         let containerizer = choice::choose(options.isolation, environment, files, has_leftovers)?;
@@ -139,31 +132,18 @@ impl Worker {
             users: options.users,
             usage,
             report,
-            allocations: Allocations::new(
-                cpus,
-                options.has_host_to_itself,
-                !settings.enforce.grace.is_zero(),
-            ),
+            allocations: Allocations::new(cpus, options.has_host_to_itself),
+            preemption_has_grace: !settings.enforce.grace.is_zero(),
             leftovers,
             live: BTreeMap::new(),
             are_limits_stale: false,
         };
         let figures = Figures::start(&settings.figures);
-        let worker = Self {
-            control_loop: ControlLoop::new(
-                options.config,
-                pipeline,
-                figures,
-                recorder,
-                options.sink,
-                Some(upkeep),
-            ),
-            containers,
-            calls,
-            interval: settings.source.interval,
-            idle_interval,
-            failure: None,
-        };
+        let (config, sink, interval) = (options.config, options.sink, settings.source.interval);
+        let control_loop =
+            ControlLoop::new(config, pipeline, figures, recorder, sink, Some(upkeep));
+        let worker =
+            Self { control_loop, containers, calls, interval, idle_interval, failure: None };
         Ok((worker, abilities))
     }
 
@@ -175,7 +155,7 @@ impl Worker {
             let due = sampled + if is_idle { self.idle_interval } else { self.interval };
             tokio::select! {
                 message = inbox.recv() => match message {
-                    Some(Message::Order(order)) => self.containers.obey(order),
+                    Some(Message::Order(order)) => self.containers.handle(order),
                     Some(Message::ShutDown) | None => return self.shut_down().await,
                     #[cfg(test)]
                     Some(Message::Stages(next)) => self.control_loop.pipeline.reload(*next),
@@ -194,7 +174,7 @@ impl Worker {
                     let answered = self.control_loop.answer(&mut self.containers, call);
                     self.check(answered);
                 }
-                () = self.containers.stirred() => {}
+                () = self.containers.wait() => {}
             }
             self.tend();
         }
@@ -232,7 +212,7 @@ impl Worker {
         let emptying = async {
             self.tend();
             while !self.containers.live.is_empty() {
-                self.containers.stirred().await;
+                self.containers.wait().await;
                 self.tend();
             }
             self.containers.sandboxes.finish_removals().await;

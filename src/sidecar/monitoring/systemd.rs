@@ -3,6 +3,7 @@
 //! Every message comes from the loop, so a loop that hangs starves the watchdog. A thread does the
 //! sending, which blocks while the manager is not reading.
 
+use std::fmt::Write;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
@@ -17,16 +18,8 @@ const QUEUED_MESSAGES: usize = 16;
 const LONGEST_GAP: Duration = Duration::from_secs(1);
 const LAST_WAIT: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-struct Message {
-    states: Vec<NotifyState<'static>>,
-    status: Option<String>,
-    /// The crate's own variant ends at 71 minutes.
-    new_timeout: Option<Duration>,
-}
-
 pub(super) struct Notifier {
-    messages: Option<SyncSender<Message>>,
+    messages: Option<SyncSender<String>>,
     /// Disconnects when the thread ends.
     ended: Receiver<()>,
     /// The unit's `WatchdogSec`, and the timeout that is in force.
@@ -60,9 +53,9 @@ impl Notifier {
     pub(super) fn set_interval(&mut self, interval: Duration) {
         let Some((of_unit, in_force)) = self.watchdog else { return };
         let timeout = of_unit.max(3 * interval);
-        if timeout != in_force
-            && self.send(Message { new_timeout: Some(timeout), ..Message::default() })
-        {
+        // The crate's own variant ends at 71 minutes.
+        let state = format!("WATCHDOG_USEC={}", timeout.as_micros());
+        if timeout != in_force && self.send([NotifyState::Custom(&state)]) {
             info!("the watchdog's timeout is now {}", humantime::format_duration(timeout));
             self.watchdog = Some((of_unit, timeout));
         }
@@ -76,23 +69,23 @@ impl Notifier {
             return;
         }
         let ready = self.last_beat.replace(Instant::now()).is_none().then_some(NotifyState::Ready);
-        let states: Vec<_> =
-            ready.into_iter().chain(self.watchdog.map(|_| NotifyState::Watchdog)).collect();
         let status = describe(tick, is_enforcing);
-        let news = (status != self.status).then(|| status.clone());
-        if (!states.is_empty() || news.is_some())
-            && self.send(Message { states, status: news, new_timeout: None })
-        {
+        let news = (status != self.status).then_some(NotifyState::Status(&status));
+        let watchdog = self.watchdog.map(|_| NotifyState::Watchdog);
+        let states = [ready, watchdog, news];
+        if states.iter().any(Option::is_some) && self.send(states.into_iter().flatten()) {
             self.status = status;
         }
     }
 
     pub(super) fn stopping(&mut self) {
-        let status = Some("undoing every limit".into());
-        self.send(Message { states: vec![NotifyState::Stopping], status, new_timeout: None });
+        self.send([NotifyState::Stopping, NotifyState::Status("undoing every limit")]);
     }
 
-    fn send(&self, message: Message) -> bool {
+    fn send<'a>(&self, states: impl IntoIterator<Item = NotifyState<'a>>) -> bool {
+        let mut message = String::with_capacity(128);
+        // Writing to a string cannot fail.
+        let _ = states.into_iter().try_for_each(|state| writeln!(message, "{state}"));
         self.messages.as_ref().is_some_and(|messages| messages.try_send(message).is_ok())
     }
 }
@@ -114,14 +107,10 @@ fn describe(tick: &Tick<'_>, is_enforcing: bool) -> String {
     format!("{mode}: {} production, {revocable} revocable", tick.executors().count() - revocable)
 }
 
-fn deliver(queue: Receiver<Message>) {
+fn deliver(queue: Receiver<String>) {
     let mut has_failed = false;
-    for Message { states, status, new_timeout } in queue {
-        let timeout = new_timeout.map(|timeout| format!("WATCHDOG_USEC={}", timeout.as_micros()));
-        let mut states: Vec<NotifyState<'_>> = states;
-        states.extend(status.as_deref().map(NotifyState::Status));
-        states.extend(timeout.as_deref().map(NotifyState::Custom));
-        if let Err(error) = sd_notify::notify(&states)
+    for message in queue {
+        if let Err(error) = sd_notify::notify(&[NotifyState::Custom(message.trim_end())])
             && !std::mem::replace(&mut has_failed, true)
         {
             warn!("cannot notify the service manager at NOTIFY_SOCKET: {error}");

@@ -105,12 +105,8 @@ impl Platform {
                 Ok(Some(Orchestrator::new(listings, Layout::Containers, cgroup_root, killer)))
             }
             #[cfg(feature = "kubernetes")]
-            Platform::Kubernetes(KubernetesOptions {
-                node,
-                kubeconfig,
-                publish_every,
-                cgroup_root,
-            }) => {
+            Platform::Kubernetes(options) => {
+                let KubernetesOptions { node, kubeconfig, publish_every, cgroup_root } = options;
                 let client = kubernetes::connect(kubeconfig.as_deref()).map_err(Misuse)?;
                 let (listings, claims) =
                     kubernetes::watch_pods(client.clone(), node, state_dir.map(Path::to_owned));

@@ -17,7 +17,9 @@ pub(crate) use self::request::{Answer, Evictor, Reply};
 use self::request::{CALLED_OFF, Request};
 use super::enforce::cgroups::CgroupLimits;
 use super::enforce::{EXIT_TIMEOUT, Enforcer, Isolation};
-use crate::model::{Action, ActionResult, Backoff, Class, Executor, Sample, Slot, Status, Time};
+use crate::model::{
+    Action, ActionResult, Backoff, Class, Correction, Executor, Sample, Slot, Status, Time,
+};
 use crate::pipeline::{ExecutorView, Tick};
 use crate::source::workloads::Workloads;
 
@@ -183,21 +185,16 @@ impl Evictions {
             let cgroup = enforcer.isolation.target(view.slot()).filter(|_| is_stopping);
             enforcer.stopping.extend(cgroup.map(|cgroup| cgroup.id.clone()));
         }
-        for correction in tick.corrections() {
-            let why = match (correction.action, enforcer.isolation.target(correction.slot)) {
+        for &Correction { slot, action, .. } in tick.corrections() {
+            let why = match (action, enforcer.isolation.target(slot)) {
                 (Action::Kill | Action::Release, _) => continue,
                 (_, None) => "no cgroup of it is in reach",
-                (Action::Freeze, _) if enforcer.awaited.contains(&correction.slot) => {
+                (Action::Freeze, _) if enforcer.awaited.contains(&slot) => {
                     "its eviction is pending, and may take longer than a freeze may last"
                 }
                 _ => continue,
             };
-            enforcer.note(ActionResult::new(
-                correction.slot,
-                correction.action,
-                Status::Failed,
-                why,
-            ));
+            enforcer.note(ActionResult::new(slot, action, Status::Failed, why));
         }
     }
 }

@@ -2,39 +2,21 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use tokio::sync::watch;
 
 use super::*;
 use crate::linux::fixture::Fixture;
 use crate::model::{Command, Cpus, Event, Reading};
-use crate::pipeline::{Contention, Frame, Pipeline, Plan, Settings, Strategy, Trigger, Wiring};
+use crate::pipeline::{Pipeline, Settings};
 use crate::sink::enforce::cgroups::{Journal, LimitFiles};
 use crate::sink::enforce::{DemoteWith, Enforce};
+use crate::sink::testing::Script;
 use crate::source::cgroups::CgroupSource;
 use crate::source::workloads::{Layout, Listing, Workload};
 
 const THROTTLE: Action = Action::Throttle { cpus: Cpus(0.1) };
-
-/// Asks for these actions of the executor with this name.
-struct Obedient(Arc<Mutex<Vec<Action>>>, Arc<Mutex<&'static str>>);
-
-impl Strategy for Obedient {
-    fn run(&mut self, frame: &Frame<'_>, _: &[Contention], plan: &mut Plan) {
-        let name = *self.1.lock().unwrap();
-        let is_job = |target: &_| frame.executor(*target).unwrap().id.executor_id() == name;
-        let Some(job) = frame.targets().find(is_job) else { return };
-        for action in self.0.lock().unwrap().iter() {
-            match *action {
-                Action::Demote => plan.demote(job, None, format_args!("test")),
-                Action::Throttle { cpus } => plan.throttle(job, cpus, None, format_args!("test")),
-                Action::Freeze => plan.freeze(job, None, format_args!("test")),
-                _ => plan.kill(job, None, format_args!("test")),
-            }
-        }
-    }
-}
 
 #[derive(Clone, Default)]
 struct Requests(Rc<RefCell<Vec<Reply>>>);
@@ -51,8 +33,7 @@ struct Rig {
     pipeline: Pipeline,
     enforcer: Enforcer<CgroupLimits>,
     evictions: Evictions,
-    asked: Arc<Mutex<Vec<Action>>>,
-    target: Arc<Mutex<&'static str>>,
+    script: Script,
     requests: Requests,
     second: f64,
     outcomes: Vec<(Action, Status, String)>,
@@ -79,22 +60,19 @@ impl Rig {
             }
         }
         let (listings, receiver) = watch::channel(Some(Arc::new(listing)));
-        let (asked, requests) = (Arc::<Mutex<Vec<Action>>>::default(), Requests::default());
-        let target = Arc::new(Mutex::new("job"));
-        let strategy = Obedient(Arc::clone(&asked), Arc::clone(&target));
-        let obey = |_: &mut Wiring<'_>| strategy;
+        let (script, requests) = (Script::default(), Requests::default());
+        script.aim_at("job");
         let files = LimitFiles::open(Journal::new(&fixture.state_dir(), String::new())).unwrap();
         let limits =
             CgroupLimits::new(CgroupSource::over(&fixture, &[], &[]), files, DemoteWith::Idle);
         Self {
             workloads: Workloads::new(receiver, Layout::Pods, String::new()),
-            pipeline: Pipeline::builder().strategy("obey", Trigger::new(), obey).build().unwrap(),
+            pipeline: script.pipeline(),
             enforcer: Enforcer::new(Settings::defaults().unwrap(), limits),
             evictions: Evictions::new(Box::new(requests.clone())),
             fixture,
             listings,
-            asked,
-            target,
+            script,
             requests,
             second: 0.0,
             outcomes: Vec::new(),
@@ -120,7 +98,7 @@ impl Rig {
 
     /// Runs for so many seconds while the strategy asks for `actions`.
     fn run(&mut self, seconds: u32, actions: &[Action]) {
-        *self.asked.lock().unwrap() = actions.into();
+        self.script.ask(actions);
         (0..seconds).for_each(|_| self.step_with(None));
     }
 
@@ -136,11 +114,7 @@ impl Rig {
     #[track_caller]
     fn assert_last_kill(&self, status: Status, words: &str) {
         let last = self.outcomes.iter().rfind(|outcome| outcome.0 == Action::Kill);
-        assert!(
-            last.is_some_and(|it| it.1 == status && it.2.contains(words)),
-            "{:?}",
-            self.outcomes
-        );
+        assert!(last.is_some_and(|it| it.1 == status && it.2.contains(words)), "{last:?}");
     }
 }
 
@@ -210,7 +184,7 @@ fn a_second_pod_waits_for_the_one_that_we_evicted_even_before_the_listing_shows_
     let mut rig = Rig::new([job(), next()]);
     rig.run(1, &[Action::Kill]);
     assert!(rig.answer(Answer::Stopping("evicted".into())));
-    *rig.target.lock().unwrap() = "next";
+    rig.script.aim_at("next");
     rig.run(20, &[Action::Kill]);
     let leaving = Workload { leaves_by: Some(Time::from_secs(60.0)), ..job() };
     rig.listings.send_replace(Some(Arc::new(Listing::of([leaving, next()]))));

@@ -9,7 +9,6 @@ mod writer;
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 
@@ -28,7 +27,6 @@ const QUEUED_DECISIONS: usize = 8192;
 /// The loop's end. Once it is dropped, the task tries once more to write what is left, and ends.
 pub(crate) struct InfluxSink {
     pub(crate) name: String,
-    interval: Duration,
     is_enforcing: bool,
     settings: watch::Sender<InfluxSettings>,
     snapshots: mpsc::Sender<(Arc<Snapshot>, Time)>,
@@ -44,7 +42,7 @@ impl InfluxSink {
         settings: InfluxSettings,
         is_enforcing: bool,
     ) -> (Self, impl Future<Output = ()> + Send) {
-        let (interval, counts) = (settings.interval, Arc::<Counts>::default());
+        let counts = Arc::<Counts>::default();
         let (settings, followed) = watch::channel(settings);
         let (snapshots, snapshot_queue) = mpsc::channel(QUEUED_SNAPSHOTS);
         let (decisions, decision_queue) = mpsc::channel(QUEUED_DECISIONS);
@@ -55,27 +53,17 @@ impl InfluxSink {
             backlog: Default::default(),
         };
         let last_export = Time::default();
-        let sink = Self {
-            name,
-            interval,
-            is_enforcing,
-            settings,
-            snapshots,
-            decisions,
-            counts,
-            last_export,
-        };
+        let sink = Self { name, is_enforcing, settings, snapshots, decisions, counts, last_export };
         (sink, writer.run(snapshot_queue, decision_queue))
     }
 
     /// What is queued goes wherever the new settings say.
     pub(crate) fn configure(&mut self, settings: InfluxSettings) {
-        self.interval = settings.interval;
         self.settings.send_replace(settings);
     }
 
     pub(crate) fn is_due(&self, now: Time) -> bool {
-        now.since(self.last_export) >= self.interval
+        now.since(self.last_export) >= self.settings.borrow().interval
     }
 
     /// Has the snapshot written, with the corrections since the last.

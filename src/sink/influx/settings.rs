@@ -41,6 +41,9 @@ impl InfluxSettings {
         let url = self.url.url();
         let passwords =
             u8::from(self.password_file.is_some()) + u8::from(self.password_variable.is_some());
+        let has_colon = self.user.as_ref().is_some_and(|user| user.contains(':'));
+        let has_unused_ca = self.ca_file.is_some() && url.is_ok_and(|url| !url.is_tls());
+        let is_too_often = self.interval < Duration::from_millis(100);
         [
             (url.is_err(), UrlSetting::UNSHOWN_KEY, url.err().unwrap_or_default()),
             // InfluxDB takes a password there too.
@@ -51,21 +54,9 @@ impl InfluxSettings {
                 "user",
                 "give `user` with exactly one of `password_file` and `password_variable`, or none of them",
             ),
-            (
-                self.user.as_ref().is_some_and(|user| user.contains(':')),
-                UrlSetting::UNSHOWN_KEY,
-                "`user` must not hold a colon",
-            ),
-            (
-                self.ca_file.is_some() && url.is_ok_and(|url| !url.is_tls()),
-                "ca_file",
-                "`ca_file` needs an https `url`",
-            ),
-            (
-                self.interval < Duration::from_millis(100),
-                "interval",
-                "`interval` must be at least 100ms",
-            ),
+            (has_colon, UrlSetting::UNSHOWN_KEY, "`user` must not hold a colon"),
+            (has_unused_ca, "ca_file", "`ca_file` needs an https `url`"),
+            (is_too_often, "interval", "`interval` must be at least 100ms"),
             (self.timeout.is_zero(), "timeout", "`timeout` must be above 0"),
             (self.max_queue < Bytes(4 << 10), "max_queue", "`max_queue` must be at least 4KiB"),
         ]

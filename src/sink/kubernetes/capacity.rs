@@ -31,10 +31,8 @@ pub(super) struct Offer {
 
 impl Offer {
     pub(super) fn new(cpus: Cpus, counted: BTreeSet<Uid>) -> Self {
-        Self {
-            millicpus: (cpus.0 * 1000.0).round() as u64 / STEP_MILLICPUS * STEP_MILLICPUS,
-            counted,
-        }
+        let steps = (cpus.0 * 1000.0).round() as u64 / STEP_MILLICPUS;
+        Self { millicpus: steps * STEP_MILLICPUS, counted }
     }
 
     /// What pods hold, and the capacity that leaves this on offer. A pod that is bound and has not

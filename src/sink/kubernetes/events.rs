@@ -255,10 +255,8 @@ mod tests {
     #[test]
     fn long_names_and_messages_are_cut_to_what_the_server_takes() {
         let mut queue = EventQueue::new(Instant::now());
-        queue.add(
-            event_on(&format!("{}-{}", "a".repeat(199), "b".repeat(53)), EVICTING),
-            Instant::now(),
-        );
+        let pod = format!("{}-{}", "a".repeat(199), "b".repeat(53));
+        queue.add(event_on(&pod, EVICTING), Instant::now());
         let event = queue.series.values().next().unwrap().to_json("node");
         let name = event["metadata"]["name"].as_str().unwrap();
         assert!(name.len() <= 253 && !name.contains("-."), "{name}");

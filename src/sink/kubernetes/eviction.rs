@@ -16,12 +16,9 @@ impl Evictor for PodEvictor {
     fn evict(&self, executor: &Executor, reply: Reply) {
         let (client, pod) = (self.0.clone(), executor.clone());
         tokio::spawn(async move {
-            let answer = match evict(client, &pod, &reply).await {
-                Ok(answer) => answer,
-                Err(failure) => {
-                    Answer::Refused { why: failure.to_string(), retry_after: failure.retry_after }
-                }
-            };
+            let refused =
+                |it: Failure| Answer::Refused { why: it.to_string(), retry_after: it.retry_after };
+            let answer = evict(client, &pod, &reply).await.unwrap_or_else(refused);
             reply.send(answer);
         });
     }
@@ -30,10 +27,11 @@ impl Evictor for PodEvictor {
 async fn evict(client: Client, pod: &Executor, reply: &Reply) -> Result<Answer, Failure> {
     let (namespace, name) = (pod.id.framework_id().unwrap_or_default(), pod.id.executor_id());
     let (pods, uid) = (Api::<Pod>::namespaced(client, namespace), pod.container_id.as_deref());
+    let deleted = || Answer::Stopping("it has been deleted already".into());
     // The watch may lag, and a label may have gone since.
     let current = call(pods.get_opt(name)).await?;
     let Some(current) = current.filter(|current| current.metadata.uid.as_deref() == uid) else {
-        return Ok(Answer::Stopping("it has been deleted already".into()));
+        return Ok(deleted());
     };
     if !is_revocable(&current) {
         return Ok(Answer::refused("called off: it is no longer revocable"));
@@ -53,9 +51,7 @@ async fn evict(client: Client, pod: &Executor, reply: &Reply) -> Result<Answer, 
         .await
     {
         Ok(_) => Ok(Answer::Stopping("the API server has accepted its eviction".into())),
-        Err(Failure { status: Some(404), .. }) => {
-            Ok(Answer::Stopping("it has been deleted already".into()))
-        }
+        Err(Failure { status: Some(404), .. }) => Ok(deleted()),
         Err(failure) => Err(failure),
     }
 }

@@ -65,11 +65,8 @@ impl Publisher {
                     post(&correction.target, reason, correction.action == Action::Kill, message);
                 }
                 Event::Outcome(outcome) if outcome.status == Status::Failed => {
-                    let reason = if outcome.action == Action::Kill {
-                        "EvictionFailed"
-                    } else {
-                        "LimitFailed"
-                    };
+                    let is_kill = outcome.action == Action::Kill;
+                    let reason = if is_kill { "EvictionFailed" } else { "LimitFailed" };
                     post(&outcome.target, reason, true, outcome.detail.clone());
                 }
                 Event::Estimate { cpus } => {

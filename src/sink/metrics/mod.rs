@@ -46,17 +46,12 @@ impl Metrics {
     fn of_sidecar(&self, page: &mut Page<'_>) -> fmt::Result {
         let version = vec![("version", env!("CARGO_PKG_VERSION"))];
         page.family(Gauge, "build_info", "Always 1.", [(version, 1.0)])?;
-        for (name, help, value) in [
-            ("healthy", "1 if the control loop has taken a sample lately.", self.is_healthy),
-            (
-                "enforcing",
-                "1 if corrections are carried out, 0 if only reported.",
-                self.is_enforcing,
-            ),
-            ("paused", "1 while an operator has paused corrections.", self.is_paused),
-        ] {
-            page.family(Gauge, name, help, [(vec![], f64::from(value))])?;
-        }
+        let mut flag =
+            |name, help, value| page.family(Gauge, name, help, [(vec![], f64::from(value))]);
+        flag("healthy", "1 if the control loop has taken a sample lately.", self.is_healthy)?;
+        let help = "1 if corrections are carried out, 0 if only reported.";
+        flag("enforcing", help, self.is_enforcing)?;
+        flag("paused", "1 while an operator has paused corrections.", self.is_paused)?;
         page.family(Gauge, "limits", "Limits in force.", [(vec![], self.limits as f64)])?;
         let Totals { samples, busy, buckets, .. } = &self.totals;
         let help = "Time taken to read a sample, decide and act.";
@@ -246,10 +241,8 @@ mod tests {
             page_of(node.snapshot())
         };
         let up = |page: &str| {
-            let value = page
-                .lines()
-                .find_map(|it| it.strip_prefix("slackwater_figure_up{figure=\"p99\"} "));
-            value.unwrap().parse::<f64>().unwrap()
+            let series = "slackwater_figure_up{figure=\"p99\"} ";
+            page.lines().find_map(|it| it.strip_prefix(series)).unwrap().parse::<f64>().unwrap()
         };
         let pages = [(0.0, None), (1.0, Some(-0.0)), (2.0, Some(-0.0)), (8.0, None)];
         let pages = pages.map(|(second, value)| page_at(second, value));

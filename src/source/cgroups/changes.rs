@@ -23,31 +23,27 @@ pub(super) struct Dirty {
     /// A setting was written, or a cgroup was made or removed below it.
     pub(super) altered: BTreeSet<String>,
     /// It may have gained or lost processes.
-    pub(super) stirred: BTreeSet<String>,
+    pub(super) moved: BTreeSet<String>,
     /// A file was written above the cgroups that are followed.
     pub(super) is_above: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Changes {
     pub(super) inotify: Inotify,
     /// The id of the cgroup behind each subscription, and how many hold it.
     places: BTreeMap<WatchId, (String, usize)>,
     followed: BTreeMap<String, Vec<WatchId>>,
     /// Those of which the kernel may not tell, for lack of inotify watches.
-    pub(super) unheard: BTreeSet<String>,
+    pub(super) unwatched: BTreeSet<String>,
 }
 
 impl Changes {
-    pub(super) fn new() -> Self {
-        let (places, followed, unheard) = Default::default();
-        Self { inotify: Inotify::new(), places, followed, unheard }
-    }
-
     /// Subscribes to a cgroup, all below it, and all above it that can limit it. It must come
     /// before they are read, so that no change slips in between.
     pub(super) fn follow(&mut self, host: &Host, cgroup: &Cgroup) {
-        let (mut held, mut is_heard) = (Vec::new(), true);
+        let (mut held, mut is_watched) = (Vec::new(), true);
+        let limiting = [Controller::Cpu, Controller::Memory].map(|it| host.holding(it));
         for (index, (top, hierarchy)) in cgroup.dirs.iter().zip(&host.hierarchies).enumerate() {
             let Some(top) = top else { continue };
             let mut add = |path: &Path, dir: &Path| {
@@ -63,30 +59,27 @@ impl Changes {
             };
             let mut pending = vec![top.clone()];
             while let Some(dir) = pending.pop() {
-                is_heard &= add(&dir.path, &dir.path).is_some();
-                is_heard &= dir.children().map(|children| pending.extend(children)).is_ok();
+                is_watched &= add(&dir.path, &dir.path).is_some();
+                is_watched &= dir.children().map(|children| pending.extend(children)).is_ok();
             }
             if hierarchy.is_v2() {
                 // The kernel's own changes are told only for a file that is in memory.
-                is_heard &= add(&top.path.join("cgroup.events"), &top.path).is_some();
+                is_watched &= add(&top.path.join("cgroup.events"), &top.path).is_some();
             }
-            if [Controller::Cpu, Controller::Memory]
-                .map(|it| host.holding(it))
-                .contains(&Some(index))
-            {
+            if limiting.contains(&Some(index)) {
                 let above = top.path.ancestors().skip(1);
                 for path in above.take_while(|path| path.starts_with(&hierarchy.top)) {
-                    is_heard &= add(path, path).is_some();
+                    is_watched &= add(path, path).is_some();
                 }
             }
         }
         self.forget(&cgroup.id);
         self.followed.insert(cgroup.id.clone(), held);
-        self.unheard.extend((!is_heard).then(|| cgroup.id.clone()));
+        self.unwatched.extend((!is_watched).then(|| cgroup.id.clone()));
     }
 
     pub(super) fn forget(&mut self, id: &str) {
-        self.unheard.remove(id);
+        self.unwatched.remove(id);
         for subscription in self.followed.remove(id).unwrap_or_default() {
             let Some((_, holders)) = self.places.get_mut(&subscription) else { continue };
             *holders -= 1;
@@ -98,7 +91,7 @@ impl Changes {
     }
 
     /// Adds what the kernel has told since the last call.
-    pub(super) fn hear(&self, dirty: &mut Dirty) {
+    pub(super) fn collect(&self, dirty: &mut Dirty) {
         self.inotify.drain(|change| {
             let is_write = matches!(change, Change::Written(..));
             let (subscription, is_setting, is_inherited) = match change {
@@ -125,7 +118,7 @@ impl Changes {
             let mut around = around.map(String::from).peekable();
             dirty.is_above |=
                 is_write && (around.peek().is_none() || self.follows_any_below(place));
-            if is_setting { &mut dirty.altered } else { &mut dirty.stirred }.extend(around);
+            if is_setting { &mut dirty.altered } else { &mut dirty.moved }.extend(around);
             if is_inherited {
                 dirty.altered.extend(within(&self.followed, place).map(|(id, _)| id.clone()));
             }

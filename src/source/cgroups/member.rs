@@ -27,16 +27,16 @@ pub(super) struct Member {
     pub(super) is_restrained: bool,
     pub(super) must_depart: bool,
     /// The kernel may not tell of a new quota on it.
-    pub(super) is_unheard: bool,
+    pub(super) is_unwatched: bool,
     pub(super) latest: CpuCounters,
-    /// The glance before `latest`.
+    /// The poll before `latest`.
     pub(super) prior: CpuCounters,
     /// The last that a sample had, and the use that the pipeline made of it.
     reported: Option<(CpuCounters, f64)>,
     swept: CpuCounters,
     quiet_sweeps: u8,
     /// It is in every sample until then.
-    pub(super) close_until: Time,
+    pub(super) full_rate_until: Time,
 }
 
 impl Member {
@@ -50,13 +50,13 @@ impl Member {
             allocation: None,
             is_restrained: false,
             must_depart: false,
-            is_unheard: false,
+            is_unwatched: false,
             latest: CpuCounters::default(),
             prior: CpuCounters::default(),
             reported: None,
             swept: CpuCounters::default(),
             quiet_sweeps: 0,
-            close_until: Time::default(),
+            full_rate_until: Time::default(),
         }
     }
 
@@ -69,15 +69,15 @@ impl Member {
     }
 
     /// Has it count as active, and be in every sample before `until`.
-    pub(super) fn attend(&mut self, until: Time) {
-        (self.quiet_sweeps, self.close_until) = (0, self.close_until.max(until));
+    pub(super) fn activate(&mut self, until: Time) {
+        (self.quiet_sweeps, self.full_rate_until) = (0, self.full_rate_until.max(until));
     }
 
     /// Whether it belongs in the sample at `now`, whatever its counters show. Without its CPU time,
     /// nothing shows that it may be left out. A detector judges a gap in the hardware counts by the
     /// number of readings since the last, so those have to come evenly.
-    pub(super) fn is_close(&self, now: Time) -> bool {
-        now < self.close_until || self.latest.cpu_time.is_none() || self.counters.is_some()
+    pub(super) fn is_full_rate(&self, now: Time) -> bool {
+        now < self.full_rate_until || self.latest.cpu_time.is_none() || self.counters.is_some()
     }
 
     pub(super) fn is_reported(&self, since: Time) -> bool {
@@ -89,17 +89,17 @@ impl Member {
         self.is_production() || round.is_sweep || self.reported.is_none()
     }
 
-    pub(super) fn cpu_counters(&mut self, round: &Round<'_>, time: Time, is_thorough: bool) {
+    pub(super) fn poll(&mut self, round: &Round<'_>, time: Time, is_thorough: bool) {
         let cpu_time = self.reader.cpu_time(round.budget);
-        let mut cpu_counters = CpuCounters { time, cpu_time, ..CpuCounters::default() };
+        let mut now = CpuCounters { time, cpu_time, ..CpuCounters::default() };
         if self.tells_waiting(round) {
-            let manner = (self.is_production(), is_thorough);
-            self.reader.add_waiting(round, &self.cgroup, manner, &mut cpu_counters);
+            let is_production = self.is_production();
+            self.reader.add_waiting(round, &self.cgroup, is_production, is_thorough, &mut now);
         }
-        self.prior = std::mem::replace(&mut self.latest, cpu_counters);
+        self.prior = std::mem::replace(&mut self.latest, now);
     }
 
-    /// Whether it is production, and waited for more than `share` of the time between its glances.
+    /// Whether it is production, and waited for more than `share` of the time between its polls.
     pub(super) fn has_waited(&self, share: f64, round: &Round<'_>) -> bool {
         self.is_production()
             && self.reported.is_some()
@@ -117,14 +117,14 @@ impl Member {
         Duration::from_nanos(self.reader.quota_period.unwrap_or_default().0)
     }
 
-    /// The reading of the glance before the latest, if no sample has had it. A throttle since the
+    /// The reading of the poll before the latest, if no sample has had it. A throttle since the
     /// last reading is left to the next, where it casts doubt on the stall.
     pub(super) fn lead_in(&mut self) -> Option<Reading> {
         self.reported.filter(|(reported, _)| reported.time < self.prior.time)?;
         Some(self.reading(self.prior, self.is_production()))
     }
 
-    /// The reading of the latest glance. What changes slowly waits for a sweep.
+    /// The reading of the latest poll. What changes slowly waits for a sweep.
     pub(super) fn report(&mut self, round: &Round<'_>) -> Reading {
         let (is_first, tells_waiting) = (self.reported.is_none(), self.tells_waiting(round));
         if tells_waiting {
@@ -145,7 +145,7 @@ impl Member {
             cpu_time: cpu_counters.cpu_time,
             cpu_pressure: cpu_counters.pressure,
             run_queue: cpu_counters.run_queue,
-            memory: self.reader.memory(),
+            memory: self.reader.memory,
             ..Reading::new(self.slot, cpu_counters.time)
         };
         if with_throttling {
@@ -157,8 +157,8 @@ impl Member {
     /// Counts a sweep that has had its reading towards being idle.
     pub(super) fn note_sweep(&mut self) {
         let usage = self.latest.usage_since(&std::mem::replace(&mut self.swept, self.latest));
-        let is_quiet =
-            usage.is_some_and(|usage| usage < IDLE_BELOW) && self.latest.time >= self.close_until;
+        let is_quiet = usage.is_some_and(|usage| usage < IDLE_BELOW)
+            && self.latest.time >= self.full_rate_until;
         self.quiet_sweeps = if is_quiet { self.quiet_sweeps.saturating_add(1) } else { 0 };
     }
 }

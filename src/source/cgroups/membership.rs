@@ -7,13 +7,12 @@ use tracing::{info, warn};
 use super::member::Member;
 use super::reader::{self, CgroupReader};
 use super::{CgroupSource, IDLE_SWEEPS, registration};
-use crate::linux::selection::Registration;
-use crate::linux::selection::{lineage, residents};
+use crate::linux::selection::{Registration, lineage, residents};
 use crate::linux::{Cgroup, FileError, Host};
 use crate::model::{Arrival, Class, Cpus, Executor, ExecutorId, Nanos, Sample, Time};
 
 /// How many of a newcomer's processes are asked for their age. The lowest ids tend to be the oldest.
-const AGE_WITNESSES: usize = 4;
+const PROCESSES_FOR_AGE: usize = 4;
 /// Once in so many sweeps the tree is walked, and each member's settings and processes are read,
 /// although the kernel has told of no change.
 const SWEEPS_PER_SCAN: u64 = 60;
@@ -48,32 +47,32 @@ impl CgroupSource {
                 false => self.changes.forget(id),
             }
         }
-        self.changes.hear(&mut self.dirty);
+        self.changes.collect(&mut self.dirty);
         if is_sweep {
-            self.doubt_the_untold(sample.time);
+            self.recheck_unreported(sample.time);
         }
         let mut dirty = std::mem::take(&mut self.dirty);
         dirty.altered.retain(|id| self.scan.candidates.contains_key(id));
         for (_, cgroup) in dirty.altered.iter().filter_map(|id| self.scan.candidates.get(id)) {
             self.changes.follow(&self.host, cgroup);
         }
-        dirty.stirred.extend(dirty.altered.iter().cloned());
-        if self.touched.contains("") || dirty.is_above || !self.changes.unheard.is_empty() {
+        dirty.moved.extend(dirty.altered.iter().cloned());
+        if self.touched.contains("") || dirty.is_above || !self.changes.unwatched.is_empty() {
             self.revision += 1;
         }
-        let revocable = dirty.stirred.iter().filter(|id| self.revocable(id).is_some());
+        let revocable = dirty.moved.iter().filter(|id| self.revocable(id).is_some());
         self.touched.extend(revocable.cloned().collect::<Vec<_>>());
 
         // A process joins the hierarchies one by one, so only a sweep judges by all of them.
-        self.doubted.extend(dirty.stirred.iter().cloned());
-        let mut doubted =
-            if is_sweep { std::mem::take(&mut self.doubted) } else { BTreeSet::new() };
-        changed.extend(doubted.iter().chain(&dirty.stirred).cloned());
-        self.remove_departed(&changed, &mut doubted, sample);
-        doubted.append(&mut dirty.stirred);
-        let unheard = self.changes.unheard.iter().filter(|id| self.members.named(id).is_none());
-        doubted.extend(unheard.cloned());
-        for id in doubted {
+        self.to_verify.extend(dirty.moved.iter().cloned());
+        let mut to_verify =
+            if is_sweep { std::mem::take(&mut self.to_verify) } else { BTreeSet::new() };
+        changed.extend(to_verify.iter().chain(&dirty.moved).cloned());
+        self.remove_departed(&changed, &mut to_verify, sample);
+        to_verify.append(&mut dirty.moved);
+        let unwatched = self.changes.unwatched.iter().filter(|id| self.members.named(id).is_none());
+        to_verify.extend(unwatched.cloned());
+        for id in to_verify {
             if self.add_arrivals(&id, is_sweep, sample).is_some() {
                 self.touched.insert(id.clone());
                 dirty.altered.insert(id);
@@ -101,7 +100,7 @@ impl CgroupSource {
                 }
             }
             None => {
-                self.polling.parents.forget_strangers();
+                self.polling.parents.forget_siblings();
                 tops.insert(String::new());
             }
         }
@@ -122,7 +121,7 @@ impl CgroupSource {
         }
         if is_routine {
             let empty = self.scan.candidates.keys().filter(|id| self.members.named(id).is_none());
-            self.doubted.extend(empty.cloned());
+            self.to_verify.extend(empty.cloned());
         }
         tops
     }
@@ -147,8 +146,8 @@ impl CgroupSource {
 
     /// Adds, on a sweep, those who may have changed without word from the kernel. Cgroup v1 does not
     /// tell when processes exit, or move away.
-    fn doubt_the_untold(&mut self, now: Time) {
-        self.dirty.altered.extend(self.changes.unheard.iter().cloned());
+    fn recheck_unreported(&mut self, now: Time) {
+        self.dirty.altered.extend(self.changes.unwatched.iter().cloned());
         for member in self.members.iter() {
             let Member { slot, cgroup, .. } = member;
             if self.polling.is_turn(*slot, SWEEPS_PER_AUDIT) {
@@ -156,19 +155,19 @@ impl CgroupSource {
             }
             let is_read = !member.is_idle() || self.polling.is_turn(*slot, IDLE_SWEEPS);
             let is_on_v1 = cgroup.dir(self.host.v2()).is_none();
-            let may_be_limited = !member.is_production() && now < member.close_until;
+            let may_be_limited = !member.is_production() && now < member.full_rate_until;
             if may_be_limited || (is_on_v1 && is_read && !seems_populated(&self.host, cgroup)) {
-                self.doubted.insert(cgroup.id.clone());
+                self.to_verify.insert(cgroup.id.clone());
             }
         }
     }
 
     /// A change of class, of inode or of the hierarchies that hold its processes is a new executor.
-    /// Whoever departs is added to the `doubted`, and may arrive again at once.
+    /// Whoever departs is added to `to_verify`, and may arrive again at once.
     fn remove_departed(
         &mut self,
         ids: &BTreeSet<String>,
-        doubted: &mut BTreeSet<String>,
+        to_verify: &mut BTreeSet<String>,
         sample: &mut Sample,
     ) {
         let stays = |member: &Member| {
@@ -177,7 +176,7 @@ impl CgroupSource {
                     |(known, now): (&Option<_>, &Option<_>)| known.is_none() || known == now;
                 *class == member.class
                     && member.cgroup.dirs.iter().zip(&cgroup.dirs).all(is_there)
-                    && (!doubted.contains(&cgroup.id)
+                    && (!to_verify.contains(&cgroup.id)
                         || populated(&self.host, cgroup, Some(&member.cgroup)) == member.cgroup)
             };
             !member.must_depart && self.scan.candidates.get(&member.cgroup.id).is_some_and(is_same)
@@ -189,7 +188,7 @@ impl CgroupSource {
             self.slots.give_back(member.slot);
             self.polling.parents.remove(&member);
             self.touched.insert(member.cgroup.id.clone());
-            doubted.insert(member.cgroup.id);
+            to_verify.insert(member.cgroup.id);
         }
     }
 
@@ -207,16 +206,10 @@ impl CgroupSource {
         let cgroup = populated(&self.host, candidate, None);
         let (dir, _) = cgroup.each(&self.host).next()?;
         let slot = self.slots.take()?;
-        let processes = dir
-            .subtree()
-            .unwrap_or_default()
-            .into_iter()
-            .flat_map(|dir| dir.processes().unwrap_or_default());
-        let age = processes
-            .take(AGE_WITNESSES)
-            .filter_map(|pid| self.host.process_age(pid))
-            .max()
-            .unwrap_or_default();
+        let subtree = dir.subtree().unwrap_or_default();
+        let processes = subtree.iter().flat_map(|dir| dir.processes().unwrap_or_default());
+        let ages = processes.take(PROCESSES_FOR_AGE).filter_map(|pid| self.host.process_age(pid));
+        let age = ages.max().unwrap_or_default();
         sample.arrivals.push(Arrival {
             slot,
             executor: match registration {
@@ -241,19 +234,16 @@ impl CgroupSource {
         let given =
             registration(&self.registered, &self.selection, id).and_then(|it| it.allocation);
         let rule = || self.allocations.iter().find(|rule| rule.executor.matches(id));
-        let own = || {
-            (!member.is_restrained)
-                .then(|| reader::allocation(&self.host, &member.cgroup))
-                .flatten()
-        };
-        let allocation = given.or_else(|| Some(Cpus(rule()?.cpus.0))).or_else(own);
+        let own = || reader::allocation(&self.host, &member.cgroup);
+        let allocation = given.or_else(|| Some(Cpus(rule()?.cpus.0)));
+        let allocation = if member.is_restrained { allocation } else { allocation.or_else(own) };
         if allocation.is_some() && allocation != member.allocation {
             // So that the next sweep tells of it.
             self.polling.knows_idle &= !member.is_idle();
-            member.attend(Time::default());
+            member.activate(Time::default());
             member.allocation = allocation;
         }
-        member.is_unheard = self.changes.unheard.contains(id);
+        member.is_unwatched = self.changes.unwatched.contains(id);
         member.reader.find_quotas(&self.host, &member.cgroup);
         member.reader.memory_files.iter_mut().for_each(|files| files.find_limits(&self.host));
     }

@@ -12,7 +12,7 @@ const NEGLIGIBLE: u64 = 16 << 20;
 const V1_HITS: [&str; 2] = ["memory.failcnt", "memory.memsw.failcnt"];
 
 /// What a cgroup and all below it hold, apart from what the kernel reclaims on demand.
-pub(super) struct Held {
+pub(super) struct Unreclaimable {
     pub(super) all: u64,
     /// From the pool, to which they return.
     huge_pages: u64,
@@ -20,7 +20,7 @@ pub(super) struct Held {
     unmapped: u64,
 }
 
-impl Held {
+impl Unreclaimable {
     /// From `memory.stat`, and on v2 from `memory.current`. That of v1 has kernel memory in it, with
     /// no word of how much can be reclaimed, which is most of it.
     fn parse(stat: &str, current: Option<u64>, is_v2: bool) -> Option<Self> {
@@ -128,8 +128,11 @@ impl MemoryFiles {
         budget: &DescriptorBudget,
     ) -> Option<Bytes> {
         let current = self.is_v2.then(|| parse::number(self.current.read(budget, &mut [0; 32])?));
-        let held =
-            Held::parse(self.stat.read(budget, &mut [0; 8192])?, current.flatten(), self.is_v2)?;
+        let held = Unreclaimable::parse(
+            self.stat.read(budget, &mut [0; 8192])?,
+            current.flatten(),
+            self.is_v2,
+        )?;
         // A memfd, or a file on a container's own tmpfs, goes with its job. Only the host's stay.
         let on_host = (held.unmapped > NEGLIGIBLE).then(|| host.tmpfs_bytes()).flatten();
         let files = held.unmapped.min(on_host.unwrap_or(u64::MAX));

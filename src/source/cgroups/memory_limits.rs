@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::member::{Member, Members};
-use super::memory::{Held, limit, local_hits};
+use super::memory::{Unreclaimable, limit, local_hits};
 use crate::linux::{Controller, Dir, Host};
 use crate::model::{Bytes, MemoryLimit, Sample};
 
@@ -47,7 +47,7 @@ pub(super) fn read(host: &Host, members: &Members, sample: &mut Sample) {
         Some(MemoryLimit {
             cgroup: format!("/{id}"),
             size: Bytes(size),
-            available: Bytes(size.saturating_sub(Held::read(dir, is_v2)?.all)),
+            available: Bytes(size.saturating_sub(Unreclaimable::read(dir, is_v2)?.all)),
             hits: local_hits(dir, is_v2),
             executors: under.iter().map(|member| member.slot).collect(),
         })

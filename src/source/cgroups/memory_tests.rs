@@ -23,18 +23,11 @@ struct Node {
 impl Node {
     /// On v1 the memory controller has a hierarchy of its own, here in the same directory.
     fn new(is_v2: bool, total: u64, available: u64) -> Self {
-        let node = Self {
-            fixture: Fixture::new(true),
-            is_v2,
-            stalling: None,
-            hit: None,
-            events: Vec::new(),
-        };
+        let fixture = Fixture::new(true);
         if !is_v2 {
-            let mount = |kind| format!("1 0 0:1 / {} rw - {kind}", node.fixture.path("").display());
-            let mounts = ["cgroup2 cgroup2 rw", "cgroup cgroup rw,memory"].map(mount);
-            node.fixture.set_proc("self/mountinfo", &mounts.join("\n"));
+            fixture.mount(&["cgroup2 cgroup2 rw", "cgroup cgroup rw,memory"]);
         }
+        let node = Self { fixture, is_v2, stalling: None, hit: None, events: Vec::new() };
         node.meminfo(total, available, "");
         node
     }
@@ -184,21 +177,13 @@ fn memory_that_outlives_its_job_does_not_count_against_it() {
 }
 
 #[test]
-fn shared_memory_that_is_on_none_of_the_hosts_mounts_is_a_memfd_and_counts() {
+fn shared_memory_counts_if_it_is_mapped_or_is_a_memfd_on_none_of_the_hosts_mounts() {
     for is_v2 in [true, false] {
-        let mut node = Node::new(is_v2, 32 * GIB, GIB);
-        node.uses("job-heap", 2 * GIB).holds("job-memfd", &[("anon", MIB), ("shmem", 6 * GIB)]);
-        assert_eq!(node.kills(), ["job-memfd"], "v2: {is_v2}");
-    }
-}
-
-#[test]
-fn shared_memory_that_a_job_has_mapped_counts() {
-    for is_v2 in [true, false] {
-        let mut node = Node::new(is_v2, 32 * GIB, GIB);
-        let mapped = [("shmem", 6 * GIB), ("file_mapped", 6 * GIB)];
-        node.uses("job-heap", 2 * GIB).holds("job-shared", &mapped);
-        assert_eq!(node.kills(), ["job-shared"], "v2: {is_v2}");
+        for beside in [("anon", MIB), ("file_mapped", 6 * GIB)] {
+            let mut node = Node::new(is_v2, 32 * GIB, GIB);
+            node.uses("job-heap", 2 * GIB).holds("job-shared", &[beside, ("shmem", 6 * GIB)]);
+            assert_eq!(node.kills(), ["job-shared"], "{beside:?}, v2: {is_v2}");
+        }
     }
 }
 

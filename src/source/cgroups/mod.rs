@@ -17,7 +17,7 @@ mod reader;
 mod scan;
 mod settings;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -61,7 +61,7 @@ pub(crate) struct CgroupSource {
     /// What the next sample has to look into.
     dirty: Dirty,
     /// Those whose processes the next sweep looks for.
-    doubted: BTreeSet<String>,
+    to_verify: BTreeSet<String>,
     revision: u64,
     touched: BTreeSet<String>,
     members: Members,
@@ -89,13 +89,13 @@ impl CgroupSource {
             selection: Selection::default(),
             allocations: Vec::new(),
             needs: BTreeSet::new(),
-            watch: TreeWatch::new(),
+            watch: TreeWatch::default(),
             scan: Scan::default(),
             scan_has_failed: false,
             unscanned: BTreeSet::new(),
-            changes: Changes::new(),
+            changes: Changes::default(),
             dirty: Dirty::default(),
-            doubted: BTreeSet::new(),
+            to_verify: BTreeSet::new(),
             revision: 0,
             touched: BTreeSet::new(),
             members: Members::default(),
@@ -142,8 +142,8 @@ impl CgroupSource {
         needs: BTreeSet<Need>,
     ) {
         for member in self.members.iter_mut() {
-            (member.counters, member.close_until) = (None, Time::default());
-            member.attend(Time::default());
+            (member.counters, member.full_rate_until) = (None, Time::default());
+            member.activate(Time::default());
             self.dirty.altered.insert(member.cgroup.id.clone());
         }
         self.unscanned.insert(String::new());
@@ -169,10 +169,8 @@ impl CgroupSource {
 
     /// The cgroup of an executor that is revocable, and not about to depart.
     pub(crate) fn revocable(&self, id: &str) -> Option<&Cgroup> {
-        self.members
-            .named(id)
-            .filter(|member| member.class == Class::Revocable && !member.must_depart)
-            .map(|member| &member.cgroup)
+        let member = self.members.named(id)?;
+        (member.class == Class::Revocable && !member.must_depart).then_some(&member.cgroup)
     }
 
     /// As [`CgroupSource::revocable`], for the executor in `slot`.
@@ -203,10 +201,7 @@ impl CgroupSource {
         production.map(|member| {
             let id = &member.cgroup.id;
             let registration = registration(&self.registered, &self.selection, id);
-            (
-                registration.map_or(&**id, |registration| registration.executor.id.executor_id()),
-                member.slot,
-            )
+            (registration.map_or(&**id, |it| it.executor.id.executor_id()), member.slot)
         })
     }
 
@@ -214,7 +209,7 @@ impl CgroupSource {
     pub(crate) fn retire(&mut self, id: &str) {
         if let Some(member) = self.members.named_mut(id) {
             member.must_depart = true;
-            self.dirty.stirred.insert(id.into());
+            self.dirty.moved.insert(id.into());
             self.revision += 1;
         }
     }
@@ -246,8 +241,8 @@ impl CgroupSource {
     }
 
     /// Learns from a tick who has to be in the next samples.
-    pub(crate) fn heed(&mut self, tick: &Tick<'_>) {
-        self.polling.heed(tick, &mut self.members);
+    pub(crate) fn note_tick(&mut self, tick: &Tick<'_>) {
+        self.polling.note_tick(tick, &mut self.members);
     }
 
     /// Whether the next sample would be empty, and need not be taken. The one after it must be.
@@ -264,7 +259,7 @@ impl CgroupSource {
         let (mut pass, members, polling) = self.pass(sample.time, false);
         let Some(member) = members.at_mut(slot) else { return };
         polling.knows_idle &= !member.is_idle();
-        member.attend(sample.time + Duration::MAX);
+        member.activate(sample.time + Duration::MAX);
         if !member.is_reported(sample.time) {
             sample.readings.push(pass.read(member));
         }

@@ -88,7 +88,7 @@ impl Parents {
     }
 
     /// For when any cgroup may have been made or removed.
-    pub(super) fn forget_strangers(&mut self) {
+    pub(super) fn forget_siblings(&mut self) {
         self.iter_mut().for_each(|parent| (parent.siblings, parent.usual_rest) = (None, None));
     }
 }
@@ -132,7 +132,7 @@ impl Parent {
         }
     }
 
-    fn list_strangers(&self) -> Option<BTreeMap<PathBuf, Sibling>> {
+    fn list_siblings(&self) -> Option<BTreeMap<PathBuf, Sibling>> {
         let file = self.file.as_ref()?;
         let listed = Dir { path: file.cgroup()?.into(), inode: 0 }.children().unwrap_or_default();
         let others = listed.into_iter().filter(|dir| !self.children.contains_key(&dir.path));
@@ -159,7 +159,7 @@ impl Parent {
     /// idle child's.
     pub(super) fn begin_look(&mut self, budget: &DescriptorBudget) {
         if self.siblings.is_none() && self.idle.len() > 1 {
-            self.siblings = self.list_strangers();
+            self.siblings = self.list_siblings();
         }
         let saves_reads = self.idle.len() > 1 + self.siblings(true).count();
         self.used = self.file.as_mut().filter(|_| saves_reads).and_then(|file| file.read(budget));

@@ -33,18 +33,18 @@ pub(super) struct Pass<'a> {
     pub(super) clock: &'a Clock,
     /// The sample's time.
     pub(super) now: Time,
-    /// The time of the last glance.
+    /// The time of the last poll.
     pub(super) stamp: Time,
 }
 
 impl Pass<'_> {
-    fn cpu_counters(&mut self, member: &mut Member, is_thorough: bool) {
+    fn poll(&mut self, member: &mut Member, is_thorough: bool) {
         let now = self.clock.now();
         if now.since(self.stamp) > SAME_MOMENT {
             self.stamp = now;
         }
-        member.cpu_counters(&self.round, self.stamp, is_thorough || self.round.is_sweep);
-        if member.is_unheard && member.has_waited(STALL_WORTH_A_LOOK, &self.round) {
+        member.poll(&self.round, self.stamp, is_thorough || self.round.is_sweep);
+        if member.is_unwatched && member.has_waited(STALL_WORTH_A_LOOK, &self.round) {
             member.reader.find_quotas(self.round.host, &member.cgroup);
         }
     }
@@ -55,10 +55,10 @@ impl Pass<'_> {
     }
 
     /// Makes an idle member active. Its counters had not moved by `quiet_until`.
-    fn rouse(&mut self, member: &mut Member, quiet_until: Time) {
+    fn wake(&mut self, member: &mut Member, quiet_until: Time) {
         member.latest.time = member.latest.time.max(quiet_until);
-        member.attend(self.after(1));
-        self.cpu_counters(member, true);
+        member.activate(self.after(1));
+        self.poll(member, true);
     }
 
     /// Reads an idle member's CPU time, and returns whether that has made it active.
@@ -68,7 +68,7 @@ impl Pass<'_> {
             used.zip(member.latest.cpu_time).and_then(|(now, last)| now.0.checked_sub(last.0));
         match run {
             Some(..WAKING_TIME) => member.latest.cpu_time = used,
-            _ => self.rouse(member, quiet_until),
+            _ => self.wake(member, quiet_until),
         }
         !member.is_idle()
     }
@@ -80,7 +80,7 @@ impl Pass<'_> {
         let most = self.settings.calm_below.0 * 2.0 * self.settings.interval.as_secs_f64();
         match pressure.map(|now| now.some.as_secs() - before.some.as_secs()) {
             Some(waited) if (0.0..most).contains(&waited) => member.latest.pressure = pressure,
-            _ => self.rouse(member, quiet_until),
+            _ => self.wake(member, quiet_until),
         }
         !member.is_idle()
     }
@@ -98,7 +98,7 @@ impl Pass<'_> {
     /// Reads a member that the schedule has passed over.
     pub(super) fn read(&mut self, member: &mut Member) -> Reading {
         if member.latest.time < self.now {
-            self.cpu_counters(member, true);
+            self.poll(member, true);
         }
         self.report(member)
     }
@@ -115,7 +115,7 @@ pub(super) struct Polling {
     last_sweep: Time,
     next_look: Time,
     /// Until then every sample is a look.
-    brisk_until: Time,
+    looks_until: Time,
     /// Until then production is known to be waiting for a CPU.
     waiting_until: Time,
     /// Until then every active revocable executor is in every sample.
@@ -148,10 +148,10 @@ impl Polling {
         for arrival in &sample.arrivals {
             let Some(member) = members.at_mut(arrival.slot) else { continue };
             // It takes two readings to have a rate.
-            member.attend(pass.after(1));
+            member.activate(pass.after(1));
             if !member.is_production() {
                 // Harm most often starts with a new job.
-                self.brisk_until = self.brisk_until.max(pass.now + pass.settings.sweep_interval);
+                self.looks_until = self.looks_until.max(pass.now + pass.settings.sweep_interval);
             }
         }
         self.regroup(members);
@@ -168,31 +168,31 @@ impl Polling {
         }
     }
 
-    fn is_close(&self, member: &Member, now: Time) -> bool {
-        member.is_close(now) || (now < self.alert_until && !member.is_production())
+    fn is_full_rate(&self, member: &Member, now: Time) -> bool {
+        member.is_full_rate(now) || (now < self.alert_until && !member.is_production())
     }
 
     /// Whether a sample at `time` would read nobody, unless it were a sweep.
     pub(super) fn has_nothing_at(&self, time: Time, members: &Members) -> bool {
-        let is_close = |member: &Member| !member.is_idle() && self.is_close(member, time);
-        let has_close = match self.knows_idle {
-            true => self.active.iter().filter_map(|&slot| members.at(slot)).any(is_close),
-            false => members.iter().any(is_close),
+        let is_full_rate = |member: &Member| !member.is_idle() && self.is_full_rate(member, time);
+        let has_full_rate = match self.knows_idle {
+            true => self.active.iter().filter_map(|&slot| members.at(slot)).any(is_full_rate),
+            false => members.iter().any(is_full_rate),
         };
-        time < self.next_look && time >= self.brisk_until.max(self.alert_until) && !has_close
+        time < self.next_look && time >= self.looks_until.max(self.alert_until) && !has_full_rate
     }
 
     fn look(&mut self, pass: &mut Pass<'_>, members: &mut Members) {
         let (now, budget) = (pass.now, pass.round.budget);
-        let is_look = pass.round.is_sweep || now >= self.next_look || now < self.brisk_until;
+        let is_look = pass.round.is_sweep || now >= self.next_look || now < self.looks_until;
         if is_look {
             self.parents.iter_mut().for_each(|parent| parent.begin_look(budget));
         }
         for &slot in &self.active {
             let Some(member) = members.at_mut(slot) else { continue };
-            let is_close = self.is_close(member, now);
-            if is_look || is_close {
-                pass.cpu_counters(member, is_close);
+            let is_full_rate = self.is_full_rate(member, now);
+            if is_look || is_full_rate {
+                pass.poll(member, is_full_rate);
             }
         }
         if !is_look {
@@ -232,7 +232,7 @@ impl Polling {
                 counters.postpone(pass.now);
             }
             if is_due && !has_woken {
-                pass.cpu_counters(member, true);
+                pass.poll(member, true);
             }
         }
         // The list now has idle members too, and others are about to become so.
@@ -247,12 +247,12 @@ impl Polling {
             };
             if member.has_waited(pass.settings.calm_below.0, &pass.round) {
                 let until = pass.after(1) + member.quota_period();
-                member.attend(until);
+                member.activate(until);
                 // The suspects' use has to be fresh when the alarm rings.
-                self.brisk_until = self.brisk_until.max(until);
+                self.looks_until = self.looks_until.max(until);
                 self.waiting_until = self.waiting_until.max(until);
             } else if member.has_surged() {
-                member.attend(pass.after(1));
+                member.activate(pass.after(1));
             }
         }
     }
@@ -260,11 +260,11 @@ impl Polling {
     fn report(&mut self, pass: &Pass<'_>, members: &mut Members, sample: &mut Sample) {
         for &slot in &self.active {
             let Some(member) = members.at_mut(slot) else { continue };
-            let is_close = !member.is_idle() && self.is_close(member, pass.now);
-            if is_close {
+            let is_full_rate = !member.is_idle() && self.is_full_rate(member, pass.now);
+            if is_full_rate {
                 self.lead_in.extend(member.lead_in());
             }
-            if is_close || pass.round.is_sweep {
+            if is_full_rate || pass.round.is_sweep {
                 sample.readings.push(pass.report(member));
             }
             if pass.round.is_sweep {
@@ -274,13 +274,14 @@ impl Polling {
     }
 
     /// Follows a tick's victims, its suspects and those under a limit at the full rate.
-    pub(super) fn heed(&mut self, tick: &Tick<'_>, members: &mut Members) {
+    pub(super) fn note_tick(&mut self, tick: &Tick<'_>, members: &mut Members) {
         let now = tick.time();
-        self.victims.retain(|&(_, slot)| members.at(slot).is_some_and(|it| now < it.close_until));
-        let mut attend = |slot, span| {
+        self.victims
+            .retain(|&(_, slot)| members.at(slot).is_some_and(|it| now < it.full_rate_until));
+        let mut activate = |slot, span| {
             let Some(member) = members.at_mut(slot) else { return };
             self.knows_idle &= !member.is_idle();
-            member.attend(now + span);
+            member.activate(now + span);
         };
         for event in tick.events() {
             let Event::Contention(report) = event else { continue };
@@ -292,18 +293,18 @@ impl Polling {
                 self.victims.push((victim.clone(), slot));
                 Some(slot)
             });
-            slot.into_iter().for_each(|slot| attend(slot, AFTER_CONTENTION));
+            slot.into_iter().for_each(|slot| activate(slot, AFTER_CONTENTION));
         }
         let mut is_limiting = false;
         for view in tick.restrained() {
             if view.state().limit != Limit::Free || view.state().killed {
-                attend(view.slot(), AFTER_LIMIT);
+                activate(view.slot(), AFTER_LIMIT);
                 is_limiting = true;
             }
         }
         if is_limiting {
             self.alert_until = now + AFTER_LIMIT;
-            self.victims.iter().for_each(|&(_, slot)| attend(slot, AFTER_LIMIT));
+            self.victims.iter().for_each(|&(_, slot)| activate(slot, AFTER_LIMIT));
         }
     }
 }

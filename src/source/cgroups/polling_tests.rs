@@ -126,7 +126,7 @@ impl Node {
         for mut sample in has_lead_in.then_some(earlier).into_iter().chain([sample]) {
             sample.applied = true;
             let tick = self.pipeline.step(&sample).unwrap();
-            self.source.heed(&tick);
+            self.source.note_tick(&tick);
             self.events.extend_from_slice(tick.events());
             self.samples.push(sample);
         }
@@ -166,13 +166,10 @@ impl Node {
         };
         (1..=20 * SWEEP).find(has_come).expect("the event")
     }
+}
 
-    fn ticks_until_throttle(&mut self) -> usize {
-        self.ticks_until(|event| {
-            matches!(event, Event::Correction(it)
-                if matches!(it.action, Action::Throttle { .. }) && it.target.executor_id() == JOB)
-        })
-    }
+fn throttles_job(event: &Event) -> bool {
+    matches!(event, Event::Correction(it) if matches!(it.action, Action::Throttle { .. }) && it.target.executor_id() == JOB)
 }
 
 #[test]
@@ -229,8 +226,7 @@ fn an_idle_job_that_wakes_and_harms_is_not_hidden_by_short_jobs() {
     node.load(WEB, 0.5, 0.5);
     node.load(JOB, 0.5, 0.5);
     node.run_short_job(Node::tick);
-    assert!(node.events.iter().any(|event| matches!(event, Event::Correction(it)
-        if matches!(it.action, Action::Throttle { .. }) && it.target.executor_id() == JOB)));
+    assert!(node.events.iter().any(throttles_job));
 }
 
 #[test]
@@ -246,7 +242,7 @@ fn harm_is_answered_within_four_intervals_whoever_was_idle() {
         node.run(phase);
         node.load(victim, 0.5, 0.5);
         node.load(JOB, 0.5, 0.5);
-        let ticks = node.ticks_until_throttle();
+        let ticks = node.ticks_until(throttles_job);
         assert!((3..=4).contains(&ticks), "{ticks} for {victim} at {phase}, v2: {is_v2}");
     }
 }
@@ -258,7 +254,7 @@ fn a_job_that_speeds_up_is_a_suspect_at_once() {
     node.run(2 * SWEEP);
     node.load(WEB, 0.5, 0.5);
     node.load(JOB, 0.5, 0.5);
-    assert!(node.ticks_until_throttle() <= 4);
+    assert!(node.ticks_until(throttles_job) <= 4);
 }
 
 #[test]
@@ -308,7 +304,7 @@ fn victim_and_suspect_are_in_every_sample_until_well_after_the_release() {
     let mut node = Node::settled(true);
     node.load(SLEEPER, 0.5, 0.5);
     node.load(JOB, 0.5, 0.5);
-    node.ticks_until_throttle();
+    node.ticks_until(throttles_job);
     node.run(1);
     node.load(SLEEPER, 0.0, 0.0);
     node.load(JOB, 0.0, 0.0);
@@ -372,9 +368,9 @@ fn an_idle_executor_departs_with_its_processes() {
 
 #[test]
 fn a_new_quota_is_known_before_its_first_stall_with_or_without_inotify() {
-    for is_heard in [true, false] {
+    for is_watched in [true, false] {
         let mut node = Node::settled(true);
-        if !is_heard {
+        if !is_watched {
             node.source.changes.inotify = Inotify::unavailable();
             node.source.dirty.altered.insert(WEB.into());
             node.run(2);
@@ -383,7 +379,7 @@ fn a_new_quota_is_known_before_its_first_stall_with_or_without_inotify() {
         node.load(WEB, 0.2, 0.8);
         node.run(2);
         let last = node.samples.last().unwrap().readings.last().unwrap();
-        assert_eq!(last.quota_period, Some(Nanos(100_000_000)), "heard: {is_heard}");
+        assert_eq!(last.quota_period, Some(Nanos(100_000_000)), "heard: {is_watched}");
     }
 }
 

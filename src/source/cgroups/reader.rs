@@ -105,7 +105,8 @@ pub(super) struct CgroupReader {
     unclaimed: Option<i128>,
     pub(super) memory_files: Option<MemoryFiles>,
     memory_pressure: Option<HotFile>,
-    memory: Option<Bytes>,
+    /// What its death would free, as that was last read.
+    pub(super) memory: Option<Bytes>,
 }
 
 impl CgroupReader {
@@ -130,13 +131,14 @@ impl CgroupReader {
         parse::pressure(self.pressure.as_mut()?.read(budget, &mut [0; 256])?)
     }
 
-    /// Adds what shows waiting to a glance that has the CPU time. Unless it `is_thorough`, threads
+    /// Adds what shows waiting to a poll that has the CPU time. Unless it `is_thorough`, threads
     /// are looked for only when somebody unknown has been running.
     pub(super) fn add_waiting(
         &mut self,
         round: &Round<'_>,
         cgroup: &Cgroup,
-        (is_production, is_thorough): (bool, bool),
+        is_production: bool,
+        is_thorough: bool,
         cpu_counters: &mut CpuCounters,
     ) {
         cpu_counters.pressure = self.pressure(round.budget);
@@ -166,9 +168,8 @@ impl CgroupReader {
     pub(super) fn find_quotas(&mut self, host: &Host, cgroup: &Cgroup) {
         let Some((dir, is_v2)) = cgroup.holding(host, Controller::Cpu) else { return };
         let Some(hierarchy) = host.holding(Controller::Cpu) else { return };
-        let tree = dir
-            .ancestors(&host.hierarchies[hierarchy].top)
-            .chain(dir.subtree().unwrap_or_default());
+        let above = dir.ancestors(&host.hierarchies[hierarchy].top);
+        let tree = above.chain(dir.subtree().unwrap_or_default());
         let mut old = std::mem::take(&mut self.holders);
         self.quota_period = None;
         for member in tree {
@@ -210,11 +211,6 @@ impl CgroupReader {
         reading.quota_period = self.quota_period;
         reading.throttled_time = self.is_throttling_known.then_some(Nanos(self.throttled.0));
         reading.throttled_periods = self.is_throttling_known.then_some(self.throttled.1);
-    }
-
-    /// The memory that its death would free, as it was last read.
-    pub(super) fn memory(&self) -> Option<Bytes> {
-        self.memory
     }
 
     pub(super) fn read_memory(&mut self, round: &Round<'_>, reading: &mut Reading) {

@@ -69,11 +69,10 @@ impl Scan {
             Some(_) => {}
             None => drop(self.shielded.remove(id)),
         }
+        let is_revocable = shield.is_none() && selection.matches_revocable(id);
         let class = match selection.is_production(id) {
             true => Some(Class::Production),
-            false => {
-                (shield.is_none() && selection.matches_revocable(id)).then_some(Class::Revocable)
-            }
+            false => is_revocable.then_some(Class::Revocable),
         };
         // A cgroup's figures include its children's, so only the outermost of a class counts.
         let is_inner = |class| {

@@ -6,12 +6,9 @@ use super::*;
 use crate::linux::fixture::Fixture;
 use crate::model::{Bytes, Cpus, Nanos};
 
-fn arrivals(sample: &Sample) -> Vec<(&str, Class)> {
-    sample
-        .arrivals
-        .iter()
-        .map(|arrival| (arrival.executor.id.executor_id(), arrival.executor.class))
-        .collect()
+pub(crate) fn arrivals(sample: &Sample) -> Vec<(&str, Class)> {
+    let executors = sample.arrivals.iter().map(|arrival| &arrival.executor);
+    executors.map(|executor| (executor.id.executor_id(), executor.class)).collect()
 }
 
 #[test]
@@ -57,20 +54,8 @@ fn a_recreated_cgroup_is_a_new_executor() {
 #[test]
 fn what_must_never_be_a_target_is_not_revocable() {
     let fixture = Fixture::new(true);
-    for (pid, id) in [
-        "both",
-        "holder/job",
-        "sidecar/inner",
-        "init",
-        "system.slice/a.service",
-        "user.slice",
-        "plain",
-    ]
-    .into_iter()
-    .enumerate()
-    {
-        fixture.populate(id, 10 + pid as i32);
-    }
+    let ids = "both holder/job sidecar/inner init system.slice/a.service user.slice plain";
+    (10..).zip(ids.split(' ')).for_each(|(pid, id)| fixture.populate(id, pid));
     fixture.create("holder/web");
     fixture.place("self", "sidecar/inner");
     fixture.place("1", "init");
@@ -214,11 +199,8 @@ fn an_empty_or_cut_file_gives_no_value_and_no_departure() {
             std::fs::write(fixture.path("web").join(file), text).unwrap();
         }
         let sample = source.sample();
-        assert_eq!(
-            (sample.readings[0].cpu_time, sample.readings[0].cpu_pressure),
-            (None, None),
-            "{text:?}"
-        );
+        let reading = &sample.readings[0];
+        assert_eq!((reading.cpu_time, reading.cpu_pressure), (None, None), "{text:?}");
         assert_eq!(sample.departures, []);
     }
 }

@@ -34,9 +34,7 @@ fn series(name: &str, mut rest: &str, ticks_per_second: f64) -> Option<Series> {
             loop {
                 value.push(match characters.next()? {
                     '"' => break,
-                    '\\' => characters
-                        .next()
-                        .map(|escaped| if escaped == 'n' { '\n' } else { escaped })?,
+                    '\\' => characters.next().map(|it| if it == 'n' { '\n' } else { it })?,
                     other => other,
                 });
             }

@@ -106,59 +106,30 @@ fn process_start(text: &str) -> Option<f64> {
 mod tests {
     use super::super::settings::Labels;
     use super::*;
-    use crate::pipeline::Fraction;
+    use crate::config::Config;
 
     fn reduce(
         statistic: Statistic,
         labels: &[(&str, &str)],
         texts: &[impl AsRef<str>],
     ) -> Vec<Result<Option<f64>, String>> {
-        let settings = FigureSettings {
-            executor: "web".parse().unwrap(),
-            url: None,
-            ca_file: None,
-            token_file: None,
-            file: None,
-            metric: None,
-            labels: Some(Labels(
-                labels.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
-            )),
-            statistic,
-            quantile: Fraction(0.9),
-            interval: Duration::ZERO,
-            timeout: Duration::ZERO,
-            max_age: Duration::from_secs(9),
-        };
+        let toml = "figure = [{ name = 'f', executor = 'web', file = 'f', quantile = 0.9, max_age = '9s' }]";
+        let (_, mut settings) = Config::parse("test", toml).unwrap().settings.figures.remove(0);
+        let labels = labels.iter().map(|&(name, value)| (name.into(), value.into()));
+        (settings.statistic, settings.labels) = (statistic, Some(Labels(labels.collect())));
         let mut reducer = Reducer::default();
-        texts
-            .iter()
-            .enumerate()
-            .map(|(read, text)| reducer.reduce(text.as_ref(), "m", &settings, 2.0 * read as f64))
-            .collect()
+        let reads = (0..).map(|read| 2.0 * f64::from(read)).zip(texts);
+        reads.map(|(second, text)| reducer.reduce(text.as_ref(), "m", &settings, second)).collect()
     }
 
     #[test]
     fn labels_pick_one_series_whatever_they_hold() {
         let text = "# HELP m m 9\nm_total 8\nm{a=\"x\\\"},\",b=\"\\n\",} 1.5e-3 1700000000\r\nm{a=\"y\"} 7\n";
-        assert_eq!(
-            reduce(Statistic::Value, &[("a", "x\"},"), ("b", "\n")], &[text]),
-            [Ok(Some(0.0015))]
-        );
-        assert!(
-            reduce(Statistic::Value, &[], &[text])[0].as_ref().unwrap_err().contains("2 series")
-        );
-        assert!(
-            reduce(Statistic::Value, &[("a", "z")], &[text])[0]
-                .as_ref()
-                .unwrap_err()
-                .contains("no series")
-        );
-        assert!(
-            reduce(Statistic::Value, &[], &["\nm{a=\"x"])[0]
-                .as_ref()
-                .unwrap_err()
-                .contains("line 2")
-        );
+        let value = |labels, text| reduce(Statistic::Value, labels, &[text]).remove(0);
+        assert_eq!(value(&[("a", "x\"},"), ("b", "\n")], text), Ok(Some(0.0015)));
+        assert!(value(&[], text).unwrap_err().contains("2 series"));
+        assert!(value(&[("a", "z")], text).unwrap_err().contains("no series"));
+        assert!(value(&[], "\nm{a=\"x").unwrap_err().contains("line 2"));
     }
 
     #[test]

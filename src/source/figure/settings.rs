@@ -57,34 +57,18 @@ impl FigureSettings {
     pub(crate) fn faults(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         let needs_metric =
             self.url.is_some() || self.labels.is_some() || self.statistic != Statistic::Value;
+        let lacks_metric = needs_metric && self.metric.is_none();
+        let has_one_origin = self.url.is_some() != self.file.is_some();
+        let is_too_often = self.interval < Duration::from_millis(10);
+        let has_unused_token = self.token_file.is_some() && self.url.is_none();
+        let lacks_tls = self.endpoint().map_or(self.url.is_none(), |url| !url.is_tls());
         [
-            (
-                self.url.is_some() == self.file.is_some(),
-                "file",
-                "give exactly one of `url` and `file`",
-            ),
-            (
-                needs_metric && self.metric.is_none(),
-                "metric",
-                "`url`, `labels` and `statistic` need a `metric`",
-            ),
-            (
-                self.interval < Duration::from_millis(10),
-                "interval",
-                "`interval` must be at least 10ms",
-            ),
-            (
-                self.token_file.is_some() && self.url.is_none(),
-                "token_file",
-                "`token_file` needs a `url`",
-            ),
+            (!has_one_origin, "file", "give exactly one of `url` and `file`"),
+            (lacks_metric, "metric", "`url`, `labels` and `statistic` need a `metric`"),
+            (is_too_often, "interval", "`interval` must be at least 10ms"),
+            (has_unused_token, "token_file", "`token_file` needs a `url`"),
             (self.timeout.is_zero(), "timeout", "`timeout` must be above 0"),
-            (
-                self.ca_file.is_some()
-                    && self.endpoint().map_or(self.url.is_none(), |url| !url.is_tls()),
-                "ca_file",
-                "`ca_file` needs an https `url`",
-            ),
+            (self.ca_file.is_some() && lacks_tls, "ca_file", "`ca_file` needs an https `url`"),
         ]
         .into_iter()
         .filter_map(|(is_broken, key, message)| is_broken.then_some((key, message)))
@@ -111,16 +95,12 @@ impl Value for Labels {
 
     fn parse(raw: &Raw) -> Option<Self> {
         let Raw::Table(pairs) = raw else { return None };
-        pairs
-            .iter()
-            .map(|(name, value)| Some((name.clone(), String::parse(value)?)))
-            .collect::<Option<_>>()
-            .map(Self)
+        let labels = pairs.iter().map(|(name, value)| Some((name.clone(), String::parse(value)?)));
+        labels.collect::<Option<_>>().map(Self)
     }
 
     fn to_raw(&self) -> Option<Raw> {
-        Some(Raw::Table(
-            self.0.iter().map(|(name, value)| (name.clone(), Raw::Text(value.clone()))).collect(),
-        ))
+        let pairs = self.0.iter().map(|(name, value)| (name.clone(), Raw::Text(value.clone())));
+        Some(Raw::Table(pairs.collect()))
     }
 }

@@ -19,8 +19,7 @@ use tracing::{info, warn};
 pub(crate) use self::api::{Failure, call, connect, follow};
 use self::cache::PodCache;
 use self::pod::NodePod;
-pub(crate) use self::pod::is_revocable;
-pub(crate) use self::pod::{LABEL, SLACK};
+pub(crate) use self::pod::{LABEL, SLACK, is_revocable};
 pub(crate) use self::quantity::quantity;
 use super::workloads::{Listing, Listings, Uid};
 use crate::model::{Class, Text};
@@ -116,19 +115,15 @@ impl Pods {
 
     fn admit(&self, pod: &Pod) -> Option<(Uid, NodePod)> {
         let (uid, node_pod) = NodePod::new(pod)?;
-        let said = self.node_pods.get(&uid).and_then(|known| known.exemption);
-        if let (Some(why), None) = (node_pod.exemption, said) {
-            warn!(
-                "{} has the label {LABEL}, but is never a target: {why}",
-                node_pod.workload.executor.id
-            );
+        let (known, id) = (self.node_pods.get(&uid), &node_pod.workload.executor.id);
+        if let (Some(why), None) = (node_pod.exemption, known.and_then(|known| known.exemption)) {
+            warn!("{id} has the label {LABEL}, but is never a target: {why}");
         }
         let is_squatting =
             |it: &NodePod| it.claim > 0 && it.workload.executor.class != Class::Revocable;
-        if is_squatting(&node_pod) && !self.node_pods.get(&uid).is_some_and(is_squatting) {
+        if is_squatting(&node_pod) && !known.is_some_and(is_squatting) {
             warn!(
-                "{} holds {SLACK} but is not revocable, so it never gives that back; label it {LABEL}=true",
-                node_pod.workload.executor.id
+                "{id} holds {SLACK} but is not revocable, so it never gives that back; label it {LABEL}=true"
             );
         }
         Some((uid, node_pod))

@@ -92,13 +92,11 @@ impl NodePod {
         let (uid, spec): (Uid, _) = (pod.metadata.uid.as_deref()?.into(), pod.spec.as_ref()?);
         let id = ExecutorId::new(pod.metadata.namespace.as_deref(), pod.metadata.name.as_deref()?);
         let class = if is_revocable(pod) { Class::Revocable } else { Class::Production };
-        let mut executor = Executor::new(id, class);
-        executor.container_id = Some(uid.clone());
         let hash = pod.annotations().get(CONFIG_HASH).filter(|_| is_static(pod));
         let slack = request(spec, SLACK);
         let cpus = request(spec, "cpu") + slack / 1000.0;
         let workload = Workload {
-            executor,
+            executor: Executor { id, class, container_id: Some(uid.clone()) },
             cgroup_key: hash.map_or_else(|| uid.clone(), |hash| hash.as_str().into()),
             allocation: (cpus > 0.0 && cpus.is_finite()).then_some(Cpus(cpus)),
             reading: None,
@@ -107,10 +105,8 @@ impl NodePod {
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         let claim =
             if matches!(phase, Some("Succeeded" | "Failed")) { 0 } else { slack.ceil() as u64 };
-        Some((
-            uid,
-            Self { workload, claim, exemption: exemption(pod).filter(|_| is_labelled(pod)) },
-        ))
+        let exemption = exemption(pod).filter(|_| is_labelled(pod));
+        Some((uid, Self { workload, claim, exemption }))
     }
 }
 

@@ -175,16 +175,12 @@ mod tests {
         let now = Instant::now();
         let mut inventory = inventory(now);
         (0..100).for_each(|second| inventory.miss(now + Duration::from_secs(second)));
-        assert_eq!(
-            (measured(&inventory), inventory.listing().has_data),
-            (vec![false, false], false)
-        );
+        assert_eq!(measured(&inventory), [false, false]);
+        assert!(!inventory.listing().has_data);
         inventory.take_state(state(json!({"id": "fw"})), now);
         assert_eq!(inventory.listing().workloads["job"].executor.class, Class::Revocable);
-        inventory.take_state(
-            state(json!({"id": "fw", "completed_executors": [{"container": "job"}]})),
-            now,
-        );
+        let ended = json!({"id": "fw", "completed_executors": [{"container": "job"}]});
+        inventory.take_state(state(ended), now);
         assert_eq!(measured(&inventory), [false]);
         inventory.miss(now + FORGET_AFTER);
         assert_eq!(measured(&inventory), [false; 0]);

@@ -73,7 +73,7 @@ pub(crate) fn poll(agent: Arc<Agent>, interval: Duration, docker_root: PathBuf) 
             (Inventory::default(), Docker::new(&docker_root), None);
         loop {
             ticks.tick().await;
-            let result = call_roll(&agent, &mut inventory, &mut docker).await;
+            let result = refresh(&agent, &mut inventory, &mut docker).await;
             if result.is_err() {
                 inventory.miss(Instant::now());
             }
@@ -93,7 +93,7 @@ pub(crate) fn poll(agent: Arc<Agent>, interval: Duration, docker_root: PathBuf) 
     listed
 }
 
-async fn call_roll(
+async fn refresh(
     agent: &Agent,
     inventory: &mut Inventory,
     docker: &mut Docker,

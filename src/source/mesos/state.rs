@@ -43,10 +43,8 @@ impl State {
             }
         };
         let History { frameworks, completed_frameworks } = decode("/state", body)?;
-        let executors = frameworks
-            .into_iter()
-            .chain(completed_frameworks)
-            .flat_map(|it| it.completed_executors);
+        let frameworks = frameworks.into_iter().chain(completed_frameworks);
+        let executors = frameworks.flat_map(|it| it.completed_executors);
         Ok(Self { grants, ended: executors.filter_map(|executor| executor.container).collect() })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tracing::warn;
 
-use super::layout::{Layout, Named};
+use super::layout::{CgroupName, Layout};
 use super::listing::Listing;
 use crate::linux::{Dir, FileError, Host, TreeWatch};
 
@@ -28,15 +28,15 @@ pub(super) struct Finder {
     /// The keys in the listing. A pod's cgroup is known by its name alone, and needs none.
     wanted: BTreeSet<Arc<str>>,
     /// Each directory that was recognised, with its id.
-    named: BTreeMap<PathBuf, (String, Named)>,
+    named: BTreeMap<PathBuf, (String, CgroupName)>,
     found: BTreeMap<String, BTreeSet<Place>>,
     has_failed: bool,
 }
 
 impl Finder {
     pub(super) fn new(layout: Layout, root: String) -> Self {
-        let (wanted, named, found) = Default::default();
-        Self { layout, root, watch: TreeWatch::new(), wanted, named, found, has_failed: false }
+        let (watch, wanted, named, found) = Default::default();
+        Self { layout, root, watch, wanted, named, found, has_failed: false }
     }
 
     pub(super) fn found(&self) -> impl Iterator<Item = (&str, &BTreeSet<Place>)> {
@@ -105,7 +105,7 @@ impl Finder {
 
     fn gather(&mut self) {
         self.found.clear();
-        for (id, Named { key, container }) in self.named.values() {
+        for (id, CgroupName { key, container }) in self.named.values() {
             let place = Place { id: id.clone(), container: container.clone() };
             self.found.entry(key.clone()).or_default().insert(place);
         }
@@ -117,7 +117,7 @@ impl Finder {
         }
     }
 
-    fn recognise(&self, id: &str) -> Option<Named> {
+    fn recognise(&self, id: &str) -> Option<CgroupName> {
         let named = self.layout.recognise(id)?;
         (self.layout == Layout::Pods || self.wanted.contains(&*named.key)).then_some(named)
     }

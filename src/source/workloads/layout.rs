@@ -13,7 +13,7 @@ pub(crate) enum Layout {
 
 /// What a cgroup's name says.
 #[derive(Debug, PartialEq)]
-pub(super) struct Named {
+pub(super) struct CgroupName {
     pub(super) key: String,
     /// Set for one container of a pod, which lies outside the pod's own cgroup.
     pub(super) container: Option<String>,
@@ -27,7 +27,7 @@ pub(crate) fn is_container_id(text: &str) -> bool {
 
 impl Layout {
     /// `id` is a path below the hierarchy's root.
-    pub(super) fn recognise(self, id: &str) -> Option<Named> {
+    pub(super) fn recognise(self, id: &str) -> Option<CgroupName> {
         let (above, name) = id.rsplit_once('/').unwrap_or(("", id));
         let (key, container) = match self {
             Layout::Containers => {
@@ -51,6 +51,6 @@ impl Layout {
                 }
             },
         };
-        is_container_id(&key).then_some(Named { key, container })
+        is_container_id(&key).then_some(CgroupName { key, container })
     }
 }

@@ -80,7 +80,7 @@ impl Workloads {
         }
         let Ok(_) = source.read(sample);
         if let Some(listing) = changed {
-            self.seat_remote(listing, source, sample);
+            self.update_remote(listing, source, sample);
         }
         if let Some(listing) = &latest {
             include_counted(listing, source, sample);
@@ -131,7 +131,7 @@ impl Workloads {
         registrations
     }
 
-    fn seat_remote(&mut self, listing: &Listing, source: &mut CgroupSource, sample: &mut Sample) {
+    fn update_remote(&mut self, listing: &Listing, source: &mut CgroupSource, sample: &mut Sample) {
         let is_remote = |uid: &Uid, workload: &Workload| {
             workload.reading.is_some() && !self.placed.contains(uid)
         };
@@ -230,11 +230,8 @@ fn register(key: &str, workload: Option<&Workload>, place: &Place, places: usize
 impl Listing {
     pub(crate) fn of(workloads: impl IntoIterator<Item = Workload>) -> Self {
         let with_uid = |it: Workload| (it.executor.container_id.clone().unwrap(), it);
-        Self {
-            workloads: workloads.into_iter().map(with_uid).collect(),
-            cpus: None,
-            has_data: true,
-        }
+        let workloads = workloads.into_iter().map(with_uid).collect();
+        Self { workloads, cpus: None, has_data: true }
     }
 }
 
@@ -242,16 +239,10 @@ impl Listing {
 impl Workload {
     /// One whose UID is [`Workload::uid`] of `digit`.
     pub(crate) fn example(name: &str, digit: u8, class: Class) -> Self {
-        let mut executor = Executor::new(ExecutorId::new(Some("team"), name), class);
-        let uid: Uid = Self::uid(digit).into();
-        executor.container_id = Some(Arc::clone(&uid));
-        Self {
-            executor,
-            cgroup_key: uid,
-            allocation: Some(Cpus(2.0)),
-            reading: None,
-            leaves_by: None,
-        }
+        let (id, uid) = (ExecutorId::new(Some("team"), name), Uid::from(Self::uid(digit)));
+        let executor = Executor { id, class, container_id: Some(uid.clone()) };
+        let allocation = Some(Cpus(2.0));
+        Self { executor, cgroup_key: uid, allocation, reading: None, leaves_by: None }
     }
 
     pub(crate) fn uid(digit: u8) -> String {

@@ -5,6 +5,7 @@ use tokio::sync::watch;
 use super::*;
 use crate::linux::fixture::Fixture;
 use crate::model::{Nanos, PerfWindow};
+use crate::source::cgroups::tests::arrivals;
 
 struct Rig {
     fixture: Fixture,
@@ -18,12 +19,8 @@ impl Rig {
         let fixture = Fixture::new(is_v2);
         let (listings, receiver) = watch::channel(None);
         let source = CgroupSource::over(&fixture, &[], &[]);
-        Self {
-            fixture,
-            source,
-            workloads: Workloads::new(receiver, layout, String::new()),
-            listings,
-        }
+        let workloads = Workloads::new(receiver, layout, String::new());
+        Self { fixture, source, workloads, listings }
     }
 
     fn tell(&self, listing: Listing) {
@@ -35,11 +32,6 @@ impl Rig {
         self.workloads.read(&mut self.source, &mut sample);
         sample
     }
-}
-
-fn arrivals(sample: &Sample) -> Vec<(&str, Class)> {
-    let executors = sample.arrivals.iter().map(|arrival| &arrival.executor);
-    executors.map(|executor| (executor.id.executor_id(), executor.class)).collect()
 }
 
 fn job() -> Workload {
@@ -176,11 +168,7 @@ fn without_a_cgroup_each_of_the_agents_readings_counts_once() {
     for has_freezer in [false, true] {
         let mut rig = Rig::new(Layout::Containers, false);
         if has_freezer {
-            let mount = format!(
-                "1 0 0:1 / {} rw - cgroup cgroup rw,freezer",
-                rig.fixture.path("").display()
-            );
-            rig.fixture.set_proc("self/mountinfo", &mount);
+            rig.fixture.mount(&["cgroup cgroup rw,freezer"]);
             rig.fixture.populate(&spelled("mesos/UID"), 10);
             rig.source = CgroupSource::over(&rig.fixture, &[], &[]);
         }

@@ -12,7 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::ensure;
 use tracing::info;
 
-use super::directories::{existing, make, remove};
+use super::directories::{make, remove};
 use crate::linux::{Dir, FileError};
 use crate::model::Text;
 use crate::sidecar::watcher;
@@ -100,7 +100,8 @@ fn take_along(home: &Dir, watchers: &BTreeSet<i32>) -> anyhow::Result<()> {
 /// Undoes `take`, this run's or an earlier one's, once no base is left in `home`.
 pub(super) fn give_back(home: &Path) -> Result<(), FileError> {
     let _turn = one_at_a_time();
-    let (Some(home), Some(leaf)) = (existing(home.into())?, existing(home.join(LEAF))?) else {
+    let (Some(home), Some(leaf)) = (Dir::existing(home.into())?, Dir::existing(home.join(LEAF))?)
+    else {
         return Ok(());
     };
     if is_true_root(&home) || home.children()?.iter().any(is_base) {
@@ -138,12 +139,9 @@ mod tests {
 
     #[test]
     fn an_agent_in_the_leaf_is_at_home_above_it() {
-        let homes = ["", "a", LEAF, "a/slackwater-leaf", "a/my-slackwater-leaf"]
-            .map(|own| home("/cg".as_ref(), own));
-        assert_eq!(
-            homes,
-            ["/cg", "/cg/a", "/cg", "/cg/a", "/cg/a/my-slackwater-leaf"].map(Path::new)
-        );
+        let own = ["", "a", LEAF, "a/slackwater-leaf", "a/my-slackwater-leaf"];
+        let homes = ["/cg", "/cg/a", "/cg", "/cg/a", "/cg/a/my-slackwater-leaf"];
+        assert_eq!(own.map(|own| home("/cg".as_ref(), own)), homes.map(Path::new));
     }
 
     #[test]

@@ -2,16 +2,9 @@
 
 use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use crate::linux::{Dir, FileError};
-
-pub(super) fn existing(path: PathBuf) -> Result<Option<Dir>, FileError> {
-    match Dir::at(path) {
-        Err(error) if error.is_gone() => Ok(None),
-        found => found.map(Some),
-    }
-}
+use crate::linux::{Dir, FileError, default_if_gone};
 
 pub(super) fn make(path: &Path) -> Result<Dir, FileError> {
     match fs::create_dir(path) {
@@ -24,15 +17,11 @@ pub(super) fn make(path: &Path) -> Result<Dir, FileError> {
 
 /// The kernel refuses to remove a cgroup that holds a process.
 pub(super) fn remove(dir: &Dir) -> Result<(), FileError> {
-    match fs::remove_dir(&dir.path)
-        .map_err(|cause| FileError::new("remove the cgroup", &dir.path, cause))
-    {
-        Err(error) if error.is_gone() => Ok(()),
-        other => other,
-    }
+    let failed = |cause| FileError::new("remove the cgroup", &dir.path, cause);
+    default_if_gone(fs::remove_dir(&dir.path).map_err(failed))
 }
 
 pub(super) fn remove_subtree(top: &Path) -> Result<(), FileError> {
-    let Some(top) = existing(top.into())? else { return Ok(()) };
+    let Some(top) = Dir::existing(top.into())? else { return Ok(()) };
     top.subtree()?.iter().rev().try_for_each(remove)
 }

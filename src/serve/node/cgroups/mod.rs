@@ -15,19 +15,18 @@ use tracing::{info, warn};
 pub(super) use self::tree::Tree;
 use super::Abilities;
 use super::containerizer::{Containerizer, Environment};
-use super::notes::{Note, Notes};
+use super::notes::Note;
 use super::statistics::Statistics;
 use crate::cluster::agent::container::Size;
 use crate::linux::selection::Registration;
 use crate::linux::survey::Kind;
-use crate::linux::{Cgroup, Controller, FileError, Host, ProcessId};
+use crate::linux::{Cgroup, Controller, FileError, ProcessId};
 use crate::mesos::ContainerId;
-use crate::model::{Cpus, Executor, Sample, Time};
-use crate::pipeline::Need;
+use crate::model::{Executor, Sample, Time};
 use crate::sink::enforce::cgroups::{CgroupLimits, LimitFiles, capabilities};
 use crate::sink::enforce::{Enforce, Enforcer};
 use crate::source::Source;
-use crate::source::cgroups::{CgroupSource, SourceSettings};
+use crate::source::cgroups::CgroupSource;
 use crate::source::figure::Figures;
 
 struct ContainerCgroup {
@@ -41,66 +40,48 @@ struct ContainerCgroup {
     executor: Option<Executor>,
 }
 
-/// What it takes to make a tree and its source again.
-struct TreeSpec {
-    host: Host,
-    notes: Notes,
-    cpus: Cpus,
-    settings: SourceSettings,
-    needs: BTreeSet<Need>,
-}
-
-impl TreeSpec {
-    fn source(&self, tree: &Tree) -> CgroupSource {
-        CgroupSource::registered_only(tree.host.clone(), self.settings.clone(), self.needs.clone())
-    }
+fn source(tree: &Tree, environment: &Environment) -> CgroupSource {
+    let all_in = |branch| format!("{branch}/*").parse().into_iter().collect();
+    let mut settings = environment.settings.source.clone();
+    (settings.production, settings.revocable) = (all_in(tree::PRODUCTION), all_in(tree::REVOCABLE));
+    CgroupSource::registered_only(tree.host.clone(), settings, environment.needs.clone())
 }
 
 pub(super) struct Cgroups {
-    spec: TreeSpec,
+    environment: Environment,
     tree: Tree,
     enforcer: Enforcer<CgroupLimits>,
-    kept: BTreeMap<ContainerId, ContainerCgroup>,
+    cgroups: BTreeMap<ContainerId, ContainerCgroup>,
 }
 
 impl Cgroups {
-    pub(super) fn new(tree: Tree, environment: Environment<'_>, files: LimitFiles) -> Self {
-        let all_in = |branch| format!("{branch}/*").parse().into_iter().collect();
-        let mut settings = environment.settings.source.clone();
-        (settings.production, settings.revocable) =
-            (all_in(tree::PRODUCTION), all_in(tree::REVOCABLE));
-        let (host, notes) = (environment.host.clone(), environment.notes.clone());
-        let spec =
-            TreeSpec { host, notes, cpus: environment.cpus, settings, needs: environment.needs };
+    pub(super) fn new(tree: Tree, environment: Environment, files: LimitFiles) -> Self {
         let enforce = environment.settings.enforce.clone();
-        let limits = CgroupLimits::new(spec.source(&tree), files, enforce.demote_with);
-        Self { spec, enforcer: Enforcer::new(enforce, limits), tree, kept: BTreeMap::new() }
+        let limits = CgroupLimits::new(source(&tree, &environment), files, enforce.demote_with);
+        Self {
+            environment,
+            enforcer: Enforcer::new(enforce, limits),
+            tree,
+            cgroups: BTreeMap::new(),
+        }
     }
 
-    /// A tree that was adopted in another unit's cgroup goes with that unit, when the last of its
-    /// containers ends.
-    fn replace_lost_tree(&mut self) -> anyhow::Result<()> {
-        let bases = self.tree.bases();
-        // A new source would not tell of the old one's departures.
-        if Tree::stands(&bases) || self.enforcer.isolation.source.ids().next().is_some() {
-            return Ok(());
+    /// Puts a container that is watched on the source's register, with its allocation.
+    fn register(&mut self, container: &ContainerId, size: Size) {
+        if let Some(ContainerCgroup { id, executor: Some(executor), .. }) =
+            self.cgroups.get(container)
+        {
+            let registration =
+                Registration { executor: executor.clone(), allocation: Some(size.cpus) };
+            self.enforcer.isolation.source.register(id, registration);
         }
-        info!("the containers' cgroups have been removed, and are made again beneath the agent's");
-        let TreeSpec { host, notes, cpus, .. } = &self.spec;
-        Tree::remove(&bases, notes)?;
-        self.tree = Tree::create(host, notes, *cpus)?;
-        self.enforcer.isolation.source = self.spec.source(&self.tree);
-        if let Some(why) = self.tree.lack_of_cpu_controller() {
-            warn!("containers can be neither weighted nor throttled: {why}");
-        }
-        Ok(())
     }
 
     fn find(
         &self,
         container: &ContainerId,
     ) -> Result<Option<(&ContainerCgroup, Cgroup)>, FileError> {
-        self.kept.get(container).map(|kept| Ok((kept, self.tree.find(&kept.id)?))).transpose()
+        self.cgroups.get(container).map(|kept| Ok((kept, self.tree.find(&kept.id)?))).transpose()
     }
 }
 
@@ -126,15 +107,26 @@ impl Containerizer for Cgroups {
             let there = found.iter().filter(|found| found.available || given.contains(&found.name));
             there.filter(|found| found.kind == kind).map(|found| found.name).collect()
         };
-        Abilities {
-            isolation: "cgroups",
-            signals: names(Kind::Signal),
-            actions: names(Kind::Action),
-        }
+        let [signals, actions] = [Kind::Signal, Kind::Action].map(names);
+        Abilities { isolation: "cgroups", signals, actions }
     }
 
+    /// A tree that was adopted in another unit's cgroup goes with that unit, when the last of its
+    /// containers ends.
     fn make_room(&mut self) -> anyhow::Result<()> {
-        self.replace_lost_tree()
+        let bases = self.tree.bases();
+        // A new source would not tell of the old one's departures.
+        if Tree::stands(&bases) || self.enforcer.isolation.source.ids().next().is_some() {
+            return Ok(());
+        }
+        info!("the containers' cgroups have been removed, and are made again beneath the agent's");
+        Tree::remove(&bases, &self.environment.notes)?;
+        self.tree = Tree::create(&self.environment)?;
+        self.enforcer.isolation.source = source(&self.tree, &self.environment);
+        if let Some(why) = self.tree.lack_of_cpu_controller() {
+            warn!("containers can be neither weighted nor throttled: {why}");
+        }
+        Ok(())
     }
 
     fn take(&mut self, container: &ContainerId, note: &Note, _: &Path) {
@@ -142,11 +134,11 @@ impl Containerizer for Cgroups {
         let id = tree::id(container, is_revocable);
         let kept =
             ContainerCgroup { id, is_revocable, supervisor, size: Size::default(), executor: None };
-        self.kept.insert(container.clone(), kept);
+        self.cgroups.insert(container.clone(), kept);
     }
 
     fn enclose(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError> {
-        let Some(kept) = self.kept.get_mut(container) else { return Ok(()) };
+        let Some(kept) = self.cgroups.get_mut(container) else { return Ok(()) };
         let cgroup = self.tree.add(&kept.id)?;
         kept.size = sizing::apply(&self.tree.host, &cgroup, size, kept.is_revocable)?;
         // The supervisor is a child that has not been reaped, so its id is still its own.
@@ -156,23 +148,14 @@ impl Containerizer for Cgroups {
     }
 
     fn watch(&mut self, container: &ContainerId, executor: Executor, size: Size) {
-        if let Some(kept) = self.kept.get_mut(container) {
-            kept.executor = Some(executor.clone());
-            self.enforcer
-                .isolation
-                .source
-                .register(&kept.id, Registration { executor, allocation: Some(size.cpus) });
-        }
+        let Some(kept) = self.cgroups.get_mut(container) else { return };
+        kept.executor = Some(executor);
+        self.register(container, size);
     }
 
     fn resize(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError> {
-        let Some(kept) = self.kept.get_mut(container) else { return Ok(()) };
-        if let Some(executor) = kept.executor.clone() {
-            self.enforcer
-                .isolation
-                .source
-                .register(&kept.id, Registration { executor, allocation: Some(size.cpus) });
-        }
+        self.register(container, size);
+        let Some(kept) = self.cgroups.get_mut(container) else { return Ok(()) };
         let cgroup = self.tree.find(&kept.id)?;
         if let Some((dir, _)) = cgroup.holding(&self.tree.host, Controller::Cpu) {
             self.enforcer.isolation.files.yield_cpu_settings(dir)?;
@@ -182,7 +165,7 @@ impl Containerizer for Cgroups {
     }
 
     fn set_stopping(&mut self, container: &ContainerId, is_stopping: bool) {
-        let Some(kept) = self.kept.get(container) else { return };
+        let Some(kept) = self.cgroups.get(container) else { return };
         if is_stopping {
             self.enforcer.stopping.insert(kept.id.clone());
         } else {
@@ -197,7 +180,7 @@ impl Containerizer for Cgroups {
     }
 
     fn kill(&mut self, container: &ContainerId) -> Result<bool, FileError> {
-        let Some(kept) = self.kept.get_mut(container) else { return Ok(true) };
+        let Some(kept) = self.cgroups.get_mut(container) else { return Ok(true) };
         // That ends its limits: exiting takes CPU time, and under the v1 freezer SIGKILL waits.
         kept.executor = None;
         self.enforcer.isolation.source.unregister(&kept.id);
@@ -215,10 +198,10 @@ impl Containerizer for Cgroups {
     }
 
     fn remove(&mut self, container: &ContainerId) -> Result<(), FileError> {
-        let Some(kept) = self.kept.get(container) else { return Ok(()) };
+        let Some(kept) = self.cgroups.get(container) else { return Ok(()) };
         self.tree.paths(&kept.id).try_for_each(|path| directories::remove_subtree(&path))?;
         self.set_stopping(container, false);
-        self.kept.remove(container);
+        self.cgroups.remove(container);
         Ok(())
     }
 
@@ -231,7 +214,7 @@ impl Containerizer for Cgroups {
         }
     }
 
-    fn dismantle(&mut self, notes: &Notes) -> Result<(), FileError> {
-        Tree::remove(&self.tree.bases(), notes)
+    fn dismantle(&mut self) -> Result<(), FileError> {
+        Tree::remove(&self.tree.bases(), &self.environment.notes)
     }
 }

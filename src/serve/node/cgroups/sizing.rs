@@ -70,11 +70,8 @@ pub(super) fn apply(
     if let Some((dir, is_v2)) = cgroup.holding(host, Controller::Memory) {
         let (file, unlimited) =
             if is_v2 { ("memory.max", "max") } else { ("memory.limit_in_bytes", "-1") };
-        limits_memory = set(
-            dir,
-            file,
-            &size.memory_limit.map_or(unlimited.into(), |limit| limit.0.to_string()),
-        )?;
+        let value = size.memory_limit.map_or(unlimited.into(), |limit| limit.0.to_string());
+        limits_memory = set(dir, file, &value)?;
     }
     let enforced = Size {
         cpu_limit: size.cpu_limit.filter(|_| limits_cpu),

@@ -6,11 +6,11 @@ use anyhow::{Context, ensure};
 use tracing::warn;
 
 use super::delegation::{self, pass_controllers_on};
-use super::directories::{existing, make, remove_subtree};
+use super::directories::{make, remove_subtree};
 use super::sizing;
 use crate::linux::{Cgroup, Controller, Dir, FileError, Hierarchy, Host};
 use crate::mesos::ContainerId;
-use crate::model::Cpus;
+use crate::serve::node::containerizer::Environment;
 use crate::serve::node::notes::Notes;
 
 pub(super) const PRODUCTION: &str = "production";
@@ -29,25 +29,22 @@ pub(super) fn id(container: &ContainerId, is_revocable: bool) -> String {
 }
 
 impl Tree {
-    pub(in crate::serve::node) fn create(
-        host: &Host,
-        notes: &Notes,
-        cpus: Cpus,
-    ) -> anyhow::Result<Self> {
+    pub(in crate::serve::node) fn create(environment: &Environment) -> anyhow::Result<Self> {
+        let Environment { host, notes, .. } = environment;
         let counts_cpu_time = host.holding(Controller::CpuAccounting).is_some();
         ensure!(counts_cpu_time, "no cgroup hierarchy that counts CPU time is mounted");
         let name = delegation::new_base_name();
         let bases: Vec<_> = homes(host)?.into_iter().map(|home| home.join(&name)).collect();
         notes.write_bases(&bases)?;
-        Self::reopen(host, &bases, cpus).inspect_err(|_| drop(Self::remove(&bases, notes)))
+        Self::reopen(environment, &bases).inspect_err(|_| drop(Self::remove(&bases, notes)))
     }
 
     /// Makes whatever is missing.
     pub(in crate::serve::node) fn reopen(
-        host: &Host,
+        environment: &Environment,
         bases: &[PathBuf],
-        cpus: Cpus,
     ) -> anyhow::Result<Self> {
+        let Environment { host, cpus, .. } = environment;
         let homes = homes(host).unwrap_or_default();
         let host =
             host.beneath(bases).context("the cgroup mounts have changed since the earlier run")?;
@@ -69,7 +66,7 @@ impl Tree {
         // A weight counts only among siblings, so the discount has to be on the branch as well.
         for (branch, is_revocable) in [(PRODUCTION, false), (REVOCABLE, true)] {
             if let Some((dir, is_v2)) = tree.find(branch)?.holding(&tree.host, Controller::Cpu) {
-                sizing::weigh(dir, is_v2, cpus, is_revocable)?;
+                sizing::weigh(dir, is_v2, *cpus, is_revocable)?;
             }
         }
         Ok(tree)
@@ -79,7 +76,7 @@ impl Tree {
     /// were in, once that is empty.
     pub(in crate::serve::node) fn stands(bases: &[PathBuf]) -> bool {
         let found: Vec<_> =
-            bases.iter().flat_map(|base| existing(base.clone()).transpose()).collect();
+            bases.iter().flat_map(|base| Dir::existing(base.clone()).transpose()).collect();
         // Either version of cgroups can be searched in the way of v1.
         let is_empty = |base: &Dir| base.is_populated(false) == Some(false);
         found.len() == bases.len() || !found.iter().all(|base| base.as_ref().is_ok_and(is_empty))
@@ -122,7 +119,8 @@ impl Tree {
 
     /// The directories of `id` that exist.
     pub(super) fn find(&self, id: &str) -> Result<Cgroup, FileError> {
-        Ok(Cgroup { id: id.into(), dirs: self.paths(id).map(existing).collect::<Result<_, _>>()? })
+        let dirs = self.paths(id).map(Dir::existing).collect::<Result<_, _>>()?;
+        Ok(Cgroup { id: id.into(), dirs })
     }
 
     pub(super) fn add(&self, id: &str) -> Result<Cgroup, FileError> {

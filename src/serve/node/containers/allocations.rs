@@ -15,29 +15,25 @@ use crate::sidecar::ManagedNode;
 use crate::sink::enforce::Enforce;
 use crate::source::figure::Figures;
 
+#[derive(Default)]
 pub(in crate::serve::node) struct Allocations {
     cpus: Cpus,
     /// Where the node is only a part of the host.
     share: Option<NodeShare>,
-    pub(super) preemption_has_grace: bool,
-    seats: BTreeMap<Slot, (ContainerId, Class)>,
+    by_slot: BTreeMap<Slot, (ContainerId, Class)>,
     /// The revocable allocations in the last sample that had readings.
     granted: Cpus,
 }
 
 impl Allocations {
-    pub(in crate::serve::node) fn new(
-        cpus: Cpus,
-        has_host_to_itself: bool,
-        preemption_has_grace: bool,
-    ) -> Self {
+    pub(in crate::serve::node) fn new(cpus: Cpus, has_host_to_itself: bool) -> Self {
         let share = (!has_host_to_itself).then(NodeShare::default);
-        Self { cpus, share, preemption_has_grace, seats: BTreeMap::new(), granted: Cpus::default() }
+        Self { cpus, share, ..Self::default() }
     }
 
     /// Whether the pipeline knows of no executor.
     pub(in crate::serve::node) fn is_empty(&self) -> bool {
-        self.seats.is_empty()
+        self.by_slot.is_empty()
     }
 }
 
@@ -57,7 +53,7 @@ impl Containers {
     fn note_kills(&mut self, tick: &Tick<'_>) {
         let killed = tick.restrained().filter(|view| view.state().killed);
         let pending: Vec<_> = killed.map(|view| view.slot()).collect();
-        for (&slot, (id, _)) in &self.allocations.seats {
+        for (&slot, (id, _)) in &self.allocations.by_slot {
             let is_target = |container: &&mut Container| {
                 container.note.is_revocable && container.teardown.is_none()
             };
@@ -82,26 +78,26 @@ impl ManagedNode for Containers {
 
     fn read(&mut self, sample: &mut Sample, figures: &mut Figures) {
         self.containerizer.read(sample, figures);
-        let Allocations { cpus, share, seats, granted, .. } = &mut self.allocations;
-        seats.retain(|slot, _| !sample.departures.contains(slot));
+        let Allocations { cpus, share, by_slot, granted, .. } = &mut self.allocations;
+        by_slot.retain(|slot, _| !sample.departures.contains(slot));
         for arrival in &sample.arrivals {
             let id = arrival.executor.container_id.clone().map(ContainerId::new);
-            seats.extend(id.map(|id| (arrival.slot, (id, arrival.executor.class))));
+            by_slot.extend(id.map(|id| (arrival.slot, (id, arrival.executor.class))));
         }
         let is_revocable =
-            |slot| seats.get(&slot).is_some_and(|(_, class)| *class == Class::Revocable);
+            |slot| by_slot.get(&slot).is_some_and(|(_, class)| *class == Class::Revocable);
         let revocable = sample.readings.iter().filter(|reading| is_revocable(reading.slot));
         *granted = Cpus(
             revocable.filter_map(|reading| reading.allocation).fold(0.0, |sum, cpus| sum + cpus.0),
         );
         if let Some(share) = share {
-            let origin = |slot| Some(self.live.get(&seats.get(&slot)?.0)?.origin);
+            let origin = |slot| Some(self.live.get(&by_slot.get(&slot)?.0)?.origin);
             share.narrow(sample, *cpus, |slot| origin(slot) == Some(Origin::Launched));
         }
         let Some(node) = &mut sample.node else { return };
         node.cpus = Some(*cpus);
         for reading in &sample.readings {
-            if let Some((id, _)) = self.allocations.seats.get(&reading.slot)
+            if let Some((id, _)) = self.allocations.by_slot.get(&reading.slot)
                 && let Some(container) =
                     self.live.get(id).filter(|container| container.is_reported_started)
             {

@@ -8,7 +8,7 @@ use std::time::Instant;
 use tracing::{error, info};
 
 use super::{Containers, LOOK_EVERY};
-use crate::cluster::agent::container::{Ending, Identity, Launch, Report, Size};
+use crate::cluster::agent::container::{Ending, Identity, Launch, Size};
 use crate::linux::ProcessId;
 use crate::model::{Class, Executor};
 use crate::serve::node::container::{Container, Origin, readable};
@@ -18,7 +18,7 @@ use crate::serve::node::users::Account;
 
 fn executor(identity: &Identity) -> Executor {
     let container_id = Some(identity.container.as_str().into());
-    Executor { container_id, ..Executor::new(identity.executor.clone(), identity.class) }
+    Executor { id: identity.executor.clone(), class: identity.class, container_id }
 }
 
 impl Containers {
@@ -30,12 +30,7 @@ impl Containers {
         }
         let account = match self.admit(launch) {
             Ok(account) => account,
-            Err(why) => {
-                return (self.report)(Report::Ended {
-                    container: id.clone(),
-                    ending: Ending::LaunchFailed(why),
-                });
-            }
+            Err(why) => return self.report_end(id, Ending::LaunchFailed(why)),
         };
         let note =
             Note { is_revocable: launch.identity.class == Class::Revocable, ..Note::default() };
@@ -77,9 +72,9 @@ impl Containers {
             lifeline.write_all(b"\n")?;
             readable(lifeline)
         };
-        container.lifeline = Some(
-            open_gate(lifeline).map_err(|error| format!("cannot reach its supervisor: {error}"))?,
-        );
+        let opened =
+            open_gate(lifeline).map_err(|error| format!("cannot reach its supervisor: {error}"));
+        container.lifeline = Some(opened?);
         Ok(())
     }
 
@@ -117,18 +112,13 @@ impl Containers {
             return error!("container {id} is not adopted a second time");
         }
         let Some(note) = self.leftovers.remove(id) else {
-            return (self.report)(Report::Ended {
-                container: id.clone(),
-                ending: Ending::Vanished,
-            });
+            return self.report_end(id, Ending::Vanished);
         };
         self.containerizer.take(id, &note, &self.sandboxes.path(id));
         let mut container = Container::new(Origin::Adopted, note, size);
         let is_alive = |supervisor: ProcessId| {
-            let is_zombie = self
-                .host
-                .stat(supervisor.pid)
-                .is_ok_and(|stat| stat.is_some_and(|stat| stat.state == 'Z'));
+            let is_zombie =
+                matches!(self.host.stat(supervisor.pid), Ok(Some(stat)) if stat.state == 'Z');
             // What cannot be checked is not taken for dead, since that would have it killed.
             self.host.has(supervisor).unwrap_or(true) && !is_zombie
         };

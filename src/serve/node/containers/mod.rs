@@ -38,6 +38,7 @@ pub(super) struct Containers {
     pub(super) usage: Usage,
     pub(super) report: Box<dyn Fn(Report) + Send>,
     pub(super) allocations: Allocations,
+    pub(super) preemption_has_grace: bool,
     /// An earlier run's, of which no order has spoken yet.
     pub(super) leftovers: BTreeMap<ContainerId, Note>,
     pub(super) live: BTreeMap<ContainerId, Container>,
@@ -48,7 +49,7 @@ pub(super) struct Containers {
 impl Containers {
     /// Part of the work is left to `tend`, which must follow. An order about a container that has
     /// ended crossed its report, and is dropped.
-    pub(super) fn obey(&mut self, order: Order) {
+    pub(super) fn handle(&mut self, order: Order) {
         match order {
             Order::Launch(launch) => self.launch(&launch),
             Order::Adopt { identity, size } => self.adopt(&identity, size),
@@ -65,9 +66,7 @@ impl Containers {
     }
 
     fn resize(&mut self, id: &ContainerId, size: Size) {
-        let Some(container) =
-            self.live.get_mut(id).filter(|container| container.teardown.is_none())
-        else {
+        let Some(container) = self.live.get_mut(id).filter(|it| it.teardown.is_none()) else {
             return;
         };
         if std::mem::replace(&mut container.size, size) != size {
@@ -111,25 +110,21 @@ impl Containers {
     }
 
     pub(super) fn kill_all(&mut self) {
-        for (id, container) in
-            self.live.iter_mut().filter(|(_, container)| container.teardown.is_none())
-        {
+        for (id, container) in self.live.iter_mut().filter(|(_, it)| it.teardown.is_none()) {
             info!("killing container {id}: the agent is shutting down");
             container.kill_by(Instant::now());
         }
     }
 
     /// Waits until there is something for `tend` to do.
-    pub(super) async fn stirred(&mut self) {
+    pub(super) async fn wait(&mut self) {
         let deadlines = self.live.values().filter_map(Container::next_deadline);
         let deadline = deadlines.chain(self.containerizer.next_deadline()).min();
         let news = poll_fn(|context| {
-            let stirred = self.live.values_mut().map(|container| container.poll_news(context));
-            if stirred.filter(|&has_news| has_news).count() > 0 {
-                Poll::Ready(())
-            } else {
-                Poll::Pending
-            }
+            // All are polled, so that each can wake this task.
+            let polls = self.live.values_mut().map(|container| container.poll_news(context));
+            let has_news = polls.filter(|&has_news| has_news).count() > 0;
+            if has_news { Poll::Ready(()) } else { Poll::Pending }
         });
         match deadline {
             Some(deadline) => drop(tokio::time::timeout_at(deadline.into(), news).await),
@@ -160,10 +155,8 @@ impl Containers {
             && !std::mem::replace(&mut container.is_reported_started, true)
         {
             self.publish(id, container.size, None);
-            (self.report)(Report::Started {
-                container: id.clone(),
-                pid: supervisor.pid.cast_unsigned(),
-            });
+            let pid = supervisor.pid.cast_unsigned();
+            (self.report)(Report::Started { container: id.clone(), pid });
         }
         if container.next_look.is_some_and(|due| due <= now) {
             container.has_exited |= self.notes.ending(id).is_some();
@@ -177,10 +170,8 @@ impl Containers {
             for signal in std::mem::take(&mut container.unsent) {
                 container.last_sent = Some(signal);
                 if let Err(error) = self.containerizer.signal(id, signal) {
-                    error!(
-                        "signal {} has not reached all of container {id}: {error}",
-                        signal.as_raw()
-                    );
+                    let number = signal.as_raw();
+                    error!("signal {number} has not reached all of container {id}: {error}");
                 }
             }
         }
@@ -221,13 +212,10 @@ impl Containers {
         let Some(suggested) = container.reap() else { return Ok(None) };
         let causes = EndCauses {
             has_run_out_of_memory: self.containerizer.has_run_out_of_memory(id),
-            preemption_has_grace: self.allocations.preemption_has_grace,
+            preemption_has_grace: self.preemption_has_grace,
         };
         let ending = container.ending(self.notes.ending(id), suggested, &causes);
-        let ending = container
-            .teardown
-            .as_mut()
-            .map(|teardown| teardown.ending.get_or_insert(ending).clone());
+        let ending = container.teardown.as_mut().map(|it| it.ending.get_or_insert(ending).clone());
         self.containerizer.remove(id).map(|()| ending)
     }
 
@@ -238,8 +226,12 @@ impl Containers {
             warn!("{error}");
         }
         if origin != Origin::Stray {
-            (self.report)(Report::Ended { container: id.clone(), ending });
+            self.report_end(id, ending);
         }
+    }
+
+    fn report_end(&self, id: &ContainerId, ending: Ending) {
+        (self.report)(Report::Ended { container: id.clone(), ending });
     }
 
     /// The last step of a shutdown.
@@ -248,7 +240,7 @@ impl Containers {
         let left = self.live.len();
         ensure!(left == 0, "{left} containers could not be ended; the next run will find them");
         if self.leftovers.is_empty() {
-            self.containerizer.dismantle(&self.notes)?;
+            self.containerizer.dismantle()?;
         }
         Ok(())
     }

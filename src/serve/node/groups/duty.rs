@@ -32,17 +32,15 @@ impl DutyCycle {
     pub(super) fn new(cap: Cpus, now: Instant, used: Nanos) -> Self {
         let cap = cap.0.max(LEAST_CAP);
         let credit = cap * PERIOD.as_secs_f64();
-        let mut cycle = Self {
+        Self {
             cap,
             credit,
             demand: 1.0,
             period_start: now,
             used_at_start: used,
-            slice: PERIOD,
+            slice: slice(credit, 1.0),
             stopped_at: None,
-        };
-        cycle.cut_slice();
-        cycle
+        }
     }
 
     pub(super) fn set_cap(&mut self, cap: Cpus) {
@@ -73,14 +71,14 @@ impl DutyCycle {
         self.credit =
             credit.max(-self.cap * LONGEST_DEBT_SECS).min(self.cap * PERIOD.as_secs_f64());
         (self.period_start, self.used_at_start) = (now, used);
-        self.cut_slice();
+        self.slice = slice(self.credit, self.demand);
         self.stopped_at = self.slice.is_zero().then_some(now);
     }
+}
 
-    fn cut_slice(&mut self) {
-        let slice = Duration::try_from_secs_f64(self.credit.max(0.0) / self.demand);
-        self.slice = slice.unwrap_or(PERIOD).min(PERIOD);
-    }
+/// How long a credit lasts at this demand, within one period.
+fn slice(credit: f64, demand: f64) -> Duration {
+    Duration::try_from_secs_f64(credit.max(0.0) / demand).unwrap_or(PERIOD).min(PERIOD)
 }
 
 #[cfg(test)]

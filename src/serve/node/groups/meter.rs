@@ -1,4 +1,4 @@
-//! What a process tree of processes has used, from procfs.
+//! What a tree of processes has used, from procfs.
 
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
@@ -94,10 +94,10 @@ mod tests {
     use super::*;
 
     fn totals<const N: usize>(sums: [u64; N]) -> [u64; N] {
-        let mut ratchet = MonotonicSum::default();
+        let mut counter = MonotonicSum::default();
         sums.map(|sum| {
-            ratchet.advance(sum, 20);
-            ratchet.total
+            counter.advance(sum, 20);
+            counter.total
         })
     }
 

@@ -16,7 +16,7 @@ use tracing::warn;
 use self::group::{Group, Round};
 use self::isolation::ProcessGroups;
 use super::containerizer::{Containerizer, Environment};
-use super::notes::{Note, Notes};
+use super::notes::Note;
 use super::statistics::Statistics;
 use super::{Abilities, supervisor};
 use crate::cluster::agent::container::Size;
@@ -44,17 +44,17 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    pub(super) fn new(environment: Environment<'_>, holds: Holds) -> Self {
+    pub(super) fn new(environment: Environment, holds: Holds) -> Self {
         let groups = ProcessGroups {
-            host: Host { proc: environment.host.proc.clone(), hierarchies: Vec::new() },
+            host: Host { hierarchies: Vec::new(), ..environment.host },
             groups: BTreeMap::new(),
             slots: BTreeMap::new(),
             holds,
-            state_dir: environment.state_dir.path.clone(),
+            state_dir: environment.state_dir,
         };
         Self {
-            enforcer: Enforcer::new(environment.settings.enforce.clone(), groups),
-            settings: environment.settings.source.clone(),
+            enforcer: Enforcer::new(environment.settings.enforce, groups),
+            settings: environment.settings.source,
             events: Event::meeting(&environment.needs)
                 .filter(|&event| perf::try_event_on_self(event).is_ok())
                 .collect(),
@@ -68,12 +68,12 @@ impl Groups {
 
     /// A new container has one thread, from which all that follow inherit the counters.
     fn start_counting(&mut self, container: &ContainerId) {
-        let open =
-            self.enforcer.isolation.groups.values().filter_map(|group| group.counters.as_ref());
+        let ProcessGroups { host, groups, .. } = &mut self.enforcer.isolation;
+        let open = groups.values().filter_map(|group| group.counters.as_ref());
         let budget = (self.settings.perf_descriptors.0 as usize).min(descriptors::limit() / 2);
         let left = budget.saturating_sub(open.map(Counters::descriptors).sum());
-        let Some(group) = self.enforcer.isolation.groups.get_mut(container) else { return };
-        let _ = group.tree.look(&self.enforcer.isolation.host);
+        let Some(group) = groups.get_mut(container) else { return };
+        let _ = group.tree.look(host);
         let threads = group.threads();
         let counters = match threads.len() * self.events.len() {
             0 => return,
@@ -93,25 +93,20 @@ impl Groups {
     }
 
     fn add_arrivals(&mut self, sample: &mut Sample) {
-        for (id, group) in self
-            .enforcer
-            .isolation
-            .groups
-            .iter_mut()
-            .filter(|(_, group)| group.slot.is_none() && !group.is_ending)
-        {
+        let ProcessGroups { host, groups, slots, .. } = &mut self.enforcer.isolation;
+        for (id, group) in groups.iter_mut().filter(|(_, it)| it.slot.is_none() && !it.is_ending) {
             let Some(executor) = group.executor.clone() else { continue };
             let Some(slot) = self.slots.take() else { return };
-            let age =
-                self.enforcer.isolation.host.process_age(group.tree.leader.pid).unwrap_or_default();
-            sample.arrivals.push(Arrival {
-                slot,
-                executor,
-                age: Nanos::from_secs(age.as_secs_f64()),
-            });
+            let age = host.process_age(group.tree.leader.pid).unwrap_or_default().as_secs_f64();
+            sample.arrivals.push(Arrival { slot, executor, age: Nanos::from_secs(age) });
             group.slot = Some(slot);
-            self.enforcer.isolation.slots.insert(slot, id.clone());
+            slots.insert(slot, id.clone());
         }
+    }
+
+    fn group(&mut self, container: &ContainerId) -> Option<(&mut Group, &Host)> {
+        let ProcessGroups { host, groups, .. } = &mut self.enforcer.isolation;
+        Some((groups.get_mut(container)?, host))
     }
 }
 
@@ -132,24 +127,22 @@ impl Containerizer for Groups {
         self.departures.iter().for_each(|&slot| self.slots.give_back(slot));
         sample.departures.append(&mut self.departures);
         self.add_arrivals(sample);
+        let ProcessGroups { host, groups, .. } = &mut self.enforcer.isolation;
         let round = Round {
-            host: &self.enforcer.isolation.host,
+            host,
             is_sweep: self.clock.take_sweep(sample.time, &self.settings),
             wants_run_queue: self.needs.contains(&Need::RunQueue),
             wants_stall: self.needs.contains(&Need::CpuWait),
             perf_min_coverage: self.settings.perf_min_coverage.0,
         };
-        for group in self.enforcer.isolation.groups.values_mut() {
-            sample
-                .readings
-                .extend(group.slot.map(|slot| group.read(&round, slot, self.clock.now())));
+        for group in groups.values_mut() {
+            let Some(slot) = group.slot else { continue };
+            sample.readings.push(group.read(&round, slot, self.clock.now()));
         }
-        sample.node = round.is_sweep.then(|| self.enforcer.isolation.host.node());
+        sample.node = round.is_sweep.then(|| host.node());
         figures.add_to(sample, || {
-            let production =
-                self.enforcer.isolation.groups.values().filter(|group| !group.is_revocable());
-            production
-                .filter_map(|group| Some((group.executor.as_ref()?.id.executor_id(), group.slot?)))
+            let production = groups.values().filter(|group| !group.is_revocable());
+            production.filter_map(|it| Some((it.executor.as_ref()?.id.executor_id(), it.slot?)))
         });
     }
 
@@ -167,34 +160,22 @@ impl Containerizer for Groups {
             _ => false,
         };
         let signals = signals(&self.enforcer.isolation.host).into_iter();
+        let signals = signals.filter(|found| found.available || is_there(found.name));
+        let throttle = Action::Throttle { cpus: Default::default() };
         Abilities {
             isolation: "process-groups",
-            signals: signals
-                .filter(|found| found.available || is_there(found.name))
-                .map(|found| found.name)
-                .collect(),
-            actions: [
-                Action::Demote,
-                Action::Throttle { cpus: Default::default() },
-                Action::Freeze,
-                Action::Kill,
-            ]
-            .map(Action::verb)
-            .into(),
+            signals: signals.map(|found| found.name).collect(),
+            actions: [Action::Demote, throttle, Action::Freeze, Action::Kill]
+                .map(Action::verb)
+                .into(),
         }
-    }
-
-    fn make_room(&mut self) -> anyhow::Result<()> {
-        Ok(())
     }
 
     fn take(&mut self, container: &ContainerId, note: &Note, sandbox: &Path) {
         if let Some(leader) = note.supervisor {
             let tree = ProcessTree::new(leader, Some(supervisor::marker(sandbox)));
-            self.enforcer
-                .isolation
-                .groups
-                .insert(container.clone(), Group::new(tree, note.is_revocable));
+            let group = Group::new(tree, note.is_revocable);
+            self.enforcer.isolation.groups.insert(container.clone(), group);
         }
     }
 
@@ -204,7 +185,7 @@ impl Containerizer for Groups {
     }
 
     fn watch(&mut self, container: &ContainerId, executor: Executor, size: Size) {
-        if let Some(group) = self.enforcer.isolation.groups.get_mut(container) {
+        if let Some((group, _)) = self.group(container) {
             (group.executor, group.allocation) = (Some(executor), size.cpus);
         }
         if !self.events.is_empty() {
@@ -214,12 +195,7 @@ impl Containerizer for Groups {
 
     fn resize(&mut self, container: &ContainerId, size: Size) -> Result<(), FileError> {
         warn_of_limits(container, size);
-        self.enforcer
-            .isolation
-            .groups
-            .get_mut(container)
-            .into_iter()
-            .for_each(|group| group.allocation = size.cpus);
+        self.group(container).into_iter().for_each(|(group, _)| group.allocation = size.cpus);
         Ok(())
     }
 
@@ -231,23 +207,13 @@ impl Containerizer for Groups {
     }
 
     fn signal(&mut self, container: &ContainerId, signal: Signal) -> Result<(), FileError> {
-        self.enforcer
-            .isolation
-            .groups
-            .get_mut(container)
-            .map_or(Ok(()), |group| group.tree.signal(&self.enforcer.isolation.host, signal))
+        self.group(container).map_or(Ok(()), |(group, host)| group.tree.signal(host, signal))
     }
 
     fn kill(&mut self, container: &ContainerId) -> Result<bool, FileError> {
-        let Some(group) = self.enforcer.isolation.groups.get_mut(container) else {
-            return Ok(true);
-        };
+        let Some((group, host)) = self.group(container) else { return Ok(true) };
         group.is_ending = true;
-        group.tree.kill(&self.enforcer.isolation.host)
-    }
-
-    fn has_run_out_of_memory(&self, _: &ContainerId) -> bool {
-        false
+        group.tree.kill(host)
     }
 
     fn remove(&mut self, container: &ContainerId) -> Result<(), FileError> {
@@ -271,20 +237,12 @@ impl Containerizer for Groups {
     }
 
     fn handle_timeout(&mut self, now: Instant) {
-        for group in self
-            .enforcer
-            .isolation
-            .groups
-            .values_mut()
-            .filter(|group| group.next_deadline().is_some_and(|due| due <= now))
+        let ProcessGroups { host, groups, holds, .. } = &mut self.enforcer.isolation;
+        for group in
+            groups.values_mut().filter(|it| it.next_deadline().is_some_and(|due| due <= now))
         {
-            let (limits, mut target) =
-                group.limits(&self.enforcer.isolation.host, &mut self.enforcer.isolation.holds);
+            let (limits, mut target) = group.limits(host, holds);
             limits.handle_timeout(&mut target);
         }
-    }
-
-    fn dismantle(&mut self, _: &Notes) -> Result<(), FileError> {
-        Ok(())
     }
 }

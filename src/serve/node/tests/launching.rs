@@ -24,10 +24,8 @@ fn program(name: &str, program: &str, arguments: &[&str]) -> Launch {
 #[test]
 fn a_command_starts_and_ends_once_with_its_output_in_a_private_sandbox() {
     let rig = Rig::new("");
-    assert_eq!(
-        rig.run(shell("job", Production, "id -u; pwd -P >&2; cat; exit 3")),
-        Ending::Exited(3)
-    );
+    let ending = rig.run(shell("job", Production, "id -u; pwd -P >&2; cat; exit 3"));
+    assert_eq!(ending, Ending::Exited(3));
     let sandbox = rig.node.sandbox(&id("job"));
     let uid: u32 = rig.text("job", "stdout").trim().parse().unwrap();
     assert!(uid != 0 && (geteuid().is_root() || uid == geteuid().as_raw()));
@@ -80,24 +78,16 @@ fn a_command_has_its_own_session_default_signals_and_three_descriptors() {
 #[test]
 fn a_launch_that_cannot_work_says_why_and_starts_nothing() {
     let rig = Rig::new("");
-    let named = |name: &str| Launch {
-        environment: vec![(name.into(), "1".into())],
-        ..shell("variable", Production, "")
-    };
+    let plain = |name| shell(name, Production, "");
+    let named =
+        |name: &str| Launch { environment: vec![(name.into(), "1".into())], ..plain("variable") };
     for (launch, why) in [
         (program("missing", "no-such-program", &[]), "cannot run `no-such-program`: No such file"),
         (program("data", "./stdout", &[]), "cannot run `./stdout`: Permission denied"),
         (program("nul", "echo", &["a\0b"]), "nul byte"),
         (named("a;b"), "cannot set the variable `a;b`"),
-        (shell("../out", Production, ""), "no slash"),
-        (
-            Launch {
-                user: "root".into(),
-                is_user_vouched_for: true,
-                ..shell("root", Production, "")
-            },
-            "root",
-        ),
+        (plain("../out"), "no slash"),
+        (Launch { user: "root".into(), is_user_vouched_for: true, ..plain("root") }, "root"),
     ] {
         let ending = rig.run(launch);
         assert!(matches!(&ending, Ending::LaunchFailed(said) if said.contains(why)), "{ending:?}");
@@ -163,10 +153,8 @@ fn usage_keeps_the_time_of_children_that_have_exited() {
     eventually("the orphan's end", || stat(orphan).is_none().then_some(()));
     let after = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64() + 0.1;
     let usage = eventually("a sweep", || {
-        rig.node
-            .usage()
-            .remove(&id("job"))
-            .filter(|usage| usage["timestamp"].as_f64() > Some(after))
+        let usage = rig.node.usage().remove(&id("job"));
+        usage.filter(|usage| usage["timestamp"].as_f64() > Some(after))
     });
     let seconds = |key: &str| usage[key].as_f64().unwrap();
     assert!(seconds("cpus_user_time_secs") + seconds("cpus_system_time_secs") > 0.5, "{usage}");

@@ -13,10 +13,11 @@ use tempfile::TempDir;
 use crate::cluster::agent::container::{Ending, Identity, Launch, Order, Report, Size};
 use crate::mesos::ContainerId;
 use crate::model::{Action, Bytes, Class, Cpus, Event, ExecutorId, Status};
-use crate::pipeline::{Contention, Frame, Pipeline, Plan, Strategy, Tick, Trigger, Wiring};
+use crate::pipeline::Tick;
 use crate::serve::node::worker::Message;
 use crate::serve::node::{Isolation, Node, Options, Users};
 use crate::sink::Sink;
+use crate::sink::testing::Script;
 use crate::trace::ConfigText;
 
 pub(super) const LONG: Duration = Duration::from_secs(60);
@@ -86,40 +87,12 @@ pub(super) fn shell(name: &str, class: Class, script: &str) -> Launch {
 
 type Shared<T> = Arc<Mutex<Vec<T>>>;
 
-struct Witness(Shared<Event>);
+struct EventLog(Shared<Event>);
 
-impl Sink for Witness {
+impl Sink for EventLog {
     fn emit(&mut self, tick: &Tick<'_>) -> io::Result<()> {
         self.0.lock().unwrap().extend_from_slice(tick.events());
         Ok(())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn finish(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// Asks for the same actions on everybody, production included.
-struct Tyrant(Vec<Action>);
-
-impl Strategy for Tyrant {
-    fn run(&mut self, frame: &Frame<'_>, _: &[Contention], plan: &mut Plan) {
-        for &target in frame.executors() {
-            for action in &self.0 {
-                let why = format_args!("the test says so");
-                match *action {
-                    Action::Demote => plan.demote(target, None, why),
-                    Action::Throttle { cpus } => plan.throttle(target, cpus, None, why),
-                    Action::Freeze => plan.freeze(target, None, why),
-                    Action::Kill => plan.kill(target, None, why),
-                    Action::Release => {}
-                }
-            }
-        }
     }
 }
 
@@ -132,20 +105,17 @@ pub(super) struct Rig {
 }
 
 pub(super) fn options(work_dir: &Path, toml: &str) -> Options {
+    let toml = format!("{BASE}{toml}");
     Options {
         work_dir: work_dir.into(),
-        config: ConfigText {
-            name: "test".into(),
-            toml: format!("{BASE}{toml}"),
-            overrides: Vec::new(),
-        },
+        config: ConfigText { name: "test".into(), toml, overrides: Vec::new() },
         cpus: Cpus(10.0),
         memory: Bytes(1 << 30),
         has_host_to_itself: false,
         isolation: Isolation::ProcessGroups,
         users: Users::default(),
         record: Some(work_dir.join("recording.jsonl")),
-        sink: Box::new(Witness(Shared::default())),
+        sink: Box::new(EventLog(Shared::default())),
     }
 }
 
@@ -157,7 +127,7 @@ impl Rig {
     pub(super) fn within(directory: Arc<TempDir>, toml: &str) -> Self {
         let (reports, events) = (Shared::default(), Shared::default());
         let options =
-            Options { sink: Box::new(Witness(events.clone())), ..options(directory.path(), toml) };
+            Options { sink: Box::new(EventLog(events.clone())), ..options(directory.path(), toml) };
         let heard = reports.clone();
         let node = Node::start(options, Box::new(move |report| heard.lock().unwrap().push(report)));
         Self { node: node.unwrap(), reports, events, toml: toml.into(), directory }
@@ -178,10 +148,9 @@ impl Rig {
     }
 
     pub(super) fn demand(&self, actions: &[Action]) {
-        let tyrant = Tyrant(actions.into());
-        let build = |_: &mut Wiring<'_>| tyrant;
-        let stages = Pipeline::builder().strategy("tyrant", Trigger::new(), build).build().unwrap();
-        assert!(self.node.messages.send(Message::Stages(Box::new(stages))).is_ok());
+        let script = Script::default();
+        script.ask(actions);
+        assert!(self.node.messages.send(Message::Stages(script.pipeline().into())).is_ok());
     }
 
     pub(super) fn launch(&self, launch: Launch) {

@@ -1,41 +1,21 @@
 //! The enforcer over fixture trees. The kernel's own rules, and kills, are in the system suite.
 
 use std::fs;
-use std::sync::{Arc, Mutex};
+use std::path::PathBuf;
 
 use super::*;
 use crate::linux::fixture::Fixture;
-use crate::model::Status;
-use crate::model::{Cpus, Event, Outcome};
-use crate::pipeline::{Contention, Frame, Pipeline, Plan, Settings, Strategy, Trigger, Wiring};
+use crate::model::{Cpus, Event, Outcome, Status};
+use crate::pipeline::{Pipeline, Settings};
 use crate::sink::Sink;
 use crate::sink::enforce::{DemoteWith, Enforce, Enforcer};
+use crate::sink::testing::Script;
 use crate::source::cgroups::CgroupSource;
-
-/// Asks for the same of every target.
-struct Obedient(Arc<Mutex<Vec<Action>>>);
-
-impl Strategy for Obedient {
-    fn run(&mut self, frame: &Frame<'_>, _: &[Contention], plan: &mut Plan) {
-        for (target, action) in frame.targets().flat_map(|target| {
-            self.0.lock().unwrap().clone().into_iter().map(move |action| (target, action))
-        }) {
-            match action {
-                Action::Demote => plan.demote(target, None, format_args!("test")),
-                Action::Throttle { cpus } => {
-                    plan.throttle(target, cpus, None, format_args!("test"))
-                }
-                Action::Freeze => plan.freeze(target, None, format_args!("test")),
-                _ => plan.kill(target, None, format_args!("test")),
-            }
-        }
-    }
-}
 
 struct Rig {
     pipeline: Pipeline,
     enforcer: Enforcer<CgroupLimits>,
-    asked: Arc<Mutex<Vec<Action>>>,
+    script: Script,
     /// Outlives the enforcer, which undoes its limits when it is dropped.
     fixture: Fixture,
 }
@@ -55,24 +35,16 @@ impl Rig {
         fixture.populate("prod/web", 10);
         fixture.populate("tier/batch/job", 11);
         fs::create_dir(fixture.state_dir()).unwrap();
-        let asked = Arc::<Mutex<Vec<Action>>>::default();
-        let strategy = Obedient(Arc::clone(&asked));
         let source = CgroupSource::over(&fixture, &["prod/*", "tier/**/db"], &["tier/batch/job*"]);
         let limits = CgroupLimits::new(source, files(&fixture).unwrap(), DemoteWith::Idle);
-        Self {
-            pipeline: Pipeline::builder()
-                .strategy("obey", Trigger::new(), |_: &mut Wiring<'_>| strategy)
-                .build()
-                .unwrap(),
-            enforcer: Enforcer::new(Settings::defaults().unwrap(), limits),
-            fixture,
-            asked,
-        }
+        let (script, enforcer) =
+            (Script::default(), Enforcer::new(Settings::defaults().unwrap(), limits));
+        Self { pipeline: script.pipeline(), enforcer, script, fixture }
     }
 
     /// Takes two samples, so that the second has the results of the first.
     fn ask(&mut self, actions: &[Action]) -> Vec<Outcome> {
-        *self.asked.lock().unwrap() = actions.into();
+        self.script.ask(actions);
         let mut outcomes = Vec::new();
         for _ in 0..2 {
             let mut sample = self.enforcer.isolation.source.sample();
@@ -94,15 +66,17 @@ impl Rig {
         self.fixture.get("tier/batch/job", file)
     }
 
-    fn idle(&self) -> Vec<&str> {
-        ["tier", "tier/batch", "tier/batch/job"]
-            .into_iter()
-            .filter(|id| self.fixture.get(id, "cpu.idle") == "1")
-            .collect()
+    fn set_job(&self, file: &str, text: &str) {
+        self.fixture.set("tier/batch/job", file, text);
     }
 
-    fn has_journal(&self) -> bool {
-        self.fixture.state_dir().join("journal.json").exists()
+    fn idle(&self) -> Vec<&str> {
+        let is_idle = |id: &&str| self.fixture.get(id, "cpu.idle") == "1";
+        ["tier", "tier/batch", "tier/batch/job"].into_iter().filter(is_idle).collect()
+    }
+
+    fn journal(&self) -> PathBuf {
+        self.fixture.state_dir().join("journal.json")
     }
 }
 
@@ -118,7 +92,7 @@ fn a_demotion_sits_as_high_as_nothing_else_is_beneath_it() {
     rig.ask(&[Action::Demote]);
     assert_eq!(rig.idle(), ["tier/batch/job"]);
     rig.ask(&[]);
-    assert!(rig.idle().is_empty() && !rig.has_journal());
+    assert!(rig.idle().is_empty() && !rig.journal().exists());
 }
 
 #[test]
@@ -147,25 +121,23 @@ fn without_cpu_idle_the_lowest_weight_serves() {
 #[test]
 fn a_throttle_keeps_the_owners_period_if_it_can_and_never_loosens_the_owners_quota() {
     let mut rig = Rig::new(true);
-    rig.fixture.set("tier/batch/job", "cpu.max", "10000 50000");
+    rig.set_job("cpu.max", "10000 50000");
     let quotas = [0.1, 0.001, 0.5].map(|cpus| {
         assert_eq!(rig.statuses(&[throttle(cpus)]), [Status::Done]);
         rig.job("cpu.max")
     });
     assert_eq!(quotas, ["5000 50000", "1000 1000000", "10000 50000"]);
-    assert!(!rig.has_journal());
+    assert!(!rig.journal().exists());
 }
 
 #[test]
 fn an_overwritten_limit_is_put_back_counted_and_undone_to_the_new_value() {
     let mut rig = Rig::new(true);
     rig.ask(&[throttle(0.1)]);
-    rig.fixture.set("tier/batch/job", "cpu.max", "70000 100000");
+    rig.set_job("cpu.max", "70000 100000");
     assert_eq!(rig.statuses(&[throttle(0.1)]), [Status::Reapplied]);
-    assert_eq!(
-        (rig.job("cpu.max"), rig.enforcer.status().counts.drifts),
-        ("10000 100000".into(), 1)
-    );
+    assert_eq!(rig.job("cpu.max"), "10000 100000");
+    assert_eq!(rig.enforcer.status().counts.drifts, 1);
     assert_eq!(rig.statuses(&[]), [Status::Done]);
     assert_eq!(rig.job("cpu.max"), "70000 100000");
 }
@@ -174,7 +146,7 @@ fn an_overwritten_limit_is_put_back_counted_and_undone_to_the_new_value() {
 fn an_owners_tighter_value_is_left_alone_during_and_after() {
     let mut rig = Rig::new(true);
     rig.ask(&[throttle(0.5)]);
-    rig.fixture.set("tier/batch/job", "cpu.max", "2000 100000");
+    rig.set_job("cpu.max", "2000 100000");
     rig.ask(&[throttle(0.5)]);
     rig.ask(&[]);
     assert_eq!(rig.job("cpu.max"), "2000 100000");
@@ -198,7 +170,7 @@ fn on_v1_the_cap_is_split_among_the_cgroups_that_hold_processes() {
 fn a_freeze_is_done_only_when_the_kernel_says_so() {
     let mut rig = Rig::new(true);
     assert_eq!(rig.statuses(&[Action::Freeze]), []);
-    rig.fixture.set("tier/batch/job", "cgroup.events", "populated 1\nfrozen 1");
+    rig.set_job("cgroup.events", "populated 1\nfrozen 1");
     assert_eq!(rig.statuses(&[Action::Freeze]), [Status::Done]);
 }
 
@@ -208,10 +180,8 @@ fn without_a_journal_nothing_is_limited_and_the_failure_is_reported() {
     fs::remove_dir(rig.fixture.state_dir()).unwrap();
     fs::write(rig.fixture.state_dir(), "in the way").unwrap();
     let outcomes = rig.ask(&[throttle(0.1)]);
-    assert!(
-        outcomes[0].status == Status::Failed && outcomes[0].detail.contains("journal"),
-        "{outcomes:?}"
-    );
+    assert_eq!(outcomes[0].status, Status::Failed);
+    assert!(outcomes[0].detail.contains("journal"), "{outcomes:?}");
     assert_eq!((outcomes.len(), rig.job("cpu.max")), (1, "max 100000".into()));
     fs::remove_file(rig.fixture.state_dir()).unwrap();
     assert_eq!(rig.statuses(&[throttle(0.1)]), [Status::Done], "the directory is made again");
@@ -220,8 +190,8 @@ fn without_a_journal_nothing_is_limited_and_the_failure_is_reported() {
 #[test]
 fn on_v1_a_short_period_grows_until_the_throttle_is_what_was_asked_for() {
     let mut rig = Rig::new(false);
-    rig.fixture.set("tier/batch/job", "cpu.cfs_period_us", "5000");
-    rig.fixture.set("tier/batch/job", "cpu.cfs_quota_us", "2500");
+    rig.set_job("cpu.cfs_period_us", "5000");
+    rig.set_job("cpu.cfs_quota_us", "2500");
     let asked: [&[Action]; 4] = [&[throttle(0.01)], &[throttle(0.1)], &[throttle(0.3)], &[]];
     let quotas = asked.map(|actions| {
         assert_eq!(rig.statuses(actions), [Status::Done]);
@@ -237,7 +207,7 @@ fn our_throttle_and_demotion_stand_aside_until_a_freeze_is_complete() {
     rig.ask(&[Action::Demote, Action::Freeze]);
     assert_eq!((rig.job("cpu.max"), rig.job("cgroup.freeze")), ("max 100000".into(), "1".into()));
     assert!(rig.idle().is_empty());
-    rig.fixture.set("tier/batch/job", "cgroup.events", "populated 1\nfrozen 1");
+    rig.set_job("cgroup.events", "populated 1\nfrozen 1");
     assert_eq!(rig.statuses(&[Action::Demote, Action::Freeze]), [Status::Done]);
     assert_eq!((rig.job("cpu.max"), rig.idle()), ("10000 100000".into(), vec!["tier"]));
 }
@@ -268,7 +238,7 @@ fn a_cgroup_whose_name_is_not_utf_8_is_limited_and_restored() {
 fn a_job_that_ends_while_it_is_being_limited_is_no_failure() {
     let mut rig = Rig::new(true);
     rig.ask(&[]);
-    *rig.asked.lock().unwrap() = vec![Action::Demote, throttle(0.1)];
+    rig.script.ask(&[Action::Demote, throttle(0.1)]);
     let tick = rig.pipeline.step(&rig.enforcer.isolation.source.sample()).unwrap();
     rig.fixture.remove("tier/batch/job");
     rig.enforcer.emit(&tick).unwrap();
@@ -294,12 +264,9 @@ fn a_process_that_is_production_in_another_hierarchy_protects_its_cgroup() {
     let mut rig = Rig::new(true);
     rig.fixture.place("11", "prod/web");
     let outcomes = rig.ask(&[throttle(0.1), Action::Demote]);
-    assert!(
-        outcomes.len() == 2
-            && outcomes.iter().all(|outcome| outcome.detail.contains("production cgroup prod/web")),
-        "{outcomes:?}"
-    );
-    assert!(rig.idle().is_empty() && !rig.has_journal());
+    let names_it = |outcome: &Outcome| outcome.detail.contains("production cgroup prod/web");
+    assert!(outcomes.len() == 2 && outcomes.iter().all(names_it), "{outcomes:?}");
+    assert!(rig.idle().is_empty() && !rig.journal().exists());
 }
 
 #[test]
@@ -319,17 +286,13 @@ fn the_next_run_restores_only_files_that_still_hold_ours_in_the_same_cgroup() {
     rig.fixture.remove("tier/batch/job-remade");
     rig.fixture.create("tier/batch/job-remade");
     rig.fixture.set("tier/batch/job-remade", "cpu.max", "10000 100000");
-    let undone: Vec<_> = files(&rig.fixture)
-        .unwrap()
-        .undo_all()
-        .into_iter()
-        .map(|(_, result)| result.unwrap())
-        .collect();
+    let undone = files(&rig.fixture).unwrap().undo_all();
+    let undone: Vec<_> = undone.into_iter().map(|(_, result)| result.unwrap()).collect();
     assert_eq!(undone, [Undone::Restored, Undone::NotOurs, Undone::Gone]);
     let quotas = ["", "-changed", "-remade"]
         .map(|suffix| rig.fixture.get(&format!("tier/batch/job{suffix}"), "cpu.max"));
     assert_eq!(quotas, ["max 100000", "5000 100000", "10000 100000"]);
-    assert!(!rig.has_journal());
+    assert!(!rig.journal().exists());
 }
 
 #[test]
@@ -337,13 +300,13 @@ fn a_limit_whose_hierarchy_is_not_mounted_stays_in_the_journal() {
     let mut rig = Rig::new(true);
     rig.ask(&[throttle(0.1)]);
     rig.fixture.remove("");
-    assert!(files(&rig.fixture).unwrap().undo_all()[0].1.is_err() && rig.has_journal());
+    assert!(files(&rig.fixture).unwrap().undo_all()[0].1.is_err() && rig.journal().exists());
 }
 
 #[test]
 fn a_threaded_cgroup_is_refused() {
     let mut rig = Rig::new(true);
-    rig.fixture.set("tier/batch/job", "cgroup.type", "threaded");
+    rig.set_job("cgroup.type", "threaded");
     assert_eq!(rig.statuses(&[Action::Freeze]), [Status::Failed]);
 }
 
@@ -363,36 +326,25 @@ fn a_newer_or_damaged_journal_is_refused_by_name_and_kept() {
         (r#"{"slackwater_journal": 2}"#, "format version 2"),
         ("{\n\"slackwater_journal\": 1,", "line 2"),
     ] {
-        fs::write(rig.fixture.state_dir().join("journal.json"), text).unwrap();
+        fs::write(rig.journal(), text).unwrap();
         let error = files(&rig.fixture).unwrap_err().to_string();
-        assert!(
-            error.contains("journal.json") && error.contains(cause) && rig.has_journal(),
-            "{error}"
-        );
+        assert!(error.contains("journal.json") && error.contains(cause), "{error}");
+        assert!(rig.journal().exists());
     }
 }
 
 #[test]
 fn the_stored_sample_of_version_1_opens_whole() {
     let rig = Rig::new(true);
-    fs::write(
-        rig.fixture.state_dir().join("journal.json"),
-        include_str!("../../../../fixtures/journal-v1.json"),
-    )
-    .unwrap();
+    fs::write(rig.journal(), include_str!("../../../../fixtures/journal-v1.json")).unwrap();
     let files = files(&rig.fixture).unwrap();
-    let entries: Vec<_> = files
-        .entries()
-        .map(|entry| (entry.file.file, &*entry.original, entry.weight.as_deref()))
-        .collect();
-    assert_eq!(
-        entries,
-        [
-            ("cpu.idle", "0", Some("250")),
-            ("cgroup.freeze", "0", None),
-            ("cpu.max", "max 100000", None)
-        ]
-    );
+    let entries = files.entries().map(|it| (it.file.file, &*it.original, it.weight.as_deref()));
+    let wanted = [
+        ("cpu.idle", "0", Some("250")),
+        ("cgroup.freeze", "0", None),
+        ("cpu.max", "max 100000", None),
+    ];
+    assert_eq!(Vec::from_iter(entries), wanted);
 }
 
 #[test]

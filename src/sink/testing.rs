@@ -1,0 +1,51 @@
+//! What the tests of the enforcer, of evictions and of the node share.
+
+use std::sync::{Arc, Mutex};
+
+use crate::model::Action;
+use crate::pipeline::{Contention, Frame, Pipeline, Plan, Strategy, Trigger, Wiring};
+
+/// A strategy that asks for whatever a test has last set, even of production.
+#[derive(Clone, Default)]
+pub(crate) struct Script {
+    actions: Arc<Mutex<Vec<Action>>>,
+    /// The name of the one executor to ask it of.
+    only: Arc<Mutex<Option<&'static str>>>,
+}
+
+impl Script {
+    pub(crate) fn ask(&self, actions: &[Action]) {
+        *self.actions.lock().unwrap() = actions.into();
+    }
+
+    pub(crate) fn aim_at(&self, name: &'static str) {
+        *self.only.lock().unwrap() = Some(name);
+    }
+
+    /// One with no other stage.
+    pub(crate) fn pipeline(&self) -> Pipeline {
+        let script = self.clone();
+        let build = |_: &mut Wiring<'_>| script;
+        Pipeline::builder().strategy("script", Trigger::new(), build).build().unwrap()
+    }
+}
+
+impl Strategy for Script {
+    fn run(&mut self, frame: &Frame<'_>, _: &[Contention], plan: &mut Plan) {
+        let (only, why) = (*self.only.lock().unwrap(), format_args!("the test says so"));
+        for &target in frame.executors() {
+            if only.is_some_and(|name| name != frame.executor(target).unwrap().id.executor_id()) {
+                continue;
+            }
+            for action in self.actions.lock().unwrap().iter() {
+                match *action {
+                    Action::Demote => plan.demote(target, None, why),
+                    Action::Throttle { cpus } => plan.throttle(target, cpus, None, why),
+                    Action::Freeze => plan.freeze(target, None, why),
+                    Action::Kill => plan.kill(target, None, why),
+                    Action::Release => plan.release(target, why),
+                }
+            }
+        }
+    }
+}
