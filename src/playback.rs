@@ -13,13 +13,15 @@ use crate::trace::{Checkpoint, ConfigText};
 
 /// A trace and one [`Player`], stepped a sample at a time.
 pub(crate) struct Playback {
-    source: Replay,
-    player: Player,
+    pub(crate) source: Replay,
+    pub(crate) player: Player,
     sample: Sample,
     /// What has been read ahead.
     next: Option<Item>,
-    is_observing: bool,
-    is_simulated: bool,
+    /// Whether this is the recording of a run that only reported its corrections.
+    pub(crate) is_observing: bool,
+    /// Whether any of what has been read came from the simulator, which names its runs so.
+    pub(crate) is_simulated: bool,
 }
 
 /// One sample, and what came of it.
@@ -40,24 +42,6 @@ impl Playback {
         let first = source.next_item(&mut sample)?;
         let is_observing = matches!(&first, Item::Start(checkpoint) if checkpoint.observing);
         Ok(Self { source, player, sample, next: Some(first), is_observing, is_simulated: false })
-    }
-
-    /// Whether this is the recording of a run that only reported its corrections.
-    pub(crate) fn is_observing(&self) -> bool {
-        self.is_observing
-    }
-
-    pub(crate) fn source(&self) -> &Replay {
-        &self.source
-    }
-
-    pub(crate) fn player(&self) -> &Player {
-        &self.player
-    }
-
-    /// Whether any of what has been read came from the simulator, which names its runs so.
-    pub(crate) fn is_simulated(&self) -> bool {
-        self.is_simulated
     }
 
     /// Reads up to the next sample, and gives its time. On a pipe this waits for it.
@@ -220,9 +204,8 @@ impl Player {
         let pipeline = &mut self.current.as_mut().map_err(|error| error.clone())?.pipeline;
         let tick = pipeline.step(shown).map_err(|cause| source.error(cause))?;
         let has_parted = |as_recorded: &mut Box<Player>| {
-            !as_recorded
-                .step(sample, source)
-                .is_ok_and(|recorded| correct_alike(&tick, &recorded.tick))
+            let recorded = as_recorded.step(sample, source);
+            !recorded.is_ok_and(|recorded| correct_alike(&tick, &recorded.tick))
         };
         self.has_diverged |= self.as_recorded.take_if(has_parted).is_some();
         Ok(Played { sample, tick, is_applied: shown.applied && !self.has_diverged, source })

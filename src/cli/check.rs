@@ -40,67 +40,55 @@ pub(super) fn check(arguments: &Arguments, out: &mut impl Write) -> anyhow::Resu
         Ok(_) => (Vec::new(), None),
         Err(error) => (Vec::new(), Some(error.clone())),
     };
-    let report = Report { config: checked.as_ref().ok(), tests: &tests, error: error.as_ref() };
-    let printed = match arguments.format.output {
-        Output::Text => report.write_text(arguments.print, out),
-        Output::Json => report.write_json(arguments.print, out),
-    };
-    // A closed pipe must not turn a failure into success.
-    match (report.failed(), error) {
-        (_, Some(error)) => Err(error.into()),
-        (0, None) => Ok(printed?),
-        (failed, None) => Err(anyhow!("{failed} of {} tests failed", tests.len())),
-    }
-}
-
-struct Report<'a> {
-    config: Option<&'a Config>,
-    tests: &'a [TestResult],
-    error: Option<&'a ConfigError>,
-}
-
-impl Report<'_> {
-    fn failed(&self) -> usize {
-        self.tests.iter().filter(|test| test.failures.is_some()).count()
-    }
-
-    fn write_text(&self, prints_config: bool, out: &mut impl Write) -> io::Result<()> {
-        for TestResult { name, failures } in self.tests {
-            match failures {
-                None => writeln!(out, "passed  {}", Text(name))?,
-                Some(failures) => writeln!(out, "FAILED  {}\n\n{failures}\n", Text(name))?,
+    let failed = tests.iter().filter(|test| test.failures.is_some()).count();
+    let mut print = || {
+        write_tests(&tests, arguments.format.output, out)?;
+        match (arguments.format.output, &checked) {
+            (Output::Json, _) => {
+                let mut summary = json!({
+                    "event": "check", "valid": error.is_none(), "errors": diagnostics(error.as_ref()),
+                    "passed": tests.len() - failed, "failed": failed,
+                });
+                if let Some(config) = checked.as_ref().ok().filter(|_| arguments.print) {
+                    summary["config"] = config.effective.as_str().into();
+                }
+                write_json_line(out, &summary)
             }
+            (_, Ok(config)) if arguments.print => out.write_all(config.effective.as_bytes()),
+            (_, Ok(config)) if error.is_none() && failed == 0 => {
+                let name = Text(&config.text.name);
+                match tests.len() {
+                    0 => writeln!(out, "{name} is valid"),
+                    1 => writeln!(out, "{name} is valid, and passes its test"),
+                    count => writeln!(out, "{name} is valid, and passes its {count} tests"),
+                }
+            }
+            _ => Ok(()),
         }
-        let Some(config) = self.config.filter(|_| self.error.is_none() && self.failed() == 0)
-        else {
-            return Ok(());
-        };
-        let name = Text(&config.text.name);
-        match self.tests.len() {
-            _ if prints_config => out.write_all(config.effective.as_bytes()),
-            0 => writeln!(out, "{name} is valid"),
-            1 => writeln!(out, "{name} is valid, and passes its test"),
-            count => writeln!(out, "{name} is valid, and passes its {count} tests"),
-        }
+    };
+    let printed = print();
+    // A closed pipe must not turn a failure into success.
+    match error {
+        Some(error) => Err(error.into()),
+        None if failed > 0 => Err(anyhow!("{failed} of {} tests failed", tests.len())),
+        None => Ok(printed?),
     }
+}
 
-    fn write_json(&self, prints_config: bool, out: &mut impl Write) -> io::Result<()> {
-        let list = |error: Option<&ConfigError>| json!(error.map_or(&[][..], |it| &it.diagnostics));
-        for TestResult { name, failures } in self.tests {
-            let (passed, failures) = (failures.is_none(), list(failures.as_ref()));
-            let line =
-                json!({"event": "test", "name": name, "passed": passed, "failures": failures});
-            write_json_line(out, &line)?;
-        }
-        let mut result = json!({
-            "event": "check", "valid": self.error.is_none(), "errors": list(self.error),
-            "passed": self.tests.len() - self.failed(), "failed": self.failed(),
-        });
-        if let Some(config) = self.config.filter(|_| prints_config) {
-            result["config"] = config.effective.as_str().into();
-        }
-        write_json_line(out, &result)
-    }
+fn diagnostics(error: Option<&ConfigError>) -> serde_json::Value {
+    json!(error.map_or(&[][..], |error| &error.diagnostics))
+}
+
+fn write_tests(tests: &[TestResult], form: Output, out: &mut impl Write) -> io::Result<()> {
+    tests.iter().try_for_each(|TestResult { name, failures }| {
+        let text = match failures {
+            None => format!("passed  {}", Text(name)),
+            Some(failures) => format!("FAILED  {}\n\n{failures}\n", Text(name)),
+        };
+        let (passed, failures) = (failures.is_none(), diagnostics(failures.as_ref()));
+        let line = json!({"event": "test", "name": name, "passed": passed, "failures": failures});
+        form.write(out, text, &line)
+    })
 }
 
 #[derive(clap::Args)]
@@ -112,10 +100,10 @@ pub(super) struct PresetArguments {
 }
 
 pub(super) fn preset(arguments: &PresetArguments, out: &mut impl Write) -> anyhow::Result<()> {
-    let names = arguments
-        .name
-        .as_deref()
-        .map_or_else(|| PRESETS.iter().map(|preset| preset.0).collect(), |name| vec![name]);
+    let names = match &arguments.name {
+        Some(name) => vec![name.as_str()],
+        None => PRESETS.iter().map(|preset| preset.0).collect(),
+    };
     for name in names {
         let toml = config::preset(name)?.toml;
         match arguments.format.output {

@@ -148,12 +148,8 @@ impl NodeArguments {
 /// For scripts, which need the ports that were chosen.
 fn say_listening(out: &mut SharedOutput, master: Option<SocketAddr>, agents: &[Agent]) {
     let agents: Vec<_> = agents.iter().map(Agent::address).collect();
-    let lines = master
-        .iter()
-        .map(|address| ("master", address))
-        .chain(agents.iter().map(|address| ("agent", address)));
-    let lines: Vec<_> =
-        lines.map(|(name, address)| format!("{name} at http://{address}")).collect();
+    let mut lines = Vec::from_iter(master.map(|address| format!("master at http://{address}")));
+    lines.extend(agents.iter().map(|address| format!("agent at http://{address}")));
     out.say(lines.join("\n"), &json!({"event": "listening", "master": master, "agents": agents}));
 }
 

@@ -29,16 +29,18 @@ mod top;
 mod tune;
 mod warnings;
 
+use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use serde::Serialize;
 
 use crate::config::ConfigError;
 use crate::model::Text;
 use crate::sidecar::{Misuse, watcher};
-use crate::sink::{JsonSink, QosSink, Sink, TextSink};
+use crate::sink::{JsonSink, QosSink, Sink, TextSink, write_json_line};
 use crate::source::TraceError;
 
 /// Fills a node's idle capacity with revocable work, without hurting production.
@@ -130,6 +132,21 @@ struct Format {
 enum Output {
     Text,
     Json,
+}
+
+impl Output {
+    /// Writes one result as a line of text or of JSON.
+    fn write(
+        self,
+        out: &mut impl Write,
+        text: impl Display,
+        json: &impl Serialize,
+    ) -> io::Result<()> {
+        match self {
+            Output::Text => writeln!(out, "{text}"),
+            Output::Json => write_json_line(out, json),
+        }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -247,14 +264,9 @@ pub fn main() -> ExitCode {
     let flushed = out.flush();
     drop(log);
     let Err(error) = result.and(flushed.map_err(Into::into)) else { return ExitCode::SUCCESS };
-    if error
-        .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-    {
-        return ExitCode::SUCCESS;
-    }
-    // A config's errors bring their own prefixes.
     let prefix = match error.downcast_ref::<io::Error>() {
+        Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
+        // A config's errors bring their own prefixes.
         _ if error.is::<ConfigError>() => "",
         // Every other failure of I/O comes with its file.
         Some(_) if error.chain().count() == 1 => "error: cannot write to standard output: ",

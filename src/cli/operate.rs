@@ -57,15 +57,9 @@ pub(super) fn switch(
         None => (Command::Pause, "paused".into()),
     };
     let status = ask(arguments.sidecar.state_dir.as_deref(), &Request::Command(command))?;
-    match arguments.sidecar.format.output {
-        Output::Json => write_json_line(out, &status)?,
-        Output::Text => writeln!(
-            out,
-            "{result}; limits in force: {}",
-            status["limits"].as_array().map_or(0, Vec::len)
-        )?,
-    }
-    Ok(())
+    let limits = status["limits"].as_array().map_or(0, Vec::len);
+    let text = format!("{result}; limits in force: {limits}");
+    Ok(arguments.sidecar.format.output.write(out, text, &status)?)
 }
 
 pub(super) fn status(arguments: &Arguments, out: &mut impl Write) -> anyhow::Result<()> {
@@ -90,37 +84,21 @@ pub(super) fn restore(arguments: &Arguments, out: &mut impl Write) -> anyhow::Re
     let failures = undone.iter().filter(|(_, result)| result.is_err()).count()
         + lifted.iter().filter(|lifted| lifted.error.is_some()).count();
     let limits = undone.len() + lifted.len();
+    let form = arguments.format.output;
     for lifted in &lifted {
-        match arguments.format.output {
-            Output::Text => writeln!(out, "{lifted}")?,
-            Output::Json => {
-                let result = if lifted.error.is_some() { "failed" } else { "restored" };
-                let line = json!({"event": "restore", "process_group": lifted.leader.pid, "result": result, "error": lifted.error});
-                write_json_line(out, &line)?;
-            }
-        }
+        let result = if lifted.error.is_some() { "failed" } else { "restored" };
+        let line = json!({"event": "restore", "process_group": lifted.leader.pid, "result": result, "error": lifted.error});
+        form.write(out, lifted, &line)?;
     }
-    for undo in &undone {
-        let (entry, result) = undo;
-        match arguments.format.output {
-            Output::Text => writeln!(out, "{}", describe_undo(undo))?,
-            Output::Json => {
-                let (result, error) = result.as_ref().map_or_else(
-                    |error| (json!("failed"), Some(error.to_string())),
-                    |undone| (json!(undone), None),
-                );
-                let line = json!({"event": "restore", "cgroup": entry.cgroup.to_string_lossy(), "file": entry.file, "original": entry.original, "result": result, "error": error});
-                write_json_line(out, &line)?;
-            }
-        }
+    for undo @ (entry, result) in &undone {
+        let error = result.as_ref().err().map(ToString::to_string);
+        let result = result.as_ref().map_or(json!("failed"), |undone| json!(undone));
+        let line = json!({"event": "restore", "cgroup": entry.cgroup.to_string_lossy(), "file": entry.file, "original": entry.original, "result": result, "error": error});
+        form.write(out, describe_undo(undo), &line)?;
     }
-    match arguments.format.output {
-        Output::Text if limits == 0 => writeln!(out, "nothing to restore in {}", path.display())?,
-        Output::Text => {}
-        Output::Json => write_json_line(
-            out,
-            &json!({"event": "summary", "limits": limits, "failures": failures}),
-        )?,
+    if form == Output::Json || limits == 0 {
+        let summary = json!({"event": "summary", "limits": limits, "failures": failures});
+        form.write(out, format_args!("nothing to restore in {}", path.display()), &summary)?;
     }
     if failures > 0 {
         bail!("{failures} limits could not be undone, and stay in the journal");

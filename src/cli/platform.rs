@@ -9,48 +9,39 @@ use crate::sidecar::Misuse;
 use crate::sidecar::platform::{MesosOptions, Platform};
 use crate::source::mesos::Agent;
 
-const HEADING: &str = "Platforms";
 const LOGIN_VARIABLE: &str = "SLACKWATER_MESOS_LOGIN";
 /// A state holds the history of finished frameworks too.
 const LARGEST_REPLY: usize = 64 << 20;
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Platforms")]
 pub(super) struct PlatformArguments {
     /// Watch this node's pods. Those labelled slackwater/revocable=true may be corrected
     #[arg(long, group = "orchestrator")]
-    #[arg(help_heading = HEADING)]
     kubernetes: bool,
     /// This node's name in the cluster [default: $NODE_NAME]
     #[arg(long, value_name = "NAME", requires = "kubernetes")]
-    #[arg(help_heading = HEADING)]
     node_name: Option<String>,
     /// Where the API server is, and how to log in [default: the pod's service account]
     #[arg(long, value_name = "FILE", requires = "kubernetes")]
-    #[arg(help_heading = HEADING)]
     kubeconfig: Option<PathBuf>,
     /// How often the slack on the node may change, apart from being withdrawn [default: 30s]
     #[arg(long, value_name = "TIME", requires = "kubernetes")]
-    #[arg(help_heading = HEADING)]
     publish_every: Option<humantime::Duration>,
     /// Watch the containers of this Mesos agent, such as http://localhost:5051
     #[arg(long, value_name = "URL", group = "orchestrator")]
-    #[arg(help_heading = HEADING)]
     mesos: Option<String>,
     /// A file with the NAME:SECRET to give the agent [default: $SLACKWATER_MESOS_LOGIN, if set]
     #[arg(long, value_name = "FILE", requires = "mesos")]
-    #[arg(help_heading = HEADING)]
     mesos_login: Option<PathBuf>,
     /// PEM certificates to trust for the agent [default: the system's]
     #[arg(long, value_name = "FILE", requires = "mesos")]
-    #[arg(help_heading = HEADING)]
     mesos_ca: Option<PathBuf>,
     /// Docker's data directory, which tells its containers' cgroups [default: /var/lib/docker]
     #[arg(long, value_name = "DIR", requires = "mesos")]
-    #[arg(help_heading = HEADING)]
     docker_root: Option<PathBuf>,
     /// Look for pods or containers only beneath this cgroup [default: everywhere]
     #[arg(long, value_name = "CGROUP", requires = "orchestrator", value_parser = cgroup_path)]
-    #[arg(help_heading = HEADING)]
     cgroup_root: Option<String>,
 }
 

@@ -83,12 +83,12 @@ pub(super) fn replay(arguments: Arguments) -> anyhow::Result<()> {
     let source = reading.open(&trace)?.closed_loop(is_stdin(&trace) && ticks);
     let mut playback = Playback::start(player, source)?;
     // The replay of a run that only observed says "would kill", as that run did.
-    let is_dry_run = playback.is_observing();
+    let is_dry_run = playback.is_observing;
     let mut sink = policy.output.sink(BufWriter::new(AboveBar(io::stdout())), ticks, is_dry_run);
     let played = play(&mut playback, &mut *sink, ticks);
     // The results up to an error come out before it.
     played.and(sink.flush().map_err(Into::into))?;
-    playback.player().say_what_was_never_seen();
+    playback.player.say_what_was_never_seen();
     Ok(sink.finish()?)
 }
 

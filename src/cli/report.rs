@@ -9,12 +9,11 @@ use tracing::warn;
 use super::progress::TraceBar;
 use super::replay::ReadArguments;
 use super::warnings::Warnings;
-use super::{Format, Output, Overrides};
+use super::{Format, Overrides};
 use crate::model::{Bytes, Text};
 use crate::playback::{Playback, Played, Player};
 use crate::report::{Digest, Heading, PageFile};
 use crate::sidecar::Misuse;
-use crate::sink::write_json_line;
 use crate::source::Replay;
 use crate::trace::ConfigText;
 
@@ -44,17 +43,10 @@ pub(super) fn report(arguments: &Arguments, out: &mut impl Write) -> anyhow::Res
     let heading = Heading { title: title_of(trace), ..Heading::default() };
     let Written { samples, bytes } = write_page(player, source, heading, &file)?;
     let path = arguments.out.to_string_lossy();
-    match arguments.format.output {
-        Output::Text => {
-            let noun = if samples == 1 { "sample" } else { "samples" };
-            writeln!(out, "wrote {}: {samples} {noun}, {}", Text(&path), Bytes(bytes))?;
-        }
-        Output::Json => {
-            let line = json!({"event": "report", "file": path, "samples": samples, "bytes": bytes});
-            write_json_line(out, &line)?;
-        }
-    }
-    Ok(())
+    let noun = if samples == 1 { "sample" } else { "samples" };
+    let text = format!("wrote {}: {samples} {noun}, {}", Text(&path), Bytes(bytes));
+    let line = json!({"event": "report", "file": path, "samples": samples, "bytes": bytes});
+    Ok(arguments.format.output.write(out, text, &line)?)
 }
 
 pub(super) fn title_of(trace: &Path) -> String {
@@ -102,8 +94,8 @@ fn digest(player: Player, source: Replay, heading: &mut Heading) -> anyhow::Resu
     let mut playback = Playback::start(player, source)?;
     let (mut config, mut parted_at) = (None::<ConfigText>, None);
     while playback.peek()?.is_some() {
-        if config.as_ref() != Some(playback.player().config()) {
-            let config = config.insert(playback.player().config().clone());
+        if config.as_ref() != Some(playback.player.config()) {
+            let config = config.insert(playback.player.config().clone());
             digest.watch(config);
             let overrides = config.overrides.iter().map(|value| format!(" --set {value}"));
             heading.configs.push(format!("{}{}", config.name, overrides.collect::<String>()));
@@ -118,10 +110,10 @@ fn digest(player: Player, source: Replay, heading: &mut Heading) -> anyhow::Resu
             "from #{index} the recording was enforced with other corrections or commands, so its signals do not show the effects of these"
         );
     }
-    heading.is_simulated |= playback.is_simulated();
-    if playback.player().is_estimator_blind() {
+    heading.is_simulated |= playback.is_simulated;
+    if playback.player.is_estimator_blind() {
         digest.forget_offers();
     }
-    playback.player().say_what_was_never_seen();
+    playback.player.say_what_was_never_seen();
     Ok(digest)
 }

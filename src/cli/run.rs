@@ -42,17 +42,8 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments {
-        production,
-        revocable,
-        enforce,
-        record,
-        state_dir,
-        listen,
-        duration,
-        policy,
-        platform,
-    } = arguments;
+    let Arguments { production, revocable, enforce, record, state_dir, listen, policy, .. } =
+        arguments;
     let out = BackgroundWriter::spawn("output", io::stdout())
         .context("cannot start the output's thread")?;
     let options = Options {
@@ -60,12 +51,12 @@ pub(super) fn run(arguments: Arguments) -> anyhow::Result<()> {
         overrides: policy.overrides.set,
         production,
         revocable,
-        platform: platform.choose()?,
+        platform: arguments.platform.choose()?,
         listen,
         enforce,
         record,
         state_dir,
-        duration: duration.map(Into::into),
+        duration: arguments.duration.map(Into::into),
     };
     sidecar::run(options, policy.output.sink(out, false, !enforce))
 }

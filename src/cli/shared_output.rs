@@ -35,11 +35,7 @@ impl SharedOutput {
 
     /// A reader that has gone or fallen behind is no reason to stop what is running.
     pub(super) fn say(&mut self, text: impl std::fmt::Display, json: &impl serde::Serialize) {
-        let written = match self.form {
-            Output::Text => writeln!(self, "{text}"),
-            Output::Json => crate::sink::write_json_line(self, json),
-        };
-        let _ = written.and_then(|()| self.flush());
+        let _ = self.form.write(self, text, json).and_then(|()| self.flush());
     }
 }
 

@@ -48,10 +48,8 @@ impl Draft<'_> {
     fn add_stage(&mut self, name: String, stage: &StageType) {
         let mut keys = (stage.docs)().1;
         keys.extend(Trigger::keys().into_iter().filter(|_| stage.section == "strategy"));
-        self.add(
-            &format!("[[{}]]\nname = '{name}'\ntype = '{}'", stage.section, stage.name),
-            &keys,
-        );
+        let StageType { section, name: kind, .. } = stage;
+        self.add(&format!("[[{section}]]\nname = '{name}'\ntype = '{kind}'"), &keys);
         match stage.section {
             "filter" => self.signals.push(name),
             "detector" => self.detectors.push(name),
@@ -67,9 +65,8 @@ impl Draft<'_> {
                     toml += &format!("{} = {}\n", key.name, self.value(&key.expected));
                 }
             }
-            if Config::as_recorded(ConfigText { toml: toml.clone(), ..ConfigText::default() })
-                .is_ok()
-            {
+            let text = ConfigText { toml: toml.clone(), ..ConfigText::default() };
+            if Config::as_recorded(text).is_ok() {
                 self.toml = toml;
                 return;
             }

@@ -20,16 +20,19 @@ pub(crate) enum Place {
 
 /// Gathers errors, so that all can be shown at once.
 #[derive(Debug, Default)]
-pub(crate) struct Errors(Vec<(Place, String, Option<String>, Vec<String>)>);
+pub(crate) struct Errors(Vec<(Place, Diagnostic)>);
 
 impl Errors {
     pub(crate) fn add(&mut self, place: &Place, message: impl Into<String>, help: Option<String>) {
-        self.0.push((place.clone(), message.into(), help, Vec::new()));
+        self.0.push((
+            place.clone(),
+            Diagnostic { message: message.into(), help, ..Default::default() },
+        ));
     }
 
     /// Adds an error with lines that show what happened.
     pub(crate) fn add_with_notes(&mut self, place: &Place, message: String, notes: Vec<String>) {
-        self.0.push((place.clone(), message, None, notes));
+        self.0.push((place.clone(), Diagnostic { message, notes, ..Default::default() }));
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -48,7 +51,7 @@ impl Errors {
         self.0.dedup();
         // Counted on from the error before, since a file that is not TOML has one on every line.
         let (mut counted, mut line, mut column) = (0, 1, 1);
-        let diagnostic = |(place, message, help, notes)| match place {
+        let diagnostic = |(place, unplaced)| match place {
             Place::Span(span) => {
                 let span = text.toml.floor_char_boundary(span.start)
                     ..text.toml.ceil_char_boundary(span.end);
@@ -58,22 +61,19 @@ impl Errors {
                 }
                 counted = span.start;
                 let (line, column, span) = (Some(line), Some(column), Some(span));
-                Diagnostic { file: text.name.clone(), line, column, message, help, notes, span }
+                Diagnostic { file: text.name.clone(), line, column, span, ..unplaced }
             }
-            Place::Override(index) => Diagnostic::unplaced(
-                &format!("--set {}", without_secrets(&text.overrides[index])),
-                message,
-                help,
-            ),
+            Place::Override(index) => {
+                let file = format!("--set {}", without_secrets(&text.overrides[index]));
+                Diagnostic { file, ..unplaced }
+            }
         };
-        ConfigError {
-            diagnostics: self.0.into_iter().map(diagnostic).collect(),
-            toml: without_secrets(&text.toml),
-        }
+        let diagnostics = self.0.into_iter().map(diagnostic).collect();
+        ConfigError { diagnostics, toml: without_secrets(&text.toml) }
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct Diagnostic {
     file: String,
     pub(super) line: Option<usize>,
@@ -92,10 +92,6 @@ impl Diagnostic {
         let line = self.line.map(|line| format!(": line {line}")).unwrap_or_default();
         format!("{}{line}: {}", self.file, self.message)
     }
-
-    fn unplaced(file: &str, message: String, help: Option<String>) -> Self {
-        Self { file: file.into(), message, help, ..Self::default() }
-    }
 }
 
 /// Everything that is wrong with a config. It displays each error under its line of the file.
@@ -106,8 +102,10 @@ pub struct ConfigError {
 }
 
 impl ConfigError {
-    pub(super) fn about_file(file: &str, message: String, help: Option<String>) -> Self {
-        Self { diagnostics: vec![Diagnostic::unplaced(file, message, help)], toml: String::new() }
+    pub(super) fn about_file(file: &str, message: &str, help: Option<&str>) -> Self {
+        let (file, message, help) = (file.into(), message.into(), help.map(Into::into));
+        let diagnostics = vec![Diagnostic { file, message, help, ..Diagnostic::default() }];
+        Self { diagnostics, toml: String::new() }
     }
 }
 
@@ -117,10 +115,9 @@ impl fmt::Display for ConfigError {
         const MOST_SHOWN: usize = 100;
         for (number, diagnostic) in self.diagnostics.iter().take(MOST_SHOWN).enumerate() {
             let (file, message) = (Text(&diagnostic.file).to_string(), Text(&diagnostic.message));
-            let title = if diagnostic.span.is_some() {
-                message.to_string()
-            } else {
-                format!("{file}: {message}")
+            let title = match diagnostic.span {
+                Some(_) => message.to_string(),
+                None => format!("{file}: {message}"),
             };
             let snippet = diagnostic.span.clone().map(|span| {
                 Snippet::source(&self.toml)
@@ -133,12 +130,8 @@ impl fmt::Display for ConfigError {
                 diagnostic.notes.iter().map(|note| Level::NOTE.message(Text(note).to_string()));
             let title = Level::ERROR.primary_title(title);
             let report = [title.elements(snippet).elements(notes).elements(help)];
-            write!(
-                f,
-                "{}{}",
-                if number == 0 { "" } else { "\n\n" },
-                Renderer::plain().render(&report)
-            )?;
+            let gap = if number == 0 { "" } else { "\n\n" };
+            write!(f, "{gap}{}", Renderer::plain().render(&report))?;
         }
         match self.diagnostics.len().checked_sub(MOST_SHOWN) {
             Some(more @ 1..) => write!(f, "\n\nand {more} more errors"),

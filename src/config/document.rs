@@ -18,11 +18,7 @@ const REPEATED: [&str; 7] =
 pub(super) fn parse(text: &ConfigText, errors: &mut Errors) -> Vec<Section> {
     let mut sections = tables::parse(&text.toml, &SINGLE, &REPEATED, errors);
     for (index, assignment) in text.overrides.iter().enumerate() {
-        if let Err((message, help)) =
-            apply_override(assignment, Place::Override(index), &mut sections)
-        {
-            errors.add(&Place::Override(index), message, help);
-        }
+        apply_override(assignment, Place::Override(index), &mut sections, errors);
     }
     sections
 }
@@ -37,33 +33,21 @@ pub(super) fn split_override(assignment: &str) -> Option<(&str, &str, Raw)> {
     Some((stage, key, value))
 }
 
-fn apply_override(
-    assignment: &str,
-    place: Place,
-    sections: &mut Vec<Section>,
-) -> Result<(), (String, Option<String>)> {
-    let Some((stage, key, value)) = split_override(assignment) else {
-        return Err((
-            "expected stage.key=value".into(),
-            Some("as in --set guard.max_kills=3".into()),
-        ));
+fn apply_override(text: &str, place: Place, sections: &mut Vec<Section>, errors: &mut Errors) {
+    let Some((stage, key, value)) = split_override(text) else {
+        let help = "as in --set guard.max_kills=3";
+        return errors.add(&place, "expected stage.key=value", Some(help.into()));
     };
-    if let Some(kind) = SINGLE
+    let absent = SINGLE
         .into_iter()
-        .find(|kind| *kind == stage && sections.iter().all(|section| section.kind != stage))
-    {
-        sections.push(Section::empty(kind, place.clone()));
-    }
-    let Some(index) = sections.iter().position(|section| section.name() == Some(stage)) else {
+        .find(|kind| *kind == stage && sections.iter().all(|it| it.kind != stage));
+    sections.extend(absent.map(|kind| Section::empty(kind, place.clone())));
+    let Some(section) = sections.iter_mut().find(|section| section.name() == Some(stage)) else {
         let stages = sections.iter().filter_map(Section::name).filter(|it| !SINGLE.contains(it));
         let help = suggest_or_list(stage, "the names", stages.chain(SINGLE));
-        return Err((format!("no stage or section is named `{stage}`"), Some(help)));
+        return errors.add(&place, format!("no stage or section is named `{stage}`"), Some(help));
     };
-    sections[index].set(Entry {
-        key: key.into(),
-        key_place: place.clone(),
-        value: Some(value),
-        value_place: place,
-    });
-    Ok(())
+    section.entries.retain(|old| old.key != key);
+    let (key, value) = (key.into(), Some(value));
+    section.entries.push(Entry { key, key_place: place.clone(), value, value_place: place });
 }

@@ -59,13 +59,10 @@ fn set(table: &mut dyn TableLike, key: &str, mut value: Value) {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::trace::ConfigText;
+    use crate::config::tests::check;
 
     fn edited(toml: &str, overrides: &[&str]) -> String {
-        let overrides = overrides.iter().map(|&it| it.into()).collect();
-        let text = ConfigText { name: "test.toml".into(), toml: toml.into(), overrides };
-        Config::from_text(text).unwrap().to_file().unwrap()
+        check(toml, overrides).unwrap().to_file().unwrap()
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! How a TOML file names a trace, a stretch of it, and executors in it.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -78,7 +77,8 @@ impl FromText for DecimalMark {
 }
 
 /// A value, with the text that it came from.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
+#[display("{}", Text(text))]
 pub(crate) struct Parsed<T> {
     text: String,
     value: T,
@@ -87,12 +87,6 @@ pub(crate) struct Parsed<T> {
 impl<T> PartialEq for Parsed<T> {
     fn eq(&self, other: &Self) -> bool {
         self.text == other.text
-    }
-}
-
-impl<T> fmt::Display for Parsed<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Text(&self.text).fmt(f)
     }
 }
 

@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 pub(crate) mod arbitrary;
+mod built_in;
 mod catalog;
 mod diagnostic;
 mod document;
@@ -10,7 +11,6 @@ pub(crate) mod excerpt;
 #[cfg(feature = "cluster")]
 pub(crate) mod jobs;
 pub(crate) mod loader;
-mod presets;
 #[cfg(test)]
 mod reference;
 #[cfg(feature = "cluster")]
@@ -29,9 +29,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+pub(crate) use built_in::PRESETS;
 pub use diagnostic::ConfigError;
 pub(crate) use diagnostic::{Errors, Place};
-pub(crate) use presets::PRESETS;
 pub(crate) use section::to_toml;
 
 use crate::model::encoding;
@@ -125,15 +125,14 @@ pub(crate) fn directory_of(file: &Path) -> &Path {
 pub(crate) fn preset(name: &str) -> Result<ConfigText, ConfigError> {
     let Some((_, toml)) = PRESETS.iter().find(|preset| preset.0 == name) else {
         let help = suggest_or_list(name, "the presets", PRESETS.iter().map(|preset| preset.0));
-        let message = "no file or preset has this name".into();
-        return Err(ConfigError::about_file(name, message, Some(help)));
+        return Err(ConfigError::about_file(name, "no file or preset has this name", Some(&help)));
     };
     Ok(ConfigText { name: format!("preset {name}"), toml: (*toml).into(), overrides: Vec::new() })
 }
 
 fn read(path: &Path) -> Result<ConfigText, ConfigError> {
     let name = path.display().to_string();
-    let refuse = |message| ConfigError::about_file(&name, message, None);
+    let refuse = |message: String| ConfigError::about_file(&name, &message, None);
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
@@ -153,12 +152,9 @@ fn read(path: &Path) -> Result<ConfigText, ConfigError> {
         && toml.replace('\u{a0}', " ").parse::<toml::Table>().is_ok()
     {
         let lines = (1..).zip(toml.lines()).filter(|(_, line)| line.contains('\u{a0}'));
-        let lines: Vec<_> =
-            lines.take(10).map(|(number, _): (u32, _)| number.to_string()).collect();
-        return Err(refuse(format!(
-            "it has a no-break space on line {}; type a plain one",
-            lines.join(", ")
-        )));
+        let lines =
+            Vec::from_iter(lines.take(10).map(|(number, _)| u32::to_string(&number))).join(", ");
+        return Err(refuse(format!("it has a no-break space on line {lines}; type a plain one")));
     }
     Ok(ConfigText { toml, name, overrides: Vec::new() })
 }

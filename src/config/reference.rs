@@ -50,13 +50,8 @@ fn page() -> Result<String, std::fmt::Error> {
     let mut page = INTRODUCTION.to_owned();
     for signal in BUILT_IN {
         let scope = if signal.scope == Scope::Node { "the node" } else { "each executor" };
-        writeln!(
-            page,
-            "| `{}` | {scope} | {} | {} |",
-            signal.name,
-            signal.unit.phrase(),
-            signal.doc
-        )?;
+        let (name, unit, doc) = (signal.name, signal.unit.phrase(), signal.doc);
+        writeln!(page, "| `{name}` | {scope} | {unit} | {doc} |")?;
     }
     entry(&mut page, "## `[source]`", docs::<SourceSettings>())?;
     entry(&mut page, "## `[[allocation]]`", docs::<AllocationRule>())?;
@@ -72,18 +67,16 @@ fn page() -> Result<String, std::fmt::Error> {
             entry(&mut page, &format!("### `{}`", stage.name), (stage.docs)())?;
         }
     }
-    entry(
-        &mut page,
-        "## `[estimator]`\n\nWithout this section nothing is estimated. Its `type` is `slack`.",
-        docs::<Slack>(),
-    )?;
-    entry(&mut page, "## `[guard]`", docs::<Guard>())?;
-    entry(&mut page, "## `[enforce]`", docs::<EnforceSettings>())?;
-    entry(&mut page, "## `[record]`", docs::<RecorderSettings>())?;
+    let estimator =
+        "## `[estimator]`\n\nWithout this section nothing is estimated. Its `type` is `slack`.";
     let sink = "## `[[sink]]`\n\nEach has a `name`, and `influx` as its `type`.";
     let space =
         "The file that [`slackwater tune`](tuning.md) takes. Its tables are no part of a config.";
     for (heading, docs) in [
+        (estimator, docs::<Slack>()),
+        ("## `[guard]`", docs::<Guard>()),
+        ("## `[enforce]`", docs::<EnforceSettings>()),
+        ("## `[record]`", docs::<RecorderSettings>()),
         (sink, docs::<InfluxSettings>()),
         ("## `[[test]]`", docs::<TestKeys>()),
         ("### Reading a trace", docs::<ReadKeys>()),

@@ -31,13 +31,12 @@ impl Section {
         Self { kind, is_single: true, place, entries: Vec::new(), children: Vec::new() }
     }
 
-    pub(super) fn set(&mut self, entry: Entry) {
-        self.entries.retain(|old| old.key != entry.key);
-        self.entries.push(entry);
-    }
-
     pub(super) fn entry(&self, key: &str) -> Option<&Entry> {
         self.entries.iter().find(|entry| entry.key == key)
+    }
+
+    pub(super) fn get<T: Value>(&self, key: &str) -> Option<T> {
+        T::parse(self.entry(key)?.value.as_ref()?)
     }
 
     /// What `--set` calls it.
@@ -76,6 +75,8 @@ pub(super) struct Reading<'a> {
     missing: Vec<(&'static str, String)>,
     /// Some value was refused, so its default stands in and may not fit the other keys.
     pub(super) has_bad_value: bool,
+    /// It is not known which keys the section should have, so none is refused.
+    pub(super) has_unknown_type: bool,
 }
 
 impl<'a> Reading<'a> {
@@ -86,13 +87,15 @@ impl<'a> Reading<'a> {
     ) -> Self {
         let gap = if effective.is_empty() { "" } else { "\n" };
         let _ = writeln!(effective, "{gap}{}", section.header());
+        let (known, missing) = (Vec::new(), Vec::new());
         Self {
             section,
             errors,
             effective,
-            known: Vec::new(),
-            missing: Vec::new(),
+            known,
+            missing,
             has_bad_value: false,
+            has_unknown_type: false,
         }
     }
 
@@ -119,27 +122,21 @@ impl<'a> Reading<'a> {
         self.errors.add(self.section.place_of(key), message, None);
     }
 
-    /// Reports the keys that nobody took, unless it is not known which keys the section should have.
-    pub(super) fn finish(mut self, all_keys_are_known: bool) {
-        let unknown = self
-            .section
-            .entries
-            .iter()
-            .filter(|entry| entry.value.is_some() && !self.known.contains(&&*entry.key));
-        for entry in unknown.filter(|_| all_keys_are_known) {
-            let nearest = suggest(&entry.key, self.known.iter().copied());
+    /// Reports the keys that nobody took, and the required ones that are missing.
+    pub(super) fn finish(mut self) {
+        let header = self.section.header();
+        let is_unknown = |entry: &&Entry| {
+            entry.value.is_some() && !self.has_unknown_type && !self.known.contains(&&*entry.key)
+        };
+        for Entry { key, key_place, .. } in self.section.entries.iter().filter(is_unknown) {
+            let nearest = suggest(key, self.known.iter().copied());
             // A misspelt key is one error, and not also a missing key.
-            self.missing
-                .retain(|(key, _)| suggest(&entry.key, [*key]) != nearest || nearest.is_none());
+            self.missing.retain(|(name, _)| suggest(key, [*name]) != nearest || nearest.is_none());
             let help = nearest.unwrap_or_else(|| format!("its keys are {}", self.known.join(", ")));
-            self.errors.add(
-                &entry.key_place,
-                format!("unknown key `{}` in {}", entry.key, self.section.header()),
-                Some(help),
-            );
+            self.errors.add(key_place, format!("unknown key `{key}` in {header}"), Some(help));
         }
         for (key, expected) in self.missing {
-            let message = format!("this {} lacks the key `{key}`", self.section.header());
+            let message = format!("this {header} lacks the key `{key}`");
             self.errors.add(
                 &self.section.place,
                 message,
@@ -161,15 +158,10 @@ impl Keys for Reading<'_> {
             return None;
         };
         let value = entry.value.as_ref().and_then(T::parse);
-        match (&entry.value, &value) {
+        if let (Some(raw), None) = (&entry.value, &value) {
             // An address may hold a password, which must not reach a log.
-            (Some(_), None) if key == "url" => {
-                self.reject(key, format!("`{key}` must be {}", T::expected()))
-            }
-            (Some(raw), None) => {
-                self.reject(key, format!("`{key}` must be {}, not {raw}", T::expected()))
-            }
-            _ => {}
+            let given = if key == "url" { String::new() } else { format!(", not {raw}") };
+            self.reject(key, format!("`{key}` must be {}{given}", T::expected()));
         }
         self.has_bad_value |= value.is_none();
         value
@@ -199,10 +191,8 @@ pub(crate) fn to_toml(raw: &Raw) -> toml::Value {
         Raw::Number(number) => (*number).into(),
         Raw::Text(text) => text.as_str().into(),
         Raw::List(items) => items.iter().map(to_toml).collect::<Vec<_>>().into(),
-        Raw::Table(pairs) => pairs
-            .iter()
-            .map(|(key, value)| (key.clone(), to_toml(value)))
-            .collect::<toml::Table>()
-            .into(),
+        Raw::Table(pairs) => {
+            toml::Value::Table(pairs.iter().map(|(key, it)| (key.clone(), to_toml(it))).collect())
+        }
     }
 }

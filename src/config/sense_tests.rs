@@ -1,6 +1,6 @@
 //! Configs that are well formed, but cannot work.
 
-use super::tests::{check, errors};
+use super::tests::{check, errors, text};
 use super::*;
 
 fn default_with(more: &str) -> String {
@@ -11,9 +11,7 @@ fn default_with(more: &str) -> String {
 fn refusal(toml: &str, overrides: &[&str]) -> String {
     let mut all = check(toml, overrides).err().expect("a refusal").diagnostics;
     assert_eq!(all.len(), 1, "{all:?}");
-    let overrides = overrides.iter().map(|&it| it.into()).collect();
-    let recorded =
-        Config::as_recorded(ConfigText { toml: toml.into(), overrides, name: "".into() });
+    let recorded = Config::as_recorded(text(toml, overrides));
     assert!(recorded.is_ok(), "a recording with this config must still play");
     all.remove(0).message
 }
@@ -92,18 +90,16 @@ fn a_filter_with_no_input_signal_has_its_own_unit() {
 #[test]
 fn a_detector_needs_a_strategy_that_acts_on_it_unless_there_are_none() {
     let default = default_with("");
-    // `demote` has no `inputs`, but acts on no contention.
-    assert_eq!(
-        refusal(&default, &["ladder.inputs=['starved']"]),
-        "no strategy acts on what `ipc_drop` finds"
-    );
-    // The ladder sees a shortage of memory, and leaves it alone.
-    assert_eq!(
-        refusal(&default, &["free_memory.inputs=['starved']"]),
-        "no strategy acts on what `memory_short` finds"
-    );
     let cpi2 = preset("cpi2").unwrap().toml;
-    assert_eq!(refusal(&cpi2, &["cap.input=ipc"]), "no strategy acts on what `outlier` finds");
+    for (toml, set, detector) in [
+        // `demote` has no `inputs`, but acts on no contention.
+        (&default, "ladder.inputs=['starved']", "ipc_drop"),
+        // The ladder sees a shortage of memory, and leaves it alone.
+        (&default, "free_memory.inputs=['starved']", "memory_short"),
+        (&cpi2, "cap.input=ipc", "outlier"),
+    ] {
+        assert_eq!(refusal(toml, &[set]), format!("no strategy acts on what `{detector}` finds"));
+    }
 
     let watching = "[[detector]]\nname = 'full'\ntype = 'too_high_cpu'\n";
     assert!(check(watching, &[]).is_ok());

@@ -92,7 +92,7 @@ pub(super) fn read<T>(
     let mut unused = String::new();
     let mut keys = Reading::new(section, errors, &mut unused);
     let value = take(&mut keys);
-    keys.finish(true);
+    keys.finish();
     value
 }
 
@@ -149,11 +149,10 @@ pub(super) fn raw(value: &DeValue<'_>) -> Raw {
         DeValue::Boolean(flag) => Raw::Bool(*flag),
         DeValue::Datetime(time) => Raw::Text(time.to_string()),
         DeValue::Array(items) => Raw::List(items.iter().map(|item| raw(item.get_ref())).collect()),
-        DeValue::Table(table) => Raw::Table(
-            table
-                .iter()
-                .map(|(key, value)| (key.get_ref().to_string(), raw(value.get_ref())))
-                .collect(),
-        ),
+        DeValue::Table(table) => {
+            let pairs =
+                table.iter().map(|(key, it)| (key.get_ref().to_string(), raw(it.get_ref())));
+            Raw::Table(pairs.collect())
+        }
     }
 }

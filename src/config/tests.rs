@@ -1,24 +1,39 @@
 //! What `check` says of good and bad configs.
 
 use super::catalog::STAGE_TYPES;
+use super::diagnostic::Diagnostic;
 use super::*;
 
-pub(super) fn check(toml: &str, overrides: &[&str]) -> Result<Config, ConfigError> {
+pub(super) fn text(toml: &str, overrides: &[&str]) -> ConfigText {
     let overrides = overrides.iter().map(|&assignment| assignment.into()).collect();
-    Config::from_text(ConfigText { name: "test.toml".into(), toml: toml.into(), overrides })
+    ConfigText { name: "test.toml".into(), toml: toml.into(), overrides }
+}
+
+pub(super) fn check(toml: &str, overrides: &[&str]) -> Result<Config, ConfigError> {
+    Config::from_text(text(toml, overrides))
+}
+
+/// Each error is given by its line, which is 0 for none, and by how `message (help)` starts.
+#[track_caller]
+pub(super) fn assert_errors(error: ConfigError, expected: &[(usize, &str)]) {
+    assert_eq!(error.diagnostics.len(), expected.len(), "{error}");
+    for (found, (line, start)) in error.diagnostics.iter().zip(expected) {
+        assert!(found.line.unwrap_or(0) == *line && with_help(found).starts_with(start), "{error}");
+    }
+}
+
+fn with_help(diagnostic: &Diagnostic) -> String {
+    let help = diagnostic.help.as_ref().map(|help| format!(" ({help})"));
+    format!("{}{}", diagnostic.message, help.unwrap_or_default())
 }
 
 /// Each error as `line:column message (help)`.
 pub(super) fn errors(toml: &str, overrides: &[&str]) -> Vec<String> {
     let error = check(toml, overrides).err().expect("errors");
     assert!(error.to_string().starts_with("error: "));
-    let short = |diagnostic: &diagnostic::Diagnostic| {
-        let place = diagnostic
-            .line
-            .zip(diagnostic.column)
-            .map(|(line, column)| format!("{line}:{column} "));
-        let help = diagnostic.help.as_ref().map(|help| format!(" ({help})"));
-        format!("{}{}{}", place.unwrap_or_default(), diagnostic.message, help.unwrap_or_default())
+    let short = |it: &Diagnostic| match it.line.zip(it.column) {
+        Some((line, column)) => format!("{line}:{column} {}", with_help(it)),
+        None => with_help(it),
     };
     error.diagnostics.iter().map(short).collect()
 }
@@ -31,11 +46,8 @@ fn every_file_in_the_config_folder_is_a_preset_that_passes() {
     assert_eq!(files.count(), PRESETS.len());
     for (name, _) in PRESETS {
         let effective = Config::preset(name).unwrap_or_else(|error| panic!("{error}")).effective;
-        assert_eq!(
-            check(&effective, &[]).unwrap().effective,
-            effective,
-            "{name} printed and read again"
-        );
+        let again = check(&effective, &[]).unwrap().effective;
+        assert_eq!(again, effective, "{name} printed and read again");
     }
 }
 
@@ -118,11 +130,8 @@ fn a_stage_reads_only_what_is_above_it_so_there_is_no_cycle() {
 #[test]
 fn a_missing_key_is_reported_at_its_own_section() {
     let found = errors(&format!("{SMOOTH}\n[[filter]]\ntype = \"ema\"\n"), &[]);
-    assert!(
-        found.len() == 2
-            && found.iter().all(|error| error.starts_with("6:1 this [[filter]] lacks")),
-        "{found:?}"
-    );
+    assert_eq!(found.len(), 2, "{found:?}");
+    assert!(found.iter().all(|it| it.starts_with("6:1 this [[filter]] lacks")), "{found:?}");
 }
 
 #[test]
@@ -144,25 +153,19 @@ fn a_detector_cannot_be_told_to_rebaseline_at_once() {
 
 #[test]
 fn an_override_replaces_one_value_and_is_checked_like_the_file() {
-    let effective = check(SMOOTH, &["smooth.alpha=0.5", "smooth.input=ips", "guard.window=90s"])
-        .unwrap()
-        .effective;
-    assert!(
-        ["alpha = 0.5", "input = \"ips\"", "window = \"1m 30s\""]
-            .iter()
-            .all(|line| effective.contains(line)),
-        "{effective}"
-    );
+    let overrides = ["smooth.alpha=0.5", "smooth.input=ips", "guard.window=90s"];
+    let effective = check(SMOOTH, &overrides).unwrap().effective;
+    for line in ["alpha = 0.5", "input = \"ips\"", "window = \"1m 30s\""] {
+        assert!(effective.contains(line), "{effective}");
+    }
     let expected = [
         "`alpha` must be a number above 0 and at most 1, not NaN",
         "no stage or section is named `smoth` (did you mean `smooth`?)",
         "unknown key `alfa` in [[filter]] (did you mean `alpha`?)",
         "expected stage.key=value (as in --set guard.max_kills=3)",
     ];
-    assert_eq!(
-        errors(SMOOTH, &["smooth.alpha=nan", "smoth.alpha=1", "smooth.alfa=1", "alpha"]),
-        expected
-    );
+    let overrides = ["smooth.alpha=nan", "smoth.alpha=1", "smooth.alfa=1", "alpha"];
+    assert_eq!(errors(SMOOTH, &overrides), expected);
 }
 
 #[test]

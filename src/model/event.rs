@@ -82,7 +82,8 @@ pub enum ContentionKind {
 }
 
 /// The measurement behind a contention or a correction.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, derive_more::Display)]
+#[display("{} is {} against {} [{detector}]", self.subject(), Approx(*value), Approx(*baseline))]
 #[non_exhaustive]
 pub struct Evidence {
     /// The detector that made it.
@@ -104,14 +105,6 @@ impl Evidence {
             Some(victim) => write!(f, "{} of {victim}", self.signal),
             None => write!(f, "{} of the node", self.signal),
         })
-    }
-}
-
-impl fmt::Display for Evidence {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (value, baseline) = (Approx(self.value), Approx(self.baseline));
-        let subject = self.subject();
-        write!(f, "{subject} is {value} against {baseline} [{}]", self.detector)
     }
 }
 

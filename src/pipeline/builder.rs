@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use super::column::Scope;
 use super::metadata::{DeclaredFigure, Metadata, Need, Sampling, Unit};
-use super::signal::{BUILT_IN, FigureSignal};
+use super::signal::{BUILT_IN, figure_signal};
 use super::stages::{Sources, Stages, StrategyStage};
 use super::{
-    Column, Detector, Filter, Frame, Guard, Pipeline, Signal, SignalName, Strategy, settings,
-    suggest,
+    Column, Detector, Filter, Findings, Frame, Guard, Pipeline, Signal, SignalName, Strategy,
+    settings, suggest,
 };
 use crate::model::Text;
 
@@ -87,12 +87,9 @@ closures_are_blueprints!(Filter, Detector, Strategy);
 #[derive(Default)]
 pub struct Builder {
     pub(super) stages: Stages,
-    guard: Option<Guard>,
     /// Filters whose settings were unusable, so that those who read them are not blamed too.
     unknown_scope: BTreeSet<usize>,
     index: Index,
-    /// By column.
-    metadata: Vec<Metadata>,
     pub(crate) sampling: Sampling,
     pub(crate) faults: Vec<Fault>,
     /// Settings that can be run, but cannot do what they say. They keep no pipeline from being built,
@@ -111,11 +108,9 @@ impl Builder {
     /// Adds a filter, whose output is the signal `name`. That signal belongs to the node if the
     /// filter's first input does.
     pub fn filter(&mut self, name: &str, blueprint: impl Blueprint<dyn Filter>) -> &mut Self {
-        let (filter, scope, metadata) = self.wire(name, |wiring| {
-            let filter = blueprint.build(wiring);
-            (filter, wiring.scope.unwrap_or(Scope::Executor), wiring.metadata)
-        });
-        self.push_filter(name, scope, metadata, filter);
+        let (filter, metadata) =
+            self.wire(name, |wiring| (blueprint.build(wiring), wiring.metadata));
+        self.push_filter(name, metadata, filter);
         self
     }
 
@@ -138,7 +133,7 @@ impl Builder {
                 let message = format!("`max_age` is {max_age}, but the figure is read only every {interval}; raise it to at least that");
                 wiring.note_ineffective("max_age", message);
             }
-            FigureSignal(name.into())
+            figure_signal(name.into())
         })
     }
 
@@ -163,18 +158,14 @@ impl Builder {
             (inputs, blueprint.build(wiring))
         });
         self.stages.names.strategies.push(name.into());
-        self.stages.strategies.push(StrategyStage {
-            stage,
-            inputs,
-            cooldown: trigger.cooldown,
-            last_kill: None,
-        });
+        let cooldown = trigger.cooldown;
+        self.stages.strategies.push(StrategyStage { stage, inputs, cooldown, last_kill: None });
         self
     }
 
     /// Replaces the guard's default settings.
     pub fn guard(&mut self, guard: Guard) -> &mut Self {
-        self.guard = Some(guard);
+        self.stages.guard = guard;
         self
     }
 
@@ -189,7 +180,7 @@ impl Builder {
 
     /// For a builder whose faults have been dealt with.
     pub(crate) fn assemble(self) -> Pipeline {
-        Pipeline::new(self.stages, self.guard.unwrap_or_else(Guard::new))
+        Pipeline::new(self.stages)
     }
 
     /// The number of named stages.
@@ -197,37 +188,39 @@ impl Builder {
         self.stages.readers.len()
     }
 
+    /// Adds a filter that has no values. Built-in signals among its `inputs` are computed for it.
+    pub(crate) fn idle_filter(&mut self, name: &str, inputs: &[&str]) {
+        self.filter(name, |wiring: &mut Wiring<'_>| {
+            inputs.iter().for_each(|&input| _ = wiring.signal("input", input));
+            |_: &Frame<'_>, _: &mut Column| {}
+        });
+    }
+
     /// Takes the name of a filter that has errors of its own.
     pub(crate) fn broken_filter(&mut self, name: &str) {
-        self.filter(name, |_: &mut Wiring<'_>| Silent);
+        self.idle_filter(name, &[]);
         self.unknown_scope.insert(self.stages.filters.len() - 1);
     }
 
     /// Takes the name of a detector that has errors of its own.
     pub(crate) fn broken_detector(&mut self, name: &str) {
-        self.detector(name, |_: &mut Wiring<'_>| Silent);
+        self.detector(name, |_: &mut Wiring<'_>| |_: &Frame<'_>, _: &mut Findings| {});
     }
 
-    fn push_filter(
-        &mut self,
-        name: &str,
-        scope: Scope,
-        metadata: Metadata,
-        filter: Box<dyn Filter>,
-    ) -> Signal {
-        let signal = Signal { column: self.stages.filters.len(), scope };
+    fn push_filter(&mut self, name: &str, metadata: Metadata, filter: Box<dyn Filter>) -> Signal {
+        let signal = Signal { column: self.stages.filters.len(), scope: metadata.scope };
         self.index.signals.entry(name.into()).or_insert(signal);
         self.stages.names.signals.push(name.into());
         self.stages.filters.push(filter);
-        self.stages.scopes.push(scope);
-        self.metadata.push(metadata);
+        self.stages.metadata.push(metadata);
         signal
     }
 
     /// The metadata of a signal that is read from samples.
-    fn metadata(&self, unit: Unit, needs: &[Need]) -> Metadata {
+    fn metadata(&self, scope: Scope, unit: Unit, needs: &[Need]) -> Metadata {
         let is_swept = needs.iter().any(|need| need.is_swept());
         Metadata {
+            scope,
             unit: Some(unit),
             is_cpu_wait: needs.iter().any(|need| need.is_cpu_wait()),
             interval: if is_swept { self.sampling.sweep_interval } else { Duration::ZERO },
@@ -255,8 +248,8 @@ impl Builder {
     }
 
     pub(super) fn wire_as<T>(&mut self, name: &str, build: impl FnOnce(&mut Wiring<'_>) -> T) -> T {
-        let (sources, scope, metadata) = Default::default();
-        let mut wiring = Wiring { builder: self, stage: name, sources, scope, metadata };
+        let (sources, metadata) = Default::default();
+        let mut wiring = Wiring { builder: self, stage: name, sources, metadata, has_input: false };
         let built = build(&mut wiring);
         let (sources, readers) = (wiring.sources, &mut self.stages.readers);
         let place = *self.index.stages.entry(name.into()).or_insert(readers.len());
@@ -269,22 +262,12 @@ impl Builder {
     }
 }
 
-struct Silent;
-
-impl Filter for Silent {
-    fn run(&mut self, _: &Frame<'_>, _: &mut Column) {}
-}
-
-impl Detector for Silent {
-    fn run(&mut self, _: &Frame<'_>, _: &mut super::Findings) {}
-}
-
 /// Resolves the names that one stage reads. `key` is the setting that an error is about.
 pub struct Wiring<'a> {
     builder: &'a mut Builder,
     stage: &'a str,
     sources: Sources,
-    scope: Option<Scope>,
+    has_input: bool,
     /// That of the first signal wired. A filter changes it to that of its output.
     pub(super) metadata: Metadata,
 }
@@ -316,18 +299,7 @@ impl Wiring<'_> {
         self.expect_unit(unit, key, signal)
     }
 
-    /// A signal of the node that the stage takes to be in `unit`.
-    pub(super) fn node_signal_in(
-        &mut self,
-        unit: Unit,
-        key: &str,
-        name: impl Into<SignalName>,
-    ) -> Signal {
-        let signal = self.node_signal(key, name);
-        self.expect_unit(unit, key, signal)
-    }
-
-    fn expect_unit(&mut self, wanted: Unit, key: &str, signal: Signal) -> Signal {
+    pub(super) fn expect_unit(&mut self, wanted: Unit, key: &str, signal: Signal) -> Signal {
         if let Some((is, _)) = self.unit_of(signal).filter(|(_, unit)| *unit != wanted) {
             self.note_ineffective(key, format!("{is}, and `{key}` needs {}", wanted.phrase()));
         }
@@ -343,7 +315,7 @@ impl Wiring<'_> {
 
     /// A signal's unit, and the clause that states it.
     fn unit_of(&self, signal: Signal) -> Option<(String, Unit)> {
-        let unit = self.builder.metadata.get(signal.column)?.unit?;
+        let unit = self.builder.stages.metadata.get(signal.column)?.unit?;
         let name = self.builder.stages.names.signals.get(signal.column)?;
         Some((format!("`{name}` is {}", unit.phrase()), unit))
     }
@@ -386,7 +358,7 @@ impl Wiring<'_> {
 
     /// Says that the filter reads something from samples directly, and gives it in `unit`.
     pub(super) fn need(&mut self, need: Need, unit: Unit) {
-        self.metadata = self.builder.metadata(unit, &[need]);
+        self.metadata = self.builder.metadata(Scope::Executor, unit, &[need]);
         let column = self.builder.stages.filters.len();
         self.builder.stages.needs.push((column, need));
         self.sources.insert(column);
@@ -409,18 +381,16 @@ impl Wiring<'_> {
                 Scope::Node => ("the node", "each executor"),
                 Scope::Executor => ("each executor", "the node"),
             };
-            self.reject(
-                key,
-                format_args!("`{name}` is a signal of {is}, and `{key}` needs one of {needed}"),
-            );
+            let message =
+                format!("`{name}` is a signal of {is}, and `{key}` needs one of {needed}");
+            self.fault(key, message, None);
         }
         match self.builder.index.stages.get(name) {
             Some(&place) => self.sources.extend(&self.builder.stages.readers[place].1),
             None => self.sources.extend([signal.column]),
         }
-        if self.scope.is_none() {
-            (self.scope, self.metadata) =
-                (Some(signal.scope), self.builder.metadata[signal.column]);
+        if !std::mem::replace(&mut self.has_input, true) {
+            self.metadata = self.builder.stages.metadata[signal.column];
         }
         signal
     }
@@ -431,18 +401,16 @@ impl Wiring<'_> {
             return Some(signal);
         }
         let built_in = BUILT_IN.iter().find(|signal| signal.name == name)?;
-        let metadata = builder.metadata(built_in.unit, built_in.needs);
-        let signal = builder.push_filter(name, built_in.scope, metadata, (built_in.build)());
+        let metadata = builder.metadata(built_in.scope, built_in.unit, built_in.needs);
+        let signal = builder.push_filter(name, metadata, (built_in.build)());
         builder.stages.needs.extend(built_in.needs.iter().map(|&need| (signal.column, need)));
         Some(signal)
     }
 
     fn detectors(&mut self, names: &[String]) -> Vec<usize> {
         if names.is_empty() {
-            self.reject(
-                "inputs",
-                format_args!("`inputs` is empty; leave it out to take every detector"),
-            );
+            let message = format_args!("`inputs` is empty; leave it out to take every detector");
+            self.reject("inputs", message);
         }
         let mut found = Vec::new();
         for name in names {
@@ -459,11 +427,7 @@ impl Wiring<'_> {
     }
 
     fn fault(&mut self, key: &str, message: String, help: Option<String>) {
-        self.builder.faults.push(Fault {
-            stage: self.stage.into(),
-            key: key.into(),
-            message,
-            help,
-        });
+        let (stage, key) = (self.stage.into(), key.into());
+        self.builder.faults.push(Fault { stage, key, message, help });
     }
 }

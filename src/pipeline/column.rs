@@ -16,8 +16,7 @@ impl Subject {
     pub const NODE: Subject = Subject { index: 0, life: 0 };
 
     pub(super) fn new(slot: Slot, life: u32) -> Self {
-        let index = u32::from(slot.0) + 1;
-        Self { index, life }
+        Self { index: u32::from(slot.0) + 1, life }
     }
 
     pub(super) fn index(self) -> usize {
@@ -30,8 +29,9 @@ impl Subject {
 }
 
 /// Whose values a signal holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Scope {
+    #[default]
     Executor,
     Node,
 }

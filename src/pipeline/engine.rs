@@ -3,24 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::clock::Clock;
-use super::guard::{Enforcement, Passed, Review};
+use super::guard::{KillBudget, Passed, Review};
 use super::names::EventWriter;
 use super::pace::Moment;
 use super::roster::Roster;
 use super::stages::Stages;
 use super::verdict::PendingVerdicts;
-use super::{
-    Column, Contention, Findings, Frame, Guard, Need, Plan, SampleError, Subject, Switches,
-};
+use super::{Column, Contention, Findings, Frame, Need, Plan, SampleError, Subject, Switches};
 use crate::model::{
-    Arrival, Command, Cpus, Event, Executor, Limit, Nanos, Notice, NoticeKind, Outcome, Presence,
-    Report, Sample, Status, Text, Time,
+    ActionResult, Arrival, Command, Cpus, Event, Executor, Limit, Nanos, Notice, NoticeKind,
+    Outcome, Presence, Report, Sample, Status, Text, Time,
 };
 
 /// Filters, detectors, strategies, the guard and the estimator, with all that they remember.
+#[derive(Default)]
 pub struct Pipeline {
     pub(super) stages: Stages,
-    guard: Guard,
     pub(super) columns: Vec<Column>,
     /// Whether each column has ever held a value.
     seen: Vec<bool>,
@@ -29,7 +27,7 @@ pub struct Pipeline {
     pub(super) switches: Switches,
     pub(super) events: Vec<Event>,
     pub(super) estimate: Option<Cpus>,
-    enforcement: Enforcement,
+    kill_budget: KillBudget,
     verdicts: PendingVerdicts,
     pub(super) clock: Clock,
     next_index: u64,
@@ -45,29 +43,9 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub(super) fn new(stages: Stages, guard: Guard) -> Self {
-        Self {
-            columns: stages.filters.iter().map(|_| Column::default()).collect(),
-            seen: vec![false; stages.filters.len()],
-            stages,
-            guard,
-            roster: Roster::default(),
-            plan: Plan::default(),
-            switches: Switches::default(),
-            events: Vec::new(),
-            estimate: None,
-            enforcement: Enforcement::default(),
-            verdicts: PendingVerdicts::default(),
-            clock: Clock::default(),
-            next_index: 0,
-            stopping: false,
-            has_lapsed: false,
-            is_failing: false,
-            reloaded: false,
-            findings: Findings::default(),
-            found: Vec::new(),
-            passed: Vec::new(),
-        }
+    pub(super) fn new(stages: Stages) -> Self {
+        let columns = stages.filters.iter().map(|_| Column::default()).collect();
+        Self { columns, seen: vec![false; stages.filters.len()], stages, ..Self::default() }
     }
 
     pub(super) fn run(&mut self, sample: &Sample) -> Result<(), SampleError> {
@@ -104,8 +82,7 @@ impl Pipeline {
         for (name, seen) in next.stages.names.signals.iter().zip(&mut next.seen) {
             *seen = old.get(name).is_some_and(|seen| **seen);
         }
-        (self.stages, self.guard) = (next.stages, next.guard);
-        (self.columns, self.seen) = (next.columns, next.seen);
+        (self.stages, self.columns, self.seen) = (next.stages, next.columns, next.seen);
         self.verdicts.orphan();
     }
 
@@ -118,12 +95,12 @@ impl Pipeline {
     pub(crate) fn restate(&self) -> Vec<Arrival> {
         let now = self.clock.now;
         let arrival = |&subject: &Subject| {
-            let seat = self.roster.seat(subject)?;
-            let since = Nanos::from_secs(now.secs_since(seat.arrived));
+            let member = self.roster.member(subject)?;
+            let since = Nanos::from_secs(now.secs_since(member.arrived));
             Some(Arrival {
                 slot: subject.slot(),
                 executor: self.roster.executor(subject)?.clone(),
-                age: Nanos(seat.age_on_arrival.0.saturating_add(since.0)),
+                age: Nanos(member.age_on_arrival.0.saturating_add(since.0)),
             })
         };
         self.roster.present.iter().filter_map(arrival).collect()
@@ -139,10 +116,8 @@ impl Pipeline {
 
     /// Each valve, and whether it is open apart from any pause.
     pub(crate) fn valve_positions(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.stages
-            .valves
-            .iter()
-            .map(|(name, starts_open)| (&**name, self.switches.is_open(name, *starts_open)))
+        let valves = self.stages.valves.iter();
+        valves.map(|(name, starts_open)| (&**name, self.switches.is_open(name, *starts_open)))
     }
 
     /// What a source has to read for these stages.
@@ -174,20 +149,14 @@ impl Pipeline {
     }
 
     fn take_in(&mut self, sample: &Sample, now: Time) {
-        for result in &sample.results {
-            let Some(subject) = self.roster.holder(result.slot) else { continue };
-            self.plan.note_result(subject, result.action, result.status);
-            if matches!(result.status, Status::Failed | Status::Skipped) {
-                self.verdicts.abandon(subject, result.action);
+        for &ActionResult { slot, action, status, ref detail } in &sample.results {
+            let Some(subject) = self.roster.holder(slot) else { continue };
+            self.plan.note_result(subject, action, status);
+            if matches!(status, Status::Failed | Status::Skipped) {
+                self.verdicts.abandon(subject, action);
             }
-            self.events.extend(self.roster.id(subject).map(|target| {
-                Event::Outcome(Outcome {
-                    action: result.action,
-                    target,
-                    status: result.status,
-                    detail: result.detail.clone(),
-                })
-            }));
+            let outcome = |target| Outcome { action, target, status, detail: detail.clone() };
+            self.events.extend(self.roster.id(subject).map(outcome).map(Event::Outcome));
         }
         for subject in sample.departures.iter().filter_map(|&slot| self.roster.holder(slot)) {
             self.columns.iter_mut().for_each(|column| column.set(subject, None));
@@ -200,7 +169,7 @@ impl Pipeline {
             self.events.extend(self.roster.executor(subject).map(presence).map(Event::Arrival));
         }
         if std::mem::take(&mut self.reloaded) {
-            self.tell_operator("the config is reloaded".into());
+            self.tell_operator("the config is reloaded");
         }
         self.has_lapsed = false;
         sample.commands.iter().for_each(|command| self.obey(command));
@@ -220,13 +189,11 @@ impl Pipeline {
         match command {
             Command::Pause if !self.switches.paused => {
                 self.switches.paused = true;
-                self.tell_operator(
-                    "paused: every limit is lifted, and no correction is made".into(),
-                );
+                self.tell_operator("paused: every limit is lifted, and no correction is made");
             }
             Command::Resume if self.switches.paused => {
                 self.switches.paused = false;
-                self.tell_operator("resumed".into());
+                self.tell_operator("resumed");
             }
             Command::Pause | Command::Resume => {}
             Command::Valve { name, open } => {
@@ -243,24 +210,24 @@ impl Pipeline {
                 self.has_lapsed = true;
                 self.verdicts.orphan();
                 let message = "the sidecar had stalled, so its watcher lifted every limit";
-                self.notice(NoticeKind::Unprotected, message.into());
+                self.notice(NoticeKind::Unprotected, message);
             }
         }
     }
 
-    fn tell_operator(&mut self, message: String) {
+    fn tell_operator(&mut self, message: impl Into<String>) {
         self.notice(NoticeKind::Operator, message);
     }
 
-    fn notice(&mut self, kind: NoticeKind, message: String) {
-        self.events.push(Event::Notice(Notice { kind, executor: None, message }));
+    fn notice(&mut self, kind: NoticeKind, message: impl Into<String>) {
+        self.events.push(Event::Notice(Notice { kind, executor: None, message: message.into() }));
     }
 
     fn watch_for_failures(&mut self) {
         let was_failing = std::mem::replace(&mut self.is_failing, self.plan.is_failing());
         if self.is_failing && !was_failing {
             let message = "a limit is not in force, so production may be unprotected; no slack is offered meanwhile";
-            self.notice(NoticeKind::Unprotected, message.into());
+            self.notice(NoticeKind::Unprotected, message);
         }
     }
 
@@ -329,8 +296,8 @@ impl Pipeline {
         }
         self.passed.clear();
         let review = Review {
-            guard: &self.guard,
-            memory: &mut self.enforcement,
+            guard: &self.stages.guard,
+            budget: &mut self.kill_budget,
             writer: &mut writer,
             passed: &mut self.passed,
             now,

@@ -14,16 +14,17 @@ use crate::model::{Sample, Time};
 const GAPS: u32 = 3;
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum FigureState {
     /// Its first value is not overdue yet.
+    #[default]
     Waiting,
     Working,
     Broken,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct FigureHealth {
     pub(crate) name: Arc<str>,
     pub(crate) state: FigureState,
@@ -62,21 +63,18 @@ impl FigureHealths {
         let declared = &tick.pipeline.stages.figures;
         if !self.0.iter().map(|it| &it.name).eq(declared.iter().map(|it| &it.name)) {
             let health = |DeclaredFigure { name, .. }: &DeclaredFigure| {
-                self.0.iter().find(|known| known.name == *name).cloned().unwrap_or(FigureHealth {
+                let new = FigureHealth {
                     name: name.clone(),
-                    state: FigureState::Waiting,
-                    last_value: None,
-                    fault: None,
                     first_asked: sample.time,
-                    longest_gap: None,
-                })
+                    ..Default::default()
+                };
+                self.0.iter().find(|known| known.name == *name).cloned().unwrap_or(new)
             };
             self.0 = declared.iter().map(health).collect();
         }
-        self.0
-            .iter_mut()
-            .zip(declared)
-            .for_each(|(health, declared)| health.note(declared, sample));
+        for (health, declared) in self.0.iter_mut().zip(declared) {
+            health.note(declared, sample);
+        }
     }
 }
 

@@ -121,7 +121,7 @@ impl<'a> Frame<'a> {
 
     #[inline]
     pub(super) fn class(&self, subject: Subject) -> Option<Class> {
-        Some(self.roster.seat(subject)?.class)
+        Some(self.roster.member(subject)?.class)
     }
 
     /// Whether any executor could be corrected, measured or not.
@@ -132,14 +132,15 @@ impl<'a> Frame<'a> {
     /// Whether the executor's latest read succeeded.
     #[inline]
     pub(super) fn is_measured(&self, subject: Subject) -> bool {
-        self.roster.seat(subject).is_some_and(|seat| seat.is_measured)
+        self.roster.member(subject).is_some_and(|member| member.is_measured)
     }
 
     /// Seconds since the executor started, as far as the samples tell.
     #[inline]
     pub(super) fn age(&self, subject: Subject) -> Option<f64> {
-        let seat = self.roster.seat(subject)?;
-        let micros = self.now().micros_since(seat.arrived) + (seat.age_on_arrival.0 / 1000) as f64;
+        let member = self.roster.member(subject)?;
+        let micros =
+            self.now().micros_since(member.arrived) + (member.age_on_arrival.0 / 1000) as f64;
         Some(micros / 1e6)
     }
 

@@ -29,6 +29,12 @@ settings! {
     }
 }
 
+impl Default for Guard {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 /// A correction that passed, for those who follow up on it.
 pub(super) struct Passed {
     pub(super) subject: Subject,
@@ -36,17 +42,17 @@ pub(super) struct Passed {
     pub(super) cause: Option<Contention>,
 }
 
-/// What the guard remembers. It outlives a reload, so that one cannot refill the budget.
+/// It outlives a reload, so that one cannot refill it.
 #[derive(Debug, Default)]
-pub(super) struct Enforcement {
+pub(super) struct KillBudget {
     recent_kills: VecDeque<Time>,
-    said_budget_is_spent: bool,
+    said_it_is_spent: bool,
 }
 
 /// One sample's review of the plan.
 pub(super) struct Review<'a, 'n> {
     pub(super) guard: &'a Guard,
-    pub(super) memory: &'a mut Enforcement,
+    pub(super) budget: &'a mut KillBudget,
     pub(super) writer: &'a mut EventWriter<'n>,
     pub(super) passed: &'a mut Vec<Passed>,
     pub(super) now: Time,
@@ -122,7 +128,7 @@ impl Review<'_, '_> {
         let demotion_reason = entry.demotion_reason.take();
         let mut limit_reason = entry.limit_reason.take();
         let mut fallback = "no strategy asks for it any more";
-        if self.writer.roster.seat(subject).is_none() {
+        if self.writer.roster.member(subject).is_none() {
             entry.state = Default::default();
             return;
         }
@@ -155,13 +161,13 @@ impl Review<'_, '_> {
     }
 
     fn admits(&mut self, subject: Subject, entry: &mut Entry) -> bool {
-        let Some(seat) = self.writer.roster.seat(subject) else { return false };
-        if !seat.is_target && !std::mem::replace(&mut entry.was_refused, true) {
+        let Some(member) = self.writer.roster.member(subject) else { return false };
+        if !member.is_target && !std::mem::replace(&mut entry.was_refused, true) {
             let message =
                 "the guard refuses to correct it: it is, or holds, work that is not revocable";
             self.writer.notice(NoticeKind::Refused, subject, message.into());
         }
-        seat.is_target
+        member.is_target
     }
 
     /// The time since a kill that is still pending was last ordered.
@@ -177,22 +183,21 @@ impl Review<'_, '_> {
 
     /// Returns whether the budget had room for one more kill.
     fn charge_budget(&mut self) -> bool {
-        let recent = &mut self.memory.recent_kills;
+        let recent = &mut self.budget.recent_kills;
         while recent.front().is_some_and(|&time| self.now.since(time) >= self.guard.window) {
             recent.pop_front();
         }
         let affordable = recent.len() < self.guard.max_kills.0 as usize;
         if affordable {
             recent.push_back(self.now);
-        } else if !self.memory.said_budget_is_spent {
+        } else if !self.budget.said_it_is_spent {
+            let (most, window) = (self.guard.max_kills.0, format_duration(self.guard.window));
             let message = format!(
-                "the guard refuses further kills: its budget of {} in {} is spent",
-                self.guard.max_kills.0,
-                format_duration(self.guard.window),
+                "the guard refuses further kills: its budget of {most} in {window} is spent"
             );
             self.writer.notice(NoticeKind::Refused, Subject::NODE, message);
         }
-        self.memory.said_budget_is_spent = !affordable;
+        self.budget.said_it_is_spent = !affordable;
         affordable
     }
 

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::column::Scope;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unit {
     Cpus,
@@ -37,6 +39,7 @@ impl Unit {
 /// A filter's output has the metadata of its first input, unless the filter says otherwise.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Metadata {
+    pub(super) scope: Scope,
     /// An application's figure has none, and fits anywhere.
     pub(super) unit: Option<Unit>,
     /// It measures the wait for a CPU, by which the source tells who is calm.

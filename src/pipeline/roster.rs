@@ -37,7 +37,7 @@ pub(super) struct Member {
 
 #[derive(Debug, Default)]
 pub(super) struct Roster {
-    seats: Vec<Option<Member>>,
+    members: Vec<Option<Member>>,
     executors: Vec<Option<Executor>>,
     lives: u32,
     checks: u32,
@@ -60,31 +60,31 @@ pub(super) struct Roster {
 impl Roster {
     /// The length that a column needs.
     pub(super) fn column_len(&self) -> usize {
-        self.seats.len().max(1)
+        self.members.len().max(1)
     }
 
     #[inline]
-    pub(super) fn seat(&self, subject: Subject) -> Option<&Member> {
-        let seat = self.seats.get(subject.index())?.as_ref()?;
-        (seat.subject == subject).then_some(seat)
+    pub(super) fn member(&self, subject: Subject) -> Option<&Member> {
+        let member = self.members.get(subject.index())?.as_ref()?;
+        (member.subject == subject).then_some(member)
     }
 
     /// Whether a correction may be aimed at the subject.
     #[inline]
     pub(super) fn is_target(&self, subject: Subject) -> bool {
-        self.seat(subject).is_some_and(|seat| seat.is_target)
+        self.member(subject).is_some_and(|member| member.is_target)
     }
 
     pub(super) fn holder(&self, slot: Slot) -> Option<Subject> {
-        Some(self.seats.get(Subject::new(slot, 0).index())?.as_ref()?.subject)
+        Some(self.members.get(Subject::new(slot, 0).index())?.as_ref()?.subject)
     }
 
-    fn seat_mut(&mut self, slot: Slot) -> Option<&mut Member> {
-        self.seats.get_mut(Subject::new(slot, 0).index())?.as_mut()
+    fn member_mut(&mut self, slot: Slot) -> Option<&mut Member> {
+        self.members.get_mut(Subject::new(slot, 0).index())?.as_mut()
     }
 
     pub(super) fn executor(&self, subject: Subject) -> Option<&Executor> {
-        self.executors[self.seat(subject)?.subject.index()].as_ref()
+        self.executors[self.member(subject)?.subject.index()].as_ref()
     }
 
     pub(super) fn id(&self, subject: Subject) -> Option<ExecutorId> {
@@ -114,8 +114,8 @@ impl Roster {
             if !steady && unread_arrivals.remove(&slot) {
                 continue;
             }
-            match self.seat_mut(slot).filter(|_| steady || !left.contains(&slot)) {
-                Some(seat) if seat.checked != check => seat.checked = check,
+            match self.member_mut(slot).filter(|_| steady || !left.contains(&slot)) {
+                Some(member) if member.checked != check => member.checked = check,
                 None if sample.arrivals.iter().all(|arrival| arrival.slot != slot) => {
                     return Err(SampleError::Vacant(slot));
                 }
@@ -130,7 +130,7 @@ impl Roster {
         let mut has_new_shields = false;
         for &slot in &sample.departures {
             let index = Subject::new(slot, 0).index();
-            self.seats[index] = None;
+            self.members[index] = None;
             for name in self.executors[index].take().iter().flat_map(names_shielded_by) {
                 let holders = self.shielded.remove(&name).unwrap_or(0);
                 self.shielded.extend((holders > 1).then(|| (name, holders - 1)));
@@ -147,16 +147,16 @@ impl Roster {
         self.has_changed = !sample.departures.is_empty() || !sample.arrivals.is_empty();
         if self.has_changed {
             let mut present = std::mem::take(&mut self.present);
-            present.retain(|&subject| self.seat(subject).is_some());
+            present.retain(|&subject| self.member(subject).is_some());
             self.present = present;
             self.choose_targets(has_new_shields);
         }
         self.updated.clear();
         self.updated_protected.clear();
         for reading in &sample.readings {
-            if let Some(seat) = self.seat_mut(reading.slot) {
-                seat.is_measured = reading.time.is_some();
-                let Member { subject, class, .. } = *seat;
+            if let Some(member) = self.member_mut(reading.slot) {
+                member.is_measured = reading.time.is_some();
+                let Member { subject, class, .. } = *member;
                 self.updated.push(subject);
                 if class != Class::Revocable {
                     self.updated_protected.push(subject);
@@ -168,11 +168,11 @@ impl Roster {
     fn admit(&mut self, arrival: &Arrival, now: Time) {
         self.lives = self.lives.wrapping_add(1);
         let subject = Subject::new(arrival.slot, self.lives);
-        if self.seats.len() <= subject.index() {
-            self.seats.resize(subject.index() + 1, None);
+        if self.members.len() <= subject.index() {
+            self.members.resize(subject.index() + 1, None);
             self.executors.resize(subject.index() + 1, None);
         }
-        self.seats[subject.index()] = Some(Member {
+        self.members[subject.index()] = Some(Member {
             subject,
             class: arrival.executor.class,
             is_target: may_be_target(&arrival.executor, &self.shielded),
@@ -190,12 +190,14 @@ impl Roster {
         self.are_revocable.clear();
         for &subject in &self.present {
             let index = subject.index();
-            if let (Some(seat), Some(executor)) = (&mut self.seats[index], &self.executors[index]) {
+            if let (Some(member), Some(executor)) =
+                (&mut self.members[index], &self.executors[index])
+            {
                 if has_new_shields {
-                    seat.is_target = may_be_target(executor, &self.shielded);
+                    member.is_target = may_be_target(executor, &self.shielded);
                 }
-                self.are_revocable.push(seat.class == Class::Revocable);
-                self.targets.extend(seat.is_target.then_some(subject));
+                self.are_revocable.push(member.class == Class::Revocable);
+                self.targets.extend(member.is_target.then_some(subject));
             }
         }
     }

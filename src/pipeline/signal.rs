@@ -2,9 +2,9 @@
 
 use super::column::Scope;
 use super::filter::{
-    Counter, CpuStall, ExecutorAge, MemoryStall, NodeUsage, ParentMemory, PerfRate, Rate,
+    Counter, age, cpu_stall, memory_stall, node_usage, parent_memory, perf_rate, rate,
 };
-use super::{Column, Filter, Frame, Need, Subject, Unit};
+use super::{Column, Filter, Frame, Need, Subject, Unit, filter_fn};
 use crate::model::{NodeReading, PerfWindow, Reading};
 
 pub(crate) struct BuiltIn {
@@ -42,7 +42,7 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         Unit::Cpus,
         "CPUs in use: the rate of user and system time.",
         &[Need::CpuTime],
-        || Box::new(Rate::of(Counter::CpuTime)),
+        || rate(Counter::CpuTime),
     ),
     of_executor("cpu_allocation", Unit::Cpus, "CPUs granted.", &[], || {
         gauge(|reading| Some(reading.allocation?.0))
@@ -59,28 +59,28 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         Unit::SecondsPerSecond,
         "Seconds held back by a quota, each second, summed over CPUs.",
         &[Need::Throttling],
-        || Box::new(Rate::of(Counter::ThrottledTime)),
+        || rate(Counter::ThrottledTime),
     ),
     of_executor(
         "cpu_stall",
         Unit::Share,
         "Share of the time spent waiting for a CPU that something else held. Its own threads and quotas do not count.",
         &[Need::CpuWait],
-        || Box::<CpuStall>::default(),
+        cpu_stall,
     ),
     of_executor(
         "cpu_pressure",
         Unit::Share,
         "Share of the time in which any task waited for a CPU, whatever the cause.",
         &[Need::CpuPressure],
-        || Box::new(Rate::of(Counter::CpuPressure)),
+        || rate(Counter::CpuPressure),
     ),
     of_executor(
         "run_queue_wait",
         Unit::SecondsPerSecond,
         "Seconds queueing for a CPU, each second, summed over threads.",
         &[Need::RunQueue],
-        || Box::new(Rate::of(Counter::RunQueueWait)),
+        || rate(Counter::RunQueueWait),
     ),
     of_executor(
         "memory",
@@ -94,35 +94,31 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         Unit::Share,
         "Share of the time spent waiting for memory. Time at a memory limit that it shares with no revocable work does not count.",
         &[Need::MemoryPressure],
-        || Box::<MemoryStall>::default(),
+        memory_stall,
     ),
     of_executor(
         "parent_memory_available",
         Unit::Share,
         "Share that is available of the tightest memory limit above it that protected and revocable work share.",
         &[Need::Memory],
-        || Box::new(ParentMemory),
+        parent_memory,
     ),
     of_executor(
         "ipc",
         Unit::PerCycle,
         "Instructions per cycle.",
         &[Need::Cycles, Need::Instructions],
-        || {
-            Box::new(PerfRate::of(|window| {
-                Some(window.instructions? as f64 / window.cycles? as f64)
-            }))
-        },
+        || perf_rate(|window| Some(window.instructions? as f64 / window.cycles? as f64)),
     ),
     of_executor("ips", Unit::PerSecond, "Instructions per second.", &[Need::Instructions], || {
-        Box::new(PerfRate::of(|window| per_second(window, window.instructions?)))
+        perf_rate(|window| per_second(window, window.instructions?))
     }),
     of_executor(
         "cache_misses",
         Unit::PerSecond,
         "Last-level cache misses per second.",
         &[Need::CacheMisses],
-        || Box::new(PerfRate::of(|window| per_second(window, window.cache_misses?))),
+        || perf_rate(|window| per_second(window, window.cache_misses?)),
     ),
     of_executor(
         "cache_occupancy",
@@ -131,15 +127,16 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         &[Need::CacheOccupancy],
         || gauge(|reading| Some(reading.cache_occupancy?.0 as f64)),
     ),
-    of_executor("age", Unit::Seconds, "Seconds since it started.", &[], || {
-        Box::new(ExecutorAge::new())
-    }),
+    of_executor("age", Unit::Seconds, "Seconds since it started.", &[], age),
     of_node("node_cpus", Unit::Cpus, "Logical CPUs.", || {
         node_gauge(|node| Some(node.cpus?.0).filter(|cpus| *cpus > 0.0))
     }),
-    of_node("node_cpu_usage", Unit::Cpus, "CPUs in use, by executors or anything else.", || {
-        Box::<NodeUsage>::default()
-    }),
+    of_node(
+        "node_cpu_usage",
+        Unit::Cpus,
+        "CPUs in use, by executors or anything else.",
+        node_usage,
+    ),
     of_node("load_1m", Unit::Cpus, "The 1-minute load average.", || {
         node_gauge(|node| Some(node.load?[0]))
     }),
@@ -164,44 +161,28 @@ fn per_second(window: &PerfWindow, count: u64) -> Option<f64> {
     Some(count as f64 / window.duration?.as_secs())
 }
 
-struct Gauge<F>(F);
-
 fn gauge(read: impl Fn(&Reading) -> Option<f64> + Send + 'static) -> Box<dyn Filter> {
-    Box::new(Gauge(read))
-}
-
-impl<F: Fn(&Reading) -> Option<f64> + Send> Filter for Gauge<F> {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+    filter_fn(move |frame, out| {
         for (subject, reading) in frame.readings() {
-            out.set(subject, self.0(reading));
+            out.set(subject, read(reading));
         }
-    }
+    })
 }
-
-struct NodeGauge(fn(&NodeReading) -> Option<f64>);
 
 fn node_gauge(read: fn(&NodeReading) -> Option<f64>) -> Box<dyn Filter> {
-    Box::new(NodeGauge(read))
-}
-
-impl Filter for NodeGauge {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+    filter_fn(move |frame, out| {
         if let Some(node) = &frame.sample.node {
-            out.set(Subject::NODE, self.0(node));
+            out.set(Subject::NODE, read(node));
         }
-    }
+    })
 }
 
 /// The signal that a sample's figures of one name feed.
-pub(super) struct FigureSignal(pub(super) String);
-
-impl Filter for FigureSignal {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+pub(super) fn figure_signal(name: String) -> impl Filter {
+    move |frame: &Frame<'_>, out: &mut Column| {
         out.fill(&frame.roster.updated, |_| None);
-        for figure in &frame.sample.figures {
-            if let Some(subject) =
-                frame.roster.holder(figure.slot).filter(|_| *figure.name == self.0)
-            {
+        for figure in frame.sample.figures.iter().filter(|figure| *figure.name == name) {
+            if let Some(subject) = frame.roster.holder(figure.slot) {
                 out.set(subject, Some(figure.value));
             }
         }

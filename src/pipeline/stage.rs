@@ -1,6 +1,6 @@
 //! The three kinds of stage. Every stage runs on every sample, and reads no clock.
 
-use super::{Column, Contention, Findings, Frame, Plan, Subject};
+use super::{Column, Contention, Findings, Frame, Plan};
 
 /// Derives one signal from others.
 pub trait Filter: Send {
@@ -16,9 +16,8 @@ pub trait Detector: Send {
     /// The present level of what `contention` measured, by which corrections are judged.
     /// By default it is the victim's new value of the contention's signal.
     fn level(&self, frame: &Frame<'_>, contention: &Contention) -> Option<f64> {
-        let victim: Subject = contention.victim;
-        let fresh = frame.updated(contention.signal).contains(&victim);
-        frame.value(contention.signal, victim).filter(|_| fresh)
+        let Contention { signal, victim, .. } = *contention;
+        frame.value(signal, victim).filter(|_| frame.updated(signal).contains(&victim))
     }
 
     /// A strategy has shown that revocable work does not cause `contention`, which this detector
@@ -34,41 +33,40 @@ pub trait Strategy: Send {
     fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan);
 }
 
-/// A stage that is a closure over its inputs and its history.
-struct Closure<F>(F);
+// A stage may be a closure over its inputs and its history.
 
 pub(super) fn filter_fn(
     run: impl FnMut(&Frame<'_>, &mut Column) + Send + 'static,
 ) -> Box<dyn Filter> {
-    Box::new(Closure(run))
+    Box::new(run)
 }
 
 pub(super) fn detector_fn(
     run: impl FnMut(&Frame<'_>, &mut Findings) + Send + 'static,
 ) -> Box<dyn Detector> {
-    Box::new(Closure(run))
+    Box::new(run)
 }
 
 pub(super) fn strategy_fn(
     run: impl FnMut(&Frame<'_>, &[Contention], &mut Plan) + Send + 'static,
 ) -> Box<dyn Strategy> {
-    Box::new(Closure(run))
+    Box::new(run)
 }
 
-impl<F: FnMut(&Frame<'_>, &mut Column) + Send> Filter for Closure<F> {
+impl<F: FnMut(&Frame<'_>, &mut Column) + Send> Filter for F {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
-        self.0(frame, out);
+        self(frame, out);
     }
 }
 
-impl<F: FnMut(&Frame<'_>, &mut Findings) + Send> Detector for Closure<F> {
+impl<F: FnMut(&Frame<'_>, &mut Findings) + Send> Detector for F {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
-        self.0(frame, out);
+        self(frame, out);
     }
 }
 
-impl<F: FnMut(&Frame<'_>, &[Contention], &mut Plan) + Send> Strategy for Closure<F> {
+impl<F: FnMut(&Frame<'_>, &[Contention], &mut Plan) + Send> Strategy for F {
     fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
-        self.0(frame, found, plan);
+        self(frame, found, plan);
     }
 }

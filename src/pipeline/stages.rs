@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::column::Scope;
 use super::estimator::Estimator;
-use super::metadata::DeclaredFigure;
+use super::metadata::{DeclaredFigure, Metadata};
 use super::names::Names;
-use super::{Detector, Filter, Need, Strategy};
+use super::{Detector, Filter, Guard, Need, Strategy};
 use crate::model::Time;
 
 /// The columns of the built-in signals that a stage reads, directly or through filters.
@@ -27,9 +26,10 @@ pub(super) struct StrategyStage {
 pub(super) struct Stages {
     pub(super) names: Names,
     pub(super) filters: Vec<Box<dyn Filter>>,
-    pub(super) scopes: Vec<Scope>,
+    pub(super) metadata: Vec<Metadata>,
     pub(super) detectors: Vec<Box<dyn Detector>>,
     pub(super) strategies: Vec<StrategyStage>,
+    pub(super) guard: Guard,
     pub(super) estimator: Option<Estimator>,
     /// Every named stage, with its sources.
     pub(super) readers: Vec<(Arc<str>, Sources)>,

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Builder, Pipeline};
+use super::{Blueprint, Builder, Contention, Detector, Filter, Findings, Frame, Pipeline, Wiring};
 use crate::model::{
-    Action, Arrival, Class, Cpus, Event, Executor, ExecutorId, Figure, Nanos, NodeReading,
-    NoticeKind, Reading, Report, Sample, Slot, Slots, State, Time,
+    Action, Arrival, Class, ContentionKind, Correction, Cpus, Event, Executor, ExecutorId, Figure,
+    Nanos, NodeReading, NoticeKind, Reading, Report, Sample, Slot, Slots, State, Time,
 };
 
 /// A node of 8 CPUs, sampled once a second. Each executor has a free signal `x`.
@@ -31,6 +31,20 @@ impl Node {
             usage: BTreeMap::new(),
             period: 1.0,
         }
+    }
+
+    /// The filter's output is `out`. The slot is that of the production executor `web`.
+    pub(super) fn with_filter(filter: impl Blueprint<dyn Filter>) -> (Self, Slot) {
+        Self::new(|stages| stages.filter("out", filter)).with_web()
+    }
+
+    pub(super) fn with_detector(detector: impl Blueprint<dyn Detector>) -> (Self, Slot) {
+        Self::new(|stages| stages.detector("harm", detector)).with_web()
+    }
+
+    fn with_web(mut self) -> (Self, Slot) {
+        let web = self.production("web");
+        (self, web)
     }
 
     pub(super) fn arrive(&mut self, name: &str, class: Class) -> Slot {
@@ -77,6 +91,14 @@ impl Node {
         self
     }
 
+    /// Moves the node's counters on by a second in which `cpus` were busy.
+    pub(super) fn busy(&mut self, cpus: f64) -> &mut Self {
+        let node = self.node();
+        node.busy_time.get_or_insert_default().0 += Nanos::from_secs(cpus).0;
+        node.idle_time.get_or_insert_default().0 += Nanos::from_secs(8.0 - cpus).0;
+        self
+    }
+
     pub(super) fn every(&mut self, seconds: f64) -> &mut Self {
         self.period = seconds;
         self
@@ -96,6 +118,8 @@ impl Node {
         let step = Step {
             time: tick.time().as_secs(),
             events: tick.events().to_vec(),
+            reports: tick.contentions().cloned().collect(),
+            corrections: tick.corrections().cloned().collect(),
             estimate: tick.estimate().map(|cpus| cpus.0),
             node: tick.node_signals().map(owned).collect(),
             executors: tick
@@ -120,11 +144,7 @@ impl Node {
         values: impl IntoIterator<Item = f64>,
     ) -> Vec<usize> {
         let steps = values.into_iter().map(|x| self.set(slot, x).step());
-        steps
-            .enumerate()
-            .filter(|(_, step)| step.report().is_some())
-            .map(|(index, _)| index)
-            .collect()
+        (0..).zip(steps).filter_map(|(index, step)| step.report().map(|_| index)).collect()
     }
 }
 
@@ -133,6 +153,8 @@ pub(super) struct Step {
     pub(super) time: f64,
     pub(super) events: Vec<Event>,
     pub(super) estimate: Option<f64>,
+    reports: Vec<Report>,
+    corrections: Vec<Correction>,
     node: BTreeMap<String, f64>,
     executors: BTreeMap<Slot, (State, BTreeMap<String, f64>)>,
 }
@@ -151,20 +173,11 @@ impl Step {
     }
 
     pub(super) fn report(&self) -> Option<&Report> {
-        self.events.iter().find_map(|event| match event {
-            Event::Contention(report) => Some(report),
-            _ => None,
-        })
+        self.reports.first()
     }
 
-    pub(super) fn actions<'a>(&'a self) -> Vec<(&'a str, Action)> {
-        let action = |event: &'a Event| match event {
-            Event::Correction(correction) => {
-                Some((correction.target.executor_id(), correction.action))
-            }
-            _ => None,
-        };
-        self.events.iter().filter_map(action).collect()
+    pub(super) fn actions(&self) -> Vec<(&str, Action)> {
+        self.corrections.iter().map(|it| (it.target.executor_id(), it.action)).collect()
     }
 
     pub(super) fn killed(&self) -> Vec<&str> {
@@ -173,30 +186,25 @@ impl Step {
     }
 
     pub(super) fn has_notice(&self, kind: NoticeKind) -> bool {
-        self.events
-            .iter()
-            .any(|event| matches!(event, Event::Notice(notice) if notice.kind == kind))
+        self.events.iter().any(|it| matches!(it, Event::Notice(notice) if notice.kind == kind))
     }
 }
 
 /// A detector that reports a contention of `kind` for each executor that has an `x`, with that as
 /// its severity unless it is negative.
-pub(super) fn severity_x(
-    kind: crate::model::ContentionKind,
-) -> impl super::Blueprint<dyn super::Detector> {
-    struct Echo(crate::model::ContentionKind, super::Signal);
-
-    impl super::Detector for Echo {
-        fn run(&mut self, frame: &super::Frame<'_>, out: &mut super::Findings) {
+pub(super) fn severity_x(kind: ContentionKind) -> impl Blueprint<dyn Detector> {
+    move |wiring: &mut Wiring<'_>| {
+        let signal = wiring.signal("input", "x");
+        move |frame: &Frame<'_>, out: &mut Findings| {
             for &victim in frame.executors() {
-                if let Some(x) = frame.value(self.1, victim) {
-                    let mut contention = super::Contention::new(self.0, victim, self.1, 0.0, x);
-                    contention.severity = Some(x).filter(|x| *x >= 0.0);
-                    out.report(contention);
+                if let Some(x) = frame.value(signal, victim) {
+                    let severity = Some(x).filter(|x| *x >= 0.0);
+                    out.report(Contention {
+                        severity,
+                        ..Contention::new(kind, victim, signal, 0.0, x)
+                    });
                 }
             }
         }
     }
-
-    move |wiring: &mut super::Wiring<'_>| Echo(kind, wiring.signal("input", "x"))
 }

@@ -12,16 +12,11 @@ use crate::model::{
 };
 
 /// A strategy that does whatever it is told to everybody, production and the node included.
-struct Reckless(fn(&mut Plan, Subject));
-
-impl Strategy for Reckless {
-    fn run(&mut self, frame: &Frame<'_>, _: &[Contention], plan: &mut Plan) {
-        frame.executors().iter().chain([&Subject::NODE]).for_each(|&subject| self.0(plan, subject));
-    }
-}
-
-fn reckless(act: fn(&mut Plan, Subject)) -> impl Blueprint<dyn Strategy> {
-    move |_: &mut Wiring<'_>| Reckless(act)
+fn reckless(act: impl Fn(&mut Plan, Subject) + Send + 'static) -> impl Blueprint<dyn Strategy> {
+    let strategy = move |frame: &Frame<'_>, _: &[Contention], plan: &mut Plan| {
+        frame.executors().iter().chain([&Subject::NODE]).for_each(|&subject| act(plan, subject));
+    };
+    move |_: &mut Wiring<'_>| strategy
 }
 
 fn freeze(plan: &mut Plan, subject: Subject) {
@@ -73,27 +68,14 @@ fn a_group_is_released_as_soon_as_production_appears_inside_it() {
 #[test]
 fn the_strictest_request_wins() {
     let mut node = Node::new(|stages| {
-        stages
-            .strategy(
-                "loose",
-                Trigger::new(),
-                reckless(|plan, job| plan.throttle(job, Cpus(2.0), None, format_args!("loose"))),
-            )
-            .strategy(
-                "tight",
-                Trigger::new(),
-                reckless(|plan, job| plan.throttle(job, Cpus(0.5), None, format_args!("tight"))),
-            )
-            .strategy(
-                "nonsense",
-                Trigger::new(),
-                reckless(|plan, job| plan.throttle(job, Cpus(f64::NAN), None, format_args!("?"))),
-            )
-            .strategy(
-                "lenient",
-                Trigger::new(),
-                reckless(|plan, job| plan.release(job, format_args!("free"))),
-            )
+        for (name, cpus) in [("loose", 2.0), ("tight", 0.5), ("nonsense", f64::NAN)] {
+            let throttle = reckless(move |plan, job| {
+                plan.throttle(job, Cpus(cpus), None, format_args!("cap"))
+            });
+            stages.strategy(name, Trigger::new(), throttle);
+        }
+        let release = reckless(|plan, job| plan.release(job, format_args!("free")));
+        stages.strategy("lenient", Trigger::new(), release)
     });
     let job = node.revocable("job");
     assert_eq!(node.step().actions(), [("job", Action::Throttle { cpus: Cpus(0.5) })]);
@@ -103,11 +85,8 @@ fn the_strictest_request_wins() {
 #[test]
 fn kills_of_one_executor_merge_and_frameworks_keep_theirs_apart() {
     let mut node = Node::new(|stages| {
-        killing(Guard::new(), 0, KillAll::new())(stages).strategy(
-            "too",
-            Trigger::new(),
-            KillAll::new(),
-        )
+        killing(Guard::new(), 0, KillAll::new())(stages);
+        stages.strategy("too", Trigger::new(), KillAll::new())
     });
     let web = node.production("web");
     for (framework, name) in [("F1", "E1"), ("F1", "E2"), ("F2", "E1")] {
@@ -143,10 +122,8 @@ fn the_budget_bounds_kills_in_its_window_and_says_so() {
     }
     let steps = [0; 4].map(|_| node.set(web, 1.0).step());
     assert_eq!(steps.each_ref().map(|step| step.killed().concat()), ["ab", "", "", "c"]);
-    assert_eq!(
-        steps.each_ref().map(|step| step.has_notice(NoticeKind::Refused)),
-        [true, false, false, false]
-    );
+    let refusals = steps.map(|step| step.has_notice(NoticeKind::Refused));
+    assert_eq!(refusals, [true, false, false, false]);
 }
 
 #[test]
@@ -155,12 +132,7 @@ fn an_executor_that_cannot_be_killed_does_not_shield_the_others() {
     let web = node.production("web");
     let [stuck, _] = ["stuck", "other"].map(|name| node.revocable(name));
     assert_eq!(node.set(web, 0.1).step().killed(), ["stuck"]);
-    node.sample.results.push(ActionResult::new(
-        stuck,
-        Action::Kill,
-        Status::Failed,
-        "permission denied",
-    ));
+    node.sample.results.push(ActionResult::new(stuck, Action::Kill, Status::Failed, "denied"));
     assert_eq!(node.set(web, 0.1).step().killed(), ["other"]);
 }
 

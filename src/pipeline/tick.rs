@@ -1,14 +1,12 @@
 //! What came of one sample.
 
 use super::{Pipeline, SampleError, Scope, Subject};
-use crate::model::{Correction, Cpus, Event, Executor, Sample, Slot, State, Time};
+use crate::model::{Correction, Cpus, Event, Executor, Report, Sample, Slot, State, Time};
 
 /// The events of one sample, and the state that it left.
 #[derive(Clone, Copy)]
 pub struct Tick<'a> {
     pub(super) pipeline: &'a Pipeline,
-    pub(super) index: u64,
-    pub(super) time: Time,
 }
 
 impl Pipeline {
@@ -23,20 +21,19 @@ impl Pipeline {
     }
 
     pub(crate) fn last_tick(&self) -> Tick<'_> {
-        let time = self.clock.stamp;
-        Tick { pipeline: self, index: self.next_index().saturating_sub(1), time }
+        Tick { pipeline: self }
     }
 }
 
 impl<'a> Tick<'a> {
     /// The 0-based number of the sample.
     pub fn index(&self) -> u64 {
-        self.index
+        self.pipeline.next_index().saturating_sub(1)
     }
 
     /// The sample's time.
     pub fn time(&self) -> Time {
-        self.time
+        self.pipeline.clock.stamp
     }
 
     /// Everything that happened, causes before effects.
@@ -48,6 +45,13 @@ impl<'a> Tick<'a> {
     pub fn corrections(&self) -> impl Iterator<Item = &'a Correction> + use<'a> {
         self.events().iter().filter_map(|event| match event {
             Event::Correction(correction) => Some(correction),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn contentions(&self) -> impl Iterator<Item = &'a Report> + use<'a> {
+        self.events().iter().filter_map(|event| match event {
+            Event::Contention(report) => Some(report),
             _ => None,
         })
     }
@@ -127,9 +131,9 @@ fn signals(
     scope: Scope,
 ) -> impl Iterator<Item = (&str, f64)> {
     let stages = &pipeline.stages;
-    let described = stages.names.signals.iter().zip(&stages.scopes);
+    let described = stages.names.signals.iter().zip(&stages.metadata);
     described
         .zip(&pipeline.columns)
-        .filter(move |((_, of), _)| **of == scope)
+        .filter(move |((_, of), _)| of.scope == scope)
         .filter_map(move |((name, _), column)| Some((&**name, column.get(subject)?)))
 }

@@ -127,6 +127,21 @@ macro_rules! choice {
 }
 pub(crate) use choice;
 
+/// Any value at all, for another reader to judge.
+impl Value for Raw {
+    fn expected() -> String {
+        "a value of that key".into()
+    }
+
+    fn parse(raw: &Raw) -> Option<Self> {
+        Some(raw.clone())
+    }
+
+    fn to_raw(&self) -> Option<Raw> {
+        Some(self.clone())
+    }
+}
+
 impl Value for bool {
     fn expected() -> String {
         "true or false".into()
@@ -244,14 +259,9 @@ impl<T: Value> Value for Vec<T> {
 }
 
 /// The name of a built-in signal, a figure, or a filter further up.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::From)]
+#[from(&str)]
 pub struct SignalName(pub(crate) String);
-
-impl From<&str> for SignalName {
-    fn from(name: &str) -> Self {
-        Self(name.into())
-    }
-}
 
 impl From<&SignalName> for SignalName {
     fn from(name: &SignalName) -> Self {

@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 
 use super::axis::{Axis, Span};
-use super::events::{Context, EventLog};
+use super::events::{Context, EventLog, Moment};
 use super::executors::Executors;
 use super::figures::Outages;
 use super::lane::restraint_level;
@@ -14,6 +14,7 @@ use super::totals::{Totals, credit};
 use super::watched::Watched;
 use crate::model::{Action, Correction, Cpus, Event, Evidence, Reading, Sample};
 use crate::pipeline::{ExecutorView, Pipeline, SampleError, Tick};
+use crate::sink::describe_attribution;
 use crate::trace::ConfigText;
 
 pub(crate) struct Digest {
@@ -72,12 +73,13 @@ impl Digest {
 impl Summary {
     fn take(&mut self, sample: &Sample, tick: &Tick<'_>, metered: &Tick<'_>, is_applied: bool) {
         let span = self.axis.advance(sample.time);
+        let moment = Moment { at: span.to, index: tick.index(), clock: tick.time() };
         self.totals.samples += 1;
         self.totals.samples_applied += u64::from(is_applied);
         self.totals.covered_secs += span.secs();
 
         // An outcome may be the last that is heard of an executor, so it comes before departures.
-        self.take_outcomes(tick, span.to);
+        self.take_outcomes(tick, moment);
         self.take_arrivals_and_departures(sample, is_applied);
         self.room = self.executors.room();
         self.node.reading = sample.node.map(|_| self.node.pace.span_to(span.to));
@@ -94,13 +96,16 @@ impl Summary {
             self.totals.count(event);
             match event {
                 Event::Contention(report) => self.take_contention(&report.evidence, span),
-                Event::Correction(it) => self.take_correction(tick, it, span.to, is_applied),
+                Event::Correction(it) => self.take_correction(it, moment, is_applied),
                 Event::Attribution(it) => {
                     self.totals.unprobed += u64::from(!is_applied);
-                    self.events.attribute(tick, span.to, it);
+                    let (label, text) = describe_attribution(it);
+                    self.events.notice(moment, label, it.evidence.victim.as_ref(), &text);
                 }
                 Event::Verdict(verdict) => self.events.judge(verdict),
-                Event::Notice(notice) => self.events.notice(tick, span.to, notice),
+                Event::Notice(it) => {
+                    self.events.notice(moment, it.kind, it.executor.as_ref(), &it.message)
+                }
                 _ => {}
             }
         }
@@ -118,16 +123,13 @@ impl Summary {
         }
     }
 
-    fn take_outcomes(&mut self, tick: &Tick<'_>, at: f64) {
+    fn take_outcomes(&mut self, tick: &Tick<'_>, moment: Moment) {
         for event in tick.events() {
             let Event::Outcome(outcome) = event else { continue };
-            let present = self
-                .executors
-                .target(&outcome.target)
-                .and_then(|slot| self.executors.present(slot));
+            let present = self.executors.target(&outcome.target);
             let mut ordered = present.iter().flat_map(|present| &present.ordered);
             let serial = ordered.find(|(action, _)| *action == outcome.action).map(|it| it.1);
-            self.events.conclude(tick, at, outcome, serial);
+            self.events.conclude(moment, outcome, serial);
         }
     }
 
@@ -224,12 +226,10 @@ impl Summary {
         self.watched.add(&evidence.signal);
         let (plots, reading) = match &evidence.victim {
             None => (&mut self.node.plots, self.node.reading),
-            Some(victim) => {
-                match self.executors.victim(victim).and_then(|slot| self.executors.present(slot)) {
-                    Some(present) => (&mut present.lane.plots, present.reading),
-                    None => return,
-                }
-            }
+            Some(victim) => match self.executors.victim(victim) {
+                Some(present) => (&mut present.lane.plots, present.reading),
+                None => return,
+            },
         };
         let span = reading.unwrap_or(of_sample);
         self.totals.contentions += u64::from(plots.report(span, evidence, self.room));
@@ -237,28 +237,20 @@ impl Summary {
         self.node.contended.add(span, 1.0, MOST_ROOM);
     }
 
-    fn take_correction(
-        &mut self,
-        tick: &Tick<'_>,
-        correction: &Correction,
-        at: f64,
-        is_applied: bool,
-    ) {
+    fn take_correction(&mut self, correction: &Correction, moment: Moment, is_applied: bool) {
         let target_lane = self.executors.present(correction.slot).map(|present| present.lane.key);
-        let mut context = Context { at, is_applied, target_lane, victim: None, track: None };
+        let mut context = Context { moment, is_applied, target_lane, victim: None, track: None };
         match &correction.evidence {
             Some(Evidence { victim: Some(victim), signal, .. }) => {
-                if let Some(slot) = self.executors.victim(victim)
-                    && let Some(present) = self.executors.present(slot)
-                {
-                    context.victim = Some((slot, present.lane.key));
+                if let Some(present) = self.executors.victim(victim) {
+                    context.victim = Some((present.slot, present.lane.key));
                     context.track = present.lane.plots.find(signal);
                 }
             }
             Some(Evidence { signal, .. }) => context.track = self.node.plots.find(signal),
             None => {}
         }
-        let serial = self.events.correct(tick, correction, &context);
+        let serial = self.events.correct(correction, &context);
 
         let Some(present) = self.executors.present(correction.slot) else { return };
         let action = correction.action;
@@ -271,13 +263,13 @@ impl Summary {
         } else {
             present.lane.kills += if correction.repeat { 0 } else { 1 };
             // It may be gone by the next sample, which is when its state would be drawn.
-            present.lane.restrain(Span::moment(at), present.state, self.room);
+            present.lane.restrain(Span::moment(moment.at), present.state, self.room);
             if !is_applied {
                 self.totals.discard(&mut present.cpu_use, false);
             }
         }
         if let Some(level) = restraint_level(present.state) {
-            self.node.corrected.add(Span::moment(at), level, MOST_ROOM);
+            self.node.corrected.add(Span::moment(moment.at), level, MOST_ROOM);
         }
     }
 }

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use super::downsampled::Downsampled;
 use super::lane::{CLOSE_UP_VALUES, Point, Track};
 use super::{ExecutorName, executor_name, name, sentence};
-use crate::model::{Action, Attribution, Correction, Notice, Outcome, Slot, Status, Verdict};
-use crate::pipeline::Tick;
-use crate::sink::{clock, describe_attribution};
+use crate::model::{Action, Correction, ExecutorId, Outcome, Slot, Status, Time, Verdict};
+use crate::sink::clock;
 
 /// Of each sort of correction. Sorts are thinned apart, so that demotions crowd out no kill.
 pub(super) const MOST_CORRECTIONS: usize = 1000;
@@ -19,23 +18,22 @@ const MOST_NOTICES: usize = 200;
 const SORTS: [&str; 3] = ["kills", "limits in answer to harm", "other corrections"];
 
 /// When something happened.
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub(super) struct Moment {
     /// On the page's axis.
-    at: f64,
-    index: u64,
-    clock: String,
+    pub(super) at: f64,
+    pub(super) index: u64,
+    #[serde(serialize_with = "as_clock")]
+    pub(super) clock: Time,
 }
 
-impl Moment {
-    pub(super) fn of(tick: &Tick<'_>, at: f64) -> Self {
-        Self { at, index: tick.index(), clock: clock(tick.time()) }
-    }
+fn as_clock<S: Serializer>(time: &Time, out: S) -> Result<S::Ok, S::Error> {
+    clock(*time).serialize(out)
 }
 
 /// What a correction's entry refers to.
 pub(super) struct Context<'a> {
-    pub(super) at: f64,
+    pub(super) moment: Moment,
     pub(super) is_applied: bool,
     pub(super) target_lane: Option<u64>,
     /// `None` for the node.
@@ -104,12 +102,8 @@ pub(super) struct EventLog {
 
 impl Default for EventLog {
     fn default() -> Self {
-        Self {
-            corrections: SORTS.map(|_| Downsampled::new(MOST_CORRECTIONS)),
-            notices: BTreeMap::new(),
-            open: Vec::new(),
-            serials: 0,
-        }
+        let corrections = SORTS.map(|_| Downsampled::new(MOST_CORRECTIONS));
+        Self { corrections, notices: BTreeMap::new(), open: Vec::new(), serials: 0 }
     }
 }
 
@@ -128,14 +122,9 @@ fn find(lists: &mut [Downsampled<Entry>], serial: u64) -> Option<&mut Entry> {
 
 impl EventLog {
     /// Gives the correction's serial number.
-    pub(super) fn correct(
-        &mut self,
-        tick: &Tick<'_>,
-        correction: &Correction,
-        context: &Context<'_>,
-    ) -> u64 {
+    pub(super) fn correct(&mut self, correction: &Correction, context: &Context<'_>) -> u64 {
         self.serials += 1;
-        let (serial, at) = (self.serials, context.at);
+        let (serial, at) = (self.serials, context.moment.at);
         let sort = match correction.action {
             Action::Kill => 0,
             _ if correction.evidence.is_some() => 1,
@@ -144,7 +133,7 @@ impl EventLog {
         let recent = context.track.iter().flat_map(|track| &track.recent);
         let is_kept = self.corrections[sort].offer(|| Entry {
             serial,
-            moment: Moment::of(tick, at),
+            moment: context.moment,
             action: correction.action,
             applied: context.is_applied,
             target: executor_name(&correction.target),
@@ -199,23 +188,13 @@ impl EventLog {
     }
 
     /// Anything but a success is a notice too, so that it shows if its correction is left out.
-    pub(super) fn conclude(
-        &mut self,
-        tick: &Tick<'_>,
-        at: f64,
-        outcome: &Outcome,
-        serial: Option<u64>,
-    ) {
+    pub(super) fn conclude(&mut self, moment: Moment, outcome: &Outcome, serial: Option<u64>) {
+        let Outcome { action, target, status, detail } = outcome;
         if let Some(entry) = serial.and_then(|serial| find(&mut self.corrections, serial)) {
-            entry.outcome = Some((outcome.status, sentence(&outcome.detail)));
+            entry.outcome = Some((*status, sentence(detail)));
         }
-        if outcome.status != Status::Done {
-            self.add_notice(outcome.status, |kind| NoticeEntry {
-                moment: Moment::of(tick, at),
-                kind,
-                executor: Some(executor_name(&outcome.target)),
-                message: sentence(&format!("{}: {}", outcome.action.verb(), outcome.detail)),
-            });
+        if *status != Status::Done {
+            self.notice(moment, status, Some(target), &format!("{}: {detail}", action.verb()));
         }
     }
 
@@ -234,30 +213,18 @@ impl EventLog {
         }
     }
 
-    pub(super) fn notice(&mut self, tick: &Tick<'_>, at: f64, notice: &Notice) {
-        self.add_notice(notice.kind, |kind| NoticeEntry {
-            moment: Moment::of(tick, at),
-            kind,
-            executor: notice.executor.as_ref().map(executor_name),
-            message: sentence(&notice.message),
-        });
-    }
-
-    pub(super) fn attribute(&mut self, tick: &Tick<'_>, at: f64, attribution: &Attribution) {
-        let (label, text) = describe_attribution(attribution);
-        self.add_notice(label, |kind| NoticeEntry {
-            moment: Moment::of(tick, at),
-            kind,
-            executor: attribution.evidence.victim.as_ref().map(executor_name),
-            message: sentence(&text),
-        });
-    }
-
-    fn add_notice(&mut self, kind: impl Serialize, make: impl FnOnce(String) -> NoticeEntry) {
+    pub(super) fn notice(
+        &mut self,
+        moment: Moment,
+        kind: impl Serialize,
+        executor: Option<&ExecutorId>,
+        message: &str,
+    ) {
         let kind = json!(kind).as_str().unwrap_or_default().replace('_', " ");
         let list =
             self.notices.entry(kind.clone()).or_insert_with(|| Downsampled::new(MOST_NOTICES));
-        list.offer(|| make(kind));
+        let executor = executor.map(executor_name);
+        list.offer(|| NoticeEntry { moment, kind, executor, message: sentence(message) });
     }
 
     pub(super) fn shrink_to(&mut self, room: usize) {

@@ -16,6 +16,7 @@ const MOST_BUCKETS: usize = 2 << 20;
 
 /// One life of an executor.
 pub(super) struct Present {
+    pub(super) slot: Slot,
     pub(super) lane: Lane,
     pub(super) cpu_use: CpuUse,
     pub(super) pace: Pace,
@@ -83,12 +84,12 @@ impl Executors {
         self.by_slot.get_mut(usize::from(slot.0))?.as_mut()
     }
 
-    pub(super) fn victim(&self, id: &ExecutorId) -> Option<Slot> {
-        self.slots.get(&(false, id.clone())).copied()
+    pub(super) fn victim(&mut self, id: &ExecutorId) -> Option<&mut Present> {
+        self.present(*self.slots.get(&(false, id.clone()))?)
     }
 
-    pub(super) fn target(&self, id: &ExecutorId) -> Option<Slot> {
-        self.slots.get(&(true, id.clone())).copied()
+    pub(super) fn target(&mut self, id: &ExecutorId) -> Option<&mut Present> {
+        self.present(*self.slots.get(&(true, id.clone()))?)
     }
 
     fn archive(&mut self, class: Class) -> &mut Archive {
@@ -106,8 +107,8 @@ impl Executors {
         if self.by_slot.len() <= index {
             self.by_slot.resize_with(index + 1, || None);
         }
-        let (cpu_use, pace, state, ordered) = Default::default();
-        self.by_slot[index] = Some(Present { lane, cpu_use, pace, reading: None, state, ordered });
+        let (slot, (cpu_use, pace, reading, state, ordered)) = (arrival.slot, Default::default());
+        self.by_slot[index] = Some(Present { slot, lane, cpu_use, pace, reading, state, ordered });
     }
 
     pub(super) fn depart(&mut self, slot: Slot) {

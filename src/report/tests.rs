@@ -9,26 +9,10 @@ use crate::model::{
     Stall, Status,
 };
 use crate::pipeline::detector::MissedTarget;
-use crate::pipeline::{
-    Contention, Count, Frame, Guard, Number, Pipeline, Plan, Strategy, Trigger, Wiring,
-};
+use crate::pipeline::{Contention, Count, Frame, Guard, Number, Pipeline, Plan, Trigger, Wiring};
 
 const WEB: Slot = Slot(0);
 const JOB: Slot = Slot(1);
-
-/// Answers a contention by throttling everybody to this, or else by killing them.
-struct Answer(Option<Cpus>);
-
-impl Strategy for Answer {
-    fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
-        for (target, cause) in frame.targets().filter_map(|it| Some((it, found.first()?))) {
-            match self.0 {
-                Some(cpus) => plan.throttle(target, cpus, Some(cause), format_args!("why")),
-                None => plan.kill(target, Some(cause), format_args!("why")),
-            }
-        }
-    }
-}
 
 /// A node that is sampled each second, with `web` and `job` on it.
 struct Node {
@@ -40,20 +24,25 @@ struct Node {
 }
 
 impl Node {
+    /// A contention is answered by throttling everybody to `cap`, or else by killing them.
     fn new(cap: Option<Cpus>, is_applied: bool) -> Self {
+        let answer = move |frame: &Frame<'_>, found: &[Contention], plan: &mut Plan| {
+            for (target, cause) in frame.targets().filter_map(|it| Some((it, found.first()?))) {
+                match cap {
+                    Some(cpus) => plan.throttle(target, cpus, Some(cause), format_args!("why")),
+                    None => plan.kill(target, Some(cause), format_args!("why")),
+                }
+            }
+        };
         let stalled = MissedTarget::new("cpu_stall").at_most(Number(0.1)).smoothing(Duration::ZERO);
         let pipeline = Pipeline::builder()
             .detector("stalled", stalled)
-            .strategy("answer", Trigger::new(), move |_: &mut Wiring<'_>| Answer(cap))
+            .strategy("answer", Trigger::new(), move |_: &mut Wiring<'_>| answer)
             .guard(Guard::new().max_kills(Count(1000)))
-            .build();
+            .build()
+            .unwrap();
         let sample = Sample { applied: is_applied, ..Sample::default() };
-        let mut node = Self {
-            pipeline: pipeline.unwrap(),
-            digest: Digest::new(),
-            sample,
-            counters: (0.0, 0.0),
-        };
+        let mut node = Self { pipeline, digest: Digest::new(), sample, counters: (0.0, 0.0) };
         node.arrive(WEB, "web", Class::Production);
         node.arrive(JOB, "job", Class::Revocable);
         node.step(Some(0.0), Some(0.0));
@@ -73,9 +62,8 @@ impl Node {
         let cpu_pressure = stall.map(|_| Stall { some: stalled, full: Some(stalled) });
         self.sample.readings.push(Reading { cpu_pressure, ..Reading::new(WEB, time) });
         let cpu_time = job_cpus.map(|_| Nanos::from_secs(self.counters.1));
-        self.sample
-            .readings
-            .extend(job_cpus.map(|_| Reading { cpu_time, ..Reading::new(JOB, time) }));
+        let job = Reading { cpu_time, ..Reading::new(JOB, time) };
+        self.sample.readings.extend(job_cpus.map(|_| job));
         let tick = self.pipeline.step(&self.sample).unwrap();
         self.digest.take(&self.sample, &tick, applied).unwrap();
         self.sample = Sample { time: time + Duration::from_secs(1), applied, ..Sample::default() };
@@ -102,10 +90,7 @@ fn a_throttle_costs_what_the_job_used_before_it_less_what_it_used_under_it() {
     let totals = &node.data()["ledger"];
     assert_eq!(totals["revocable_cpu_secs"], 34.0);
     assert_eq!(totals["lost"], json!({"killed": 0.0, "withheld": 6.0}));
-    assert_eq!(
-        (&totals["stall_secs"], &totals["stall_measured_secs"]),
-        (&json!(2.0), &json!(20.0))
-    );
+    assert_eq!([&totals["stall_secs"], &totals["stall_measured_secs"]], [2.0, 20.0]);
     assert_eq!((&totals["contentions"], &totals["harm"]["secs"]), (&json!(1), &json!(4.0)));
 }
 

@@ -49,17 +49,15 @@ impl CpuUse {
 
     /// The CPU time that `limit` cost it, or would have.
     fn withheld(&mut self, work: Work, limit: Limit, is_applied: bool) -> f64 {
-        let allowed = match limit.cpus() {
-            Some(cpus) => cpus.0 * work.secs,
-            None => {
-                if work.secs > 0.0 {
-                    let rate = work.cpu_secs / work.secs;
-                    let demand = self.demand.get_or_insert(rate);
-                    *demand += (rate - *demand) * (work.secs / DEMAND_SECS).min(1.0);
-                }
-                return 0.0;
+        let Some(cap) = limit.cpus() else {
+            if work.secs > 0.0 {
+                let rate = work.cpu_secs / work.secs;
+                let demand = self.demand.get_or_insert(rate);
+                *demand += (rate - *demand) * (work.secs / DEMAND_SECS).min(1.0);
             }
+            return 0.0;
         };
+        let allowed = cap.0 * work.secs;
         let lost = match self.demand {
             _ if !is_applied => work.cpu_secs - allowed,
             Some(demand) if work.cpu_secs >= AT_CAP * allowed => demand * work.secs - work.cpu_secs,

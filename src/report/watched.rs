@@ -13,7 +13,7 @@ const READ_UNNAMED: [&str; 5] =
 
 /// A detector, as its config describes it.
 #[derive(PartialEq, Serialize)]
-pub(super) struct Watcher {
+pub(super) struct DetectorInput {
     detector: String,
     signal: String,
     /// The value that the signal must not pass, if the config names one.
@@ -24,7 +24,7 @@ pub(super) struct Watcher {
 pub(super) struct Watched {
     #[serde(skip)]
     signals: BTreeSet<String>,
-    watchers: Vec<Watcher>,
+    watchers: Vec<DetectorInput>,
 }
 
 impl Default for Watched {
@@ -51,14 +51,14 @@ impl Watched {
         let detectors = table.as_ref().and_then(|table| table.get("detector")?.as_array());
         let known: BTreeMap<_, _> =
             self.watchers.iter().map(|it| it.detector.clone()).zip(0..).collect();
-        for watcher in detectors.into_iter().flatten().filter_map(watcher) {
-            self.add(&watcher.signal);
-            let watcher = Watcher { signal: super::name(&watcher.signal), ..watcher };
-            match known.get(&watcher.detector).map(|&place: &usize| &mut self.watchers[place]) {
+        for input in detectors.into_iter().flatten().filter_map(input_of) {
+            self.add(&input.signal);
+            let input = DetectorInput { signal: super::name(&input.signal), ..input };
+            match known.get(&input.detector).map(|&place: &usize| &mut self.watchers[place]) {
                 // A target that a reload has changed would be wrong for part of the plot.
-                Some(known) if *known != watcher => known.target = None,
+                Some(known) if *known != input => known.target = None,
                 Some(_) => {}
-                None => self.watchers.push(watcher),
+                None => self.watchers.push(input),
             }
         }
     }
@@ -68,9 +68,9 @@ impl Watched {
     }
 }
 
-fn watcher(table: &toml::Value) -> Option<Watcher> {
+fn input_of(table: &toml::Value) -> Option<DetectorInput> {
     let target = table.get("at_most").or(table.get("at_least"));
-    Some(Watcher {
+    Some(DetectorInput {
         detector: super::name(table.get("name")?.as_str()?),
         signal: table.get("input")?.as_str()?.into(),
         target: target.and_then(|value| value.clone().try_into().ok()),

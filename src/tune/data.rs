@@ -8,7 +8,7 @@ use super::labelled::{self, Survey};
 use super::outcome::Outcome;
 use super::progress::Progress;
 use crate::config::Errors;
-use crate::config::space::{AlarmRules, MOST_SEEDS, Scenario, Space};
+use crate::config::space::{MOST_SEEDS, Space};
 use crate::scoring::parallel;
 use crate::trace::ConfigText;
 
@@ -46,17 +46,15 @@ impl<'a> Data<'a> {
                 |seed| (0..space.scenarios.len()).map(move |scenario| Case::Run { scenario, seed });
             Vec::from_iter(seeds.flat_map(of_seed))
         };
-        let (first, seeds) = (seed * SEEDS_APART, u64::from(space.search_keys.seeds.0));
+        let (first, seeds) = (seed * SEEDS_APART, u64::from(space.search.seeds.0));
         let first_look = if seeds < FIRST_LOOK_SHARE { seeds } else { seeds / FIRST_LOOK_SHARE };
-        let first_held_out = first + u64::from(MOST_SEEDS);
+        let held_out = first + u64::from(MOST_SEEDS);
         let surveys = survey(space, start, progress)?;
         let mut data = Self {
             space,
             first_look: runs(first..first + first_look),
             second_look: runs(first + first_look..first + seeds),
-            held_out: runs(
-                first_held_out..first_held_out + u64::from(space.search_keys.held_out_seeds.0),
-            ),
+            held_out: runs(held_out..held_out + u64::from(space.search.held_out_seeds.0)),
             is_simulated: !space.scenarios.is_empty() || surveys.iter().any(|it| it.is_simulated),
         };
         data.share_out(&surveys);
@@ -72,21 +70,11 @@ impl<'a> Data<'a> {
         let is_marked = traces.iter().any(|trace| trace.is_held_out);
         for (trace, &Survey { samples, .. }) in surveys.iter().enumerate() {
             let seen = match traces.len() {
-                _ if is_marked => {
-                    if traces[trace].is_held_out {
-                        0
-                    } else {
-                        samples
-                    }
-                }
+                _ if traces[trace].is_held_out => 0,
+                _ if is_marked => samples,
                 1 => samples * 2 / 3,
-                count => {
-                    if trace < count * 2 / 3 {
-                        samples
-                    } else {
-                        0
-                    }
-                }
+                count if trace < count * 2 / 3 => samples,
+                _ => 0,
             };
             let case =
                 |scored: Range<u64>| (!scored.is_empty()).then_some(Case::Trace { trace, scored });
@@ -108,11 +96,8 @@ impl<'a> Data<'a> {
             Case::Run { .. } => 1,
             Case::Trace { .. } => configs.len().div_ceil(parallel::cores()).max(1),
         };
-        let jobs = Vec::from_iter(
-            cases
-                .iter()
-                .flat_map(|case| configs.chunks(together(case)).map(move |some| (case, some))),
-        );
+        let batches = |case| configs.chunks(together(case)).map(move |some| (case, some));
+        let jobs = Vec::from_iter(cases.iter().flat_map(batches));
         let thousandths = AtomicU64::new(0);
         let outcomes = parallel::map(jobs.len(), |job| {
             let reached = std::cell::Cell::new(0);
@@ -136,39 +121,29 @@ impl<'a> Data<'a> {
         configs: &[ConfigText],
         progress: impl Fn(f64),
     ) -> anyhow::Result<Vec<Outcome>> {
-        let Space { scenarios, traces, alarm_rules, .. } = self.space;
+        let space = self.space;
         match case {
-            &Case::Run { scenario, seed } => configs
-                .iter()
-                .map(|it| simulate(&scenarios[scenario], it, seed, alarm_rules))
-                .collect(),
+            &Case::Run { scenario, seed } => {
+                configs.iter().map(|it| simulate(space, scenario, it, seed)).collect()
+            }
             Case::Trace { trace, scored } => {
-                labelled::score(self.space, &traces[*trace], scored, configs, progress)
+                labelled::score(space, &space.traces[*trace], scored, configs, progress)
             }
         }
     }
 }
 
 #[cfg(feature = "cluster")]
-fn simulate(
-    scenario: &Scenario,
-    config: &ConfigText,
-    seed: u64,
-    rules: &AlarmRules,
-) -> anyhow::Result<Outcome> {
-    let (scores, alarms) = crate::sim::judge(scenario, config, seed, rules)?;
+fn simulate(space: &Space, at: usize, config: &ConfigText, seed: u64) -> anyhow::Result<Outcome> {
+    let (scores, alarms) =
+        crate::sim::judge(&space.scenarios[at], config, seed, &space.alarm_rules)?;
     let harm_secs = scores.harm_secs + scores.stalled_secs;
     Ok(Outcome { alarms, lost_cpu_secs: scores.innocent_cpu_secs_lost, harm_secs })
 }
 
 #[cfg(not(feature = "cluster"))]
-fn simulate(
-    scenario: &Scenario,
-    _: &ConfigText,
-    _: u64,
-    _: &AlarmRules,
-) -> anyhow::Result<Outcome> {
-    anyhow::bail!("this build cannot simulate {}", scenario.name)
+fn simulate(space: &Space, at: usize, _: &ConfigText, _: u64) -> anyhow::Result<Outcome> {
+    anyhow::bail!("this build cannot simulate {}", space.scenarios[at].name)
 }
 
 /// Reads each trace once, and reports all that is wrong with any.

@@ -79,12 +79,8 @@ fn play(
         unprobed = unprobed.or((is_ranked && !is_applied).then_some(tick.index()));
         let start = seen.as_ref().map_or(tick.time(), |seen| seen.first.time);
         let here = Position { index: tick.index(), time: tick.time(), start };
-        let seen = seen.get_or_insert_with(|| Seen {
-            first: here,
-            last: here,
-            revocable: BTreeSet::new(),
-            protected: BTreeSet::new(),
-        });
+        let (revocable, protected) = Default::default();
+        let seen = seen.get_or_insert(Seen { first: here, last: here, revocable, protected });
         seen.last = here;
         for executor in sample.arrivals.iter().map(|arrival| &arrival.executor) {
             match executor.class {
@@ -96,7 +92,7 @@ fn play(
         progress(source);
     }
     let Some(seen) = seen else { anyhow::bail!("the trace holds no sample") };
-    if let Some(lack) = playback.player().never_seen() {
+    if let Some(lack) = playback.player.never_seen() {
         warn!("test \"{}\": {lack}", Text(&test.name));
     }
     if let Some(index) = unprobed {
@@ -250,13 +246,10 @@ fn absence(glob: &Option<IdGlob>, class: &str, known: &BTreeSet<ExecutorId>) -> 
 /// As in `kill of batch/* from 5m to 6m`.
 fn in_words(wanted: &Expectation) -> String {
     let verbs = Vec::from_iter(wanted.action.0.iter().map(|verb| verb.0));
-    let part = |lead, text: Option<String>| text.map(|text| format!(" {lead} {text}"));
-    let parts = [
-        Some(if verbs.is_empty() { "correction".into() } else { verbs.join(" or ") }),
-        part("of", wanted.target.as_ref().map(ToString::to_string)),
-        part("for harm to", wanted.victim.as_ref().map(ToString::to_string)),
-        part("from", wanted.from.as_ref().map(ToString::to_string)),
-        part("up to", wanted.to.as_ref().map(ToString::to_string)),
-    ];
-    parts.into_iter().flatten().collect()
+    let mut words = if verbs.is_empty() { "correction".into() } else { verbs.join(" or ") };
+    words.extend(wanted.target.iter().map(|target| format!(" of {target}")));
+    words.extend(wanted.victim.iter().map(|victim| format!(" for harm to {victim}")));
+    words.extend(wanted.from.iter().map(|from| format!(" from {from}")));
+    words.extend(wanted.to.iter().map(|to| format!(" up to {to}")));
+    words
 }

@@ -91,7 +91,7 @@ pub(super) fn survey(
         let help = "`slackwater replay` shows the trace's times and executors";
         errors.add(place, message, Some(help.into()));
     }
-    match playback.player().never_seen() {
+    match playback.player.never_seen() {
         Some(lack) if samples == 0 => errors.add(&trace.place, lack, None),
         Some(lack) => warn!("{}: {lack}", Text(&trace.path.to_string_lossy())),
         None => {}

@@ -91,7 +91,7 @@ impl<'a> Search<'a> {
     }
 
     pub(super) fn run(&mut self, progress: Progress<'_>) -> anyhow::Result<()> {
-        let all = self.space.search_keys.trials.0 as usize;
+        let all = self.space.search.trials.0 as usize;
         let size = all.div_ceil(ROUNDS).clamp(ROUND_SIZES.0, ROUND_SIZES.1);
         while self.trials < all {
             let round = self.draw(size.min(all - self.trials), self.trials as f64 / all as f64);

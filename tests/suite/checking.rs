@@ -93,9 +93,10 @@ forbid = [{ to = 2023-11-14T22:13:31Z }, { target = "batch-[23]" }]
 #[test]
 fn a_configs_tests_pass_until_a_change_breaks_them_and_then_say_what_appeared() {
     let tested = Tested::new(KILLS_THE_YOUNGEST);
-    let passing = tested.check(&[]);
+    let passing = tested.check(&["--output", "json"]);
     assert_eq!(passing.code, Some(0), "{passing:?}");
-    assert!(passing.stdout.starts_with("passed  kills the youngest\n"), "{passing:?}");
+    let test = &passing.events("test")[0];
+    assert!(test["name"] == "kills the youngest" && test["passed"] == true, "{test}");
 
     let blind = tested.check(&["--set", "ipc_drop.fraction=0.9"]);
     assert_eq!((blind.code, &*blind.stderr), (Some(1), "error: 1 of 1 tests failed\n"));
@@ -152,7 +153,9 @@ fn only_check_needs_a_tests_trace() {
 fn a_printed_config_keeps_its_tests() {
     let tested = Tested::new(KILLS_THE_YOUNGEST);
     std::fs::write(tested.config(), tested.check(&["--print"]).stdout).unwrap();
-    assert!(tested.check(&[]).stdout.ends_with("passes its test\n"));
+    let whole =
+        format!("passed  kills the youngest\n{} is valid, and passes its test\n", tested.config());
+    assert_eq!(tested.check(&[]).stdout, whole);
     assert_eq!(tested.check(&["--set", "ipc_drop.severity_level=2"]).code, Some(1));
 }
 

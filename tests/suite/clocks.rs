@@ -24,22 +24,22 @@ enum Jump {
 const JUMPS: [Jump; 4] = [Jump::Forwards, Jump::Back, Jump::Suspend, Jump::Stop];
 
 #[derive(Debug, Default)]
-struct Course {
+struct Decisions {
     /// Each with its sample's index.
     corrections: Vec<(u64, Slot, Action)>,
     most_slack: f64,
 }
 
-struct Story<'a> {
+struct Scenario<'a> {
     config: &'a dyn Fn() -> Config,
     /// What each job does from the onset.
     jobs: &'a [Harm],
     samples: u64,
 }
 
-impl Story<'_> {
-    fn run(&self, jump: Option<(u64, Jump)>) -> Course {
-        let (mut world, mut course) = (World::under((self.config)()), Course::default());
+impl Scenario<'_> {
+    fn run(&self, jump: Option<(u64, Jump)>) -> Decisions {
+        let (mut world, mut decisions) = (World::under((self.config)()), Decisions::default());
         world.add(Class::Production, Harm::None);
         let slots: Vec<_> =
             self.jobs.iter().map(|_| world.add(Class::Revocable, Harm::None)).collect();
@@ -66,10 +66,10 @@ impl Story<'_> {
                 None => {}
             }
             let tick = world.sample();
-            course.corrections.extend(tick.corrections().map(|it| (index, it.slot, it.action)));
-            course.most_slack = course.most_slack.max(tick.estimate().unwrap_or_default().0);
+            decisions.corrections.extend(tick.corrections().map(|it| (index, it.slot, it.action)));
+            decisions.most_slack = decisions.most_slack.max(tick.estimate().unwrap_or_default().0);
         }
-        course
+        decisions
     }
 
     /// Tries every jump in the calm, and just after each correction. The same corrections must
@@ -80,15 +80,15 @@ impl Story<'_> {
         let mut moments: Vec<_> = [ONSET / 2].into_iter().chain(after_each).collect();
         moments.dedup();
         for jump in moments.into_iter().flat_map(|at| JUMPS.map(|jump| (at, jump))) {
-            let course = self.run(Some(jump));
+            let decisions = self.run(Some(jump));
             let is_alike = |(jumped, plain): (&(u64, Slot, Action), &(u64, Slot, Action))| {
                 (jumped.1, jumped.2.verb()) == (plain.1, plain.2.verb()) && jumped.0 >= plain.0
             };
             assert!(
-                course.corrections.len() == plain.corrections.len()
-                    && course.corrections.iter().zip(&plain.corrections).all(is_alike)
-                    && course.most_slack <= plain.most_slack + 0.01,
-                "{name} after {jump:?}:\n{course:?}\nand without it:\n{plain:?}"
+                decisions.corrections.len() == plain.corrections.len()
+                    && decisions.corrections.iter().zip(&plain.corrections).all(is_alike)
+                    && decisions.most_slack <= plain.most_slack + 0.01,
+                "{name} after {jump:?}:\n{decisions:?}\nand without it:\n{plain:?}"
             );
         }
         plain.corrections.iter().map(|it| it.2.verb()).filter(|verb| *verb != "demote").collect()
@@ -104,29 +104,29 @@ fn on_a_healthy_node_under_any_preset() {
     for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap() {
         let path = entry.unwrap().path();
         let config = || Config::load(&path).unwrap();
-        let story = Story { config: &config, jobs: &[Harm::None; 2], samples: ONSET };
-        story.assert_jumps_change_nothing(&path.to_string_lossy());
+        let scenario = Scenario { config: &config, jobs: &[Harm::None; 2], samples: ONSET };
+        scenario.assert_jumps_change_nothing(&path.to_string_lossy());
     }
 }
 
 #[test]
 fn a_throttle_keeps_its_time_to_work_and_a_freeze_its_hold() {
-    let story = Story { config: &default, jobs: &[Harm::Lock], samples: 110 };
-    let verbs = story.assert_jumps_change_nothing("the ladder");
+    let scenario = Scenario { config: &default, jobs: &[Harm::Lock], samples: 110 };
+    let verbs = scenario.assert_jumps_change_nothing("the ladder");
     assert_eq!(verbs[..4], ["throttle", "freeze", "throttle", "freeze"]);
 }
 
 #[test]
 fn probes_come_to_the_same_finding() {
-    let story = Story { config: &default, jobs: &[Harm::None, Harm::Cpu], samples: 130 };
-    let verbs = story.assert_jumps_change_nothing("the probes");
+    let scenario = Scenario { config: &default, jobs: &[Harm::None, Harm::Cpu], samples: 130 };
+    let verbs = scenario.assert_jumps_change_nothing("the probes");
     assert!(verbs.contains(&"release") && !verbs.contains(&"kill"), "{verbs:?}");
 }
 
 #[test]
 fn a_kill_keeps_its_cooldown() {
-    let story = Story { config: &default, jobs: &[Harm::Memory; 2], samples: 60 };
-    assert_eq!(story.assert_jumps_change_nothing("the cooldown"), ["kill", "kill"]);
+    let scenario = Scenario { config: &default, jobs: &[Harm::Memory; 2], samples: 60 };
+    assert_eq!(scenario.assert_jumps_change_nothing("the cooldown"), ["kill", "kill"]);
 }
 
 #[test]
@@ -135,6 +135,6 @@ fn the_kill_budget_is_not_refilled_and_no_kill_is_repeated_early() {
         [[strategy]]\nname = 'evict'\ntype = 'kill_all'\n\
         [guard]\nmax_kills = 1";
     let config = || Config::parse("test", toml).unwrap();
-    let story = Story { config: &config, jobs: &[Harm::None, Harm::Memory], samples: 55 };
-    assert_eq!(story.assert_jumps_change_nothing("the guard"), ["kill"]);
+    let scenario = Scenario { config: &config, jobs: &[Harm::None, Harm::Memory], samples: 55 };
+    assert_eq!(scenario.assert_jumps_change_nothing("the guard"), ["kill"]);
 }

@@ -49,11 +49,16 @@ fn stages_with_other_names_decide_alike_on_a_trace_from_a_pipe() {
     let config = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&config, read("config/serenity-assurance.toml").replace("ipc_drop", "fall"))
         .unwrap();
-    let result =
-        run(&["diff", "-", "serenity-assurance", config.path().to_str().unwrap()], read(S3));
-    assert!(result.stdout.contains("Both decide alike on all 18 samples."), "{result:?}");
-    assert!(result.stdout.contains("fall.type: none -> \"assurance\""), "{result:?}");
-    assert!(!result.stdout.contains("indicative") && result.stderr.is_empty(), "{result:?}");
+    let new = config.path().to_str().unwrap();
+    let result = run(&["diff", "-", "serenity-assurance", new, "--output", "json"], read(S3));
+    let summary = &result.events("summary")[0];
+    assert_eq!([&summary["samples"], &summary["differences"]], [18, 0]);
+    let renamed = json!({"key": "fall.type", "old": null, "new": "assurance"});
+    assert!(
+        result.events("diff")[0]["changes"].as_array().unwrap().contains(&renamed),
+        "{result:?}"
+    );
+    assert!(result.indices("indicative").is_empty() && result.stderr.is_empty(), "{result:?}");
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn it_replays_to_the_corrections_that_were_made_live() {
         (replay(read(RECORDING), &[]), read("fixtures/recording-v1.corrections.jsonl"));
     assert!(live.contains("\"throttle\"") && live.contains("paused by the operator"));
     assert_eq!(corrections(&replay.stdout), corrections(&live));
-    assert!(replay.stdout.contains("the config is reloaded"));
+    assert!(replay.events("notice").iter().any(|it| it["message"] == "the config is reloaded"));
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn under_another_config_its_commands_reloads_and_the_outcomes_of_other_correctio
     );
     // The demotion is the recorded one, and the recorded throttle is not made.
     assert_eq!(replay.indices("outcome"), [1]);
-    assert!(!replay.stdout.contains("\"operator\""));
+    assert!(replay.events("notice").iter().all(|notice| notice["kind"] != "operator"));
 }
 
 #[test]

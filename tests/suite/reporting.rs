@@ -11,9 +11,9 @@ use crate::command::{Run, S3, binary, read, run};
 const RECORDING: &str = "fixtures/recording-v1.jsonl";
 const SCENARIO: &str = "fixtures/scenario-small.toml";
 
-struct Desk(TempDir);
+struct Directory(TempDir);
 
-impl Desk {
+impl Directory {
     fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
@@ -43,7 +43,7 @@ fn corrections(data: &Value) -> &Vec<Value> {
 
 #[test]
 fn a_page_lists_the_corrections_that_replay_prints_and_whether_they_were_applied() {
-    let desk = Desk::new();
+    let directory = Directory::new();
     for (arguments, is_applied) in [
         (&[RECORDING][..], true),
         (&[RECORDING, "--config", "kernel-only"], true),
@@ -52,8 +52,8 @@ fn a_page_lists_the_corrections_that_replay_prints_and_whether_they_were_applied
     ] {
         let arguments = [arguments, &["--output", "json"]].concat();
         let (report, replay) =
-            (desk.report(&arguments, ""), run(&[&["replay"], &*arguments].concat(), ""));
-        let data = desk.data();
+            (directory.report(&arguments, ""), run(&[&["replay"], &*arguments].concat(), ""));
+        let data = directory.data();
         let gist = |it: &Value| json!([it["index"], it["action"], it["reason"]]);
         let listed: Vec<_> = corrections(&data).iter().map(gist).collect();
         assert!(!listed.is_empty(), "{report:?}");
@@ -66,12 +66,12 @@ fn a_page_lists_the_corrections_that_replay_prints_and_whether_they_were_applied
 
 #[test]
 fn the_flags_for_reading_apply_and_what_the_trace_lacks_is_on_the_page() {
-    let desk = Desk::new();
+    let directory = Directory::new();
     let table = "time,pod,used\n0,web,0\n0,job,0\n10,web,10000\n10,job,30000\n";
     let flags = "- --column executor=pod --column cpu_time=used:ms --revocable job --cpus 8";
-    let report = desk.report(&flags.split(' ').collect::<Vec<_>>(), table);
+    let report = directory.report(&flags.split(' ').collect::<Vec<_>>(), table);
     assert_eq!(report.code, Some(0), "{report:?}");
-    let data = desk.data();
+    let data = directory.data();
     assert_eq!(data["ledger"]["revocable_cpu_secs"], 30.0);
     assert_eq!(data["ledger"].get("stall_secs"), Some(&Value::Null));
     for said in [&data["warnings"].to_string(), &report.stderr] {
@@ -82,27 +82,27 @@ fn the_flags_for_reading_apply_and_what_the_trace_lacks_is_on_the_page() {
 
 #[test]
 fn simulate_writes_the_page_that_report_makes_of_its_recording() {
-    let desk = Desk::new();
-    let (page, recording) = (desk.path("page.html"), desk.path("node.jsonl"));
+    let directory = Directory::new();
+    let (page, recording) = (directory.path("page.html"), directory.path("node.jsonl"));
     let mut child = binary(&["simulate", SCENARIO, "--report", &page]).spawn().unwrap();
     drop(child.stdout.take());
     assert!(child.wait().unwrap().success(), "a reader that leaves does not cost the page");
-    let simulated = desk.data();
+    let simulated = directory.data();
     assert!(simulated["ground_truth"].to_string().contains("time in harm"));
 
     assert_eq!(
         run(&["simulate", SCENARIO, "--report", &page, "--record", &recording], "").code,
         Some(0)
     );
-    assert_eq!(desk.data(), simulated);
-    assert_eq!(desk.report(&[&recording], "").code, Some(0));
-    let replayed = desk.data();
+    assert_eq!(directory.data(), simulated);
+    assert_eq!(directory.report(&[&recording], "").code, Some(0));
+    let replayed = directory.data();
     for part in ["ledger", "node", "protected", "revocable", "corrections", "is_simulated"] {
         assert_eq!(replayed[part], simulated[part], "{part}");
     }
     assert!(replayed["is_simulated"] == true && !corrections(&replayed).is_empty());
 
-    let both = desk.path("both");
+    let both = directory.path("both");
     assert_eq!(
         run(&["simulate", SCENARIO, "--report", &both, "--record", &both], "").code,
         Some(2)
@@ -111,8 +111,9 @@ fn simulate_writes_the_page_that_report_makes_of_its_recording() {
 
 #[test]
 fn nothing_but_a_page_is_ever_replaced() {
-    let desk = Desk::new();
-    let [trace, link, other] = ["trace", "link", "trace.part-000001"].map(|name| desk.path(name));
+    let directory = Directory::new();
+    let [trace, link, other] =
+        ["trace", "link", "trace.part-000001"].map(|name| directory.path(name));
     fs::write(&trace, read(RECORDING)).unwrap();
     fs::write(&other, read(RECORDING)).unwrap();
     symlink(&trace, &link).unwrap();
@@ -120,30 +121,30 @@ fn nothing_but_a_page_is_ever_replaced() {
         (&trace, "also reads"),
         (&link, "also reads"),
         (&other, "something other than HTML"),
-        (&desk.path(""), "not a regular file"),
-        (&desk.path("missing/page.html"), "No such file"),
+        (&directory.path(""), "not a regular file"),
+        (&directory.path("missing/page.html"), "No such file"),
     ] {
         let refused = run(&["report", &trace, "--out", out], "");
         assert!(refused.code == Some(2) && refused.stderr.contains(cause), "{refused:?}");
         assert!(refused.stderr.contains(out), "{refused:?}");
     }
     assert!([trace, other].iter().all(|file| fs::read_to_string(file).unwrap() == read(RECORDING)));
-    assert_eq!(desk.files(), 3);
+    assert_eq!(directory.files(), 3);
 }
 
 #[test]
 fn an_old_page_outlives_a_bad_trace_and_its_successor_keeps_its_mode() {
-    let desk = Desk::new();
-    let page = desk.path("page.html");
+    let directory = Directory::new();
+    let page = directory.path("page.html");
     fs::write(&page, "<!DOCTYPE html>old").unwrap();
     fs::set_permissions(&page, fs::Permissions::from_mode(0o600)).unwrap();
     let stray = r#"{"sample":{"time":1,"departures":[99]}}"#;
-    let failed = desk.report(&["-"], &format!("{}{stray}\n", read(RECORDING)));
+    let failed = directory.report(&["-"], &format!("{}{stray}\n", read(RECORDING)));
     assert!(failed.code == Some(2) && failed.stderr.contains("slot 99"), "{failed:?}");
     assert_eq!(fs::read_to_string(&page).unwrap(), "<!DOCTYPE html>old");
 
-    assert_eq!(desk.report(&[RECORDING], "").code, Some(0));
-    assert_eq!(desk.data()["title"], "recording-v1.jsonl");
+    assert_eq!(directory.report(&[RECORDING], "").code, Some(0));
+    assert_eq!(directory.data()["title"], "recording-v1.jsonl");
     assert_eq!(fs::metadata(&page).unwrap().permissions().mode() & 0o777, 0o600);
-    assert_eq!(desk.files(), 1);
+    assert_eq!(directory.files(), 1);
 }

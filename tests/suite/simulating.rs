@@ -106,11 +106,13 @@ fn the_scoreboard_can_be_narrowed_and_tells_a_miss() {
     ];
     let text = done(&arguments).stdout;
     assert!(text.starts_with("Every figure is simulated: seeds 1000 to 1001"), "{text}");
-    assert!(
-        text.lines().any(|it| it.contains("antagonists are found") && it.contains("MISSED")),
-        "{text}"
-    );
+    assert!(text.contains("MISSED"), "{text}");
     let board = &done(&[&arguments[..], &["--output", "json"]].concat()).events("scoreboard")[0];
+    let recall = &board["targets"][1];
+    assert!(
+        recall["target"].to_string().contains("antagonists") && recall["met"] == false,
+        "{recall}"
+    );
     let policies = board["policies"].as_array().unwrap();
     assert_eq!(Vec::from_iter(policies.iter().map(|it| &it["policy"])), ["none", "cpi2", "ours"]);
     assert_eq!(policies[2]["all"]["runs"], 2);

@@ -24,13 +24,13 @@ type = \"kill_all\"
 ";
 const FRACTION: &str = "[[parameter]]\nkey = 'dip.fraction'\nrange = [0.05, 0.8]\n";
 
-struct Workshop(TempDir);
+struct Directory(TempDir);
 
-impl Workshop {
+impl Directory {
     fn new() -> Self {
-        let workshop = Self(tempfile::tempdir().unwrap());
-        workshop.write("policy.toml", JUMPY);
-        workshop
+        let directory = Self(tempfile::tempdir().unwrap());
+        directory.write("policy.toml", JUMPY);
+        directory
     }
 
     fn path(&self, name: &str) -> String {
@@ -72,7 +72,7 @@ impl Workshop {
     }
 }
 
-/// The `[[trace]]` for one of [`Workshop::trace`].
+/// The `[[trace]]` for one of [`Directory::trace`].
 fn labelled(name: &str, samples: u32) -> String {
     let window = |at| {
         format!("{{ from = '#{at}', to = '#{}', victim = 'web', antagonist = 'job' }}", at + 1)
@@ -87,12 +87,12 @@ fn counts(card: &Value) -> [&Value; 3] {
 
 #[test]
 fn it_finds_the_value_that_parts_harm_from_noise_and_changes_nothing_else() {
-    let workshop = Workshop::new();
-    workshop.trace("week.jsonl", 60, 0.5);
+    let directory = Directory::new();
+    directory.trace("week.jsonl", 60, 0.5);
     let idle = "[[parameter]]\nkey = 'guard.max_kills'\nrange = [5, 20]\n";
     let space = format!("{FRACTION}{idle}{}", labelled("week.jsonl", 60));
     let found =
-        workshop.findings(&space, &["--trials", "12", "--out", &workshop.path("tuned.toml")]);
+        directory.findings(&space, &["--trials", "12", "--out", &directory.path("tuned.toml")]);
 
     assert_eq!(counts(&found["search"]["start"]), [2, 2, 2]);
     assert_eq!(
@@ -107,32 +107,36 @@ fn it_finds_the_value_that_parts_harm_from_noise_and_changes_nothing_else() {
     assert_eq!([&found["better"], &found["simulated"]], [true, false]);
     let fraction = found["changes"][0]["new"].as_f64().unwrap();
     assert!((0.2..=0.5).contains(&fraction), "{found}");
-    let written = std::fs::read_to_string(workshop.path("tuned.toml")).unwrap();
+    let written = std::fs::read_to_string(directory.path("tuned.toml")).unwrap();
     assert_eq!(written, JUMPY.replace("0.1", &fraction.to_string()));
 }
 
 #[test]
 fn it_says_so_when_the_winner_is_no_better_on_data_that_the_search_did_not_see() {
-    let workshop = Workshop::new();
-    workshop.trace("plain.jsonl", 40, 0.5);
+    let directory = Directory::new();
+    directory.trace("plain.jsonl", 40, 0.5);
     // Here the harm is fainter than the noise, so what silences the one misses the other.
-    workshop.trace("faint.jsonl", 40, 0.15);
+    directory.trace("faint.jsonl", 40, 0.15);
     let traces =
         format!("{}held_out = true\n{}", labelled("faint.jsonl", 40), labelled("plain.jsonl", 40));
-    let result = workshop.tune(&format!("{FRACTION}{traces}"), &["--trials", "8"]);
-    for wanted in ["Held out:    40 samples of faint.jsonl", "NO BETTER", "misses more incidents"] {
-        assert!(result.stdout.contains(wanted), "{wanted} in {result:?}");
-    }
-    assert_eq!((result.code, &*result.stderr), (Some(0), ""), "no bar is drawn into a pipe");
+    let space = format!("{FRACTION}{traces}");
+    let found = directory.findings(&space, &["--trials", "8"]);
+    let held_out = &found["held_out"];
+    assert_eq!(held_out["traces"], json!([{"path": "faint.jsonl", "skipped": 0, "samples": 40}]));
+    assert_eq!(found["better"], false);
+    assert!(held_out["winner"]["detected"].as_u64() < held_out["start"]["detected"].as_u64());
+    let text = directory.tune(&space, &["--trials", "8"]);
+    assert!(text.stdout.contains("NO BETTER") && text.stdout.contains("misses more"), "{text:?}");
+    assert_eq!((text.code, &*text.stderr), (Some(0), ""), "no bar is drawn into a pipe");
 }
 
 #[test]
 fn the_weights_choose_among_the_configs_of_the_trade_off() {
-    let workshop = Workshop::new();
-    workshop.trace("faint.jsonl", 60, 0.15);
+    let directory = Directory::new();
+    directory.trace("faint.jsonl", 60, 0.15);
     let choice = "[[parameter]]\nkey = 'dip.fraction'\nvalues = [0.1, 0.18, 0.5]\n";
     let with = |weights: &str| {
-        workshop.findings(
+        directory.findings(
             &format!("[objective]\n{weights}\n{choice}{}", labelled("faint.jsonl", 60)),
             &[],
         )
@@ -147,12 +151,12 @@ fn the_weights_choose_among_the_configs_of_the_trade_off() {
 
 #[test]
 fn a_seed_gives_the_same_result_on_one_core_as_on_all() {
-    let workshop = Workshop::new();
-    workshop.write("small.toml", &read("fixtures/scenario-small.toml"));
-    workshop.trace("week.jsonl", 60, 0.5);
+    let directory = Directory::new();
+    directory.write("small.toml", &read("fixtures/scenario-small.toml"));
+    directory.trace("week.jsonl", 60, 0.5);
     let search = "[search]\ntrials = 5\nscenarios = 'small.toml'\nseeds = 4\nheld_out_seeds = 2\n";
     let space = format!("{search}{FRACTION}{}", labelled("week.jsonl", 60));
-    let on_all = workshop.findings(&space, &["--seed", "1"]);
+    let on_all = directory.findings(&space, &["--seed", "1"]);
     assert_eq!(on_all["held_out"]["seeds"], json!([1_001_000, 1_001_001]));
     assert_eq!(on_all["search"]["seeds"], json!([1_000_000, 1_000_001, 1_000_002, 1_000_003]));
     // The trace has one of them. The others are the simulator's.
@@ -163,16 +167,16 @@ fn a_seed_gives_the_same_result_on_one_core_as_on_all() {
         let allowed = sched_getaffinity(this_thread).unwrap();
         one.set((0..).find(|core| allowed.is_set(*core).unwrap()).unwrap()).unwrap();
         sched_setaffinity(this_thread, &one).unwrap();
-        workshop.findings(&space, &["--seed", "1"])
+        directory.findings(&space, &["--seed", "1"])
     };
     assert_eq!(std::thread::scope(|scope| scope.spawn(confined).join().unwrap()), on_all);
 }
 
 #[test]
 fn a_simulated_trace_brings_its_own_labels() {
-    let workshop = Workshop::new();
+    let directory = Directory::new();
     for seed in ["1", "2"] {
-        let trace = workshop.path(&format!("{seed}.jsonl"));
+        let trace = directory.path(&format!("{seed}.jsonl"));
         let scenario = "fixtures/scenario-small.toml";
         run(
             &["simulate", scenario, "--config", "kernel-only", "--seed", seed, "--record", &trace],
@@ -180,7 +184,7 @@ fn a_simulated_trace_brings_its_own_labels() {
         );
     }
     let space = format!("{FRACTION}[[trace]]\npath = '1.jsonl'\n[[trace]]\npath = '2.jsonl'");
-    let found = workshop.findings(&space, &["--trials", "6", "--set", "dip.fraction=0.9"]);
+    let found = directory.findings(&space, &["--trials", "6", "--set", "dip.fraction=0.9"]);
     assert_eq!(counts(&found["held_out"]["start"]), [1, 0, 0]);
     assert_eq!(counts(&found["held_out"]["winner"])[..2], [1, 1]);
     assert_eq!(found["simulated"], true);
@@ -188,8 +192,8 @@ fn a_simulated_trace_brings_its_own_labels() {
 
 #[test]
 fn labels_that_fit_nothing_are_refused_at_their_line() {
-    let workshop = Workshop::new();
-    workshop.trace("week.jsonl", 20, 0.5);
+    let directory = Directory::new();
+    directory.trace("week.jsonl", 20, 0.5);
     for (keys, line, cause) in [
         ("", 5, "nothing says when this trace shows harm"),
         ("harm = { from = '1h', to = '2h' }", 6, "no sample of the trace lies in this window"),
@@ -198,7 +202,7 @@ fn labels_that_fit_nothing_are_refused_at_their_line() {
         ("harm = []\n[[trace]]\npath = 'gone.jsonl'", 8, "gone.jsonl: cannot read it"),
     ] {
         let refusal =
-            workshop.tune(&format!("{FRACTION}[[trace]]\npath = 'week.jsonl'\n{keys}"), &[]);
+            directory.tune(&format!("{FRACTION}[[trace]]\npath = 'week.jsonl'\n{keys}"), &[]);
         assert_eq!((refusal.code, &*refusal.stdout), (Some(2), ""), "{refusal:?}");
         for wanted in [cause, &format!("space.toml:{line}:")] {
             assert!(refusal.stderr.contains(wanted), "{wanted} in {}", refusal.stderr);
@@ -208,23 +212,23 @@ fn labels_that_fit_nothing_are_refused_at_their_line() {
 
 #[test]
 fn it_replaces_no_file() {
-    let workshop = Workshop::new();
-    workshop.trace("week.jsonl", 60, 0.5);
+    let directory = Directory::new();
+    directory.trace("week.jsonl", 60, 0.5);
     let (space, config) =
-        (format!("{FRACTION}{}", labelled("week.jsonl", 60)), workshop.path("policy.toml"));
-    let refusal = workshop.tune(&space, &["--out", &config]);
+        (format!("{FRACTION}{}", labelled("week.jsonl", 60)), directory.path("policy.toml"));
+    let refusal = directory.tune(&space, &["--out", &config]);
     assert!(refusal.code == Some(2) && refusal.stderr.contains("it exists"), "{refusal:?}");
     assert_eq!(std::fs::read_to_string(config).unwrap(), JUMPY);
 }
 
 #[test]
 fn a_winner_that_fails_the_configs_own_test_is_flagged() {
-    let workshop = Workshop::new();
-    workshop.trace("week.jsonl", 60, 0.5);
+    let directory = Directory::new();
+    directory.trace("week.jsonl", 60, 0.5);
     let test = "[[test]]\nname = 'early'\ntrace = 'week.jsonl'\nexpect = { to = '#5' }";
-    workshop.write("policy.toml", &format!("{JUMPY}{test}"));
-    let found =
-        workshop.findings(&format!("{FRACTION}{}", labelled("week.jsonl", 60)), &["--trials", "8"]);
+    directory.write("policy.toml", &format!("{JUMPY}{test}"));
+    let found = directory
+        .findings(&format!("{FRACTION}{}", labelled("week.jsonl", 60)), &["--trials", "8"]);
     assert_eq!(found["failed_tests"], json!(["early"]));
 }
 

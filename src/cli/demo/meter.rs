@@ -33,22 +33,10 @@ impl Sink for ChannelSink {
         });
         let events =
             tick.events().iter().map(|event| Stamped::new(event.name(), tick, event.clone()));
-        let summary = AgentTick {
-            agent: self.agent.clone(),
-            time: tick.time(),
-            events: events.collect(),
-            usage: usage.collect(),
-        };
+        let (agent, time) = (self.agent.clone(), tick.time());
+        let summary = AgentTick { agent, time, events: events.collect(), usage: usage.collect() };
         // Once the demo has stopped listening there is nobody to tell.
         let _ = self.ticks.send(summary);
-        Ok(())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn finish(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

@@ -103,18 +103,9 @@ impl<'a> Demo<'a> {
         let service =
             job(Job::service, "web", &workspace.service(QUIET), AGENT_CPUS, AGENTS as u32)?;
         scheduler.add(client.now(), service).map_err(|fault| anyhow!(fault))?;
-        let demo = Self {
-            workspace,
-            master,
-            timeline,
-            meter: Meter::default(),
-            ticks,
-            jobs: (client, scheduler),
-            queue: None,
-            full_since: None,
-        };
         workspace.set_load(QUIET)?;
-        Ok(demo)
+        let (jobs, meter) = ((client, scheduler), Meter::default());
+        Ok(Self { workspace, master, timeline, meter, ticks, jobs, queue: None, full_since: None })
     }
 
     fn play(&mut self, may_go_on: impl Fn() -> anyhow::Result<()>) -> anyhow::Result<()> {
@@ -189,12 +180,8 @@ impl<'a> Demo<'a> {
                     "production has its nodes to itself, and the busiest uses {} of {AGENT_CPUS}",
                     Approx(used.0)
                 );
-                self.timeline.print(
-                    now,
-                    "measured",
-                    Some(text),
-                    &json!({"event": "recovery", "time": now, "cpus": used}),
-                );
+                let event = json!({"event": "recovery", "time": now, "cpus": used});
+                self.timeline.print(now, "measured", Some(text), &event);
             }
         }
         Ok(())
@@ -204,12 +191,8 @@ impl<'a> Demo<'a> {
         self.workspace.set_load(load)?;
         self.timeline.open(chapter, now);
         let text = format!("each web instance now wants {load}");
-        self.timeline.print(
-            now,
-            "script",
-            Some(text),
-            &json!({"event": "load", "time": now, "cpus": load}),
-        );
+        let event = json!({"event": "load", "time": now, "cpus": load});
+        self.timeline.print(now, "script", Some(text), &event);
         Ok(())
     }
 
@@ -242,10 +225,8 @@ impl<'a> Demo<'a> {
     }
 
     fn sum_up(mut self, is_complete: bool) {
-        let (jobs, queue) = (
-            self.jobs.1.counts(),
-            self.queue.as_ref().map(|(_, queue)| queue.counts()).unwrap_or_default(),
-        );
+        let jobs = self.jobs.1.counts();
+        let queue = self.queue.as_ref().map(|(_, queue)| queue.counts()).unwrap_or_default();
         let (finished, preempted) =
             (jobs.finished + queue.finished, jobs.preempted + queue.preempted);
         let submitted = self.queue.as_ref().map_or(0, |_| BATCH_TASKS as usize + QUEUED_COMMANDS);
@@ -261,9 +242,7 @@ impl<'a> Demo<'a> {
         );
         if !recordings.is_empty() {
             text += "\nTo see each agent's decisions again:";
-            recordings
-                .iter()
-                .for_each(|path| text += &format!("\n  slackwater replay {}", Text(path)));
+            text.extend(recordings.iter().map(|it| format!("\n  slackwater replay {}", Text(it))));
         }
         let Meter { samples, contentions, corrections, kills, .. } = self.meter;
         let summary = json!({

@@ -1,7 +1,6 @@
 //! What the demo prints. JSON has every event; text has those that matter, under headings.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
 
 use serde::Serialize;
 use serde_json::json;
@@ -47,7 +46,7 @@ impl Chapter {
 
 /// An event, and who it is from.
 #[derive(Serialize)]
-struct From<'a, E> {
+struct Sourced<'a, E> {
     #[serde(flatten)]
     event: E,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -70,14 +69,8 @@ pub(super) struct Timeline {
 
 impl Timeline {
     pub(super) fn new(out: SharedOutput, started: Time) -> Self {
-        Self {
-            out,
-            started,
-            opened: BTreeMap::new(),
-            slack: BTreeMap::new(),
-            alarms: BTreeSet::new(),
-            framework_ids: Vec::new(),
-        }
+        let (opened, slack, alarms, framework_ids) = Default::default();
+        Self { out, started, opened, slack, alarms, framework_ids }
     }
 
     pub(super) fn opened(&self, chapter: Chapter) -> Option<Time> {
@@ -97,14 +90,14 @@ impl Timeline {
         &mut self,
         time: Time,
         who: &str,
-        text: Option<impl Display>,
+        text: Option<String>,
         event: &impl Serialize,
     ) {
         if text.is_none() && self.out.form == Output::Text {
             return;
         }
         // The ids are long, and there are only two frameworks.
-        let text = text.map(|text| text.to_string().replace(".localhost", "")).unwrap_or_default();
+        let text = text.unwrap_or_default().replace(".localhost", "");
         let text =
             self.framework_ids.iter().fold(text, |text, id| text.replace(&format!(" ({id})"), ""));
         let who = who.trim_end_matches(".localhost");
@@ -116,7 +109,7 @@ impl Timeline {
         for line in &tick.events {
             let is_news = self.follow(tick, &line.body);
             let (label, text) = describe(&line.body, false);
-            let event = From { event: line, agent: Some(&tick.agent), framework: None };
+            let event = Sourced { event: line, agent: Some(&tick.agent), framework: None };
             self.print(tick.time, &tick.agent, is_news.then(|| format!("{label}: {text}")), &event);
         }
     }
@@ -175,12 +168,8 @@ impl Timeline {
             }
             _ => {}
         }
-        self.print(
-            event.time,
-            "jobs",
-            is_news.then_some(text),
-            &From { event, agent: None, framework: Some("jobs") },
-        );
+        let sourced = Sourced { event, agent: None, framework: Some("jobs") };
+        self.print(event.time, "jobs", is_news.then_some(text), &sourced);
     }
 
     pub(super) fn guest(&mut self, event: &Stamped<elastic::Event>) {
@@ -209,11 +198,7 @@ impl Timeline {
             }
             _ => {}
         }
-        self.print(
-            event.time,
-            "queue",
-            is_news.then_some(text),
-            &From { event, agent: None, framework: Some("queue") },
-        );
+        let sourced = Sourced { event, agent: None, framework: Some("queue") };
+        self.print(event.time, "queue", is_news.then_some(text), &sourced);
     }
 }

@@ -35,12 +35,8 @@ fn is_open_to_all(program: &Path) -> bool {
 }
 
 fn write_secret(path: &Path, text: &str) -> io::Result<()> {
-    OpenOptions::new()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(path)?
-        .write_all(text.as_bytes())
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+    file.write_all(text.as_bytes())
 }
 
 /// Whatever the umask, tasks must be able to pass through.
@@ -59,11 +55,8 @@ impl Workspace {
             format!("cannot set up {}; TMPDIR chooses where", Text(&directory.to_string_lossy()))
         };
         make_passable(&directory).with_context(describe)?;
-        let mut workspace = Self {
-            work: directory.join("work"),
-            directory: directory.clone(),
-            program: String::new(),
-        };
+        let work = directory.join("work");
+        let mut workspace = Self { work, directory: directory.clone(), program: String::new() };
         workspace.populate().with_context(describe)?;
         Ok(workspace)
     }
@@ -111,11 +104,8 @@ impl Workspace {
 
     /// In place and at one length, so that a reader never finds the file empty.
     pub(super) fn set_load(&self, load: Cpus) -> io::Result<()> {
-        let mut file = OpenOptions::new()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(self.work.join(LOAD_FILE))?;
+        let path = self.work.join(LOAD_FILE);
+        let mut file = OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
         file.write_all(format!("{:.3}\n", load.0).as_bytes())
     }
 

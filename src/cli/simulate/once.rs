@@ -1,5 +1,6 @@
 //! One run of one scenario, with its events, its recording and its page.
 
+use std::env::temp_dir;
 use std::fs::{self, File};
 use std::io::{self, LineWriter, Write};
 use std::path::Path;
@@ -73,26 +74,23 @@ impl Sink for ProgressSink {
     }
 }
 
-/// Starts a recording at `path`, and opens it for the page to be made from.
+/// Starts a recording, and opens it for the page to be made from. Without a `path` its file has no
+/// name, so that nothing is left however the run ends.
 fn record_for_page(
-    path: &Path,
-    create: impl Fn(&Path) -> Result<TraceWriter, FileError>,
-) -> Result<(TraceWriter, File), FileError> {
+    path: Option<&Path>,
+    create: &dyn Fn(&Path) -> Result<TraceWriter, FileError>,
+) -> Result<(Option<TraceWriter>, Option<File>), FileError> {
+    let Some(path) = path else {
+        let path = temp_dir().join(format!("slackwater-{}", uuid::Uuid::new_v4().simple()));
+        let recording = record_for_page(Some(&path), create);
+        let _ = fs::remove_file(path);
+        return recording;
+    };
     let refuse = |cause| FileError::new("make a page from", path, cause);
     if path.exists() && !path.is_file() {
         return Err(refuse(io::Error::other("it is not a regular file")));
     }
-    Ok((create(path)?, File::open(path).map_err(refuse)?))
-}
-
-/// A recording whose file has no name, so that nothing is left however the run ends.
-fn record_unnamed(
-    create: impl Fn(&Path) -> Result<TraceWriter, FileError>,
-) -> Result<(TraceWriter, File), FileError> {
-    let path = std::env::temp_dir().join(format!("slackwater-{}", uuid::Uuid::new_v4().simple()));
-    let recording = record_for_page(&path, create);
-    let _ = fs::remove_file(path);
-    recording
+    Ok((Some(create(path)?), Some(File::open(path).map_err(refuse)?)))
 }
 
 pub(super) fn run(
@@ -103,10 +101,8 @@ pub(super) fn run(
     let (node, seed, nodes) = (arguments.node, arguments.seed.unwrap_or(0), scenario.run.nodes.0);
     let (name, policy) = (Text(&scenario.name), Text(&config.name));
     if node as f64 >= nodes {
-        bail!(Misuse(format!(
-            "there is no --node {node}: those of {name} are 0 to {}",
-            nodes - 1.0
-        )));
+        let last = nodes - 1.0;
+        bail!(Misuse(format!("there is no --node {node}: those of {name} are 0 to {last}")));
     }
     let files = || arguments.scenarios.iter().chain(&arguments.config).chain(&arguments.record);
     let check_page =
@@ -114,12 +110,10 @@ pub(super) fn run(
     check_page()?;
     let origin = || Origin { scenario: scenario.name.clone(), seed, node };
     let create = |path: &Path| TraceWriter::create(path, origin(), config.clone());
-    let both = |(writer, reader)| (Some(writer), Some(reader));
     let recording = match (&arguments.record, &arguments.report) {
         (None, None) => Ok((None, None)),
         (Some(path), None) => create(path).map(|writer| (Some(writer), None)),
-        (Some(path), Some(_)) => record_for_page(path, create).map(both),
-        (None, Some(_)) => record_unnamed(create).map(both),
+        (path, Some(_)) => record_for_page(path.as_deref(), &create),
     };
     let (mut trace, reader) = recording.map_err(|error| Misuse(error.to_string()))?;
     // Only now that the recording exists can it be told whether both have the same name.

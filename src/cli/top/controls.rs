@@ -64,7 +64,7 @@ impl Controls {
         let mut shown_at = self.show(feed, messages)?;
         loop {
             let next = feed.peek().map_err(report_error).unwrap_or_default();
-            let wait = next.and_then(|next| self.wait_for(next.secs_since(feed.time())));
+            let wait = next.and_then(|next| self.wait_for(next.secs_since(feed.state.time)));
             if next.is_none() {
                 self.play_state = PlayState::Ended;
             }
@@ -133,7 +133,7 @@ impl Controls {
             title: self.title.clone(),
             play_state: self.play_state,
             speed: SPEEDS[self.speed],
-            is_simulated: feed.playback.is_simulated(),
+            is_simulated: feed.playback.is_simulated,
             warning: self.warnings.lines().pop(),
         };
         let update = Update { overview: feed.overview(), playback: Some(playback) };

@@ -21,7 +21,7 @@ pub(super) struct TraceFeed {
     history: History,
     figures: FigureHealths,
     /// What the last sample left, but for the decisions.
-    state: Overview,
+    pub(super) state: Overview,
 }
 
 #[derive(Default)]
@@ -87,14 +87,8 @@ fn follow(state: &mut Overview, tick: &Tick<'_>, is_ending: bool) {
     state.executors.extend(tick.executors().map(|view| {
         let (executor, mut signals) = (view.executor(), spare.next().unwrap_or_default());
         refresh(&mut signals, view.signals());
-        let (class, state) = (executor.class, view.state());
-        ExecutorStatus {
-            executor: executor.id.clone(),
-            class,
-            state,
-            failed: view.has_failed(),
-            signals,
-        }
+        let (class, state, failed) = (executor.class, view.state(), view.has_failed());
+        ExecutorStatus { executor: executor.id.clone(), class, state, failed, signals }
     }));
 }
 
@@ -112,7 +106,7 @@ impl TraceFeed {
         let next = self.playback.peek()?;
         match next {
             Some(_) => self.has_ended = false,
-            None => self.playback.player().say_what_was_never_seen(),
+            None => self.playback.player.say_what_was_never_seen(),
         }
         Ok(next)
     }
@@ -130,11 +124,6 @@ impl TraceFeed {
         Ok(self.history.note(&tick, is_applied))
     }
 
-    /// The time of the sample that was played last.
-    pub(super) fn time(&self) -> Time {
-        self.state.time
-    }
-
     pub(super) fn overview(&self) -> Overview {
         let History { contentions, corrections, .. } = self.history;
         let counts = [("contentions".into(), contentions), ("corrections".into(), corrections)];
@@ -146,7 +135,7 @@ impl TraceFeed {
         };
         Overview {
             figures: self.figures.0.iter().map(status).collect(),
-            config: self.playback.player().config().name.clone(),
+            config: self.playback.player.config().name.clone(),
             counts: counts.into(),
             recent: self.history.recent.iter().cloned().collect(),
             ..self.state.clone()

@@ -110,11 +110,11 @@ fn print_once(arguments: &Arguments, out: &mut impl Write) -> anyhow::Result<()>
     let (mut feed, mut bar) = (arguments.open(trace)?, TraceBar::new("reading"));
     while feed.peek()?.is_some() {
         feed.play()?;
-        bar.follow(feed.playback.source());
+        bar.follow(&feed.playback.source);
     }
     drop(bar);
     info!("there is no terminal to draw on, so this is the trace's end; `replay` prints all of it");
-    if feed.playback.is_simulated() {
+    if feed.playback.is_simulated {
         writeln!(out, "Simulated:")?;
     }
     Ok(feed.overview().write(out)?)
@@ -161,7 +161,8 @@ fn event_loop(
     while !must_stop() {
         if idle == IDLE_POLLS || idle == 0 {
             idle = 0;
-            screen.draw(|frame| draw::draw(frame, board)).context("cannot draw on the terminal")?;
+            let drawn = screen.0.draw(|frame| draw::draw(frame, board));
+            drawn.context("cannot draw on the terminal")?;
         }
         let first = match messages.recv_timeout(POLL) {
             Ok(message) => message,

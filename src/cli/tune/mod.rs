@@ -49,6 +49,8 @@ pub(super) struct Arguments {
 struct Results<'a> {
     #[serde(flatten)]
     findings: &'a Findings,
+    #[serde(skip)]
+    space: &'a Space,
     /// The config's own tests that the winner fails.
     failed_tests: Vec<String>,
     /// The file that was written.
@@ -59,7 +61,7 @@ pub(super) fn tune(arguments: &Arguments, out: &mut impl Write) -> anyhow::Resul
     let start = config::choose(arguments.config.as_deref(), &arguments.overrides.set)?;
     let start = Config::from_text(start)?;
     let mut space = Space::load(&arguments.space, &start)?;
-    space.search_keys.trials = arguments.trials.map_or(space.search_keys.trials, PositiveCount);
+    space.search.trials = arguments.trials.map_or(space.search.trials, PositiveCount);
     let destination = arguments.out.as_deref();
     destination.map(refuse_unless_free).transpose()?;
 
@@ -80,11 +82,12 @@ pub(super) fn tune(arguments: &Arguments, out: &mut impl Write) -> anyhow::Resul
     let written = destination.map(|path| write_config(&winner, home, path)).transpose();
     let results = Results {
         findings: &findings,
+        space: &space,
         failed_tests: failed_tests(&winner, home),
         out: destination.filter(|_| written.is_ok()).map(|path| path.display().to_string()),
     };
     let printed = match arguments.format.output {
-        Output::Text => write!(out, "{}", text::Page { results: &results, space: &space }),
+        Output::Text => write!(out, "{results}"),
         Output::Json => write_json_line(out, &results),
     };
     written.and(printed.map_err(Into::into))

@@ -3,7 +3,6 @@
 use std::fmt::{self, Formatter};
 
 use super::Results;
-use crate::config::space::Space;
 use crate::model::{Approx, Text};
 use crate::scoring::table;
 use crate::tune::{Entry, Extent, Findings, Score};
@@ -11,14 +10,9 @@ use crate::tune::{Entry, Extent, Findings, Score};
 /// A longer trade-off is thinned out. JSON has all of it.
 const MOST_ROWS: usize = 8;
 
-pub(super) struct Page<'a> {
-    pub(super) results: &'a Results<'a>,
-    pub(super) space: &'a Space,
-}
-
-impl fmt::Display for Page<'_> {
+impl fmt::Display for Results<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Results { findings, failed_tests, out } = self.results;
+        let Results { findings, failed_tests, out, .. } = self;
         let Findings { config, seed, trials, search, held_out, changes, .. } = findings;
         let simulated = if findings.simulated { " The data is simulated." } else { "" };
         writeln!(f, "Tried {trials} variants of {}, with seed {seed}.{simulated}", Text(config))?;
@@ -43,7 +37,7 @@ impl fmt::Display for Page<'_> {
     }
 }
 
-impl Page<'_> {
+impl Results<'_> {
     fn extent(&self, extent: &Extent) -> String {
         let runs = extent.seeds.first().zip(extent.seeds.last()).map(|(first, last)| {
             let scenarios = match &self.space.scenarios[..] {
@@ -63,18 +57,14 @@ impl Page<'_> {
     }
 
     fn trade_off(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Findings { trade_off: all, search, changes, .. } = self.results.findings;
+        let Findings { trade_off: all, search, changes, .. } = self.findings;
         let is_kept =
             |at: usize| (0..MOST_ROWS).any(|row| row * (all.len() - 1) / (MOST_ROWS - 1) == at);
-        let others = all
-            .iter()
-            .enumerate()
-            .filter(|(at, entry)| is_kept(*at) && !entry.winner && !entry.set.is_empty());
-        let others = Vec::from_iter((1..).zip(others.map(|(_, entry)| entry)));
-        let mut points: Vec<(String, Score)> = others
-            .iter()
-            .map(|(number, entry): &(u32, &Entry)| (number.to_string(), entry.score))
-            .collect();
+        let kept = all.iter().enumerate().filter(|(at, _)| is_kept(*at)).map(|(_, entry)| entry);
+        let others =
+            Vec::from_iter((1_u32..).zip(kept.filter(|it| !it.winner && !it.set.is_empty())));
+        let mut points =
+            Vec::from_iter(others.iter().map(|(number, it)| (number.to_string(), it.score)));
         points.push(("start".into(), search.start));
         points.extend((!changes.is_empty()).then(|| ("winner".into(), search.winner)));
         points.sort_by_key(|(_, score)| score.false_alarms);
@@ -142,28 +132,20 @@ fn verdict(findings: &Findings, f: &mut Formatter<'_>) -> fmt::Result {
     if findings.changes.is_empty() {
         return writeln!(f, "No variant did better than the starting config.");
     }
-    if findings.better {
-        let saving = Approx(100.0 * (1.0 - winner.cost / start.cost));
-        writeln!(
-            f,
-            "On the held-out data the winner costs {saving}% less. It does better in {wins} of the runs and traces, and worse in {losses}."
-        )?;
-    } else {
-        writeln!(
-            f,
-            "On the held-out data the winner is NO BETTER than the starting config. Keep that, or search on more data."
-        )?;
-    }
-    if start.incidents == 0 {
-        writeln!(
-            f,
-            "That data holds no incident, so it does not show that harm is still detected."
-        )?;
+    let saving = Approx(100.0 * (1.0 - winner.cost / start.cost));
+    let outcome = match findings.better {
+        true => format!(
+            "costs {saving}% less. It does better in {wins} of the runs and traces, and worse in {losses}"
+        ),
+        false => "is NO BETTER than the starting config. Keep that, or search on more data".into(),
+    };
+    writeln!(f, "On the held-out data the winner {outcome}.")?;
+    let caveat = if start.incidents == 0 {
+        "That data holds no incident, so it does not show that harm is still detected."
     } else if winner.incidents - winner.detected > start.incidents - start.detected {
-        writeln!(
-            f,
-            "It misses more incidents there. A higher `missed_harm` would guard against that."
-        )?;
-    }
-    Ok(())
+        "It misses more incidents there. A higher `missed_harm` would guard against that."
+    } else {
+        return Ok(());
+    };
+    writeln!(f, "{caveat}")
 }

@@ -53,7 +53,7 @@ impl JobsFile {
             Err(errors.finish(text))
         } else if file.jobs.is_empty() {
             let help = "add a [[service]] or a [[batch]] with name, command, cpus and mem";
-            Err(ConfigError::about_file(&text.name, "it has no job".into(), Some(help.into())))
+            Err(ConfigError::about_file(&text.name, "it has no job", Some(help)))
         } else {
             Ok(file)
         }

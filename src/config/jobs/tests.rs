@@ -1,18 +1,15 @@
 use std::time::Duration;
 
 use super::*;
+use crate::config::tests::assert_errors;
 use crate::mesos::{Milli, Role};
 
 const LEAST: &str = "name = 'a'\ncommand = 'true'\ncpus = 1\nmem = 64\n";
 
-fn errors(toml: &str) -> Vec<String> {
+fn errors(toml: &str) -> ConfigError {
     let error = JobsFile::parse("jobs.toml", toml).unwrap_err();
     assert!(error.to_string().contains("jobs.toml"));
-    let each = error.diagnostics.into_iter().map(|it| {
-        let help = it.help.map(|help| format!(" ({help})")).unwrap_or_default();
-        format!("{}: {}{help}", it.line.unwrap_or(0), it.message)
-    });
-    each.collect()
+    error
 }
 
 #[test]
@@ -62,21 +59,16 @@ fn all_errors_come_at_once_with_their_lines() {
         "[framework]\nroel = 'x'\n[[batch]]\n{LEAST}[[service]]\nname = 'a'\ncomand = 'x'\n\
          cpus = = 1\ninstances = 0\n[[services]]"
     );
-    let found = errors(&toml);
     let expected = [
-        "2: unknown key `roel` in [framework] (did you mean `role`?)",
-        "8: this [[service]] lacks the key `mem`",
-        "9: a job further up is also named `a`",
-        "10: unknown key `comand` in [[service]] (did you mean `command`?)",
-        "11: ",
-        "12: `instances` must be a whole number from 1 to 100000, not 0",
-        "13: unknown section `services` (did you mean `service`?)",
+        (2, "unknown key `roel` in [framework] (did you mean `role`?)"),
+        (8, "this [[service]] lacks the key `mem`"),
+        (9, "a job further up is also named `a`"),
+        (10, "unknown key `comand` in [[service]] (did you mean `command`?)"),
+        (11, ""),
+        (12, "`instances` must be a whole number from 1 to 100000, not 0"),
+        (13, "unknown section `services` (did you mean `service`?)"),
     ];
-    assert_eq!(found.len(), expected.len(), "{found:#?}");
-    assert!(
-        found.iter().zip(expected).all(|(found, start)| found.starts_with(start)),
-        "{found:#?}"
-    );
+    assert_errors(errors(&toml), &expected);
 }
 
 #[test]
@@ -106,17 +98,23 @@ fn a_bad_value_is_refused_at_its_key() {
     let framework = ["role = 'a//b'", "failover_timeout = 0", "offer_hold = 'soon'"];
     let lines = job.map(|line| ("[[batch]]", line));
     for (header, line) in lines.into_iter().chain(framework.map(|line| ("[framework]", line))) {
-        let start = format!("2: `{}` must be ", line.split(' ').next().unwrap());
-        let found = errors(&format!("{header}\n{line}"));
-        assert!(found.last().unwrap().starts_with(&start), "{line}: {found:#?}");
+        let start = format!("`{}` must be ", line.split(' ').next().unwrap());
+        let last = errors(&format!("{header}\n{line}")).diagnostics.pop().unwrap();
+        assert!(last.line == Some(2) && last.message.starts_with(&start), "{line}: {last:?}");
     }
 }
 
 #[test]
 fn a_file_needs_a_job_and_the_right_brackets() {
-    assert!(errors("")[0].starts_with("0: it has no job"));
-    assert_eq!(errors("[batch]"), ["1: `batch` must be a list of tables (write `[[batch]]`)"]);
-    assert_eq!(errors("[[framework]]"), ["1: `framework` must be one table (write `[framework]`)"]);
+    assert_errors(errors(""), &[(0, "it has no job")]);
+    assert_errors(
+        errors("[batch]"),
+        &[(1, "`batch` must be a list of tables (write `[[batch]]`)")],
+    );
+    assert_errors(
+        errors("[[framework]]"),
+        &[(1, "`framework` must be one table (write `[framework]`)")],
+    );
 }
 
 #[test]
@@ -127,11 +125,11 @@ fn counts_are_limited_over_the_whole_file() {
         };
         (0..jobs).map(job).collect::<String>()
     };
-    assert_eq!(
+    assert_errors(
         errors(&file(3, 60_000)),
-        ["8: a file holds at most 100000 tasks and instances in all"]
+        &[(8, "a file holds at most 100000 tasks and instances in all")],
     );
-    assert_eq!(errors(&file(1002, 1)), ["6003: a file holds at most 1000 jobs"]);
+    assert_errors(errors(&file(1002, 1)), &[(6003, "a file holds at most 1000 jobs")]);
 }
 
 #[test]

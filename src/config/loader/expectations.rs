@@ -98,7 +98,7 @@ impl super::Loader<'_> {
             }
             keys.tables("expect");
             keys.tables("forbid");
-            ((own, reading, !keys.has_bad_value), true)
+            (own, reading, !keys.has_bad_value)
         });
         if section.children.is_empty() && is_sound {
             let help = "add `expect` or `forbid`, as in expect = { action = \"kill\" }";
@@ -107,12 +107,11 @@ impl super::Loader<'_> {
         }
         let rule = |child: &Section| {
             let wanted = self.read(child, |keys, _| {
-                let wanted = keys.settings::<Expectation>().inspect(|wanted| {
+                keys.settings::<Expectation>().inspect(|wanted| {
                     if wanted.victim.is_some() && wanted.action.0 == [Verb("release")] {
                         keys.reject("victim", "a release answers no harm, so it has no victim");
                     }
-                });
-                (wanted, true)
+                })
             })?;
             let is_forbidden = child.kind == "test.forbid";
             Some(Rule { is_forbidden, wanted, place: child.place.clone() })

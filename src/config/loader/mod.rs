@@ -4,6 +4,7 @@ pub(crate) mod expectations;
 pub(crate) mod sinks;
 mod unread;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::catalog::STAGE_TYPES;
@@ -45,13 +46,8 @@ impl Config {
 fn load(text: ConfigText, strictness: Strictness) -> Result<Config, ConfigError> {
     let mut errors = Errors::default();
     let sections = document::parse(&text, &mut errors);
-    let mut loader = Loader {
-        sections: &sections,
-        strictness,
-        errors,
-        effective: String::new(),
-        stages: Builder::default(),
-    };
+    let (effective, stages) = Default::default();
+    let mut loader = Loader { sections: &sections, strictness, errors, effective, stages };
     let settings = loader.host_settings();
     let tests = loader.tests();
     let stages_from = loader.effective.len();
@@ -87,14 +83,13 @@ impl<'a> Loader<'a> {
         tables::of_kind(self.sections, kind)
     }
 
-    /// Reads one section. `read` also says whether it knew every key that the section may have.
     fn read<T>(
         &mut self,
         section: &Section,
-        read: impl FnOnce(&mut Reading<'_>, &mut Builder) -> (T, bool),
+        read: impl FnOnce(&mut Reading<'_>, &mut Builder) -> T,
     ) -> T {
         let mut reading = Reading::new(section, &mut self.errors, &mut self.effective);
-        let (value, all_keys_are_known) = read(&mut reading, &mut self.stages);
+        let value = read(&mut reading, &mut self.stages);
         let ineffective =
             self.stages.ineffective.drain(..).filter(|_| self.strictness == Strictness::Strict);
         for fault in self.stages.faults.drain(..).chain(ineffective) {
@@ -109,7 +104,7 @@ impl<'a> Loader<'a> {
                 reading.errors.add(place, fault.message, fault.help);
             }
         }
-        reading.finish(all_keys_are_known);
+        reading.finish();
         value
     }
 
@@ -121,9 +116,15 @@ impl<'a> Loader<'a> {
     ) -> Option<T> {
         let absent = Section::empty(kind, Place::Span(0..0));
         let section = self.all(kind).next().unwrap_or(&absent);
-        self.read(section, |keys, _| {
-            (keys.settings().inspect(|settings| check(settings, keys)), true)
-        })
+        self.read(section, |keys, _| keys.settings().inspect(|settings| check(settings, keys)))
+    }
+
+    fn repeated<T>(
+        &mut self,
+        kind: &'static str,
+        mut read: impl FnMut(&mut Reading<'_>, &mut Builder) -> Option<T>,
+    ) -> Vec<T> {
+        self.all(kind).filter_map(|section| self.read(section, &mut read)).collect()
     }
 
     fn host_settings(&mut self) -> Option<HostSettings> {
@@ -137,44 +138,27 @@ impl<'a> Loader<'a> {
         }
         let enforce = self.single("enforce", |_, _| {});
         let record = self.single("record", |record: &RecorderSettings, keys| {
-            if record.max_size < RecorderSettings::LEAST_SIZE {
-                keys.reject(
-                    "max_size",
-                    format!("`max_size` must be at least {}", RecorderSettings::LEAST_SIZE),
-                );
+            let least = RecorderSettings::LEAST_SIZE;
+            if record.max_size < least {
+                keys.reject("max_size", format!("`max_size` must be at least {least}"));
             }
         });
-        let allocations = self
-            .all("allocation")
-            .filter_map(|section| self.read(section, |keys, _| (keys.settings(), true)))
-            .collect();
-        let figures = self
-            .all("figure")
-            .filter_map(|section| self.read(section, |keys, stages| (figure(keys, stages), true)))
-            .collect();
-        let sinks = self.sinks();
-        Some(HostSettings {
-            sinks,
-            source: source?,
-            allocations,
-            figures,
-            enforce: enforce?,
-            record: record?,
-        })
+        let allocations = self.repeated("allocation", |keys, _| keys.settings());
+        let figures = self.repeated("figure", figure);
+        let mut names = BTreeSet::new();
+        let sinks = self.repeated("sink", |keys, _| sinks::read(keys, &mut names));
+        let (source, enforce, record) = (source?, enforce?, record?);
+        Some(HostSettings { source, allocations, figures, sinks, enforce, record })
     }
 
     fn pipeline(&mut self) {
-        let sections = self.sections;
-        let kinds = ["filter", "detector", "strategy"].into_iter();
-        for section in kinds.flat_map(|kind| tables::of_kind(sections, kind)) {
-            self.read(section, |keys, stages| ((), stage(keys, stages)));
+        for kind in ["filter", "detector", "strategy"] {
+            self.all(kind).for_each(|section| self.read(section, stage));
         }
-        if let Some(section) = self.all("estimator").next() {
-            self.read(section, |keys, stages| {
-                keys.take::<EstimatorType>("type", false);
-                (keys.settings::<Slack>().map(|slack| _ = stages.estimator(slack)), true)
-            });
-        }
+        self.repeated("estimator", |keys, stages| {
+            keys.take::<EstimatorType>("type", false);
+            keys.settings::<Slack>().map(|slack| _ = stages.estimator(slack))
+        });
         if let Some(guard) = self.single("guard", check_guard) {
             self.stages.guard(guard);
         }
@@ -201,8 +185,7 @@ fn figure(keys: &mut Reading<'_>, stages: &mut Builder) -> Option<(String, Figur
     Some((name?, settings))
 }
 
-/// Returns whether the stage's type is known.
-fn stage(keys: &mut Reading<'_>, stages: &mut Builder) -> bool {
+fn stage(keys: &mut Reading<'_>, stages: &mut Builder) {
     let kind = keys.section.kind;
     // A stage without a name is still checked, under one that nothing can refer to.
     let name = keys.label("name").unwrap_or_else(|| format!("-{}", stages.len()));
@@ -210,17 +193,12 @@ fn stage(keys: &mut Reading<'_>, stages: &mut Builder) -> bool {
     let of_kind = || STAGE_TYPES.iter().filter(|stage| stage.section == kind);
     let stage_type = of_kind().find(|stage| Some(stage.name) == type_name.as_deref());
     if let (None, Some(unknown)) = (stage_type, &type_name) {
-        let elsewhere = STAGE_TYPES
-            .iter()
-            .find(|stage| stage.name == unknown)
-            .map(|stage| format!("`{unknown}` is a [[{}]]", stage.section));
-        let names = of_kind().map(|stage| stage.name);
-        let help = elsewhere.unwrap_or_else(|| suggest_or_list(unknown, "the types", names));
-        keys.errors.add(
-            keys.section.place_of("type"),
-            format!("unknown {kind} type `{unknown}`"),
-            Some(help),
-        );
+        let help = match STAGE_TYPES.iter().find(|stage| stage.name == unknown) {
+            Some(stage) => format!("`{unknown}` is a [[{}]]", stage.section),
+            None => suggest_or_list(unknown, "the types", of_kind().map(|stage| stage.name)),
+        };
+        let message = format!("unknown {kind} type `{unknown}`");
+        keys.errors.add(keys.section.place_of("type"), message, Some(help));
     }
     if stage_type.and_then(|stage| (stage.add)(keys, stages, &name)).is_none() {
         // The name is kept, so that the stages that read this one are not blamed for it.
@@ -229,5 +207,5 @@ fn stage(keys: &mut Reading<'_>, stages: &mut Builder) -> bool {
             _ => stages.broken_detector(&name),
         }
     }
-    stage_type.is_some()
+    keys.has_unknown_type = stage_type.is_none();
 }

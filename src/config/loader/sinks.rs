@@ -1,15 +1,11 @@
 //! `[[sink]]`
 
+use std::collections::BTreeSet;
+
 use crate::config::section::Reading;
 use crate::http::UrlSetting;
-use crate::pipeline::{Keys, Raw, Value, choice};
+use crate::pipeline::{Keys, Raw};
 use crate::sink::influx::InfluxSettings;
-
-choice! {
-    enum SinkType {
-        Influx = "influx",
-    }
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct SinkSettings {
@@ -17,31 +13,20 @@ pub(crate) struct SinkSettings {
     pub(crate) influx: InfluxSettings,
 }
 
-impl super::Loader<'_> {
-    pub(super) fn sinks(&mut self) -> Vec<SinkSettings> {
-        let mut sinks = Vec::new();
-        for section in self.all("sink") {
-            let sink = self.read(section, |keys, _| (sink(keys, &sinks), true));
-            sinks.extend(sink);
-        }
-        sinks
-    }
-}
-
-fn sink(keys: &mut Reading<'_>, earlier: &[SinkSettings]) -> Option<SinkSettings> {
+pub(super) fn read(keys: &mut Reading<'_>, names: &mut BTreeSet<String>) -> Option<SinkSettings> {
     let name = keys.label("name");
     let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
     match &name {
         Some(name) if name.is_empty() || !name.chars().all(is_plain) => {
             keys.reject("name", "a name must be made of letters, digits, `_` and `-`");
         }
-        Some(name) if earlier.iter().any(|sink| sink.name == *name) => {
+        Some(name) if names.contains(name) => {
             keys.reject("name", format!("another sink is named `{name}`"));
         }
         _ => {}
     }
-    if keys.label("type").is_some_and(|kind| SinkType::parse(&Raw::Text(kind)).is_none()) {
-        keys.reject("type", format!("a sink's `type` must be {}", SinkType::expected()));
+    if keys.label("type").is_some_and(|kind| kind != "influx") {
+        keys.reject("type", "a sink's `type` must be one of \"influx\"");
     }
     refuse_secrets(keys);
     let influx = keys.settings::<InfluxSettings>()?;
@@ -49,6 +34,7 @@ fn sink(keys: &mut Reading<'_>, earlier: &[SinkSettings]) -> Option<SinkSettings
     for (key, message) in influx.faults().filter(|_| is_sound) {
         keys.reject(key, message);
     }
+    names.extend(name.clone());
     Some(SinkSettings { name: name?, influx })
 }
 
@@ -56,24 +42,11 @@ fn sink(keys: &mut Reading<'_>, earlier: &[SinkSettings]) -> Option<SinkSettings
 fn refuse_secrets(keys: &mut Reading<'_>) {
     for key in ["password", "token"] {
         if keys.section.place_of(key) != keys.section.place_of(UrlSetting::UNSHOWN_KEY) {
-            keys.take::<Unread>(key, false);
+            keys.take::<Raw>(key, false);
             let message = format!(
                 "a config is copied into recordings, so it cannot hold a `{key}`; give `password_file` or `password_variable`"
             );
             keys.reject(UrlSetting::UNSHOWN_KEY, message);
         }
-    }
-}
-
-/// Any value at all.
-struct Unread;
-
-impl Value for Unread {
-    fn expected() -> String {
-        "left out".into()
-    }
-
-    fn parse(_: &Raw) -> Option<Self> {
-        Some(Self)
     }
 }

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use crate::config::catalog::{Harm, STAGE_TYPES, StageType};
 use crate::config::section::Section;
-use crate::pipeline::Value;
 
-/// A sort of contention. A detector's own are of two: those of its [`Harm`], and those in its input.
+/// A kind of contention. A detector's own are of two: those of its [`Harm`], and those in its input.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Sort {
+enum HarmKind {
     Memory,
     Performance,
     In(String),
@@ -23,26 +22,26 @@ impl super::Loader<'_> {
         // Each with the detector that it is answered for, or with none for every detector.
         let mut answered = BTreeSet::new();
         for strategy in self.all("strategy") {
-            let detectors = match value::<Vec<String>>(strategy, "inputs") {
+            let detectors = match strategy.get::<Vec<String>>("inputs") {
                 Some(names) => names.into_iter().map(Some).collect(),
                 None => vec![None],
             };
-            for sort in sorts(strategy) {
-                answered.extend(detectors.iter().map(|name| (sort.clone(), name.clone())));
+            for kind in harm_kinds(strategy) {
+                answered.extend(detectors.iter().map(|name| (kind.clone(), name.clone())));
             }
         }
         for detector in self.all("detector") {
-            let Some(name) = value::<String>(detector, "name") else { continue };
-            let own = sorts(detector);
-            let help = if own.contains(&Sort::Memory) {
+            let Some(name) = detector.get::<String>("name") else { continue };
+            let own = harm_kinds(detector);
+            let help = if own.contains(&HarmKind::Memory) {
                 "add a `largest_memory` strategy that reads it, or remove it"
             } else {
                 "add it to the `inputs` of a strategy such as `ladder`, or remove it"
             };
-            let mut all = own.into_iter().chain(value(detector, "input").map(Sort::In));
-            if !all.any(|sort| {
-                answered.contains(&(sort.clone(), None))
-                    || answered.contains(&(sort, Some(name.clone())))
+            let mut all = own.into_iter().chain(detector.get("input").map(HarmKind::In));
+            if !all.any(|kind| {
+                answered.contains(&(kind.clone(), None))
+                    || answered.contains(&(kind, Some(name.clone())))
             }) {
                 let message = format!("no strategy acts on what `{name}` finds");
                 self.errors.add(detector.place_of("name"), message, Some(help.into()));
@@ -51,18 +50,14 @@ impl super::Loader<'_> {
     }
 }
 
-fn sorts(stage: &Section) -> Vec<Sort> {
-    let name = value::<String>(stage, "type");
+fn harm_kinds(stage: &Section) -> Vec<HarmKind> {
+    let name = stage.get::<String>("type");
     let is_it = |it: &&StageType| it.section == stage.kind && Some(it.name) == name.as_deref();
     match STAGE_TYPES.iter().find(is_it).map_or(Harm::None, |it| it.harm) {
         Harm::None => Vec::new(),
-        Harm::Memory => vec![Sort::Memory],
-        Harm::Performance => vec![Sort::Performance],
-        Harm::Any => vec![Sort::Memory, Sort::Performance],
-        Harm::InItsInput => Vec::from_iter(value(stage, "input").map(Sort::In)),
+        Harm::Memory => vec![HarmKind::Memory],
+        Harm::Performance => vec![HarmKind::Performance],
+        Harm::Any => vec![HarmKind::Memory, HarmKind::Performance],
+        Harm::InItsInput => Vec::from_iter(stage.get("input").map(HarmKind::In)),
     }
-}
-
-fn value<T: Value>(section: &Section, key: &str) -> Option<T> {
-    T::parse(section.entry(key)?.value.as_ref()?)
 }

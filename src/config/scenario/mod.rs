@@ -1,6 +1,5 @@
 //! From TOML to what `slackwater simulate` runs.
 
-mod built_in;
 mod keys;
 #[cfg(test)]
 mod tests;
@@ -13,7 +12,7 @@ pub(crate) use self::values::{Admission, Layout, Period, Quantity, Spread};
 use super::diagnostic::Errors;
 use super::section::Reading;
 use super::tables::{self, read_single};
-use super::{ConfigError, is_bare_name};
+use super::{ConfigError, built_in, is_bare_name};
 use crate::cluster::framework::jobs::Job;
 use crate::model::{Bytes, Cpus};
 use crate::pipeline::suggest_or_list;
@@ -73,7 +72,7 @@ impl Scenario {
             return Self::parse(name, toml);
         }
         let help = suggest_or_list(name, "the built-in scenarios", all.map(|known| known.0));
-        Err(ConfigError::about_file(name, "no file or scenario has this name".into(), Some(help)))
+        Err(ConfigError::about_file(name, "no file or scenario has this name", Some(&help)))
     }
 
     /// Those of the scoreboard.
@@ -112,8 +111,7 @@ impl Scenario {
         };
         if workloads.iter().all(|workload| workload.batch().is_some()) {
             let help = "add a [[service]] with `cpus`, for there to be something to protect";
-            let message = "it has no service".into();
-            return Err(ConfigError::about_file(&text.name, message, Some(help.into())));
+            return Err(ConfigError::about_file(&text.name, "it has no service", Some(help)));
         }
         Ok(Self { name: text.name.clone(), run, node, faults, workloads })
     }

@@ -1,12 +1,11 @@
 use super::*;
+use crate::config::tests::assert_errors;
 use crate::pipeline::Settings;
 
 const SERVICE: &str = "[[service]]\ncpus = 4\n";
 
-/// Each error's line and message.
-fn errors(toml: &str) -> Vec<(usize, String)> {
-    let diagnostics = Scenario::parse("test.toml", toml).unwrap_err().diagnostics;
-    diagnostics.into_iter().map(|it| (it.line.unwrap_or(0), it.message)).collect()
+fn errors(toml: &str) -> ConfigError {
+    Scenario::parse("test.toml", toml).unwrap_err()
 }
 
 #[test]
@@ -24,7 +23,6 @@ fn every_file_of_scenarios_is_built_in_and_sound() {
 fn all_errors_come_at_once_with_their_lines() {
     let toml = "[node]\ncpu = 4\nsample_period = '5ms'\n[[service]]\ncpus = 1\nusage = [3, 2]\n\
                 harm = 0.3\n[[batch]]\nharm = 0.3\n[fault]\n";
-    let found = errors(toml);
     let expected = [
         (2, "unknown key `cpu` in [node]"),
         (3, "`sample_period` must be a duration from \"100ms\" to \"60s\""),
@@ -33,10 +31,7 @@ fn all_errors_come_at_once_with_their_lines() {
         (8, "this [[batch]] lacks the key `cpus`"),
         (10, "unknown section `fault`"),
     ];
-    assert_eq!(found.len(), expected.len(), "{found:?}");
-    for (found, (line, start)) in found.iter().zip(expected) {
-        assert!(found.0 == line && found.1.starts_with(start), "{found:?}");
-    }
+    assert_errors(errors(toml), &expected);
 }
 
 #[test]
@@ -56,13 +51,9 @@ fn what_cannot_run_is_refused() {
         ("[[node]]", 3, "`node` must be one table"),
     ];
     for (more, line, start) in cases {
-        let found = errors(&format!("{SERVICE}{more}"));
-        assert!(
-            matches!(&found[..], [only] if only.0 == line && only.1.starts_with(start)),
-            "{found:?}"
-        );
+        assert_errors(errors(&format!("{SERVICE}{more}")), &[(line, start)]);
     }
-    assert_eq!(errors("[[batch]]\ncpus = 1"), [(0, "it has no service".into())]);
+    assert_errors(errors("[[batch]]\ncpus = 1"), &[(0, "it has no service")]);
     assert!(Scenario::parse("full", &format!("{SERVICE}count = 4\nmemory = '16GiB'")).is_ok());
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::config::excerpt::{IdGlob, Moment, OneOrMany, Parsed};
-use crate::pipeline::{NonNegative, PositiveCount, Raw, Value, choice, settings};
+use crate::pipeline::{NonNegative, PositiveCount, Raw, choice, settings};
 
 settings! {
     /// How long to search, and on which simulated scenarios.
@@ -58,24 +58,6 @@ choice! {
     }
 }
 
-/// Any value, which the config will judge.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct AnyValue(pub(crate) Raw);
-
-impl Value for AnyValue {
-    fn expected() -> String {
-        "a value of that key".into()
-    }
-
-    fn parse(raw: &Raw) -> Option<Self> {
-        Some(Self(raw.clone()))
-    }
-
-    fn to_raw(&self) -> Option<Raw> {
-        Some(self.0.clone())
-    }
-}
-
 settings! {
     /// A key to search, with either a `range` or `values`. The starting config's own value is always
     /// in the running.
@@ -84,11 +66,11 @@ settings! {
         key: String,
     ) {
         /// The least and the most: two numbers, or two durations. A key that counts gets whole numbers.
-        range: Option<Vec<AnyValue>> = None,
+        range: Option<Vec<Raw>> = None,
         /// With "log", each doubling within the range gets as many trials.
         scale: Scale = Scale::Linear,
         /// The values to choose among, best in their natural order.
-        values: Option<Vec<AnyValue>> = None,
+        values: Option<Vec<Raw>> = None,
     }
 }
 

@@ -33,8 +33,8 @@ pub(crate) struct Scenario {
 #[cfg(not(feature = "cluster"))]
 impl Scenario {
     fn choose_in(_: &Path, name: &Path) -> Result<Self, ConfigError> {
-        let help = "build it with the cargo feature `cluster`, or tune on traces".into();
-        let message = "this build lacks the simulator".into();
+        let help = "build it with the cargo feature `cluster`, or tune on traces";
+        let message = "this build lacks the simulator";
         Err(ConfigError::about_file(&name.to_string_lossy(), message, Some(help)))
     }
 }
@@ -45,7 +45,7 @@ pub(crate) struct Space {
     pub(crate) text: ConfigText,
     /// Where its relative paths start.
     pub(crate) directory: PathBuf,
-    pub(crate) search_keys: SearchKeys,
+    pub(crate) search: SearchKeys,
     pub(crate) objective: Objective,
     pub(crate) alarm_rules: AlarmRules,
     pub(crate) parameters: Vec<Parameter>,
@@ -75,46 +75,42 @@ impl Space {
     ) -> Result<Self, ConfigError> {
         let errors = &mut Errors::default();
         let tables = tables::parse(&text.toml, &SINGLE, &REPEATED, errors);
-        let search_keys = read_single::<SearchKeys>(&tables, "search", errors);
+        let search = read_single::<SearchKeys>(&tables, "search", errors);
         let objective = read_single::<Objective>(&tables, "objective", errors);
         let alarm_rules = read_single::<AlarmRules>(&tables, "alarms", errors);
-        let search = search_keys.as_ref().zip(of_kind(&tables, "search").next());
-        let scenarios =
-            search.map(|(search_keys, at)| read_search(search_keys, at, directory, errors));
+        let given = search.as_ref().zip(of_kind(&tables, "search").next());
+        let scenarios = given.map(|(keys, at)| read_search(keys, at, directory, errors));
         if let Some((objective, at)) = objective.as_ref().zip(of_kind(&tables, "objective").next())
             && objective.is_void()
         {
             errors.add(&at.place, "every weight is 0, so no config is better than another", None);
         }
         let parameters = read_parameters(&tables, start, errors);
-        let traces = of_kind(&tables, "trace").filter_map(|it| read_trace(it, errors)).collect();
-        let (Some(search_keys), Some(objective), Some(alarm_rules), true) =
-            (search_keys, objective, alarm_rules, errors.is_empty())
+        let traces =
+            Vec::from_iter(of_kind(&tables, "trace").filter_map(|it| read_trace(it, errors)));
+        let (Some(search), Some(objective), Some(alarm_rules), true) =
+            (search, objective, alarm_rules, errors.is_empty())
         else {
             return Err(std::mem::take(errors).finish(&text));
         };
         let (directory, scenarios) = (directory.into(), scenarios.unwrap_or_default());
-        Self { text, directory, search_keys, objective, alarm_rules, parameters, scenarios, traces }
-            .whole()
-    }
-
-    fn whole(self) -> Result<Self, ConfigError> {
-        let (message, help) = if self.parameters.is_empty() {
-            ("it has no parameter to search", "add a [[parameter]] with `key` and `range`")
-        } else if self.scenarios.is_empty() && self.traces.iter().all(|trace| trace.is_held_out) {
-            (
-                "it has nothing for the search to run on",
-                "add `scenarios` under [search], or a [[trace]] that is not held out",
-            )
-        } else {
-            return Ok(self);
-        };
-        Err(self.refuse(message, help))
+        let refuse = |message, help| Err(ConfigError::about_file(&text.name, message, Some(help)));
+        if parameters.is_empty() {
+            return refuse(
+                "it has no parameter to search",
+                "add a [[parameter]] with `key` and `range`",
+            );
+        }
+        if scenarios.is_empty() && traces.iter().all(|trace| trace.is_held_out) {
+            let help = "add `scenarios` under [search], or a [[trace]] that is not held out";
+            return refuse("it has nothing for the search to run on", help);
+        }
+        Ok(Self { text, directory, search, objective, alarm_rules, parameters, scenarios, traces })
     }
 
     /// An error about the file as a whole.
     pub(crate) fn refuse(&self, message: &str, help: &str) -> ConfigError {
-        ConfigError::about_file(&self.text.name, message.into(), Some(help.into()))
+        ConfigError::about_file(&self.text.name, message, Some(help))
     }
 }
 
@@ -125,22 +121,15 @@ impl Objective {
     }
 }
 
-fn read_search(
-    search_keys: &SearchKeys,
-    at: &Section,
-    directory: &Path,
-    errors: &mut Errors,
-) -> Vec<Scenario> {
-    for (key, seeds) in
-        [("seeds", search_keys.seeds), ("held_out_seeds", search_keys.held_out_seeds)]
-    {
+fn read_search(keys: &SearchKeys, at: &Section, base: &Path, errors: &mut Errors) -> Vec<Scenario> {
+    for (key, seeds) in [("seeds", keys.seeds), ("held_out_seeds", keys.held_out_seeds)] {
         if seeds.0 > MOST_SEEDS {
             errors.add(at.place_of(key), format!("`{key}` must be at most {MOST_SEEDS}"), None);
         }
     }
     let mut scenarios = Vec::new();
-    for name in &search_keys.scenarios.0 {
-        match Scenario::choose_in(directory, name) {
+    for name in &keys.scenarios.0 {
+        match Scenario::choose_in(base, name) {
             Ok(scenario) => scenarios.push(scenario),
             Err(error) => error.diagnostics.into_iter().for_each(|cause| {
                 errors.add(at.place_of("scenarios"), cause.in_short(), cause.help);

@@ -102,8 +102,6 @@ impl Range {
 impl Parameter {
     pub(super) fn read(keys: &mut Reading<'_>) -> Option<Self> {
         let ParameterKeys { key, range, scale, values } = keys.settings()?;
-        let [range, values] =
-            [range, values].map(|list| Some(Vec::from_iter(list?.into_iter().map(|it| it.0))));
         let (domain_key, domain) = match (range, values) {
             _ if keys.has_bad_value => return None,
             _ if !key.contains('.') || key.contains('=') => {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::*;
+use crate::config::tests::{assert_errors, text};
 
 fn space(toml: &str) -> Result<Space, ConfigError> {
-    let text = ConfigText { name: "space.toml".into(), toml: toml.into(), overrides: Vec::new() };
-    Space::from_text(text, Path::new(""), &crate::config::preset("serenity").unwrap())
+    Space::from_text(text(toml, &[]), Path::new(""), &crate::config::preset("serenity").unwrap())
 }
 
 /// All that a parameter can be, from one end to the other.
@@ -52,20 +52,16 @@ harm = [
   { from = '5m', to = '6m' },
   { from = 300, to = '6m' },
 ]";
-    let errors = space(toml).err().unwrap().diagnostics;
     let wanted = [
-        (2, "no file or scenario has this name"),
-        (3, "at most 1000"),
+        (2, "decoi: no file or scenario has this name"),
+        (3, "`seeds` must be at most 1000"),
         (5, "unknown key `false_alarms`"),
         (7, "unknown key `fractoin`"),
-        (11, "at most 1, not 1.5"),
-        (14, "the least first"),
+        (11, "`threshold` must be a number above 0 and at most 1, not 1.5"),
+        (14, "`range` must be two numbers or two durations, the least first"),
         (19, "`from` must be a sample"),
     ];
-    assert_eq!(errors.len(), wanted.len(), "{errors:?}");
-    for (error, (line, message)) in errors.iter().zip(wanted) {
-        assert!(error.line == Some(line) && error.message.contains(message), "{error:?}");
-    }
+    assert_errors(space(toml).err().unwrap(), &wanted);
 }
 
 #[test]

@@ -48,11 +48,7 @@ fn for_each_case(usual: usize, mut check: impl FnMut(&mut Rng, &ConfigText)) -> 
 }
 
 fn drawn(random: &mut Rng, turn: usize) -> ConfigText {
-    ConfigText {
-        name: "drawn".into(),
-        toml: arbitrary::config(random, turn),
-        overrides: Vec::new(),
-    }
+    super::toml(arbitrary::config(random, turn).as_bytes())
 }
 
 fn load(config: &ConfigText) -> Config {

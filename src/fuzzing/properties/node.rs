@@ -123,13 +123,10 @@ impl Node {
                 self.tenants.remove(&slot);
                 sample.departures.push(slot);
             }
-            let is_usual = slot.0 < 5;
-            let arrives = if !is_usual {
-                0.01
-            } else if is_first {
-                0.9
-            } else {
-                0.1
+            let arrives = match slot.0 {
+                5.. => 0.01,
+                _ if is_first => 0.9,
+                _ => 0.1,
             };
             if self.tenants.contains_key(&slot) || !self.chance(arrives) {
                 continue;

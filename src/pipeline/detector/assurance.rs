@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::per_victim::{Analyzer, Fall, PerVictim};
+use super::per_victim::{Analyzer, Fall, per_victim};
 use super::window::{Lookback, fraction_lost};
 use crate::pipeline::{
     Blueprint, Count, Detector, Fraction, Positive, SignalName, Window, Wiring, settings,
@@ -32,7 +32,7 @@ settings! {
 
 impl Blueprint<dyn Detector> for Assurance {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
-        PerVictim::boxed(wiring, self.input.clone(), self)
+        per_victim(super::wire_with_timeout(wiring, &self.input, self.rebaseline_after), self)
     }
 }
 
@@ -84,19 +84,16 @@ impl Analyzer for Assurance {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::NoticeKind;
+    use crate::model::{NoticeKind, Slot};
     use crate::pipeline::testing::Node;
 
-    fn node(detector: Assurance) -> Node {
-        Node::new(|stages| {
-            stages.detector("drop", detector.fraction(Fraction(0.3)).cooldown(Count(4)))
-        })
+    fn node(detector: Assurance) -> (Node, Slot) {
+        Node::with_detector(detector.fraction(Fraction(0.3)).cooldown(Count(4)))
     }
 
     #[test]
     fn a_lasting_drop_keeps_being_reported_against_the_healthy_level() {
-        let mut node = node(Assurance::new("x"));
-        let web = node.production("web");
+        let (mut node, web) = node(Assurance::new("x"));
         let values = [1.0; 12].into_iter().chain([0.5; 20]);
         assert_eq!(node.reports_at(web, values), [12, 17, 22, 27]);
         assert_eq!(node.set(web, 0.5).step().report().unwrap().evidence.baseline, 1.0);
@@ -104,16 +101,14 @@ mod tests {
 
     #[test]
     fn recovery_during_the_cooldown_ends_it() {
-        let mut node = node(Assurance::new("x"));
-        let web = node.production("web");
+        let (mut node, web) = node(Assurance::new("x"));
         let values = [1.0; 12].into_iter().chain([0.5, 0.9]).chain([0.8; 20]);
         assert_eq!(node.reports_at(web, values), [12]);
     }
 
     #[test]
     fn a_drop_that_outlasts_its_patience_becomes_the_baseline() {
-        let mut node = node(Assurance::new("x").rebaseline_after(Duration::from_secs(7)));
-        let web = node.production("web");
+        let (mut node, web) = node(Assurance::new("x").rebaseline_after(Duration::from_secs(7)));
         assert_eq!(node.reports_at(web, [1.0; 12].into_iter().chain([0.5; 7])), [12, 17]);
         assert!(node.set(web, 0.5).step().has_notice(NoticeKind::Rebaselined));
         assert_eq!(node.reports_at(web, [0.5; 30]), [0; 0]);

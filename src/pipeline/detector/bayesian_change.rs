@@ -3,7 +3,7 @@
 use std::f64::consts::SQRT_2;
 use std::time::Duration;
 
-use super::change::{ChangePoints, Deviation, Onset, Rules, Side, Worse};
+use super::change::{Deviation, Onset, Rules, Side, Worse, change_points};
 use crate::pipeline::{Blueprint, Detector, Fraction, Share, SignalName, Wiring, settings};
 
 /// The hypotheses that are kept. The last is the level that has long held, and the one before it
@@ -40,12 +40,12 @@ settings! {
 
 impl Blueprint<dyn Detector> for BayesianChange {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
-        let Self { input, worse, min_change, confidence, rebaseline_after } = self;
-        if confidence.0 <= 0.5 || confidence.0 >= 1.0 {
+        let Self { worse, min_change, rebaseline_after, .. } = self;
+        if self.confidence.0 <= 0.5 || self.confidence.0 >= 1.0 {
             wiring.reject("confidence", format_args!("`confidence` must be above 0.5 and below 1"));
         }
         let rules = Rules { worse, min_change: min_change.0, rebaseline_after };
-        ChangePoints::boxed(wiring, input, rules, Posterior { confidence: confidence.0 })
+        change_points(super::wire_with_timeout(wiring, &self.input, rebaseline_after), rules, self)
     }
 }
 
@@ -88,7 +88,7 @@ impl Run {
 }
 
 /// The shortest run comes first.
-struct Runs([Run; RUNS]);
+pub(in crate::pipeline) struct Runs([Run; RUNS]);
 
 impl Default for Runs {
     fn default() -> Self {
@@ -98,11 +98,7 @@ impl Default for Runs {
     }
 }
 
-struct Posterior {
-    confidence: f64,
-}
-
-impl Onset for Posterior {
+impl Onset for BayesianChange {
     type Evidence = Runs;
 
     fn weigh(&self, Runs(runs): &mut Runs, deviation: Deviation) -> Option<Side> {
@@ -124,7 +120,7 @@ impl Onset for Posterior {
 
         let side = Side::BOTH.into_iter().find(|side| side.sign() * size > allowance)?;
         let chances = runs.iter().map(|run| run.probability * run.chance_beyond(side, allowance));
-        (chances.sum::<f64>() >= self.confidence).then_some(side)
+        (chances.sum::<f64>() >= self.confidence.0).then_some(side)
     }
 }
 
@@ -135,7 +131,7 @@ mod tests {
     use super::*;
 
     fn after(sizes: impl IntoIterator<Item = f64>) -> (Runs, Option<Side>) {
-        let (test, mut runs) = (Posterior { confidence: 0.99 }, Runs::default());
+        let (test, mut runs) = (BayesianChange::new("x"), Runs::default());
         let weigh = |_, size| test.weigh(&mut runs, Deviation { size, allowance: 2.0 });
         let side = sizes.into_iter().fold(None, weigh);
         (runs, side)

@@ -41,14 +41,11 @@ impl Blueprint<dyn Detector> for CpiOutlier {
         let input = wiring.executor_signal_in(Unit::PerCycle, "input", &self.input);
         let mut victims: PerExecutor<History> = PerExecutor::default();
         detector_fn(move |frame, out| {
-            for &victim in frame.updated(input) {
+            for &victim in frame.updated_protected(input) {
                 // One instruction in a billion cycles is a fault of the counter, and would spoil the mean.
                 let Some(ipc) = frame.value(input, victim).filter(|ipc| *ipc > 1e-9) else {
                     continue;
                 };
-                if frame.is_revocable(victim) {
-                    continue;
-                }
                 let history = victims.entry(victim, History::default);
                 if let Some(threshold) = history.judge(&self, frame.now(), 1.0 / ipc) {
                     let contention =
@@ -144,8 +141,7 @@ mod tests {
 
     #[test]
     fn nothing_is_reported_before_there_are_enough_samples() {
-        let mut node = Node::new(|stages| stages.detector("cpi", CpiOutlier::new("x")));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_detector(CpiOutlier::new("x"));
         assert_eq!(node.reports_at(web, [1.0; 90].into_iter().chain([0.1; 10])), [0; 0]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::change::{ChangePoints, Deviation, Onset, Rules, Side, Worse};
+use super::change::{Deviation, Onset, Rules, Side, Worse, change_points};
 use crate::pipeline::{Blueprint, Detector, Fraction, Positive, SignalName, Wiring, settings};
 
 /// The share of the threshold that one value can bring, so that a spike leaves little behind.
@@ -30,17 +30,13 @@ settings! {
 
 impl Blueprint<dyn Detector> for Cusum {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
-        let Self { input, worse, min_change, threshold, rebaseline_after } = self;
+        let Self { worse, min_change, rebaseline_after, .. } = self;
         let rules = Rules { worse, min_change: min_change.0, rebaseline_after };
-        ChangePoints::boxed(wiring, input, rules, Sums { threshold: threshold.0 })
+        change_points(super::wire_with_timeout(wiring, &self.input, rebaseline_after), rules, self)
     }
 }
 
-struct Sums {
-    threshold: f64,
-}
-
-impl Onset for Sums {
+impl Onset for Cusum {
     /// One sum for each side.
     type Evidence = [f64; 2];
 
@@ -51,8 +47,8 @@ impl Onset for Sums {
         for (sum, side) in sums.iter_mut().zip(Side::BOTH) {
             // The log-likelihood ratio for a shift of twice the allowance.
             let ratio = 2.0 * allowance * (side.sign() * size - allowance);
-            *sum = (*sum + ratio.min(MOST_FROM_ONE_VALUE * self.threshold)).max(0.0);
-            if *sum >= self.threshold && ratio > 0.0 {
+            *sum = (*sum + ratio.min(MOST_FROM_ONE_VALUE * self.threshold.0)).max(0.0);
+            if *sum >= self.threshold.0 && ratio > 0.0 {
                 found = Some(side);
             }
         }
@@ -70,7 +66,7 @@ mod tests {
     use super::*;
 
     fn first_alarm(sizes: &[f64]) -> Option<(usize, Side)> {
-        let (test, mut sums) = (Sums { threshold: 12.0 }, [0.0; 2]);
+        let (test, mut sums) = (Cusum::new("x"), [0.0; 2]);
         let mut weigh = |size| test.weigh(&mut sums, Deviation { size, allowance: 1.0 });
         sizes.iter().enumerate().find_map(|(index, &size)| Some((index, weigh(size)?)))
     }

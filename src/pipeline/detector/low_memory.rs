@@ -97,11 +97,8 @@ impl Place {
 
 impl Running {
     fn node(&self, frame: &Frame<'_>) -> Option<Place> {
-        Some(Place {
-            limit: None,
-            size: self.usable?.0 as f64,
-            available: frame.node(self.available)?,
-        })
+        let available = frame.node(self.available)?;
+        Some(Place { limit: None, size: self.usable?.0 as f64, available })
     }
 
     fn count_hits(&mut self, frame: &Frame<'_>) {
@@ -123,12 +120,8 @@ impl Running {
         }
     }
 
-    fn report_if_short(
-        &mut self,
-        place: Place,
-        (victim, signal): (Subject, Signal),
-        out: &mut Findings,
-    ) {
+    fn report_if_short(&mut self, place: Place, victim: Subject, out: &mut Findings) {
+        let signal = if place.limit.is_some() { self.under_limit } else { self.available };
         let LowMemory { min_available, enough, headroom, .. } = self.settings;
         let least = min_available.0.min(enough.0 as f64 / place.size);
         if place.available < least {
@@ -165,16 +158,12 @@ impl Detector for Running {
             (self.usable, self.is_short) = (node.usable_memory(), false);
             self.count_hits(frame);
             if let Some(place) = self.node(frame) {
-                self.report_if_short(place, (Subject::NODE, self.available), out);
+                self.report_if_short(place, Subject::NODE, out);
             }
             for (index, limit) in frame.sample.memory_limits.iter().enumerate() {
                 let mut held = limit.executors.iter().filter_map(|&slot| frame.roster.holder(slot));
                 if let Some(victim) = held.find(|&subject| !frame.is_revocable(subject)) {
-                    self.report_if_short(
-                        Place::under((index, limit)),
-                        (victim, self.under_limit),
-                        out,
-                    );
+                    self.report_if_short(Place::under((index, limit)), victim, out);
                 }
             }
         } else if self.is_short {
@@ -214,11 +203,8 @@ mod tests {
     #[test]
     fn a_node_short_of_memory_is_reported_with_the_bytes_to_free() {
         assert!(node(50).step().report().is_none());
-        assert_relative_eq!(
-            node(30).step().report().unwrap().severity.unwrap(),
-            40.0,
-            epsilon = 1e-9
-        );
+        let to_free = node(30).step().report().unwrap().severity;
+        assert_relative_eq!(to_free.unwrap(), 40.0, epsilon = 1e-9);
     }
 
     #[test]

@@ -125,9 +125,7 @@ mod tests {
     use crate::pipeline::testing::Node;
 
     fn reports(detector: MissedTarget, period: f64, values: &[f64]) -> Vec<usize> {
-        let mut node =
-            Node::new(|stages| stages.detector("slow", detector.smoothing(Duration::ZERO)));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_detector(detector.smoothing(Duration::ZERO));
         node.every(period).reports_at(web, values.iter().copied())
     }
 
@@ -191,8 +189,7 @@ mod tests {
 
     #[test]
     fn the_evidence_is_the_healthy_level_and_the_bad_one() {
-        let mut node = Node::new(|stages| stages.detector("slow", latency()));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_detector(latency());
         node.reports_at(web, [2.0; 5]);
         let evidence = node.set(web, 30.0).step().report().unwrap().evidence.clone();
         assert_eq!((evidence.baseline, evidence.value), (2.0, 30.0));
@@ -200,14 +197,10 @@ mod tests {
 
     #[test]
     fn no_value_is_no_report_and_an_old_alarm_lapses() {
-        let mut node = Node::new(|stages| stages.detector("slow", latency()));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_detector(latency());
         assert_eq!(node.reports_at(web, [1.0, 30.0]), [1]);
         assert!((0..5).all(|_| node.step().report().is_none()));
-        assert_eq!(
-            node.reports_at(web, [9.0]),
-            [0; 0],
-            "within the margin, but the alarm has lapsed"
-        );
+        let within_the_margin = node.reports_at(web, [9.0]);
+        assert_eq!(within_the_margin, [0; 0], "the alarm has lapsed");
     }
 }

@@ -35,11 +35,7 @@ use std::time::Duration;
 use super::{Signal, SignalName, Wiring};
 
 /// Wires the input of a detector that waits at most `rebaseline_after` for a recovery.
-fn wire_with_timeout(
-    wiring: &mut Wiring<'_>,
-    input: SignalName,
-    rebaseline_after: Duration,
-) -> Signal {
-    wiring.reject_zero("rebaseline_after", rebaseline_after);
+fn wire_with_timeout(wiring: &mut Wiring<'_>, input: &SignalName, timeout: Duration) -> Signal {
+    wiring.reject_zero("rebaseline_after", timeout);
     wiring.signal("input", input)
 }

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use super::missing::MissingValues;
 use crate::model::{Approx, ContentionKind, NoticeKind, Time};
-use crate::pipeline::{
-    Contention, Detector, Findings, Frame, PerExecutor, Signal, SignalName, Wiring,
-};
+use crate::pipeline::{Contention, Detector, PerExecutor, Signal, detector_fn};
 
 /// A fall that an analyzer reports.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,11 +17,6 @@ pub(super) struct Fall {
 pub(super) trait Analyzer: Send + 'static {
     type History: Send;
     const KIND: ContentionKind = ContentionKind::Drop;
-
-    /// The setting that is in the signal's unit, if there is one.
-    fn bound(&self) -> Option<(&'static str, f64)> {
-        None
-    }
 
     fn start(&self) -> Self::History;
 
@@ -55,42 +48,20 @@ struct Victim<H> {
     tracking_since: Option<Time>,
 }
 
-pub(super) struct PerVictim<A: Analyzer> {
-    input: Signal,
-    analyzer: A,
-    victims: PerExecutor<Victim<A::History>>,
-}
-
-impl<A: Analyzer> PerVictim<A> {
-    pub(super) fn boxed(
-        wiring: &mut Wiring<'_>,
-        input: SignalName,
-        analyzer: A,
-    ) -> Box<dyn Detector> {
-        let input = super::wire_with_timeout(wiring, input, analyzer.rebaseline_after());
-        if let Some((key, value)) = analyzer.bound() {
-            wiring.expect_within(input, key, value);
-        }
-        Box::new(Self { input, analyzer, victims: PerExecutor::default() })
-    }
-}
-
-impl<A: Analyzer> Detector for PerVictim<A> {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
-        let (analyzer, now) = (&self.analyzer, frame.now());
-        let values = frame.values(self.input);
-        for &subject in frame.updated_protected(self.input) {
-            let victim = self.victims.entry(subject, || Victim {
+pub(super) fn per_victim<A: Analyzer>(input: Signal, analyzer: A) -> Box<dyn Detector> {
+    let (mut victims, timeout) = (PerExecutor::default(), analyzer.rebaseline_after());
+    detector_fn(move |frame, out| {
+        let now = frame.now();
+        let values = frame.values(input);
+        for &subject in frame.updated_protected(input) {
+            let victim = victims.entry(subject, || Victim {
                 history: analyzer.start(),
                 missing: MissingValues::default(),
                 last_value_at: now,
                 tracking_since: None,
             });
             let Some(value) = victim.missing.check(values.get(subject), subject, out) else {
-                if victim
-                    .tracking_since
-                    .is_some_and(|since| now.since(since) < analyzer.rebaseline_after())
-                {
+                if victim.tracking_since.is_some_and(|since| now.since(since) < timeout) {
                     out.still_unresolved();
                 }
                 continue;
@@ -105,51 +76,45 @@ impl<A: Analyzer> Detector for PerVictim<A> {
             }
             if !A::is_tracking(&victim.history) {
                 victim.tracking_since = None;
-            } else if now.since(*victim.tracking_since.get_or_insert(now))
-                < analyzer.rebaseline_after()
-            {
+            } else if now.since(*victim.tracking_since.get_or_insert(now)) < timeout {
                 out.still_unresolved();
             } else {
                 analyzer.accept(&mut victim.history, value);
                 (victim.tracking_since, fall) = (None, None);
-                let waited = humantime::format_duration(analyzer.rebaseline_after());
-                let text = format_args!(
-                    "no recovery in {waited}, so {} is the new baseline",
-                    Approx(value)
-                );
+                let (waited, level) = (humantime::format_duration(timeout), Approx(value));
+                let text = format_args!("no recovery in {waited}, so {level} is the new baseline");
                 out.notice(NoticeKind::Rebaselined, subject, text);
             }
             if let Some(Fall { baseline, severity }) = fall {
-                let contention = Contention::new(A::KIND, subject, self.input, baseline, value);
+                let contention = Contention::new(A::KIND, subject, input, baseline, value);
                 out.report(Contention { severity, measured_from, ..contention });
             }
         }
-    }
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::model::NoticeKind;
+    use crate::model::{NoticeKind, Slot};
     use crate::pipeline::Window;
     use crate::pipeline::detector::RollingFractional;
     use crate::pipeline::testing::Node;
 
-    fn node() -> Node {
-        Node::new(|stages| stages.detector("drop", RollingFractional::new("x").window(Window(2))))
+    fn node() -> (Node, Slot) {
+        Node::with_detector(RollingFractional::new("x").window(Window(2)))
     }
 
     #[test]
     fn revocable_work_is_never_a_victim() {
-        let mut node = node();
-        let (web, job) = (node.production("web"), node.revocable("job"));
+        let (mut node, web) = node();
+        let job = node.revocable("job");
         assert_eq!(node.reports_at(job, [10.0, 1.0]), [0; 0]);
         assert_eq!(node.reports_at(web, [10.0, 1.0]), [1]);
     }
 
     #[test]
     fn losing_sight_of_a_victim_is_said_once() {
-        let mut node = node();
-        let web = node.production("web");
+        let (mut node, web) = node();
         node.reports_at(web, [10.0, 10.0]);
         let said: Vec<_> =
             (1..=30).filter(|_| node.step().has_notice(NoticeKind::BlindSpot)).collect();
@@ -158,8 +123,7 @@ mod tests {
 
     #[test]
     fn a_signal_that_is_slower_than_the_samples_is_no_blind_spot() {
-        let mut node = node();
-        let web = node.production("web");
+        let (mut node, web) = node();
         for index in 0..300 {
             let step = node.set(web, (index % 60 == 0).then_some(10.0)).step();
             assert!(!step.has_notice(NoticeKind::BlindSpot), "at {index}");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::per_victim::{Analyzer, Fall, PerVictim};
+use super::per_victim::{Analyzer, Fall, per_victim};
 use super::window::fraction_lost;
 use crate::pipeline::{
     Blueprint, Detector, Fraction, NonNegative, Number, PositiveCount, SignalName, Window, Wiring,
@@ -52,12 +52,13 @@ impl Blueprint<dyn Detector> for QuorumDrop {
             (None, votes) => votes,
         };
         if votes > checkpoints {
-            wiring.reject(
-                "votes",
-                format_args!("`votes` is {votes}, but there are only {checkpoints} checkpoints"),
-            );
+            let message =
+                format_args!("`votes` is {votes}, but there are only {checkpoints} checkpoints");
+            wiring.reject("votes", message);
         }
-        PerVictim::boxed(wiring, self.input.clone(), Vote { settings: self, checkpoints, votes })
+        let input = super::wire_with_timeout(wiring, &self.input, self.rebaseline_after);
+        wiring.expect_within(input, "floor", self.floor.0);
+        per_victim(input, Vote { settings: self, checkpoints, votes })
     }
 }
 
@@ -67,6 +68,7 @@ struct Vote {
     votes: u32,
 }
 
+#[derive(Default)]
 struct History {
     /// A ring as long as the oldest checkpoint's lag. Its zeros never vote.
     past: Box<[f64]>,
@@ -112,18 +114,8 @@ impl Vote {
 impl Analyzer for Vote {
     type History = History;
 
-    fn bound(&self) -> Option<(&'static str, f64)> {
-        Some(("floor", self.settings.floor.0))
-    }
-
     fn start(&self) -> History {
-        History {
-            past: vec![0.0; 1 << (self.checkpoints - 1)].into(),
-            next: 0,
-            reference: None,
-            long_mean: 0.0,
-            long_count: 0,
-        }
+        History { past: vec![0.0; 1 << (self.checkpoints - 1)].into(), ..History::default() }
     }
 
     #[inline]
@@ -144,10 +136,8 @@ impl Analyzer for Vote {
             history.long_mean += (value - history.long_mean) / f64::from(history.long_count);
         }
         let (baseline, lost) = fall?;
-        Some(Fall {
-            baseline,
-            severity: Some(lost * settings.severity_factor.0).filter(|severity| *severity > 0.0),
-        })
+        let severity = Some(lost * settings.severity_factor.0).filter(|severity| *severity > 0.0);
+        Some(Fall { baseline, severity })
     }
 
     fn is_tracking(history: &History) -> bool {
@@ -185,8 +175,7 @@ mod tests {
     }
 
     fn reports(detector: QuorumDrop, samples: i32, value_at: impl Fn(i32) -> f64) -> Vec<usize> {
-        let mut node = Node::new(|stages| stages.detector("drop", detector));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_detector(detector);
         node.revocable("job");
         node.reports_at(web, (0..samples).map(value_at))
     }
@@ -272,9 +261,7 @@ mod tests {
     fn severity_keeps_one_unit_and_a_lasting_fall_is_accepted() {
         let detector =
             upstream().severity_factor(Number(2.0)).rebaseline_after(Duration::from_secs(3));
-        let mut node =
-            Node::new(|stages| stages.detector("drop", detector.drift_window(Window(50))));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_detector(detector.drift_window(Window(50)));
         node.revocable("job");
         node.reports_at(web, [10.0; 10]);
         let severities =
@@ -286,8 +273,7 @@ mod tests {
 
     #[test]
     fn a_fall_with_no_revocable_work_is_not_held_against_a_later_arrival() {
-        let mut node = Node::new(|stages| stages.detector("drop", upstream()));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_detector(upstream());
         assert_eq!(node.reports_at(web, (0..20).map(halved_at_10)), [0; 0]);
         node.revocable("job");
         assert_eq!(node.reports_at(web, [5.0; 10]), [0; 0]);

@@ -1,6 +1,6 @@
 //! A fall by a fixed amount.
 
-use super::per_victim::{Analyzer, Fall, PerVictim};
+use super::per_victim::{Analyzer, Fall, per_victim};
 use super::window::Lookback;
 use crate::model::ContentionKind;
 use crate::pipeline::{
@@ -25,17 +25,15 @@ settings! {
 
 impl Blueprint<dyn Detector> for Rolling {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
-        PerVictim::boxed(wiring, self.input.clone(), self)
+        let input = wiring.signal("input", &self.input);
+        wiring.expect_within(input, "threshold", self.threshold.0);
+        per_victim(input, self)
     }
 }
 
 impl Analyzer for Rolling {
     type History = Lookback;
     const KIND: ContentionKind = ContentionKind::AbsoluteDrop;
-
-    fn bound(&self) -> Option<(&'static str, f64)> {
-        Some(("threshold", self.threshold.0))
-    }
 
     fn start(&self) -> Lookback {
         Lookback::new(self.window, self.cooldown)
@@ -58,8 +56,7 @@ mod tests {
     use crate::pipeline::testing::Node;
 
     fn reports(detector: Rolling, values: impl IntoIterator<Item = f64>) -> Vec<usize> {
-        let mut node = Node::new(|stages| stages.detector("drop", detector));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_detector(detector);
         node.reports_at(web, values)
     }
 

@@ -1,6 +1,6 @@
 //! A fall by a fraction.
 
-use super::per_victim::{Analyzer, Fall, PerVictim};
+use super::per_victim::{Analyzer, Fall, per_victim};
 use super::window::{Lookback, fraction_lost};
 use crate::pipeline::{
     Blueprint, Count, Detector, Fraction, Positive, SignalName, Window, Wiring, settings,
@@ -26,7 +26,7 @@ settings! {
 
 impl Blueprint<dyn Detector> for RollingFractional {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
-        PerVictim::boxed(wiring, self.input.clone(), self)
+        per_victim(wiring.signal("input", &self.input), self)
     }
 }
 
@@ -55,10 +55,7 @@ mod tests {
 
     #[test]
     fn exactly_the_fraction_is_tolerated_and_a_base_of_zero_has_nothing_to_lose() {
-        let mut node = Node::new(|stages| {
-            stages.detector("drop", RollingFractional::new("x").window(Window(2)))
-        });
-        let web = node.production("web");
+        let (mut node, web) = Node::with_detector(RollingFractional::new("x").window(Window(2)));
         assert_eq!(node.reports_at(web, [0.0, -1.0, 16.0, 8.0]), [0; 0]);
         let severity = node.set(web, 2.0).step().report().unwrap().severity;
         assert_eq!(severity, Some(0.75 * 0.4));

@@ -45,11 +45,8 @@ impl Running {
 impl Detector for Running {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
         for &subject in frame.updated(self.input) {
-            self.missing.entry(subject, MissingValues::default).check(
-                frame.value(self.input, subject),
-                subject,
-                out,
-            );
+            let missing = self.missing.entry(subject, MissingValues::default);
+            missing.check(frame.value(self.input, subject), subject, out);
         }
         let Some(cpus) = frame.node(self.node_cpus) else { return };
         let used = self.used(frame);
@@ -64,11 +61,8 @@ impl Detector for Running {
     }
 
     fn level(&self, frame: &Frame<'_>, _: &Contention) -> Option<f64> {
-        let any_new = frame
-            .updated(self.input)
-            .iter()
-            .any(|&subject| frame.value(self.input, subject).is_some());
-        any_new.then(|| self.used(frame))
+        let has_value = |&subject| frame.value(self.input, subject).is_some();
+        frame.updated(self.input).iter().any(has_value).then(|| self.used(frame))
     }
 }
 
@@ -78,39 +72,32 @@ mod tests {
     use crate::model::Class;
     use crate::pipeline::testing::Node;
 
-    fn severities(
-        class: Class,
-        threshold: f64,
-        usage: impl IntoIterator<Item = f64>,
-    ) -> Vec<(usize, f64)> {
+    fn severities(class: Class, threshold: f64, usage: &[f64]) -> Vec<(usize, f64)> {
         let mut node = Node::new(|stages| {
             stages.detector("overload", TooHighCpu::new().threshold(Share(threshold)))
         });
         let only = node.arrive("only", class);
-        let steps = usage.into_iter().map(|cpus| node.uses(only, cpus).step());
-        steps
-            .enumerate()
+        let steps = usage.iter().map(|&cpus| node.uses(only, cpus).step());
+        (0..)
+            .zip(steps)
             .filter_map(|(index, step)| Some((index, step.report()?.severity?)))
             .collect()
     }
 
     #[test]
     fn five_of_eight_cpus_is_never_too_high_and_six_always_is() {
-        assert_eq!(severities(Class::Revocable, 0.72, [5.0; 50]), []);
-        let found = severities(Class::Revocable, 0.72, [5.0; 20].into_iter().chain([6.0; 30]));
-        assert_eq!(
-            found.iter().map(|found| found.0).collect::<Vec<_>>(),
-            (20..50).collect::<Vec<_>>()
-        );
+        assert_eq!(severities(Class::Revocable, 0.72, &[5.0; 50]), []);
+        let found = severities(Class::Revocable, 0.72, &[&[5.0; 20][..], &[6.0; 30]].concat());
+        assert!(found.iter().map(|found| found.0).eq(20..50), "{found:?}");
     }
 
     #[test]
     fn severity_rises_with_load_from_just_above_the_threshold() {
-        assert_eq!(severities(Class::Revocable, 0.75, [0.0, 6.0, 7.0, 8.0]), [(2, 1.0), (3, 2.0)]);
+        assert_eq!(severities(Class::Revocable, 0.75, &[0.0, 6.0, 7.0, 8.0]), [(2, 1.0), (3, 2.0)]);
     }
 
     #[test]
     fn production_alone_may_fill_the_node() {
-        assert_eq!(severities(Class::Production, 0.72, [8.0; 5]), []);
+        assert_eq!(severities(Class::Production, 0.72, &[8.0; 5]), []);
     }
 }

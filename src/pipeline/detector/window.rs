@@ -13,12 +13,8 @@ pub(super) struct Lookback {
 
 impl Lookback {
     pub(super) fn new(window: Window, cooldown: Count) -> Self {
-        Self {
-            values: VecDeque::with_capacity(window.0 as usize),
-            size: window.0 as usize,
-            cooldown: cooldown.0,
-            silent_for: 0,
-        }
+        let size = window.0 as usize;
+        Self { values: VecDeque::with_capacity(size), size, cooldown: cooldown.0, silent_for: 0 }
     }
 
     /// Appends `value`, and once the window is full takes out the oldest. The window holds `value`

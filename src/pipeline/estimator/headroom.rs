@@ -22,13 +22,13 @@ pub(in crate::pipeline) struct Estimator {
     pub(in crate::pipeline) offers_while_limited: bool,
     pub(super) hold: Duration,
     pub(super) held_at: Option<Time>,
-    pub(super) known: PerExecutor<Known>,
+    pub(super) known: PerExecutor<LastKnown>,
     pub(super) offer: Option<f64>,
 }
 
 /// The last values that a subject had. With one, its absence is a gap and not a first sample.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Known {
+pub(super) struct LastKnown {
     used: Option<f64>,
     allocation: Option<f64>,
     /// The estimates in which it has had a part.
@@ -123,11 +123,11 @@ impl Estimator {
         subject: Subject,
         (used, allocation): (Option<f64>, Option<f64>),
         totals: &mut Totals,
-    ) -> Known {
-        let known = self.known.entry(subject, Known::default);
+    ) -> LastKnown {
+        let known = self.known.entry(subject, LastKnown::default);
         totals.has_value |= used.is_some();
         totals.has_gap |= used.is_none() && known.used.is_some();
-        *known = Known {
+        *known = LastKnown {
             used: used.or(known.used),
             allocation: allocation.or(known.allocation),
             estimates: known.estimates.saturating_add(1),

@@ -48,23 +48,21 @@ impl Builder {
 
 impl Estimator {
     fn new(settings: Slack, wiring: &mut Wiring<'_>) -> Self {
+        let optional = |wiring: &mut Wiring<'_>, key: &str, name: SignalName| {
+            let signal = wiring.optional(|wiring| wiring.node_signal(key, name));
+            wiring.expect_unit(Unit::Cpus, key, signal)
+        };
         Self {
             lenders: settings.input.map(|input| {
-                (
-                    wiring.executor_signal_in(Unit::Cpus, "input", input),
-                    wiring.executor_signal("input", "cpu_limit"),
-                )
+                let input = wiring.executor_signal_in(Unit::Cpus, "input", input);
+                (input, wiring.executor_signal("input", "cpu_limit"))
             }),
             usage: wiring.executor_signal_in(Unit::Cpus, "usage", settings.usage),
             allocation: wiring.executor_signal("type", "cpu_allocation"),
-            node_usage: wiring.optional(|wiring| {
-                wiring.node_signal_in(Unit::Cpus, "node_usage", settings.node_usage)
-            }),
+            node_usage: optional(wiring, "node_usage", settings.node_usage),
             raw_node_usage: wiring.optional(|wiring| wiring.node_signal("type", "node_cpu_usage")),
             node_cpus: wiring.node_signal("type", "node_cpus"),
-            peak: settings.peak.map(|peak| {
-                wiring.optional(|wiring| wiring.node_signal_in(Unit::Cpus, "peak", peak))
-            }),
+            peak: settings.peak.map(|peak| optional(wiring, "peak", peak)),
             max_utilization: settings.max_utilization.0,
             min_rise: settings.min_rise.0,
             offers_while_limited: settings.offer_while_limited,
@@ -79,8 +77,7 @@ impl Estimator {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Cpus;
-    use crate::model::{ContentionKind, Limit, Nanos, Slot};
+    use crate::model::{ContentionKind, Cpus, Limit, Slot};
     use crate::pipeline::NonNegative;
     use crate::pipeline::filter::{PeakSigma, ProtectedUsage};
     use crate::pipeline::testing::{Node, severity_x};
@@ -119,21 +116,9 @@ mod tests {
     #[test]
     fn headroom_counts_work_outside_any_executor() {
         let (mut node, _) = node(Slack::new());
-        let offers = [0.0, 1.0].map(|second| {
-            node.node().busy_time = Some(Nanos::from_secs(4.0 * second));
-            node.node().idle_time = Some(Nanos::from_secs(4.0 * second));
-            node.step().estimate
-        });
-        assert_eq!(
-            offers,
-            [Some(0.0), Some(2.0)],
-            "counters with no rate yet are not an idle node"
-        );
-        assert_eq!(
-            node.step().estimate,
-            Some(2.0),
-            "counters that stand still are not an idle node"
-        );
+        let offers = [4.0; 2].map(|cpus| node.busy(cpus).step().estimate);
+        assert_eq!(offers, [Some(0.0), Some(2.0)], "counters with no rate are not an idle node");
+        assert_eq!(node.step().estimate, Some(2.0), "nor are counters that stand still");
     }
 
     #[test]
@@ -205,12 +190,8 @@ mod tests {
         node.pipeline = crate::config::Config::preset("koordlet").unwrap().into_pipeline();
         let (web, job) = (node.production("web"), node.revocable("job"));
         node.reading(job).allocation = Some(Cpus(1.0));
-        let steps = (0..=300).map(|second| {
-            // The node's use is steady, and all of it is the service's.
-            node.node().busy_time = Some(Nanos::from_secs(2.0 * f64::from(second)));
-            node.node().idle_time = Some(Nanos::from_secs(6.0 * f64::from(second)));
-            node.uses(web, 2.0).step()
-        });
+        // The node's use is steady, and all of it is the service's.
+        let steps = (0..=300).map(|_| node.busy(2.0).uses(web, 2.0).step());
         let last = steps.last().unwrap();
         assert_ne!(last.state(job).limit, Limit::Free);
         assert_eq!(last.estimate, Some(1.8));

@@ -1,8 +1,8 @@
 //! The one place where counters become rates.
 
-use crate::model::{Nanos, NodeReading, Reading, Time};
+use crate::model::{Nanos, NodeReading, Time};
 use crate::pipeline::{
-    Blueprint, Column, Filter, Frame, Need, PerExecutor, Subject, Unit, Wiring, choice, settings,
+    Blueprint, Filter, Need, PerExecutor, Subject, Unit, Wiring, choice, filter_fn, settings,
 };
 
 choice! {
@@ -41,7 +41,7 @@ impl Blueprint<dyn Filter> for Cumulative {
             Counter::RunQueueWait => (Need::RunQueue, Unit::SecondsPerSecond),
         };
         wiring.need(need, unit);
-        Box::new(Rate::of(self.input))
+        rate(self.input)
     }
 }
 
@@ -64,41 +64,26 @@ impl Meter {
     }
 }
 
-pub(in crate::pipeline) struct Rate {
-    counter: Counter,
-    meters: PerExecutor<Meter>,
-}
-
-impl Rate {
-    pub(in crate::pipeline) fn of(counter: Counter) -> Self {
-        Self { counter, meters: PerExecutor::default() }
-    }
-
-    #[inline]
-    fn count(&self, reading: &Reading) -> Option<Nanos> {
-        match self.counter {
-            Counter::CpuTime => reading.cpu_time,
-            Counter::ThrottledTime => reading.throttled_time,
-            Counter::CpuPressure => Some(reading.cpu_pressure?.some),
-            Counter::MemoryPressure => Some(reading.memory_pressure?.some),
-            Counter::RunQueueWait => Some(reading.run_queue?.wait),
-        }
-    }
-}
-
-impl Filter for Rate {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+pub(in crate::pipeline) fn rate(counter: Counter) -> Box<dyn Filter> {
+    let mut meters = PerExecutor::default();
+    filter_fn(move |frame, out| {
         for (subject, reading) in frame.readings() {
-            let count = self.count(reading);
-            out.set(subject, self.meters.entry(subject, Meter::default).rate(reading.time, count));
+            let count = match counter {
+                Counter::CpuTime => reading.cpu_time,
+                Counter::ThrottledTime => reading.throttled_time,
+                Counter::CpuPressure => reading.cpu_pressure.map(|stall| stall.some),
+                Counter::MemoryPressure => reading.memory_pressure.map(|stall| stall.some),
+                Counter::RunQueueWait => reading.run_queue.map(|queue| queue.wait),
+            };
+            out.set(subject, meters.entry(subject, Meter::default).rate(reading.time, count));
         }
-    }
+    })
 }
 
 /// The node's CPU use, as the busy share of busy and idle time. Counters that stand still, which
 /// a live node's cannot, then give no value instead of an idle node.
 #[derive(Default)]
-pub(in crate::pipeline) struct NodeUsage {
+struct NodeUsage {
     busy: Meter,
     idle: Meter,
     iowait: Meter,
@@ -130,12 +115,13 @@ impl NodeUsage {
     }
 }
 
-impl Filter for NodeUsage {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+pub(in crate::pipeline) fn node_usage() -> Box<dyn Filter> {
+    let mut usage = NodeUsage::default();
+    filter_fn(move |frame, out| {
         if let Some(node) = &frame.sample.node {
-            out.set(Subject::NODE, self.next(frame.now(), node));
+            out.set(Subject::NODE, usage.next(frame.now(), node));
         }
-    }
+    })
 }
 
 #[cfg(test)]

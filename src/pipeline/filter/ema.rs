@@ -19,14 +19,12 @@ settings! {
 impl Blueprint<dyn Filter> for Ema {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
         let input = wiring.signal("input", self.input);
-        let mut averages: PerExecutor<Option<f64>> = PerExecutor::default();
+        let (alpha, mut averages) = (self.alpha.0, PerExecutor::<Option<f64>>::default());
         filter_fn(move |frame, out| {
             out.fill(frame.updated(input), |subject| {
                 let value = frame.value(input, subject)?;
                 let average = averages.entry(subject, || None);
-                *average = Some(
-                    average.map_or(value, |old| self.alpha.0 * value + (1.0 - self.alpha.0) * old),
-                );
+                *average = Some(average.map_or(value, |old| alpha * value + (1.0 - alpha) * old));
                 *average
             });
         })
@@ -36,16 +34,16 @@ impl Blueprint<dyn Filter> for Ema {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Slot;
     use crate::pipeline::testing::Node;
 
-    fn halving() -> Node {
-        Node::new(|stages| stages.filter("out", Ema::new("x").alpha(Share(0.5))))
+    fn halving() -> (Node, Slot) {
+        Node::with_filter(Ema::new("x").alpha(Share(0.5)))
     }
 
     #[test]
     fn a_gap_gives_no_value_and_keeps_the_average() {
-        let mut node = halving();
-        let web = node.production("web");
+        let (mut node, web) = halving();
         let averages =
             [Some(8.0), None, Some(4.0)].map(|x| node.set(web, x).step().value(web, "out"));
         assert_eq!(averages, [Some(8.0), None, Some(6.0)]);
@@ -53,8 +51,7 @@ mod tests {
 
     #[test]
     fn an_executor_that_returns_under_its_name_starts_afresh() {
-        let mut node = halving();
-        let web = node.production("web");
+        let (mut node, web) = halving();
         node.set(web, 100.0).step();
         node.depart(web);
         let again = node.production("web");

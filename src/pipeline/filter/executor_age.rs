@@ -1,6 +1,6 @@
 //! How long each executor has been running.
 
-use crate::pipeline::{Blueprint, Column, Filter, Frame, Unit, Wiring, settings};
+use crate::pipeline::{Blueprint, Filter, Unit, Wiring, filter_fn, settings};
 
 settings! {
     /// Gives each executor's age in seconds, by the samples' times. In a Mesos trace an executor is
@@ -12,14 +12,12 @@ settings! {
 impl Blueprint<dyn Filter> for ExecutorAge {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
         wiring.metadata.unit = Some(Unit::Seconds);
-        Box::new(self)
+        age()
     }
 }
 
-impl Filter for ExecutorAge {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
-        out.fill(frame.executors(), |subject| frame.age(subject));
-    }
+pub(in crate::pipeline) fn age() -> Box<dyn Filter> {
+    filter_fn(|frame, out| out.fill(frame.executors(), |subject| frame.age(subject)))
 }
 
 #[cfg(test)]
@@ -29,8 +27,7 @@ mod tests {
 
     #[test]
     fn age_comes_from_the_samples_and_never_goes_back() {
-        let mut node = Node::new(|stages| stages.filter("out", ExecutorAge::new()));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_filter(ExecutorAge::new());
         let ages = [1.0, 2.5, -60.0, 1.0].map(|step| node.every(step).step().value(web, "out"));
         assert_eq!(ages, [0.0, 2.5, 2.5, 3.5].map(Some));
     }

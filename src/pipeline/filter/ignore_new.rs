@@ -35,8 +35,7 @@ mod tests {
     #[test]
     fn an_executor_passes_from_the_moment_it_is_old_enough() {
         let filter = IgnoreNew::new("x").min_age(Duration::from_secs(2));
-        let mut node = Node::new(|stages| stages.filter("out", filter));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_filter(filter);
         let passed = [1.0, 2.0, 3.0].map(|x| node.set(web, x).step().value(web, "out"));
         assert_eq!(passed, [None, None, Some(3.0)]);
     }

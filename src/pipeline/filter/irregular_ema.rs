@@ -22,14 +22,14 @@ impl Blueprint<dyn Filter> for IrregularEma {
         wiring.reject_zero("time_constant", self.time_constant);
         let input = wiring.signal("input", self.input);
         let time_constant = self.time_constant.as_secs_f64();
-        let mut history_signal: PerExecutor<Option<Last>> = PerExecutor::default();
+        let mut histories: PerExecutor<Option<Last>> = PerExecutor::default();
         // The last time step and its two weights. Nearly all executors of a sample share them.
         let mut weights = (0.0, 0.0, 0.0);
         filter_fn(move |frame, out| {
             let (now, values) = (frame.moment, frame.values(input));
             out.fill(frame.updated(input), |subject| {
                 let value = values.get(subject)?;
-                let history = history_signal.entry(subject, || None);
+                let history = histories.entry(subject, || None);
                 let mut average = value;
                 if let Some(last) = *history {
                     let step = Some(now.secs_since(last.time)).filter(|step| *step > 0.0)?;
@@ -66,8 +66,7 @@ mod tests {
     #[test]
     fn it_follows_serenitys_formula_and_survives_a_repeated_time() {
         let ema = IrregularEma::new("x").time_constant(Duration::from_secs(2));
-        let mut node = Node::new(|stages| stages.filter("out", ema));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_filter(ema);
         assert_eq!(node.set(web, 10.0).step().value(web, "out"), Some(10.0));
         assert_eq!(node.every(0.0).set(web, 99.0).step().value(web, "out"), None);
         let average = node.every(1.0).set(web, 20.0).step().value(web, "out").unwrap();

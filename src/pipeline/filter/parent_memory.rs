@@ -1,12 +1,10 @@
 //! The room under the memory limits that executors share.
 
-use crate::pipeline::{Column, Filter, Frame};
+use crate::pipeline::{Filter, filter_fn};
 
 /// The built-in signal `parent_memory_available`.
-pub(in crate::pipeline) struct ParentMemory;
-
-impl Filter for ParentMemory {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+pub(in crate::pipeline) fn parent_memory() -> Box<dyn Filter> {
+    filter_fn(|frame, out| {
         if frame.sample.node.is_some() {
             out.clear();
         }
@@ -16,5 +14,5 @@ impl Filter for ParentMemory {
                 out.set(subject, Some(out.get(subject).map_or(share, |outer| outer.min(share))));
             }
         }
-    }
+    })
 }

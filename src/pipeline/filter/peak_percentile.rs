@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::peak::{Peaks, Predictor};
+use super::peak::peaks;
 use crate::pipeline::{Blueprint, Filter, Share, SignalName, Wiring, settings};
 
 /// Bucket n holds the values up to `FIRST_BOUND` · `GROWTH`ⁿ.
@@ -34,11 +34,13 @@ settings! {
 
 impl Blueprint<dyn Filter> for PeakPercentile {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
-        Peaks::boxed(wiring, self.input, self.half_life, self.warm_up, Quantile(self.quantile.0))
+        let learn = move |histogram: &mut Histogram, value, share| {
+            histogram.add(value, share);
+            histogram.quantile(self.quantile.0)
+        };
+        peaks(wiring, self.input, self.half_life, self.warm_up, learn)
     }
 }
-
-struct Quantile(f64);
 
 /// Old values fade because each new one weighs more, so that one bucket changes and not all.
 struct Histogram {
@@ -68,15 +70,10 @@ impl Histogram {
         self.weights[bucket] += weight;
         self.total += weight;
     }
-}
 
-impl Predictor for Quantile {
-    type History = Histogram;
-
-    fn learn(&self, histogram: &mut Histogram, value: f64, share: f64) -> f64 {
-        histogram.add(value, share);
-        let mut may_be_above = (1.0 - self.0) * histogram.total;
-        let bucket = histogram.weights.iter().rposition(|weight| {
+    fn quantile(&self, quantile: f64) -> f64 {
+        let mut may_be_above = (1.0 - quantile) * self.total;
+        let bucket = self.weights.iter().rposition(|weight| {
             may_be_above -= weight;
             may_be_above < 0.0
         });
@@ -90,8 +87,7 @@ mod tests {
     use crate::pipeline::testing::Node;
 
     fn peak(filter: PeakPercentile, values: impl IntoIterator<Item = f64>) -> f64 {
-        let mut node = Node::new(|stages| stages.filter("out", filter.warm_up(Duration::ZERO)));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_filter(filter.warm_up(Duration::ZERO));
         values.into_iter().fold(None, |_, x| node.set(web, x).step().value(web, "out")).unwrap()
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::peak::{Peaks, Predictor};
+use super::peak::peaks;
 use crate::pipeline::{Blueprint, Filter, NonNegative, SignalName, Wiring, settings};
 
 /// Values are held within this, so that their squares stay finite.
@@ -26,27 +26,20 @@ settings! {
 
 impl Blueprint<dyn Filter> for PeakSigma {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Filter> {
-        Peaks::boxed(wiring, self.input, self.half_life, self.warm_up, Sigmas(self.sigmas.0))
+        let learn = move |moments: &mut Moments, value: f64, share: f64| {
+            let deviation = value.clamp(-LARGEST, LARGEST) - moments.mean;
+            moments.mean += share * deviation;
+            moments.variance = (1.0 - share) * (moments.variance + share * deviation * deviation);
+            moments.mean + self.sigmas.0 * libm::sqrt(moments.variance)
+        };
+        peaks(wiring, self.input, self.half_life, self.warm_up, learn)
     }
 }
-
-struct Sigmas(f64);
 
 #[derive(Default)]
 struct Moments {
     mean: f64,
     variance: f64,
-}
-
-impl Predictor for Sigmas {
-    type History = Moments;
-
-    fn learn(&self, moments: &mut Moments, value: f64, share: f64) -> f64 {
-        let deviation = value.clamp(-LARGEST, LARGEST) - moments.mean;
-        moments.mean += share * deviation;
-        moments.variance = (1.0 - share) * (moments.variance + share * deviation * deviation);
-        moments.mean + self.0 * libm::sqrt(moments.variance)
-    }
 }
 
 #[cfg(test)]
@@ -58,8 +51,7 @@ mod tests {
 
     /// The output after each input of a period and a value.
     fn peaks(filter: PeakSigma, inputs: &[(f64, f64)]) -> Vec<Option<f64>> {
-        let mut node = Node::new(|stages| stages.filter("out", filter));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_filter(filter);
         let peak = |&(period, x)| node.every(period).set(web, x).step().value(web, "out");
         inputs.iter().map(peak).collect()
     }

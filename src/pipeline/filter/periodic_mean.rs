@@ -36,17 +36,14 @@ impl Blueprint<dyn Filter> for PeriodicMean {
         }
         let input = wiring.signal("input", self.input);
         wiring.metadata.interval = if self.repeat { Duration::ZERO } else { self.every };
-        let schedule = Schedule {
-            every: self.every.as_secs_f64(),
-            window: self.window.as_secs_f64(),
-            periods: periods as usize,
-        };
+        let [every, window] = [self.every, self.window].map(|span| span.as_secs_f64());
+        let schedule = Schedule { every, window, periods: periods as usize };
         let mut origin = None;
-        let mut history_signal: PerExecutor<History> = PerExecutor::default();
+        let mut histories: PerExecutor<History> = PerExecutor::default();
         filter_fn(move |frame, out| {
             let now = frame.now().secs_since(*origin.get_or_insert(frame.now()));
             out.fill(frame.updated(input), |subject| {
-                let history = history_signal.entry(subject, || History::new(&schedule, now));
+                let history = histories.entry(subject, || History::new(&schedule, now));
                 let is_new = history.take(&schedule, now, frame.value(input, subject));
                 history.mean.filter(|_| is_new || self.repeat)
             });
@@ -74,6 +71,7 @@ struct Total {
     count: f64,
 }
 
+#[derive(Default)]
 struct History {
     read_at: f64,
     period_ends: f64,
@@ -87,14 +85,8 @@ struct History {
 
 impl History {
     fn new(schedule: &Schedule, now: f64) -> Self {
-        Self {
-            read_at: now,
-            period_ends: schedule.end_after(now),
-            open: Total::default(),
-            early: None,
-            closed: VecDeque::with_capacity(schedule.periods),
-            mean: None,
-        }
+        let closed = VecDeque::with_capacity(schedule.periods);
+        Self { read_at: now, period_ends: schedule.end_after(now), closed, ..Self::default() }
     }
 
     /// Returns whether this reading ends a period.
@@ -135,8 +127,7 @@ mod tests {
 
     /// The index and the value of each output, for inputs of a period and a value.
     fn outputs(filter: PeriodicMean, inputs: impl Iterator<Item = (f64, f64)>) -> Vec<(i32, f64)> {
-        let mut node = Node::new(|stages| stages.filter("out", filter));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_filter(filter);
         let output = |(index, (period, x))| {
             Some((index, node.every(period).set(web, x).step().value(web, "out")?))
         };

@@ -47,13 +47,12 @@ impl Blueprint<dyn Filter> for ProtectedUsage {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Nanos;
     use crate::pipeline::testing::Node;
 
     #[test]
     fn production_with_no_reading_is_not_idle() {
-        let mut node = Node::new(|stages| stages.filter("out", ProtectedUsage::new()));
-        let (web, db) = (node.production("web"), node.production("db"));
+        let (mut node, web) = Node::with_filter(ProtectedUsage::new());
+        let db = node.production("db");
         node.uses(web, 1.0).step();
         let sums = [4.0, f64::NAN].map(|used| node.uses(db, used).step().node_value("out"));
         assert_eq!(sums, [Some(5.0); 2]);
@@ -61,17 +60,10 @@ mod tests {
 
     #[test]
     fn work_outside_any_executor_counts_and_revocable_work_never_does() {
-        let mut node = Node::new(|stages| stages.filter("out", ProtectedUsage::new()));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_filter(ProtectedUsage::new());
         node.uses(web, 1.0);
         // Each second, 6 of the 8 CPUs are busy.
-        let mut seconds = 0.0;
-        let mut step = |node: &mut Node| {
-            seconds += 1.0;
-            node.node().busy_time = Some(Nanos::from_secs(6.0 * seconds));
-            node.node().idle_time = Some(Nanos::from_secs(2.0 * seconds));
-            node.step().node_value("out")
-        };
+        let step = |node: &mut Node| node.busy(6.0).step().node_value("out");
         assert_eq!([step(&mut node), step(&mut node)], [None, Some(6.0)]);
         let job = node.revocable("job");
         node.uses(job, 4.0);

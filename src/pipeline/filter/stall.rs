@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::cumulative::Meter;
 use crate::model::{Nanos, Reading, RunQueue, Time};
-use crate::pipeline::{Column, Filter, Frame, PerExecutor};
+use crate::pipeline::{Filter, PerExecutor, filter_fn};
 
 /// The kernel's longest quota period.
 const LONGEST_PERIOD_SECS: f64 = 1.0;
@@ -66,33 +66,29 @@ impl CpuHistory {
 }
 
 /// The built-in signal `cpu_stall`.
-#[derive(Default)]
-pub(in crate::pipeline) struct CpuStall(PerExecutor<CpuHistory>);
-
-impl Filter for CpuStall {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+pub(in crate::pipeline) fn cpu_stall() -> Box<dyn Filter> {
+    let mut histories = PerExecutor::default();
+    filter_fn(move |frame, out| {
         for (subject, reading) in frame.readings() {
-            out.set(subject, self.0.entry(subject, CpuHistory::default).next(reading));
+            out.set(subject, histories.entry(subject, CpuHistory::default).next(reading));
         }
-    }
+    })
 }
 
 /// The built-in signal `memory_stall`.
-#[derive(Default)]
-pub(in crate::pipeline) struct MemoryStall(PerExecutor<(Meter, Option<u64>)>);
-
-impl Filter for MemoryStall {
-    fn run(&mut self, frame: &Frame<'_>, out: &mut Column) {
+pub(in crate::pipeline) fn memory_stall() -> Box<dyn Filter> {
+    let mut histories: PerExecutor<(Meter, Option<u64>)> = PerExecutor::default();
+    filter_fn(move |frame, out| {
         for (subject, reading) in frame.readings() {
             let stall = reading.memory_pressure.and_then(|pressure| {
-                let (meter, hits) = self.0.entry(subject, Default::default);
+                let (meter, hits) = histories.entry(subject, Default::default);
                 let at_own_limit =
                     std::mem::replace(hits, reading.memory_limit_hits) != reading.memory_limit_hits;
                 meter.rate(reading.time, Some(pressure.some)).filter(|_| !at_own_limit)
             });
             out.set(subject, stall.map(|stall| stall.min(1.0)));
         }
-    }
+    })
 }
 
 #[cfg(test)]
@@ -141,12 +137,9 @@ mod tests {
         let mut history = CpuHistory::default();
         let mut at = |second: f64, run, wait| {
             let mut reading = Reading::new(Slot(0), Time::from_secs(second));
-            reading.run_queue = Some(RunQueue {
-                run: millis(run),
-                wait: millis(wait),
-                active_threads: threads,
-                cpus_allowed: 1,
-            });
+            let (run, wait) = (millis(run), millis(wait));
+            reading.run_queue =
+                Some(RunQueue { run, wait, active_threads: threads, cpus_allowed: 1 });
             history.next(&reading)
         };
         at(0.0, 0, 0);
@@ -162,8 +155,7 @@ mod tests {
 
     #[test]
     fn memory_stall_at_the_executors_own_limit_is_no_value() {
-        let mut node = Node::new(|stages| stages.filter("out", Valve::new("memory_stall")));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_filter(Valve::new("memory_stall"));
         let stalls = [(0, 0), (300, 0), (600, 9)].map(|(some, hits)| {
             node.reading(web).memory_pressure = Some(Stall { some: millis(some), full: None });
             node.reading(web).memory_limit_hits = Some(hits);

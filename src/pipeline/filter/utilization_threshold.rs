@@ -56,8 +56,7 @@ mod tests {
     #[test]
     fn a_newcomer_counts_as_its_allocation_and_the_threshold_itself_shuts() {
         let filter = UtilizationThreshold::new("x").threshold(Share(0.5));
-        let mut node = Node::new(|stages| stages.filter("out", filter));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_filter(filter);
         node.reading(web).allocation = Some(Cpus(5.0));
         let passed = [0.0, 3.9, 4.0]
             .map(|usage| node.uses(web, usage).set(web, 1.0).step().value(web, "out"));

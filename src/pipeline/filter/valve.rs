@@ -33,8 +33,7 @@ mod tests {
     use crate::pipeline::testing::Node;
 
     fn passes(valve: Valve, commands: &[&[Command]]) -> Vec<bool> {
-        let mut node = Node::new(|stages| stages.filter("out", valve));
-        let web = node.production("web");
+        let (mut node, web) = Node::with_filter(valve);
         let pass = |commands: &&[Command]| {
             node.sample.commands.extend_from_slice(commands);
             node.set(web, 1.0).step().value(web, "out").is_some()
@@ -48,10 +47,8 @@ mod tests {
 
     #[test]
     fn open_disable_enable_is_pass_stop_pass() {
-        assert_eq!(
-            passes(Valve::new("x"), &[&[], &[turn(false)], &[turn(true)]]),
-            [true, false, true]
-        );
+        let commands: [&[Command]; 3] = [&[], &[turn(false)], &[turn(true)]];
+        assert_eq!(passes(Valve::new("x"), &commands), [true, false, true]);
     }
 
     #[test]
@@ -62,12 +59,8 @@ mod tests {
 
     #[test]
     fn resuming_does_not_open_a_valve_that_was_closed_by_name() {
-        let commands: [&[Command]; 4] = [
-            &[Command::Pause],
-            &[Command::Resume],
-            &[turn(false), Command::Pause],
-            &[Command::Resume],
-        ];
+        use Command::{Pause, Resume};
+        let commands: [&[Command]; 4] = [&[Pause], &[Resume], &[turn(false), Pause], &[Resume]];
         assert_eq!(passes(Valve::new("x"), &commands), [false, true, false, false]);
     }
 }

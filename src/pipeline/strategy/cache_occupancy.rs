@@ -32,34 +32,25 @@ impl Blueprint<dyn Strategy> for CacheOccupancy {
         strategy_fn(move |frame, found, plan| {
             let Some(cause) = worst(found, Contention::share) else { return };
             let occupancy = |target| frame.value(occupancy_signal, target);
-            let (sum, count) = frame
-                .targets()
-                .filter_map(occupancy)
-                .fold((0.0, 0.0), |(sum, count), bytes| (sum + bytes, count + 1.0));
-            if count > 0.0 {
-                let mean = sum / count;
+            let known = || frame.targets().filter_map(occupancy);
+            let count = known().count();
+            if count > 0 {
+                let mean = known().sum::<f64>() / count as f64;
                 let heavy = |target| {
                     occupancy(target).filter(|&bytes| bytes >= mean && bytes > min_occupancy)
                 };
                 for target in kill_order.rank(frame, plan, |target| Some(-heavy(target)?)) {
-                    let held = Bytes(occupancy(target).unwrap_or(0.0) as u64);
-                    plan.kill(
-                        target,
-                        Some(cause),
-                        format_args!(
-                            "it holds {held} of cache, and the mean is {}",
-                            Bytes(mean as u64)
-                        ),
-                    );
+                    let [held, mean] =
+                        [occupancy(target).unwrap_or(0.0), mean].map(|bytes| Bytes(bytes as u64));
+                    let why = format_args!("it holds {held} of cache, and the mean is {mean}");
+                    plan.kill(target, Some(cause), why);
                 }
             } else if let Some(usage) = fallback {
                 let busy = |target| Some(-frame.value(usage, target).filter(|used| *used > 0.0)?);
                 if let Some(target) = kill_order.rank(frame, plan, busy).next() {
-                    plan.kill(
-                        target,
-                        Some(cause),
-                        format_args!("cache occupancy is not known, and it uses the most CPU"),
-                    );
+                    let why =
+                        format_args!("cache occupancy is not known, and it uses the most CPU");
+                    plan.kill(target, Some(cause), why);
                 }
             }
         })
@@ -68,17 +59,17 @@ impl Blueprint<dyn Strategy> for CacheOccupancy {
 
 #[cfg(test)]
 mod tests {
-    use super::super::testing::{Cast, UNKNOWN};
+    use super::super::testing::{Fixture, UNKNOWN};
     use super::*;
     use crate::model::ContentionKind;
 
     fn kills(strategy: CacheOccupancy, occupancy: [Option<u64>; 3]) -> Vec<String> {
-        let mut cast = Cast::new(ContentionKind::Drop, strategy);
-        for (job, bytes) in cast.jobs.into_iter().zip(occupancy) {
-            cast.node.reading(job).cache_occupancy = bytes.map(Bytes);
+        let mut fixture = Fixture::new(ContentionKind::Drop, strategy);
+        for (job, bytes) in fixture.jobs.into_iter().zip(occupancy) {
+            fixture.node.reading(job).cache_occupancy = bytes.map(Bytes);
         }
-        cast.node.uses(cast.jobs[1], 2.0).uses(cast.jobs[2], 1.0);
-        cast.kills(&[UNKNOWN])
+        fixture.node.uses(fixture.jobs[1], 2.0).uses(fixture.jobs[2], 1.0);
+        fixture.kills(&[UNKNOWN])
     }
 
     #[test]

@@ -43,18 +43,11 @@ impl Blueprint<dyn Strategy> for CpuContention {
                     break;
                 }
                 let used = Cpus(usage(target).unwrap_or(0.0));
-                match exceeded(target).map(Cpus) {
-                    Some(granted) => plan.kill(
-                        target,
-                        Some(cause),
-                        format_args!("{need} to free, and it uses {used} with {granted} allocated"),
-                    ),
-                    None => plan.kill(
-                        target,
-                        Some(cause),
-                        format_args!("{need} to free, and it is the youngest, using {used}"),
-                    ),
-                }
+                let fault = std::fmt::from_fn(|f| match exceeded(target).map(Cpus) {
+                    Some(granted) => write!(f, "uses {used} with {granted} allocated"),
+                    None => write!(f, "is the youngest, using {used}"),
+                });
+                plan.kill(target, Some(cause), format_args!("{need} to free, and it {fault}"));
                 need.0 -= used.0;
             }
         })
@@ -63,16 +56,16 @@ impl Blueprint<dyn Strategy> for CpuContention {
 
 #[cfg(test)]
 mod tests {
-    use super::super::testing::{Cast, UNKNOWN};
+    use super::super::testing::{Fixture, UNKNOWN};
     use super::*;
     use crate::model::ContentionKind;
 
     fn kills(usage: [f64; 3], severity: f64) -> Vec<String> {
-        let mut cast = Cast::new(ContentionKind::Cpu, CpuContention::new());
-        for (job, cpus) in cast.jobs.into_iter().zip(usage) {
-            cast.node.uses(job, cpus);
+        let mut fixture = Fixture::new(ContentionKind::Cpu, CpuContention::new());
+        for (job, cpus) in fixture.jobs.into_iter().zip(usage) {
+            fixture.node.uses(job, cpus);
         }
-        cast.kills(&[severity])
+        fixture.kills(&[severity])
     }
 
     #[test]

@@ -100,13 +100,11 @@ impl Strategy for Running {
     fn run(&mut self, frame: &Frame<'_>, _: &[Contention], plan: &mut Plan) {
         self.rebudget(frame);
         let Some((budget, others)) = self.budget else { return };
+        let (budget, others) = (Cpus(budget), Cpus(others));
+        let why =
+            format_args!("other work uses {others}, which leaves {budget} for all revocable work");
         for &target in &frame.roster.targets {
             if let Some(&cap) = self.caps.get(target) {
-                let why = format_args!(
-                    "other work uses {}, which leaves {} for all revocable work",
-                    Cpus(others),
-                    Cpus(budget)
-                );
                 plan.throttle(target, Cpus(cap), None, why);
             }
         }
@@ -116,7 +114,7 @@ impl Strategy for Running {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Limit, Nanos, Slot};
+    use crate::model::{Limit, Slot};
     use crate::pipeline::Trigger;
     use crate::pipeline::testing::{Node, Step};
 
@@ -124,16 +122,6 @@ mod tests {
         Node::new(|stages| {
             stages.strategy("suppress", Trigger::new(), CpuSuppress::new().threshold(Share(0.5)))
         })
-    }
-
-    fn step(node: &mut Node, busy: f64) -> Step {
-        let add = |total: Option<Nanos>, seconds| {
-            Some(Nanos(total.unwrap_or_default().0 + Nanos::from_secs(seconds).0))
-        };
-        let reading = node.node();
-        (reading.busy_time, reading.idle_time) =
-            (add(reading.busy_time, busy), add(reading.idle_time, 8.0 - busy));
-        node.step()
     }
 
     fn cap(step: &Step, job: Slot) -> Option<f64> {
@@ -148,7 +136,7 @@ mod tests {
         let mut node = node();
         let job = node.revocable("job");
         node.uses(job, 1.0);
-        let caps = [2.0, 2.0, 2.05, 8.0, 2.0, 2.0].map(|busy| cap(&step(&mut node, busy), job));
+        let caps = [2.0, 2.0, 2.05, 8.0, 2.0, 2.0].map(|busy| cap(&node.busy(busy).step(), job));
         assert_eq!(caps, [None, Some(3.0), Some(3.0), Some(0.02), Some(0.82), Some(1.62)]);
     }
 
@@ -157,7 +145,7 @@ mod tests {
         let mut node = node();
         let (idle, busy) = (node.revocable("idle"), node.revocable("busy"));
         node.uses(busy, 2.0);
-        let [_, even, last] = [2.0; 3].map(|used| step(&mut node, used));
+        let [_, even, last] = [2.0; 3].map(|used| node.busy(used).step());
         assert_eq!([cap(&even, idle), cap(&even, busy)], [Some(2.0), Some(2.0)]);
         assert_eq!([cap(&last, idle), cap(&last, busy)], [Some(0.02), Some(3.98)]);
     }

@@ -20,15 +20,11 @@ impl Blueprint<dyn Strategy> for Demote {
                 waiting.clone_from(&frame.roster.targets);
             }
             waiting.retain(|&target| !plan.state(target).demoted);
-            for &target in &waiting {
-                // A failed read starts no demotion, and ends none.
-                if frame.is_measured(target) {
-                    plan.demote(
-                        target,
-                        None,
-                        format_args!("revocable work runs only on CPU time that nobody else wants"),
-                    );
-                }
+            // A failed read starts no demotion, and ends none.
+            for &target in waiting.iter().filter(|&&target| frame.is_measured(target)) {
+                let why =
+                    format_args!("revocable work runs only on CPU time that nobody else wants");
+                plan.demote(target, None, why);
             }
         })
     }

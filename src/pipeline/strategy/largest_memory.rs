@@ -103,15 +103,15 @@ impl Strategy for Running {
 
 #[cfg(test)]
 mod tests {
-    use super::super::testing::Cast;
+    use super::super::testing::Fixture;
     use super::*;
 
     fn kills(kind: ContentionKind, bytes_to_free: f64) -> Vec<String> {
-        let mut cast = Cast::new(kind, LargestMemory::new());
-        for (job, bytes) in cast.jobs.into_iter().zip([300, 500, 20]) {
-            cast.node.reading(job).memory = Some(Bytes(bytes));
+        let mut fixture = Fixture::new(kind, LargestMemory::new());
+        for (job, bytes) in fixture.jobs.into_iter().zip([300, 500, 20]) {
+            fixture.node.reading(job).memory = Some(Bytes(bytes));
         }
-        cast.kills(&[bytes_to_free])
+        fixture.kills(&[bytes_to_free])
     }
 
     #[test]

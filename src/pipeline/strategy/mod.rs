@@ -86,11 +86,8 @@ fn kill_aggressors<'a>(
 ) -> impl Fn(Subject) -> bool + use<'a> {
     for contention in found {
         if let Some(aggressor) = contention.aggressor {
-            plan.kill(
-                aggressor,
-                Some(contention),
-                format_args!("the detector names it as the aggressor"),
-            );
+            let why = format_args!("the detector names it as the aggressor");
+            plan.kill(aggressor, Some(contention), why);
         }
     }
     move |target| found.iter().any(|contention| contention.aggressor == Some(target))
@@ -107,13 +104,13 @@ mod testing {
 
     /// Two production executors, and revocable `old`, `middle` and `young` with allocations of
     /// 1, 0.5 and 0.5 CPUs, which arrived in that order. All have been sampled.
-    pub(super) struct Cast {
+    pub(super) struct Fixture {
         pub(super) node: Node,
         pub(super) victims: [Slot; 2],
         pub(super) jobs: [Slot; 3],
     }
 
-    impl Cast {
+    impl Fixture {
         pub(super) fn new(kind: ContentionKind, strategy: impl Blueprint<dyn Strategy>) -> Self {
             let mut node = Node::new(|stages| {
                 stages.detector("harm", severity_x(kind)).strategy("act", Trigger::new(), strategy)

@@ -32,13 +32,13 @@ impl Blueprint<dyn Strategy> for Seniority {
 
 #[cfg(test)]
 mod tests {
-    use super::super::testing::{Cast, UNKNOWN};
+    use super::super::testing::{Fixture, UNKNOWN};
     use super::*;
     use crate::model::ContentionKind;
-    use crate::pipeline::Signal;
+    use crate::pipeline::{Signal, Subject};
 
     fn kills(severities: &[f64]) -> Vec<String> {
-        Cast::new(ContentionKind::Drop, Seniority::new()).kills(severities)
+        Fixture::new(ContentionKind::Drop, Seniority::new()).kills(severities)
     }
 
     #[test]
@@ -50,24 +50,17 @@ mod tests {
 
     #[test]
     fn a_severity_with_a_unit_is_scaled_before_it_is_read_as_a_share() {
-        let mut contention = Contention::new(
-            ContentionKind::Cpu,
-            crate::pipeline::Subject::NODE,
-            Signal::UNKNOWN,
-            6.0,
-            8.0,
-        );
-        contention.severity = Some(2.0);
-        assert_eq!(contention.share(), Some(0.25));
+        let harm = Contention::new(ContentionKind::Cpu, Subject::NODE, Signal::UNKNOWN, 6.0, 8.0);
+        assert_eq!(harm.with_severity(2.0).share(), Some(0.25));
     }
 
     #[test]
     fn no_second_executor_dies_while_a_kill_is_pending() {
-        let mut cast = Cast::new(ContentionKind::Drop, Seniority::new());
-        assert_eq!(cast.kills(&[0.1]), ["young"]);
-        cast.node.revocable("younger");
-        assert_eq!(cast.kills(&[0.1]), [""; 0]);
-        cast.node.depart(cast.jobs[2]);
-        assert_eq!(cast.kills(&[0.1]), ["younger"]);
+        let mut fixture = Fixture::new(ContentionKind::Drop, Seniority::new());
+        assert_eq!(fixture.kills(&[0.1]), ["young"]);
+        fixture.node.revocable("younger");
+        assert_eq!(fixture.kills(&[0.1]), [""; 0]);
+        fixture.node.depart(fixture.jobs[2]);
+        assert_eq!(fixture.kills(&[0.1]), ["younger"]);
     }
 }

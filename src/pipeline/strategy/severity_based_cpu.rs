@@ -59,12 +59,12 @@ impl Blueprint<dyn Strategy> for SeverityBasedCpu {
 
 #[cfg(test)]
 mod tests {
-    use super::super::testing::{Cast, UNKNOWN};
+    use super::super::testing::{Fixture, UNKNOWN};
     use super::*;
     use crate::model::ContentionKind;
 
     fn kills(severities: &[f64]) -> Vec<String> {
-        Cast::new(ContentionKind::Cpu, SeverityBasedCpu::new()).kills(severities)
+        Fixture::new(ContentionKind::Cpu, SeverityBasedCpu::new()).kills(severities)
     }
 
     #[test]

@@ -39,15 +39,14 @@ impl Blueprint<dyn Strategy> for SeverityBasedSeniority {
 
 #[cfg(test)]
 mod tests {
-    use super::super::testing::{Cast, UNKNOWN};
+    use super::super::testing::{Fixture, UNKNOWN};
     use super::*;
     use crate::model::ContentionKind;
     use crate::pipeline::testing::Node;
-    use crate::pipeline::{Detector, Findings, Subject, Trigger};
-    use crate::pipeline::{Frame, Signal};
+    use crate::pipeline::{Findings, Frame, Signal, Subject, Trigger};
 
     fn kills(severities: &[f64]) -> Vec<String> {
-        Cast::new(ContentionKind::Drop, SeverityBasedSeniority::new()).kills(severities)
+        Fixture::new(ContentionKind::Drop, SeverityBasedSeniority::new()).kills(severities)
     }
 
     #[test]
@@ -60,22 +59,14 @@ mod tests {
 
     #[test]
     fn a_named_aggressor_dies_in_place_of_the_youngest() {
-        struct BlamesTheLast;
-        impl Detector for BlamesTheLast {
-            fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
-                let mut contention =
-                    Contention::new(ContentionKind::Drop, Subject::NODE, Signal::UNKNOWN, 1.0, 0.0)
-                        .with_severity(1.0);
-                contention.aggressor = frame.targets().last();
-                out.report(contention);
-            }
-        }
+        let blame_the_last = |frame: &Frame<'_>, out: &mut Findings| {
+            let harm =
+                Contention::new(ContentionKind::Drop, Subject::NODE, Signal::UNKNOWN, 1.0, 0.0);
+            out.report(Contention { aggressor: frame.targets().last(), ..harm.with_severity(1.0) });
+        };
         let mut node = Node::new(|stages| {
-            stages.detector("blame", |_: &mut Wiring<'_>| BlamesTheLast).strategy(
-                "act",
-                Trigger::new(),
-                SeverityBasedSeniority::new(),
-            )
+            stages.detector("blame", |_: &mut Wiring<'_>| blame_the_last);
+            stages.strategy("act", Trigger::new(), SeverityBasedSeniority::new())
         });
         node.revocable("first");
         node.revocable("last");

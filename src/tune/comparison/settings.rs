@@ -29,11 +29,8 @@ pub(crate) fn changes(old: &Config, new: &Config) -> Vec<Change> {
         old: old.get(key).map(to_toml),
         new: new.get(key).map(to_toml),
     };
-    BTreeSet::from_iter(old.keys().chain(new.keys()))
-        .into_iter()
-        .filter(is_listed)
-        .map(change)
-        .collect()
+    let keys = BTreeSet::from_iter(old.keys().chain(new.keys()));
+    keys.into_iter().filter(is_listed).map(change).collect()
 }
 
 impl fmt::Display for Change {

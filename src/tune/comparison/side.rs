@@ -31,17 +31,10 @@ pub(super) struct SideState {
     reported_alone: BTreeMap<Option<ExecutorId>, Time>,
 }
 
-fn reports<'a>(tick: &Tick<'a>) -> impl Iterator<Item = &'a Report> + use<'a> {
-    tick.events().iter().filter_map(|event| match event {
-        Event::Contention(report) => Some(report),
-        _ => None,
-    })
-}
-
 impl SideState {
     pub(super) fn count(&mut self, tick: &Tick<'_>) {
         let totals = &mut self.totals;
-        totals.contentions += reports(tick).count() as u64;
+        totals.contentions += tick.contentions().count() as u64;
         for correction in tick.corrections() {
             match correction.action {
                 Action::Demote => totals.demotions += 1,
@@ -64,7 +57,7 @@ impl SideState {
             Event::Correction(correction) => !makes(other, correction),
             Event::Contention(Report { evidence, .. }) => {
                 let now = other.time();
-                reports(other).all(|report| report.evidence.victim != evidence.victim)
+                other.contentions().all(|report| report.evidence.victim != evidence.victim)
                     && (self.reported_alone.insert(evidence.victim.clone(), now))
                         .is_none_or(|last| now.since(last) >= QUIET)
             }

@@ -92,10 +92,8 @@ impl Tolerance {
     pub(super) fn measure(&self, value: f64) -> Deviation {
         let allowance = self.allowance / self.scale;
         let furthest = 10.0 * allowance;
-        Deviation {
-            size: ((value - self.level) / self.scale).clamp(-furthest, furthest),
-            allowance,
-        }
+        let size = ((value - self.level) / self.scale).clamp(-furthest, furthest);
+        Deviation { size, allowance }
     }
 }
 
@@ -129,11 +127,8 @@ impl Baseline {
         let least_change = min_change * self.level.abs();
         let scale =
             larger(doubt * self.noise(), larger(least_change / MOST_ALLOWANCE, LEAST_SCALE));
-        Tolerance {
-            level: self.level,
-            scale,
-            allowance: larger(least_change, LEAST_ALLOWANCE * scale),
-        }
+        let allowance = larger(least_change, LEAST_ALLOWANCE * scale);
+        Tolerance { level: self.level, scale, allowance }
     }
 
     /// Learns a value that stands for `seconds`. `may_be_harm` says whether a move to the side of

@@ -13,30 +13,20 @@ pub(super) use self::onset::{Deviation, Onset, Rules, Side};
 use self::watch::{Outcome, Watch};
 use super::missing::MissingValues;
 use crate::model::{Approx, ContentionKind, NoticeKind};
-use crate::pipeline::{
-    Contention, Detector, Findings, Frame, PerExecutor, Signal, SignalName, Subject, Wiring,
-};
+use crate::pipeline::{Contention, Detector, Findings, Frame, PerExecutor, Signal, Subject};
 
 /// Values are held within this, so that their squares stay finite.
 const LARGEST: f64 = 1e100;
 
-pub(super) struct ChangePoints<T: Onset> {
+struct ChangePoints<T: Onset> {
     input: Signal,
     rules: Rules,
     test: T,
     victims: PerExecutor<(Watch<T::Evidence>, MissingValues)>,
 }
 
-impl<T: Onset> ChangePoints<T> {
-    pub(super) fn boxed(
-        wiring: &mut Wiring<'_>,
-        input: SignalName,
-        rules: Rules,
-        test: T,
-    ) -> Box<dyn Detector> {
-        let input = super::wire_with_timeout(wiring, input, rules.rebaseline_after);
-        Box::new(Self { input, rules, test, victims: PerExecutor::default() })
-    }
+pub(super) fn change_points(input: Signal, rules: Rules, test: impl Onset) -> Box<dyn Detector> {
+    Box::new(ChangePoints { input, rules, test, victims: PerExecutor::default() })
 }
 
 impl<T: Onset> Detector for ChangePoints<T> {

@@ -9,7 +9,7 @@ use crate::model::{Action, Limit, Slot};
 use crate::pipeline::detector::{BayesianChange, Cusum};
 use crate::pipeline::strategy::Ladder;
 use crate::pipeline::testing::{Node, Step};
-use crate::pipeline::{Builder, Plan, Strategy, Trigger};
+use crate::pipeline::{Builder, Plan, Trigger, Wiring};
 
 /// A service beside a busy job, with seeded noise in proportion to its level.
 struct World {
@@ -206,17 +206,14 @@ fn the_ladders_acquittal_moves_the_baseline_and_leaves_further_harm_in_view() {
 
 #[test]
 fn a_contention_carries_the_noise_and_an_acquittal_needs_corrections_to_be_applied() {
-    struct AcquitsAll;
-    impl Strategy for AcquitsAll {
-        fn run(&mut self, _: &Frame<'_>, found: &[Contention], plan: &mut Plan) {
-            for harm in found {
-                assert_abs_diff_eq!(harm.course.unwrap().noise, 0.05, epsilon = 0.015);
-                plan.acquit(harm);
-            }
+    let acquit_all = |_: &Frame<'_>, found: &[Contention], plan: &mut Plan| {
+        for harm in found {
+            assert_abs_diff_eq!(harm.course.unwrap().noise, 0.05, epsilon = 0.015);
+            plan.acquit(harm);
         }
-    }
+    };
     let lenient = |stages: &mut Builder| {
-        stages.strategy("act", Trigger::new(), |_: &mut Wiring<'_>| AcquitsAll);
+        stages.strategy("act", Trigger::new(), |_: &mut Wiring<'_>| acquit_all);
     };
     for (applied, expected) in [(true, all(1..2)), (false, all(1..10))] {
         for mut world in worlds_with(Worse::Lower, 0.05, lenient) {

@@ -137,11 +137,8 @@ impl<E: Default> Watch<E> {
                 return self.rebaseline("there has been no recovery");
             }
             let (noise, spike_rate) = (baseline.noise(), baseline.spike_rate());
-            return Outcome::Harm {
-                baseline: baseline.level,
-                seconds,
-                course: Course { level, noise, spike_rate },
-            };
+            let course = Course { level, noise, spike_rate };
+            return Outcome::Harm { baseline: baseline.level, seconds, course };
         }
         change.harmless.extend(seconds);
         match (has_settled(change.harmless, SETTLING_SECS), is_worse) {

@@ -108,7 +108,8 @@ impl Running {
             let known = self.places.get(target).map(|&place| &self.tracks[place]);
             let (is_known, on_trial) =
                 (known.is_some(), known.is_some_and(|track| track.is_on_trial(now)));
-            let is_newcomer = frame.roster.seat(target).map(|seat| seat.arrived) > self.last_step;
+            let is_newcomer =
+                frame.roster.member(target).map(|member| member.arrived) > self.last_step;
             let is_spared = spares_others && !on_trial && !is_newcomer;
             if is_spared || !known.map_or(busy(target, min_usage).is_some(), is_running) {
                 continue;

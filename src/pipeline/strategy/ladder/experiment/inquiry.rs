@@ -136,7 +136,8 @@ impl Inquiry {
         court: &mut Court,
     ) -> Option<Ending> {
         let (now, patience) = (frame.now(), court.settings.patience);
-        let is_there = |suspect| frame.roster.seat(suspect).is_some_and(|seat| seat.is_target);
+        let is_there =
+            |suspect| frame.roster.member(suspect).is_some_and(|member| member.is_target);
         self.proven.retain(|&suspect| is_there(suspect));
         match &mut self.stage {
             Stage::Opening(opening, held, is_everybody) => {
