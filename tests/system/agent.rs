@@ -193,7 +193,10 @@ fn tasks_are_weighted_throttled_and_preempted_in_a_delegated_cgroup() {
     let settings = unit.settings();
     let cluster = site.cluster(&unit);
     let (web, job) = throttled(&site, &cluster);
-    assert_eq!(site.sandbox.cgroup(&format!("unit/{LEAF}")).pids(), [cluster.pid()]);
+    let in_leaf = site.sandbox.cgroup(&format!("unit/{LEAF}")).pids();
+    let name = |pid: &u32| std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap();
+    let others: Vec<_> = in_leaf.iter().filter(|&&pid| pid != cluster.pid()).map(name).collect();
+    assert!(in_leaf.contains(&cluster.pid()) && others == ["sw-watcher\n"], "{others:?}");
     for (task, class, weights) in [(&web, "production", [150, 800]), (&job, "revocable", [3, 8])] {
         let cgroup = site.cgroup_of(&task.process);
         let branch = cgroup.unified_dir().parent().unwrap();
