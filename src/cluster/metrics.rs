@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
-
 use crate::mesos::{Resources, TaskState};
 
 pub(crate) type Metrics = BTreeMap<String, f64>;
@@ -63,10 +61,4 @@ pub(super) fn add_tasks(
         let name = spelling(state).replace("task_", "tasks_");
         metrics.insert(format!("{prefix}/{name}"), counts.get(&state).copied().unwrap_or(0) as f64);
     }
-}
-
-/// As `GET_METRICS` gives them.
-pub(super) fn listed(metrics: Metrics) -> Value {
-    let each = metrics.into_iter().map(|(name, value)| json!({"name": name, "value": value}));
-    json!({"metrics": each.collect::<Value>()})
 }

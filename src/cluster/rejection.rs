@@ -1,22 +1,32 @@
 //! Why a request was not carried out.
 
-/// Each has an HTTP status, and its text is the reply's body.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+/// Its text is the reply's body.
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub(crate) enum Rejection {
-    #[error("{0}")]
     Invalid(String),
-    #[error("{0}")]
     Forbidden(String),
-    #[error("{0}")]
     NotFound(String),
-    #[error("{0}")]
     Conflict(String),
-    #[error("{0}")]
     Unsupported(String),
     /// A limit is reached, or the time is wrong. The same request may succeed later.
-    #[error("{0}")]
     Unavailable(String),
     /// The fault is ours.
-    #[error("internal error: {0}")]
+    #[display("internal error: {_0}")]
     Internal(String),
+}
+
+impl std::error::Error for Rejection {}
+
+impl Rejection {
+    pub(crate) fn http_status(&self) -> u16 {
+        match self {
+            Self::Invalid(_) => 400,
+            Self::Forbidden(_) => 403,
+            Self::NotFound(_) => 404,
+            Self::Conflict(_) => 409,
+            Self::Unsupported(_) => 501,
+            Self::Unavailable(_) => 503,
+            Self::Internal(_) => 500,
+        }
+    }
 }

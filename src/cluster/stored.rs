@@ -28,6 +28,13 @@ pub(crate) struct Change {
 }
 
 impl Change {
+    pub(crate) fn apply_to(self, contents: &mut Contents) {
+        match self.value {
+            Some(value) => contents.insert(self.key, value),
+            None => contents.remove(&self.key),
+        };
+    }
+
     pub(super) fn put(kind: &str, name: impl Display, value: &impl Serialize) -> Self {
         Self::set(kind, name, Some(value))
     }

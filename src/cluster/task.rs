@@ -45,6 +45,11 @@ message! {
 }
 
 impl Task {
+    /// A command runs under an executor of its own, which takes the task's id.
+    pub(super) fn executor(&self) -> ExecutorId {
+        self.executor_id.clone().unwrap_or_else(|| ExecutorId::new(self.task_id.as_str()))
+    }
+
     /// Adds to its history. An executor's data may be large, and is left out.
     pub(super) fn note(&mut self, status: &TaskStatus) {
         self.statuses.retain(|earlier| earlier.state != status.state);
@@ -97,4 +102,13 @@ impl Task {
             "labels": self.labels.as_ref().map(|labels| &labels.labels),
         }))
     }
+}
+
+/// What executors and live tasks hold.
+pub(super) fn in_use<'a>(
+    executors: impl IntoIterator<Item = &'a Executor>,
+    tasks: impl IntoIterator<Item = &'a Task>,
+) -> Resources {
+    let live = tasks.into_iter().filter(|task| task.state.holds_resources());
+    live.map(|task| &task.resources).chain(executors.into_iter().map(|it| &it.resources)).sum()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::mesos::{Capability, Form, FrameworkId, FrameworkInfo, Resources, VERSION};
@@ -63,9 +64,9 @@ pub(super) fn reply_v1(name: &str, payload: Value) -> Value {
     json!({"type": name, name.to_ascii_lowercase(): payload})
 }
 
-pub(super) fn flags_v1(flags: BTreeMap<&str, String>) -> Value {
-    let each = flags.into_iter().map(|(name, value)| json!({"name": name, "value": value}));
-    json!({"flags": each.collect::<Value>()})
+/// Flags or metrics, as the v1 API lists them.
+pub(super) fn named_values(all: BTreeMap<impl Serialize, impl Serialize>) -> Value {
+    all.into_iter().map(|(name, value)| json!({"name": name, "value": value})).collect()
 }
 
 /// The body of `/version`.

@@ -12,11 +12,13 @@ message! {
     pub(crate) struct Update { status: TaskStatus }
 
     /// What an executor that subscribes again has not had acknowledged.
+    #[derive(Default)]
     pub(crate) struct Subscribe {
         unacknowledged_tasks: Vec<TaskInfo>,
         unacknowledged_updates: Vec<Update>,
     }
 
+    #[derive(Default)]
     pub(crate) struct Subscribed {
         executor_info: ExecutorInfo,
         framework_info: FrameworkInfo,

@@ -185,6 +185,7 @@ message! {
         address: Option<Address>,
     }
 
+    #[derive(Default)]
     pub(crate) struct AgentInfo {
         hostname: String,
         port: Option<u16>,
@@ -213,6 +214,16 @@ impl From<Duration> for Nanoseconds {
 impl From<Time> for Nanoseconds {
     fn from(time: Time) -> Self {
         time.since(Time::default()).into()
+    }
+}
+
+impl Unavailability {
+    pub(crate) fn is_over(self, now: Time) -> bool {
+        self.duration.is_some_and(|span| self.start.as_time() + span.as_duration() <= now)
+    }
+
+    pub(crate) fn is_open(self, now: Time) -> bool {
+        self.start.as_time() <= now && !self.is_over(now)
     }
 }
 

@@ -2,16 +2,14 @@
 
 use super::{AgentId, ContainerId, FrameworkId, Quantities, Resource, Role, Unavailability};
 
-message! {
-    /// What a role is promised, and what it may not exceed. A name with no limit is unbounded.
-    #[derive(Default)]
-    pub(crate) struct Quota {
-        #[serde(default, skip_serializing_if = "Quantities::is_empty")]
-        guarantees: Quantities,
-        #[serde(default, skip_serializing_if = "Quantities::is_empty")]
-        limits: Quantities,
-    }
+/// What a role is promised, and what it may not exceed. A name with no limit is unbounded.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Quota {
+    pub(crate) guarantees: Quantities,
+    pub(crate) limits: Quantities,
+}
 
+message! {
     #[derive(Default)]
     pub(crate) struct QuotaConfig {
         role: Role,
@@ -122,5 +120,11 @@ impl MasterCall {
 impl Quota {
     pub(crate) fn is_unset(&self) -> bool {
         self.guarantees.is_empty() && self.limits.is_empty()
+    }
+}
+
+impl QuotaConfig {
+    pub(crate) fn quota(&self) -> Quota {
+        Quota { guarantees: self.guarantees.clone(), limits: self.limits.clone() }
     }
 }

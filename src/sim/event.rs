@@ -12,7 +12,7 @@ pub(super) enum Process {
 pub(super) enum Event {
     Start(Process),
     Crash(Process),
-    Submit { role: usize },
+    Submit { job: usize },
     RunNode(usize),
     WakeMaster,
     WakeAgent(usize),

@@ -6,7 +6,6 @@
 
 mod event;
 mod grid;
-mod network;
 mod node;
 mod program;
 mod queue;

@@ -47,7 +47,7 @@ pub(super) struct Tasks<'a> {
     step: f64,
     pub(super) jobs: Vec<JobSpec<'a>>,
     by_name: BTreeMap<String, usize>,
-    /// By role, and then by instance.
+    /// By job, and then by instance.
     pub(super) records: Vec<Record>,
     never_started: usize,
 }
@@ -61,7 +61,7 @@ impl<'a> Tasks<'a> {
         // Names and the order of submission must say nothing of who is guilty.
         rng.shuffle(&mut workloads);
         let (mut services, mut batches) = (1.., 1..);
-        let role = |workload: &'a Workload| {
+        let job = |workload: &'a Workload| {
             let (kind, numbers, start) = match workload.batch() {
                 None => ("service", &mut services, 0.0),
                 Some(batch) => {
@@ -75,8 +75,8 @@ impl<'a> Tasks<'a> {
             };
             JobSpec { name: format!("{kind}-{}", numbers.next().unwrap_or(0u32)), workload, start }
         };
-        let jobs: Vec<_> = workloads.into_iter().map(role).collect();
-        let by_name = jobs.iter().enumerate().map(|(at, role)| (role.name.clone(), at)).collect();
+        let jobs: Vec<_> = workloads.into_iter().map(job).collect();
+        let by_name = jobs.iter().enumerate().map(|(at, job)| (job.name.clone(), at)).collect();
         let nodes = scenario.run.nodes.0 as usize;
         let tasks = jobs.len() * nodes;
         let records = vec![Record::default(); tasks];
@@ -84,8 +84,8 @@ impl<'a> Tasks<'a> {
         Self { seed, nodes, lead_in, step, jobs, by_name, records, never_started: tasks }
     }
 
-    pub(super) fn job(&self, role: usize) -> Job {
-        let JobSpec { name, workload, .. } = &self.jobs[role];
+    pub(super) fn job(&self, index: usize) -> Job {
+        let JobSpec { name, workload, .. } = &self.jobs[index];
         let make = if workload.batch().is_some() { Job::batch } else { Job::service };
         let (cpus, memory) = (workload.behaviour.cpus.0, workload.behaviour.memory.0);
         let job = make(name, "simulated", thousandths(cpus), mebibytes(memory));
@@ -99,10 +99,10 @@ impl<'a> Tasks<'a> {
     /// The task that a launch is an attempt at, and its program. `None` for one that is not ours.
     pub(super) fn begin(&mut self, launch: &Launch, now: f64) -> Option<(usize, Program)> {
         let variable = |name| launch.environment.iter().find(|it| it.0 == name).map(|it| &it.1);
-        let role = *self.by_name.get(variable("SLACKWATER_JOB")?)?;
+        let job = *self.by_name.get(variable("SLACKWATER_JOB")?)?;
         let instance =
             variable("SLACKWATER_INSTANCE")?.parse::<usize>().ok().filter(|n| *n < self.nodes)?;
-        let task = role * self.nodes + instance;
+        let task = job * self.nodes + instance;
         let program = self.program(task);
         let record = &mut self.records[task];
         self.never_started -= usize::from(record.attempts == 0);
@@ -130,14 +130,14 @@ impl<'a> Tasks<'a> {
     /// Adds the blame and the work of a run that has ended after `end` seconds.
     pub(super) fn judge(&self, end: f64, scores: &mut Scores) {
         for (task, record) in self.records.iter().enumerate() {
-            let role = &self.jobs[task / self.nodes];
-            scores.never_started += u32::from(record.attempts == 0 && role.start < end);
-            if role.workload.batch().is_none() {
+            let job = &self.jobs[task / self.nodes];
+            scores.never_started += u32::from(record.attempts == 0 && job.start < end);
+            if job.workload.batch().is_none() {
                 scores.service_restarts += record.attempts.saturating_sub(1);
                 continue;
             }
             let program = self.program(task);
-            let is_antagonist = program.is_guilty(end) && role.start < end;
+            let is_antagonist = program.is_guilty(end) && job.start < end;
             let is_held = record.restrained_last_secs > LAST_SECS.min(end) / 2.0;
             let was_wronged = record.kills_while_innocent > 0;
             scores.antagonists += u32::from(is_antagonist);
@@ -148,7 +148,7 @@ impl<'a> Tasks<'a> {
             scores.finished += u32::from(record.has_finished);
             scores.batch_cpu_secs += record.work;
             if !is_antagonist {
-                let away_since = record.away_since.or((record.attempts == 0).then_some(role.start));
+                let away_since = record.away_since.or((record.attempts == 0).then_some(job.start));
                 let away = away_since.filter(|_| !record.has_finished).map_or(0.0, |at| end - at);
                 scores.innocent_cpu_secs += record.work;
                 scores.innocent_cpu_secs_lost += record.work_lost + program.usage * away.max(0.0);

@@ -25,10 +25,8 @@ impl Agent {
         framework: &FrameworkId,
         id: &ExecutorId,
     ) -> Option<&Container> {
-        let mut custom =
-            self.containers.values().filter(|container| container.entry.custom.is_some());
-        custom.find(|container| {
-            (&container.entry.framework_id, &container.entry.executor_id) == (framework, id)
+        self.containers.values().find(|Container { entry, .. }| {
+            entry.custom.is_some() && entry.framework_id == *framework && entry.executor_id == *id
         })
     }
 
@@ -103,16 +101,12 @@ impl Agent {
         for run in self.live_runs_in(id) {
             let task_id = &run.entry.task.task_id;
             let has_it = subscribe.unacknowledged_tasks.iter().any(|task| task.task_id == *task_id);
-            missed.extend(
-                run.undelivered
-                    .clone()
-                    .filter(|_| !has_it)
-                    .map(|task| Event::Launch { task: Box::new(task) }),
-            );
-            missed
-                .extend(run.kill.map(|kill_policy| {
-                    Event::Kill(Kill { task_id: task_id.clone(), kill_policy })
-                }));
+            if let Some(task) = run.undelivered.clone().filter(|_| !has_it) {
+                missed.push(Event::Launch { task: Box::new(task) });
+            }
+            if let Some(kill_policy) = run.kill {
+                missed.push(Event::Kill(Kill { task_id: task_id.clone(), kill_policy }));
+            }
         }
         missed.into_iter().for_each(|event| self.send_to_executor(id, event));
     }
@@ -149,10 +143,8 @@ impl Agent {
             run.recent_updates.push_front(uuid);
             let (launch, timestamp) = (run.entry.task.launch, status.timestamp.or(Some(self.now)));
             let reason = status.reason.filter(|reason| *reason != Reason::Other);
-            self.enqueue(
-                launch,
-                TaskStatus { source: Some(Source::Executor), reason, timestamp, ..status },
-            );
+            let source = Some(Source::Executor);
+            self.enqueue(launch, TaskStatus { source, reason, timestamp, ..status });
         }
         self.send_to_executor(id, Event::Acknowledged { task_id, uuid });
         Ok(())
@@ -165,10 +157,8 @@ impl Agent {
         }
     }
 
-    pub(super) fn pass_to_executor(
-        &mut self,
-        Message { framework_id, executor_id, data }: Message,
-    ) {
+    pub(super) fn pass_to_executor(&mut self, message: Message) {
+        let Message { framework_id, executor_id, data } = message;
         if let Some(container) = self.custom_executor(&framework_id, &executor_id) {
             self.send_to_executor(container.entry.id, Event::Message { data });
         }

@@ -9,7 +9,10 @@ use super::checkpoint::{self, ContainerEntry, TaskEntry, Termination};
 use super::container::{self, Identity, Order, Size};
 use super::{Agent, Container, Run, Timer, container_id};
 use crate::cluster::link::{self, ExecutorExited, Launch, ToMaster};
-use crate::mesos::{CommandInfo, ContainerId, Reason, Resources, TaskState, Uuid, executor};
+use crate::cluster::task;
+use crate::mesos::{
+    CommandInfo, ContainerId, Reason, Resources, TaskInfo, TaskState, Uuid, executor,
+};
 use crate::model::{self, Bytes, Class, Cpus};
 
 const SUBSCRIPTION_TIMEOUT: Duration = Duration::from_secs(60);
@@ -33,26 +36,11 @@ impl Container {
     }
 }
 
-impl Run {
-    fn new(entry: TaskEntry) -> Self {
-        Self {
-            entry,
-            patience: Duration::ZERO,
-            undelivered: None,
-            kill: None,
-            recent_updates: VecDeque::new(),
-        }
-    }
-}
-
 impl Agent {
     /// As in Mesos, only the commands of a framework that asked for checkpointing run on.
     pub(super) fn recover(&mut self, containers: Vec<ContainerEntry>, tasks: Vec<TaskEntry>) {
         for entry in tasks {
-            if let Some(deadline) = entry.must_finish_by {
-                self.timers.set(Timer::CompletionTime(entry.task.launch), deadline);
-            }
-            self.runs.insert(entry.task.launch, Run::new(entry));
+            self.add_run(entry, None);
         }
         for entry in containers {
             let id = entry.id;
@@ -70,11 +58,8 @@ impl Agent {
             self.order(Order::Adopt { identity, size: self.size_of(id) });
             if !runs_on {
                 let why = "the agent has restarted, and only a checkpointing framework's commands outlive that";
-                self.stop(
-                    id,
-                    Termination::by_agent(TaskState::Gone, Reason::AgentRestarted, why),
-                    None,
-                );
+                let gone = Termination::by_agent(TaskState::Gone, Reason::AgentRestarted, why);
+                self.stop(id, gone, None);
             }
         }
         self.order(Order::EndStrays);
@@ -111,14 +96,7 @@ impl Agent {
         let user = entry.task.user.clone();
         self.note_framework(framework);
         self.store(checkpoint::put_task(launch, Some(&entry)));
-        entry
-            .must_finish_by
-            .into_iter()
-            .for_each(|by| self.timers.set(Timer::CompletionTime(launch), by));
-        self.runs.insert(
-            launch,
-            Run { undelivered: info.executor.as_ref().map(|_| info.clone()), ..Run::new(entry) },
-        );
+        self.add_run(entry, info.executor.is_some().then(|| info.clone()));
 
         if let Some(termination) = obstacle {
             self.report(launch, &termination);
@@ -134,25 +112,30 @@ impl Agent {
         }
     }
 
+    fn add_run(&mut self, entry: TaskEntry, undelivered: Option<TaskInfo>) {
+        let launch = entry.task.launch;
+        if let Some(deadline) = entry.must_finish_by {
+            self.timers.set(Timer::CompletionTime(launch), deadline);
+        }
+        let (patience, recent_updates) = (Duration::ZERO, VecDeque::new());
+        self.runs.insert(launch, Run { entry, patience, undelivered, kill: None, recent_updates });
+    }
+
     fn obstacle_to(&self, wanted: &ContainerEntry, is_new: bool) -> Option<Termination> {
-        let dropped =
-            |reason, why: &str| Some(Termination::by_agent(TaskState::Dropped, reason, why));
         let has_namesake = wanted.custom.is_some()
             && self.custom_executor(&wanted.framework_id, &wanted.executor_id).is_some();
-        if self.leaving_by.is_some() {
-            dropped(Reason::AgentRemoved, "the agent is shutting down")
+        let is_over =
+            self.containers.get(&wanted.id).is_none_or(|it| it.entry.termination.is_some());
+        let (reason, why) = if self.leaving_by.is_some() {
+            (Reason::AgentRemoved, "the agent is shutting down")
         } else if is_new && has_namesake {
-            dropped(
-                Reason::ExecutorTerminated,
-                "an earlier executor with this id is still shutting down",
-            )
-        } else if !is_new
-            && self.containers.get(&wanted.id).is_none_or(|it| it.entry.termination.is_some())
-        {
-            dropped(Reason::ExecutorTerminated, "its executor has exited, or is shutting down")
+            (Reason::ExecutorTerminated, "an earlier executor with this id is still shutting down")
+        } else if !is_new && is_over {
+            (Reason::ExecutorTerminated, "its executor has exited, or is shutting down")
         } else {
-            None
-        }
+            return None;
+        };
+        Some(Termination::by_agent(TaskState::Dropped, reason, why))
     }
 
     fn start(&mut self, entry: ContainerEntry, command: CommandInfo, user: String) {
@@ -160,7 +143,7 @@ impl Agent {
         let mut environment = vec![
             ("MESOS_FRAMEWORK_ID".to_owned(), entry.framework_id.as_str().to_owned()),
             ("MESOS_EXECUTOR_ID".into(), entry.executor_id.as_str().into()),
-            ("MESOS_AGENT_ENDPOINT".into(), self.address.to_string()),
+            ("MESOS_AGENT_ENDPOINT".into(), self.settings.address.to_string()),
         ];
         if entry.custom.is_some() {
             let grace = format!("{}secs", entry.shutdown_grace().as_secs_f64());
@@ -196,19 +179,14 @@ impl Agent {
 
     /// The executor's own, and those of its live tasks.
     pub(super) fn resources_of(&self, id: Uuid) -> Resources {
-        let custom = self.containers.get(&id).and_then(|container| container.entry.custom.as_ref());
-        let tasks = self.live_runs_in(id).map(|run| &run.entry.task.resources);
-        tasks.chain(custom.map(|executor| &executor.resources)).sum()
+        task::in_use(self.executor_in(id), self.tasks().filter(|task| task.container == id))
     }
 
     /// Limits are a command's. An executor's tasks share its container, and it must limit them itself.
     fn size_of(&self, id: Uuid) -> Size {
         let resources = self.resources_of(id);
-        let command = self
-            .runs
-            .get(&id)
-            .map(|run| &run.entry)
-            .filter(|entry| entry.task.executor_id.is_none());
+        let entry = self.runs.get(&id).map(|run| &run.entry);
+        let command = entry.filter(|entry| entry.task.executor_id.is_none());
         Size {
             cpus: Cpus(resources.amount("cpus").as_f64()),
             memory: mebibytes(resources.amount("mem").as_f64()),
@@ -218,7 +196,7 @@ impl Agent {
     }
 
     pub(super) fn resize(&mut self, id: Uuid) {
-        if self.containers.get(&id).is_some_and(|container| container.entry.custom.is_some()) {
+        if self.executor_in(id).is_some() {
             self.order(Order::Resize { container: container_id(id), size: self.size_of(id) });
         }
     }

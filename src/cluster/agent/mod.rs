@@ -23,7 +23,7 @@ use self::container::{Order, Report};
 use self::debounce::Debouncer;
 use super::link::{Numbered, Register, Sequence, ToAgent, ToMaster};
 use super::stored::Change;
-use super::task::Task;
+use super::task::{self, Executor, Task};
 use super::timers::Timers;
 use super::{Rejection, StreamId};
 use crate::mesos::operator::KillContainer;
@@ -154,9 +154,7 @@ struct Counts {
 }
 
 pub(crate) struct Agent {
-    hostname: String,
-    address: SocketAddr,
-    declared: Resources,
+    settings: Settings,
     /// What is declared, with dynamic reservations.
     total: Resources,
     name: Name,
@@ -187,16 +185,13 @@ fn container_id(container: Uuid) -> ContainerId {
 
 impl Agent {
     pub(crate) fn new(settings: Settings, checkpoint: Checkpoint, now: Time) -> Self {
-        let Settings { hostname, address, resources, seed } = settings;
-        let mut random = Pcg64Mcg::seed_from_u64(seed);
+        let mut random = Pcg64Mcg::seed_from_u64(settings.seed);
         let name = checkpoint
             .name
             .unwrap_or_else(|| Name { key: Uuid::random(&mut random), agent_id: None });
         let mut agent = Self {
-            hostname,
-            address,
-            total: resources.clone(),
-            declared: resources,
+            total: settings.resources.clone(),
+            settings,
             out: [Output::Store(checkpoint::put_name(&name))].into(),
             name,
             started: now,
@@ -291,19 +286,31 @@ impl Agent {
         self.frameworks.get(framework).is_some_and(|info| info.has(capability))
     }
 
-    fn live_runs(&self) -> impl Iterator<Item = &Run> {
-        self.runs.values().filter(|run| run.entry.task.state.holds_resources())
+    fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.runs.values().map(|run| &run.entry.task)
+    }
+
+    fn launches_where(&self, is_meant: impl Fn(&Task) -> bool) -> Vec<Uuid> {
+        self.tasks().filter(|task| is_meant(task)).map(|task| task.launch).collect()
+    }
+
+    fn executors(&self) -> impl Iterator<Item = &Executor> {
+        self.containers.values().filter_map(|container| container.entry.custom.as_ref())
+    }
+
+    /// The custom executor in a container.
+    fn executor_in(&self, container: Uuid) -> Option<&Executor> {
+        self.containers.get(&container)?.entry.custom.as_ref()
     }
 
     fn live_runs_in(&self, container: Uuid) -> impl Iterator<Item = &Run> {
-        self.live_runs().filter(move |run| run.entry.task.container == container)
+        let is_live_here =
+            move |task: &Task| task.container == container && task.state.holds_resources();
+        self.runs.values().filter(move |run| is_live_here(&run.entry.task))
     }
 
     fn in_use(&self) -> Resources {
-        let executors =
-            self.containers.values().filter_map(|container| container.entry.custom.as_ref());
-        let tasks = self.live_runs().map(|run| &run.entry.task.resources);
-        tasks.chain(executors.map(|executor| &executor.resources)).sum()
+        task::in_use(self.executors(), self.tasks())
     }
 
     fn revocable_total(&self) -> Resources {
@@ -326,7 +333,7 @@ impl Agent {
 
     /// Forgets a framework that has nothing left here.
     fn forget_if_idle(&mut self, framework: &FrameworkId) {
-        let is_here = self.runs.values().any(|run| run.entry.task.framework_id == *framework)
+        let is_here = self.tasks().any(|task| task.framework_id == *framework)
             || self.containers.values().any(|container| container.entry.framework_id == *framework);
         if !is_here && self.frameworks.remove(framework).is_some() {
             self.store(checkpoint::put_framework(framework, None));

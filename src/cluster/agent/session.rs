@@ -24,17 +24,13 @@ impl Agent {
             version: link::VERSION,
             key: self.name.key,
             agent_id: self.name.agent_id.clone(),
-            hostname: self.hostname.clone(),
-            address: self.address,
-            resources: self.declared.clone(),
+            hostname: self.settings.hostname.clone(),
+            address: self.settings.address,
+            resources: self.settings.resources.clone(),
             revocable: self.revocable_total(),
             frameworks: self.frameworks.values().cloned().collect(),
-            executors: self
-                .containers
-                .values()
-                .filter_map(|container| container.entry.custom.clone())
-                .collect(),
-            tasks: self.runs.values().map(|run| run.entry.task.clone()).collect(),
+            executors: self.executors().cloned().collect(),
+            tasks: self.tasks().cloned().collect(),
         };
         self.out.push_back(Output::Connect {
             session: self.link.session,
@@ -88,10 +84,8 @@ impl Agent {
             ToAgent::Refused { message } => return self.lose_link(session, &message, true),
             ToAgent::Dismissed => {
                 let why = "this machine is down for maintenance";
-                self.abandon_where(
-                    |_| true,
-                    &Termination::by_agent(TaskState::Lost, Reason::AgentRemoved, why),
-                );
+                let termination = Termination::by_agent(TaskState::Lost, Reason::AgentRemoved, why);
+                self.abandon_where(|_| true, &termination);
                 return self.lose_link(session, why, false);
             }
             ToAgent::Launch(launch) => self.launch(*launch),
@@ -108,32 +102,24 @@ impl Agent {
     }
 
     fn on_registered(&mut self, registered: Registered) {
-        let Registered {
-            agent_id,
-            total,
-            patience,
-            has_credentials,
-            frameworks,
-            removed_frameworks,
-            abandoned,
-        } = registered;
+        let agent_id = registered.agent_id;
         info!("registered as agent {agent_id}");
         if self.name.agent_id.replace(agent_id) != self.name.agent_id {
             self.store(checkpoint::put_name(&self.name));
         }
-        self.total = total;
+        self.total = registered.total;
         self.link = Link {
             session: self.link.session,
             sequence: self.link.sequence.take(),
             is_registered: true,
             has_ever_registered: true,
-            has_credentials,
-            patience: patience.as_duration(),
+            has_credentials: registered.has_credentials,
+            patience: registered.patience.as_duration(),
             ..Link::default()
         };
-        removed_frameworks.iter().for_each(|id| self.remove_framework(id));
-        abandoned.into_iter().for_each(|launch| self.abandon(launch));
-        frameworks.into_iter().for_each(|info| self.update_framework(info));
+        registered.removed_frameworks.iter().for_each(|id| self.remove_framework(id));
+        registered.abandoned.into_iter().for_each(|launch| self.abandon(launch));
+        registered.frameworks.into_iter().for_each(|info| self.update_framework(info));
     }
 
     /// Its scheduler may have missed updates, so they go again at once.
@@ -142,8 +128,7 @@ impl Agent {
             return;
         };
         self.note_framework(info);
-        let runs = self.runs.iter().filter(|(_, run)| run.entry.task.framework_id == id);
-        for launch in runs.map(|(launch, _)| *launch).collect::<Vec<_>>() {
+        for launch in self.launches_where(|task| task.framework_id == id) {
             self.send_first(launch);
         }
     }

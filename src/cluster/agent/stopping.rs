@@ -9,8 +9,9 @@ use super::container::{Ending, Order};
 use super::{Agent, Container, Output, Timer, container_id};
 use crate::cluster::Rejection;
 use crate::cluster::link::{self, ToMaster};
+use crate::mesos::TaskState::{Failed, Finished, Gone, Killed, Killing, Lost, Running};
 use crate::mesos::operator::KillContainer;
-use crate::mesos::{ContainerId, FrameworkId, KillPolicy, Reason, TaskState, Uuid, executor};
+use crate::mesos::{Capability, ContainerId, FrameworkId, KillPolicy, Reason, Uuid, executor};
 use crate::model::{Cpus, Text};
 
 const SIGKILL: i32 = 9;
@@ -35,67 +36,42 @@ fn grace_of(policy: Option<KillPolicy>) -> Option<Duration> {
 
 /// How to report the live tasks of a container that has ended.
 fn termination_of(container: &Container, ending: &Ending) -> Termination {
-    use TaskState::{Failed, Finished, Gone};
+    use Reason::*;
     let is_command = container.entry.custom.is_none();
     let how = match ending {
         Ending::Exited(status) => format!("exited with status {status}"),
         Ending::Signalled(signal) => format!("terminated with signal {signal}"),
         _ => String::new(),
     };
-    match (&container.entry.termination, ending) {
+    let has_succeeded = *ending == Ending::Exited(0);
+    let state = if has_succeeded { Finished } else { Failed };
+    let by_command = Termination::by_executor(state, format!("Command {how}"));
+    if let Some(termination) = &container.entry.termination {
         // It ended by itself while no agent was there, and so before it was told to.
-        (Some(termination), Ending::Exited(_))
-            if termination.reason == Some(Reason::AgentRestarted)
-                && container.pid.is_none()
-                && is_command =>
-        {
-            Termination::by_executor(
-                if *ending == Ending::Exited(0) { Finished } else { Failed },
-                format!("Command {how}"),
-            )
-        }
-        (Some(termination), _) => termination.clone(),
-        (None, Ending::Preempted(why)) => Termination::by_agent(
-            Gone,
-            Reason::ContainerPreempted,
-            format!("Container preempted by QoS correction: {why}"),
-        ),
-        (None, Ending::OutOfMemory) => Termination::by_agent(
-            Failed,
-            Reason::ContainerLimitationMemory,
-            "Memory limit exceeded",
-        ),
-        (None, Ending::LaunchFailed(why)) => Termination::by_agent(
-            Failed,
-            Reason::ContainerLaunchFailed,
-            format!("Failed to launch container: {why}"),
-        ),
-        (None, Ending::Vanished) => {
-            let reason = if container.is_adopted {
-                Reason::AgentRestarted
-            } else {
-                Reason::ExecutorTerminated
-            };
-            Termination::by_agent(
-                Gone,
-                reason,
-                "its processes are gone, and left no word of how they ended",
-            )
-        }
-        (None, Ending::Exited(0)) if is_command => {
-            Termination::by_executor(Finished, format!("Command {how}"))
-        }
-        (None, _) if is_command && !container.was_signalled => {
-            Termination::by_executor(Failed, format!("Command {how}"))
-        }
-        (None, _) => {
-            Termination::by_agent(Failed, Reason::ExecutorTerminated, format!("Executor {how}"))
-        }
+        let ended_first = matches!(ending, Ending::Exited(_))
+            && termination.reason == Some(AgentRestarted)
+            && container.pid.is_none();
+        return if is_command && ended_first { by_command } else { termination.clone() };
     }
+    let vanished = || "its processes are gone, and left no word of how they ended".into();
+    let (state, reason, message) = match ending {
+        Ending::Preempted(why) => {
+            (Gone, ContainerPreempted, format!("Container preempted by QoS correction: {why}"))
+        }
+        Ending::OutOfMemory => (Failed, ContainerLimitationMemory, "Memory limit exceeded".into()),
+        Ending::LaunchFailed(why) => {
+            (Failed, ContainerLaunchFailed, format!("Failed to launch container: {why}"))
+        }
+        Ending::Vanished if container.is_adopted => (Gone, AgentRestarted, vanished()),
+        Ending::Vanished => (Gone, ExecutorTerminated, vanished()),
+        _ if is_command && (has_succeeded || !container.was_signalled) => return by_command,
+        _ => (Failed, ExecutorTerminated, format!("Executor {how}")),
+    };
+    Termination::by_agent(state, reason, message)
 }
 
 impl Agent {
-    /// Begins to end a container. The first fate stands.
+    /// Begins to end a container. The first termination stands.
     pub(super) fn stop(&mut self, id: Uuid, termination: Termination, grace: Option<Duration>) {
         let Some(container) = self.containers.get_mut(&id) else { return };
         // The master has freed its resources already, or the agent cannot wait.
@@ -108,11 +84,8 @@ impl Agent {
         let (entry, is_subscribed) = (container.entry.clone(), container.stream.is_some());
         self.store(checkpoint::put_container(id, Some(&entry)));
         let own = grace_of(self.runs.get(&id).and_then(|run| run.entry.kill_policy));
-        let mut grace = grace.unwrap_or(if entry.custom.is_some() {
-            entry.shutdown_grace()
-        } else {
-            own.unwrap_or(KILL_GRACE)
-        });
+        let usual = if entry.custom.is_some() { Some(entry.shutdown_grace()) } else { own };
+        let mut grace = grace.or(usual).unwrap_or(KILL_GRACE);
         if is_urgent || self.leaving_by.is_some() {
             grace = grace.min(SHUTDOWN_GRACE);
         }
@@ -137,18 +110,14 @@ impl Agent {
         let task = run.entry.task.clone();
         let Some(container) = self.containers.get(&task.container) else { return };
         if container.entry.custom.is_none() {
-            self.kill_command(
-                launch,
-                Termination::by_executor(TaskState::Killed, "Command killed by its framework"),
-                grace_of(policy),
-            );
+            let killed = Termination::by_executor(Killed, "Command killed by its framework");
+            self.kill_command(launch, killed, grace_of(policy));
         } else if container.stream.is_none() && run.undelivered.is_some() {
-            let termination = Termination::by_agent(
-                TaskState::Killed,
-                Reason::TaskKilledDuringLaunch,
-                "Killed before delivery to the executor",
+            let why = "Killed before delivery to the executor";
+            self.report(
+                launch,
+                &Termination::by_agent(Killed, Reason::TaskKilledDuringLaunch, why),
             );
-            self.report(launch, &termination);
             // An executor with nothing to launch might wait for good.
             if self.live_runs_in(task.container).next().is_none() {
                 self.shut_down_executor(task.container);
@@ -162,45 +131,31 @@ impl Agent {
 
     fn kill_command(&mut self, launch: Uuid, termination: Termination, grace: Option<Duration>) {
         let Some(task) = self.runs.get(&launch).map(|run| &run.entry.task) else { return };
-        if task.state == TaskState::Running
-            && self.has(&task.framework_id, crate::mesos::Capability::TaskKillingState)
-        {
-            self.report(launch, &Termination::by_executor(TaskState::Killing, ""));
+        if task.state == Running && self.has(&task.framework_id, Capability::TaskKillingState) {
+            self.report(launch, &Termination::by_executor(Killing, ""));
         }
         self.stop(launch, termination, grace);
     }
 
     pub(super) fn time_out(&mut self, launch: Uuid) {
-        let termination = Termination::by_executor(
-            TaskState::Failed,
-            "Command ran for longer than its max_completion_time",
-        );
-        self.kill_command(
-            launch,
-            Termination { reason: Some(Reason::MaxCompletionTimeReached), ..termination },
-            Some(Duration::ZERO),
-        );
+        let why = "Command ran for longer than its max_completion_time";
+        let reason = Some(Reason::MaxCompletionTimeReached);
+        let termination = Termination { reason, ..Termination::by_executor(Failed, why) };
+        self.kill_command(launch, termination, Some(Duration::ZERO));
     }
 
     pub(super) fn shut_down_executor(&mut self, id: Uuid) {
         let why = "its framework shut the executor down";
-        let termination = match self
-            .containers
-            .get(&id)
-            .is_some_and(|container| container.entry.custom.is_some())
-        {
-            true => Termination::by_agent(TaskState::Gone, Reason::ExecutorTerminated, why),
-            false => Termination::by_executor(TaskState::Killed, why),
+        let termination = match self.executor_in(id) {
+            Some(_) => Termination::by_agent(Gone, Reason::ExecutorTerminated, why),
+            None => Termination::by_executor(Killed, why),
         };
         self.stop(id, termination, None);
     }
 
     pub(super) fn give_up_on_executor(&mut self, id: Uuid) {
-        let termination = Termination::by_agent(
-            TaskState::Failed,
-            Reason::ExecutorRegistrationTimeout,
-            "the executor did not subscribe in time",
-        );
+        let why = "the executor did not subscribe in time";
+        let termination = Termination::by_agent(Failed, Reason::ExecutorRegistrationTimeout, why);
         self.stop(id, termination, Some(Duration::ZERO));
     }
 
@@ -232,21 +187,15 @@ impl Agent {
                 task.task_id
             );
             let why = "it shared an executor with a task that had been reported lost";
-            self.stop(
-                task.container,
-                Termination::by_agent(TaskState::Gone, Reason::AgentReregistered, why),
-                None,
-            );
+            let termination = Termination::by_agent(Gone, Reason::AgentReregistered, why);
+            self.stop(task.container, termination, None);
         }
-        self.retire(launch, TaskState::Lost);
+        self.retire(launch, Lost);
     }
 
     pub(super) fn remove_framework(&mut self, id: &FrameworkId) {
-        let termination = Termination::by_agent(
-            TaskState::Killed,
-            Reason::FrameworkRemoved,
-            "its framework is removed",
-        );
+        let termination =
+            Termination::by_agent(Killed, Reason::FrameworkRemoved, "its framework is removed");
         self.abandon_where(|framework| framework == id, &termination);
     }
 
@@ -262,8 +211,7 @@ impl Agent {
             info!("executor {} is ended: {}", entry.executor_id, termination.message);
             self.stop(entry.id, termination.clone(), None);
         }
-        let runs = self.runs.iter().filter(|(_, run)| is_meant(&run.entry.task.framework_id));
-        for launch in runs.map(|(launch, _)| *launch).collect::<Vec<_>>() {
+        for launch in self.launches_where(|task| is_meant(&task.framework_id)) {
             self.retire(launch, termination.state);
         }
     }
@@ -273,21 +221,11 @@ impl Agent {
             return;
         }
         self.send_to_master(ToMaster::Leaving);
-        self.leave_within(if self.containers.is_empty() {
-            FAREWELL
-        } else {
-            SHUTDOWN_GRACE + FAREWELL
-        });
+        let grace = if self.containers.is_empty() { Duration::ZERO } else { SHUTDOWN_GRACE };
+        self.leave_within(grace + FAREWELL);
+        let gone = Termination::by_agent(Gone, Reason::AgentRemoved, "the agent has shut down");
         for id in self.containers.keys().copied().collect::<Vec<_>>() {
-            self.stop(
-                id,
-                Termination::by_agent(
-                    TaskState::Gone,
-                    Reason::AgentRemoved,
-                    "the agent has shut down",
-                ),
-                None,
-            );
+            self.stop(id, gone.clone(), None);
         }
     }
 
@@ -311,13 +249,8 @@ impl Agent {
         } else if termination.reason == Some(Reason::ContainerLaunchFailed) {
             info!("executor {}: {}", container.entry.executor_id, Text(&termination.message));
         }
-        for timer in [
-            Timer::Subscription(id),
-            Timer::Grace(id),
-            Timer::Heartbeat(id),
-            Timer::CompletionTime(id),
-        ] {
-            self.timers.cancel(&timer);
+        for timer in [Timer::Subscription, Timer::Grace, Timer::Heartbeat, Timer::CompletionTime] {
+            self.timers.cancel(&timer(id));
         }
         self.out.extend(container.stream.map(Output::Close));
         for launch in self.live_runs_in(id).map(|run| run.entry.task.launch).collect::<Vec<_>>() {

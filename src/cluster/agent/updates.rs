@@ -8,7 +8,7 @@ use super::checkpoint::{self, Termination};
 use super::{Agent, Timer, container_id};
 use crate::cluster::link::{ToMaster, Update};
 use crate::cluster::view::without_nulls;
-use crate::mesos::{Capability, ExecutorId, TaskState, TaskStatus, Uuid};
+use crate::mesos::{Capability, TaskState, TaskStatus, Uuid};
 use crate::model::Backoff;
 
 const RETRY: Backoff =
@@ -19,16 +19,12 @@ impl Agent {
     /// Makes an update of the agent's own.
     pub(super) fn report(&mut self, launch: Uuid, termination: &Termination) {
         let Some(run) = self.runs.get(&launch) else { return };
+        let Termination { state, source, reason, message } = termination.clone();
         let status = TaskStatus {
-            reason: termination.reason,
-            message: Some(termination.message.clone()).filter(|message| !message.is_empty()),
+            reason,
+            message: Some(message).filter(|message| !message.is_empty()),
             uuid: Some(Uuid::random(&mut self.random)),
-            ..TaskStatus::new(
-                run.entry.task.task_id.clone(),
-                termination.state,
-                termination.source,
-                self.now,
-            )
+            ..TaskStatus::new(run.entry.task.task_id.clone(), state, source, self.now)
         };
         self.enqueue(launch, status);
     }
@@ -43,9 +39,7 @@ impl Agent {
         status.state =
             status.state.as_seen(self.has(&task.framework_id, Capability::PartitionAware));
         status.agent_id = Some(task.agent_id.clone());
-        status.executor_id = Some(
-            task.executor_id.clone().unwrap_or_else(|| ExecutorId::new(task.task_id.as_str())),
-        );
+        status.executor_id = Some(task.executor());
         status.container_status = Some(self.container_status(container));
         let state = status.state;
 
@@ -75,7 +69,7 @@ impl Agent {
         without_nulls(json!({
             "container_id": container_id(id),
             "executor_pid": self.containers.get(&id).and_then(|container| container.pid),
-            "network_infos": [{"ip_addresses": [{"ip_address": self.address.ip()}]}],
+            "network_infos": [{"ip_addresses": [{"ip_address": self.settings.address.ip()}]}],
         }))
     }
 
@@ -106,14 +100,14 @@ impl Agent {
 
     pub(super) fn acknowledge(&mut self, launch: Uuid, uuid: Uuid) {
         let Some(entry) = self.runs.get_mut(&launch).map(|run| &mut run.entry) else { return };
-        let Some(recent_updates) =
+        let Some(acknowledged) =
             entry.unacknowledged.pop_front_if(|first| first.uuid == Some(uuid))
         else {
             return;
         };
         self.timers.cancel(&Timer::Resend(launch));
-        if recent_updates.state.is_terminal() {
-            return self.retire(launch, recent_updates.state);
+        if acknowledged.state.is_terminal() {
+            return self.retire(launch, acknowledged.state);
         }
         if let Some(next) = entry.unacknowledged.front() {
             entry.task.note(next);

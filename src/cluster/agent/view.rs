@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{Agent, Container, Run, container_id};
-use crate::cluster::metrics::{self, Metrics, add_resources, add_tasks};
+use crate::cluster::metrics::{Metrics, add_resources, add_tasks};
 use crate::cluster::task::Task;
 use crate::cluster::view::{
-    agent_resources_v0, flags_v1, framework_v0, merged, reply_v1, version, without_nulls,
+    agent_resources_v0, framework_v0, merged, named_values, reply_v1, version, without_nulls,
 };
 use crate::mesos::operator::AgentCall;
-use crate::mesos::{AgentInfo, ContainerId, ExecutorInfo, Form, FrameworkId, FrameworkInfo, Uuid};
+use crate::mesos::{
+    AgentInfo, ContainerId, ExecutorId, ExecutorInfo, Form, FrameworkId, FrameworkInfo, Uuid,
+};
 use crate::model::Time;
 
 /// Each container's statistics, as Mesos's `ResourceStatistics`.
@@ -26,12 +28,10 @@ impl Container {
     }
 
     fn source(&self) -> &str {
-        let custom = self
-            .entry
-            .custom
-            .as_ref()
-            .map(|executor| executor.info.source.as_deref().unwrap_or_default());
-        custom.unwrap_or(self.entry.executor_id.as_str())
+        match &self.entry.custom {
+            Some(executor) => executor.info.source.as_deref().unwrap_or_default(),
+            None => self.entry.executor_id.as_str(),
+        }
     }
 
     /// How both usage endpoints name it.
@@ -56,19 +56,19 @@ impl Run {
 impl Agent {
     pub(super) fn info(&self) -> AgentInfo {
         AgentInfo {
-            hostname: self.hostname.clone(),
-            port: Some(self.address.port()),
+            hostname: self.settings.hostname.clone(),
+            port: Some(self.settings.address.port()),
             id: self.name.agent_id.clone(),
-            resources: self.declared.to_wire(Form::Both),
+            resources: self.settings.resources.to_wire(Form::Both),
         }
     }
 
     fn flags(&self) -> BTreeMap<&'static str, String> {
         BTreeMap::from([
-            ("hostname", self.hostname.clone()),
-            ("ip", self.address.ip().to_string()),
-            ("port", self.address.port().to_string()),
-            ("resources", self.declared.to_string()),
+            ("hostname", self.settings.hostname.clone()),
+            ("ip", self.settings.address.ip().to_string()),
+            ("port", self.settings.address.port().to_string()),
+            ("resources", self.settings.resources.to_string()),
         ])
     }
 
@@ -105,42 +105,12 @@ impl Agent {
     /// `/state`
     pub(crate) fn state(&self, sandbox: impl Fn(&ContainerId) -> String) -> Value {
         let framework = |(id, info): (&FrameworkId, &FrameworkInfo)| {
-            let (mut running, mut completed) = (BTreeMap::new(), BTreeMap::new());
-            for container in
-                self.containers.values().filter(|container| container.entry.framework_id == *id)
-            {
-                running.insert(
-                    container.entry.id,
-                    (container.entry.executor_id.as_str(), Some(container)),
-                );
-            }
-            let tasks = self
-                .runs
-                .values()
-                .map(|run| &run.entry.task)
-                .chain(self.completed.iter().map(|it| &it.0));
-            for task in tasks
-                .filter(|task| task.framework_id == *id && !running.contains_key(&task.container))
-            {
-                let name =
-                    task.executor_id.as_ref().map_or(task.task_id.as_str(), |id| id.as_str());
-                completed.insert(task.container, (name, None));
-            }
-            let [running, completed] = [running, completed].map(|executors| {
-                let show = |(id, (name, container))| {
-                    self.executor_v0(id, name, container, sandbox(&container_id(id)))
-                };
-                executors.into_iter().map(show).collect::<Value>()
-            });
-            merged(
-                framework_v0(id, info),
-                json!({"executors": running, "completed_executors": completed}),
-            )
+            merged(framework_v0(id, info), self.executors_v0(id, &sandbox))
         };
         let own = json!({
             "id": self.name.agent_id.as_ref().map_or("", |id| id.as_str()),
-            "pid": format!("slave(1)@{}", self.address),
-            "hostname": self.hostname,
+            "pid": format!("slave(1)@{}", self.settings.address),
+            "hostname": self.settings.hostname,
             "start_time": self.started,
             "flags": self.flags(),
             "frameworks": self.frameworks.iter().map(framework).collect::<Value>(),
@@ -149,19 +119,28 @@ impl Agent {
         [version(), agent_resources_v0(&self.total)].into_iter().fold(own, merged)
     }
 
-    fn executor_v0(
-        &self,
-        id: Uuid,
-        name: &str,
-        container: Option<&Container>,
-        directory: String,
-    ) -> Value {
-        let runs = || self.runs.values().filter(move |run| run.entry.task.container == id);
+    /// A framework's executors that run, and those of which only tasks are left.
+    fn executors_v0(&self, of: &FrameworkId, sandbox: impl Fn(&ContainerId) -> String) -> Value {
+        let running = self.containers.iter().filter(|(_, it)| it.entry.framework_id == *of);
+        let running = running.map(|(id, it)| (*id, it.entry.executor_id.clone()));
+        let tasks = self.tasks().chain(self.completed.iter().map(|it| &it.0));
+        let left = tasks
+            .filter(|it| it.framework_id == *of && !self.containers.contains_key(&it.container));
+        let completed: BTreeMap<_, _> = left.map(|it| (it.container, it.executor())).collect();
+        let show = |(id, name)| self.executor_v0(id, &name, sandbox(&container_id(id)));
+        json!({
+            "executors": running.map(show).collect::<Value>(),
+            "completed_executors": completed.into_iter().map(show).collect::<Value>(),
+        })
+    }
+
+    fn executor_v0(&self, id: Uuid, name: &ExecutorId, directory: String) -> Value {
+        let (container, name) = (self.containers.get(&id), name.as_str());
         let live = |is_queued| {
             let runs = self.live_runs_in(id).filter(|run| run.is_queued(self) == is_queued);
             runs.map(|run| run.entry.task.v0()).collect::<Value>()
         };
-        let ended = runs().map(|run| &run.entry.task).filter(|task| task.state.is_terminal());
+        let ended = self.tasks().filter(|task| task.container == id && task.state.is_terminal());
         let completed = self.completed.iter().map(|it| &it.0).filter(|task| task.container == id);
         let resources = self.resources_of(id);
         without_nulls(json!({
@@ -179,11 +158,7 @@ impl Agent {
     }
 
     pub(crate) fn metrics(&self, now: Time) -> Metrics {
-        let terminating = self
-            .containers
-            .values()
-            .filter(|container| container.entry.termination.is_some())
-            .count();
+        let terminating = self.containers.values().flat_map(|it| &it.entry.termination).count();
         let figures = [
             ("registered", f64::from(u8::from(self.link.is_registered))),
             ("uptime_secs", now.secs_since(self.started)),
@@ -194,13 +169,9 @@ impl Agent {
             ("executors_preempted", self.counts.executors_preempted as f64),
         ];
         let mut metrics = figures.map(|(name, value)| (format!("slave/{name}"), value)).into();
-        add_resources(
-            &mut metrics,
-            "slave",
-            &(self.revocable_total() + &self.total),
-            &self.in_use(),
-        );
-        let states = self.runs.values().map(|run| run.entry.task.state);
+        let total = self.revocable_total() + &self.total;
+        add_resources(&mut metrics, "slave", &total, &self.in_use());
+        let states = self.tasks().map(|task| task.state);
         add_tasks(&mut metrics, "slave", states, &self.counts.tasks_ended);
         metrics
     }
@@ -210,24 +181,27 @@ impl Agent {
         let (name, payload) = match call {
             AgentCall::GetHealth => ("GET_HEALTH", json!({"healthy": true})),
             AgentCall::GetVersion => ("GET_VERSION", json!({"version_info": version()})),
-            AgentCall::GetFlags => ("GET_FLAGS", flags_v1(self.flags())),
-            AgentCall::GetMetrics {} => ("GET_METRICS", metrics::listed(self.metrics(now))),
+            AgentCall::GetFlags => ("GET_FLAGS", json!({"flags": named_values(self.flags())})),
+            AgentCall::GetMetrics {} => {
+                ("GET_METRICS", json!({"metrics": named_values(self.metrics(now))}))
+            }
             AgentCall::GetAgent => ("GET_AGENT", json!({"agent_info": self.info()})),
             AgentCall::GetContainers => ("GET_CONTAINERS", self.containers_v1(usage)),
             AgentCall::GetFrameworks => ("GET_FRAMEWORKS", self.frameworks_v1()),
             AgentCall::GetExecutors => ("GET_EXECUTORS", self.executors_v1()),
             AgentCall::GetTasks => ("GET_TASKS", self.tasks_v1()),
-            AgentCall::GetState => {
-                let (tasks, executors, frameworks) =
-                    (self.tasks_v1(), self.executors_v1(), self.frameworks_v1());
-                (
-                    "GET_STATE",
-                    json!({"get_tasks": tasks, "get_executors": executors, "get_frameworks": frameworks}),
-                )
-            }
+            AgentCall::GetState => ("GET_STATE", self.state_v1()),
             AgentCall::KillContainer(_) | AgentCall::Unknown => return None,
         };
         Some(reply_v1(name, payload))
+    }
+
+    fn state_v1(&self) -> Value {
+        json!({
+            "get_tasks": self.tasks_v1(),
+            "get_executors": self.executors_v1(),
+            "get_frameworks": self.frameworks_v1(),
+        })
     }
 
     fn containers_v1(&self, usage: &Usage) -> Value {
@@ -268,11 +242,8 @@ impl Agent {
 
     fn tasks_v1(&self) -> Value {
         let tasks = |is_wanted: &dyn Fn(&Run) -> bool| {
-            self.runs
-                .values()
-                .filter(|run| is_wanted(run))
-                .map(|run| run.entry.task.v1())
-                .collect::<Value>()
+            let runs = self.runs.values().filter(|run| is_wanted(run));
+            runs.map(|run| run.entry.task.v1()).collect::<Value>()
         };
         json!({
             "queued_tasks": tasks(&|run| run.is_queued(self)),

@@ -50,29 +50,16 @@ pub(super) struct Agent {
     pub(super) has_gpus: bool,
     pub(super) filters: Filters,
     pub(super) maintenance: Option<Maintenance>,
-    total: Resources,
+    pub(super) total: Resources,
     /// By the framework's slot. None is empty.
-    holdings: BTreeMap<usize, Holding>,
-    free: Resources,
+    pub(super) holdings: BTreeMap<usize, Holding>,
+    pub(super) free: Resources,
     unwanted: Option<Unwanted>,
 }
 
 impl Agent {
     pub(super) fn new(id: AgentId, serial: u64) -> Self {
         Self { id, serial, is_active: true, ..Self::default() }
-    }
-
-    pub(super) fn free(&self) -> &Resources {
-        &self.free
-    }
-
-    pub(super) fn holders(&self) -> impl Iterator<Item = usize> {
-        self.holdings.keys().copied()
-    }
-
-    #[cfg(test)]
-    pub(super) fn resources(&self) -> (&Resources, &BTreeMap<usize, Holding>) {
-        (&self.total, &self.holdings)
     }
 
     pub(super) fn is_worth_a_visit(&self, now: Epochs) -> bool {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::mesos::{Key, Milli, Quantities, Resources};
+use crate::mesos::{Milli, Quantities};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Change {
@@ -81,15 +81,6 @@ impl Amounts {
 
 pub(super) fn narrow(thousandths: u128) -> Milli {
     Milli(u64::try_from(thousandths).unwrap_or(u64::MAX))
-}
-
-pub(super) fn scalars(resources: &Resources) -> impl Iterator<Item = (&Key, Milli)> + Clone {
-    resources.iter().filter_map(|entry| Some((&entry.key, entry.value.as_scalar()?)))
-}
-
-/// Neither reserved nor revocable. Quota cuts only scalars of this kind.
-pub(super) fn is_plain(key: &Key) -> bool {
-    !key.revocable && key.reservations.is_empty()
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
 
 use super::Allocator;
-use super::amounts::{Amounts, Change, scalars};
+use super::amounts::{Amounts, Change};
 use crate::mesos::{Key, Milli, Role};
 
 /// Each sum that is not empty, under a name that says what it is.
@@ -27,73 +27,59 @@ fn lineage(role: &Role) -> impl Iterator<Item = Role> {
     successors(Some(role.clone()), Role::parent)
 }
 
-fn ensure(is_true: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
-    if is_true { Ok(()) } else { Err(fault()) }
-}
-
 impl Allocator {
-    pub(crate) fn audit(&self) -> Result<(), String> {
-        self.audit_agents()?;
-        self.audit_roles()?;
+    pub(crate) fn audit(&self) {
+        self.audit_agents();
+        self.audit_roles();
         let (cached, real) = (self.cached_sums().0, self.real_sums().0);
-        cached.keys().chain(real.keys()).try_for_each(|label| {
-            let (cached, real) = (cached.get(label), real.get(label));
-            ensure(cached == real, || format!("{label} is cached as {cached:?}, but is {real:?}"))
-        })
+        for label in cached.keys().chain(real.keys()) {
+            assert_eq!(cached.get(label), real.get(label), "the cache of {label}");
+        }
     }
 
-    fn audit_agents(&self) -> Result<(), String> {
+    fn audit_agents(&self) {
         let frameworks: BTreeSet<_> = self.frameworks.iter().map(|(slot, _)| slot).collect();
         let mut subscriptions = BTreeSet::new();
         for (role, of_role) in self.totals.roles.iter() {
             subscriptions.extend(of_role.subscribers().map(|framework| (framework, role)));
         }
         for (_, agent) in self.agents.iter() {
-            let (id, (total, holdings)) = (&agent.id, agent.resources());
-            let mut free = total.clone();
-            for holding in holdings.values() {
+            let (id, mut free) = (&agent.id, agent.total.clone());
+            for holding in agent.holdings.values() {
                 let held = (holding.offered.clone() + &holding.used).unallocated();
-                ensure(!held.is_empty(), || format!("{id} lists an empty holding"))?;
+                assert!(!held.is_empty(), "{id} lists an empty holding");
                 free -= &held;
             }
-            let cached = agent.free();
-            ensure(*cached == free, || format!("{id} has {free} free, not {cached}"))?;
-            let asked = agent.maintenance.iter().flat_map(|maintenance| maintenance.frameworks());
-            let are_known = agent.holders().chain(asked).all(|slot| frameworks.contains(&slot));
-            ensure(are_known, || format!("{id} remembers a removed framework"))?;
-            let are_live =
-                agent.filters.owners().all(|it| subscriptions.contains(&(it.framework, it.role)));
-            ensure(are_live, || format!("{id} has a filter with no subscription"))?;
+            assert_eq!(agent.free, free, "free on {id}");
+            let asked = agent.maintenance.iter().flat_map(|it| it.requests.keys());
+            let are_known = agent.holdings.keys().chain(asked).all(|it| frameworks.contains(it));
+            assert!(are_known, "{id} remembers a removed framework");
+            let mut owners = agent.filters.by_owner.keys();
+            let are_live = owners.all(|it| subscriptions.contains(&(it.framework, it.role)));
+            assert!(are_live, "{id} has a filter with no subscription");
         }
-        Ok(())
     }
 
-    fn audit_roles(&self) -> Result<(), String> {
+    fn audit_roles(&self) {
         let roles = &self.totals.roles;
-        let mut children = vec![0; roles.capacity()];
-        roles
-            .iter()
-            .filter_map(|(_, of_role)| of_role.parent)
-            .for_each(|parent| children[parent] += 1);
         let mut listed = BTreeSet::new();
         for (slot, of_role) in roles.iter() {
             let role = &of_role.role;
-            let is_linked = of_role.children == children[slot]
-                && of_role.parent.map(|parent| roles[parent].role.clone()) == role.parent();
-            ensure(is_linked, || format!("{role} is out of place in the tree"))?;
-            ensure(of_role.children + of_role.members.len() > 0, || format!("{role} is unused"))?;
+            let children = roles.iter().filter(|(_, child)| child.parent == Some(slot)).count();
+            let parent = of_role.parent.map(|parent| roles[parent].role.clone());
+            assert_eq!((of_role.children, parent), (children, role.parent()), "around {role}");
+            assert!(children + of_role.members.len() > 0, "{role} is unused");
             for (&framework, member) in &of_role.members {
                 let id = &self.frameworks[framework].id;
                 let is_kept = member.is_subscribed || !member.allocation.held.is_empty();
-                ensure(is_kept, || format!("{id} has no part in {role}"))?;
+                assert!(is_kept, "{id} has no part in {role}");
                 listed.extend(member.is_subscribed.then_some((framework, id, role)));
             }
         }
         let subscribed = self.frameworks.iter().flat_map(|(slot, framework)| {
             framework.options.roles.iter().map(move |role| (slot, &framework.id, role))
         });
-        let subscribed: BTreeSet<_> = subscribed.collect();
-        ensure(listed == subscribed, || format!("{listed:?} are listed, not {subscribed:?}"))
+        assert_eq!(listed, subscribed.collect());
     }
 
     fn cached_sums(&self) -> Sums {
@@ -121,24 +107,22 @@ impl Allocator {
     fn real_sums(&self) -> Sums {
         let mut sums = Sums::default();
         for (_, agent) in self.agents.iter() {
-            let (total, holdings) = agent.resources();
-            for (key, amount) in scalars(total) {
+            for (key, amount) in agent.total.scalars() {
                 sums.add("the total".into(), key, amount);
-                for role in
-                    key.reserved_for().filter(|_| !key.revocable).into_iter().flat_map(lineage)
-                {
+                let owner = key.reserved_for().filter(|_| !key.revocable);
+                for role in owner.into_iter().flat_map(lineage) {
                     sums.add(format!("reserved in {role}"), key, amount);
                 }
             }
-            for (key, amount) in scalars(agent.free()) {
+            for (key, amount) in agent.free.scalars() {
                 if *key == Key::plain(&key.name) {
                     sums.add("what is plain and free".into(), key, amount);
                 }
             }
-            for (slot, holding) in holdings {
+            for (slot, holding) in &agent.holdings {
                 let id = &self.frameworks[*slot].id;
                 for (stage, held) in [("offered", &holding.offered), ("used", &holding.used)] {
-                    for (key, amount) in scalars(held) {
+                    for (key, amount) in held.scalars() {
                         let role = key.allocation.clone().unwrap_or_default();
                         sums.add(format!("held by {id} in {role}"), key, amount);
                         sums.add(format!("held by {role} itself"), key, amount);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::amounts::{Amounts, Change, is_plain, narrow, scalars};
+use super::amounts::{Amounts, Change, narrow};
 use super::totals::Totals;
 use crate::mesos::operator::Quota;
 use crate::mesos::{Milli, Resources, Role};
@@ -60,7 +60,7 @@ impl Budgets {
 
     /// Whether any of `free` could go towards some role's guarantee.
     pub(super) fn are_helped_by(&self, free: &Resources) -> bool {
-        scalars(free).any(|(key, _)| is_plain(key) && self.headroom.get(&key.name) > 0)
+        free.scalars().any(|(key, _)| key.is_plain() && self.headroom.get(&key.name) > 0)
     }
 
     /// The most of a plain scalar that the role may take: within its limit, the rest of its own
@@ -79,7 +79,7 @@ impl Budgets {
 
     pub(super) fn charge(&mut self, role: usize, granted: &Resources) {
         let budget = &mut self.roles[role];
-        for (key, amount) in scalars(granted).filter(|(key, _)| is_plain(key)) {
+        for (key, amount) in granted.scalars().filter(|(key, _)| key.is_plain()) {
             let met = amount.min(narrow(budget.unmet.get(&key.name)));
             budget.unmet.apply(Change::Subtract, &key.name, met);
             self.headroom.apply(Change::Subtract, &key.name, met);

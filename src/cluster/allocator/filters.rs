@@ -17,7 +17,7 @@ pub(super) struct FrameworkRole {
 }
 
 #[derive(Debug)]
-struct Filter {
+pub(super) struct Filter {
     refused: Arc<Resources>,
     until: Time,
 }
@@ -30,7 +30,7 @@ impl Filter {
 
 #[derive(Debug, Default)]
 pub(super) struct Filters {
-    by_owner: BTreeMap<FrameworkRole, Vec<Filter>>,
+    pub(super) by_owner: BTreeMap<FrameworkRole, Vec<Filter>>,
     /// No filter ends before this.
     first_end: Option<Time>,
     /// One framework after another refuses the same resources, so they share a copy.
@@ -60,11 +60,6 @@ impl Filters {
 
     pub(super) fn refused_by(&self, owner: FrameworkRole) -> impl Iterator<Item = &Resources> {
         self.by_owner.get(&owner).into_iter().flatten().map(|filter| &*filter.refused)
-    }
-
-    #[cfg(test)]
-    pub(super) fn owners(&self) -> impl Iterator<Item = FrameworkRole> {
-        self.by_owner.keys().copied()
     }
 
     /// Returns whether there were any.

@@ -34,7 +34,7 @@ pub(crate) struct InverseGrant {
     pub(crate) unavailability: Unavailability,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Framework {
     pub(super) id: FrameworkId,
     pub(super) options: FrameworkOptions,

@@ -6,7 +6,7 @@ use crate::mesos::Unavailability;
 use crate::model::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Request {
+pub(super) enum Request {
     Outstanding,
     RefusedUntil(Time),
 }
@@ -15,7 +15,7 @@ enum Request {
 pub(super) struct Maintenance {
     pub(super) unavailability: Unavailability,
     /// By the framework's slot.
-    requests: BTreeMap<usize, Request>,
+    pub(super) requests: BTreeMap<usize, Request>,
 }
 
 impl Maintenance {
@@ -47,10 +47,5 @@ impl Maintenance {
         if self.requests.get(&framework) != Some(&Request::Outstanding) {
             self.requests.remove(&framework);
         }
-    }
-
-    #[cfg(test)]
-    pub(super) fn frameworks(&self) -> impl Iterator<Item = usize> {
-        self.requests.keys().copied()
     }
 }

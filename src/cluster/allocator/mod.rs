@@ -97,12 +97,8 @@ impl Allocator {
     /// It is inactive at first. A known framework is only updated.
     pub(crate) fn add_framework(&mut self, id: &FrameworkId, options: FrameworkOptions) {
         if self.frameworks.slot(id).is_none() {
-            let new = Framework {
-                id: id.clone(),
-                options: FrameworkOptions::default(),
-                is_active: false,
-            };
-            self.frameworks.insert(id.clone(), new);
+            self.frameworks
+                .insert(id.clone(), Framework { id: id.clone(), ..Framework::default() });
         }
         self.update_framework(id, options);
     }
@@ -216,7 +212,7 @@ impl Allocator {
     /// Drops whatever is still held on it.
     pub(crate) fn remove_agent(&mut self, id: &AgentId) {
         let Some(mut agent) = self.agents.remove(id) else { return };
-        for slot in agent.holders().collect::<Vec<_>>() {
+        for slot in agent.holdings.keys().copied().collect::<Vec<_>>() {
             agent.evict(&mut self.totals, slot);
         }
         agent.set_total(&mut self.totals, Resources::default());
@@ -320,7 +316,7 @@ impl Allocator {
 
     /// What is neither offered nor used.
     pub(crate) fn available(&self, agent: &AgentId) -> Resources {
-        self.agents.get(agent).map(|agent| agent.free().clone()).unwrap_or_default()
+        self.agents.get(agent).map(|agent| agent.free.clone()).unwrap_or_default()
     }
 
     /// When to call [`Allocator::allocate`], which may be in the past. With no agent it is never.

@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::ptr;
 
 use super::agent::{Agent, Take};
-use super::amounts::is_plain;
 use super::budget::Budgets;
 use super::portion::{Part, is_enough, reaches};
 use super::ranking::{Candidate, Need, Ranking, TopRole};
@@ -83,8 +82,8 @@ impl RoundState<'_> {
     }
 
     fn choose(&mut self, agent: &Agent, pass: Pass) -> Result<Choice, Unallocated> {
-        let free: Vec<_> = agent.free().iter().map(Part::whole).collect();
-        let is_of_use = pass == Pass::Everyone || self.budgets.are_helped_by(agent.free());
+        let free: Vec<_> = agent.free.iter().map(Part::whole).collect();
+        let is_of_use = pass == Pass::Everyone || self.budgets.are_helped_by(&agent.free);
         if free.is_empty() || !is_of_use || !self.could_suffice(&free, |_| true) {
             return Err(Unallocated { may_be_for_quota: false });
         }
@@ -107,7 +106,7 @@ impl RoundState<'_> {
         let choice = if !self.depends_on(&free, |key| key.reserved_for().is_some()) {
             search.among(self, self.ranking.tops(lane))
         } else {
-            let owners = agent.free().iter().filter_map(|entry| entry.key.reserved_for());
+            let owners = agent.free.iter().filter_map(|entry| entry.key.reserved_for());
             let owners = owners.filter_map(|owner| self.totals.roles.slot(owner));
             search.among(self, self.ranking.tops_above(owners).into_iter())
         };
@@ -149,7 +148,7 @@ impl RoundState<'_> {
     /// Whether it adds, without being cut, to a name that is a scalar somewhere in the cluster.
     fn escapes_quota(&self, part: Part) -> bool {
         let key = &part.entry.key;
-        if part.is_scalar() { !is_plain(key) } else { self.totals.total.get(&key.name) > 0 }
+        if part.is_scalar() { !key.is_plain() } else { self.totals.total.get(&key.name) > 0 }
     }
 
     /// Whether the role's allowance is too small for an offer to any of its candidates, on any agent
@@ -202,7 +201,7 @@ impl<'a> Search<'a> {
         allowed.clear();
         let mut is_cut = false;
         for &Part { entry, mut size } in self.free {
-            if round.has_quota && is_plain(&entry.key) && entry.value.as_scalar().is_some() {
+            if round.has_quota && entry.key.is_plain() && entry.value.as_scalar().is_some() {
                 let most = round.budgets.allowance(round.totals, top.role, &entry.key.name);
                 is_cut |= most < size;
                 size = size.min(most);
@@ -217,7 +216,7 @@ impl<'a> Search<'a> {
     fn within(&self, round: &RoundState, top: TopRole, allowed: &[Part]) -> Option<Choice> {
         let helps = |part: &Part| {
             let key = &part.entry.key;
-            part.is_scalar() && is_plain(key) && round.budgets.is_short_of(top.role, &key.name)
+            part.is_scalar() && key.is_plain() && round.budgets.is_short_of(top.role, &key.name)
         };
         if self.pass == Pass::Guarantees && !allowed.iter().any(helps) {
             return None;
@@ -238,7 +237,7 @@ impl<'a> Search<'a> {
 
     fn is_all_within(&self, refused: &'a Resources) -> bool {
         let is_within = self.blocks_all.get().is_some_and(|known| ptr::eq(known, refused))
-            || refused.contains(self.agent.free());
+            || refused.contains(&self.agent.free);
         if is_within {
             self.blocks_all.set(Some(refused));
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::iter::successors;
 
-use super::amounts::{Amounts, Change, is_plain, scalars};
+use super::amounts::{Amounts, Change};
 use super::slot_map::SlotMap;
 use crate::mesos::{Key, Milli, Quantities, Resources, Role};
 
@@ -76,7 +76,7 @@ impl Totals {
     }
 
     pub(super) fn post_total(&mut self, change: Change, total: &Resources) {
-        for (key, amount) in scalars(total) {
+        for (key, amount) in total.scalars() {
             self.total.apply(change, &key.name, amount);
             let owner = key.reserved_for().filter(|_| !key.revocable);
             for role in successors(owner.cloned(), Role::parent) {
@@ -90,7 +90,7 @@ impl Totals {
     }
 
     pub(super) fn post_free(&mut self, change: Change, free: &Resources) {
-        for (key, amount) in scalars(free).filter(|(key, _)| is_plain(key)) {
+        for (key, amount) in free.scalars().filter(|(key, _)| key.is_plain()) {
             self.plain_free.apply(change, &key.name, amount);
         }
     }
@@ -103,7 +103,7 @@ impl Totals {
         stage: Stage,
         held: &Resources,
     ) {
-        for (key, amount) in scalars(held) {
+        for (key, amount) in held.scalars() {
             let role = self.open(&key.allocation.clone().unwrap_or_default());
             self.post(change, (role, framework), stage, [(key, amount)].into_iter(), 0);
             if change == Change::Subtract {
@@ -114,7 +114,7 @@ impl Totals {
 
     pub(super) fn post_grant(&mut self, role: usize, framework: usize, granted: &Resources) {
         self.post_free(Change::Subtract, granted);
-        self.post(Change::Add, (role, framework), Stage::Offered, scalars(granted), 1);
+        self.post(Change::Add, (role, framework), Stage::Offered, granted.scalars(), 1);
     }
 
     /// What quota is enforced on: what is consumed, and outstanding offers too.
@@ -162,7 +162,7 @@ impl Totals {
             };
             for (key, amount) in amounts.clone().filter(|(key, _)| !key.revocable) {
                 of_role.ordinary.apply(change, &key.name, amount);
-                if is_plain(key) {
+                if key.is_plain() {
                     plain.apply(change, &key.name, amount);
                 }
             }

@@ -56,16 +56,16 @@ mod tests {
 
     #[test]
     fn a_burst_of_changes_is_one_later_revival() {
-        let mut appetite = OfferDemand::default();
-        assert_eq!(appetite.update(at(0.0), false), Some(Call::Suppress(None)));
-        assert_eq!(appetite.update(at(0.0), false), None);
-        assert_eq!(appetite.update(at(1.0), true), Some(Call::Revive(None)));
+        let mut demand = OfferDemand::default();
+        assert_eq!(demand.update(at(0.0), false), Some(Call::Suppress(None)));
+        assert_eq!(demand.update(at(0.0), false), None);
+        assert_eq!(demand.update(at(1.0), true), Some(Call::Revive(None)));
         for now in [1.1, 1.2] {
-            appetite.revive_soon();
-            assert_eq!(appetite.update(at(now), true), None);
+            demand.revive_soon();
+            assert_eq!(demand.update(at(now), true), None);
         }
-        assert_eq!(appetite.next_deadline(), Some(at(1.25)));
-        assert_eq!(appetite.update(at(1.25), true), Some(Call::Revive(None)));
-        assert_eq!(appetite.next_deadline(), None);
+        assert_eq!(demand.next_deadline(), Some(at(1.25)));
+        assert_eq!(demand.update(at(1.25), true), Some(Call::Revive(None)));
+        assert_eq!(demand.next_deadline(), None);
     }
 }

@@ -12,7 +12,6 @@ mod session;
 #[cfg(test)]
 mod testing;
 mod transport;
-mod window;
 
 pub(crate) use need::Need;
 pub(crate) use progress::{Stamped, Subscription};

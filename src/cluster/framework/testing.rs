@@ -6,7 +6,7 @@ use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
 use super::{Connection, Incoming, Scheduler, Transmit};
-use crate::mesos::scheduler::{Call, Event, InverseOffers, Offers, Operation, Subscribed};
+use crate::mesos::scheduler::{Call, Event, InverseOffers, Offers, Operation, Step, Subscribed};
 use crate::mesos::{
     AgentId, Form, FrameworkId, InverseOffer, Offer, OfferId, Reason, Resources, Source, TaskId,
     TaskInfo, TaskState, TaskStatus, Unavailability, Uuid,
@@ -76,14 +76,10 @@ pub(super) fn preempted(task: &str) -> TaskStatus {
 }
 
 pub(super) fn launched(call: &Call) -> &[TaskInfo] {
-    match call {
-        Call::Accept(accept) => match &accept.operations[..] {
-            [crate::mesos::scheduler::Step { operation: Operation::Launch(launch), .. }] => {
-                &launch.task_infos
-            }
-            other => panic!("not one launch: {other:?}"),
-        },
-        _ => &[],
+    let Call::Accept(accept) = call else { return &[] };
+    match &accept.operations[..] {
+        [Step { operation: Operation::Launch(launch), .. }] => &launch.task_infos,
+        other => panic!("not one launch: {other:?}"),
     }
 }
 
@@ -110,8 +106,8 @@ pub(super) struct Rig<S> {
     pub(super) scheduler: S,
     pub(super) now: Time,
     connection: Connection,
-    /// Each subscription's time and address.
-    pub(super) subscriptions: Vec<(Time, String)>,
+    /// The address of each subscription.
+    pub(super) masters: Vec<String>,
     pub(super) calls: Vec<Call>,
     /// Every task that was ever launched.
     pub(super) tasks: Vec<TaskInfo>,
@@ -123,7 +119,7 @@ impl<S: Scheduler> Rig<S> {
             scheduler,
             now: at(0.0),
             connection: Connection(0),
-            subscriptions: Vec::new(),
+            masters: Vec::new(),
             calls: Vec::new(),
             tasks: Vec::new(),
         };
@@ -137,7 +133,7 @@ impl<S: Scheduler> Rig<S> {
                 Transmit::Subscribe { connection, master, .. } => {
                     assert!(connection > self.connection);
                     self.connection = connection;
-                    self.subscriptions.push((self.now, master));
+                    self.masters.push(master);
                 }
                 Transmit::Call { connection, request } => {
                     assert_eq!(connection, self.connection);
@@ -188,8 +184,8 @@ impl<S: Scheduler> Rig<S> {
     }
 
     pub(super) fn answer_next_subscription(&mut self) {
-        let before = self.subscriptions.len();
-        while self.subscriptions.len() == before && self.scheduler.outcome().is_none() {
+        let before = self.masters.len();
+        while self.masters.len() == before && self.scheduler.outcome().is_none() {
             self.wait(0.1);
         }
         self.event(subscribed(None));

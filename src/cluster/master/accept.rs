@@ -70,18 +70,16 @@ impl Master {
         for Step { operation, id } in operations {
             match (operation, &mut left) {
                 (Operation::Launch(launch), Ok(left)) => {
-                    launch
-                        .task_infos
-                        .into_iter()
-                        .try_for_each(|task| self.launch(framework, task, left, &mut room))?;
+                    for task in launch.task_infos {
+                        self.launch(framework, task, left, &mut room)?;
+                    }
                 }
                 (Operation::Launch(launch), Err(fault)) => {
                     let message = format!("Task launched with invalid offers: {fault}");
                     let cause = Cause(TaskState::Dropped, Reason::InvalidOffers, &message);
-                    launch
-                        .task_infos
-                        .iter()
-                        .try_for_each(|it| self.refuse_task(framework, it, cause))?;
+                    for task in &launch.task_infos {
+                        self.refuse_task(framework, task, cause)?;
+                    }
                 }
                 (Operation::LaunchGroup(launch), _) => {
                     let message = "task groups are not supported";
@@ -90,12 +88,7 @@ impl Master {
                         self.refuse_task(framework, task, cause)?;
                     }
                 }
-                (operation, left) => self.convert(
-                    framework,
-                    &operation,
-                    id,
-                    left.as_mut().map_err(|fault| &**fault),
-                )?,
+                (operation, left) => self.convert(framework, &operation, id, left)?,
             }
         }
         if let Ok(left) = &left {
@@ -138,19 +131,12 @@ impl Master {
         let uuid = Uuid::random(&mut self.random);
         let epoch = self.registry.agents.get(&left.agent).map_or(0, |agent| agent.epoch);
         let (framework, accounting) = self.framework(id)?;
-        let full = || {
-            invalid(format!(
-                "the agent has its limit of {MOST_TASKS_ON_AN_AGENT} live or unacknowledged tasks"
-            ))
+        let launch = match prepare(framework, info.clone(), left, uuid, epoch, *room) {
+            Ok(launch) => launch,
+            Err((reason, message)) => {
+                return self.refuse_task(id, &info, Cause(TaskState::Error, reason, &message));
+            }
         };
-        let prepared = prepare(framework, info.clone(), left, uuid, epoch);
-        let launch =
-            match prepared.and_then(|launch| if *room > 0 { Ok(launch) } else { Err(full()) }) {
-                Ok(launch) => launch,
-                Err((reason, message)) => {
-                    return self.refuse_task(id, &info, Cause(TaskState::Error, reason, &message));
-                }
-            };
         if let Some(executor) = &launch.executor {
             framework.add_executor(&left.agent, executor.clone(), accounting)?;
             left.resources -= &executor.resources;
@@ -170,6 +156,7 @@ fn prepare(
     left: &HeldOffer,
     uuid: Uuid,
     epoch: u32,
+    room: usize,
 ) -> Result<Launch, Refusal> {
     let resources = validate::task(&info, &framework.id, &left.role).map_err(invalid)?;
     if framework.tasks.contains_key(&info.task_id) {
@@ -184,21 +171,16 @@ fn prepare(
             info.agent_id, left.agent
         )));
     }
-    let command = info
-        .command
-        .as_ref()
-        .or(info.executor.as_ref().and_then(|executor| executor.command.as_ref()));
+    let command = info.command.as_ref().or_else(|| info.executor.as_ref()?.command.as_ref());
     let named = command.and_then(|command| command.user.as_ref()).filter(|user| !user.is_empty());
     let user = named.unwrap_or(&framework.info.user).clone();
     framework
         .authorize(AclAction::RunAs(&user))
         .map_err(|refusal| (Reason::TaskUnauthorized, refusal.to_string()))?;
 
-    let executor = info
-        .executor
-        .take()
-        .map(|info| executor_for(framework, info, &resources, left, uuid))
-        .transpose()?;
+    let custom = info.executor.take();
+    let executor =
+        custom.map(|it| executor_for(framework, it, &resources, left, uuid)).transpose()?;
     let container = executor.as_ref().map_or(uuid, |executor| executor.container);
     let together =
         executor.iter().fold(resources.clone(), |sum, executor| sum + &executor.resources);
@@ -208,6 +190,10 @@ fn prepare(
         return Err(invalid(format!(
             "the task needs {needed}, but the offers have only [{}] left",
             left.resources
+        )));
+    } else if room == 0 {
+        return Err(invalid(format!(
+            "the agent has its limit of {MOST_TASKS_ON_AN_AGENT} live or unacknowledged tasks"
         )));
     }
     info.executor = executor.as_ref().map(|executor| executor.info.clone());

@@ -7,7 +7,7 @@ use tracing::{info, warn};
 
 use super::tasks::Cause;
 use super::{Master, Output, Peer, Timer, Violation};
-use crate::cluster::link::{ExecutorExited, Numbered, ToAgent, ToMaster};
+use crate::cluster::link::{self, ExecutorExited, Numbered, ToAgent, ToMaster};
 use crate::cluster::{Rejection, StreamId};
 use crate::mesos::scheduler::{Event, Failure, Message};
 use crate::mesos::{AgentId, FrameworkId, Reason, Resources, TaskId, TaskState, Uuid};
@@ -52,21 +52,15 @@ impl Master {
             self.close(stream)?;
             return Err(over());
         };
-        self.timers.set(Timer::AgentTimeout(id.clone()), self.now + self.agent_timeout);
+        self.timers.set(Timer::AgentTimeout(id.clone()), self.now + self.settings.agent_timeout);
         match message {
             ToMaster::Update(update) => self.on_update(&id, *update)?,
             ToMaster::ExecutorExited(exited) => self.on_executor_exited(&id, &exited)?,
-            ToMaster::Message(message) => {
-                let framework = self.frameworks.get(&message.framework_id);
-                if framework.is_some_and(|framework| {
-                    framework.executor(&id, &message.executor_id).is_some()
-                }) {
-                    let event = Message {
-                        agent_id: id,
-                        executor_id: message.executor_id,
-                        data: message.data,
-                    };
-                    self.send_to_framework(&message.framework_id, Event::Message(event));
+            ToMaster::Message(link::Message { framework_id, executor_id, data }) => {
+                let framework = self.frameworks.get(&framework_id);
+                if framework.is_some_and(|it| it.executor(&id, &executor_id).is_some()) {
+                    let message = Message { agent_id: id, executor_id, data };
+                    self.send_to_framework(&framework_id, Event::Message(message));
                 }
             }
             ToMaster::Revocable(revocable) => self.set_revocable(&id, spare(&revocable))?,
@@ -147,7 +141,7 @@ impl Master {
             entry.purged_at = entry.epoch;
             (TaskState::Lost, format!("agent {id} is down for maintenance"))
         } else {
-            let timeout = humantime::format_duration(self.agent_timeout);
+            let timeout = humantime::format_duration(self.settings.agent_timeout);
             (TaskState::Unreachable, format!("agent {id} has not been heard from for {timeout}"))
         };
         warn!("{message}");

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use tracing::warn;
 
-use super::{Master, Violation};
+use super::{Framework, Master};
 use crate::cluster::access::Access;
 use crate::cluster::link::{self, ToAgent};
 use crate::cluster::{Rejection, StreamId};
 use crate::mesos::scheduler::{Call, Message, Roles, Shutdown};
-use crate::mesos::{Filters, FrameworkId, Role};
+use crate::mesos::{Filters, FrameworkId, Role, TaskId};
 
 impl Master {
     pub(super) fn call(
@@ -41,21 +41,20 @@ impl Master {
             Call::AcceptInverseOffers(answer) => self.answer_inverse_offers(id, &answer, true)?,
             Call::DeclineInverseOffers(answer) => self.answer_inverse_offers(id, &answer, false)?,
             Call::Revive(roles) => {
-                if let Some(roles) = self.own_roles(id, roles)? {
+                if let Some(roles) = own_roles(framework, roles) {
                     self.accounting.allocator.revive(id, &roles);
                 }
             }
             Call::Suppress(roles) => {
-                if let Some(roles) = self.own_roles(id, roles)? {
+                if let Some(roles) = own_roles(framework, roles) {
                     self.accounting.allocator.suppress(id, &roles);
                 }
             }
             Call::Kill(kill) => self.kill(id, kill)?,
             Call::Shutdown(Shutdown { executor_id, agent_id }) => {
-                let (framework, _) = self.framework(id)?;
                 let custom =
                     framework.executor(&agent_id, &executor_id).map(|executor| executor.container);
-                let task = framework.tasks.get(&crate::mesos::TaskId::new(executor_id.as_str()));
+                let task = framework.tasks.get(&TaskId::new(executor_id.as_str()));
                 let command =
                     task.filter(|task| task.executor_id.is_none()).map(|task| task.container);
                 if let Some(container) = custom.or(command) {
@@ -85,26 +84,21 @@ impl Master {
         }
         Ok(())
     }
+}
 
-    /// The roles that a call names, or all if it names none. With one that the framework lacks, the
-    /// whole call is dropped.
-    fn own_roles(
-        &mut self,
-        id: &FrameworkId,
-        named: Option<Roles>,
-    ) -> Result<Option<BTreeSet<Role>>, Violation> {
-        let own = &self.framework(id)?.0.roles;
-        let Some(Roles { roles }) = named.filter(|named| !named.roles.is_empty()) else {
-            return Ok(Some(own.clone()));
-        };
-        let checked =
-            roles.iter().map(|name| Role::new(name).ok().filter(|role| own.contains(role)));
-        let roles = checked.collect::<Option<_>>();
-        if roles.is_none() {
-            warn!(
-                "framework {id} revives or suppresses a role that it does not have; the call is dropped"
-            );
-        }
-        Ok(roles)
+/// The roles that a call names, or all if it names none. With one that the framework lacks, the
+/// whole call is dropped.
+fn own_roles(framework: &Framework, named: Option<Roles>) -> Option<BTreeSet<Role>> {
+    let Framework { id, roles: own, .. } = framework;
+    let Some(Roles { roles }) = named.filter(|named| !named.roles.is_empty()) else {
+        return Some(own.clone());
+    };
+    let checked = roles.iter().map(|name| Role::new(name).ok().filter(|role| own.contains(role)));
+    let roles = checked.collect::<Option<_>>();
+    if roles.is_none() {
+        warn!(
+            "framework {id} revives or suppresses a role that it does not have; the call is dropped"
+        );
     }
+    roles
 }

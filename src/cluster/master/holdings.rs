@@ -96,6 +96,11 @@ impl Framework {
         Ok(())
     }
 
+    /// All but the completed ones.
+    pub(super) fn listed_tasks(&self) -> impl Iterator<Item = &Task> {
+        self.tasks.values().chain(&self.unreachable_tasks)
+    }
+
     /// Lists a task that holds nothing as completed.
     pub(super) fn complete(&mut self, task: Task) {
         remember(&mut self.completed_tasks, task);
@@ -115,6 +120,10 @@ impl Framework {
 
     pub(super) fn executor(&self, agent: &AgentId, id: &ExecutorId) -> Option<&Executor> {
         self.executors.get(agent)?.get(id)
+    }
+
+    pub(super) fn each_executor(&self) -> impl Iterator<Item = (&AgentId, &Executor)> + Clone {
+        self.executors.iter().flat_map(|(agent, all)| all.values().map(move |it| (agent, it)))
     }
 
     pub(super) fn add_executor(

@@ -150,10 +150,7 @@ struct Counts {
 
 pub(crate) struct Master {
     id: String,
-    address: SocketAddr,
-    heartbeat: Duration,
-    offer_timeout: Option<Duration>,
-    agent_timeout: Duration,
+    settings: Settings,
     started: Time,
     /// The time of the input or deadline that is being handled.
     now: Time,
@@ -178,27 +175,19 @@ pub(crate) struct Master {
 
 impl Master {
     pub(crate) fn new(settings: Settings, registry: Registry, now: Time) -> Self {
-        let Settings { address, heartbeat, offer_timeout, agent_timeout, roles, allocator } =
-            settings;
-        let mut random = Pcg64Mcg::seed_from_u64(allocator.seed);
-        let mut allocator = Allocator::new(allocator);
-        registry.quotas.iter().for_each(|(role, quota)| allocator.set_quota(role, quota.clone()));
+        let mut random = Pcg64Mcg::seed_from_u64(settings.allocator.seed);
+        let mut allocator = Allocator::new(settings.allocator.clone());
+        registry.quotas.iter().for_each(|(role, it)| allocator.set_quota(role, it.quota()));
         registry.weights.iter().for_each(|(role, weight)| allocator.set_weight(role, *weight));
         let present = registry.agents.values().filter(|agent| agent.absent_since.is_none());
         let awaited: BTreeSet<_> = present.map(|agent| agent.id.clone()).collect();
-        let mut timers = Timers::default();
-        awaited
-            .iter()
-            .for_each(|id| timers.set(Timer::AgentTimeout(id.clone()), now + agent_timeout));
-        Self {
+        let roles = Roles::new(settings.roles.clone());
+        let mut master = Self {
             id: Uuid::random(&mut random).to_string(),
-            address,
-            heartbeat,
-            offer_timeout,
-            agent_timeout,
+            settings,
             started: now,
             now,
-            accounting: Accounting { roles: Roles::new(roles), allocator, out: Outbox::default() },
+            accounting: Accounting { roles, allocator, out: Outbox::default() },
             registry,
             frameworks: BTreeMap::new(),
             completed_frameworks: VecDeque::new(),
@@ -208,10 +197,12 @@ impl Master {
             kills: BTreeMap::new(),
             recalled: BTreeSet::new(),
             peers: BTreeMap::new(),
-            timers,
+            timers: Timers::default(),
             random,
             counts: Counts::default(),
-        }
+        };
+        master.excuse_silence(now);
+        master
     }
 
     pub(crate) fn handle(&mut self, now: Time, input: Input) -> Result<(), Rejection> {
@@ -256,13 +247,13 @@ impl Master {
                 }
             };
             if let Err(violation) = result {
-                self.log_violation(&violation.to_string());
+                self.log_violation(&violation);
             }
         }
         if self.next_allocation().is_some_and(|due| due <= now)
             && let Err(violation) = self.allocate()
         {
-            self.log_violation(&violation.to_string());
+            self.log_violation(&violation);
         }
     }
 
@@ -281,7 +272,7 @@ impl Master {
     /// After a time in which the master could hear nobody, everybody's time to speak starts again.
     pub(crate) fn excuse_silence(&mut self, now: Time) {
         for id in self.agents.keys().chain(&self.awaited) {
-            self.timers.set(Timer::AgentTimeout(id.clone()), now + self.agent_timeout);
+            self.timers.set(Timer::AgentTimeout(id.clone()), now + self.settings.agent_timeout);
         }
         for (id, framework) in &self.frameworks {
             if self.timers.cancel(&Timer::Failover(id.clone())) {
@@ -290,7 +281,7 @@ impl Master {
         }
     }
 
-    fn log_violation(&mut self, fault: &str) {
+    fn log_violation(&mut self, fault: &impl std::fmt::Display) {
         self.counts.broken_invariants += 1;
         error!("the master refused a change to its own books, which is a bug: {fault}");
     }
@@ -313,17 +304,16 @@ impl Master {
 
     /// Sends a stream its heartbeat, and sets the time of the next.
     fn send_heartbeat(&mut self, stream: StreamId) {
-        let mut interval = self.heartbeat;
+        let mut interval = self.settings.heartbeat;
         match self.peers.get(&stream).cloned() {
             Some(Peer::Scheduler(id)) => self.send_to_framework(&id, Event::Heartbeat),
             Some(Peer::Agent(id)) => {
-                interval = interval.min(self.agent_timeout / 5);
+                interval = interval.min(self.settings.agent_timeout / 5);
                 self.send_to_agent(&id, ToAgent::Ping);
             }
             Some(Peer::Watcher) => {
-                self.accounting
-                    .out
-                    .push(Output::Operator(stream, Arc::new(json!({"type": "HEARTBEAT"}))));
+                let event = Arc::new(json!({"type": "HEARTBEAT"}));
+                self.accounting.out.push(Output::Operator(stream, event));
             }
             None => return,
         }

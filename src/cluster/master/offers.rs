@@ -108,7 +108,7 @@ impl Master {
         if let Some(agent) = self.agents.get_mut(agent) {
             agent.offers.insert(id.clone());
         }
-        if let Some(timeout) = self.offer_timeout {
+        if let Some(timeout) = self.settings.offer_timeout {
             self.timers.set(Timer::OfferTimeout(id.clone()), self.now + timeout);
         }
         id

@@ -11,21 +11,17 @@ use crate::cluster::access::{Access, Permission};
 use crate::cluster::view::reply_v1;
 use crate::cluster::{Rejection, StreamId};
 use crate::mesos::operator::{MasterCall, QuotaConfig, QuotaRequest, WeightInfo};
-use crate::mesos::{Key, Milli, OfferId, Quantities, Resources, Role};
+use crate::mesos::scheduler::Event;
+use crate::mesos::{FrameworkId, Key, Milli, OfferId, Quantities, Resources, Role};
 
 fn invalid<T>(message: String) -> Result<T, Rejection> {
     Err(Rejection::Invalid(message))
 }
 
-/// What a guarantee can be met from, and what an offer adds to its role's consumption.
-fn is_common(key: &Key) -> bool {
-    !key.revocable && key.reservations.is_empty()
-}
-
 impl Master {
     pub(super) fn watch(&mut self, stream: StreamId, access: &Access) -> Result<(), Rejection> {
         access.check(Permission::Read)?;
-        let subscribed = json!({"get_state": self.state_v1(), "heartbeat_interval_seconds": self.heartbeat.as_secs_f64()});
+        let subscribed = json!({"get_state": self.state_v1(), "heartbeat_interval_seconds": self.settings.heartbeat.as_secs_f64()});
         self.accounting
             .out
             .push(Output::Operator(stream, Arc::new(reply_v1("SUBSCRIBED", subscribed))));
@@ -36,16 +32,13 @@ impl Master {
     }
 
     pub(super) fn operate(&mut self, access: &Access, call: MasterCall) -> Result<(), Rejection> {
-        match &call {
-            MasterCall::ReserveResources(call) => {
-                return self.reserve_for_operator(access, call, true);
-            }
-            MasterCall::UnreserveResources(call) => {
-                return self.reserve_for_operator(access, call, false);
-            }
-            _ => access.check(Permission::Operate)?,
+        // A reservation needs a permission of its own, which is checked role by role.
+        if !matches!(call, MasterCall::ReserveResources(_) | MasterCall::UnreserveResources(_)) {
+            access.check(Permission::Operate)?;
         }
         match call {
+            MasterCall::ReserveResources(call) => self.reserve_for_operator(access, &call, true),
+            MasterCall::UnreserveResources(call) => self.reserve_for_operator(access, &call, false),
             MasterCall::UpdateWeights(weights) => {
                 self.update_weights(access, &weights.weight_infos)
             }
@@ -63,23 +56,20 @@ impl Master {
             MasterCall::UpdateMaintenanceSchedule { schedule } => self.update_schedule(schedule),
             MasterCall::StartMaintenance(call) => self.start_maintenance(call.machines),
             MasterCall::StopMaintenance(call) => self.stop_maintenance(call.machines),
-            MasterCall::Teardown { framework_id } => match self.frameworks.get(&framework_id) {
-                Some(framework) => {
-                    let used = framework.used.total();
-                    for role in used.allocation_roles().into_iter().chain(&framework.roles) {
-                        access.check_role(role)?;
-                    }
-                    let message = "Framework has been removed".into();
-                    self.send_to_framework(
-                        &framework_id,
-                        crate::mesos::scheduler::Event::Error { message },
-                    );
-                    Ok(self.remove_framework(&framework_id, "an operator tore it down")?)
-                }
-                None => invalid(format!("no framework has the id {framework_id}")),
-            },
+            MasterCall::Teardown { framework_id } => self.tear_down(access, &framework_id),
             _ => Err(Rejection::Unsupported("this call is not supported".into())),
         }
+    }
+
+    fn tear_down(&mut self, access: &Access, id: &FrameworkId) -> Result<(), Rejection> {
+        let Some(framework) = self.frameworks.get(id) else {
+            return invalid(format!("no framework has the id {id}"));
+        };
+        for role in framework.used.total().allocation_roles().into_iter().chain(&framework.roles) {
+            access.check_role(role)?;
+        }
+        self.send_to_framework(id, Event::Error { message: "Framework has been removed".into() });
+        Ok(self.remove_framework(id, "an operator tore it down")?)
     }
 
     pub(super) fn check_role(&self, role: &Role) -> Result<(), Rejection> {
@@ -104,20 +94,17 @@ impl Master {
         }
         let mut in_use = self.accounting.roles.frameworks.keys();
         if in_use.any(|role| weights.iter().any(|info| role.is_within(&info.role))) {
-            self.rescind(self.plain_offers())?;
+            let offers = self.offers.keys().filter(|id| self.offer(id).is_some());
+            self.rescind(offers.cloned().collect::<Vec<_>>())?;
         }
         Ok(())
-    }
-
-    fn plain_offers(&self) -> Vec<OfferId> {
-        self.offers.keys().filter(|id| self.offer(id).is_some()).cloned().collect()
     }
 
     fn set_quota(&mut self, access: &Access, request: QuotaRequest) -> Result<(), Rejection> {
         let QuotaRequest { force, role, guarantee } = request;
         let resources =
             Resources::from_wire(&guarantee).or_else(|error| invalid(error.to_string()))?;
-        if resources.iter().any(|entry| !is_common(&entry.key) || entry.value.as_scalar().is_none())
+        if resources.iter().any(|entry| !entry.key.is_plain() || entry.value.as_scalar().is_none())
         {
             return invalid(
                 "a quota holds only scalars that are neither reserved nor revocable".into(),
@@ -125,12 +112,8 @@ impl Master {
         } else if self.registry.quotas.contains_key(&role) {
             return invalid(format!("the role '{role}' has a quota already"));
         }
-        let config = QuotaConfig {
-            role,
-            guarantees: resources.quantities(),
-            limits: resources.quantities(),
-        };
-        self.update_quota(access, &[config], force)
+        let (guarantees, limits) = (resources.quantities(), resources.quantities());
+        self.update_quota(access, &[QuotaConfig { role, guarantees, limits }], force)
     }
 
     fn update_quota(
@@ -179,8 +162,8 @@ impl Master {
                 "the role '{}' is now guaranteed {}, and limited in {}",
                 config.role, config.guarantees, config.limits
             );
-            let quota = self.registry.put_quota(config, &mut self.accounting.out);
-            self.accounting.allocator.set_quota(&config.role, quota);
+            self.registry.put_quota(config, &mut self.accounting.out);
+            self.accounting.allocator.set_quota(&config.role, config.quota());
         }
         Ok(self.rescind_for_quota()?)
     }
@@ -188,20 +171,16 @@ impl Master {
     /// Takes back the offers that would let a role pass its limits, and then enough of the rest to
     /// meet every guarantee.
     fn rescind_for_quota(&mut self) -> Result<(), Violation> {
-        let common = |resources: &Resources| resources.filter(is_common).quantities();
+        let common = |resources: &Resources| resources.filter(Key::is_plain).quantities();
         let consumed = self.accounting.allocator.consumed();
-        let offers: Vec<_> = (self.plain_offers().into_iter())
-            .filter_map(|id| {
-                self.offer(&id)
-                    .map(|offer| (offer.role.clone(), common(&offer.resources)))
-                    .zip(Some(id))
-            })
-            .collect();
+        let offers = self.offers.keys().filter_map(|id| Some((id.clone(), self.offer(id)?)));
+        let offers: Vec<_> =
+            offers.map(|(id, it)| (id, it.role.clone(), common(&it.resources))).collect();
         let (mut over_limit, mut owed, mut spoken_for) =
             (Vec::new(), Quantities::default(), BTreeSet::new());
         for (role, quota) in &self.registry.quotas {
             let mut charged = consumed.get(role).cloned().unwrap_or_default();
-            for ((_, amounts), id) in offers.iter().filter(|((to, _), _)| to.is_within(role)) {
+            for (id, _, amounts) in offers.iter().filter(|(_, to, _)| to.is_within(role)) {
                 let mut with_offer = charged.clone();
                 with_offer += amounts;
                 if !with_offer.is_within(&quota.limits) {
@@ -221,7 +200,7 @@ impl Master {
         self.agents
             .keys()
             .for_each(|agent| owed -= &common(&self.accounting.allocator.available(agent)));
-        for ((_, amounts), id) in offers.iter().filter(|(_, id)| !spoken_for.contains(id)) {
+        for (id, _, amounts) in offers.iter().filter(|(id, ..)| !spoken_for.contains(id)) {
             let helps = owed.iter().any(|(name, _)| amounts.get(name) > Some(Milli::ZERO));
             if helps && self.offers.contains_key(id) {
                 owed -= amounts;

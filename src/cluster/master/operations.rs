@@ -105,7 +105,7 @@ impl Master {
         framework: &FrameworkId,
         operation: &Operation,
         id: Option<OperationId>,
-        left: Result<&mut HeldOffer, &str>,
+        left: &mut Result<HeldOffer, String>,
     ) -> Result<(), Violation> {
         let checked = match left {
             Ok(left) => check(self.framework(framework)?.0, operation, id.as_ref(), left)
@@ -203,13 +203,10 @@ impl Master {
 
     /// Sends it, and again later until it is acknowledged.
     pub(super) fn send_operation_status(&mut self, framework: &FrameworkId, uuid: Uuid) {
-        if let Some(operation) =
-            self.frameworks.get(framework).and_then(|holder| holder.operations.get(&uuid))
-        {
-            self.send_to_framework(
-                framework,
-                Event::UpdateOperationStatus { status: operation.status.clone() },
-            );
+        let holder = self.frameworks.get(framework);
+        if let Some(operation) = holder.and_then(|holder| holder.operations.get(&uuid)) {
+            let status = operation.status.clone();
+            self.send_to_framework(framework, Event::UpdateOperationStatus { status });
             self.timers.set(Timer::OperationRetry(framework.clone(), uuid), self.now + RETRY);
         }
     }

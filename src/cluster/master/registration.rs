@@ -11,7 +11,7 @@ use super::tasks::{Cause, status_of};
 use super::{Agent, Framework, Master, Output, Peer, Timer, Violation, validate};
 use crate::cluster::access::{Access, Permission};
 use crate::cluster::link::{self, ExecutorExited, Register, Registered, Sequence, ToAgent};
-use crate::cluster::task::{Executor, Task};
+use crate::cluster::task::{Executor, Task, in_use};
 use crate::cluster::{Rejection, StreamId};
 use crate::mesos::scheduler::Event;
 use crate::mesos::{AgentId, FrameworkId, FrameworkInfo, Reason, Resources, TaskState, Uuid};
@@ -89,15 +89,11 @@ impl Master {
         self.registry.put_agent(entry, &mut self.accounting.out);
         self.awaited.remove(&id);
         self.peers.insert(stream, Peer::Agent(id.clone()));
-        self.timers.set(Timer::AgentTimeout(id.clone()), self.now + self.agent_timeout);
+        self.timers.set(Timer::AgentTimeout(id.clone()), self.now + self.settings.agent_timeout);
 
         let everything = self.total_of(&id);
-        if is_new {
-            self.accounting.allocator.add_agent(&id, everything);
-        } else {
-            self.accounting.allocator.set_agent_total(&id, everything);
-            self.accounting.allocator.set_agent_active(&id, true);
-        }
+        self.accounting.allocator.add_agent(&id, everything);
+        self.accounting.allocator.set_agent_active(&id, true);
         self.accounting.allocator.set_unavailability(&id, unavailability);
 
         let frameworks = frameworks
@@ -107,7 +103,7 @@ impl Master {
         let registered = Registered {
             agent_id: id.clone(),
             total,
-            patience: self.agent_timeout.into(),
+            patience: self.settings.agent_timeout.into(),
             has_credentials: access.principal().is_some(),
             frameworks,
             removed_frameworks,
@@ -240,10 +236,9 @@ impl Master {
             }
             roles.extend(resources.allocation_roles().into_iter().cloned());
         }
-        roles
-            .iter()
-            .try_for_each(|role| self.check_role(role))
-            .map_err(|refusal| refusal.to_string())?;
+        for role in &roles {
+            self.check_role(role).map_err(|refusal| refusal.to_string())?;
+        }
         let (mut task_ids, mut executor_ids) = (BTreeSet::new(), BTreeSet::new());
         let is_sound = tasks.iter().all(|task| {
             let has_a_state = task.state.holds_resources() || task.state.is_terminal();
@@ -291,19 +286,14 @@ impl Master {
         self.settle_unreachable(agent, &launches, gone)?;
         let listed =
             self.frameworks.values().filter_map(|framework| framework.executors.get(agent));
-        let exited: Vec<_> = listed
-            .flat_map(|listed| listed.values())
-            .filter(|listed| {
-                executors.iter().all(|executor| executor.container != listed.container)
-            })
-            .map(|listed| ExecutorExited {
-                framework_id: listed.framework_id.clone(),
-                executor_id: listed.info.executor_id.clone(),
-                container: listed.container,
-                wait_status: link::UNKNOWN_WAIT_STATUS,
-            })
-            .collect();
-        exited.iter().try_for_each(|exited| self.on_executor_exited(agent, exited))
+        let mut exited: Vec<_> = listed.flat_map(|listed| listed.values()).cloned().collect();
+        exited.retain(|listed| executors.iter().all(|it| it.container != listed.container));
+        for Executor { framework_id, info, container, .. } in exited {
+            let (executor_id, wait_status) = (info.executor_id, link::UNKNOWN_WAIT_STATUS);
+            let exit = ExecutorExited { framework_id, executor_id, container, wait_status };
+            self.on_executor_exited(agent, &exit)?;
+        }
+        Ok(())
     }
 
     fn take_over(
@@ -344,11 +334,4 @@ impl Master {
         }
         Ok(())
     }
-}
-
-fn in_use(executors: &[Executor], tasks: &[Task]) -> Resources {
-    let live = tasks.iter().filter(|task| task.state.holds_resources());
-    live.map(|task| &task.resources)
-        .chain(executors.iter().map(|executor| &executor.resources))
-        .sum()
 }

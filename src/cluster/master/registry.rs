@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use super::Outbox;
 use crate::cluster::stored::{Change, Contents, Format, read_all};
-use crate::mesos::operator::{MachineId, Quota, QuotaConfig, Schedule, WeightInfo};
+use crate::mesos::operator::{MachineId, QuotaConfig, Schedule, WeightInfo};
 use crate::mesos::{AgentId, FrameworkId, Resources, Role, Unavailability, Uuid};
 use crate::model::Time;
 
@@ -59,9 +59,7 @@ impl Maintenance {
     pub(super) fn unavailability(&self, agent: &AgentEntry) -> Option<Unavailability> {
         let windows = self.schedule.windows.iter();
         let windows = windows.filter(|window| window.machine_ids.iter().any(|id| agent.is_on(id)));
-        windows
-            .map(|window| window.unavailability)
-            .min_by_key(|unavailability| unavailability.start)
+        windows.map(|window| window.unavailability).min_by_key(|it| it.start)
     }
 
     pub(super) fn is_down(&self, agent: &AgentEntry) -> bool {
@@ -75,7 +73,7 @@ pub(crate) struct Registry {
     pub(super) agents: BTreeMap<AgentId, AgentEntry>,
     agent_keys: BTreeMap<Uuid, AgentId>,
     pub(super) owners: BTreeMap<FrameworkId, Owner>,
-    pub(super) quotas: BTreeMap<Role, Quota>,
+    pub(super) quotas: BTreeMap<Role, QuotaConfig>,
     pub(super) weights: BTreeMap<Role, f64>,
     pub(super) maintenance: Maintenance,
 }
@@ -84,17 +82,13 @@ impl Registry {
     pub(crate) fn read(contents: &Contents) -> Result<Self, String> {
         let agents: Vec<AgentEntry> = read_all(contents, "agent")?;
         let owners = read_all::<Owner>(contents, "framework")?.into_iter();
-        let quotas = read_all(contents, "quota")?.into_iter();
+        let quotas = read_all::<QuotaConfig>(contents, "quota")?.into_iter();
         let weights = read_all(contents, "weight")?.into_iter();
         Ok(Self {
             agent_keys: agents.iter().map(|agent| (agent.key, agent.id.clone())).collect(),
             agents: agents.into_iter().map(|agent| (agent.id.clone(), agent)).collect(),
             owners: owners.map(|owner| (owner.id.clone(), owner)).collect(),
-            quotas: quotas
-                .map(|QuotaConfig { role, guarantees, limits }| {
-                    (role, Quota { guarantees, limits })
-                })
-                .collect(),
+            quotas: quotas.map(|config| (config.role.clone(), config)).collect(),
             weights: weights.map(|WeightInfo { role, weight }| (role, weight)).collect(),
             maintenance: read_all(contents, "maintenance")?.pop().unwrap_or_default(),
         })
@@ -136,16 +130,14 @@ impl Registry {
         }
     }
 
-    pub(super) fn put_quota(&mut self, config: &QuotaConfig, out: &mut Outbox) -> Quota {
-        let quota = Quota { guarantees: config.guarantees.clone(), limits: config.limits.clone() };
-        if quota.is_unset() {
+    pub(super) fn put_quota(&mut self, config: &QuotaConfig, out: &mut Outbox) {
+        if config.quota().is_unset() {
             out.store(Change::remove("quota", config.role.as_str()));
             self.quotas.remove(&config.role);
         } else {
             out.store(Change::put("quota", config.role.as_str(), config));
-            self.quotas.insert(config.role.clone(), quota.clone());
+            self.quotas.insert(config.role.clone(), config.clone());
         }
-        quota
     }
 
     pub(super) fn put_weight(&mut self, info: &WeightInfo, out: &mut Outbox) {

@@ -63,7 +63,7 @@ impl Master {
         self.announce_framework(if is_new { "FRAMEWORK_ADDED" } else { "FRAMEWORK_UPDATED" }, &id);
         let subscribed = Subscribed {
             framework_id: id.clone(),
-            heartbeat_interval_seconds: Some(self.heartbeat.as_secs_f64()),
+            heartbeat_interval_seconds: Some(self.settings.heartbeat.as_secs_f64()),
             master_info: Some(self.info()),
         };
         self.send_to_framework(&id, Event::Subscribed(subscribed));

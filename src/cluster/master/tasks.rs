@@ -8,7 +8,7 @@ use crate::cluster::metrics::spelling;
 use crate::cluster::task::Task;
 use crate::mesos::scheduler::{Acknowledge, Event, Kill, TaskQuery};
 use crate::mesos::{
-    AgentId, ExecutorId, FrameworkId, Reason, Source, TaskId, TaskInfo, TaskState, TaskStatus, Uuid,
+    AgentId, FrameworkId, Reason, Source, TaskId, TaskInfo, TaskState, TaskStatus, Uuid,
 };
 use crate::model::Time;
 
@@ -20,9 +20,7 @@ pub(super) struct Cause<'a>(pub(super) TaskState, pub(super) Reason, pub(super) 
 pub(super) fn status_of(task: &Task, state: TaskState, now: Time) -> TaskStatus {
     TaskStatus {
         agent_id: Some(task.agent_id.clone()),
-        executor_id: Some(
-            task.executor_id.clone().unwrap_or_else(|| ExecutorId::new(task.task_id.as_str())),
-        ),
+        executor_id: Some(task.executor()),
         ..TaskStatus::new(task.task_id.clone(), state, Source::Master, now)
     }
 }
@@ -66,10 +64,8 @@ impl Master {
         task.note(status);
         let state = task.state;
         if has_changed || is_news {
-            accounting.out.announce(
-                "TASK_UPDATED",
-                || json!({"framework_id": id, "status": status, "state": state}),
-            );
+            let event = || json!({"framework_id": id, "status": status, "state": state});
+            accounting.out.announce("TASK_UPDATED", event);
         }
         if has_changed && state.is_terminal() {
             *self.counts.tasks_ended.entry(state).or_default() += 1;
@@ -161,10 +157,8 @@ impl Master {
         task.state = state.as_seen(framework.is_partition_aware());
         let status = status_of(&task, task.state, now).because(reason, message);
         task.note(&status);
-        accounting.out.announce(
-            "TASK_UPDATED",
-            || json!({"framework_id": id, "status": status, "state": status.state}),
-        );
+        let event = || json!({"framework_id": id, "status": status, "state": status.state});
+        accounting.out.announce("TASK_UPDATED", event);
         *framework.tasks_ended.entry(status.state).or_default() += 1;
         // Its id may have gone to a newer task, which this update would seem to end.
         if !framework.tasks.contains_key(&task.task_id) {

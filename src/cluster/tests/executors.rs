@@ -10,7 +10,7 @@ use crate::cluster::agent::Input;
 use crate::cluster::agent::container::Ending;
 use crate::cluster::view::merged;
 use crate::mesos::executor::{Event, Request};
-use crate::mesos::{ContainerId, Reason, TaskState, TaskState::*, scheduler};
+use crate::mesos::{ContainerId, Reason, TaskState, TaskState::*};
 
 /// What makes a task one of the executor `e`, which has 32 MiB of its own.
 pub(super) fn under_executor() -> Value {
@@ -32,10 +32,8 @@ impl World {
         let sender = json!({"framework_id": {"value": id.framework_id()}, "executor_id": {"value": id.executor_id()}});
         let request =
             Box::new(Request::from_value(&merged(message(name, payload), sender)).unwrap());
-        let result = host.agent.handle(
-            self.now,
-            Input::FromExecutor { stream, proof: Some(container.clone()), request },
-        );
+        let proof = Some(container.clone());
+        let result = host.agent.handle(self.now, Input::FromExecutor { stream, proof, request });
         host.drain();
         result
     }
@@ -58,12 +56,10 @@ impl World {
 fn an_executor_takes_several_tasks_and_is_counted_once() {
     let (mut world, client) = small_world(json!({}));
     assert_eq!(world.run(&client, "a", "cpus:0.5", under_executor()), []);
-    let e = world.find("e").unwrap();
+    let e = (0, world.find("e").unwrap());
     let running = world.update_from_executor("a", Running);
-    assert!(matches!(
-        world.as_executor(&e, "UPDATE", running.clone()),
-        Err(Rejection::Forbidden(_))
-    ));
+    let early = world.as_executor(&e, "UPDATE", running.clone());
+    assert!(matches!(early, Err(Rejection::Forbidden(_))));
     world.as_executor(&e, "SUBSCRIBE", json!({})).unwrap();
     world.run(&client, "b", "cpus:0.5", under_executor());
     (0..2).for_each(|_| world.as_executor(&e, "UPDATE", running.clone()).unwrap());
@@ -72,10 +68,8 @@ fn an_executor_takes_several_tasks_and_is_counted_once() {
         ["SUBSCRIBED", "LAUNCH", "LAUNCH", "ACKNOWLEDGED", "ACKNOWLEDGED"]
     );
     assert_eq!(states(&world.updates(&client)), [Running]);
-    assert_eq!(
-        (offered(&world.offer(&client)), world.hosts[0].processes[&e.1].launch.size.cpus.0),
-        ("cpus:1;mem:992".into(), 1.0)
-    );
+    assert_eq!(offered(&world.offer(&client)), "cpus:1;mem:992");
+    assert_eq!(world.hosts[0].processes[&e.1].launch.size.cpus.0, 1.0);
 
     world.call(&client, "KILL", json!({"task_id": {"value": "a"}})).unwrap();
     assert_eq!(world.heard_by(&e), ["KILL"]);
@@ -86,9 +80,7 @@ fn an_executor_takes_several_tasks_and_is_counted_once() {
         causes(&world.updates(&client)),
         [(Killed, None), (Failed, Some(Reason::ExecutorTerminated))]
     );
-    let exits = world.take(&client, |event| {
-        if let scheduler::Event::Failure(it) = event { it.status } else { None }
-    });
+    let exits: Vec<i32> = world.take(&client, "failure", "/status");
     assert_eq!((exits, world.metric("master/mem_used")), (vec![2 << 8], Some(0.0)));
 }
 
@@ -96,13 +88,10 @@ fn an_executor_takes_several_tasks_and_is_counted_once() {
 fn messages_pass_both_ways_and_a_shutdown_is_enforced_after_its_grace() {
     let (mut world, client) = small_world(json!({}));
     world.run(&client, "a", "cpus:1", under_executor());
-    let (e, agent) = (world.find("e").unwrap(), world.offer(&client).agent_id);
+    let (e, agent) = ((0, world.find("e").unwrap()), world.offer(&client).agent_id);
     world.as_executor(&e, "SUBSCRIBE", json!({})).unwrap();
     world.as_executor(&e, "MESSAGE", json!({"data": "aGk="})).unwrap();
-    let heard = world.take(&client, |event| {
-        if let scheduler::Event::Message(it) = event { Some(it.data.0.clone()) } else { None }
-    });
-    assert_eq!(heard, [b"hi"]);
+    assert_eq!(world.take::<String>(&client, "message", "/data"), ["aGk="]);
     let to = json!({"agent_id": agent, "executor_id": {"value": "e"}, "data": "aGk="});
     world.call(&client, "MESSAGE", to.clone()).unwrap();
     world.call(&client, "SHUTDOWN", to).unwrap();

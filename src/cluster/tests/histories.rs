@@ -1,5 +1,5 @@
 //! Seeded random histories of calls, disconnects, lost messages and crashes. The master audits its
-//! own books after each input; the checks here use only what can be seen from outside.
+//! own records after each input; the checks here use only what can be seen from outside.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -18,7 +18,7 @@ use crate::cluster::view::merged;
 use crate::cluster::{Rejection, StreamId, master};
 use crate::mesos::scheduler::Event;
 use crate::mesos::{
-    AgentId, Form, Offer, OfferId, Reason, Resources, TaskId, TaskState, executor, json,
+    AgentId, Form, Milli, Offer, OfferId, Reason, Resources, TaskId, TaskState, executor, json,
 };
 use crate::model::Cpus;
 
@@ -124,13 +124,10 @@ impl History {
             self.launches += 1;
             let id = format!("t{}", self.launches);
             // One kind of cpus, perhaps more than there is, with memory and a port.
-            let cpus = on_offer
-                .iter()
-                .filter(|entry| &*entry.key.name == "cpus")
-                .choose(&mut self.world.random);
-            let cpus = cpus
-                .map(|entry| Resources::scalar(entry.key.clone(), crate::mesos::Milli(300)))
-                .unwrap_or_default();
+            let kinds = on_offer.iter().filter(|entry| &*entry.key.name == "cpus");
+            let kind = kinds.choose(&mut self.world.random);
+            let cpus =
+                kind.map(|it| Resources::scalar(it.key.clone(), Milli(300))).unwrap_or_default();
             let rest: Resources =
                 ["mem:64", "mem:128", "mem:64;ports:[1-1]"][self.below(3)].parse().unwrap();
             let mut more = if self.below(4) == 0 { under_executor() } else { json!({}) };
@@ -317,18 +314,14 @@ impl History {
         for host in &self.world.hosts {
             let mut free = host.resources.clone();
             for (_, offer) in self.open.values().filter(|(_, offer)| offer.hostname == host.name) {
-                let ordinary = Resources::from_wire(&offer.resources)
-                    .unwrap()
-                    .ordinary()
-                    .without_dynamic_reservations();
+                let offered = Resources::from_wire(&offer.resources).unwrap();
+                let ordinary = offered.ordinary().without_dynamic_reservations();
                 assert!(free.contains(&ordinary), "{ordinary} on {} are offered twice", host.name);
                 free -= &ordinary;
             }
-            let stream = host
-                .link
-                .and_then(|(_, stream)| stream)
-                .filter(|stream| !self.lossy.contains(stream));
-            if stream.is_some() && host.agent.is_registered() && host.down.is_empty() {
+            let stream = host.link.and_then(|(_, stream)| stream);
+            let is_sound = stream.is_some_and(|stream| !self.lossy.contains(&stream));
+            if is_sound && host.agent.is_registered() && host.down.is_empty() {
                 let running = host.processes.values().filter(|process| !process.is_doomed);
                 let in_use: u64 = running.map(|process| process.launch.size.memory.0 >> 20).sum();
                 assert!(
@@ -352,20 +345,16 @@ impl History {
         for round in 0..4 {
             self.world.wait(3.0);
             for host in &mut self.world.hosts {
-                host.processes
-                    .keys()
-                    .cloned()
-                    .collect::<Vec<_>>()
-                    .iter()
-                    .for_each(|it| host.end(it, Ending::Exited(0)));
+                while let Some(container) = host.processes.keys().next().cloned() {
+                    host.end(&container, Ending::Exited(0));
+                }
             }
             for actor in 0..self.actors.len() {
                 self.resubscribe(actor, json!({}));
-                let tasks = self.actors[actor]
-                    .tasks
-                    .iter()
-                    .map(|(task, agent)| json!({"task_id": task, "agent_id": agent}));
-                let tasks: Value = tasks.filter(|_| round == 3).collect();
+                let tasks = self.actors[actor].tasks.iter().filter(|_| round == 3);
+                let tasks: Value = tasks
+                    .map(|(task, agent)| json!({"task_id": task, "agent_id": agent}))
+                    .collect();
                 self.call(actor, "RECONCILE", json!({"tasks": tasks}));
                 self.world.settle();
                 while self.hear(actor) {

@@ -6,7 +6,7 @@ use crate::cluster::StreamId;
 use crate::cluster::agent::container::{Ending, Launch, Order, Report};
 use crate::cluster::agent::{Agent, Checkpoint, Input, Output, Session, Settings};
 use crate::cluster::link::{Numbered, Register, ToAgent, ToMaster};
-use crate::cluster::stored::{Change, Contents};
+use crate::cluster::stored::Contents;
 use crate::mesos::{ContainerId, Resources, executor, json};
 use crate::model::Time;
 
@@ -43,13 +43,6 @@ pub(super) struct Host {
     /// How containers ended that no agent has stored the end of.
     endings: BTreeMap<ContainerId, Ending>,
     pub(super) reports: VecDeque<Report>,
-}
-
-pub(super) fn apply(store: &mut Contents, Change { key, value }: Change) {
-    match value {
-        Some(value) => store.insert(key, value),
-        None => store.remove(&key),
-    };
 }
 
 /// What crosses a wire must survive it.
@@ -139,7 +132,7 @@ impl Host {
     pub(super) fn drain(&mut self) {
         while let Some(output) = self.agent.poll_output() {
             match output {
-                Output::Store(change) => apply(&mut self.store, change),
+                Output::Store(change) => change.apply_to(&mut self.store),
                 Output::Node(order) => self.obey(order),
                 Output::Connect { session, register } => {
                     self.hang_up();

@@ -8,7 +8,6 @@ use crate::cluster::Rejection;
 use crate::cluster::access::Access;
 use crate::cluster::agent::container::Ending;
 use crate::cluster::master::Input;
-use crate::mesos::scheduler::Event;
 use crate::mesos::{Reason, TaskState::*};
 
 pub(super) fn quota(role: &str, guarantee: f64, limit: f64) -> Value {
@@ -37,10 +36,8 @@ fn a_quota_that_cannot_hold_is_refused_unless_it_is_forced() {
         (quota("web", 0.0, 0.5), "consumes cpus:1", true),
         (quota("a", 3.0, 3.0), "the cluster has cpus:2", true),
     ] {
-        assert!(
-            world.operate("UPDATE_QUOTA", call.clone()).unwrap_err().to_string().contains(cause),
-            "{cause}"
-        );
+        let refusal = world.operate("UPDATE_QUOTA", call.clone()).unwrap_err();
+        assert!(matches!(refusal, Rejection::Invalid(why) if why.contains(cause)), "{cause}");
         call["force"] = true.into();
         assert_eq!(world.operate("UPDATE_QUOTA", call).is_ok(), can_be_forced, "{cause}");
     }
@@ -58,17 +55,13 @@ fn a_quota_rescinds_only_the_offers_that_are_in_its_way() {
     world.operate("UPDATE_QUOTA", quota("web", 0.0, 2.0)).unwrap();
     assert_eq!(world.rescinds(&client), 0);
     world.operate("UPDATE_QUOTA", quota("web", 0.0, 1.5)).unwrap();
-    assert_eq!(
-        (world.rescinds(&client), offered(&world.offer(&client))),
-        (1, "cpus:1.5;mem:1024".into())
-    );
+    assert_eq!(world.rescinds(&client), 1);
+    assert_eq!(offered(&world.offer(&client)), "cpus:1.5;mem:1024");
     world.operate("UPDATE_QUOTA", quota("db", 0.5, 2.0)).unwrap();
     assert_eq!(world.rescinds(&client), 0);
     world.operate("UPDATE_QUOTA", quota("db", 1.0, 2.0)).unwrap();
-    assert_eq!(
-        (world.rescinds(&client), offered(&world.offer(&client))),
-        (1, "cpus:1;mem:1024".into())
-    );
+    assert_eq!(world.rescinds(&client), 1);
+    assert_eq!(offered(&world.offer(&client)), "cpus:1;mem:1024");
 }
 
 #[test]
@@ -78,13 +71,9 @@ fn a_weight_rescinds_offers_only_if_its_role_has_frameworks() {
     for (role, weight, is_taken, rescinds) in
         [("eng", 0.0, false, 0), ("db", 2.0, true, 0), ("eng", 2.0, true, 1)]
     {
-        let result = world
-            .operate("UPDATE_WEIGHTS", json!({"weight_infos": [{"role": role, "weight": weight}]}));
-        assert_eq!(
-            (result.is_ok(), world.rescinds(&client)),
-            (is_taken, rescinds),
-            "{role} {weight}"
-        );
+        let call = json!({"weight_infos": [{"role": role, "weight": weight}]});
+        assert_eq!(world.operate("UPDATE_WEIGHTS", call).is_ok(), is_taken, "{role} {weight}");
+        assert_eq!(world.rescinds(&client), rescinds, "{role} {weight}");
     }
 }
 
@@ -93,17 +82,13 @@ fn an_operator_reserves_what_is_offered_but_not_what_is_used() {
     let (mut world, client) = small_world(json!({}));
     world.run(&client, "t", "cpus:1", json!({}));
     world.offer(&client);
-    assert!(matches!(
-        world.operate("RESERVE_RESOURCES", reservation(&world, "db", 1.5)),
-        Err(Rejection::Conflict(_))
-    ));
+    let too_much = world.operate("RESERVE_RESOURCES", reservation(&world, "db", 1.5));
+    assert!(matches!(too_much, Err(Rejection::Conflict(_))));
     assert_eq!(world.rescinds(&client), 0);
     world.operate("RESERVE_RESOURCES", reservation(&world, "db", 1.0)).unwrap();
     assert_eq!((world.rescinds(&client), offered(&world.offer(&client))), (1, "mem:1024".into()));
-    assert_eq!(
-        world.hosts[0].agent.state(|_| String::new())["reserved_resources"]["db"]["cpus"],
-        1.0
-    );
+    let state = world.hosts[0].agent.state(|_| String::new());
+    assert_eq!(state["reserved_resources"]["db"]["cpus"], 1.0);
     world.operate("UNRESERVE_RESOURCES", reservation(&world, "db", 1.0)).unwrap();
     assert_eq!(offered(&world.offer(&client)), "cpus:1");
 }
@@ -116,17 +101,9 @@ fn maintenance_asks_first_then_takes_the_agent_down_and_lets_it_back() {
     world.offer(&client);
     assert!(world.operate("START_MAINTENANCE", machines.clone()).is_err());
     world.operate("UPDATE_MAINTENANCE_SCHEDULE", schedule("host0")).unwrap();
-    assert_eq!(
-        (world.rescinds(&client), world.offer(&client).unavailability.unwrap().start.nanoseconds),
-        (1, 7)
-    );
-    let asked = world.take(&client, |event| {
-        if let Event::InverseOffers(it) = event {
-            Some(it.inverse_offers[0].id.clone())
-        } else {
-            None
-        }
-    });
+    assert_eq!(world.rescinds(&client), 1);
+    assert_eq!(world.offer(&client).unavailability.unwrap().start.nanoseconds, 7);
+    let asked: Vec<Value> = world.take(&client, "inverse_offers", "/inverse_offers/0/id");
     let answer = |world: &World| {
         world.read("GET_MAINTENANCE_STATUS")["status"]["draining_machines"][0]["statuses"][0]["status"].take()
     };
@@ -144,10 +121,8 @@ fn maintenance_asks_first_then_takes_the_agent_down_and_lets_it_back() {
     world.operate("STOP_MAINTENANCE", machines).unwrap();
     world.wait(3.0);
     let offer = world.offer(&client);
-    assert_eq!(
-        (offered(&offer), offer.unavailability, world.updates(&client)),
-        ("cpus:2;mem:1024".into(), None, vec![])
-    );
+    assert_eq!((offered(&offer), offer.unavailability), ("cpus:2;mem:1024".into(), None));
+    assert_eq!(world.updates(&client), []);
 }
 
 #[test]

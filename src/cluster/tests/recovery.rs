@@ -53,10 +53,8 @@ fn a_partition_ends_a_task_unless_its_framework_is_aware_of_partitions() {
             }
             world.hosts[0].is_cut_off = false;
             world.wait(5.0);
-            assert_eq!(
-                (&*states(&world.updates(&client)), world.is_doomed("t")),
-                (back, back.is_empty())
-            );
+            assert_eq!(states(&world.updates(&client)), back);
+            assert_eq!(world.is_doomed("t"), back.is_empty());
         }
     }
 }
@@ -82,12 +80,7 @@ fn an_end_that_fell_into_a_partition_is_still_told_and_counted_once() {
 fn a_lost_launch_is_reported_and_a_lost_kill_is_sent_again() {
     let (mut world, client) = small_world(can(&["PARTITION_AWARE"]));
     world.run(&client, "old", "cpus:1", json!({}));
-    let offer = world.offer(&client);
-    world.accept(
-        &client,
-        &offer,
-        json!([launch(json!([task("new", &offer, "cpus:1", json!({}))]))]),
-    );
+    world.start(&client, "new", "cpus:1", json!({}));
     world.call(&client, "KILL", json!({"task_id": {"value": "old"}})).unwrap();
     world.hosts[0].down.clear();
     world.wait(16.0);
@@ -106,16 +99,12 @@ fn a_restarted_agent_keeps_only_a_checkpointing_framework_s_commands() {
         world.end("ends unseen", Ending::Exited(4));
         world.restart_agent(0);
         let updates = world.updates(&client);
+        assert!(!updates.is_empty());
         assert!(
-            !updates.is_empty()
-                && updates
-                    .iter()
-                    .all(|it| (it.task_id.as_str(), it.state) == ("ends unseen", Failed))
+            updates.iter().all(|it| it.task_id.as_str() == "ends unseen" && it.state == Failed)
         );
-        assert_eq!(
-            (world.is_doomed("runs"), world.metric("master/slaves_connected")),
-            (!checkpoint, Some(1.0))
-        );
+        assert_eq!(world.is_doomed("runs"), !checkpoint);
+        assert_eq!(world.metric("master/slaves_connected"), Some(1.0));
         world.end("runs", Ending::Exited(0));
         assert_eq!(causes(&world.updates(&client)), [end]);
     }
@@ -129,10 +118,8 @@ fn an_agent_whose_tasks_no_longer_fit_is_kept_out_and_they_run_on() {
         world.hosts[0].resources = resources.parse().unwrap();
         world.restart_agent(0);
         world.wait(5.0);
-        assert_eq!(
-            (world.metric("master/slaves_connected"), world.hosts[0].agent.outcome()),
-            (Some(connected), None)
-        );
+        assert_eq!(world.metric("master/slaves_connected"), Some(connected));
+        assert_eq!(world.hosts[0].agent.outcome(), None);
     }
     assert_eq!((world.metric("master/cpus_total"), world.is_doomed("t")), (Some(4.0), false));
 }
@@ -168,8 +155,7 @@ fn a_master_that_could_not_listen_blames_nobody_for_the_silence() {
 #[test]
 fn a_task_that_was_told_finished_is_never_running_again() {
     let (mut world, client) = small_world(can(&["PARTITION_AWARE"]));
-    let offer = world.offer(&client);
-    world.accept(&client, &offer, json!([launch(json!([task("t", &offer, "cpus:1", json!({}))]))]));
+    world.start(&client, "t", "cpus:1", json!({}));
     world.settle();
     world.end("t", Ending::Exited(0));
     world.settle();

@@ -10,7 +10,7 @@ use crate::cluster::Rejection;
 use crate::cluster::agent::Input;
 use crate::cluster::agent::container::{Ending, Report};
 use crate::cluster::view::merged;
-use crate::mesos::scheduler::{Event, OperationState};
+use crate::mesos::scheduler::{OperationState, OperationStatus};
 use crate::mesos::{Reason, Source, TaskState::*};
 use crate::model::{Class, Cpus};
 
@@ -44,12 +44,7 @@ fn a_command_starts_runs_and_ends_and_is_listed_until_that_is_acknowledged() {
 #[test]
 fn one_update_is_in_flight_and_is_sent_again_after_10_20_and_40_seconds() {
     let (mut world, client) = small_world(json!({}));
-    let offer = world.offer(&client);
-    world.accept(
-        &client,
-        &offer,
-        json!([launch(json!([task("t", &offer, "cpus:2;mem:1024", json!({}))]))]),
-    );
+    world.start(&client, "t", "cpus:2;mem:1024", json!({}));
     let first = world.unacknowledged(&client);
     assert_eq!(states(&first), [Starting]);
     world.end("t", Ending::Exited(0));
@@ -104,13 +99,8 @@ fn an_offer_serves_once_and_only_its_own_framework() {
         world.accept(&thief, &offer, operations.clone());
         assert_eq!(causes(&world.updates(&thief)), [(state, Some(Reason::InvalidOffers))]);
         assert_eq!(world.metric("master/outstanding_offers"), Some(1.0));
-        world
-            .call(
-                &owner,
-                "ACCEPT",
-                json!({"offer_ids": [offer.id, offer.id], "operations": operations}),
-            )
-            .unwrap();
+        let twice = json!({"offer_ids": [offer.id, offer.id], "operations": operations});
+        world.call(&owner, "ACCEPT", twice).unwrap();
         assert_eq!(causes(&world.updates(&owner)), [(Lost, Some(Reason::InvalidOffers))]);
         assert!(world.hosts[0].started.is_empty());
     }
@@ -142,13 +132,10 @@ fn an_offer_times_out_and_heartbeats_come_every_15_seconds() {
         World::new(1, |settings| settings.offer_timeout = Some(Duration::from_secs(20)));
     world.add_host("cpus:1");
     let client = world.subscribe(json!({})).unwrap();
-    let beats = |world: &mut World| {
-        world.take(&client, |event| (*event == Event::Heartbeat).then_some(())).len()
-    };
     world.wait(14.9);
-    assert_eq!((beats(&mut world), world.rescinds(&client)), (1, 0));
+    assert_eq!((world.count(&client, "heartbeat"), world.rescinds(&client)), (1, 0));
     world.wait(6.0);
-    assert_eq!((beats(&mut world), world.rescinds(&client)), (1, 1));
+    assert_eq!((world.count(&client, "heartbeat"), world.rescinds(&client)), (1, 1));
 }
 
 #[test]
@@ -169,12 +156,8 @@ fn a_kill_reports_killing_only_to_those_who_know_it() {
 #[test]
 fn a_command_that_runs_too_long_fails() {
     let (mut world, client) = small_world(json!({}));
-    world.run(
-        &client,
-        "t",
-        "cpus:1",
-        json!({"max_completion_time": {"nanoseconds": "5000000000"}}),
-    );
+    let limit = json!({"max_completion_time": {"nanoseconds": "5000000000"}});
+    world.run(&client, "t", "cpus:1", limit);
     world.wait(4.9);
     assert!(!world.is_doomed("t"));
     world.wait(0.2);
@@ -207,9 +190,7 @@ fn a_second_subscription_displaces_the_first_and_gets_its_updates() {
     let new = world
         .subscribe(merged(old.info.clone(), json!({"user": "root", "name": "renamed"})))
         .unwrap();
-    let errors = world.take(&old, |event| {
-        if let Event::Error { message } = event { Some(message.clone()) } else { None }
-    });
+    let errors: Vec<String> = world.take(&old, "error", "/message");
     assert_eq!((errors, world.rescinds(&old)), (vec!["Framework failed over".into()], 0));
     assert!(matches!(world.call(&old, "REVIVE", json!(null)), Err(Rejection::Invalid(_))));
     assert_eq!(states(&world.updates(&new)), [Finished]);
@@ -257,11 +238,8 @@ fn an_update_moves_a_framework_to_other_roles() {
     let (mut world, client) = small_world(merged(can(&["MULTI_ROLE"]), json!({"roles": ["a"]})));
     assert_eq!(json!(world.offer(&client).resources)[0]["allocation_info"]["role"], "a");
     let mut update = |more| {
-        world.call(
-            &client,
-            "UPDATE_FRAMEWORK",
-            json!({"framework_info": merged(client.info.clone(), more)}),
-        )
+        let info = merged(client.info.clone(), more);
+        world.call(&client, "UPDATE_FRAMEWORK", json!({"framework_info": info}))
     };
     assert_eq!(
         update(json!({"user": "root"})),
@@ -286,13 +264,7 @@ fn one_accept_reserves_and_launches_and_says_how_each_operation_went() {
     ]);
     world.accept(&client, &offer, operations);
     let statuses = |world: &mut World| {
-        world.take(&client, |event| {
-            if let Event::UpdateOperationStatus { status } = event {
-                Some(status.clone())
-            } else {
-                None
-            }
-        })
+        world.take::<OperationStatus>(&client, "update_operation_status", "/status")
     };
     let first = statuses(&mut world);
     assert_eq!(
@@ -304,25 +276,12 @@ fn one_accept_reserves_and_launches_and_says_how_each_operation_went() {
     world.wait(10.0);
     assert_eq!(statuses(&mut world), first[..1]);
     let uuid = first[0].uuid.as_ref().unwrap().value;
-    world
-        .call(
-            &client,
-            "ACKNOWLEDGE_OPERATION_STATUS",
-            json!({"operation_id": {"value": "own"}, "uuid": uuid}),
-        )
-        .unwrap();
-    world
-        .call(
-            &client,
-            "RECONCILE_OPERATIONS",
-            json!({"operations": [{"operation_id": {"value": "own"}}]}),
-        )
-        .unwrap();
+    let own = json!({"operation_id": {"value": "own"}, "uuid": uuid});
+    world.call(&client, "ACKNOWLEDGE_OPERATION_STATUS", own.clone()).unwrap();
+    world.call(&client, "RECONCILE_OPERATIONS", json!({"operations": [own]})).unwrap();
     world.wait(30.0);
-    assert_eq!(
-        statuses(&mut world).iter().map(|it| it.state).collect::<Vec<_>>(),
-        [OperationState::Unknown]
-    );
+    let [answer] = statuses(&mut world).try_into().unwrap();
+    assert_eq!(answer.state, OperationState::Unknown);
 
     let offers = world.offers(&client);
     assert_eq!(
@@ -342,11 +301,8 @@ fn one_accept_reserves_and_launches_and_says_how_each_operation_went() {
 fn operations_that_we_lack_are_refused_and_give_the_offer_back() {
     let (mut world, client) = small_world(json!({}));
     let offer = world.offer(&client);
-    let refused = world.call(
-        &client,
-        "ACCEPT",
-        json!({"offer_ids": [offer.id], "operations": [message("CREATE", json!({}))]}),
-    );
+    let create = json!({"offer_ids": [offer.id], "operations": [message("CREATE", json!({}))]});
+    let refused = world.call(&client, "ACCEPT", create);
     assert!(matches!(refused, Err(Rejection::Unsupported(_))));
     assert_eq!(world.rescinds(&client), 1);
     let offer = world.offer(&client);
@@ -366,16 +322,12 @@ fn an_estimate_becomes_revocable_offers_and_a_preemption_takes_them_away() {
         estimate(&mut world, 1.52);
         assert_eq!(world.rescinds(&batch), 0, "jitter changes nothing");
         estimate(&mut world, 1.0);
-        assert_eq!(
-            (world.rescinds(&batch), world.rescinds(&plain), world.offers(&plain)),
-            (1, 0, vec![])
-        );
+        assert_eq!((world.rescinds(&batch), world.rescinds(&plain)), (1, 0));
+        assert_eq!(world.offers(&plain), []);
 
         world.run(&batch, "t", "", revocable(1.0));
-        assert_eq!(
-            world.hosts[0].processes.values().next().unwrap().launch.identity.class,
-            Class::Revocable
-        );
+        let process = world.hosts[0].processes.values().next().unwrap();
+        assert_eq!(process.launch.identity.class, Class::Revocable);
         world.end("t", Ending::Preempted("web suffers".into()));
         let [end] = world.updates(&batch).try_into().unwrap();
         assert_eq!(
@@ -384,10 +336,8 @@ fn an_estimate_becomes_revocable_offers_and_a_preemption_takes_them_away() {
         );
         assert_eq!(end.message.unwrap(), "Container preempted by QoS correction: web suffers");
         world.wait(2.0);
-        assert_eq!(
-            (world.offers(&batch), world.metric("master/cpus_revocable_total")),
-            (vec![], Some(0.0))
-        );
+        assert_eq!(world.offers(&batch), []);
+        assert_eq!(world.metric("master/cpus_revocable_total"), Some(0.0));
     }
 }
 
@@ -400,11 +350,8 @@ fn one_accept_and_one_agent_hold_a_thousand_tasks_and_a_long_id_is_not_repeated(
         json!([launch(each.collect())])
     };
     let offer = world.offer(&client);
-    let refused = world.call(
-        &client,
-        "ACCEPT",
-        json!({"offer_ids": [offer.id], "operations": tasks(&offer, 1001)}),
-    );
+    let too_many = json!({"offer_ids": [offer.id], "operations": tasks(&offer, 1001)});
+    let refused = world.call(&client, "ACCEPT", too_many);
     assert!(matches!(refused, Err(Rejection::Invalid(_))));
     let unknown =
         json!({"offer_ids": [{"value": "x".repeat(100_000)}], "operations": tasks(&offer, 1)});

@@ -1,5 +1,8 @@
 //! Schedulers and operators that say what a test tells them to, in JSON as on the wire.
 
+use std::collections::VecDeque;
+
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::world::World;
@@ -108,25 +111,28 @@ impl World {
         self.master.metrics(self.now).remove(name)
     }
 
-    /// Takes the events that `pick` wants out of a stream, and leaves the rest.
-    pub(super) fn take<T>(
+    /// Takes the events of one type out of a stream, and gives what each holds at a JSON pointer.
+    pub(super) fn take<T: DeserializeOwned>(
         &mut self,
         client: &Client,
-        pick: impl Fn(&Event) -> Option<T>,
+        name: &str,
+        at: &str,
     ) -> Vec<T> {
         self.settle();
-        let mut picked = Vec::new();
-        if let Some(events) = self.streams.get_mut(&client.stream) {
-            events.retain(|event| pick(event).map(|found| picked.push(found)).is_none());
-        }
-        picked
+        let Some(events) = self.streams.get_mut(&client.stream) else { return Vec::new() };
+        let (taken, left): (VecDeque<_>, _) =
+            events.drain(..).partition(|event| event.name() == name);
+        *events = left;
+        let pick = |event| json::from_value(json!(event)[name].pointer(at).unwrap()).unwrap();
+        taken.iter().map(pick).collect()
+    }
+
+    pub(super) fn count(&mut self, client: &Client, name: &str) -> usize {
+        self.take::<Value>(client, name, "").len()
     }
 
     pub(super) fn offers(&mut self, client: &Client) -> Vec<Offer> {
-        self.take(client, |event| {
-            if let Event::Offers(list) = event { Some(list.offers.clone()) } else { None }
-        })
-        .concat()
+        self.take::<Vec<Offer>>(client, "offers", "/offers").concat()
     }
 
     /// The one offer that has come by the end of the next round.
@@ -137,7 +143,7 @@ impl World {
     }
 
     pub(super) fn rescinds(&mut self, client: &Client) -> usize {
-        self.take(client, |event| matches!(event, Event::Rescind { .. }).then_some(())).len()
+        self.count(client, "rescind")
     }
 
     /// What is left over may be offered again at once.
@@ -146,7 +152,13 @@ impl World {
         self.call(client, "ACCEPT", accept).unwrap();
     }
 
-    /// Launches one task on the next offer, and acknowledges whatever is said of it.
+    /// Launches one task on the next offer.
+    pub(super) fn start(&mut self, client: &Client, id: &str, needs: &str, more: Value) {
+        let offer = self.offer(client);
+        self.accept(client, &offer, json!([launch(json!([task(id, &offer, needs, more)]))]));
+    }
+
+    /// Starts a task, and acknowledges whatever is said of it.
     pub(super) fn run(
         &mut self,
         client: &Client,
@@ -154,15 +166,12 @@ impl World {
         needs: &str,
         more: Value,
     ) -> Vec<TaskStatus> {
-        let offer = self.offer(client);
-        self.accept(client, &offer, json!([launch(json!([task(id, &offer, needs, more)]))]));
+        self.start(client, id, needs, more);
         self.updates(client)
     }
 
     pub(super) fn unacknowledged(&mut self, client: &Client) -> Vec<TaskStatus> {
-        self.take(client, |event| {
-            if let Event::Update { status } = event { Some(status.clone()) } else { None }
-        })
+        self.take(client, "update", "/status")
     }
 
     pub(super) fn acknowledge(
@@ -188,24 +197,19 @@ impl World {
         }
     }
 
-    /// The host and container of a running executor.
-    pub(super) fn find(&self, executor: &str) -> Option<(usize, ContainerId)> {
-        self.hosts.iter().enumerate().find_map(|(index, host)| {
-            let mut processes = host.processes.iter();
-            let found = processes
-                .find(|(_, process)| process.launch.identity.executor.executor_id() == executor);
-            found.map(|(container, _)| (index, container.clone()))
-        })
+    /// The container of an executor that runs on the first host.
+    pub(super) fn find(&self, executor: &str) -> Option<ContainerId> {
+        let mut running = self.hosts[0].processes.values().map(|it| &it.launch.identity);
+        running.find(|it| it.executor.executor_id() == executor).map(|it| it.container.clone())
     }
 
     pub(super) fn is_doomed(&self, executor: &str) -> bool {
-        let (host, container) = self.find(executor).expect("a running executor");
-        self.hosts[host].processes[&container].is_doomed
+        self.hosts[0].processes[&self.find(executor).expect("a running executor")].is_doomed
     }
 
     pub(super) fn end(&mut self, executor: &str, ending: Ending) {
-        let (host, container) = self.find(executor).expect("a running executor");
-        self.hosts[host].end(&container, ending);
+        let container = self.find(executor).expect("a running executor");
+        self.hosts[0].end(&container, ending);
     }
 }
 

@@ -7,8 +7,9 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use serde_json::Value;
 
-use super::host::{Host, Upward, apply, over_the_wire};
+use super::host::{Host, Upward, over_the_wire};
 use crate::cluster::access::Access;
+use crate::cluster::link::{Numbered, ToAgent};
 use crate::cluster::master::{Input, Master, Output, Registry, Settings};
 use crate::cluster::stored::Contents;
 use crate::cluster::{Rejection, StreamId};
@@ -56,13 +57,8 @@ impl World {
     }
 
     pub(super) fn add_host(&mut self, resources: &str) {
-        let name = format!("host{}", self.hosts.len());
-        self.hosts.push(Host::new(
-            name,
-            resources.parse().unwrap(),
-            self.random.next_u64(),
-            self.now,
-        ));
+        let (name, seed) = (format!("host{}", self.hosts.len()), self.random.next_u64());
+        self.hosts.push(Host::new(name, resources.parse().unwrap(), seed, self.now));
     }
 
     pub(super) fn new_stream(&mut self) -> StreamId {
@@ -77,43 +73,38 @@ impl World {
 
     fn drain(&mut self) {
         while let Some(output) = self.master.poll_output() {
-            let (stream, message) = match output {
-                Output::Store(change) => {
-                    apply(&mut self.store, change);
-                    continue;
-                }
-                Output::Operator(_, event) => {
-                    self.watched.push((*event).clone());
-                    continue;
-                }
+            match output {
+                Output::Store(change) => change.apply_to(&mut self.store),
+                Output::Operator(_, event) => self.watched.push((*event).clone()),
                 Output::Scheduler(stream, event) => {
                     let event = over_the_wire(&*event);
                     self.streams.entry(stream).and_modify(|events| events.push_back(event.clone()));
                     self.sent.push((stream, Some(event)));
-                    continue;
                 }
-                Output::Agent(stream, message) => (stream, Some(over_the_wire(&message))),
+                Output::Agent(stream, message) => {
+                    self.send_down(stream, Some(over_the_wire(&message)))
+                }
                 Output::Close(stream) => {
                     self.sent.push((stream, None));
-                    (stream, None)
+                    self.send_down(stream, None);
                 }
-            };
-            if let Some(host) = self
-                .hosts
-                .iter_mut()
-                .find(|host| host.link.is_some_and(|link| link.1 == Some(stream)))
-            {
-                host.down.push_back(message);
             }
         }
-        self.master.audit().unwrap();
+        self.master.audit();
+    }
+
+    fn send_down(&mut self, stream: StreamId, message: Option<Numbered<ToAgent>>) {
+        let is_its_end = |host: &&mut Host| host.link.is_some_and(|link| link.1 == Some(stream));
+        if let Some(host) = self.hosts.iter_mut().find(is_its_end) {
+            host.down.push_back(message);
+        }
     }
 
     /// As after `kill -9`. With `has_stored`, what it had not yet given out is stored but never sent.
     pub(super) fn restart_master(&mut self, has_stored: bool) {
         while let Some(output) = self.master.poll_output().filter(|_| has_stored) {
             if let Output::Store(change) = output {
-                apply(&mut self.store, change);
+                change.apply_to(&mut self.store);
             }
         }
         self.master = start(self.configure, &self.store, self.random.next_u64(), self.now);
@@ -186,11 +177,8 @@ impl World {
         let until = self.now + Duration::from_secs_f64(seconds);
         self.settle();
         while self.now < until {
-            let deadlines = self
-                .hosts
-                .iter()
-                .map(|host| host.agent.next_deadline())
-                .chain([self.master.next_deadline()]);
+            let of_agents = self.hosts.iter().map(|host| host.agent.next_deadline());
+            let deadlines = of_agents.chain([self.master.next_deadline()]);
             self.now =
                 deadlines.flatten().fold(until, Time::min).max(self.now + Duration::from_micros(1));
             self.settle();

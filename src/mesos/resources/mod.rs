@@ -41,6 +41,13 @@ pub(crate) struct Reservation {
     pub(crate) labels: Option<Labels>,
 }
 
+impl Reservation {
+    /// With no principal and no labels.
+    pub(crate) fn new(kind: ReservationKind, role: Role) -> Self {
+        Self { kind, role, principal: None, labels: None }
+    }
+}
+
 /// Everything about a resource but its value. Values combine only under equal keys.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key {
@@ -56,6 +63,11 @@ impl Key {
     /// Unreserved, unallocated and not revocable.
     pub(crate) fn plain(name: &str) -> Self {
         Self { name: name.into(), revocable: false, reservations: Vec::new(), allocation: None }
+    }
+
+    /// Neither reserved nor revocable. Quota governs only scalars of this kind.
+    pub(crate) fn is_plain(&self) -> bool {
+        !self.revocable && self.reservations.is_empty()
     }
 
     pub(crate) fn reserved_for(&self) -> Option<&Role> {
@@ -111,6 +123,10 @@ impl Resources {
 
     pub(crate) fn iter(&self) -> std::slice::Iter<'_, Entry> {
         self.entries.iter()
+    }
+
+    pub(crate) fn scalars(&self) -> impl Iterator<Item = (&Key, Milli)> + Clone {
+        self.iter().filter_map(|entry| Some((&entry.key, entry.value.as_scalar()?)))
     }
 
     pub(crate) fn any(&self, is_wanted: impl Fn(&Key) -> bool) -> bool {
@@ -175,15 +191,12 @@ impl Resources {
 
     /// The scalars of this name, whether reserved, revocable or neither.
     pub(crate) fn amount(&self, name: &str) -> Milli {
-        let named = self.iter().filter(|entry| &*entry.key.name == name);
-        named.filter_map(|entry| entry.value.as_scalar()).sum()
+        self.scalars().filter(|(key, _)| &*key.name == name).map(|(_, amount)| amount).sum()
     }
 
     /// Every scalar, summed by name alone.
     pub(crate) fn quantities(&self) -> Quantities {
-        self.iter()
-            .filter_map(|entry| Some((entry.key.name.clone(), entry.value.as_scalar()?)))
-            .collect()
+        self.scalars().map(|(key, amount)| (key.name.clone(), amount)).collect()
     }
 
     /// The form of the v0 endpoints: roles are merged, and what is revocable has a name of its own.

@@ -15,7 +15,7 @@ fn from_json(list: serde_json::Value) -> Result<Resources, String> {
 }
 
 fn reservation(kind: ReservationKind, role: &str) -> Reservation {
-    Reservation { kind, role: Role::new(role).unwrap(), principal: None, labels: None }
+    Reservation::new(kind, Role::new(role).unwrap())
 }
 
 fn value() -> impl Strategy<Value = (&'static str, Value)> {

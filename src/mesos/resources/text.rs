@@ -54,12 +54,8 @@ fn entry(text: &str) -> Result<Entry, String> {
     if name.is_empty() || name.contains(|c: char| c.is_whitespace() || "),=".contains(c)) {
         return Err("a name is one word, such as cpus".into());
     }
-    let reservation = role.filter(|role| !role.is_default()).map(|role| Reservation {
-        kind: ReservationKind::Static,
-        role,
-        principal: None,
-        labels: None,
-    });
+    let owner = role.filter(|role| !role.is_default());
+    let reservation = owner.map(|role| Reservation::new(ReservationKind::Static, role));
     let key = Key { reservations: reservation.into_iter().collect(), ..Key::plain(name) };
     Ok(Entry { key, value: value(value_text.trim())? })
 }
@@ -96,11 +92,8 @@ impl fmt::Display for Resources {
         for (index, Entry { key, value }) in self.iter().enumerate() {
             write!(f, "{}{}", if index == 0 { "" } else { ";" }, Text(&key.name))?;
             if let Some(role) = key.reserved_for() {
-                write!(
-                    f,
-                    "({role}{})",
-                    if key.is_dynamically_reserved() { ", dynamic" } else { "" }
-                )?;
+                let kind = if key.is_dynamically_reserved() { ", dynamic" } else { "" };
+                write!(f, "({role}{kind})")?;
             }
             write!(f, "{}:{value}", if key.revocable { "{REV}" } else { "" })?;
         }

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::iter::Sum;
 use std::ops::{Add, AddAssign, RangeInclusive, Sub, SubAssign};
+
+use derive_more::{Display, Sum};
 
 use crate::model::Text;
 
 /// An amount in thousandths. Subtraction stops at zero.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Sum)]
 #[display("{}", self.as_f64())]
 pub(crate) struct Milli(pub(crate) u64);
 
@@ -60,12 +59,6 @@ impl AddAssign for Milli {
 impl SubAssign for Milli {
     fn sub_assign(&mut self, other: Self) {
         *self = *self - other;
-    }
-}
-
-impl Sum for Milli {
-    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
-        amounts.fold(Self::ZERO, Add::add)
     }
 }
 

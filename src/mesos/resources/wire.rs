@@ -22,11 +22,6 @@ pub(crate) enum Form {
     Both,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Scalar {
-    pub(crate) value: f64,
-}
-
 impl From<Milli> for Scalar {
     fn from(amount: Milli) -> Self {
         Self { value: amount.as_f64() }
@@ -43,13 +38,10 @@ pub(crate) enum Type {
     Text,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Range {
-    begin: u64,
-    end: u64,
-}
-
 message! {
+    #[derive(Copy)]
+    pub(crate) struct Scalar { value: f64 }
+    pub(crate) struct Range { begin: u64, end: u64 }
     #[derive(Default)]
     pub(crate) struct RangeList { range: Vec<Range> }
 
@@ -85,31 +77,20 @@ message! {
 }
 
 impl ReservationInfo {
-    fn check(
-        &self,
-        kind: Option<ReservationKind>,
-        role: Option<&str>,
-    ) -> Result<Reservation, String> {
-        let (Some(kind), Some(role)) = (kind, role) else {
+    fn check(&self) -> Result<Reservation, String> {
+        let Self { r#type: Some(kind), role: Some(role), principal, labels } = self.clone() else {
             return Err("each of its reservations needs a type and a role".into());
         };
-        // Measured as it is stored, or one that was taken in the shorter form could not be read back.
-        let stored = Self { r#type: Some(kind), role: Some(role.into()), ..self.clone() };
-        if json::encode(&stored).len() > LARGEST_RESERVATION {
+        if json::encode(self).len() > LARGEST_RESERVATION {
             return Err(format!(
                 "a reservation, with its principal and labels, has at most {LARGEST_RESERVATION} bytes"
             ));
         }
-        let role = Role::new(role)?;
+        let role = Role::new(&role)?;
         if role.is_default() {
             return Err("nothing can be reserved for the role '*'".into());
         }
-        Ok(Reservation {
-            kind,
-            role,
-            principal: self.principal.clone(),
-            labels: self.labels.clone(),
-        })
+        Ok(Reservation { kind, role, principal, labels })
     }
 }
 
@@ -138,14 +119,10 @@ impl Resource {
         match (self.r#type, &self.scalar, &self.ranges, &self.set) {
             (Type::Scalar, Some(scalar), None, None) => Milli::new(scalar.value).map(Value::Scalar),
             (Type::Ranges, None, Some(RangeList { range }), None) => {
-                match range.iter().find(|range| range.begin > range.end) {
-                    Some(Range { begin, end }) => {
-                        Err(format!("the range {begin}-{end} runs backwards"))
-                    }
-                    None => Ok(Value::Ranges(
-                        range.iter().map(|range| range.begin..=range.end).collect(),
-                    )),
+                if let Some(Range { begin, end }) = range.iter().find(|it| it.begin > it.end) {
+                    return Err(format!("the range {begin}-{end} runs backwards"));
                 }
+                Ok(Value::Ranges(range.iter().map(|it| it.begin..=it.end).collect()))
             }
             (Type::Set, None, None, Some(set)) => {
                 Ok(Value::Set(set.item.iter().cloned().collect()))
@@ -158,17 +135,15 @@ impl Resource {
         let legacy = match (self.role.as_deref(), &self.reservation) {
             (None | Some("*"), None) => None,
             (role, Some(info)) => {
-                Some(info.check(Some(ReservationKind::Dynamic), role.or(Some("*")))?)
+                // Checked as it is stored, or one that was taken in the shorter form could not be read back.
+                let (r#type, role) =
+                    (Some(ReservationKind::Dynamic), Some(role.unwrap_or("*").into()));
+                Some(ReservationInfo { r#type, role, ..info.clone() }.check()?)
             }
-            (Some(role), None) => Some(Reservation {
-                kind: ReservationKind::Static,
-                role: Role::new(role)?,
-                principal: None,
-                labels: None,
-            }),
+            (Some(role), None) => Some(Reservation::new(ReservationKind::Static, Role::new(role)?)),
         };
-        let check = |info: &ReservationInfo| info.check(info.r#type, info.role.as_deref());
-        let stack = self.reservations.iter().map(check).collect::<Result<Vec<_>, _>>()?;
+        let stack: Vec<_> =
+            self.reservations.iter().map(ReservationInfo::check).collect::<Result<_, _>>()?;
         let refines = |pair: &[Reservation]| {
             pair[1].kind == ReservationKind::Dynamic
                 && pair[1].role != pair[0].role
@@ -186,23 +161,19 @@ impl Resource {
     }
 
     fn new(Entry { key, value }: &Entry, form: Form) -> Self {
-        let mut resource = match value {
-            Value::Scalar(amount) => Self { scalar: Some((*amount).into()), ..Self::default() },
+        let mut resource = Self { name: key.name.to_string(), ..Self::default() };
+        match value {
+            Value::Scalar(amount) => resource.scalar = Some((*amount).into()),
             Value::Ranges(ranges) => {
-                let range =
-                    ranges.iter().map(|range| Range { begin: *range.start(), end: *range.end() });
-                Self {
-                    r#type: Type::Ranges,
-                    ranges: Some(RangeList { range: range.collect() }),
-                    ..Self::default()
-                }
+                let each = ranges.iter().map(|it| Range { begin: *it.start(), end: *it.end() });
+                resource.r#type = Type::Ranges;
+                resource.ranges = Some(RangeList { range: each.collect() });
             }
             Value::Set(items) => {
-                let set = Some(ItemList { item: items.iter().cloned().collect() });
-                Self { r#type: Type::Set, set, ..Self::default() }
+                resource.r#type = Type::Set;
+                resource.set = Some(ItemList { item: items.iter().cloned().collect() });
             }
-        };
-        resource.name = key.name.to_string();
+        }
         resource.revocable = key.revocable.then_some(Revocable {});
         resource.allocation_info = key.allocation.as_ref().map(AllocationInfo::new);
         let info = |reservation: &Reservation, is_named: bool| ReservationInfo {
@@ -236,8 +207,7 @@ impl Resources {
         let check = |it: &Resource| it.check().map_err(|fault| describe(&it.name, fault));
         let resources: Self = list.iter().map(check).collect::<Result<_, _>>()?;
         // Equal entries have been added up, and the sum must be as readable as its parts.
-        for Entry { key, value } in resources.iter() {
-            let sum = value.as_scalar().unwrap_or_default();
+        for (key, sum) in resources.scalars() {
             Milli::new(sum.as_f64()).map_err(|fault| describe(&key.name, fault))?;
         }
         Ok(resources)

@@ -74,19 +74,14 @@ impl Controller {
 
         let alive = kernel.containers.iter().filter(|it| it.is_revocable() && it.slot.is_some());
         let granted = Cpus(alive.map(|it| it.allocation.0).sum());
-        Ok(
-            match fixed_slack
-                .filter(|fixed_slack| fixed_slack.overrules || tick.estimate().is_none())
-            {
-                Some(fixed_slack) => {
-                    Some(Report::Slack { more: Cpus(fixed_slack.total.0 - granted.0), granted })
-                }
-                None => tick.events().iter().find_map(|event| match event {
-                    Event::Estimate { cpus } => Some(Report::Slack { more: *cpus, granted }),
-                    _ => None,
-                }),
-            },
-        )
+        let more = match fixed_slack.filter(|it| it.overrules || tick.estimate().is_none()) {
+            Some(fixed) => Some(Cpus(fixed.total.0 - granted.0)),
+            None => tick.events().iter().find_map(|event| match event {
+                Event::Estimate { cpus } => Some(*cpus),
+                _ => None,
+            }),
+        };
+        Ok(more.map(|more| Report::Slack { more, granted }))
     }
 }
 

@@ -175,13 +175,8 @@ impl Node {
             && let Some(controller) = &mut self.controller
             && controller.sensors.read(time, &mut self.kernel, &mut self.dropped_samples, sample)
         {
-            reports.extend(controller.step(
-                sample,
-                &mut self.kernel,
-                fixed_slack,
-                observer,
-                scorer,
-            )?);
+            let slack = controller.step(sample, &mut self.kernel, fixed_slack, observer, scorer)?;
+            reports.extend(slack);
         }
         Ok(())
     }

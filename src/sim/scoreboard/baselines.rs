@@ -84,22 +84,19 @@ impl Baseline {
     /// The preset as it is, and then at every combination of its axes.
     pub(super) fn sweep(self) -> Result<Vec<ConfigText>, ConfigError> {
         let shipped = self.as_shipped()?;
-        let mut points = vec![Vec::new()];
+        let mut points = vec![shipped.clone()];
         for (keys, values) in self.axes() {
-            let with = |point: &Vec<String>, value| {
-                let set = keys.iter().map(|key| format!("{key}={value}"));
-                point.iter().cloned().chain(set).collect()
+            let with = |point: &ConfigText, value| {
+                let mut point = point.clone();
+                point.overrides.extend(keys.iter().map(|key| format!("{key}={value}")));
+                point
             };
-            points = points
-                .iter()
-                .flat_map(|point| values.iter().map(|value| with(point, value)))
-                .collect();
+            let each = points.iter().flat_map(|it| values.iter().map(|value| with(it, value)));
+            points = each.collect();
         }
-        points.retain(|point| !point.is_empty());
-        points.insert(0, Vec::new());
-        Ok(points
-            .into_iter()
-            .map(|overrides| ConfigText { overrides, ..shipped.clone() })
-            .collect())
+        if !self.axes().is_empty() {
+            points.insert(0, shipped);
+        }
+        Ok(points)
     }
 }

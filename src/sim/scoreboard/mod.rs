@@ -51,11 +51,8 @@ impl Benchmark {
     pub(crate) fn run(&self, progress: Progress<'_>) -> anyhow::Result<Scoreboard> {
         Config::from_text(self.ours.clone())?;
         let mut candidates = self.choose_settings(progress)?;
-        candidates.push(Candidate {
-            policy: "ours",
-            choice: Choice::Given,
-            config: self.ours.clone(),
-        });
+        let config = self.ours.clone();
+        candidates.push(Candidate { policy: "ours", choice: Choice::Given, config });
         let configs: Vec<_> = candidates.iter().map(|candidate| &candidate.config).collect();
         let runs = self.play("scoring", &configs, &self.seeds, progress)?;
         let row = |(candidate, runs): (Candidate, &Vec<Scores>)| {
@@ -72,12 +69,10 @@ impl Benchmark {
         let (mut candidates, mut our_work) = (Vec::new(), None);
         for &baseline in &self.baselines {
             let (policy, sweep) = (baseline.name(), baseline.sweep()?);
+            let candidate =
+                |choice, at: usize| Candidate { policy, choice, config: sweep[at].clone() };
             if sweep.len() == 1 || self.tuning_seeds.is_empty() {
-                candidates.push(Candidate {
-                    policy,
-                    choice: Choice::Given,
-                    config: baseline.as_shipped()?,
-                });
+                candidates.push(candidate(Choice::Given, 0));
                 continue;
             }
             let tune = |name: &str, configs: &[&ConfigText]| -> anyhow::Result<Vec<Scores>> {
@@ -90,8 +85,6 @@ impl Benchmark {
                 None => *our_work.insert(tune("against ours", &[&self.ours])?[0].batch_cpu_secs),
             };
             let totals = tune(policy, &Vec::from_iter(&sweep))?;
-            let candidate =
-                |choice, at: usize| Candidate { policy, choice, config: sweep[at].clone() };
             let (matched, safest) = (best(&totals, AS_MUCH_WORK * work), best(&totals, 0.0));
             candidates.push(candidate(Choice::Matched, matched));
             candidates.extend((safest != matched).then(|| candidate(Choice::Safest, safest)));

@@ -37,7 +37,7 @@ fn neither_name_nor_age_gives_the_antagonist_away() {
         let (mut names, mut ages) = (BTreeSet::new(), BTreeSet::new());
         for seed in 0..60 {
             let mut jobs = Tasks::new(&scenario, seed).jobs;
-            jobs.retain(|role| role.workload.batch().is_some());
+            jobs.retain(|job| job.workload.batch().is_some());
             jobs.sort_by(|a, b| a.start.total_cmp(&b.start));
             let guilty = jobs.iter().position(|it| it.workload.batch().unwrap().harm.is_some());
             ages.extend(guilty);

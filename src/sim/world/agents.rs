@@ -4,13 +4,13 @@ use std::net::SocketAddr;
 
 use anyhow::bail;
 
+use super::process::{MASTER_ADDRESS, Peer};
 use super::{Event, World};
 use crate::cluster::access::Access;
 use crate::cluster::agent::{Agent, Checkpoint, Input, Output, Settings};
 use crate::cluster::master;
 use crate::config::scenario::Admission;
 use crate::mesos::{Key, Resources};
-use crate::sim::network::{MASTER_ADDRESS, Peer};
 use crate::sim::node::{FixedSlack, NodeContext};
 use crate::sim::tasks::{mebibytes, thousandths};
 
@@ -25,31 +25,31 @@ impl World<'_, '_> {
             seed,
         };
         host.node.start_controller(self.scenario, self.config)?;
-        let checkpoint = host.durable.read(Checkpoint::read)?;
-        host.agent = Some(Agent::new(settings, checkpoint, self.queue.now()));
+        let checkpoint = host.agent.read(Checkpoint::read)?;
+        host.agent.running = Some(Agent::new(settings, checkpoint, self.queue.now()));
         self.serve_agent(node)
     }
 
     pub(super) fn crash_agent(&mut self, node: usize) {
         let host = &mut self.hosts[node];
-        (host.agent, host.life) = (None, host.life + 1);
+        host.agent.crash();
         host.node.lose_controller();
         if let Some((_, stream)) = host.link.take() {
-            self.network.close(stream, "the agent has crashed", &mut self.queue);
+            self.close(stream, "the agent has crashed");
         }
     }
 
     pub(super) fn wake_agent(&mut self, node: usize) -> anyhow::Result<()> {
         let (host, now) = (&mut self.hosts[node], self.queue.now());
-        if !host.timer.fires(now) {
+        if !host.agent.timer.fires(now) {
             return Ok(());
         }
-        host.agent.iter_mut().for_each(|agent| agent.handle_timeout(now));
+        host.agent.running.iter_mut().for_each(|agent| agent.handle_timeout(now));
         self.serve_agent(node)
     }
 
     pub(super) fn tell_agent(&mut self, node: usize, input: Input) -> anyhow::Result<()> {
-        if let Some(agent) = &mut self.hosts[node].agent {
+        if let Some(agent) = &mut self.hosts[node].agent.running {
             agent.handle(self.queue.now(), input)?;
         }
         self.serve_agent(node)
@@ -67,16 +67,15 @@ impl World<'_, '_> {
             sample: &mut self.sample,
             scorer: self.scorers.get_mut(node),
         };
-        let kernel = &mut self.hosts[node].node;
-        kernel.run(context, fixed_slack, observer)?;
-        self.queue.schedule(kernel.next_deadline(), Event::RunNode(node));
+        self.hosts[node].node.run(context, fixed_slack, observer)?;
+        self.queue.schedule(self.hosts[node].node.next_deadline(), Event::RunNode(node));
         self.serve_agent(node)
     }
 
     /// Goes on until neither the agent nor its node has more to say to the other.
     fn serve_agent(&mut self, node: usize) -> anyhow::Result<()> {
         let now = self.queue.now();
-        while let Some(agent) = &mut self.hosts[node].agent {
+        while let Some(agent) = &mut self.hosts[node].agent.running {
             for report in self.reports.drain(..) {
                 agent.handle(now, Input::Node(report))?;
             }
@@ -88,7 +87,7 @@ impl World<'_, '_> {
                 bail!("the agent of node {node} gave up after {} s: {why}", now.as_secs());
             }
             let deadline = agent.next_deadline();
-            self.hosts[node].timer.set(deadline, &mut self.queue, Event::WakeAgent(node));
+            self.hosts[node].agent.timer.set(deadline, &mut self.queue, Event::WakeAgent(node));
             break;
         }
         Ok(())
@@ -97,29 +96,23 @@ impl World<'_, '_> {
     fn carry_out(&mut self, node: usize, output: Output) {
         let host = &mut self.hosts[node];
         match output {
-            Output::Store(change) => host.durable.apply(change),
+            Output::Store(change) => host.agent.store(change),
             Output::Node(order) => {
-                host.node.apply(
-                    self.queue.now().as_secs(),
-                    order,
-                    &mut self.tasks,
-                    &mut self.reports,
-                );
+                let now = self.queue.now().as_secs();
+                host.node.apply(now, order, &mut self.tasks, &mut self.reports);
             }
             Output::Connect { session, register } => {
-                let stream = self.network.open(Peer::Agent { node, life: host.life, session });
-                if let Some((_, old)) = host.link.replace((session, stream)) {
-                    self.network.close(old, "the agent connects again", &mut self.queue);
+                let life = host.agent.life;
+                let stream = self.open(Peer::Agent { node, life, session });
+                if let Some((_, old)) = self.hosts[node].link.replace((session, stream)) {
+                    self.close(old, "the agent connects again");
                 }
-                self.call_master(
-                    stream,
-                    master::Input::Register { stream, access: Access::Open, register },
-                );
+                let access = Access::Open;
+                self.call_master(stream, master::Input::Register { stream, access, register });
             }
             Output::ToMaster { session, message } => {
                 if let Some((_, stream)) = host.link.filter(|(open, _)| *open == session) {
-                    let input = master::Input::FromAgent { stream, message };
-                    self.network.send_to_master(stream, input, &mut self.queue);
+                    self.send_to_master(stream, master::Input::FromAgent { stream, message });
                 }
             }
             // Every task is a command, so no executor has a stream.

@@ -2,16 +2,16 @@
 
 use anyhow::bail;
 
+use super::network::FromMaster;
+use super::process::{Link, MASTER_ADDRESS, Peer};
 use super::{Event, World};
 use crate::cluster::framework::Incoming;
 use crate::cluster::master::{Input, Master, Output, Registry, Settings};
 use crate::cluster::{Rejection, StreamId};
 
-use crate::sim::network::{FromMaster, MASTER_ADDRESS, Peer};
-
 impl World<'_, '_> {
     pub(super) fn start_master(&mut self, seed: u64) -> anyhow::Result<()> {
-        let registry = self.master.durable.read(Registry::read)?;
+        let registry = self.master.read(Registry::read)?;
         let settings = Settings::new(MASTER_ADDRESS, seed);
         self.master.running = Some(Master::new(settings, registry, self.queue.now()));
         self.serve_master();
@@ -19,8 +19,10 @@ impl World<'_, '_> {
     }
 
     pub(super) fn crash_master(&mut self) {
-        self.master.running = None;
-        self.network.lose_master(&mut self.queue);
+        while let Some((&stream, _)) = self.links.first_key_value() {
+            self.close(stream, "the master has crashed");
+        }
+        self.master.crash();
     }
 
     pub(super) fn wake_master(&mut self) {
@@ -39,50 +41,33 @@ impl World<'_, '_> {
         let handled = master.handle(now, input);
         self.serve_master();
         let Err(rejection) = handled else { return Ok(()) };
-        let status = match rejection {
-            Rejection::Invalid(_) => 400,
-            Rejection::Forbidden(_) => 403,
-            Rejection::NotFound(_) => 404,
-            Rejection::Conflict(_) => 409,
-            Rejection::Unsupported(_) => 501,
-            Rejection::Unavailable(_) => 503,
-            Rejection::Internal(_) => {
-                bail!("the master failed after {} s: {rejection}", now.as_secs())
-            }
-        };
-        let body = rejection.to_string();
-        if let Some(Peer::Scheduler(_)) = self.network.peer(stream) {
+        if let Rejection::Internal(_) = rejection {
+            bail!("the master failed after {} s: {rejection}", now.as_secs());
+        }
+        let (status, body) = (rejection.http_status(), rejection.to_string());
+        if let Some(Link { peer: Peer::Scheduler(_), .. }) = self.links.get(&stream) {
             let refusal = FromMaster::Scheduler(Incoming::Refused { status, location: None, body });
-            self.network.send_to_peer(stream, refusal, &mut self.queue);
+            self.send_to_peer(stream, refusal);
         } else {
-            self.network.close(stream, &body, &mut self.queue);
+            self.close(stream, &body);
         }
         Ok(())
     }
 
     fn serve_master(&mut self) {
-        let Some(master) = &mut self.master.running else { return };
-        let (network, queue) = (&mut self.network, &mut self.queue);
-        while let Some(output) = master.poll_output() {
+        while let Some(output) = self.master.running.as_mut().and_then(Master::poll_output) {
             match output {
-                Output::Store(change) => self.master.durable.apply(change),
+                Output::Store(change) => self.master.store(change),
                 Output::Scheduler(stream, event) => {
-                    network.send_to_peer(
-                        stream,
-                        FromMaster::Scheduler(Incoming::Event(*event)),
-                        queue,
-                    );
+                    self.send_to_peer(stream, FromMaster::Scheduler(Incoming::Event(*event)));
                 }
-                Output::Agent(stream, message) => {
-                    network.send_to_peer(stream, FromMaster::Agent(message), queue);
-                }
-                Output::Close(stream) => {
-                    network.close(stream, "the master ended the stream", queue)
-                }
+                Output::Agent(stream, it) => self.send_to_peer(stream, FromMaster::Agent(it)),
+                Output::Close(stream) => self.close(stream, "the master ended the stream"),
                 // No operator subscribes.
                 Output::Operator(..) => {}
             }
         }
-        self.master.timer.set(master.next_deadline(), queue, Event::WakeMaster);
+        let deadline = self.master.running.as_ref().and_then(Master::next_deadline);
+        self.master.timer.set(deadline, &mut self.queue, Event::WakeMaster);
     }
 }

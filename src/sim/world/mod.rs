@@ -2,19 +2,23 @@
 
 mod agents;
 mod master;
+mod network;
 mod process;
 mod scheduler;
 
-use self::process::{Durable, Host, MasterProcess, SchedulerProcess};
+use std::collections::BTreeMap;
+
+use self::process::{Host, Link, MASTER_ADDRESS, SchedulerProcess, Server};
 use super::event::{Event, Process};
-use super::network::Network;
 use super::node::Node;
-use super::queue::EventQueue;
+use super::queue::{EventQueue, Timer};
 use super::rng::{Rng, Stream};
 use super::tasks::Tasks;
 use super::{Observer, Scores};
+use crate::cluster::StreamId;
 use crate::cluster::agent::container::Report;
-use crate::cluster::{self, StreamId};
+use crate::cluster::framework::jobs::{JobScheduler, Settings};
+use crate::cluster::master::Master;
 use crate::config::scenario::Scenario;
 use crate::model::{Cpus, Sample, Time};
 use crate::scoring::AlarmScorer;
@@ -30,14 +34,15 @@ pub(super) struct World<'a, 'w> {
     /// One for each node, or none.
     scorers: &'a mut [AlarmScorer],
     queue: EventQueue<Event>,
-    network: Network<'a>,
+    links: BTreeMap<StreamId, Link>,
+    network_rng: Rng,
     tasks: Tasks<'a>,
-    master: MasterProcess,
+    master: Server<Master>,
     scheduler: SchedulerProcess,
     hosts: Vec<Host>,
     /// What each node must lend for all batch tasks to run.
     batch_cpus: Cpus,
-    crashes: u32,
+    lost_messages: u32,
     // Buffers.
     reports: Vec<Report>,
     sample: Sample,
@@ -51,12 +56,14 @@ impl<'a, 'w> World<'a, 'w> {
         observer: Option<Observer<'w>>,
         scorers: &'a mut [AlarmScorer],
     ) -> Self {
-        let host = |index: usize| {
-            Host::new(
-                Node::new(scenario, seed, index),
-                Durable::new(scenario, seed, index as u64 + 1),
-            )
+        let host = |index: usize| Host {
+            node: Node::new(scenario, seed, index),
+            agent: Server::new(scenario, seed, index as u64 + 1),
+            link: None,
         };
+        let (master, jobs_seed) =
+            (MASTER_ADDRESS.to_string(), Rng::new(seed, Stream::Scheduler, 0).bits());
+        let jobs = JobScheduler::new(Time::default(), &master, Settings::default(), jobs_seed);
         let batch = scenario.workloads.iter().filter(|it| it.batch().is_some());
         let batch_cpus: f64 = batch.map(|it| it.behaviour.count.0 * it.behaviour.cpus.0).sum();
         Self {
@@ -65,14 +72,15 @@ impl<'a, 'w> World<'a, 'w> {
             observer,
             scorers,
             queue: EventQueue::new(),
-            network: Network::new(&scenario.faults, seed),
+            links: BTreeMap::new(),
+            network_rng: Rng::new(seed, Stream::Network, 0),
             tasks: Tasks::new(scenario, seed),
-            master: MasterProcess::new(Durable::new(scenario, seed, 0)),
-            scheduler: SchedulerProcess::new(Rng::new(seed, Stream::Scheduler, 0).bits()),
+            master: Server::new(scenario, seed, 0),
+            scheduler: SchedulerProcess { jobs, link: None, timer: Timer::default() },
             hosts: (0..scenario.run.nodes.0 as usize).map(host).collect(),
             // An agent rounds what it lends down to a tenth.
             batch_cpus: Cpus(batch_cpus + 0.099),
-            crashes: 0,
+            lost_messages: 0,
             reports: Vec::new(),
             sample: Sample::default(),
         }
@@ -84,17 +92,17 @@ impl<'a, 'w> World<'a, 'w> {
             self.start(Process::Agent(node))?;
             self.queue.schedule(self.hosts[node].node.next_deadline(), Event::RunNode(node));
         }
-        for (role, it) in self.tasks.jobs.iter().enumerate() {
-            self.queue.schedule(Time::from_secs(it.start), Event::Submit { role });
+        for (job, it) in self.tasks.jobs.iter().enumerate() {
+            self.queue.schedule(Time::from_secs(it.start), Event::Submit { job });
         }
         self.serve_scheduler()?;
         let end = self.scenario.run.duration.0;
         while let Some(event) = self.queue.next_until(Time::from_secs(end)) {
             self.handle(event)?;
         }
+        let crashes = self.master.life + self.hosts.iter().map(|it| it.agent.life).sum::<u32>();
         let of_nodes = self.hosts.into_iter().map(|it| it.node.finish(&mut self.tasks)).sum();
-        let (crashes, lost_messages) = (self.crashes, self.network.lost_messages);
-        let mut scores = Scores { crashes, lost_messages, ..of_nodes };
+        let mut scores = Scores { crashes, lost_messages: self.lost_messages, ..of_nodes };
         self.tasks.judge(end, &mut scores);
         Ok(scores)
     }
@@ -103,15 +111,15 @@ impl<'a, 'w> World<'a, 'w> {
         match event {
             Event::Start(process) => self.start(process)?,
             Event::Crash(process) => self.crash(process),
-            Event::Submit { role } => self.submit(role)?,
+            Event::Submit { job } => self.submit(job)?,
             Event::RunNode(node) => self.run_node(node)?,
             Event::WakeMaster => self.wake_master(),
             Event::WakeAgent(node) => self.wake_agent(node)?,
             Event::WakeScheduler => self.wake_scheduler()?,
-            Event::AtMaster { life, stream, input } if life == self.network.master_life => {
+            Event::AtMaster { life, stream, input } if life == self.master.life => {
                 self.tell_master(stream, *input)?;
             }
-            Event::AtAgent { node, life, input } if life == self.hosts[node].life => {
+            Event::AtAgent { node, life, input } if life == self.hosts[node].agent.life => {
                 self.tell_agent(node, *input)?;
             }
             Event::AtMaster { .. } | Event::AtAgent { .. } => {}
@@ -124,8 +132,8 @@ impl<'a, 'w> World<'a, 'w> {
 
     fn rng_of(&mut self, process: Process) -> &mut Rng {
         match process {
-            Process::Master => &mut self.master.durable.rng,
-            Process::Agent(node) => &mut self.hosts[node].durable.rng,
+            Process::Master => &mut self.master.rng,
+            Process::Agent(node) => &mut self.hosts[node].agent.rng,
         }
     }
 
@@ -142,20 +150,11 @@ impl<'a, 'w> World<'a, 'w> {
     }
 
     fn crash(&mut self, process: Process) {
-        self.crashes += 1;
         match process {
             Process::Master => self.crash_master(),
             Process::Agent(node) => self.crash_agent(node),
         }
         let downtime = self.rng_of(process).uniform(DOWNTIME.0, DOWNTIME.1);
         self.queue.schedule(self.queue.after(downtime), Event::Start(process));
-    }
-
-    /// Sends the first message of a new connection, which fails if no master is listening.
-    fn call_master(&mut self, stream: StreamId, input: cluster::master::Input) {
-        match self.master.is_up() {
-            true => self.network.send_to_master(stream, input, &mut self.queue),
-            false => self.network.close(stream, "the connection is refused", &mut self.queue),
-        }
     }
 }

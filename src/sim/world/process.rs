@@ -1,78 +1,65 @@
-//! The state of the master's, the agents' and the scheduler's processes.
+//! The state of the master's, the agents' and the scheduler's processes, and of their connections.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use crate::cluster::StreamId;
 use crate::cluster::agent::{Agent, Session};
 use crate::cluster::framework::Connection;
-use crate::cluster::framework::jobs::{JobScheduler, Settings};
-use crate::cluster::master::Master;
+use crate::cluster::framework::jobs::JobScheduler;
 use crate::cluster::stored::{Change, Contents};
 use crate::config::scenario::Scenario;
 use crate::model::Time;
-use crate::sim::network::MASTER_ADDRESS;
 use crate::sim::node::Node;
 use crate::sim::queue::Timer;
 use crate::sim::rng::{Rng, Stream};
 
-/// What outlives a process's crash, and the stream that decides when it crashes.
-pub(super) struct Durable {
+/// Only a name, in a block that is kept for documentation. Nothing is ever sent to it.
+pub(super) const MASTER_ADDRESS: SocketAddr =
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 5050);
+
+/// The master or an agent, with what outlives its crashes.
+pub(super) struct Server<T> {
+    pub(super) running: Option<T>,
+    /// Counts its crashes. What was sent to an earlier life never arrives.
+    pub(super) life: u32,
+    pub(super) timer: Timer,
     /// `None` where nothing crashes, and so nothing is ever read back.
     store: Option<Contents>,
+    /// Decides when it crashes.
     pub(super) rng: Rng,
 }
 
-impl Durable {
+impl<T> Server<T> {
     pub(super) fn new(scenario: &Scenario, seed: u64, index: u64) -> Self {
         let store = scenario.faults.crash_every.map(|_| Contents::new());
-        Self { store, rng: Rng::new(seed, Stream::Crashes, index) }
+        let rng = Rng::new(seed, Stream::Crashes, index);
+        Self { running: None, life: 0, timer: Timer::default(), store, rng }
     }
 
-    pub(super) fn apply(&mut self, Change { key, value }: Change) {
-        match (&mut self.store, value) {
-            (Some(store), Some(value)) => drop(store.insert(key, value)),
-            (Some(store), None) => drop(store.remove(&key)),
-            (None, _) => {}
+    pub(super) fn crash(&mut self) {
+        self.running = None;
+        self.life += 1;
+    }
+
+    pub(super) fn store(&mut self, change: Change) {
+        if let Some(store) = &mut self.store {
+            change.apply_to(store);
         }
     }
 
-    pub(super) fn read<T: Default>(
+    pub(super) fn read<S: Default>(
         &self,
-        read: fn(&Contents) -> Result<T, String>,
-    ) -> anyhow::Result<T> {
-        self.store.as_ref().map_or(Ok(T::default()), read).map_err(anyhow::Error::msg)
+        read: fn(&Contents) -> Result<S, String>,
+    ) -> anyhow::Result<S> {
+        self.store.as_ref().map_or(Ok(S::default()), read).map_err(anyhow::Error::msg)
     }
 }
 
 /// A node, and the agent on it.
 pub(super) struct Host {
     pub(super) node: Node,
-    pub(super) agent: Option<Agent>,
-    /// Counts the agent's crashes.
-    pub(super) life: u32,
-    pub(super) durable: Durable,
+    pub(super) agent: Server<Agent>,
     pub(super) link: Option<(Session, StreamId)>,
-    pub(super) timer: Timer,
-}
-
-impl Host {
-    pub(super) fn new(node: Node, durable: Durable) -> Self {
-        Self { node, agent: None, life: 0, durable, link: None, timer: Timer::default() }
-    }
-}
-
-pub(super) struct MasterProcess {
-    pub(super) running: Option<Master>,
-    pub(super) durable: Durable,
-    pub(super) timer: Timer,
-}
-
-impl MasterProcess {
-    pub(super) fn new(durable: Durable) -> Self {
-        Self { running: None, durable, timer: Timer::default() }
-    }
-
-    pub(super) fn is_up(&self) -> bool {
-        self.running.is_some()
-    }
 }
 
 /// It keeps nothing on disk, so it is never made to crash.
@@ -82,14 +69,21 @@ pub(super) struct SchedulerProcess {
     pub(super) timer: Timer,
 }
 
-impl SchedulerProcess {
-    pub(super) fn new(seed: u64) -> Self {
-        let master = MASTER_ADDRESS.to_string();
-        let jobs = JobScheduler::new(Time::default(), &master, Settings::default(), seed);
-        Self { jobs, link: None, timer: Timer::default() }
-    }
+/// Who is at the other end from the master.
+#[derive(Clone, Copy)]
+pub(super) enum Peer {
+    /// `life` counts its crashes, since each life numbers its sessions afresh.
+    Agent {
+        node: usize,
+        life: u32,
+        session: Session,
+    },
+    Scheduler(Connection),
+}
 
-    pub(super) fn stream(&self, connection: Connection) -> Option<StreamId> {
-        self.link.filter(|(open, _)| *open == connection).map(|(_, stream)| stream)
-    }
+pub(super) struct Link {
+    pub(super) peer: Peer,
+    /// When the last message in each direction arrives.
+    pub(super) at_master: Time,
+    pub(super) at_peer: Time,
 }

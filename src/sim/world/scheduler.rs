@@ -1,17 +1,17 @@
 //! Carries out what the job scheduler asks for.
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 
+use super::process::Peer;
 use super::{Event, World};
 use crate::cluster::access::Access;
 use crate::cluster::framework::{Connection, Incoming, Scheduler, Transmit};
 use crate::cluster::master::Input;
-use crate::mesos::scheduler::{Call, Request};
-use crate::sim::network::Peer;
+use crate::mesos::scheduler::Call;
 
 impl World<'_, '_> {
-    pub(super) fn submit(&mut self, role: usize) -> anyhow::Result<()> {
-        let job = self.tasks.job(role);
+    pub(super) fn submit(&mut self, index: usize) -> anyhow::Result<()> {
+        let job = self.tasks.job(index);
         self.scheduler.jobs.add(self.queue.now(), job).map_err(anyhow::Error::msg)?;
         self.serve_scheduler()
     }
@@ -48,42 +48,33 @@ impl World<'_, '_> {
     }
 
     fn transmit(&mut self, transmit: Transmit) -> anyhow::Result<()> {
-        let access = Access::Open;
+        let (access, link) = (Access::Open, self.scheduler.link);
+        let stream_of = |connection| link.filter(|it| it.0 == connection).map(|it| it.1);
         match transmit {
-            Transmit::Subscribe {
-                connection,
-                request: Request { call: Call::Subscribe(call), .. },
-                ..
-            } => {
-                let stream = self.network.open(Peer::Scheduler(connection));
+            Transmit::Subscribe { connection, request, .. } => {
+                let Call::Subscribe(call) = request.call else {
+                    bail!("the job scheduler opened a stream with {request:?}")
+                };
+                let stream = self.open(Peer::Scheduler(connection));
                 if let Some((_, old)) = self.scheduler.link.replace((connection, stream)) {
-                    self.network.close(old, "the scheduler subscribes again", &mut self.queue);
+                    self.close(old, "the scheduler subscribes again");
                 }
-                self.call_master(
-                    stream,
-                    Input::Subscribe { stream, access, subscribe: Box::new(call) },
-                );
+                let subscribe = Box::new(call);
+                self.call_master(stream, Input::Subscribe { stream, access, subscribe });
             }
-            Transmit::Call {
-                connection,
-                request: Request { framework_id: Some(framework), call },
-            } => {
-                if let Some(stream) = self.scheduler.stream(connection) {
-                    let input = Input::Call {
-                        framework,
-                        stream: Some(stream),
-                        access,
-                        call: Box::new(call),
-                    };
-                    self.network.send_to_master(stream, input, &mut self.queue);
+            Transmit::Call { connection, request } => {
+                let framework = request.framework_id.context("the job scheduler gave no id")?;
+                if let Some(stream) = stream_of(connection) {
+                    let call = Box::new(request.call);
+                    let input = Input::Call { framework, stream: Some(stream), access, call };
+                    self.send_to_master(stream, input);
                 }
             }
             Transmit::Close { connection } => {
-                if let Some(stream) = self.scheduler.stream(connection) {
-                    self.network.close(stream, "the scheduler hung up", &mut self.queue);
+                if let Some(stream) = stream_of(connection) {
+                    self.close(stream, "the scheduler hung up");
                 }
             }
-            malformed => bail!("the job scheduler sent what no master takes: {malformed:?}"),
         }
         Ok(())
     }

@@ -44,11 +44,8 @@ fn the_same_ports_on_two_agents_are_kept_apart() {
     let mut cluster = Cluster::new();
     let ports = parse("ports:[1-9]");
     cluster.join("f", "a").uses("f", "a", ports.clone()).uses("f", "a", ports.clone());
-    cluster.allocator.remove_used(
-        &framework("f"),
-        &agent("full-0"),
-        &ports.allocated_to(&role("a")),
-    );
+    let used = ports.allocated_to(&role("a"));
+    cluster.allocator.remove_used(&framework("f"), &agent("full-0"), &used);
     assert_eq!(cluster.allocator.available(&agent("full-0")), ports);
     assert_eq!(cluster.allocator.available(&agent("full-1")), Resources::default());
 }
@@ -109,9 +106,10 @@ fn unknown_ids_change_nothing() {
 }
 
 #[test]
+#[should_panic(expected = "the cache of held in a")]
 fn the_audit_finds_a_sum_that_has_drifted() {
     let mut cluster = Cluster::new();
     cluster.join("f", "a").agent("x", "cpus:1").offers();
     cluster.allocator.totals.roles[0].subtree.held.apply(Change::Add, &"cpus".into(), Milli(1));
-    assert!(cluster.allocator.audit().unwrap_err().starts_with("held in a is cached as"));
+    cluster.allocator.audit();
 }

@@ -79,19 +79,11 @@ fn a_filter_goes_with_whatever_it_was_about() {
 #[test]
 fn filters_take_bounded_memory_and_are_dropped_when_they_end() {
     let mut cluster = refused_for(60.0);
-    let held = |cluster: &Cluster| {
-        let filters = &cluster.allocator.agents[0].filters;
-        filters.owners().flat_map(|owner| filters.refused_by(owner)).count()
-    };
+    let held =
+        |cluster: &Cluster| cluster.allocator.agents[0].filters.by_owner.values().flatten().count();
     let refuse = |cluster: &mut Cluster, text: &str, seconds| {
-        let refused = parse(text).allocated_to(&role("a"));
-        cluster.allocator.refuse(
-            &framework("f"),
-            &agent("x"),
-            &refused,
-            cluster.now,
-            secs(seconds),
-        );
+        let (refused, now) = (parse(text).allocated_to(&role("a")), cluster.now);
+        cluster.allocator.refuse(&framework("f"), &agent("x"), &refused, now, secs(seconds));
     };
     refuse(&mut cluster, "cpus:1", 30.0);
     refuse(&mut cluster, "cpus:3;ports:[1-9]", 90.0);

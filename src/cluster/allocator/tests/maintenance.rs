@@ -8,11 +8,8 @@ const WINDOW: Unavailability =
 fn scheduled() -> Cluster {
     let mut cluster = Cluster::new();
     cluster.join("f", "a").agent("x", "cpus:1");
-    cluster.allocator.add_used(
-        &framework("f"),
-        &agent("x"),
-        &parse("cpus:1").allocated_to(&role("a")),
-    );
+    let used = parse("cpus:1").allocated_to(&role("a"));
+    cluster.allocator.add_used(&framework("f"), &agent("x"), &used);
     cluster.allocator.set_unavailability(&agent("x"), Some(WINDOW));
     cluster
 }

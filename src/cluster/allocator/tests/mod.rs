@@ -24,8 +24,7 @@ fn revocable(text: &str) -> Resources {
 }
 
 fn refined(text: &str, child: &str) -> Resources {
-    let kind = ReservationKind::Dynamic;
-    let reservation = Reservation { kind, role: role(child), principal: None, labels: None };
+    let reservation = Reservation::new(ReservationKind::Dynamic, role(child));
     parse(text).map(|key| key.reservations.push(reservation.clone()))
 }
 
@@ -111,7 +110,7 @@ impl Cluster {
     fn round_after(&mut self, seconds: f64) -> Round {
         self.now = self.now + secs(seconds);
         let round = self.allocator.allocate(self.now);
-        self.allocator.audit().unwrap();
+        self.allocator.audit();
         self.offers.extend(round.grants.clone());
         round
     }

@@ -10,9 +10,9 @@ use super::scaling::Node;
 use super::scheduler::{Manager, Phase, Timer};
 use super::{ElasticScheduler, Event, Guest, Size};
 use crate::cluster::framework::demand::REFUSAL;
+use crate::cluster::framework::need;
 use crate::cluster::framework::offers::{accept, decline};
 use crate::cluster::framework::outcome::{self, TaskOutcome};
-use crate::cluster::framework::{need, window};
 use crate::mesos::scheduler::{Call, InverseAnswer, Message, Shutdown};
 use crate::mesos::{
     CommandInfo, ExecutorId, ExecutorInfo, ExecutorType, Filters, Form, InverseOffer, Milli, Offer,
@@ -34,8 +34,8 @@ const MOST_FAILED_STARTS: u32 = 5;
 
 impl<G: Guest> ElasticScheduler<G> {
     pub(super) fn on_offer(&mut self, now: Time, offer: &Offer) {
-        let is_wanted = self.has_work()
-            && !offer.unavailability.is_some_and(|window| window::is_open(window, now));
+        let is_wanted =
+            self.has_work() && !offer.unavailability.is_some_and(|window| window.is_open(now));
         let is_taken = is_wanted
             && match self.hosts.get(&offer.agent_id).cloned() {
                 None => self.launch_manager(now, offer).is_some(),
@@ -98,7 +98,7 @@ impl<G: Guest> ElasticScheduler<G> {
         };
         // With no filter, since the rest is what the node will grow by.
         self.session.call(accept(vec![offer.id.clone()], vec![task], Duration::ZERO));
-        self.session.track(now, task_id, agent.clone());
+        self.session.reconciler.track(now, task_id, agent.clone());
         self.timers.set(Timer::Silence(id.clone()), now + LONGEST_SILENCE);
         self.hosts.insert(agent.clone(), Some(id.clone()));
         self.emit(now, Event::NodeLaunched { node: name, host: host.clone() });
@@ -125,7 +125,7 @@ impl<G: Guest> ElasticScheduler<G> {
             let event = Event::NodeJoined { node: id.as_str().into(), host: manager.host.clone() };
             self.emit(now, event);
             self.failed_starts = 0;
-            self.session.revive_soon();
+            self.session.demand.revive_soon();
         }
         self.timers.set(Timer::Silence(id.clone()), now + LONGEST_SILENCE);
         self.timers.cancel(&Timer::Hold(id.clone()));
@@ -166,7 +166,7 @@ impl<G: Guest> ElasticScheduler<G> {
             return self.session.call(Call::DeclineInverseOffers(answer));
         }
         self.session.call(Call::AcceptInverseOffers(answer));
-        if let Some(id) = id.filter(|_| window::is_open(inverse.unavailability, now)) {
+        if let Some(id) = id.filter(|_| inverse.unavailability.is_open(now)) {
             self.shut_down(now, &id);
         }
     }
@@ -182,9 +182,9 @@ impl<G: Guest> ElasticScheduler<G> {
     }
 
     pub(super) fn ask_about_node(&mut self, now: Time, id: &ExecutorId) {
-        self.session.ask_about(now, &TaskId::new(id.as_str()));
+        self.session.reconciler.ask(now, &TaskId::new(id.as_str()));
         for (task, _) in self.placeholders.iter().filter(|(_, it)| it.manager == *id) {
-            self.session.ask_about(now, task);
+            self.session.reconciler.ask(now, task);
         }
     }
 
@@ -199,10 +199,10 @@ impl<G: Guest> ElasticScheduler<G> {
             || matches!(TaskOutcome::of(status), TaskOutcome::Failed | TaskOutcome::Invalid);
         self.failed_starts += u32::from(is_at_fault && !manager.node.has_joined());
         let (agent, host) = (manager.node.agent.clone(), manager.host.clone());
-        let rest = RESTART.wait(self.failed_starts, self.session.random());
+        let rest = RESTART.wait(self.failed_starts, &mut self.session.random);
         self.hosts.insert(agent.clone(), None);
         self.timers.set(Timer::BackedOff(agent), now + rest);
-        self.session.forget(&status.task_id);
+        self.session.reconciler.forget(&status.task_id);
         self.hand_back_offers(id);
         let is_hopeless = self.failed_starts >= MOST_FAILED_STARTS
             && !self.managers.values().any(|manager| manager.node.has_joined());

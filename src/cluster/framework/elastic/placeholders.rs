@@ -35,11 +35,12 @@ impl<G: Guest> ElasticScheduler<G> {
         let Some(node) = self.managers.get_mut(id).map(|it| &mut it.node) else { return };
         node.begin_round(&mut self.guest, self.settings.largest_node);
         let result = node.end_round(&mut self.guest);
+        let name = || id.as_str().to_owned();
         let (agent, used) = (node.agent.clone(), node.used());
         result.calls.into_iter().for_each(|call| self.session.call(call));
         for (container, reason) in result.refused {
             self.totals.failed += 1;
-            self.emit(now, Event::ContainerFailed { container, node: id.as_str().into(), reason });
+            self.emit(now, Event::ContainerFailed { container, node: name(), reason });
         }
         if result.launched.is_empty() {
             return;
@@ -47,7 +48,7 @@ impl<G: Guest> ElasticScheduler<G> {
         for launched in result.launched {
             let (container, command) = (launched.id, launched.command);
             let task = placeholder_id(&container);
-            self.session.track(now, task.clone(), agent.clone());
+            self.session.reconciler.track(now, task.clone(), agent.clone());
             let placeholder = Placeholder {
                 manager: id.clone(),
                 container: container.clone(),
@@ -55,10 +56,7 @@ impl<G: Guest> ElasticScheduler<G> {
                 is_released: false,
             };
             self.placeholders.insert(task, placeholder);
-            self.emit(
-                now,
-                Event::ContainerLaunched { container, node: id.as_str().into(), command },
-            );
+            self.emit(now, Event::ContainerLaunched { container, node: name(), command });
         }
         self.shortfall = None;
         self.timers.cancel(&Timer::Explain);
@@ -79,7 +77,7 @@ impl<G: Guest> ElasticScheduler<G> {
         }
         let is_released = placeholder.is_released;
         self.placeholders.remove(task);
-        self.session.forget(task);
+        self.session.reconciler.forget(task);
         self.timers.cancel(&Timer::KillAgain(task.clone()));
         if is_released {
             self.emit(now, Event::ContainerKilled { container, node });
@@ -89,7 +87,7 @@ impl<G: Guest> ElasticScheduler<G> {
             let event = self.count(container.clone(), node, ending);
             self.emit(now, event);
             self.shrink(now, &id, &container);
-            self.session.revive_soon();
+            self.session.demand.revive_soon();
         }
         self.drop_if_gone(&id);
     }

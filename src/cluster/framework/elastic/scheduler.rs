@@ -128,7 +128,7 @@ impl<G: Guest> ElasticScheduler<G> {
     #[cfg(test)]
     pub(crate) fn change_guest<T>(&mut self, now: Time, change: impl FnOnce(&mut G) -> T) -> T {
         let result = change(&mut self.guest);
-        self.session.revive_soon();
+        self.session.demand.revive_soon();
         self.advance(now);
         result
     }
@@ -193,7 +193,7 @@ impl<G: Guest> ElasticScheduler<G> {
             Offers(list) => list.offers.iter().for_each(|offer| self.on_offer(now, offer)),
             Rescind { offer_id } => {
                 self.managers.values_mut().for_each(|manager| manager.node.rescind(&offer_id));
-                self.session.revive_soon();
+                self.session.demand.revive_soon();
             }
             InverseOffers(list) => {
                 list.inverse_offers.into_iter().for_each(|it| self.on_inverse_offer(now, it));
@@ -285,7 +285,7 @@ impl<G: Guest> Scheduler for ElasticScheduler<G> {
                 Timer::KillAgain(id) => self.send_kill(now, &id),
                 Timer::BackedOff(agent) => {
                     self.hosts.remove(&agent);
-                    self.session.revive_soon();
+                    self.session.demand.revive_soon();
                 }
                 Timer::Explain => self.explain(now),
                 Timer::Stop => self.stop_waiting(now),

@@ -84,11 +84,8 @@ fn start(commands: usize, revocable: bool) -> Elastic {
 
 fn heartbeat(rig: &mut Elastic, node: &str, agent: &str) {
     let (agent_id, executor_id) = (AgentId::new(agent), ExecutorId::new(node));
-    rig.event(scheduler::Event::Message(Message {
-        agent_id,
-        executor_id,
-        data: Blob(HEARTBEAT.into()),
-    }));
+    let data = Blob(HEARTBEAT.into());
+    rig.event(scheduler::Event::Message(Message { agent_id, executor_id, data }));
 }
 
 /// Starts a node manager on the agent, and gives it one round.

@@ -8,7 +8,6 @@ use std::time::Duration;
 use super::table::Drain;
 use super::{Event, JobScheduler, Kind, Timer};
 use crate::cluster::framework::offers::Mode;
-use crate::cluster::framework::window;
 use crate::mesos::scheduler::{Call, InverseAnswer};
 use crate::mesos::{AgentId, Filters, InverseOffer, Offer, OfferId};
 use crate::model::Time;
@@ -23,7 +22,7 @@ const LAPSE: Duration = Duration::from_secs(30);
 impl JobScheduler {
     /// An offer also tells whether its host's drain still stands.
     pub(super) fn mode_of(&mut self, now: Time, offer: &Offer) -> Mode {
-        if offer.unavailability.is_none_or(|window| window::is_over(window, now)) {
+        if offer.unavailability.is_none_or(|window| window.is_over(now)) {
             self.end_drain(&offer.agent_id);
             return Mode::None;
         }
@@ -38,7 +37,7 @@ impl JobScheduler {
             filters: Some(Filters::refusing(REPEAT)),
         }));
         let Some(agent) = inverse.agent_id else { return };
-        if window::is_over(inverse.unavailability, now) {
+        if inverse.unavailability.is_over(now) {
             return self.end_drain(&agent);
         }
         let there = self.table.on_agent(&agent);
@@ -46,12 +45,12 @@ impl JobScheduler {
         if known.is_none()
             && let Some(attempt) = there.first().and_then(|(id, _)| self.table.attempts.get(id))
         {
-            let (agent_id, host) = (agent.as_str().into(), attempt.host.clone());
+            let (agent_id, host) = (agent.as_str().into(), attempt.run.host.clone());
             self.emit(now, Event::Draining { agent_id, host });
         }
         let since = known.map_or(now, |drain| drain.since);
         // Judged only here, so that nothing is killed for maintenance that was called off.
-        let is_due = window::is_open(inverse.unavailability, now) && since + LEAST_NOTICE <= now;
+        let is_due = inverse.unavailability.is_open(now) && since + LEAST_NOTICE <= now;
         let mode = if is_due { Mode::Drained } else { Mode::Draining };
         self.pool.set_mode(&agent, mode);
         self.timers.set(Timer::DrainLapses(agent.clone()), now + LAPSE);
@@ -87,7 +86,7 @@ impl JobScheduler {
         }
         self.timers.cancel(&Timer::DrainLapses(agent.clone()));
         self.pool.set_mode(agent, Mode::None);
-        self.session.revive_soon();
+        self.session.demand.revive_soon();
         for (id, slot) in self.table.on_agent(agent) {
             let task = &mut self.table[slot];
             if task.current.is_none() && task.leaving.as_ref() == Some(&id) {

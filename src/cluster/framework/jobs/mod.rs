@@ -124,7 +124,7 @@ impl JobScheduler {
             }
             Rescind { offer_id } => {
                 self.pool.cancel(&offer_id);
-                self.session.revive_soon();
+                self.session.demand.revive_soon();
             }
             InverseOffers(list) => {
                 for inverse in list.inverse_offers {
@@ -141,7 +141,7 @@ impl JobScheduler {
                     self.pool.cancel(&offer);
                 }
                 for (id, _) in self.table.on_agent(&agent) {
-                    self.session.ask_about(now, &id);
+                    self.session.reconciler.ask(now, &id);
                 }
             }
             _ => {}

@@ -18,6 +18,7 @@ const EXPLAIN_AFTER: Duration = Duration::from_secs(5);
 
 /// An offer that one round has begun to fill.
 struct Claim {
+    offer: OfferId,
     agent: AgentId,
     host: String,
     left: Resources,
@@ -40,7 +41,7 @@ impl JobScheduler {
             self.timers.set(Timer::Explain(slot.job), now + EXPLAIN_AFTER);
         }
         entry.ready.insert(slot.instance);
-        self.session.revive_soon();
+        self.session.demand.revive_soon();
     }
 
     pub(super) fn dequeue(&mut self, slot: Slot) {
@@ -52,7 +53,7 @@ impl JobScheduler {
         let entry = &mut self.table.jobs[job];
         entry.takes_any_host = true;
         if entry.obstacle == Some(Obstacle::Maintenance) {
-            self.session.revive_soon();
+            self.session.demand.revive_soon();
         }
     }
 
@@ -111,6 +112,7 @@ impl JobScheduler {
                 && let Some(held) = self.pool.get(&offer)
             {
                 let claim = claims.entry(offer.clone()).or_insert_with(|| Claim {
+                    offer: offer.clone(),
                     agent: held.agent.clone(),
                     host: held.host.clone(),
                     left: held.resources.clone(),
@@ -122,9 +124,7 @@ impl JobScheduler {
                 }
                 match self.table.job(slot).need.carve(&mut claim.left) {
                     Ok(share) => {
-                        self.begin_attempt(now, slot, &offer, claim, &share);
-                        claim.bytes +=
-                            claim.tasks.last().map_or(0, |task| json::encode(task).len());
+                        self.begin_attempt(now, slot, claim, &share);
                         offers.push_back(offer);
                     }
                     Err(by) => {
@@ -154,30 +154,27 @@ impl JobScheduler {
         instance.map(|instance| Slot { job, instance })
     }
 
-    fn begin_attempt(
-        &mut self,
-        now: Time,
-        slot: Slot,
-        offer: &OfferId,
-        claim: &mut Claim,
-        share: &Resources,
-    ) {
+    fn begin_attempt(&mut self, now: Time, slot: Slot, claim: &mut Claim, share: &Resources) {
         let id = self.table.next_id(slot);
         let ports: Vec<_> = need::ports(share).collect();
-        claim.tasks.push(self.task_info(&id, slot, &claim.agent, share, &ports));
+        let task = self.task_info(&id, slot, &claim.agent, share);
+        claim.bytes += json::encode(&task).len();
+        claim.tasks.push(task);
         self.dequeue(slot);
         self.timers.set(Timer::Explain(slot.job), now + EXPLAIN_AFTER);
-        self.session.track(now, id.clone(), claim.agent.clone());
+        self.session.reconciler.track(now, id.clone(), claim.agent.clone());
         let run = self.table.run(&id, slot, &claim.host);
-        self.emit(now, Event::Launched { run, revocable: share.has_revocable(), ports });
+        let revocable = share.has_revocable();
+        self.emit(now, Event::Launched { run: run.clone(), revocable, ports });
         self.table.jobs[slot.job].obstacle = None;
         let task = &mut self.table[slot];
         (task.current, task.missing) = (Some(id.clone()), None);
         let attempt = Attempt {
+            id: id.clone(),
             slot,
             agent: claim.agent.clone(),
-            host: claim.host.clone(),
-            unconfirmed: Some(offer.clone()),
+            run,
+            unconfirmed: Some(claim.offer.clone()),
             running_since: None,
             is_unreachable: false,
             kill_reason: None,
@@ -185,22 +182,15 @@ impl JobScheduler {
         self.table.attempts.insert(id, attempt);
     }
 
-    fn task_info(
-        &self,
-        id: &TaskId,
-        slot: Slot,
-        agent: &AgentId,
-        share: &Resources,
-        ports: &[u64],
-    ) -> TaskInfo {
+    fn task_info(&self, id: &TaskId, slot: Slot, agent: &AgentId, share: &Resources) -> TaskInfo {
         let job = self.table.job(slot);
         let mut environment = BTreeMap::from([
             ("SLACKWATER_JOB".into(), job.name.clone()),
             ("SLACKWATER_INSTANCE".into(), slot.instance.to_string()),
             ("SLACKWATER_ATTEMPT".into(), self.table[slot].attempts.to_string()),
         ]);
-        environment.extend(ports.first().map(|port| ("PORT".into(), port.to_string())));
-        let numbered = ports.iter().enumerate();
+        environment.extend(need::ports(share).next().map(|port| ("PORT".into(), port.to_string())));
+        let numbered = need::ports(share).enumerate();
         environment.extend(numbered.map(|(nth, port)| (format!("PORT{nth}"), port.to_string())));
         environment.extend(job.environment.clone());
         let variables =

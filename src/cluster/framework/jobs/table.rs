@@ -23,7 +23,7 @@ pub(super) struct Task {
     /// An attempt on a draining host, which serves until the current one runs.
     pub(super) leaving: Option<TaskId>,
     /// One that was given up for lost, and is taken back if it returns before it is replaced.
-    pub(super) missing: Option<Box<(TaskId, Attempt)>>,
+    pub(super) missing: Option<Box<Attempt>>,
     pub(super) attempts: u32,
     pub(super) failures: u32,
     /// In a row, for the back-off.
@@ -33,9 +33,10 @@ pub(super) struct Task {
 
 #[derive(Clone, Debug)]
 pub(super) struct Attempt {
+    pub(super) id: TaskId,
     pub(super) slot: Slot,
     pub(super) agent: AgentId,
-    pub(super) host: String,
+    pub(super) run: Run,
     /// The offer that it was launched on, until an update shows that the master got the launch.
     pub(super) unconfirmed: Option<OfferId>,
     pub(super) running_since: Option<Time>,

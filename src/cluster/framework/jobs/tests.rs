@@ -73,11 +73,10 @@ fn a_task_gets_its_class_of_cpus_its_ports_environment_and_user() {
         (Some("serve"), Some("www"), None)
     );
     let variables = web.environment.unwrap().variables.into_iter();
+    let variables: Vec<_> =
+        variables.map(|it| format!("{}={}", it.name, it.value.unwrap())).collect();
     assert_eq!(
-        variables
-            .map(|it| format!("{}={}", it.name, it.value.unwrap()))
-            .collect::<Vec<_>>()
-            .join(" "),
+        variables.join(" "),
         "A=b PORT=80 PORT0=80 PORT1=81 SLACKWATER_ATTEMPT=1 SLACKWATER_INSTANCE=0 SLACKWATER_JOB=web"
     );
 }
@@ -372,10 +371,8 @@ fn stop_kills_through_a_reconnection_and_then_tears_down() {
     rig.update(status("web.0.1", Killed));
     assert_eq!(rig.sent("ack teardown"), ["ack web.0.1", "teardown"]);
     rig.wait(3.0);
-    assert_eq!(
-        (rig.scheduler.outcome(), rig.scheduler.counts()),
-        (Some(Ok(())), Counts::default())
-    );
+    assert_eq!(rig.scheduler.outcome(), Some(Ok(())));
+    assert_eq!(rig.scheduler.counts(), Counts::default());
 }
 
 #[test]

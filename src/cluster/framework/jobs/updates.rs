@@ -38,7 +38,7 @@ impl JobScheduler {
             let never_arrived = status.state == TaskState::Dropped
                 || matches!(status.reason, Some(Reason::Reconciliation | Reason::InvalidOffers));
             attempt.unconfirmed.take_if(|_| !never_arrived);
-            self.on_end(now, id, &attempt, TaskOutcome::of(status), outcome::reason(status));
+            self.on_end(now, &attempt, TaskOutcome::of(status), outcome::reason(status));
         }
     }
 
@@ -51,17 +51,17 @@ impl JobScheduler {
         if has_started {
             attempt.running_since = Some(now);
         }
-        let Attempt { slot, host, .. } = attempt.clone();
+        let (slot, run) = (attempt.slot, attempt.run.clone());
         if has_returned {
             self.timers.cancel(&Timer::GiveUp(id.clone()));
-            self.emit(now, Event::Returned(self.table.run(id, slot, &host)));
+            self.emit(now, Event::Returned(run.clone()));
             // An agent's update may be older than the master's word that the agent is gone.
             if status.uuid.is_some() {
-                self.session.ask_about(now, id);
+                self.session.reconciler.ask(now, id);
             }
         }
         if has_started {
-            self.emit(now, Event::Running(self.table.run(id, slot, &host)));
+            self.emit(now, Event::Running(run));
         }
         if status.state == TaskState::Running
             && self.table[slot].current.as_ref() == Some(id)
@@ -75,37 +75,31 @@ impl JobScheduler {
         let Some(attempt) = self.table.attempts.get_mut(id) else { return };
         self.timers.ensure(Timer::GiveUp(id.clone()), now + self.lost_after);
         if !std::mem::replace(&mut attempt.is_unreachable, true) {
-            let Attempt { slot, host, .. } = attempt.clone();
-            self.emit(now, Event::Unreachable(self.table.run(id, slot, &host)));
+            let run = attempt.run.clone();
+            self.emit(now, Event::Unreachable(run));
         }
     }
 
     pub(super) fn give_up(&mut self, now: Time, id: &TaskId) {
         let Some(attempt) = self.retire(id) else { return };
-        let span = humantime::format_duration(self.lost_after);
-        self.on_end(
-            now,
-            id,
-            &attempt,
-            TaskOutcome::Lost,
-            format!("it was out of reach for {span}"),
-        );
+        let reason =
+            format!("it was out of reach for {}", humantime::format_duration(self.lost_after));
+        self.on_end(now, &attempt, TaskOutcome::Lost, reason);
         let task = &mut self.table[attempt.slot];
         if task.current.is_none() && task.leaving.is_none() && attempt.kill_reason.is_none() {
-            task.missing = Some(Box::new((id.clone(), attempt)));
+            task.missing = Some(Box::new(attempt));
         }
     }
 
     fn take_back(&mut self, now: Time, id: &TaskId) {
         if !self.is_stopping
             && let Some(slot) = self.table.slot_of(id)
-            && let Some(missing) = self.table[slot].missing.take_if(|missing| missing.0 == *id)
+            && let Some(missing) = self.table[slot].missing.take_if(|missing| missing.id == *id)
         {
-            let (id, attempt) = *missing;
             self.dequeue(slot);
-            self.session.track(now, id.clone(), attempt.agent.clone());
+            self.session.reconciler.track(now, id.clone(), missing.agent.clone());
             self.table[slot].current = Some(id.clone());
-            self.table.attempts.insert(id, attempt);
+            self.table.attempts.insert(id.clone(), *missing);
         }
     }
 
@@ -119,31 +113,24 @@ impl JobScheduler {
         let Some(slot) = self.table.slot_of(id).filter(|_| status.state.is_terminal()) else {
             return;
         };
-        let missing = self.table[slot].missing.take_if(|missing| missing.0 == *id);
+        let missing = self.table[slot].missing.take_if(|missing| missing.id == *id);
         if status.state == TaskState::Finished && self.table.job(slot).kind != Kind::Service {
             let agent = status.agent_id.as_ref().map_or("a lost agent", |agent| agent.as_str());
-            let host = missing.as_ref().map_or(agent, |missing| &missing.1.host);
+            let host = missing.as_ref().map_or(agent, |missing| &missing.run.host);
             self.finish(now, slot, self.table.run(id, slot, host));
         }
     }
 
     fn retire(&mut self, id: &TaskId) -> Option<Attempt> {
-        self.session.forget(id);
+        self.session.reconciler.forget(id);
         self.timers.cancel(&Timer::GiveUp(id.clone()));
         self.timers.cancel(&Timer::KillAgain(id.clone()));
         self.table.attempts.remove(id)
     }
 
-    fn on_end(
-        &mut self,
-        now: Time,
-        id: &TaskId,
-        attempt: &Attempt,
-        outcome: TaskOutcome,
-        reason: String,
-    ) {
-        let slot = attempt.slot;
-        let (run, kind) = (self.table.run(id, slot, &attempt.host), self.table.job(slot).kind);
+    fn on_end(&mut self, now: Time, attempt: &Attempt, outcome: TaskOutcome, reason: String) {
+        let (id, slot) = (&attempt.id, attempt.slot);
+        let (run, kind) = (attempt.run.clone(), self.table.job(slot).kind);
         let task = &mut self.table[slot];
         let was_current = task.current.take_if(|current| current == id).is_some();
         task.leaving.take_if(|leaving| leaving == id);
@@ -191,7 +178,7 @@ impl JobScheduler {
         let first = self.table.job(slot).backoff;
         let backoff = Backoff { first, longest: first.max(LONGEST_BACKOFF) };
         let task = &mut self.table[slot];
-        let wait = backoff.wait(task.retries_in_a_row, self.session.random());
+        let wait = backoff.wait(task.retries_in_a_row, &mut self.session.random);
         task.retries_in_a_row = task.retries_in_a_row.saturating_add(1);
         self.timers.set(Timer::BackedOff(slot), now + wait);
         wait

@@ -112,9 +112,9 @@ pub(super) struct Session {
     has_stray_subscription: bool,
     /// The result to end with, and when to stop waiting for the teardown to be confirmed.
     leaving: Option<(Result<(), String>, Time)>,
-    reconciler: Reconciler,
-    demand: OfferDemand,
-    random: Pcg64Mcg,
+    pub(super) reconciler: Reconciler,
+    pub(super) demand: OfferDemand,
+    pub(super) random: Pcg64Mcg,
     transmits: VecDeque<Transmit>,
     outputs: VecDeque<Output>,
 }
@@ -209,10 +209,6 @@ impl Session {
         self.info.id.as_ref()
     }
 
-    pub(super) fn random(&mut self) -> &mut Pcg64Mcg {
-        &mut self.random
-    }
-
     pub(super) fn try_call(&mut self, call: Call) -> Result<(), NotSubscribed> {
         self.is_subscribed().then(|| self.post(call)).ok_or(NotSubscribed)
     }
@@ -229,11 +225,6 @@ impl Session {
         }
     }
 
-    /// What was declined before may be of use now.
-    pub(super) fn revive_soon(&mut self) {
-        self.demand.revive_soon();
-    }
-
     pub(super) fn kill(&mut self, task: &TaskId, agent: Option<&AgentId>) {
         let (task_id, agent_id) = (task.clone(), agent.cloned());
         self.call(Call::Kill(Kill { task_id, agent_id, kill_policy: None }));
@@ -245,20 +236,6 @@ impl Session {
             let task_id = status.task_id.clone();
             self.call(Call::Acknowledge(Acknowledge { agent_id, task_id, uuid }));
         }
-    }
-
-    /// Reconciles the task from now on, and soon if nothing is heard of it.
-    pub(super) fn track(&mut self, now: Time, task: TaskId, agent: AgentId) {
-        self.reconciler.track(now, task, agent);
-    }
-
-    pub(super) fn forget(&mut self, task: &TaskId) {
-        self.reconciler.forget(task);
-    }
-
-    /// Has the master say again what state a tracked task is in.
-    pub(super) fn ask_about(&mut self, now: Time, task: &TaskId) {
-        self.reconciler.ask(now, task);
     }
 
     /// Sends the questions that are due, so that those of one step go in one call.

@@ -25,7 +25,7 @@ enum Timer {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Reconciler {
+pub(crate) struct Reconciler {
     tracked: BTreeMap<TaskId, AgentId>,
     unanswered: BTreeSet<TaskId>,
     retries: u32,
@@ -34,12 +34,13 @@ pub(super) struct Reconciler {
 }
 
 impl Reconciler {
-    pub(super) fn track(&mut self, now: Time, task: TaskId, agent: AgentId) {
+    /// Reconciles the task from now on, and soon if nothing is heard of it.
+    pub(crate) fn track(&mut self, now: Time, task: TaskId, agent: AgentId) {
         self.timers.set(Timer::Silence(task.clone()), now + LAUNCH_SILENCE);
         self.tracked.insert(task, agent);
     }
 
-    pub(super) fn forget(&mut self, task: &TaskId) {
+    pub(crate) fn forget(&mut self, task: &TaskId) {
         self.answered(task);
         self.tracked.remove(task);
     }
@@ -49,7 +50,8 @@ impl Reconciler {
         self.unanswered.remove(task);
     }
 
-    pub(super) fn ask(&mut self, now: Time, task: &TaskId) {
+    /// Has the master say again what state a tracked task is in.
+    pub(crate) fn ask(&mut self, now: Time, task: &TaskId) {
         if self.tracked.contains_key(task) && self.unanswered.insert(task.clone()) {
             self.ask_now(now);
         }
@@ -79,10 +81,7 @@ impl Reconciler {
         let call = |tasks: &[TaskQuery]| Call::Reconcile(Reconcile { tasks: tasks.into() });
         if self.unanswered.is_empty() {
             self.timers.cancel(&Timer::Retry);
-            return std::mem::take(&mut self.owes_implicit)
-                .then(|| call(&[]))
-                .into_iter()
-                .collect();
+            return Vec::from_iter(std::mem::take(&mut self.owes_implicit).then(|| call(&[])));
         }
         if !is_asking {
             return Vec::new();

@@ -49,10 +49,6 @@ fn error(message: &str) -> Event {
     Event::Error { message: message.into() }
 }
 
-fn masters(rig: &Rig<Session>) -> Vec<&str> {
-    rig.subscriptions.iter().map(|(_, master)| master.as_str()).collect()
-}
-
 #[test]
 fn it_subscribes_again_under_its_id_and_ignores_the_old_connection() {
     let mut rig = up();
@@ -69,9 +65,8 @@ fn it_subscribes_again_under_its_id_and_ignores_the_old_connection() {
     let Call::Subscribe(Subscribe { framework_info, .. }) = request.call else { panic!() };
     let id = Some(FrameworkId::new("F"));
     assert_eq!((&request.framework_id, &framework_info.id), (&id, &id));
-    assert!(
-        framework_info.has(Capability::PartitionAware) && framework_info.failover_timeout > 0.0
-    );
+    assert!(framework_info.has(Capability::PartitionAware));
+    assert!(framework_info.failover_timeout > 0.0);
 
     session.handle(at(1.0), Connection(1), Incoming::Event(error("stale")));
     assert_eq!((session.poll_transmit(), session.outcome()), (None, None));
@@ -86,7 +81,7 @@ fn five_missed_heartbeats_end_a_subscription() {
     rig.wait(9.9);
     assert!(rig.scheduler.is_subscribed());
     rig.wait(0.5);
-    assert_eq!(masters(&rig), ["m:1", "m:1"]);
+    assert_eq!(rig.masters, ["m:1", "m:1"]);
 }
 
 #[test]
@@ -108,16 +103,16 @@ fn a_redirect_is_followed_at_once_and_both_addresses_are_tried_later() {
         rig.incoming(Incoming::Broken("down".into()));
         rig.wait(1.0);
     }
-    assert_eq!(masters(&rig), ["m:1", "[::1]:2", "[::1]:2", "m:1"]);
+    assert_eq!(rig.masters, ["m:1", "[::1]:2", "[::1]:2", "m:1"]);
 }
 
 #[test]
 fn a_loop_of_redirects_is_left_for_a_wait() {
     let mut rig = seeded(1);
     (0..20).for_each(|_| rig.incoming(refused(307, Some("//n:2/x"))));
-    assert_eq!(rig.subscriptions.len(), 1 + MOST_REDIRECTS as usize);
+    assert_eq!(rig.masters.len(), 1 + MOST_REDIRECTS as usize);
     rig.wait(1.0);
-    assert_eq!(masters(&rig).last(), Some(&"m:1"));
+    assert_eq!(rig.masters.last().unwrap(), "m:1");
 }
 
 #[test]
@@ -126,7 +121,7 @@ fn a_location_that_is_no_address_is_not_followed() {
         let mut rig = seeded(1);
         rig.incoming(refused(307, Some(location)));
         rig.wait(1.0);
-        assert_eq!(masters(&rig), ["m:1", "m:1"], "{location}");
+        assert_eq!(rig.masters, ["m:1", "m:1"], "{location}");
     }
 }
 
@@ -213,7 +208,7 @@ fn an_update_is_acknowledged_only_when_handled_and_only_with_a_uuid() {
 fn reconciliation_asks_until_all_are_answered_then_goes_implicit_and_recurs() {
     let mut rig = up();
     for task in ["s", "t"] {
-        rig.scheduler.track(rig.now, TaskId::new(task), AgentId::new("a"));
+        rig.scheduler.reconciler.track(rig.now, TaskId::new(task), AgentId::new("a"));
     }
     rig.reconnect();
     rig.update(reconciled("s", Running));
@@ -231,10 +226,8 @@ fn a_teardown_is_repeated_until_the_master_refuses_the_framework() {
     let mut rig = up();
     rig.stop();
     rig.reconnect();
-    assert_eq!(
-        (rig.sent("teardown reconcile"), rig.scheduler.outcome()),
-        (vec!["teardown".into(); 2], None)
-    );
+    assert_eq!(rig.sent("teardown reconcile"), ["teardown"; 2]);
+    assert_eq!(rig.scheduler.outcome(), None);
     rig.incoming(Incoming::Broken("closed".into()));
     rig.wait(0.5);
     rig.event(error("Framework has been removed"));

@@ -11,20 +11,18 @@ const LONGEST_NAME: usize = 255;
 impl Master {
     pub(crate) fn metrics(&self, now: Time) -> Metrics {
         let (agents, frameworks) = (|| self.agents.values(), || self.frameworks.values());
-        let mut metrics = Metrics::from([
-            ("master/elected".into(), 1.0),
-            ("master/uptime_secs".into(), now.secs_since(self.started)),
-            (
-                "master/outstanding_offers".into(),
-                frameworks().map(|it| it.offers.len()).sum::<usize>() as f64,
-            ),
-            ("master/slaves_unreachable".into(), self.unreachable_agents() as f64),
-            (
-                "master/operator_event_stream_subscribers".into(),
-                self.accounting.out.watchers.len() as f64,
-            ),
-            ("master/broken_invariants".into(), self.counts.broken_invariants as f64),
-        ]);
+        let counts = [
+            ("elected", 1),
+            ("outstanding_offers", frameworks().map(|it| it.offers.len() as u64).sum()),
+            ("slaves_unreachable", self.unreachable_agents() as u64),
+            ("operator_event_stream_subscribers", self.accounting.out.watchers.len() as u64),
+            ("broken_invariants", self.counts.broken_invariants),
+        ];
+        let endings = self.counts.endings.iter().map(|(cause, count)| (cause.as_str(), *count));
+        let counts = counts.into_iter().chain(endings);
+        let mut metrics: Metrics =
+            counts.map(|(name, count)| (format!("master/{name}"), count as f64)).collect();
+        metrics.insert("master/uptime_secs".into(), now.secs_since(self.started));
         let mut split = |kind: &str, [yes, no]: [&str; 2], flags: Vec<bool>| {
             let count = flags.iter().filter(|flag| **flag).count();
             metrics.insert(format!("master/{kind}_{yes}"), count as f64);
@@ -39,23 +37,14 @@ impl Master {
             self.agents.keys().fold(Resources::default(), |sum, id| sum + &self.total_of(id));
         let used = frameworks().flat_map(|it| it.used.on.values()).sum();
         add_resources(&mut metrics, "master", &total, &used);
-        let tasks = frameworks().flat_map(|it| it.tasks.values().chain(&it.unreachable_tasks));
+        let tasks = frameworks().flat_map(Framework::listed_tasks);
         add_tasks(&mut metrics, "master", tasks.map(|task| task.state), &self.counts.tasks_ended);
-        metrics.extend(
-            self.counts
-                .endings
-                .iter()
-                .map(|(cause, count)| (format!("master/{cause}"), *count as f64)),
-        );
         frameworks().for_each(|framework| framework.add_metrics(&mut metrics));
 
         let mut add_quota = |role: &Role, figure: &str, amounts: &Quantities| {
+            let prefix = format!("allocator/mesos/quota/roles/{}/resources", role.as_str());
             for (name, amount) in amounts.iter() {
-                let role = role.as_str();
-                metrics.insert(
-                    format!("allocator/mesos/quota/roles/{role}/resources/{name}/{figure}"),
-                    amount.as_f64(),
-                );
+                metrics.insert(format!("{prefix}/{name}/{figure}"), amount.as_f64());
             }
         };
         for (role, consumed) in self.accounting.allocator.consumed() {
@@ -78,10 +67,8 @@ impl Master {
 impl Framework {
     pub(in crate::cluster::master) fn add_metrics(&self, metrics: &mut Metrics) {
         // A slash in the name would seem to start another part of the key.
-        let name: String = form_urlencoded::byte_serialize(
-            &self.info.name.as_bytes()[..self.info.name.floor_char_boundary(LONGEST_NAME)],
-        )
-        .collect();
+        let name = &self.info.name[..self.info.name.floor_char_boundary(LONGEST_NAME)];
+        let name: String = form_urlencoded::byte_serialize(name.as_bytes()).collect();
         let prefix = format!("master/frameworks/{}/{}", name.replace('+', "%20"), self.id.as_str());
         let mut add = |key: String, amount: u64| {
             *metrics.entry(format!("{prefix}/{key}")).or_default() += amount as f64
@@ -91,12 +78,7 @@ impl Framework {
             add("events".into(), *count);
             add(format!("events/{event}"), *count);
         }
-        for task in self
-            .tasks
-            .values()
-            .chain(&self.unreachable_tasks)
-            .filter(|task| !task.state.is_terminal())
-        {
+        for task in self.listed_tasks().filter(|task| !task.state.is_terminal()) {
             add(format!("tasks/active/{}", spelling(task.state)), 1);
         }
         for (state, count) in &self.tasks_ended {

@@ -11,18 +11,18 @@ use serde_json::Value;
 
 pub(crate) use self::v0::TaskPage;
 use super::held::PerAgent;
-use super::{Framework, Master};
+use super::{Framework, Master, Settings};
 use crate::cluster::task::Task;
 use crate::mesos::{Address, AgentId, MasterInfo, Resources, VERSION};
 
 impl Master {
     pub(super) fn info(&self) -> MasterInfo {
-        let (ip, port) = (self.address.ip(), self.address.port());
+        let (ip, port) = (self.settings.address.ip(), self.settings.address.port());
         MasterInfo {
             id: self.id.clone(),
             ip: if let IpAddr::V4(ip) = ip { u32::from_le_bytes(ip.octets()) } else { 0 },
             port,
-            pid: Some(format!("master@{}", self.address)),
+            pid: Some(format!("master@{}", self.settings.address)),
             hostname: Some(ip.to_string()),
             version: Some(VERSION.into()),
             address: Some(Address {
@@ -34,20 +34,16 @@ impl Master {
     }
 
     fn flags(&self) -> BTreeMap<&'static str, String> {
-        let spans = [
-            ("heartbeat", Some(self.heartbeat)),
-            ("agent_timeout", Some(self.agent_timeout)),
-            ("offer_timeout", self.offer_timeout),
-        ];
-        let spans = spans
-            .into_iter()
-            .filter_map(|(name, span)| Some((name, humantime::format_duration(span?).to_string())));
-        spans
-            .chain([
-                ("ip", self.address.ip().to_string()),
-                ("port", self.address.port().to_string()),
-            ])
-            .collect()
+        let Settings { address, heartbeat, agent_timeout, offer_timeout, .. } = self.settings;
+        let text = |span| humantime::format_duration(span).to_string();
+        let mut flags = BTreeMap::from([
+            ("heartbeat", text(heartbeat)),
+            ("agent_timeout", text(agent_timeout)),
+            ("ip", address.ip().to_string()),
+            ("port", address.port().to_string()),
+        ]);
+        flags.extend(offer_timeout.map(|span| ("offer_timeout", text(span))));
+        flags
     }
 
     /// Each registered agent, shown with what is used and what is offered on it.

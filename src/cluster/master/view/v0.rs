@@ -81,8 +81,7 @@ impl Master {
     }
 
     pub(crate) fn tasks(&self, page: &TaskPage) -> Value {
-        let listed =
-            self.frameworks.values().flat_map(|it| it.tasks.values().chain(&it.unreachable_tasks));
+        let listed = self.frameworks.values().flat_map(Framework::listed_tasks);
         let mut tasks: Vec<_> = (listed.chain(self.completed_tasks()))
             .filter(|task| {
                 page.framework.as_ref().is_none_or(|id| id == task.framework_id.as_str())
@@ -108,16 +107,14 @@ fn framework(framework: &Framework) -> Value {
             "resources": offer.resources.summary(),
         })
     });
-    let executors = framework.executors.iter().flat_map(|(agent, executors)| {
-        executors.values().map(|executor| {
-            json!({
-                "executor_id": executor.info.executor_id.as_str(),
-                "name": executor.info.name.as_deref().unwrap_or_default(),
-                "framework_id": framework.id.as_str(),
-                "slave_id": agent.as_str(),
-                "command": executor.info.command,
-                "resources": executor.resources.summary(),
-            })
+    let executors = framework.each_executor().map(|(agent, executor)| {
+        json!({
+            "executor_id": executor.info.executor_id.as_str(),
+            "name": executor.info.name.as_deref().unwrap_or_default(),
+            "framework_id": framework.id.as_str(),
+            "slave_id": agent.as_str(),
+            "command": executor.info.command,
+            "resources": executor.resources.summary(),
         })
     });
     let own = json!({

@@ -6,10 +6,9 @@ use serde_json::{Value, json};
 
 use crate::cluster::master::registry::AgentEntry;
 use crate::cluster::master::{Framework, Master};
-use crate::cluster::metrics;
 use crate::cluster::task::Task;
-use crate::cluster::view::{flags_v1, reply_v1, version, without_nulls};
-use crate::mesos::operator::{MasterCall, QuotaConfig};
+use crate::cluster::view::{named_values, reply_v1, version, without_nulls};
+use crate::mesos::operator::MasterCall;
 use crate::mesos::{AgentId, AgentInfo, Form, FrameworkId, Key, Nanoseconds, Resources, VERSION};
 use crate::model::Time;
 
@@ -33,12 +32,14 @@ impl Master {
         let (name, payload) = match call {
             MasterCall::GetHealth => ("GET_HEALTH", json!({"healthy": true})),
             MasterCall::GetVersion => ("GET_VERSION", json!({"version_info": version()})),
-            MasterCall::GetFlags => ("GET_FLAGS", flags_v1(self.flags())),
+            MasterCall::GetFlags => ("GET_FLAGS", json!({"flags": named_values(self.flags())})),
             MasterCall::GetMaster => (
                 "GET_MASTER",
                 json!({"master_info": self.info(), "start_time": self.started, "elected_time": self.started}),
             ),
-            MasterCall::GetMetrics {} => ("GET_METRICS", metrics::listed(self.metrics(now))),
+            MasterCall::GetMetrics {} => {
+                ("GET_METRICS", json!({"metrics": named_values(self.metrics(now))}))
+            }
             MasterCall::GetState => ("GET_STATE", self.state_v1()),
             MasterCall::GetAgents => ("GET_AGENTS", self.agents_v1()),
             MasterCall::GetFrameworks => ("GET_FRAMEWORKS", self.frameworks_v1()),
@@ -46,11 +47,8 @@ impl Master {
             MasterCall::GetTasks => ("GET_TASKS", self.tasks_v1()),
             MasterCall::GetRoles => ("GET_ROLES", self.roles_v1()),
             MasterCall::GetWeights => {
-                let weights = self
-                    .registry
-                    .weights
-                    .iter()
-                    .map(|(role, weight)| json!({"role": role, "weight": weight}));
+                let weights = self.registry.weights.iter();
+                let weights = weights.map(|(role, weight)| json!({"role": role, "weight": weight}));
                 ("GET_WEIGHTS", json!({"weight_infos": weights.collect::<Value>()}))
             }
             MasterCall::GetQuota => ("GET_QUOTA", json!({"status": self.quota_v1()})),
@@ -145,12 +143,8 @@ impl Master {
     }
 
     fn executors_v1(&self) -> Value {
-        let by_agent = self.frameworks.values().flat_map(|framework| &framework.executors);
-        let each = by_agent.flat_map(|(agent, executors)| {
-            executors
-                .values()
-                .map(move |executor| json!({"executor_info": executor.info, "agent_id": agent}))
-        });
+        let all = self.frameworks.values().flat_map(Framework::each_executor);
+        let each = all.map(|(agent, it)| json!({"executor_info": it.info, "agent_id": agent}));
         json!({"executors": each.collect::<Value>()})
     }
 
@@ -183,16 +177,11 @@ impl Master {
     }
 
     fn quota_v1(&self) -> Value {
-        let quotas = || self.registry.quotas.iter();
-        let configs = quotas().map(|(role, quota)| QuotaConfig {
-            role: role.clone(),
-            guarantees: quota.guarantees.clone(),
-            limits: quota.limits.clone(),
-        });
-        let infos = quotas().map(|(role, quota)| {
+        let quotas = &self.registry.quotas;
+        let infos = quotas.iter().map(|(role, quota)| {
             let each = quota.guarantees.iter().map(|(name, amount)| Resources::scalar(Key::plain(name), amount));
             json!({"role": role, "guarantee": each.flat_map(|it| it.to_wire(Form::Both)).collect::<Vec<_>>()})
         });
-        json!({"configs": configs.collect::<Vec<_>>(), "infos": infos.collect::<Value>()})
+        json!({"configs": quotas.values().collect::<Vec<_>>(), "infos": infos.collect::<Value>()})
     }
 }

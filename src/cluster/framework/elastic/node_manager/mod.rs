@@ -114,10 +114,7 @@ impl NodeManager {
             outputs: VecDeque::new(),
         };
         manager.timers.set(Timer::Subscribe, now + SUBSCRIBE_TIMEOUT);
-        manager.call(Call::Subscribe(Subscribe {
-            unacknowledged_tasks: Vec::new(),
-            unacknowledged_updates: Vec::new(),
-        }));
+        manager.call(Call::Subscribe(Subscribe::default()));
         manager
     }
 

@@ -1,7 +1,7 @@
 use super::*;
 use crate::cluster::framework::testing::at;
-use crate::mesos::executor::{Kill, Subscribed};
-use crate::mesos::{AgentId, AgentInfo, ExecutorInfo, FrameworkInfo};
+use crate::mesos::AgentId;
+use crate::mesos::executor::Kill;
 
 fn fresh() -> NodeManager {
     NodeManager::new(at(0.0), FrameworkId::new("F"), ExecutorId::new("node"), 1)
@@ -55,19 +55,7 @@ fn kill(task: &str) -> Input {
 fn working() -> NodeManager {
     let mut manager = fresh();
     assert_eq!(outputs(&mut manager), ["subscribe"]);
-    let subscribed = Subscribed {
-        executor_info: ExecutorInfo {
-            executor_id: ExecutorId::new("node"),
-            ..ExecutorInfo::default()
-        },
-        framework_info: FrameworkInfo::default(),
-        agent_info: AgentInfo { hostname: "h".into(), port: None, id: None, resources: Vec::new() },
-        container_id: None,
-    };
-    assert_eq!(
-        give(&mut manager, Input::Event(Event::Subscribed(Box::new(subscribed)))),
-        ["heartbeat"]
-    );
+    assert_eq!(give(&mut manager, Input::Event(Event::Subscribed(Box::default()))), ["heartbeat"]);
     assert_eq!(give(&mut manager, launch("node", None)), ["node TASK_RUNNING"]);
     assert_eq!(give(&mut manager, launch("c", Some(b"true"))), ["start c: true", "c TASK_RUNNING"]);
     manager
@@ -121,20 +109,13 @@ fn told_to_stop_it_ends_its_containers_and_exits_once_acknowledged() {
         let mut manager = working();
         assert_eq!(give(&mut manager, order), ["terminate c"]);
         assert_eq!(give(&mut manager, launch("d", Some(b"true"))), ["d TASK_KILLED"]);
-        assert_eq!(
-            give(&mut manager, exited(Exit::Signal(15))),
-            ["c TASK_KILLED", "node TASK_KILLED"]
-        );
-        let acknowledged = manager.unacknowledged.clone().into_iter().map(|uuid| {
-            give(
-                &mut manager,
-                Input::Event(Event::Acknowledged { task_id: TaskId::new("c"), uuid }),
-            )
-        });
-        assert_eq!(
-            acknowledged.collect::<Vec<_>>(),
-            [vec![], vec![], vec![], vec![], vec!["exit Ok(())"]]
-        );
+        let updates = give(&mut manager, exited(Exit::Signal(15)));
+        assert_eq!(updates, ["c TASK_KILLED", "node TASK_KILLED"]);
+        let acknowledge =
+            |uuid| Input::Event(Event::Acknowledged { task_id: TaskId::new("c"), uuid });
+        let pending = manager.unacknowledged.clone().into_iter();
+        let answers: Vec<_> = pending.map(|uuid| give(&mut manager, acknowledge(uuid))).collect();
+        assert_eq!(answers, [vec![], vec![], vec![], vec![], vec!["exit Ok(())"]]);
     }
 }
 

@@ -4,16 +4,13 @@ use crate::cluster::framework::testing::{brief, launched, offer, resources};
 use crate::mesos::ExecutorId;
 use crate::model::{Bytes, Cpus};
 
-fn stranger() -> Node {
-    Node::new(
-        AgentId::new("a"),
-        ExecutorInfo { executor_id: ExecutorId::new("node"), ..ExecutorInfo::default() },
-        false,
-    )
+fn unjoined() -> Node {
+    let executor = ExecutorInfo { executor_id: ExecutorId::new("node"), ..ExecutorInfo::default() };
+    Node::new(AgentId::new("a"), executor, false)
 }
 
 fn empty() -> (Node, Recorder) {
-    let (mut node, mut guest) = (stranger(), Recorder::default());
+    let (mut node, mut guest) = (unjoined(), Recorder::default());
     node.join(&mut guest);
     (node, guest)
 }
@@ -122,7 +119,7 @@ fn y10_one_launch_covers_all_offers_with_a_placeholder_a_container() {
 fn y13_no_change_and_no_node_send_no_event_and_negatives_are_zero() {
     let (mut node, mut guest) = busy();
     node.set_capacity(&mut guest, cores(2));
-    stranger().set_capacity(&mut guest, cores(3));
+    unjoined().set_capacity(&mut guest, cores(3));
     assert_eq!(guest.capacities, []);
     node.set_capacity(&mut guest, cores(1) - cores(2));
     assert_eq!(guest.capacities, [cores(0)]);
