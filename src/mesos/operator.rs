@@ -1,6 +1,6 @@
 //! The calls of `POST /api/v1`, on a master and on an agent.
 
-use super::{AgentId, ContainerId, FrameworkId, Quantities, Resource, Role, Unavailability};
+use super::{AgentId, ContainerId, FrameworkId, Quantities, Resource, Role, Unavailability, json};
 
 /// What a role is promised, and what it may not exceed. A name with no limit is unbounded.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -95,25 +95,7 @@ tagged! {
 
 impl MasterCall {
     pub(crate) fn is_read(&self) -> bool {
-        use MasterCall::*;
-        matches!(
-            self,
-            GetHealth
-                | GetVersion
-                | GetFlags
-                | GetMaster
-                | GetMetrics {}
-                | GetState
-                | GetAgents
-                | GetFrameworks
-                | GetExecutors
-                | GetTasks
-                | GetRoles
-                | GetWeights
-                | GetQuota
-                | GetMaintenanceStatus
-                | GetMaintenanceSchedule
-        )
+        json::type_of(self).starts_with("GET_")
     }
 }
 

@@ -66,7 +66,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn things_happen_by_time_and_then_as_they_were_booked() {
+    fn things_happen_by_time_and_then_as_they_were_scheduled() {
         let mut queue = EventQueue::new();
         for (secs, what) in [(2.0, 'c'), (1.0, 'a'), (9.0, 'z'), (2.0, 'd'), (1.0, 'b')] {
             queue.schedule(Time::from_secs(secs), what);

@@ -114,10 +114,8 @@ impl Agent {
             self.kill_command(launch, killed, grace_of(policy));
         } else if container.stream.is_none() && run.undelivered.is_some() {
             let why = "Killed before delivery to the executor";
-            self.report(
-                launch,
-                &Termination::by_agent(Killed, Reason::TaskKilledDuringLaunch, why),
-            );
+            let killed = Termination::by_agent(Killed, Reason::TaskKilledDuringLaunch, why);
+            self.report(launch, &killed);
             // An executor with nothing to launch might wait for good.
             if self.live_runs_in(task.container).next().is_none() {
                 self.shut_down_executor(task.container);

@@ -100,14 +100,13 @@ impl Agent {
 
     pub(super) fn acknowledge(&mut self, launch: Uuid, uuid: Uuid) {
         let Some(entry) = self.runs.get_mut(&launch).map(|run| &mut run.entry) else { return };
-        let Some(acknowledged) =
-            entry.unacknowledged.pop_front_if(|first| first.uuid == Some(uuid))
+        let Some(status) = entry.unacknowledged.pop_front_if(|first| first.uuid == Some(uuid))
         else {
             return;
         };
         self.timers.cancel(&Timer::Resend(launch));
-        if acknowledged.state.is_terminal() {
-            return self.retire(launch, acknowledged.state);
+        if status.state.is_terminal() {
+            return self.retire(launch, status.state);
         }
         if let Some(next) = entry.unacknowledged.front() {
             entry.task.note(next);

@@ -10,6 +10,7 @@ use crate::cluster::task::Task;
 use crate::cluster::view::{
     agent_resources_v0, framework_v0, merged, named_values, reply_v1, version, without_nulls,
 };
+use crate::mesos::json::type_of;
 use crate::mesos::operator::AgentCall;
 use crate::mesos::{
     AgentInfo, ContainerId, ExecutorId, ExecutorInfo, Form, FrameworkId, FrameworkInfo, Uuid,
@@ -178,30 +179,24 @@ impl Agent {
 
     /// `None` if the call is not a read.
     pub(crate) fn read(&self, now: Time, call: &AgentCall, usage: &Usage) -> Option<Value> {
-        let (name, payload) = match call {
-            AgentCall::GetHealth => ("GET_HEALTH", json!({"healthy": true})),
-            AgentCall::GetVersion => ("GET_VERSION", json!({"version_info": version()})),
-            AgentCall::GetFlags => ("GET_FLAGS", json!({"flags": named_values(self.flags())})),
-            AgentCall::GetMetrics {} => {
-                ("GET_METRICS", json!({"metrics": named_values(self.metrics(now))}))
-            }
-            AgentCall::GetAgent => ("GET_AGENT", json!({"agent_info": self.info()})),
-            AgentCall::GetContainers => ("GET_CONTAINERS", self.containers_v1(usage)),
-            AgentCall::GetFrameworks => ("GET_FRAMEWORKS", self.frameworks_v1()),
-            AgentCall::GetExecutors => ("GET_EXECUTORS", self.executors_v1()),
-            AgentCall::GetTasks => ("GET_TASKS", self.tasks_v1()),
-            AgentCall::GetState => ("GET_STATE", self.state_v1()),
+        let payload = match call {
+            AgentCall::GetHealth => json!({"healthy": true}),
+            AgentCall::GetVersion => json!({"version_info": version()}),
+            AgentCall::GetFlags => json!({"flags": named_values(self.flags())}),
+            AgentCall::GetMetrics {} => json!({"metrics": named_values(self.metrics(now))}),
+            AgentCall::GetAgent => json!({"agent_info": self.info()}),
+            AgentCall::GetContainers => self.containers_v1(usage),
+            AgentCall::GetFrameworks => self.frameworks_v1(),
+            AgentCall::GetExecutors => self.executors_v1(),
+            AgentCall::GetTasks => self.tasks_v1(),
+            AgentCall::GetState => json!({
+                "get_tasks": self.tasks_v1(),
+                "get_executors": self.executors_v1(),
+                "get_frameworks": self.frameworks_v1(),
+            }),
             AgentCall::KillContainer(_) | AgentCall::Unknown => return None,
         };
-        Some(reply_v1(name, payload))
-    }
-
-    fn state_v1(&self) -> Value {
-        json!({
-            "get_tasks": self.tasks_v1(),
-            "get_executors": self.executors_v1(),
-            "get_frameworks": self.frameworks_v1(),
-        })
+        Some(reply_v1(&type_of(call), payload))
     }
 
     fn containers_v1(&self, usage: &Usage) -> Value {

@@ -9,7 +9,7 @@ use super::{Connection, Incoming, Scheduler, Transmit};
 use crate::mesos::scheduler::{Call, Event, InverseOffers, Offers, Operation, Step, Subscribed};
 use crate::mesos::{
     AgentId, Form, FrameworkId, InverseOffer, Offer, OfferId, Reason, Resources, Source, TaskId,
-    TaskInfo, TaskState, TaskStatus, Unavailability, Uuid,
+    TaskInfo, TaskState, TaskStatus, Unavailability, Uuid, json,
 };
 use crate::model::Time;
 
@@ -98,7 +98,7 @@ pub(super) fn brief(call: &Call) -> String {
         Call::Shutdown(shutdown) => format!("shutdown {}", shutdown.executor_id),
         Call::Acknowledge(acknowledge) => format!("ack {}", acknowledge.task_id),
         Call::Reconcile(it) => format!("reconcile{}", list(it.tasks.iter().map(|it| &it.task_id))),
-        other => serde_json::to_value(other).unwrap()["type"].as_str().unwrap().to_lowercase(),
+        other => json::type_of(other).to_lowercase(),
     }
 }
 

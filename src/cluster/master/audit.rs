@@ -3,17 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Master;
-use crate::mesos::{AgentId, Resources};
-
-fn by_agent<'a>(
-    parts: impl Iterator<Item = (&'a AgentId, &'a Resources)>,
-) -> BTreeMap<AgentId, Resources> {
-    let mut sums = BTreeMap::<_, Resources>::new();
-    for (agent, resources) in parts.filter(|(_, resources)| !resources.is_empty()) {
-        *sums.entry(agent.clone()).or_default() += resources;
-    }
-    sums
-}
+use super::held::sum_by_agent;
 
 impl Master {
     pub(in crate::cluster) fn audit(&self) {
@@ -27,8 +17,8 @@ impl Master {
             let executors = framework.each_executor().map(|(agent, it)| (agent, &it.resources));
             let used = tasks.map(|task| (&task.agent_id, &task.resources)).chain(executors);
             let offered = framework.offers.values().map(|offer| (&offer.agent, &offer.resources));
-            assert_eq!(framework.used.on, by_agent(used.clone()));
-            assert_eq!(framework.offered.on, by_agent(offered.clone()));
+            assert_eq!(framework.used.on, sum_by_agent(used.clone()));
+            assert_eq!(framework.offered.on, sum_by_agent(offered.clone()));
             // One by one, since a port that two of them hold would count once in a sum.
             for (agent, resources) in used.clone().chain(offered) {
                 let free = free.get_mut(agent).expect("resources are held only on listed agents");

@@ -54,6 +54,17 @@ impl PerAgent {
     }
 }
 
+/// An agent with nothing is left out.
+pub(super) fn sum_by_agent<'a>(
+    parts: impl Iterator<Item = (&'a AgentId, &'a Resources)>,
+) -> BTreeMap<AgentId, Resources> {
+    let mut sums = BTreeMap::<_, Resources>::new();
+    for (agent, resources) in parts.filter(|(_, resources)| !resources.is_empty()) {
+        *sums.entry(agent.clone()).or_default() += resources;
+    }
+    sums
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct HeldOffer {
     pub(super) agent: AgentId,

@@ -95,11 +95,8 @@ impl Master {
         }
         maintenance.down.extend(machines.iter().cloned());
         self.set_maintenance(maintenance)?;
-        let agents = self
-            .registry
-            .agents
-            .values()
-            .filter(|agent| machines.iter().any(|machine| agent.is_on(machine)));
+        let agents = self.registry.agents.values();
+        let agents = agents.filter(|agent| machines.iter().any(|machine| agent.is_on(machine)));
         for id in agents.map(|agent| agent.id.clone()).collect::<Vec<_>>() {
             self.give_up_on(&id, true)?;
         }
@@ -124,11 +121,8 @@ impl Master {
         self.registry.put_maintenance(maintenance, &mut self.accounting.out);
         let mut changed = Vec::new();
         for (id, agent) in &mut self.agents {
-            let window = self
-                .registry
-                .agents
-                .get(id)
-                .and_then(|entry| self.registry.maintenance.unavailability(entry));
+            let entry = self.registry.agents.get(id);
+            let window = entry.and_then(|entry| self.registry.maintenance.unavailability(entry));
             if std::mem::replace(&mut agent.unavailability, window) != window {
                 agent.inverse_answers.clear();
                 changed.push((id.clone(), window));

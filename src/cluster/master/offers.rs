@@ -62,10 +62,8 @@ impl Master {
             inverse_offers.entry(framework).or_default().push(offer);
         }
         for (framework, inverse_offers) in inverse_offers {
-            self.send_to_framework(
-                &framework,
-                Event::InverseOffers(InverseOffers { inverse_offers }),
-            );
+            let event = Event::InverseOffers(InverseOffers { inverse_offers });
+            self.send_to_framework(&framework, event);
         }
         Ok(())
     }
@@ -81,6 +79,7 @@ impl Master {
             true => offer.resources.to_wire(to.form()),
             false => offer.resources.unallocated().to_wire(to.form()),
         };
+        let executors = to.executors.get(&agent.id).into_iter();
         Some(Offer {
             id: id.clone(),
             framework_id: to.id.clone(),
@@ -89,13 +88,7 @@ impl Master {
             url: Some(url(agent)),
             resources,
             attributes: Vec::new(),
-            executor_ids: to
-                .executors
-                .get(&agent.id)
-                .into_iter()
-                .flat_map(BTreeMap::keys)
-                .cloned()
-                .collect(),
+            executor_ids: executors.flat_map(BTreeMap::keys).cloned().collect(),
             allocation_info: Some(AllocationInfo::new(&offer.role)),
             unavailability: self.agents.get(&agent.id)?.unavailability,
         })
@@ -169,10 +162,8 @@ impl Master {
             if self.take_offer(&framework, &id)?.is_some() {
                 self.send_to_framework(&framework, Event::Rescind { offer_id: id });
             } else if self.take_inverse_offer(&framework, &id, Duration::ZERO)?.is_some() {
-                self.send_to_framework(
-                    &framework,
-                    Event::RescindInverseOffer { inverse_offer_id: id },
-                );
+                let event = Event::RescindInverseOffer { inverse_offer_id: id };
+                self.send_to_framework(&framework, event);
             }
         }
         Ok(())

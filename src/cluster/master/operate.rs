@@ -12,7 +12,7 @@ use crate::cluster::view::reply_v1;
 use crate::cluster::{Rejection, StreamId};
 use crate::mesos::operator::{MasterCall, QuotaConfig, QuotaRequest, WeightInfo};
 use crate::mesos::scheduler::Event;
-use crate::mesos::{FrameworkId, Key, Milli, OfferId, Quantities, Resources, Role};
+use crate::mesos::{FrameworkId, Key, Milli, Quantities, Resources, Role};
 
 fn invalid<T>(message: String) -> Result<T, Rejection> {
     Err(Rejection::Invalid(message))

@@ -132,11 +132,8 @@ impl Master {
 
     fn note_owner(&mut self, id: &FrameworkId, principal: Option<String>, is_removed: bool) {
         let owner = Owner { id: id.clone(), principal, is_removed, changed: self.now };
-        self.registry.put_owner(
-            owner,
-            |id| self.frameworks.contains_key(id),
-            &mut self.accounting.out,
-        );
+        let is_listed = |id: &FrameworkId| self.frameworks.contains_key(id);
+        self.registry.put_owner(owner, is_listed, &mut self.accounting.out);
     }
 
     fn reconnect(

@@ -48,6 +48,11 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
+/// The `type` that a `tagged!` enum has on the wire.
+pub(crate) fn type_of(message: &impl Serialize) -> String {
+    serde_json::to_value(message).unwrap_or_default()["type"].as_str().unwrap_or_default().into()
+}
+
 struct Ascii;
 
 impl serde_json::ser::Formatter for Ascii {

@@ -75,7 +75,7 @@ fn runs_with_nobody_guilty_neither_lower_the_median_nor_hide_lost_work() {
 }
 
 #[test]
-fn a_contest_reports_each_run_under_its_own_scenario_and_policy() {
+fn a_benchmark_reports_each_run_under_its_own_scenario_and_policy() {
     let scenario = |name, more| {
         let toml = format!(
             "scenario.duration = '30s'\n[[service]]\ncpus = 4\n[[batch]]\ncpus = 1\n{more}"

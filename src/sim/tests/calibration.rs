@@ -75,7 +75,7 @@ fn the_truth_is_the_ipc_that_the_same_moments_have_without_revocable_work() {
     let alone =
         "scenario.duration = '1m'\n[[service]]\ncpus = 4\nphase_depth = 0.4\nphase_length = '9s'\n";
     let harmed = scenario(&format!("{alone}[[batch]]\ncpus = 1\nusage = 0.8\nharm = 0.3"));
-    // The same cast in the same order, but the batch task is never submitted.
+    // The same jobs in the same order, but the batch task is never submitted.
     let spared = scenario(&format!("{alone}[[batch]]\ncpus = 1\nstart = '1h'"));
     let (with, without) = (signal(&harmed, "ipc", 3), signal(&spared, "ipc", 3));
     let lost: Vec<_> =

@@ -1,4 +1,4 @@
-//! The scores, under policies whose deeds are known.
+//! The scores, under policies whose actions are known.
 
 use super::*;
 

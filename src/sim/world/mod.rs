@@ -61,8 +61,8 @@ impl<'a, 'w> World<'a, 'w> {
             agent: Server::new(scenario, seed, index as u64 + 1),
             link: None,
         };
-        let (master, jobs_seed) =
-            (MASTER_ADDRESS.to_string(), Rng::new(seed, Stream::Scheduler, 0).bits());
+        let jobs_seed = Rng::new(seed, Stream::Scheduler, 0).bits();
+        let master = MASTER_ADDRESS.to_string();
         let jobs = JobScheduler::new(Time::default(), &master, Settings::default(), jobs_seed);
         let batch = scenario.workloads.iter().filter(|it| it.batch().is_some());
         let batch_cpus: f64 = batch.map(|it| it.behaviour.count.0 * it.behaviour.cpus.0).sum();

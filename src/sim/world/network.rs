@@ -18,8 +18,8 @@ pub(super) enum FromMaster {
 impl World<'_, '_> {
     pub(super) fn open(&mut self, peer: Peer) -> StreamId {
         let stream = Uuid::random(self.network_rng.source());
-        self.links
-            .insert(stream, Link { peer, at_master: Time::default(), at_peer: Time::default() });
+        let link = Link { peer, at_master: Time::default(), at_peer: Time::default() };
+        self.links.insert(stream, link);
         stream
     }
 

@@ -69,15 +69,10 @@ pub(super) struct SchedulerProcess {
     pub(super) timer: Timer,
 }
 
-/// Who is at the other end from the master.
+/// Who is at the other end from the master. Each life of an agent numbers its sessions afresh.
 #[derive(Clone, Copy)]
 pub(super) enum Peer {
-    /// `life` counts its crashes, since each life numbers its sessions afresh.
-    Agent {
-        node: usize,
-        life: u32,
-        session: Session,
-    },
+    Agent { node: usize, life: u32, session: Session },
     Scheduler(Connection),
 }
 

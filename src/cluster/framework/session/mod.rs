@@ -14,7 +14,7 @@ use rand_pcg::Pcg64Mcg;
 use self::reconcile::Reconciler;
 use self::refusal::Recovery;
 use super::demand::OfferDemand;
-use super::{Connection, Incoming, Subscription, Transmit};
+use super::{Connection, Incoming, Scheduler, Subscription, Transmit};
 use crate::cluster::timers::earliest;
 use crate::mesos::scheduler::{Acknowledge, Call, Event, Kill, Request, Subscribe, Subscribed};
 use crate::mesos::{AgentId, Capability, FrameworkId, FrameworkInfo, Role, TaskId, TaskStatus};
@@ -144,56 +144,8 @@ impl Session {
         session
     }
 
-    pub(super) fn handle(&mut self, now: Time, connection: Connection, incoming: Incoming) {
-        if connection != self.connection || !self.is_open() {
-            return;
-        }
-        match incoming {
-            Incoming::Event(event) => self.on_event(now, event),
-            Incoming::Refused { status, location, body } => {
-                self.on_refusal(now, status, location.as_deref(), &body);
-            }
-            Incoming::Broken(cause) => self.retry(now, cause),
-        }
-    }
-
-    pub(super) fn handle_timeout(&mut self, now: Time) {
-        if self.leaving.as_ref().is_some_and(|(_, until)| *until <= now) {
-            self.end(Ok(()));
-        }
-        if self.link_deadline().is_some_and(|deadline| deadline <= now) {
-            match self.link {
-                Link::BackingOff { .. } => self.subscribe(now),
-                Link::Subscribing { .. } => self.retry(now, "it did not answer".into()),
-                Link::Up { .. } => self.retry(now, "its heartbeats stopped".into()),
-                Link::Over(_) => {}
-            }
-        }
-        self.reconcile(now);
-    }
-
     pub(super) fn poll_output(&mut self) -> Option<Output> {
         self.outputs.pop_front()
-    }
-
-    pub(super) fn poll_transmit(&mut self) -> Option<Transmit> {
-        self.transmits.pop_front()
-    }
-
-    pub(super) fn next_deadline(&self) -> Option<Time> {
-        earliest([
-            self.link_deadline(),
-            self.leaving.as_ref().map(|(_, until)| *until),
-            self.reconciler.next_deadline().filter(|_| self.is_subscribed()),
-            self.demand.next_deadline().filter(|_| self.is_subscribed()),
-        ])
-    }
-
-    pub(super) fn outcome(&self) -> Option<Result<(), String>> {
-        match &self.link {
-            Link::Over(result) if self.transmits.is_empty() => Some(result.clone()),
-            _ => None,
-        }
     }
 
     /// Whether calls can be made.
@@ -397,5 +349,60 @@ impl Session {
             self.transmits.push_back(Transmit::Close { connection: self.connection });
         }
         self.link = Link::Over(self.leaving.take().map_or(result, |(result, _)| result));
+    }
+}
+
+/// By itself it is a scheduler with no tasks.
+impl Scheduler for Session {
+    fn handle(&mut self, now: Time, connection: Connection, incoming: Incoming) {
+        if connection != self.connection || !self.is_open() {
+            return;
+        }
+        match incoming {
+            Incoming::Event(event) => self.on_event(now, event),
+            Incoming::Refused { status, location, body } => {
+                self.on_refusal(now, status, location.as_deref(), &body);
+            }
+            Incoming::Broken(cause) => self.retry(now, cause),
+        }
+    }
+
+    fn handle_timeout(&mut self, now: Time) {
+        if self.leaving.as_ref().is_some_and(|(_, until)| *until <= now) {
+            self.end(Ok(()));
+        }
+        if self.link_deadline().is_some_and(|deadline| deadline <= now) {
+            match self.link {
+                Link::BackingOff { .. } => self.subscribe(now),
+                Link::Subscribing { .. } => self.retry(now, "it did not answer".into()),
+                Link::Up { .. } => self.retry(now, "its heartbeats stopped".into()),
+                Link::Over(_) => {}
+            }
+        }
+        self.reconcile(now);
+    }
+
+    fn poll_transmit(&mut self) -> Option<Transmit> {
+        self.transmits.pop_front()
+    }
+
+    fn next_deadline(&self) -> Option<Time> {
+        earliest([
+            self.link_deadline(),
+            self.leaving.as_ref().map(|(_, until)| *until),
+            self.reconciler.next_deadline().filter(|_| self.is_subscribed()),
+            self.demand.next_deadline().filter(|_| self.is_subscribed()),
+        ])
+    }
+
+    fn stop(&mut self, now: Time) {
+        self.leave(now, Ok(()));
+    }
+
+    fn outcome(&self) -> Option<Result<(), String>> {
+        match &self.link {
+            Link::Over(result) if self.transmits.is_empty() => Some(result.clone()),
+            _ => None,
+        }
     }
 }

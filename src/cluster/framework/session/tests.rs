@@ -1,33 +1,6 @@
 use super::*;
-use crate::cluster::framework::Scheduler;
 use crate::cluster::framework::testing::{Rig, at, reconciled, status, subscribed};
 use crate::mesos::TaskState::Running;
-
-impl Scheduler for Session {
-    fn handle(&mut self, now: Time, connection: Connection, incoming: Incoming) {
-        Session::handle(self, now, connection, incoming);
-    }
-
-    fn handle_timeout(&mut self, now: Time) {
-        Session::handle_timeout(self, now);
-    }
-
-    fn poll_transmit(&mut self) -> Option<Transmit> {
-        Session::poll_transmit(self)
-    }
-
-    fn next_deadline(&self) -> Option<Time> {
-        Session::next_deadline(self)
-    }
-
-    fn stop(&mut self, now: Time) {
-        self.leave(now, Ok(()));
-    }
-
-    fn outcome(&self) -> Option<Result<(), String>> {
-        Session::outcome(self)
-    }
-}
 
 fn seeded(seed: u64) -> Rig<Session> {
     Rig::new(Session::new(at(0.0), "m:1", Profile::named("test"), seed))

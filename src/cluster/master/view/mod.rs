@@ -10,7 +10,7 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 pub(crate) use self::v0::TaskPage;
-use super::held::PerAgent;
+use super::held::{PerAgent, sum_by_agent};
 use super::{Framework, Master, Settings};
 use crate::cluster::task::Task;
 use crate::mesos::{Address, AgentId, MasterInfo, Resources, VERSION};
@@ -48,22 +48,14 @@ impl Master {
 
     /// Each registered agent, shown with what is used and what is offered on it.
     fn each_agent(&self, show: impl Fn(&AgentId, &Resources, &Resources) -> Value) -> Value {
-        let by_agent = |held: fn(&Framework) -> &PerAgent| {
-            let mut sums = BTreeMap::<_, Resources>::new();
-            for (agent, resources) in
-                self.frameworks.values().flat_map(|framework| &held(framework).on)
-            {
-                *sums.entry(agent).or_default() += resources;
-            }
-            sums
+        let nothing = Resources::default();
+        let on_agents = |held: fn(&Framework) -> &PerAgent| {
+            sum_by_agent(self.frameworks.values().flat_map(|it| &held(it).on))
         };
-        let (used, offered, nothing) =
-            (by_agent(|it| &it.used), by_agent(|it| &it.offered), Resources::default());
-        let each = self.agents.keys();
-        each.map(|id| {
-            show(id, used.get(id).unwrap_or(&nothing), offered.get(id).unwrap_or(&nothing))
-        })
-        .collect()
+        let (used, offered) = (on_agents(|it| &it.used), on_agents(|it| &it.offered));
+        let show =
+            |id| show(id, used.get(id).unwrap_or(&nothing), offered.get(id).unwrap_or(&nothing));
+        self.agents.keys().map(show).collect()
     }
 
     fn completed_tasks(&self) -> impl Iterator<Item = &Task> {

@@ -8,6 +8,7 @@ use crate::cluster::master::registry::AgentEntry;
 use crate::cluster::master::{Framework, Master};
 use crate::cluster::task::Task;
 use crate::cluster::view::{named_values, reply_v1, version, without_nulls};
+use crate::mesos::json::type_of;
 use crate::mesos::operator::MasterCall;
 use crate::mesos::{AgentId, AgentInfo, Form, FrameworkId, Key, Nanoseconds, Resources, VERSION};
 use crate::model::Time;
@@ -29,39 +30,33 @@ fn moment(time: Time) -> Option<Nanoseconds> {
 impl Master {
     /// `None` if the call is not a read.
     pub(crate) fn read(&self, now: Time, call: &MasterCall) -> Option<Value> {
-        let (name, payload) = match call {
-            MasterCall::GetHealth => ("GET_HEALTH", json!({"healthy": true})),
-            MasterCall::GetVersion => ("GET_VERSION", json!({"version_info": version()})),
-            MasterCall::GetFlags => ("GET_FLAGS", json!({"flags": named_values(self.flags())})),
-            MasterCall::GetMaster => (
-                "GET_MASTER",
-                json!({"master_info": self.info(), "start_time": self.started, "elected_time": self.started}),
-            ),
-            MasterCall::GetMetrics {} => {
-                ("GET_METRICS", json!({"metrics": named_values(self.metrics(now))}))
+        let registry = &self.registry;
+        let payload = match call {
+            MasterCall::GetHealth => json!({"healthy": true}),
+            MasterCall::GetVersion => json!({"version_info": version()}),
+            MasterCall::GetFlags => json!({"flags": named_values(self.flags())}),
+            MasterCall::GetMaster => {
+                json!({"master_info": self.info(), "start_time": self.started, "elected_time": self.started})
             }
-            MasterCall::GetState => ("GET_STATE", self.state_v1()),
-            MasterCall::GetAgents => ("GET_AGENTS", self.agents_v1()),
-            MasterCall::GetFrameworks => ("GET_FRAMEWORKS", self.frameworks_v1()),
-            MasterCall::GetExecutors => ("GET_EXECUTORS", self.executors_v1()),
-            MasterCall::GetTasks => ("GET_TASKS", self.tasks_v1()),
-            MasterCall::GetRoles => ("GET_ROLES", self.roles_v1()),
+            MasterCall::GetMetrics {} => json!({"metrics": named_values(self.metrics(now))}),
+            MasterCall::GetState => self.state_v1(),
+            MasterCall::GetAgents => self.agents_v1(),
+            MasterCall::GetFrameworks => self.frameworks_v1(),
+            MasterCall::GetExecutors => self.executors_v1(),
+            MasterCall::GetTasks => self.tasks_v1(),
+            MasterCall::GetRoles => self.roles_v1(),
             MasterCall::GetWeights => {
-                let weights = self.registry.weights.iter();
-                let weights = weights.map(|(role, weight)| json!({"role": role, "weight": weight}));
-                ("GET_WEIGHTS", json!({"weight_infos": weights.collect::<Value>()}))
+                let show = |(role, weight)| json!({"role": role, "weight": weight});
+                json!({"weight_infos": registry.weights.iter().map(show).collect::<Value>()})
             }
-            MasterCall::GetQuota => ("GET_QUOTA", json!({"status": self.quota_v1()})),
-            MasterCall::GetMaintenanceStatus => {
-                ("GET_MAINTENANCE_STATUS", json!({"status": self.maintenance_status()}))
+            MasterCall::GetQuota => json!({"status": self.quota_v1()}),
+            MasterCall::GetMaintenanceStatus => json!({"status": self.maintenance_status()}),
+            MasterCall::GetMaintenanceSchedule => {
+                json!({"schedule": registry.maintenance.schedule})
             }
-            MasterCall::GetMaintenanceSchedule => (
-                "GET_MAINTENANCE_SCHEDULE",
-                json!({"schedule": self.registry.maintenance.schedule}),
-            ),
             _ => return None,
         };
-        Some(reply_v1(name, payload))
+        Some(reply_v1(&type_of(call), payload))
     }
 
     pub(in crate::cluster::master) fn state_v1(&self) -> Value {
