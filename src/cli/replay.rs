@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Policy;
 use super::progress::{AboveBar, TraceBar};
-use crate::linux::Glob;
-use crate::model::Cpus;
+use crate::model::{Cpus, Glob};
 use crate::playback::{Playback, Played, Player};
 use crate::sink::Sink;
 use crate::source::{Replay, TraceError};

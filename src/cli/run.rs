@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 
 use super::Policy;
-use crate::linux::Glob;
+use crate::model::Glob;
 use crate::sidecar::{self, Options};
 use crate::sink::BackgroundWriter;
 

@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::linux::Glob;
-use crate::model::{Cpus, ExecutorId, Text, Time};
+use crate::model::{Cpus, ExecutorId, Glob, Text, Time};
 use crate::pipeline::{Positive, Raw, Value, settings};
 use crate::source::{Replay, TraceError};
 use crate::trace::{ColumnMapping, DecimalMark, ReadOptions, parse_date};

@@ -8,7 +8,6 @@ mod dir;
 mod file;
 #[cfg(test)]
 pub(crate) mod fixture;
-mod glob;
 mod hierarchy;
 mod inotify;
 pub(crate) mod parse;
@@ -27,7 +26,6 @@ pub(crate) use cgroup::Cgroup;
 pub(crate) use clock::SteadyClock;
 pub(crate) use dir::{Dir, Quota};
 pub(crate) use file::{DescriptorBudget, FileError, HotFile, default_if_gone};
-pub(crate) use glob::Glob;
 pub(crate) use hierarchy::{Controller, Hierarchy, Host};
 pub(crate) use inotify::{Change, Inotify, Interest, WatchId};
 pub(crate) use proc::ticks;

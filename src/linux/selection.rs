@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::path::{Path, PathBuf};
 
-use super::{Cgroup, Dir, FileError, Glob, Host, TreeWatch};
-use crate::model::{Class, Cpus, Executor};
+use super::{Cgroup, Dir, FileError, Host, TreeWatch};
+use crate::model::{Class, Cpus, Executor, Glob};
 
 /// What systemd keeps the rest of the machine in.
 const SYSTEM_GROUPS: [&str; 3] = ["system.slice", "user.slice", "init.scope"];

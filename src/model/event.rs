@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Action, Approx, Class, Cpus, ExecutorId, Slot, Status};
+use super::{Action, Approx, Class, Cpus, ExecutorId, Slot, Slowdown, Status};
 
 /// One thing that was found, decided or learnt.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -26,6 +26,8 @@ pub enum Event {
     Outcome(Outcome),
     /// Whether a correction helped.
     Verdict(Verdict),
+    /// A slowdown is measured anew, or a limit has changed it.
+    Slowdown(Slowdown),
     /// CPUs on offer to further revocable work.
     Estimate {
         /// How many.
@@ -46,6 +48,7 @@ impl Event {
             Event::Correction(_) => "correction",
             Event::Outcome(_) => "outcome",
             Event::Verdict(_) => "verdict",
+            Event::Slowdown(_) => "slowdown",
             Event::Estimate { .. } => "estimate",
             Event::Notice(_) => "notice",
         }
@@ -187,6 +190,9 @@ pub struct Correction {
     /// It orders the kill of an executor whose kill was ordered before.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub repeat: bool,
+    /// It starts or ends a brief pause that only measures, and says nothing against its target.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub probe: bool,
 }
 
 /// What became of a correction on the host.
@@ -202,6 +208,9 @@ pub struct Outcome {
     pub status: Status,
     /// What was written, or why it failed.
     pub detail: String,
+    /// The correction was a probe.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub probe: bool,
 }
 
 /// Whether the victim was better off after a correction.

@@ -5,8 +5,10 @@ mod backoff;
 pub(crate) mod encoding;
 mod event;
 mod executor;
+mod glob;
 mod sample;
 mod slots;
+mod slowdown;
 mod units;
 
 pub use action::{Action, Limit, State};
@@ -16,10 +18,12 @@ pub use event::{
     Presence, Report, Suspect, Verdict,
 };
 pub use executor::{Class, Executor, ExecutorId, Slot};
+pub(crate) use glob::Glob;
 pub use sample::{
     ActionResult, Arrival, Command, Figure, MemoryLimit, NodeReading, PerfWindow, Reading,
     RunQueue, Sample, Stall, Status,
 };
 pub(crate) use slots::Slots;
+pub use slowdown::{Loss, Slowdown, Unmeasured};
 pub(crate) use units::{Approx, Text, plain_zero};
 pub use units::{Bytes, Cpus, Nanos, Time};

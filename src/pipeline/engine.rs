@@ -11,8 +11,8 @@ use super::stages::Stages;
 use super::verdict::PendingVerdicts;
 use super::{Column, Contention, Findings, Frame, Need, Plan, SampleError, Subject, Switches};
 use crate::model::{
-    ActionResult, Arrival, Command, Cpus, Event, Executor, Limit, Nanos, Notice, NoticeKind,
-    Outcome, Presence, Report, Sample, Status, Text, Time,
+    ActionResult, Arrival, Command, Cpus, Event, Executor, Nanos, Notice, NoticeKind, Outcome,
+    Presence, Report, Sample, Status, Text, Time, Unmeasured,
 };
 
 /// Filters, detectors, strategies, the guard and the estimator, with all that they remember.
@@ -155,7 +155,10 @@ impl Pipeline {
             if matches!(status, Status::Failed | Status::Skipped) {
                 self.verdicts.abandon(subject, action);
             }
-            let outcome = |target| Outcome { action, target, status, detail: detail.clone() };
+            let probe = action.limit().is_some()
+                && self.plan.entries.get(subject).is_some_and(|it| it.was_probed);
+            let outcome =
+                |target| Outcome { action, target, status, detail: detail.clone(), probe };
             self.events.extend(self.roster.id(subject).map(outcome).map(Event::Outcome));
         }
         for subject in sample.departures.iter().filter_map(|&slot| self.roster.holder(slot)) {
@@ -273,6 +276,8 @@ impl Pipeline {
 
     fn run_strategies(&mut self, sample: &Sample, moment: Moment) {
         let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, moment);
+        (self.plan.unmeasured, self.plan.is_probing) = ((Unmeasured::NoExperiment, true), false);
+        self.plan.only_measures = self.stages.guard.only_measure;
         for (index, strategy) in self.stages.strategies.iter_mut().enumerate() {
             let is_input = |found: &&Contention| {
                 !found.is_waning
@@ -308,6 +313,13 @@ impl Pipeline {
         for strategy in self.plan.killers.drain(..) {
             self.stages.strategies[strategy].last_kill = Some(now);
         }
+        for victim in self.plan.measured.drain(..) {
+            if let (Some(id), Some(&Ok(it))) =
+                (self.roster.id(victim), self.plan.slowdowns.get(victim))
+            {
+                writer.events.push(Event::Slowdown(names.slowdown(id, it)));
+            }
+        }
         for passed in self.passed.iter().filter(|_| sample.applied) {
             self.verdicts.begin(passed, self.next_index, now, &mut writer);
         }
@@ -332,10 +344,8 @@ impl Pipeline {
             return;
         };
         let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, moment);
-        let restraining =
-            self.plan.active.iter().any(|&subject| self.plan.state(subject).limit != Limit::Free);
         let held = self.findings.unresolved
-            || (restraining && !estimator.offers_while_limited)
+            || (self.plan.is_protecting() && !estimator.offers_while_limited)
             || is_unprotected;
         if let Some(cpus) = estimator.run(&frame, held) {
             self.estimate = Some(cpus);

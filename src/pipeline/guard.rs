@@ -6,7 +6,7 @@ use std::time::Duration;
 use humantime::format_duration;
 
 use super::names::EventWriter;
-use super::plan::{Entry, Reason};
+use super::plan::{Entry, Purpose, Reason};
 use super::{Contention, Count, PerExecutor, Plan, PositiveCount, Subject, settings};
 use crate::model::{Action, Limit, NoticeKind, Time};
 
@@ -26,6 +26,8 @@ settings! {
         /// How long a kill stays pending. An executor still there after that is treated like
         /// any other again.
         kill_timeout: Duration = Duration::from_secs(60),
+        /// Lets nothing through but the pauses of audits. `run --measure` sets it.
+        only_measure: bool = false,
     }
 }
 
@@ -125,6 +127,7 @@ impl Review<'_, '_> {
     fn settle_limits(&mut self, subject: Subject, entry: &mut Entry) {
         let mut demoted = std::mem::take(&mut entry.wants_demotion);
         let mut limit = std::mem::take(&mut entry.wants_limit);
+        entry.purpose = std::mem::take(&mut entry.wants_purpose);
         let demotion_reason = entry.demotion_reason.take();
         let mut limit_reason = entry.limit_reason.take();
         let mut fallback = "no strategy asks for it any more";
@@ -151,6 +154,7 @@ impl Review<'_, '_> {
             self.pass(subject, Action::Demote, demotion_reason.as_deref(), fallback);
         }
         if limit != entry.state.limit {
+            entry.was_probed = limit_reason.as_ref().is_some_and(|it| it.purpose == Purpose::Probe);
             self.pass(subject, limit.action(), limit_reason.as_deref(), fallback);
         }
         if !demoted && entry.state.demoted {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::findings::Note;
-use super::plan::{Accusation, Reason};
+use super::plan::{Accusation, Measurement, Purpose, Reason};
 use super::roster::Roster;
 use super::{Contention, Subject};
 use crate::model::{
-    Action, Attribution, Correction, Event, Evidence, Notice, NoticeKind, Suspect, Text,
+    Action, Attribution, Correction, Event, Evidence, ExecutorId, Notice, NoticeKind, Slowdown,
+    Suspect, Text,
 };
 
 /// The names of a pipeline's signals and stages, by index.
@@ -16,6 +17,13 @@ pub(super) struct Names {
     pub(super) signals: Vec<Arc<str>>,
     pub(super) detectors: Vec<Arc<str>>,
     pub(super) strategies: Vec<Arc<str>>,
+}
+
+impl Names {
+    pub(super) fn slowdown(&self, victim: ExecutorId, measurement: Measurement) -> Slowdown {
+        let Measurement { signal, loss, budget, meets_target } = measurement;
+        Slowdown { victim, signal: name(&self.signals, signal.column), loss, budget, meets_target }
+    }
 }
 
 /// Writes the events of one sample.
@@ -77,6 +85,7 @@ impl EventWriter<'_> {
         let Some(target) = self.roster.id(subject) else { return };
         let evidence =
             reason.and_then(|reason| reason.cause.as_ref()).map(|cause| self.evidence(cause));
+        let probe = reason.is_some_and(|reason| reason.purpose == Purpose::Probe);
         let strategy = reason.map(|reason| name(&self.names.strategies, reason.strategy));
         let why = match (reason, &strategy) {
             (Some(reason), Some(strategy)) => format!("{} [{strategy}]", Text(&reason.why)),
@@ -93,6 +102,7 @@ impl EventWriter<'_> {
             strategy,
             evidence,
             repeat,
+            probe,
         }));
     }
 }

@@ -3,8 +3,10 @@
 use std::fmt;
 
 use super::findings::Note;
-use super::{Contention, PerExecutor, Subject};
-use crate::model::{Action, Cpus, Finding, Limit, NoticeKind, State, Status, Time};
+use super::{Contention, PerExecutor, Signal, Subject};
+use crate::model::{
+    Action, Cpus, Finding, Limit, Loss, NoticeKind, State, Status, Time, Unmeasured,
+};
 
 /// The least that a throttle can be: the kernel's shortest quota in its longest period.
 const LEAST_CPUS: f64 = 0.001;
@@ -15,6 +17,28 @@ pub(super) struct Reason {
     pub(super) strategy: usize,
     pub(super) cause: Option<Contention>,
     pub(super) why: String,
+    pub(super) purpose: Purpose,
+}
+
+/// What a throttle or a freeze is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Purpose {
+    /// To end harm. No slack is offered meanwhile.
+    #[default]
+    Protection,
+    /// To keep harm within its budget, which it does.
+    Budget,
+    /// To measure, for a moment.
+    Probe,
+}
+
+/// A slowdown that still lacks its names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Measurement {
+    pub(super) signal: Signal,
+    pub(super) loss: Loss,
+    pub(super) budget: f64,
+    pub(super) meets_target: bool,
 }
 
 /// An attribution that still lacks its names.
@@ -43,6 +67,11 @@ pub(super) struct Entry {
     kill_failed: bool,
     pub(super) wants_demotion: bool,
     pub(super) wants_limit: Limit,
+    /// That of the request for the limit in `state`.
+    pub(super) purpose: Purpose,
+    pub(super) wants_purpose: Purpose,
+    /// Whether its last throttle, freeze or release was a probe.
+    pub(super) was_probed: bool,
     /// Reasons are worded only for requests that would change the state.
     pub(super) demotion_reason: Option<Box<Reason>>,
     pub(super) limit_reason: Option<Box<Reason>>,
@@ -79,6 +108,15 @@ pub struct Plan {
     pub(super) acquittals: Vec<Contention>,
     /// Those whose wanted limit or demotion has failed.
     failing: Vec<Subject>,
+    /// The latest of each protected executor, and those for whom this sample has a new one.
+    pub(super) slowdowns: PerExecutor<Result<Measurement, Unmeasured>>,
+    pub(super) measured: Vec<Subject>,
+    /// Why those who have no entry there have none, and whether that goes for everybody.
+    pub(super) unmeasured: (Unmeasured, bool),
+    /// Whether a measurement is under way, which needs every busy executor in every sample.
+    pub(super) is_probing: bool,
+    /// The guard lets nothing but probes through.
+    pub(super) only_measures: bool,
     pub(super) strategy: usize,
     pub(super) cooling_down: bool,
 }
@@ -92,7 +130,9 @@ impl Plan {
     /// Asks that `target` be demoted. `cause` and `why` become the correction's reason.
     pub fn demote(&mut self, target: Subject, cause: Option<&Contention>, why: fmt::Arguments<'_>) {
         let strategy = self.strategy;
-        let Some(entry) = self.entry(target) else { return };
+        let Some(entry) = (!self.only_measures).then(|| self.entry(target)).flatten() else {
+            return;
+        };
         if !entry.wants_demotion && !entry.state.demoted {
             entry.demotion_reason = Some(Box::new(reason(strategy, cause, why)));
         }
@@ -107,25 +147,22 @@ impl Plan {
         cause: Option<&Contention>,
         why: fmt::Arguments<'_>,
     ) {
-        let cpus = (cpus.0 * 1000.0).round() / 1000.0;
-        if cpus.is_finite() {
-            self.limit(target, Limit::Throttled(Cpus(cpus.max(LEAST_CPUS))), cause, why);
-        }
+        self.limit(target, (Limit::Throttled(cpus), Purpose::Protection), cause, why);
     }
 
     /// Asks that `target` be frozen.
     pub fn freeze(&mut self, target: Subject, cause: Option<&Contention>, why: fmt::Arguments<'_>) {
-        self.limit(target, Limit::Frozen, cause, why);
+        self.limit(target, (Limit::Frozen, Purpose::Protection), cause, why);
     }
 
     /// Gives the reason for no longer throttling or freezing `target`.
     pub fn release(&mut self, target: Subject, why: fmt::Arguments<'_>) {
-        self.limit(target, Limit::Free, None, why);
+        self.limit(target, (Limit::Free, Purpose::Protection), None, why);
     }
 
     /// Asks that `target` be killed. It has no effect during the strategy's cooldown.
     pub fn kill(&mut self, target: Subject, cause: Option<&Contention>, why: fmt::Arguments<'_>) {
-        if !self.cooling_down && self.entry(target).is_some() {
+        if !(self.cooling_down || self.only_measures) && self.entry(target).is_some() {
             self.kills.push((target, reason(self.strategy, cause, why)));
         }
     }
@@ -143,11 +180,23 @@ impl Plan {
 
     /// As [`Plan::demote`] for every target that is demoted already, at no cost for each.
     pub(super) fn keep_demotions(&mut self) {
-        self.keeps_demotions = true;
+        self.keeps_demotions = !self.only_measures;
     }
 
     pub(super) fn attribute(&mut self, accusation: Accusation) {
         self.accusations.push((self.strategy, accusation));
+    }
+
+    /// The subject's slowdown as it stands, or why it has none.
+    pub(super) fn slowdown(&self, subject: Subject) -> Result<Measurement, Unmeasured> {
+        let (why, is_general) = self.unmeasured;
+        self.slowdowns.get(subject).copied().filter(|_| !is_general).unwrap_or(Err(why))
+    }
+
+    /// Whether anybody is held back for harm that is not under control yet.
+    pub(super) fn is_protecting(&self) -> bool {
+        let mut entries = self.active.iter().filter_map(|&subject| self.entries.get(subject));
+        entries.any(|it| it.state.limit != Limit::Free && it.purpose == Purpose::Protection)
     }
 
     pub(super) fn admit(&mut self, subject: Subject) {
@@ -191,20 +240,28 @@ impl Plan {
         }
     }
 
-    fn limit(
+    pub(super) fn limit(
         &mut self,
         target: Subject,
-        limit: Limit,
+        (mut limit, purpose): (Limit, Purpose),
         cause: Option<&Contention>,
         why: fmt::Arguments<'_>,
     ) {
-        let strategy = self.strategy;
-        let Some(entry) = self.entry(target) else { return };
+        if let Limit::Throttled(Cpus(cpus)) = &mut limit {
+            if !cpus.is_finite() {
+                return;
+            }
+            *cpus = ((*cpus * 1000.0).round() / 1000.0).max(LEAST_CPUS);
+        }
+        let (strategy, is_allowed) =
+            (self.strategy, !self.only_measures || purpose == Purpose::Probe);
+        let Some(entry) = is_allowed.then(|| self.entry(target)).flatten() else { return };
         let unexplained = limit == entry.wants_limit && entry.limit_reason.is_none();
         if limit.is_stricter_than(entry.wants_limit) || unexplained {
-            entry.wants_limit = limit;
+            (entry.wants_limit, entry.wants_purpose) = (limit, purpose);
             let changes = limit != entry.state.limit && !entry.state.killed;
-            entry.limit_reason = changes.then(|| Box::new(reason(strategy, cause, why)));
+            entry.limit_reason =
+                changes.then(|| Box::new(Reason { purpose, ..reason(strategy, cause, why) }));
         }
     }
 
@@ -224,5 +281,5 @@ impl Plan {
 }
 
 fn reason(strategy: usize, cause: Option<&Contention>, why: fmt::Arguments<'_>) -> Reason {
-    Reason { strategy, cause: cause.copied(), why: why.to_string() }
+    Reason { strategy, cause: cause.copied(), why: why.to_string(), purpose: Purpose::Protection }
 }

@@ -1,7 +1,10 @@
 //! What came of one sample.
 
+use super::plan::Purpose;
 use super::{Pipeline, SampleError, Scope, Subject};
-use crate::model::{Correction, Cpus, Event, Executor, Report, Sample, Slot, State, Time};
+use crate::model::{
+    Correction, Cpus, Event, Executor, Report, Sample, Slot, Slowdown, State, Time, Unmeasured,
+};
 
 /// The events of one sample, and the state that it left.
 #[derive(Clone, Copy)]
@@ -61,6 +64,11 @@ impl<'a> Tick<'a> {
         self.pipeline.halt().is_some()
     }
 
+    /// Whether revocable work is being paused and let go in order to measure its effect.
+    pub fn is_probing(&self) -> bool {
+        self.pipeline.plan.is_probing
+    }
+
     /// The latest slack estimate.
     pub fn estimate(&self) -> Option<Cpus> {
         self.pipeline.estimate
@@ -112,6 +120,17 @@ impl<'a> ExecutorView<'a> {
     /// Its wanted state.
     pub fn state(&self) -> State {
         self.pipeline.plan.state(self.subject)
+    }
+
+    /// Whether the limit in that state is only a probe's, which lasts for a moment.
+    pub fn is_probed(&self) -> bool {
+        self.pipeline.plan.entries.get(self.subject).is_some_and(|it| it.purpose == Purpose::Probe)
+    }
+
+    /// What it is losing to revocable work, or why that is not known. Revocable work has none.
+    pub fn slowdown(&self) -> Result<Slowdown, Unmeasured> {
+        let measurement = self.pipeline.plan.slowdown(self.subject)?;
+        Ok(self.pipeline.stages.names.slowdown(self.executor.id.clone(), measurement))
     }
 
     /// Whether the host has failed to put its wanted state in force.

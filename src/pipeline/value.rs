@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::model::{Bytes, Text};
+use crate::model::{Bytes, Glob, Text};
 
 /// A setting's value as a config file gives it, before it is checked.
 #[derive(Clone, Debug, PartialEq)]
@@ -167,6 +167,20 @@ impl Value for String {
 
     fn to_raw(&self) -> Option<Raw> {
         Some(Raw::Text(self.clone()))
+    }
+}
+
+impl Value for Glob {
+    fn expected() -> String {
+        "a cgroup glob such as \"prod/*\" or \"slice:batch\"".into()
+    }
+
+    fn parse(raw: &Raw) -> Option<Self> {
+        String::parse(raw)?.parse().ok()
+    }
+
+    fn to_raw(&self) -> Option<Raw> {
+        self.text.to_raw()
     }
 }
 

@@ -189,7 +189,7 @@ impl EventLog {
 
     /// Anything but a success is a notice too, so that it shows if its correction is left out.
     pub(super) fn conclude(&mut self, moment: Moment, outcome: &Outcome, serial: Option<u64>) {
-        let Outcome { action, target, status, detail } = outcome;
+        let Outcome { action, target, status, detail, .. } = outcome;
         if let Some(entry) = serial.and_then(|serial| find(&mut self.corrections, serial)) {
             entry.outcome = Some((*status, sentence(detail)));
         }

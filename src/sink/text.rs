@@ -234,6 +234,10 @@ pub(crate) fn describe(event: &Event, is_dry_run: bool) -> (String, String) {
             let (target, index) = (&verdict.target, verdict.correction_index);
             (label, format!("{verb} of {target} at #{index}: {change}"))
         }
+        Event::Slowdown(it) => {
+            let (victim, loss, signal) = (&it.victim, it.loss, &it.signal);
+            ("slowdown", format!("{victim} loses {loss} to batch work, by its {signal}"))
+        }
         Event::Estimate { cpus } => ("slack", format!("{cpus} on offer")),
         Event::Notice(notice) => {
             let who = notice.executor.as_ref().map(|executor| format!("{executor}: "));

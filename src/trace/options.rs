@@ -7,8 +7,7 @@ use super::captures::read_states;
 use super::error::Result;
 use super::number::DecimalMark;
 use super::table::ColumnMapping;
-use crate::linux::Glob;
-use crate::model::Cpus;
+use crate::model::{Cpus, Glob};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ReadOptions {

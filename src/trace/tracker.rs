@@ -6,10 +6,9 @@ use std::time::Duration;
 use super::error::{Error, Result, Warnings, quote};
 use super::scrape::{Observation, Scrape, TOO_MANY_EXECUTORS};
 use super::subtrees::Subtrees;
-use crate::linux::Glob;
 use crate::model::{
-    Arrival, Class, Cpus, Executor, ExecutorId, Figure, Nanos, NodeReading, Reading, Sample, Slot,
-    Slots, Time,
+    Arrival, Class, Cpus, Executor, ExecutorId, Figure, Glob, Nanos, NodeReading, Reading, Sample,
+    Slot, Slots, Time,
 };
 
 /// Less than this may only mean that the executor which was read last has left.

@@ -26,6 +26,7 @@ fn a_value_is_written_once_at_the_time_of_its_reading() {
 fn no_name_or_reason_can_end_its_tag_its_field_or_its_line() {
     let correction = Correction {
         repeat: false,
+        probe: false,
         action: Action::Throttle { cpus: Cpus(0.25) },
         target: ExecutorId::new(Some(""), "a\\x2db,c=d\\ e\n\\"),
         slot: Slot(0),

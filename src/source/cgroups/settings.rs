@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::linux::Glob;
+use crate::model::Glob;
 use crate::pipeline::{Count, Fraction, Positive, settings};
 
 settings! {

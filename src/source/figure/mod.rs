@@ -19,8 +19,7 @@ use tracing::{info, warn};
 use self::fetch::Fetcher;
 pub(crate) use self::reducer::Reducer;
 pub(crate) use self::settings::FigureSettings;
-use crate::linux::Glob;
-use crate::model::{Figure, Sample, Slot, Text};
+use crate::model::{Figure, Glob, Sample, Slot, Text};
 
 struct Feed {
     name: Arc<str>,

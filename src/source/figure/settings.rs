@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::http::{Url, UrlSetting};
-use crate::linux::Glob;
+use crate::model::Glob;
 use crate::pipeline::{Fraction, Raw, Value, choice, settings};
 
 choice! {

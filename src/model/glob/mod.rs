@@ -6,15 +6,14 @@ mod systemd;
 use std::str::FromStr;
 
 use self::part::Part;
-use crate::model::Text;
-use crate::pipeline::{Raw, Value};
+use super::Text;
 
 /// A pattern for paths below a hierarchy's root. `*`, `?` and `[…]` stay within one level.
 /// In place of a level it can have one of [`systemd`]'s names.
 #[derive(Clone, Debug, PartialEq, derive_more::Display)]
 #[display("{}", Text(text))]
 pub(crate) struct Glob {
-    text: String,
+    pub(crate) text: String,
     parts: Vec<Part>,
 }
 
@@ -73,20 +72,6 @@ impl Glob {
 
     pub(crate) fn may_match_below(&self, id: &str) -> bool {
         self.progress(id) & !(1 << self.parts.len()) != 0
-    }
-}
-
-impl Value for Glob {
-    fn expected() -> String {
-        "a cgroup glob such as \"prod/*\" or \"slice:batch\"".into()
-    }
-
-    fn parse(raw: &Raw) -> Option<Self> {
-        String::parse(raw)?.parse().ok()
-    }
-
-    fn to_raw(&self) -> Option<Raw> {
-        self.text.to_raw()
     }
 }
 
