@@ -59,7 +59,7 @@ pub enum Unmeasured {
     #[display("batch work could not be paused")]
     PauseFailed,
     /// None of its signals has values.
-    #[display("it has no signal to measure: no figure, no IPC and no time spent waiting for a CPU")]
+    #[display("it is idle, or has no figure, IPC or CPU pressure to measure")]
     NoSignal,
     /// Its first audit is still to come.
     #[display("its first audit has not been made yet")]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::column::Scope;
+use super::indicator::Indicator;
 use super::metadata::{DeclaredFigure, Metadata, Need, Sampling, Unit};
 use super::signal::{BUILT_IN, figure_signal};
 use super::stages::{Sources, Stages, StrategyStage};
@@ -90,6 +91,10 @@ pub struct Builder {
     /// Filters whose settings were unusable, so that those who read them are not blamed too.
     unknown_scope: BTreeSet<usize>,
     index: Index,
+    /// The signals in which harm has a known direction, each with the detector that says so.
+    indicators: Vec<(Option<usize>, Indicator)>,
+    /// The detectors that the strategy being wired sees, if not all.
+    inputs: Option<Vec<usize>>,
     pub(crate) sampling: Sampling,
     pub(crate) faults: Vec<Fault>,
     /// Settings that can be run, but cannot do what they say. They keep no pipeline from being built,
@@ -127,7 +132,7 @@ impl Builder {
     ) -> &mut Self {
         self.stages.figures.push(DeclaredFigure { name: name.into(), interval, max_age });
         self.filter(name, |wiring: &mut Wiring<'_>| {
-            wiring.metadata.interval = interval;
+            (wiring.metadata.interval, wiring.metadata.is_figure) = (interval, true);
             if max_age < interval {
                 let [max_age, interval] = [max_age, interval].map(humantime::format_duration);
                 let message = format!("`max_age` is {max_age}, but the figure is read only every {interval}; raise it to at least that");
@@ -135,6 +140,14 @@ impl Builder {
             }
             figure_signal(name.into())
         })
+    }
+
+    /// Says in which direction the figure that was declared last shows harm.
+    pub(crate) fn orient_figure(&mut self, is_higher_worse: bool) {
+        if let Some((column, &metadata)) = self.stages.metadata.iter().enumerate().next_back() {
+            let signal = Signal { column, scope: metadata.scope };
+            self.indicators.push((None, Indicator::new(signal, metadata, is_higher_worse)));
+        }
     }
 
     /// Adds a detector.
@@ -155,6 +168,7 @@ impl Builder {
     ) -> &mut Self {
         let (inputs, stage) = self.wire(name, |wiring| {
             let inputs = trigger.inputs.as_ref().map(|names| wiring.detectors(names));
+            wiring.builder.inputs.clone_from(&inputs);
             (inputs, blueprint.build(wiring))
         });
         self.stages.names.strategies.push(name.into());
@@ -207,8 +221,14 @@ impl Builder {
         self.detector(name, |_: &mut Wiring<'_>| |_: &Frame<'_>, _: &mut Findings| {});
     }
 
-    fn push_filter(&mut self, name: &str, metadata: Metadata, filter: Box<dyn Filter>) -> Signal {
+    fn push_filter(
+        &mut self,
+        name: &str,
+        mut metadata: Metadata,
+        filter: Box<dyn Filter>,
+    ) -> Signal {
         let signal = Signal { column: self.stages.filters.len(), scope: metadata.scope };
+        metadata.origin.get_or_insert(signal.column);
         self.index.signals.entry(name.into()).or_insert(signal);
         self.stages.names.signals.push(name.into());
         self.stages.filters.push(filter);
@@ -224,6 +244,7 @@ impl Builder {
             unit: Some(unit),
             is_cpu_wait: needs.iter().any(|need| need.is_cpu_wait()),
             interval: if is_swept { self.sampling.sweep_interval } else { Duration::ZERO },
+            ..Metadata::default()
         }
     }
 
@@ -318,6 +339,33 @@ impl Wiring<'_> {
         let unit = self.builder.stages.metadata.get(signal.column)?.unit?;
         let name = self.builder.stages.names.signals.get(signal.column)?;
         Some((format!("`{name}` is {}", unit.phrase()), unit))
+    }
+
+    /// Says that the detector takes one direction of `signal` for harm, and perhaps holds it to a `target`.
+    pub(super) fn indicate(&mut self, signal: Signal, is_higher_worse: bool, target: Option<f64>) {
+        let Builder { stages, indicators, .. } = &mut *self.builder;
+        if let Some(&metadata) =
+            stages.metadata.get(signal.column).filter(|it| it.scope == Scope::Executor)
+        {
+            let mut indicator = Indicator::new(signal, metadata, is_higher_worse);
+            indicator.target = target;
+            indicators.push((Some(stages.detectors.len()), indicator));
+        }
+    }
+
+    /// One indicator for each signal that the strategy hears of, and the metadata of every signal.
+    /// A target counts for more than a detector without one, and that for more than a figure's own keys.
+    pub(super) fn indicators(&self) -> (Vec<Indicator>, Vec<Metadata>) {
+        let Builder { stages, indicators, inputs, .. } = &*self.builder;
+        let is_heard = |detector: Option<usize>| {
+            detector.zip(inputs.as_ref()).is_none_or(|(it, all)| all.contains(&it))
+        };
+        let mut heard: Vec<_> = indicators.iter().filter(|it| is_heard(it.0)).collect();
+        heard.sort_by_key(|(detector, it)| {
+            (it.signal.column, it.target.is_none(), detector.is_none())
+        });
+        heard.dedup_by_key(|(_, it)| it.signal.column);
+        (heard.into_iter().map(|it| it.1).collect(), stages.metadata.clone())
     }
 
     pub(super) fn sampling(&self) -> Sampling {

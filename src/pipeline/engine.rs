@@ -259,8 +259,10 @@ impl Pipeline {
             self.findings.detector = index;
             detector.run(&frame, &mut self.findings);
         }
-        let level_of =
-            |cause: &Contention| self.stages.detectors.get(cause.detector)?.level(&frame, cause);
+        let level_of = |cause: &Contention| match self.stages.detectors.get(cause.detector) {
+            Some(detector) => detector.level(&frame, cause),
+            None => frame.new_value(cause.signal, cause.victim),
+        };
         self.verdicts.observe(moment.time, level_of, &mut self.events);
         let names = &self.stages.names;
         let mut writer = EventWriter { names, roster: &self.roster, events: &mut self.events };

@@ -5,6 +5,9 @@ use std::fmt;
 use super::{Signal, Subject};
 use crate::model::{ContentionKind, NoticeKind, Time};
 
+/// Stands for the detector of a contention that an audit has found.
+pub(super) const AUDIT: usize = usize::MAX;
+
 /// Harm that a detector sees in one sample.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -28,8 +31,8 @@ pub struct Contention {
     pub measured_from: Option<Time>,
     /// The usual seconds between values, which a gap does not lengthen, if the detector knows.
     pub(super) spacing: Option<f64>,
-    /// What a change-point detector knows besides.
-    pub(super) course: Option<Course>,
+    /// The mean of its latest values since a change point, if that is what it is about.
+    pub(super) lasting: Option<f64>,
     /// Whether its detector takes the present level as the baseline once it is acquitted.
     pub(super) heeds_acquittal: bool,
     /// The signal meets its bound again, but is not clear of it. No strategy is asked to answer that.
@@ -37,17 +40,6 @@ pub struct Contention {
     /// Which of this sample's memory limits it is about, if the node is not where memory is short.
     pub(super) memory_limit: Option<usize>,
     pub(super) detector: usize,
-}
-
-/// How a signal has been behaving.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Course {
-    /// The mean of its latest values since the harm began.
-    pub(super) level: f64,
-    /// The standard deviation of one value while all is well.
-    pub(super) noise: f64,
-    /// The chance that such a value is far out all by itself.
-    pub(super) spike_rate: f64,
 }
 
 impl Contention {
@@ -69,7 +61,7 @@ impl Contention {
             aggressor: None,
             measured_from: None,
             spacing: None,
-            course: None,
+            lasting: None,
             heeds_acquittal: false,
             is_waning: false,
             memory_limit: None,
@@ -100,10 +92,25 @@ impl Contention {
         self.severity.filter(|_| self.kind == ContentionKind::Cpu)
     }
 
+    /// The same, as found by an audit and not by any detector.
+    pub(super) fn of_audit(self) -> Self {
+        Self { detector: AUDIT, ..self }
+    }
+
+    pub(super) fn level(&self) -> f64 {
+        self.lasting.unwrap_or(self.value)
+    }
+
+    /// Whether an operator's own bound is missed. Anything else is a change from what was usual.
+    pub(super) fn is_breach(&self) -> bool {
+        self.lasting.is_none()
+            && !matches!(self.kind, ContentionKind::Drop | ContentionKind::AbsoluteDrop)
+    }
+
     /// Whether a later `level` is better than this one, and at least half way back to the baseline.
     pub(super) fn is_half_way_back(&self, level: f64) -> bool {
         // One value of a lasting change can lie on the good side of the baseline.
-        let worse = (self.course.map_or(self.value, |it| it.level) - self.baseline).signum();
+        let worse = (self.level() - self.baseline).signum();
         let half_way = self.value.midpoint(self.baseline);
         worse * level <= (worse * half_way).min(worse * self.value)
     }

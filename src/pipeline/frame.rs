@@ -103,6 +103,11 @@ impl<'a> Frame<'a> {
         self.columns.get(signal.column)?.get(subject)
     }
 
+    /// The same, if it comes from this sample.
+    pub(super) fn new_value(&self, signal: Signal, subject: Subject) -> Option<f64> {
+        self.value(signal, subject).filter(|_| self.updated(signal).contains(&subject))
+    }
+
     /// The latest value of a signal of the node.
     pub fn node(&self, signal: Signal) -> Option<f64> {
         self.value(signal, Subject::NODE)

@@ -154,7 +154,7 @@ impl Review<'_, '_> {
             self.pass(subject, Action::Demote, demotion_reason.as_deref(), fallback);
         }
         if limit != entry.state.limit {
-            entry.was_probed = limit_reason.as_ref().is_some_and(|it| it.purpose == Purpose::Probe);
+            entry.was_probed = limit_reason.as_ref().is_some_and(|it| it.purpose.is_probe());
             self.pass(subject, limit.action(), limit_reason.as_deref(), fallback);
         }
         if !demoted && entry.state.demoted {
@@ -207,6 +207,8 @@ impl Review<'_, '_> {
 
     fn pass(&mut self, subject: Subject, action: Action, reason: Option<&Reason>, fallback: &str) {
         self.writer.correction(subject, (action, false), reason, fallback);
-        self.passed.push(Passed { subject, action, cause: reason.and_then(|reason| reason.cause) });
+        // While others are let go in turn, the victim's level says nothing of one suspect's hold.
+        let cause = reason.filter(|it| it.purpose != Purpose::Search).and_then(|it| it.cause);
+        self.passed.push(Passed { subject, action, cause });
     }
 }

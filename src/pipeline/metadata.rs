@@ -44,6 +44,9 @@ pub(super) struct Metadata {
     pub(super) unit: Option<Unit>,
     /// It measures the wait for a CPU, by which the source tells who is calm.
     pub(super) is_cpu_wait: bool,
+    pub(super) is_figure: bool,
+    /// The column of the figure or built-in signal that it is made from.
+    pub(super) origin: Option<usize>,
     /// The time between values, where that is not simply the time between samples.
     pub(super) interval: Duration,
 }

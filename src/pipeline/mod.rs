@@ -15,6 +15,7 @@ mod findings;
 mod float;
 mod frame;
 mod guard;
+mod indicator;
 mod metadata;
 mod names;
 mod pace;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::findings::Note;
-use super::plan::{Accusation, Measurement, Purpose, Reason};
+use super::findings::{AUDIT, Note};
+use super::plan::{Accusation, Measurement, Reason};
 use super::roster::Roster;
 use super::{Contention, Subject};
 use crate::model::{
@@ -40,7 +40,10 @@ fn name(names: &[Arc<str>], index: usize) -> Arc<str> {
 impl EventWriter<'_> {
     pub(super) fn evidence(&self, contention: &Contention) -> Evidence {
         Evidence {
-            detector: name(&self.names.detectors, contention.detector),
+            detector: match contention.detector {
+                AUDIT => "audit".into(),
+                index => name(&self.names.detectors, index),
+            },
             victim: self.roster.id(contention.victim),
             signal: name(&self.names.signals, contention.signal.column),
             baseline: contention.baseline,
@@ -85,7 +88,7 @@ impl EventWriter<'_> {
         let Some(target) = self.roster.id(subject) else { return };
         let evidence =
             reason.and_then(|reason| reason.cause.as_ref()).map(|cause| self.evidence(cause));
-        let probe = reason.is_some_and(|reason| reason.purpose == Purpose::Probe);
+        let probe = reason.is_some_and(|reason| reason.purpose.is_probe());
         let strategy = reason.map(|reason| name(&self.names.strategies, reason.strategy));
         let why = match (reason, &strategy) {
             (Some(reason), Some(strategy)) => format!("{} [{strategy}]", Text(&reason.why)),

@@ -12,7 +12,7 @@ const MOST_GROWTH: f64 = 4.0;
 pub(super) struct Moment {
     pub(super) time: Time,
     before: Time,
-    step: f64,
+    pub(super) step: f64,
 }
 
 impl Moment {

@@ -26,10 +26,20 @@ pub(super) enum Purpose {
     /// To end harm. No slack is offered meanwhile.
     #[default]
     Protection,
+    /// The same, while a search finds out whom it is needed for.
+    Search,
     /// To keep harm within its budget, which it does.
     Budget,
     /// To measure, for a moment.
     Probe,
+    /// To go back to what was in force before that.
+    AfterProbe,
+}
+
+impl Purpose {
+    pub(super) fn is_probe(self) -> bool {
+        matches!(self, Self::Probe | Self::AfterProbe)
+    }
 }
 
 /// A slowdown that still lacks its names.
@@ -196,7 +206,10 @@ impl Plan {
     /// Whether anybody is held back for harm that is not under control yet.
     pub(super) fn is_protecting(&self) -> bool {
         let mut entries = self.active.iter().filter_map(|&subject| self.entries.get(subject));
-        entries.any(|it| it.state.limit != Limit::Free && it.purpose == Purpose::Protection)
+        entries.any(|it| {
+            it.state.limit != Limit::Free
+                && matches!(it.purpose, Purpose::Protection | Purpose::Search)
+        })
     }
 
     pub(super) fn admit(&mut self, subject: Subject) {
@@ -205,8 +218,29 @@ impl Plan {
 
     /// Whether the host has not put the executor's throttle or freeze in force.
     pub(super) fn limit_failed(&self, subject: Subject) -> bool {
-        let status = self.entries.get(subject).and_then(|entry| entry.limit_status);
-        matches!(status, Some(Status::Failed | Status::Skipped))
+        matches!(self.limit_status(subject), Some(Status::Failed | Status::Skipped))
+    }
+
+    pub(super) fn limit_status(&self, subject: Subject) -> Option<Status> {
+        self.entries.get(subject)?.limit_status
+    }
+
+    /// Whether the executor's state is only a probe's.
+    pub(super) fn is_probed(&self, subject: Subject) -> bool {
+        self.entries.get(subject).is_some_and(|entry| entry.purpose == Purpose::Probe)
+    }
+
+    /// Gives the reason for releasing those whose pause nobody has asked to go on.
+    pub(super) fn end_probes(&mut self) {
+        for place in 0..self.active.len() {
+            let subject = self.active[place];
+            let is_over =
+                |it: &Entry| it.purpose == Purpose::Probe && it.wants_purpose != Purpose::Probe;
+            if self.entries.get(subject).is_some_and(is_over) {
+                let why = format_args!("the pause for measuring is over");
+                self.limit(subject, (Limit::Free, Purpose::AfterProbe), None, why);
+            }
+        }
     }
 
     /// Whether the host fails to hold anybody as is wanted now.
@@ -253,8 +287,7 @@ impl Plan {
             }
             *cpus = ((*cpus * 1000.0).round() / 1000.0).max(LEAST_CPUS);
         }
-        let (strategy, is_allowed) =
-            (self.strategy, !self.only_measures || purpose == Purpose::Probe);
+        let (strategy, is_allowed) = (self.strategy, !self.only_measures || purpose.is_probe());
         let Some(entry) = is_allowed.then(|| self.entry(target)).flatten() else { return };
         let unexplained = limit == entry.wants_limit && entry.limit_reason.is_none();
         if limit.is_stricter_than(entry.wants_limit) || unexplained {

@@ -16,8 +16,7 @@ pub trait Detector: Send {
     /// The present level of what `contention` measured, by which corrections are judged.
     /// By default it is the victim's new value of the contention's signal.
     fn level(&self, frame: &Frame<'_>, contention: &Contention) -> Option<f64> {
-        let Contention { signal, victim, .. } = *contention;
-        frame.value(signal, victim).filter(|_| frame.updated(signal).contains(&victim))
+        frame.new_value(contention.signal, contention.victim)
     }
 
     /// A strategy has shown that revocable work does not cause `contention`, which this detector

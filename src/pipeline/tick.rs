@@ -1,6 +1,5 @@
 //! What came of one sample.
 
-use super::plan::Purpose;
 use super::{Pipeline, SampleError, Scope, Subject};
 use crate::model::{
     Correction, Cpus, Event, Executor, Report, Sample, Slot, Slowdown, State, Time, Unmeasured,
@@ -124,7 +123,7 @@ impl<'a> ExecutorView<'a> {
 
     /// Whether the limit in that state is only a probe's, which lasts for a moment.
     pub fn is_probed(&self) -> bool {
-        self.pipeline.plan.entries.get(self.subject).is_some_and(|it| it.purpose == Purpose::Probe)
+        self.pipeline.plan.is_probed(self.subject)
     }
 
     /// What it is losing to revocable work, or why that is not known. Revocable work has none.

@@ -177,6 +177,10 @@ fn figure(keys: &mut Reading<'_>, stages: &mut Builder) -> Option<(String, Figur
         let (interval, max_age) =
             settings.as_ref().map(|it| (it.interval, it.max_age)).unwrap_or_default();
         stages.figure_every(name, interval, max_age);
+        settings
+            .as_ref()
+            .and_then(FigureSettings::is_higher_worse)
+            .inspect(|&it| stages.orient_figure(it));
     }
     let settings = settings?;
     for (key, message) in settings.faults().filter(|_| !keys.has_bad_value).collect::<Vec<_>>() {

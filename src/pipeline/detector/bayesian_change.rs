@@ -45,7 +45,7 @@ impl Blueprint<dyn Detector> for BayesianChange {
             wiring.reject("confidence", format_args!("`confidence` must be above 0.5 and below 1"));
         }
         let rules = Rules { worse, min_change: min_change.0, rebaseline_after };
-        change_points(super::wire_with_timeout(wiring, &self.input, rebaseline_after), rules, self)
+        change_points(wiring, &self.input.clone(), rules, self)
     }
 }
 

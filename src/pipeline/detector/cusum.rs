@@ -32,7 +32,7 @@ impl Blueprint<dyn Detector> for Cusum {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
         let Self { worse, min_change, rebaseline_after, .. } = self;
         let rules = Rules { worse, min_change: min_change.0, rebaseline_after };
-        change_points(super::wire_with_timeout(wiring, &self.input, rebaseline_after), rules, self)
+        change_points(wiring, &self.input.clone(), rules, self)
     }
 }
 

@@ -55,6 +55,7 @@ impl Blueprint<dyn Detector> for MissedTarget {
         };
         let input = wiring.signal("input", &self.input);
         self.check_fit(wiring, input);
+        wiring.indicate(input, sign > 0.0, Some(target));
         let rule = Rule {
             on_above: sign * target,
             off_at: sign * target - self.margin.0 * target.abs(),

@@ -22,7 +22,7 @@ pub use cpu_contention::CpuContention;
 pub use cpu_suppress::CpuSuppress;
 pub use demote::Demote;
 pub use kill_all::KillAll;
-pub use ladder::{Blame, Ladder};
+pub use ladder::{Blame, BudgetsByGlob, Ladder};
 pub use largest_memory::LargestMemory;
 pub use seniority::Seniority;
 pub use severity_based_cpu::SeverityBasedCpu;

@@ -120,6 +120,8 @@ pub(super) struct Polling {
     waiting_until: Time,
     /// Until then every active revocable executor is in every sample.
     alert_until: Time,
+    /// Until then a measurement needs every active executor in every sample.
+    probing_until: Time,
     /// Those that are followed for as long as any limit is in force.
     victims: Vec<(ExecutorId, Slot)>,
     /// Earlier readings of those who have just been found to matter.
@@ -169,7 +171,9 @@ impl Polling {
     }
 
     fn is_full_rate(&self, member: &Member, now: Time) -> bool {
-        member.is_full_rate(now) || (now < self.alert_until && !member.is_production())
+        member.is_full_rate(now)
+            || now < self.probing_until
+            || (now < self.alert_until && !member.is_production())
     }
 
     /// Whether a sample at `time` would read nobody, unless it were a sweep.
@@ -276,6 +280,7 @@ impl Polling {
     /// Follows a tick's victims, its suspects and those under a limit at the full rate.
     pub(super) fn note_tick(&mut self, tick: &Tick<'_>, members: &mut Members) {
         let now = tick.time();
+        self.probing_until = if tick.is_probing() { now + AFTER_CONTENTION } else { now };
         self.victims
             .retain(|&(_, slot)| members.at(slot).is_some_and(|it| now < it.full_rate_until));
         let mut activate = |slot, span| {
@@ -297,7 +302,10 @@ impl Polling {
         }
         let mut is_limiting = false;
         for view in tick.restrained() {
-            if view.state().limit != Limit::Free || view.state().killed {
+            if view.is_probed() {
+                // A pause must not make it pass for idle.
+                activate(view.slot(), AFTER_CONTENTION);
+            } else if view.state().limit != Limit::Free || view.state().killed {
                 activate(view.slot(), AFTER_LIMIT);
                 is_limiting = true;
             }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::http::{Url, UrlSetting};
 use crate::model::Glob;
+use crate::pipeline::detector::Worse;
 use crate::pipeline::{Fraction, Raw, Value, choice, settings};
 
 choice! {
@@ -42,6 +43,9 @@ settings! {
         statistic: Statistic = Statistic::Value,
         /// Which quantile.
         quantile: Fraction = Fraction(0.99),
+        /// The direction that is harm, by which its slowdown is measured. Without it, that is what a
+        /// detector on the figure says, or else `lower` for a rate and `higher` for a mean or a quantile.
+        worse: Option<Worse> = None,
         /// The time between reads, at least 10 ms.
         interval: Duration = Duration::from_secs(1),
         /// How long an endpoint may take to answer.
@@ -53,6 +57,14 @@ settings! {
 }
 
 impl FigureSettings {
+    pub(crate) fn is_higher_worse(&self) -> Option<bool> {
+        match (self.worse, self.statistic) {
+            (Some(Worse::Either), _) | (None, Statistic::Value) => None,
+            (Some(worse), _) => Some(worse == Worse::Higher),
+            (None, statistic) => Some(statistic != Statistic::Rate),
+        }
+    }
+
     /// The keys that do not fit together, each with the reason.
     pub(crate) fn faults(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         let needs_metric =

@@ -19,12 +19,6 @@ const EXCURSION_CLIP: f64 = 10.0;
 /// the noise to be larger, so that a very steady signal does not make every value certain proof.
 const LEAST_ALLOWANCE: f64 = 0.75;
 const MOST_ALLOWANCE: f64 = 5.0;
-/// A lone value is a spike if it is this far from its neighbours, as a share of the level, and
-/// beyond the clip too.
-const LEAST_SPIKE: f64 = 0.14;
-/// Until more is known, one value in this many is taken to be a spike.
-const ASSUMED_SPIKE_GAP: f64 = 50.0;
-const SPIKE_VALUES: f64 = 1024.0;
 const MOST_RESCALE: f64 = 3.0;
 /// Stands in for the noise of a signal that has only ever been zero.
 const LEAST_SCALE: f64 = 1e-100;
@@ -51,16 +45,7 @@ impl WarmUp {
         let squares: f64 = distances.iter().map(|distance| square(distance.min(bound))).sum();
         let count = FIRST_VALUES as f64;
         let variance = squares / (count - 1.0);
-        Some(Baseline {
-            level,
-            local: level,
-            variance,
-            level_count: count,
-            noise_count: count,
-            spikes: 1.0,
-            spike_count: ASSUMED_SPIKE_GAP,
-            is_far_out: false,
-        })
+        Some(Baseline { level, local: level, variance, level_count: count, noise_count: count })
     }
 }
 
@@ -104,29 +89,17 @@ pub(super) struct Baseline {
     variance: f64,
     level_count: f64,
     noise_count: f64,
-    /// So many of so many values were spikes. Both counts fade.
-    spikes: f64,
-    spike_count: f64,
-    is_far_out: bool,
 }
 
 impl Baseline {
-    /// The standard deviation of one value.
-    pub(super) fn noise(&self) -> f64 {
-        libm::sqrt(self.variance)
-    }
-
-    /// The chance that a value is a spike, which the noise leaves out.
-    pub(super) fn spike_rate(&self) -> f64 {
-        self.spikes / self.spike_count
-    }
-
     #[inline]
     pub(super) fn tolerance(&self, min_change: f64) -> Tolerance {
         let doubt = 1.0 + 2.0 / self.noise_count + 2.0 / self.level_count;
         let least_change = min_change * self.level.abs();
-        let scale =
-            larger(doubt * self.noise(), larger(least_change / MOST_ALLOWANCE, LEAST_SCALE));
+        let scale = larger(
+            doubt * libm::sqrt(self.variance),
+            larger(least_change / MOST_ALLOWANCE, LEAST_SCALE),
+        );
         let allowance = larger(least_change, LEAST_ALLOWANCE * scale);
         Tolerance { level: self.level, scale, allowance }
     }
@@ -142,9 +115,6 @@ impl Baseline {
         may_be_harm: impl Fn(f64) -> bool,
     ) {
         let bound = CLIP * tolerance.scale;
-        self.count_spike(
-            (value - self.local).abs() > larger(LEAST_SPIKE * self.local.abs(), bound),
-        );
         let residual = (value - self.local).clamp(-bound, bound);
         self.learn_noise(square(residual), 1.0);
         self.level_count += 1.0;
@@ -159,16 +129,6 @@ impl Baseline {
             }
         };
         self.level += weight * (value - self.level).clamp(-bound, bound);
-    }
-
-    #[inline]
-    fn count_spike(&mut self, is_spike: bool) {
-        // It is one only if the next value is learnt too. Otherwise it began a change.
-        self.spikes += f64::from(u8::from(std::mem::replace(&mut self.is_far_out, is_spike)));
-        self.spike_count += 1.0;
-        if self.spike_count > SPIKE_VALUES {
-            (self.spikes, self.spike_count) = (self.spikes / 2.0, self.spike_count / 2.0);
-        }
     }
 
     /// Learns that `count` values, at a mean square distance from the level, were only noise.

@@ -13,7 +13,9 @@ pub(super) use self::onset::{Deviation, Onset, Rules, Side};
 use self::watch::{Outcome, Watch};
 use super::missing::MissingValues;
 use crate::model::{Approx, ContentionKind, NoticeKind};
-use crate::pipeline::{Contention, Detector, Findings, Frame, PerExecutor, Signal, Subject};
+use crate::pipeline::{
+    Contention, Detector, Findings, Frame, PerExecutor, Signal, SignalName, Subject, Wiring,
+};
 
 /// Values are held within this, so that their squares stay finite.
 const LARGEST: f64 = 1e100;
@@ -25,7 +27,16 @@ struct ChangePoints<T: Onset> {
     victims: PerExecutor<(Watch<T::Evidence>, MissingValues)>,
 }
 
-pub(super) fn change_points(input: Signal, rules: Rules, test: impl Onset) -> Box<dyn Detector> {
+pub(super) fn change_points(
+    wiring: &mut Wiring<'_>,
+    input: &SignalName,
+    rules: Rules,
+    test: impl Onset,
+) -> Box<dyn Detector> {
+    let input = super::wire_with_timeout(wiring, input, rules.rebaseline_after);
+    if rules.worse != Worse::Either {
+        wiring.indicate(input, rules.worse == Worse::Higher, None);
+    }
     Box::new(ChangePoints { input, rules, test, victims: PerExecutor::default() })
 }
 
@@ -47,13 +58,13 @@ impl<T: Onset> Detector for ChangePoints<T> {
             match watch.take(&self.rules, &self.test, frame.moment, value, has_suspects) {
                 Outcome::Quiet => {}
                 Outcome::Rebaselined { level, why } => announce(victim, level, why, out),
-                Outcome::Harm { baseline, seconds, course } => {
-                    let (kind, severity) = severity(baseline, course.level);
+                Outcome::Harm { baseline, seconds, level } => {
+                    let (kind, severity) = severity(baseline, level);
                     out.report(Contention {
                         severity: Some(severity),
                         measured_from,
                         spacing: Some(seconds),
-                        course: Some(course),
+                        lasting: Some(level),
                         heeds_acquittal: true,
                         ..Contention::new(kind, victim, self.input, baseline, value)
                     });

@@ -205,12 +205,9 @@ fn the_ladders_acquittal_moves_the_baseline_and_leaves_further_harm_in_view() {
 }
 
 #[test]
-fn a_contention_carries_the_noise_and_an_acquittal_needs_corrections_to_be_applied() {
+fn an_acquittal_needs_corrections_to_be_applied() {
     let acquit_all = |_: &Frame<'_>, found: &[Contention], plan: &mut Plan| {
-        for harm in found {
-            assert_abs_diff_eq!(harm.course.unwrap().noise, 0.05, epsilon = 0.015);
-            plan.acquit(harm);
-        }
+        found.iter().for_each(|harm| plan.acquit(harm));
     };
     let lenient = |stages: &mut Builder| {
         stages.strategy("act", Trigger::new(), |_: &mut Wiring<'_>| acquit_all);

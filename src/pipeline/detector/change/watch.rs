@@ -4,7 +4,6 @@ use super::baseline::{Baseline, Tolerance, WarmUp};
 use super::shift::{Shift, Span, favours_shift};
 use super::{Onset, Rules, Side};
 use crate::model::Time;
-use crate::pipeline::findings::Course;
 use crate::pipeline::pace::{Moment, Pace};
 
 /// A change becomes the baseline by itself only after this many values.
@@ -19,7 +18,7 @@ const PROOF_OF_RELAPSE: f64 = 6.0;
 /// What one value comes to.
 pub(super) enum Outcome {
     Quiet,
-    Harm { baseline: f64, seconds: f64, course: Course },
+    Harm { baseline: f64, seconds: f64, level: f64 },
     Rebaselined { level: f64, why: &'static str },
 }
 
@@ -136,9 +135,7 @@ impl<E: Default> Watch<E> {
             if has_settled(length, rules.rebaseline_after.as_secs_f64()) {
                 return self.rebaseline("there has been no recovery");
             }
-            let (noise, spike_rate) = (baseline.noise(), baseline.spike_rate());
-            let course = Course { level, noise, spike_rate };
-            return Outcome::Harm { baseline: baseline.level, seconds, course };
+            return Outcome::Harm { baseline: baseline.level, seconds, level };
         }
         change.harmless.extend(seconds);
         match (has_settled(change.harmless, SETTLING_SECS), is_worse) {

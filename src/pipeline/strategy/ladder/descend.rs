@@ -70,7 +70,7 @@ impl Running {
         let trial = self.settings.relapse_within.max(2 * step_every);
         // Harm that is excused, or under inquiry, does not reach the ladder.
         let is_well = self.excuses.is_empty()
-            && self.experiment.as_ref().is_none_or(|experiment| !experiment.is_probing());
+            && self.experiment.as_ref().is_none_or(|experiment| !experiment.is_searching());
         for track in &mut self.tracks {
             track.trial_until = None;
             if is_due(track) && (track.target == target || (is_clean && track.relapses == 0)) {

@@ -1,81 +1,25 @@
-//! Throttle, freeze, kill, and back down.
+//! The default strategy: an experiment where one can be made, and otherwise throttle, freeze, kill.
 
 mod climb;
 mod descend;
 mod experiment;
 mod harm;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod track;
 #[cfg(test)]
 mod world;
 
-use std::time::Duration;
-
-use self::experiment::{Experiment, Referral};
+use self::experiment::Experiment;
 use self::harm::{Episode, Excuses};
+pub use self::settings::{Blame, BudgetsByGlob, Ladder};
 use self::track::{Rung, Track, Why};
 use super::worst;
 use crate::model::{Cpus, Limit, Time};
 use crate::pipeline::{
-    Blueprint, Contention, Count, Frame, NonNegative, PerExecutor, Plan, Positive, PositiveCount,
-    Share, Signal, SignalName, Strategy, Subject, Unit, Wiring, choice, settings,
+    Blueprint, Contention, Frame, PerExecutor, Plan, Signal, Strategy, Subject, Unit, Wiring,
 };
-
-choice! {
-    /// How the ladder decides whom to act on.
-    #[non_exhaustive]
-    pub enum Blame {
-        /// Every revocable executor that is busy.
-        Busy = "busy",
-        /// Those whom probes show to be guilty.
-        Experiment = "experiment",
-    }
-}
-
-settings! {
-    /// Takes the least action that ends the harm. It throttles the revocable executors that are busy,
-    /// and freezes them if the harm remains. Once production is well it releases them in steps, after
-    /// a hold that doubles with each relapse. It kills one whose release keeps bringing the harm back.
-    /// Harm that goes on while they are frozen is not theirs: they are released, with a notice.
-    /// A limit that fails convicts nobody. Where nothing is applied it goes no further than the
-    /// throttle, since what would follow is not known. Memory contentions are ignored.
-    pub struct Ladder() {
-        /// With `experiment`, probes find the guilty first, and it acts on them alone.
-        /// [Attribution](attribution.md) has the method.
-        blame: Blame = Blame::Busy,
-        /// The share of revocable work that may go on probes that convict nobody.
-        probe_budget: Share = Share(0.01),
-        /// The throttle, in CPUs.
-        throttle: Positive = Positive(0.01),
-        /// An executor that uses no CPU, or fewer CPUs than this, is left alone.
-        min_usage: NonNegative = NonNegative(0.05),
-        /// The CPU use to go by.
-        usage: SignalName = SignalName::from("cpu_usage"),
-        /// How long harm must go on under a throttle before a freeze, and under a freeze before a
-        /// release. Make it longer than the lag of the slowest signal.
-        patience: Duration = Duration::from_secs(2),
-        /// A freeze becomes a throttle again on the first sample after this long.
-        max_freeze: Duration = Duration::from_secs(10),
-        /// How long production must be well before the first step of a release.
-        hold: Duration = Duration::from_secs(5),
-        /// The longest that relapses make the hold.
-        max_hold: Duration = Duration::from_secs(300),
-        /// Throttles between the first one and full release, at most 16. The last is half of what the
-        /// executor used, the one before a quarter, and so on.
-        steps: Count = Count(2),
-        /// The time between two steps.
-        step_every: Duration = Duration::from_secs(2),
-        /// Harm this soon after a step is a relapse of those who took it.
-        relapse_within: Duration = Duration::from_secs(30),
-        /// The relapse on which an executor is killed. Beyond the first, a relapse counts only if the
-        /// executor was let go alone, and holding it down again was seen to end the harm.
-        kill_on_relapse: PositiveCount = PositiveCount(4),
-        /// An executor that has been free this long has its relapses forgotten. Harm that a freeze did
-        /// not cure is tested again after this long, or as soon as it doubles.
-        forget_after: Duration = Duration::from_secs(600),
-    }
-}
 
 impl Blueprint<dyn Strategy> for Ladder {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Strategy> {
@@ -90,10 +34,8 @@ impl Blueprint<dyn Strategy> for Ladder {
             wiring.reject("steps", format_args!("`steps` must be at most 16"));
         }
         let usage = wiring.executor_signal_in(Unit::Cpus, "usage", &self.usage);
-        let experiment = (self.blame == Blame::Experiment).then(|| {
-            let misses = wiring.optional(|wiring| wiring.executor_signal("blame", "cache_misses"));
-            Experiment::new(self.clone(), usage, misses)
-        });
+        let experiment =
+            (self.blame == Blame::Experiment).then(|| Experiment::new(self.clone(), usage, wiring));
         Box::new(Running {
             usage,
             experiment,
@@ -140,10 +82,8 @@ impl Strategy for Running {
             frame.executor(track.target).is_some() && !is_forgiven && !frame.is_paused()
         });
         self.excuses.sift(found, now, forget_after, &mut self.harms);
-        if let Some(experiment) = &mut self.experiment
-            && let Some(referral) = experiment.run(frame, &mut self.harms, &mut self.excuses, plan)
-        {
-            self.take_over(referral, now);
+        if let Some(experiment) = &mut self.experiment {
+            experiment.run(frame, &mut self.harms, &mut self.excuses, plan);
         }
         match worst(&self.harms, Contention::share).copied() {
             _ if frame.is_paused() => self.episode = None,
@@ -160,6 +100,7 @@ impl Running {
     fn inherit(&mut self, frame: &Frame<'_>, plan: &Plan) {
         for &target in &frame.roster.targets {
             let cap = match plan.state(target).limit {
+                _ if plan.is_probed(target) => continue,
                 Limit::Free => continue,
                 Limit::Throttled(cap) => cap,
                 Limit::Frozen => Cpus(self.settings.throttle.0),
@@ -168,21 +109,6 @@ impl Running {
             track.demand = cap.0.max(1.0);
             track.move_to(Rung::Throttled(cap), Why::Inherited, frame.now());
         }
-    }
-
-    /// The time that they were held for the probe counts as time on the first rung.
-    fn take_over(&mut self, Referral { harm, held, since }: Referral, now: Time) {
-        let floor = Rung::Throttled(Cpus(self.settings.throttle.0));
-        for (target, demand) in held {
-            let track = self.track(target, now);
-            (track.demand, track.cause) = (demand.0, Some(harm));
-            track.move_to(floor, Why::Busy, since);
-        }
-        self.episode = Some(Episode::after(
-            Some(Episode::after(None, &harm, since)),
-            &Contention { measured_from: None, ..harm },
-            now,
-        ));
     }
 
     fn track(&mut self, target: Subject, now: Time) -> &mut Track {

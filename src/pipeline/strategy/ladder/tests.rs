@@ -1,5 +1,7 @@
 //! The ladder in a closed loop with a model of harm.
 
+use std::time::Duration;
+
 use super::world::World;
 use super::*;
 use crate::model::{Action, ActionResult, Command, NoticeKind, Status};

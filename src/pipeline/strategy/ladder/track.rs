@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
-use super::Ladder;
+use super::settings::Ladder;
 use crate::model::{Cpus, Time};
 use crate::pipeline::{Contention, Frame, Plan, Subject};
 
@@ -26,7 +26,6 @@ pub(super) enum Rung {
 pub(super) enum Why {
     Busy,
     Relapse,
-    Guilty,
     HarmRemains,
     ThrottleFailed,
     FreezeIsOver,
@@ -138,9 +137,6 @@ impl fmt::Display for Track {
             ),
             Why::Relapse => {
                 write!(f, "the harm came back when it was let go; the hold is now {hold}")
-            }
-            Why::Guilty => {
-                write!(f, "probes showed that it causes the harm; it is held for {hold}")
             }
             Why::HarmRemains => f.write_str("the harm goes on under the throttle"),
             Why::ThrottleFailed => {

@@ -1,153 +1,267 @@
-//! Chooses the groups to let go, so that n suspects cost about log n probes.
-//!
-//! Everybody who is not cleared stays held, apart from the group on trial. So a probe of an innocent
-//! group costs the victim nothing, and a second antagonist cannot hide behind the first.
+//! Finds the guilty. All suspects are held, and groups are let go while the rest stay held, so that a
+//! harmless group costs the victim nothing and one antagonist cannot hide another.
 
-use crate::pipeline::Subject;
+use super::effect::{Effect, Prior};
+use super::pair::Observation;
+use super::victims::{Gauge, GaugeId};
+use crate::model::Time;
+use crate::pipeline::{Contention, Subject};
 
-/// A group takes in more than half of the suspects only while its share of the suspicion is below this.
-const UNLIKELY: f64 = 0.35;
+/// The chances of error with which a group is let go or split. Later pairs mend either mistake.
+const SEARCH_ERROR: f64 = 0.1;
+/// The same for letting go of the last suspect, and for blaming it.
+const ACQUITTAL_ERROR: f64 = 0.03;
+pub(super) const CONVICTION_ERROR: f64 = 0.0002;
+/// Two spikes are no proof, however steady the victim has been.
+const LEAST_PAIRS: u32 = 3;
+/// The pairs and the seconds after which a test goes by what is more likely, or without proof blames nobody.
+const SEARCH_LENGTH: (u32, f64) = (6, 8.0);
+const CONFIRMATION_LENGTH: (u32, f64) = (16, 25.0);
+/// The chance that a job whose harm comes in bouts is between two.
+pub(super) const IS_RESTING: f64 = 0.1;
+/// An effect counts from this share of the budget.
+pub(super) const MATERIAL: f64 = 0.25;
 
-/// A suspect, and how suspicious it is.
-pub(super) type Ranked = (Subject, f64);
+/// The chance that a group does harm although its other half does.
+const SECOND_CULPRIT: f64 = 0.3;
+/// A group that does less than this many budgets of harm may not be worth splitting.
+const SLIGHT: f64 = 3.0;
+/// Fewer slight groups than this may be one antagonist and a mistake.
+const SMALLEST_POOL: usize = 3;
 
-/// Every list has the most suspicious first.
-#[derive(Debug, Default)]
+/// The share of a group's harm with which one half of it explains it.
+const MOST_OF_IT: f64 = 0.7;
+
+/// With each one's share of the suspicion, the greatest first.
+type Suspects = Vec<(Subject, f64)>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    Untested,
+    /// If it is harmless, the harm must come from the next group.
+    FirstHalf,
+    Harmful,
+    /// Several that each do too little harm to be told apart.
+    Pool,
+}
+
+struct Group {
+    suspects: Suspects,
+    standing: Standing,
+    /// Its own, once it is tested, and until then that of the group that it was part of.
+    effect: Effect,
+}
+
+struct Test {
+    group: Group,
+    pairs: u32,
+    secs: f64,
+    /// What the same pairs show of the other victims.
+    others: Vec<(GaugeId, Effect)>,
+}
+
+/// Jobs whose harm has been shown on pairs that played no part in choosing them.
+pub(super) struct Conviction {
+    pub(super) jobs: Vec<Subject>,
+    pub(super) pairs: u32,
+    /// That on the victim of the search comes first.
+    pub(super) effects: Vec<(GaugeId, Effect)>,
+}
+
+pub(super) enum Outcome {
+    /// These are free to go, and are so many times as suspicious as they were.
+    Released(Vec<Subject>, f64),
+    Narrowed(Vec<Subject>),
+    Convicted(Conviction),
+}
+
 pub(super) struct Search {
-    /// One of these is thought to be guilty.
-    pool: Vec<Ranked>,
-    /// Nothing is known of these.
-    waiting: Vec<Ranked>,
-    /// The search has come down to each of these.
-    accused: Vec<Subject>,
-    on_trial: Vec<Ranked>,
+    pub(super) gauge: GaugeId,
+    pub(super) cause: Contention,
+    /// The first pair waits until then.
+    pub(super) starts: Time,
+    /// The last is the next to be tested.
+    waiting: Vec<Group>,
+    test: Option<Test>,
+    /// Groups that do harm, but less than the budget.
+    slight: Vec<Group>,
+    /// The victim misses its target although every suspect is held.
+    pub(super) is_unrelieved: bool,
+    pub(super) has_convicted: bool,
+    pub(super) is_in_doubt: bool,
+    /// The seconds for which the suspects have been held, on average.
+    pub(super) cost: f64,
+    pub(super) suspects: usize,
+}
+
+fn subjects(suspects: &Suspects) -> Vec<Subject> {
+    suspects.iter().map(|it| it.0).collect()
+}
+
+impl Group {
+    fn is_to_be_confirmed(&self) -> bool {
+        self.suspects.len() == 1 || self.standing == Standing::Pool
+    }
 }
 
 impl Search {
-    /// Where it is in doubt that anybody is guilty, the first group is everybody.
-    pub(super) fn new(suspects: Vec<Ranked>, is_in_doubt: bool) -> Self {
-        if is_in_doubt {
-            Self { waiting: suspects, ..Self::default() }
-        } else {
-            Self { pool: suspects, ..Self::default() }
+    /// `effect` is what is believed of all the suspects together.
+    pub(super) fn open(
+        gauge: GaugeId,
+        cause: Contention,
+        suspects: Suspects,
+        effect: Effect,
+        starts: Time,
+    ) -> Self {
+        Self {
+            gauge,
+            cause,
+            starts,
+            suspects: suspects.len(),
+            waiting: vec![Group { suspects, standing: Standing::Harmful, effect }],
+            test: None,
+            slight: Vec::new(),
+            is_unrelieved: false,
+            has_convicted: false,
+            is_in_doubt: false,
+            cost: 0.0,
         }
     }
 
-    /// Those who are held whenever they are not on trial.
-    pub(super) fn others(&self) -> impl Iterator<Item = Subject> {
-        let unsorted = self.pool.iter().chain(&self.waiting).map(|suspect| suspect.0);
-        unsorted.chain(self.accused.iter().copied())
+    fn groups(&self) -> impl Iterator<Item = &Group> {
+        self.waiting.iter().chain(&self.slight).chain(self.test.as_ref().map(|it| &it.group))
     }
 
-    pub(super) fn on_trial(&self) -> impl ExactSizeIterator<Item = Subject> {
-        self.on_trial.iter().map(|suspect| suspect.0)
-    }
-
-    pub(super) fn is_over(&self) -> bool {
-        self.others().next().is_none() && self.on_trial.is_empty()
-    }
-
-    /// Whether only the accused are left, so that waiting costs the innocent nothing.
-    pub(super) fn is_confirming(&self) -> bool {
-        self.pool.len() + self.on_trial.len() <= 1 && self.waiting.is_empty()
-    }
-
-    /// Puts the next group on trial, unless the last one still awaits a verdict.
-    pub(super) fn choose(&mut self) {
-        if !self.on_trial.is_empty() {
-            return;
-        }
-        if let [(last, _)] = self.pool[..] {
-            self.accused.push(last);
-            self.pool.clear();
-        }
-        self.on_trial = if !self.pool.is_empty() {
-            self.pool.split_off(likeliest(&self.pool))
-        } else if !self.waiting.is_empty() {
-            std::mem::take(&mut self.waiting)
-        } else {
-            self.accused.pop().map(|accused| (accused, 1.0)).into_iter().collect()
-        };
-    }
-
-    /// The harm came back with the group on trial.
-    pub(super) fn incriminate(&mut self) {
-        self.waiting.append(&mut self.pool);
-        self.waiting.sort_by(|a, b| b.1.total_cmp(&a.1));
-        self.pool = std::mem::take(&mut self.on_trial);
-    }
-
-    /// It did not.
-    pub(super) fn clear(&mut self) {
-        self.on_trial.clear();
+    pub(super) fn held(&self) -> impl Iterator<Item = Subject> {
+        self.groups().flat_map(|group| group.suspects.iter().map(|it| it.0))
     }
 
     pub(super) fn retain(&mut self, keep: impl Fn(Subject) -> bool) {
-        for list in [&mut self.pool, &mut self.waiting, &mut self.on_trial] {
-            list.retain(|suspect| keep(suspect.0));
+        let tested = self.test.as_mut().map(|it| &mut it.group);
+        for group in self.waiting.iter_mut().chain(&mut self.slight).chain(tested) {
+            group.suspects.retain(|it| keep(it.0));
         }
-        self.accused.retain(|&accused| keep(accused));
-    }
-}
-
-/// How many of two or more suspects stay held: at most half, and fewer if they stand out.
-fn likeliest(pool: &[Ranked]) -> usize {
-    let total: f64 = pool.iter().map(|suspect| suspect.1).sum();
-    let mut held = 0.0;
-    let is_too_few = |suspect: &&Ranked| {
-        let is_too_few = held < (1.0 - UNLIKELY) * total;
-        held += suspect.1;
-        is_too_few
-    };
-    pool.iter().take_while(is_too_few).count().clamp(1, pool.len().div_ceil(2))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::Slot;
-
-    fn subject(index: u16) -> Subject {
-        Subject::new(Slot(index), 1)
+        self.test.take_if(|it| it.group.suspects.is_empty());
+        self.slight.retain(|it| !it.suspects.is_empty());
     }
 
-    /// Gives the accused, and the probes that it took to come down to them.
-    fn search(weights: &[f64], guilty: &[u16]) -> (Vec<Subject>, u32) {
-        let suspects = (0..).zip(weights).map(|(index, weight)| (subject(index), *weight));
-        let (mut search, mut probes) = (Search::new(suspects.collect(), false), 0);
-        while !search.is_confirming() {
-            search.choose();
-            probes += 1;
-            if search.on_trial().any(|it| guilty.iter().any(|&index| subject(index) == it)) {
-                search.incriminate();
-            } else {
-                search.clear();
+    /// The jobs of the next pair, and what is believed of them. `None` when nobody is left to test.
+    pub(super) fn next(&mut self) -> Option<(Vec<Subject>, &Effect)> {
+        while self.test.is_none() {
+            let mut group = self.waiting.pop().or_else(|| self.pool())?;
+            if group.suspects.len() > 1 && group.standing == Standing::Harmful {
+                self.split(group);
+            } else if !group.suspects.is_empty() {
+                let chance =
+                    if group.standing == Standing::Untested { SECOND_CULPRIT } else { 0.5 };
+                group.effect = group.effect.of_part(chance);
+                self.test = Some(Test { group, pairs: 0, secs: 0.0, others: Vec::new() });
             }
         }
-        let mut accused: Vec<_> = search.others().collect();
-        accused.sort_by_key(|accused| accused.index());
-        (accused, probes)
+        self.test.as_ref().map(|test| (subjects(&test.group.suspects), &test.group.effect))
     }
 
-    #[test]
-    fn one_of_64_is_found_in_at_most_seven_probes() {
-        for guilty in 0..64 {
-            let (accused, probes) = search(&[1.0; 64], &[guilty]);
-            assert!(accused == [subject(guilty)] && probes <= 7, "{guilty}: {probes}");
+    /// The likelier half stays held for longer.
+    fn split(&mut self, Group { mut suspects, effect, .. }: Group) {
+        let mut left = suspects.iter().map(|it| it.1).sum::<f64>() / 2.0;
+        let is_within = |it: &&(Subject, f64)| {
+            left -= it.1;
+            left + it.1 / 2.0 >= 0.0
+        };
+        let likelier = suspects.iter().take_while(is_within).count().clamp(1, suspects.len() - 1);
+        let rest = suspects.split_off(likelier);
+        self.waiting.push(Group { suspects, standing: Standing::Untested, effect: effect.clone() });
+        self.waiting.push(Group { suspects: rest, standing: Standing::FirstHalf, effect });
+    }
+
+    /// Many slight groups are tried together. A few can still be split.
+    fn pool(&mut self) -> Option<Group> {
+        if self.slight.len() < SMALLEST_POOL {
+            let (place, _) =
+                self.slight.iter().enumerate().max_by_key(|(_, it)| it.suspects.len())?;
+            return (self.slight[place].suspects.len() > 1).then(|| self.slight.remove(place));
         }
+        let mut pool = self.slight.pop()?;
+        pool.suspects.extend(self.slight.drain(..).flat_map(|it| it.suspects));
+        pool.effect.mix(1.0, Prior::between(pool.effect.median(), 1.0));
+        Some(Group { standing: Standing::Pool, ..pool })
     }
 
-    #[test]
-    fn every_pair_is_found() {
-        for (first, second) in (0..8).flat_map(|a| (a + 1..8).map(move |b| (a, b))) {
-            assert_eq!(search(&[1.0; 8], &[first, second]).0, [subject(first), subject(second)]);
+    /// Whether the pair under way may end in a conviction, and so matters to every victim.
+    pub(super) fn is_confirming(&self) -> bool {
+        self.test.as_ref().is_some_and(|test| test.group.is_to_be_confirmed())
+    }
+
+    pub(super) fn learn_of_other(&mut self, id: GaugeId, gauge: &Gauge, pair: &Observation) {
+        let Some(Test { others, .. }) = &mut self.test else { return };
+        let place = others.iter().position(|it| it.0 == id).unwrap_or_else(|| {
+            others.push((id, Effect::new(Prior::open(), gauge.may_lag())));
+            others.len() - 1
+        });
+        others[place].1.update(pair, IS_RESTING);
+    }
+
+    /// Takes a pair of so many seconds, which may have shown nothing.
+    pub(super) fn learn(
+        &mut self,
+        pair: Option<&Observation>,
+        secs: f64,
+        gauge: &Gauge,
+    ) -> Option<Outcome> {
+        let test = self.test.as_mut()?;
+        let (is_confirming, standing) = (test.group.is_to_be_confirmed(), test.group.standing);
+        (test.pairs, test.secs) = (test.pairs + 1, test.secs + secs);
+        if let Some(pair) = pair {
+            test.group.effect.update(pair, if is_confirming { IS_RESTING } else { 0.0 });
+            self.is_unrelieved = gauge.headroom(pair.values[0]).is_some_and(|it| it < 0.0);
         }
-    }
+        let harm = test.group.effect.above(MATERIAL * gauge.threshold());
+        let (clear, sure, (most_pairs, most_secs)) = match (is_confirming, standing) {
+            (false, _) => (SEARCH_ERROR, ACQUITTAL_ERROR, SEARCH_LENGTH),
+            (true, Standing::Untested | Standing::FirstHalf) => {
+                (SEARCH_ERROR, CONVICTION_ERROR, CONFIRMATION_LENGTH)
+            }
+            (true, Standing::Harmful | Standing::Pool) => {
+                (ACQUITTAL_ERROR, CONVICTION_ERROR, CONFIRMATION_LENGTH)
+            }
+        };
+        let is_sure = harm >= 1.0 - sure && (test.pairs >= LEAST_PAIRS || !is_confirming);
+        let is_slight =
+            standing != Standing::Pool && test.group.effect.above(SLIGHT * gauge.threshold()) < 0.5;
+        if harm > clear && !is_sure && (test.pairs < most_pairs || test.secs < most_secs) {
+            return None;
+        }
 
-    #[test]
-    fn a_suspect_who_stands_out_costs_one_probe_and_a_wrong_lead_one_more() {
-        let weights = [[100.0].as_slice(), &[1.0; 16]].concat();
-        assert_eq!(search(&weights, &[0]), (vec![subject(0)], 1));
-        assert_eq!(search(&weights, &[16]), (vec![subject(16)], 6));
+        let Test { mut group, pairs, others, .. } = self.test.take()?;
+        let jobs = subjects(&group.suspects);
+        // If these explain the harm, whether the other half does any is left to the next audit.
+        let explains =
+            |whole: &mut Group| group.effect.median() >= MOST_OF_IT * whole.effect.median();
+        let has_other = standing == Standing::FirstHalf
+            && (!is_sure
+                || is_slight
+                || self.cause.is_breach()
+                || self.waiting.pop_if(explains).is_none());
+        if is_sure && is_confirming {
+            self.has_convicted = true;
+            let effects = [(self.gauge, group.effect)].into_iter().chain(others).collect();
+            return Some(Outcome::Convicted(Conviction { jobs, pairs, effects }));
+        }
+        if harm <= 0.5 || (is_confirming && !is_slight) {
+            self.is_in_doubt |= harm > clear;
+            if let Some(next) = self.waiting.last_mut().filter(|_| standing == Standing::FirstHalf)
+            {
+                next.standing = Standing::Harmful;
+            }
+            return Some(Outcome::Released(jobs, (harm / (1.0 - harm)).max(0.5)));
+        }
+        group.standing = Standing::Harmful;
+        if is_slight {
+            self.slight.push(group);
+        } else {
+            // If its other half is still held, that goes first, and is likely to be let go at once.
+            self.waiting.insert(self.waiting.len() - usize::from(has_other), group);
+        }
+        Some(Outcome::Narrowed(jobs))
     }
 }

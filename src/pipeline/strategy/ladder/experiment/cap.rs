@@ -1,0 +1,254 @@
+//! The limit on jobs that are guilty: the loosest that keeps each of their victims within its budget.
+
+use std::time::Duration;
+
+use super::super::settings::Ladder;
+use super::effect::{Distribution, Effect, Prior, loss_of, size_of};
+use super::jobs::Jobs;
+use super::pair::Observation;
+use super::search::{CONVICTION_ERROR, Conviction, IS_RESTING, MATERIAL};
+use super::victims::{Gauge, GaugeId, Victims};
+use crate::model::{Cpus, Time};
+use crate::pipeline::indicator::Kind;
+use crate::pipeline::{Contention, Subject};
+
+/// The chance with which a limit keeps the budget. Its pairs pause the jobs too, which adds a margin.
+const ASSURANCE: f64 = 0.5;
+/// A limit ends when its harm, or a miss of the victim's own target, has no more than this chance.
+const ENDING_ERROR: f64 = 0.2;
+/// It is not changed for less than this share of itself.
+const LEAST_CHANGE: f64 = 0.08;
+/// The guilty get at least this share of a budget, whatever the others take.
+const LEAST_PART: f64 = 0.2;
+/// A limit that a victim's signal no longer speaks for ends after this many seconds, or values.
+const SILENCE: f64 = 30.0;
+
+/// What the jobs do to one victim.
+pub(super) struct Claim {
+    pub(super) gauge: GaugeId,
+    pub(super) effect: Effect,
+    pub(super) distribution: Distribution,
+    updated: Time,
+    /// Only a proven harm holds them back.
+    is_proven: bool,
+}
+
+/// Why a limit is what it is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ground {
+    Budget,
+    Waiting,
+    Target,
+    /// No victim needs it any more.
+    None,
+}
+
+pub(super) struct Cap {
+    pub(super) jobs: Vec<Subject>,
+    pub(super) cause: Contention,
+    /// The one that holds the jobs back the most comes first.
+    pub(super) claims: Vec<Claim>,
+    pub(super) ground: Ground,
+    /// The share of their demand that they get, and that the evidence calls for.
+    pub(super) share: f64,
+    wanted: f64,
+    pub(super) changed: Time,
+    /// It has yet to be asked for.
+    pub(super) is_new: bool,
+    /// The least time before it is loosened.
+    pub(super) hold: Duration,
+    /// The share from which it was last loosened.
+    loosened_from: Option<f64>,
+    pub(super) next_pair: Time,
+    /// The pairs that have had to let them go. Each doubles the wait for the next.
+    pub(super) rechecks: u32,
+    pub(super) starved_since: Option<Time>,
+}
+
+impl Claim {
+    fn new(gauge: GaugeId, effect: Effect, victims: &Victims, now: Time) -> Self {
+        // Nothing is gained by loosening a limit on waiting, so its curve is never learnt.
+        let has_curve = victims.get(gauge).is_some_and(Gauge::may_lag);
+        let effect = if has_curve { effect.with_curves() } else { effect };
+        let mut claim = Self {
+            gauge,
+            distribution: effect.distribution(),
+            effect,
+            updated: now,
+            is_proven: false,
+        };
+        victims.get(gauge).inspect(|gauge| claim.review(gauge));
+        claim
+    }
+
+    fn review(&mut self, gauge: &Gauge) {
+        self.distribution = self.effect.distribution();
+        self.is_proven |= self.effect.above(MATERIAL * gauge.threshold()) >= 1.0 - CONVICTION_ERROR;
+    }
+
+    /// The share of their demand that this victim can bear. `part` is what these jobs may take of its
+    /// budget, and `share` what they have now.
+    fn bearable(&self, gauge: &Gauge, part: f64, share: f64, settings: &Ladder) -> (f64, Ground) {
+        let at_worst = self.distribution.quantile(1.0 - ENDING_ERROR, 1.0);
+        if gauge.indicator.kind == Kind::CpuWait {
+            // The margin keeps a wait that is near its bound from ending the limit every other time.
+            return match at_worst > gauge.threshold() / 2.0 {
+                true => (
+                    self.distribution.share_within(size_of(settings.max_wait.0), ASSURANCE),
+                    Ground::Waiting,
+                ),
+                false => (1.0, Ground::None),
+            };
+        }
+        let headroom = gauge.series.recent.and_then(|it| gauge.headroom(it));
+        let (size, ground) = match headroom.map(|it| it + self.distribution.quantile(0.5, share)) {
+            Some(alone) if alone >= at_worst => return (1.0, Ground::None),
+            // Where it misses the target even alone, no limit would mend that.
+            Some(alone) if alone > 0.0 && alone < part => {
+                (alone.max(LEAST_PART * part), Ground::Target)
+            }
+            _ => (part, Ground::Budget),
+        };
+        (self.distribution.share_within(size, ASSURANCE), ground)
+    }
+}
+
+impl Cap {
+    pub(super) fn new(
+        conviction: Conviction,
+        cause: Contention,
+        hold: Duration,
+        victims: &Victims,
+        now: Time,
+    ) -> Self {
+        let claim = |(gauge, effect)| Claim::new(gauge, effect, victims, now);
+        Self {
+            jobs: conviction.jobs,
+            cause,
+            claims: conviction.effects.into_iter().map(claim).collect(),
+            ground: Ground::Budget,
+            share: 1.0,
+            wanted: 1.0,
+            changed: now,
+            is_new: true,
+            hold,
+            loosened_from: None,
+            next_pair: now,
+            rechecks: 0,
+            starved_since: None,
+        }
+    }
+
+    pub(super) fn claim(&self, gauge: GaugeId) -> Option<&Claim> {
+        self.claims.iter().find(|it| it.gauge == gauge)
+    }
+
+    pub(super) fn harms(&self, gauge: GaugeId) -> bool {
+        self.claim(gauge).is_some_and(|it| it.is_proven)
+    }
+
+    pub(super) fn cpus(&self, job: Subject, share: f64, jobs: &Jobs, settings: &Ladder) -> Cpus {
+        Cpus((share * jobs.demand(job)).max(settings.throttle.0))
+    }
+
+    /// The share of their demand that they run at.
+    pub(super) fn running_share(&self, jobs: &Jobs, settings: &Ladder, now: Time) -> f64 {
+        let sum = |of: &dyn Fn(Subject) -> f64| self.jobs.iter().map(|&job| of(job)).sum::<f64>();
+        let (allowed, used) = (
+            sum(&|job| self.cpus(job, self.share, jobs, settings).0),
+            sum(&|job| jobs.steady_use(job)),
+        );
+        let is_idling = now.since(self.changed) >= settings.hold && used < allowed / 2.0;
+        (if is_idling { used } else { allowed } / sum(&|job| jobs.demand(job))).min(1.0)
+    }
+
+    pub(super) fn learn(&mut self, id: GaugeId, pair: &Observation, victims: &Victims, now: Time) {
+        let Some(gauge) = victims.get(id) else { return };
+        let place = self.claims.iter().position(|it| it.gauge == id).unwrap_or_else(|| {
+            self.claims.push(Claim::new(
+                id,
+                Effect::new(Prior::open(), gauge.may_lag()),
+                victims,
+                now,
+            ));
+            self.claims.len() - 1
+        });
+        let claim = &mut self.claims[place];
+        claim
+            .effect
+            .age(gauge.lifetimes(now.secs_since(std::mem::replace(&mut claim.updated, now))));
+        claim.effect.update(pair, IS_RESTING);
+        claim.review(gauge);
+    }
+
+    /// A detector reports harm to a victim, which may be that they have got worse.
+    pub(super) fn heed_alarm(&mut self, gauge: GaugeId, now: Time) {
+        if self.ground != Ground::Waiting && self.harms(gauge) {
+            self.next_pair = self.next_pair.min(now);
+        }
+    }
+
+    /// Follows the evidence: at once if that is tighter, and by steps if it is looser. `sharers` counts
+    /// the limits that share a victim's budget. Returns whether the limit has changed.
+    pub(super) fn retune(
+        &mut self,
+        victims: &Victims,
+        sharers: impl Fn(GaugeId) -> usize,
+        settings: &Ladder,
+        now: Time,
+    ) -> bool {
+        let bearable = |claim: &Claim| {
+            let gauge = victims.get(claim.gauge).filter(|_| claim.is_proven)?;
+            let is_silent =
+                now.secs_since(gauge.series.last) > SILENCE * gauge.series.period().max(1.0);
+            let taken =
+                gauge.effect.as_ref().map_or(0.0, |it| it.distribution().quantile(0.05, 1.0));
+            let left = (gauge.threshold() - taken).max(LEAST_PART * gauge.threshold());
+            let part = left / sharers(claim.gauge).max(1) as f64;
+            (!is_silent && !victims.is_overruled(claim.gauge, now))
+                .then(|| claim.bearable(gauge, part, self.share, settings))
+        };
+        let demands =
+            self.claims.iter().enumerate().filter_map(|(place, it)| Some((place, bearable(it)?)));
+        let strictest = demands.min_by(|a, b| a.1.0.total_cmp(&b.1.0));
+        let (place, (wanted, ground)) =
+            strictest.filter(|it| it.1.0 < 1.0).unwrap_or((0, (1.0, Ground::None)));
+        if !self.claims.is_empty() {
+            self.claims.swap(0, place);
+        }
+        (self.wanted, self.ground) = (wanted, ground);
+
+        let share = if wanted < self.share * (1.0 - LEAST_CHANGE) {
+            // It has to take back a step that it made.
+            if self
+                .loosened_from
+                .take_if(|from| wanted < 1.2 * *from && wanted < self.share / 1.5)
+                .is_some()
+            {
+                self.hold = self.hold.saturating_mul(2).min(settings.max_hold);
+            }
+            wanted
+        } else if wanted >= (self.share * (1.0 + LEAST_CHANGE)).min(1.0)
+            && now.since(self.changed) >= self.hold
+        {
+            self.loosened_from = Some(self.share);
+            let first_step =
+                if wanted < 1.0 { 0.0 } else { 1.0 / f64::from(1u32 << settings.steps.0) };
+            wanted.min((2.0 * self.share).max(first_step))
+        } else {
+            return false;
+        };
+        (self.share, self.changed) = (share, now);
+        true
+    }
+
+    /// Whether the evidence, and not just the slow way back from it, keeps them below this share.
+    pub(super) fn must_stay_below(&self, share: f64) -> bool {
+        self.wanted < share
+    }
+
+    /// The share of speed that they cost their worst victim with this share of their demand.
+    pub(super) fn loss_at(&self, share: f64) -> f64 {
+        self.claims.first().map_or(0.0, |claim| loss_of(claim.distribution.quantile(0.5, share)))
+    }
+}
