@@ -67,6 +67,40 @@ tests:
         eval_time: 20m
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
 
+  - name: SlackwaterOverBudget
+    interval: 1m
+    input_series:
+      - series: slackwater_executor_slowdown_low_ratio{instance="bad", executor="web", signal="ipc"}
+        values: 0.06x20
+      - series: slackwater_executor_slowdown_budget_ratio{instance="bad", executor="web", signal="ipc"}
+        values: 0.05x20
+      - series: slackwater_executor_meets_target{instance="bad", executor="web", signal="ipc"}
+        values: 0x20
+      - series: slackwater_executor_slowdown_low_ratio{instance="unsure", executor="web", signal="ipc"}
+        values: 0.04x20
+      - series: slackwater_executor_slowdown_budget_ratio{instance="unsure", executor="web", signal="ipc"}
+        values: 0.05x20
+      - series: slackwater_executor_meets_target{instance="unsure", executor="web", signal="ipc"}
+        values: 0x20
+      - series: slackwater_executor_slowdown_ratio{instance="unsure", executor="web", signal="ipc"}
+        values: 0.2x20
+      - series: slackwater_executor_slowdown_low_ratio{instance="brief", executor="web", signal="ipc"}
+        values: 0.3x9 0.01 0.3x9
+      - series: slackwater_executor_slowdown_budget_ratio{instance="brief", executor="web", signal="ipc"}
+        values: 0.05x20
+      - series: slackwater_executor_meets_target{instance="brief", executor="web", signal="ipc"}
+        values: 0x20
+      - series: slackwater_executor_slowdown_low_ratio{instance="on-target", executor="web", signal="ipc"}
+        values: 0.3x20
+      - series: slackwater_executor_slowdown_budget_ratio{instance="on-target", executor="web", signal="ipc"}
+        values: 0.05x20
+      - series: slackwater_executor_meets_target{instance="on-target", executor="web", signal="ipc"}
+        values: 1x20
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SlackwaterOverBudget", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
   - name: SlackwaterActionsFailing
     interval: 1m
     input_series:
@@ -76,10 +110,14 @@ tests:
         values: 0 1x19
       - series: slackwater_outcomes_total{instance="good", action="freeze", status="done"}
         values: 0+1x20
+      - series: slackwater_probes_total{instance="good", action="freeze", status="done"}
+        values: 0+20x20
+      - series: slackwater_probes_total{instance="unpausable", action="freeze", status="failed"}
+        values: 0x15 1x4
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertname="SlackwaterActionsFailing", alertstate="firing"})
         eval_time: 20m
-        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+        exp_samples: [{labels: '{instance="bad"}', value: 1}, {labels: '{instance="unpausable"}', value: 1}]
 
   - name: SlackwaterLimitsOverwritten
     interval: 1m

@@ -39,8 +39,22 @@ groups:
         annotations:
           summary: '{{ $labels.executor }} on {{ $labels.instance }} is still harmed. The cause may not be revocable work.'
 
+      - alert: SlackwaterOverBudget
+        # Without `signal`, so that a change of signal does not start the wait again.
+        expr: |
+          max without (signal) (
+            slackwater_executor_slowdown_low_ratio > slackwater_executor_slowdown_budget_ratio
+            unless slackwater_executor_meets_target == 1
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.executor }} on {{ $labels.instance }} loses at least {{ $value | humanizePercentage }} of its speed to batch work, which is over its budget.'
+
       - alert: SlackwaterActionsFailing
-        expr: increase(slackwater_outcomes_total{status="failed"}[15m]) > 0
+        expr: |
+          increase(slackwater_outcomes_total{status="failed"}[15m]) > 0
+          or increase(slackwater_probes_total{status="failed"}[15m]) > 0
         labels: {severity: warning}
         annotations:
           summary: Slackwater on {{ $labels.instance }} could not {{ $labels.action }}. `slackwater status` says why.

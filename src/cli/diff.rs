@@ -15,7 +15,7 @@ use crate::model::{Approx, Text};
 use crate::playback::Player;
 use crate::scoring::{row, table};
 use crate::sidecar::Misuse;
-use crate::sink::{clock, describe, write_json_line};
+use crate::sink::{clock, describe_news, write_json_line};
 use crate::tune::comparison::{Comparison, Side, Step, Totals, changes};
 
 #[derive(clap::Args)]
@@ -95,7 +95,7 @@ fn text(step: &Step, gap: &str) -> String {
     let mut text = String::from(gap);
     for (side, event) in &step.differences {
         let sign = if *side == Side::Old { '-' } else { '+' };
-        let ((label, rest), index) = (describe(event, false), format!("#{}", step.index));
+        let ((label, rest), index) = (describe_news(event, false), format!("#{}", step.index));
         text += &format!("{sign} {} {index:>6}  {label:<14} {rest}\n", clock(step.time));
     }
     if let Some(reason) = step.last_exact {
@@ -131,13 +131,23 @@ fn summary(comparison: &Comparison, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         }
     };
     let line = |name: &str, totals: &Totals| {
-        let Totals { contentions, demotions, throttles, freezes, kills, mean_estimate } = totals;
-        let counts = [contentions, demotions, throttles, freezes, kills].map(u64::to_string);
+        let Totals { contentions, demotions, throttles, freezes, kills, probes, mean_estimate } =
+            totals;
+        let counts =
+            [contentions, demotions, throttles, freezes, kills, probes].map(u64::to_string);
         let slack = mean_estimate.map_or("-".into(), |cpus| Approx(cpus).to_string());
         row(name, counts.into_iter().chain([slack]))
     };
-    let header =
-        ["", "Reports of harm", "Demotions", "Throttles", "Freezes", "Kills", "Mean slack, CPUs"];
+    let header = [
+        "",
+        "Reports of harm",
+        "Demotions",
+        "Throttles",
+        "Freezes",
+        "Kills",
+        "Probes",
+        "Mean slack, CPUs",
+    ];
     let [old, new] = comparison.totals();
     table(f, &title, 1, &header, [line("old", old), line("new", new)])
 }

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::model::{Approx, Class, Cpus, ExecutorId, State, Text, Time};
-use crate::pipeline::FigureState;
-use crate::sink::clock;
+use crate::pipeline::{FigureState, Mode};
+use crate::sink::{SlowdownStatus, clock};
 
 /// The parts of a sidecar's answer that are shown. A trace that is played gives the same.
 #[derive(Clone, Default, Deserialize)]
@@ -23,6 +23,8 @@ pub(super) struct Overview {
     pub(super) pid: Option<u32>,
     pub(super) config: String,
     pub(super) enforcing: bool,
+    #[serde(default)]
+    pub(super) measuring: bool,
     pub(super) paused: bool,
     pub(super) valves: BTreeMap<String, bool>,
     pub(super) estimate: Option<Cpus>,
@@ -44,6 +46,10 @@ pub(super) struct ExecutorStatus {
     /// The state is wanted, but not in force.
     #[serde(default)]
     pub(super) failed: bool,
+    /// Its limit is a probe's.
+    #[serde(default)]
+    pub(super) probed: bool,
+    pub(super) slowdown: Option<SlowdownStatus>,
     pub(super) signals: Signals,
 }
 
@@ -77,6 +83,14 @@ impl Overview {
         Self::deserialize(answer).context("the sidecar's answer is not understood")
     }
 
+    pub(super) fn mode(&self) -> Mode {
+        match (self.enforcing, self.measuring) {
+            (true, _) => Mode::Enforcing,
+            (_, true) => Mode::Measuring,
+            _ => Mode::Observing,
+        }
+    }
+
     /// What has been written to the host, a line each.
     pub(super) fn limits(&self) -> impl Iterator<Item = String> {
         self.limits.iter().map(|limit| {
@@ -108,7 +122,7 @@ impl Overview {
     pub(super) fn write(&self, out: &mut impl Write) -> io::Result<()> {
         const RECENT_SHOWN: usize = 15;
         let source = self.pid.map_or("Trace".into(), |pid| format!("Sidecar {pid}"));
-        let mode = if self.enforcing { "enforcing" } else { "observing" };
+        let mode = self.mode();
         let paused = if self.paused { ", PAUSED" } else { "" };
         writeln!(out, "{source}: {mode}{paused}, {}, sample #{}", Text(&self.config), self.index)?;
         writeln!(out, "Node:{}", self.node)?;
@@ -122,11 +136,15 @@ impl Overview {
         let counts: Vec<_> =
             self.counts.iter().map(|(name, count)| format!("{name} {count}")).collect();
         writeln!(out, "Counts: {}\n\nExecutors: {}", counts.join(", "), self.executors.len())?;
-        for ExecutorStatus { executor, class, state, failed, signals } in &self.executors {
+        for ExecutorStatus { executor, class, state, failed, probed, slowdown, signals } in
+            &self.executors
+        {
             let state =
                 if *class == Class::Revocable { format!(", {state}") } else { String::new() };
             let failed = if *failed { ", which has FAILED and is not in force" } else { "" };
-            writeln!(out, "  {executor}: {class}{state}{failed}\n   {signals}")?;
+            let probed = if *probed { " for a moment, to measure" } else { "" };
+            let slowdown = slowdown.as_ref().map(|it| format!(", {it}")).unwrap_or_default();
+            writeln!(out, "  {executor}: {class}{state}{probed}{failed}{slowdown}\n   {signals}")?;
         }
         if self.pid.is_some() {
             writeln!(out, "\nLimits in force: {}", self.limits.len())?;

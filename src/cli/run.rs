@@ -8,6 +8,7 @@ use anyhow::Context;
 
 use super::Policy;
 use crate::model::Glob;
+use crate::pipeline::Mode;
 use crate::sidecar::{self, Options};
 use crate::sink::BackgroundWriter;
 
@@ -23,6 +24,9 @@ pub(super) struct Arguments {
     /// Carry the corrections out. Without this they are only reported
     #[arg(long)]
     enforce: bool,
+    /// Measure what production loses to revocable work, by pausing that briefly, and do nothing else
+    #[arg(long, conflicts_with = "enforce")]
+    measure: bool,
     /// Write a recording that `replay` turns into the same corrections
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
@@ -42,8 +46,12 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { production, revocable, enforce, record, state_dir, listen, policy, .. } =
-        arguments;
+    let Arguments { production, revocable, record, state_dir, listen, policy, .. } = arguments;
+    let mode = match (arguments.enforce, arguments.measure) {
+        (true, _) => Mode::Enforcing,
+        (_, true) => Mode::Measuring,
+        _ => Mode::Observing,
+    };
     let out = BackgroundWriter::spawn("output", io::stdout())
         .context("cannot start the output's thread")?;
     let options = Options {
@@ -53,10 +61,10 @@ pub(super) fn run(arguments: Arguments) -> anyhow::Result<()> {
         revocable,
         platform: arguments.platform.choose()?,
         listen,
-        enforce,
+        mode,
         record,
         state_dir,
         duration: arguments.duration.map(Into::into),
     };
-    sidecar::run(options, policy.output.sink(out, false, !enforce))
+    sidecar::run(options, policy.output.sink(out, false, mode == Mode::Observing))
 }

@@ -16,6 +16,7 @@ mod float;
 mod frame;
 mod guard;
 mod metadata;
+mod mode;
 mod names;
 mod pace;
 mod plan;
@@ -44,6 +45,7 @@ pub use frame::Frame;
 pub(crate) use frame::Switches;
 pub use guard::Guard;
 pub(crate) use metadata::{Need, Sampling, Unit};
+pub(crate) use mode::Mode;
 pub use plan::Plan;
 pub use roster::SampleError;
 #[cfg(test)]

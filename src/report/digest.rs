@@ -12,9 +12,9 @@ use super::node::{Node, Sum};
 use super::series::MOST_ROOM;
 use super::totals::{Totals, credit};
 use super::watched::Watched;
-use crate::model::{Action, Correction, Cpus, Event, Evidence, Reading, Sample};
-use crate::pipeline::{ExecutorView, Pipeline, SampleError, Tick};
-use crate::sink::describe_attribution;
+use crate::model::{Action, Correction, Cpus, Event, Evidence, Reading, Sample, Status};
+use crate::pipeline::{ExecutorView, Mode, Pipeline, SampleError, Tick};
+use crate::sink::{describe_attribution, is_paused_to_measure, slowdown_of};
 use crate::trace::ConfigText;
 
 pub(crate) struct Digest {
@@ -76,6 +76,7 @@ impl Summary {
         let moment = Moment { at: span.to, index: tick.index(), clock: tick.time() };
         self.totals.samples += 1;
         self.totals.samples_applied += u64::from(is_applied);
+        self.totals.samples_measuring += u64::from(tick.mode(is_applied) == Mode::Measuring);
         self.totals.covered_secs += span.secs();
 
         // An outcome may be the last that is heard of an executor, so it comes before departures.
@@ -96,7 +97,7 @@ impl Summary {
             self.totals.count(event);
             match event {
                 Event::Contention(report) => self.take_contention(&report.evidence, span),
-                Event::Correction(it) => self.take_correction(it, moment, is_applied),
+                Event::Correction(it) if !it.probe => self.take_correction(it, moment, is_applied),
                 Event::Attribution(it) => {
                     self.totals.unprobed += u64::from(!is_applied);
                     let (label, text) = describe_attribution(it);
@@ -126,6 +127,17 @@ impl Summary {
     fn take_outcomes(&mut self, tick: &Tick<'_>, moment: Moment) {
         for event in tick.events() {
             let Event::Outcome(outcome) = event else { continue };
+            if outcome.probe {
+                if outcome.status == Status::Failed {
+                    self.events.notice(
+                        moment,
+                        "probe failed",
+                        Some(&outcome.target),
+                        &outcome.detail,
+                    );
+                }
+                continue;
+            }
             let present = self.executors.target(&outcome.target);
             let mut ordered = present.iter().flat_map(|present| &present.ordered);
             let serial = ordered.find(|(action, _)| *action == outcome.action).map(|it| it.1);
@@ -153,7 +165,8 @@ impl Summary {
         let Some(work) = present.cpu_use.take(reading) else { return };
         credit(&mut present.lane.cpu_secs, work.cpu_secs);
         if present.lane.is_revocable() {
-            self.totals.add_revocable(&mut present.cpu_use, work, present.state.limit, is_applied);
+            let limit = (present.state.limit, present.before_probe.is_some());
+            self.totals.add_revocable(&mut present.cpu_use, work, limit, is_applied);
         } else {
             credit(&mut self.totals.protected_cpu_secs, work.cpu_secs);
         }
@@ -171,11 +184,17 @@ impl Summary {
             present.lane.present_secs += span.secs();
             if present.lane.is_revocable() {
                 revocable.add(usage);
-                present.lane.restrain(span, present.state, self.room);
+                let lasting = present.lasting_state();
+                present.lane.restrain(span, lasting, self.room);
+                present.before_probe = is_paused_to_measure(view).then_some(lasting.limit);
                 present.state = view.state();
             } else {
                 protected.add(usage);
                 self.totals.protected_secs += span.secs();
+                if let Some(slowdown) = slowdown_of(view) {
+                    present.lane.slowdown.get_or_insert_default().add(span, &slowdown, self.room);
+                    slowdown.err().into_iter().for_each(|why| self.totals.unmeasured.add(why));
+                }
                 self.take_health(view, meter);
             }
         }

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use super::axis::{Pace, Span};
 use super::lane::Lane;
 use super::series::{LEAST_ROOM, MOST_ROOM};
+use super::slowdown::Average;
 use super::totals::CpuUse;
-use crate::model::{Action, Arrival, Class, ExecutorId, Slot, State};
+use crate::model::{Action, Arrival, Class, ExecutorId, Limit, Slot, State};
 
 /// How many lanes a page has for protected executors, and how many for revocable ones.
 pub(super) const MOST_LANES: usize = 400;
@@ -24,8 +25,17 @@ pub(super) struct Present {
     pub(super) reading: Option<Span>,
     /// Its wanted state since the sample before.
     pub(super) state: State,
+    /// While the limit in that is a probe's, the one that it had before.
+    pub(super) before_probe: Option<Limit>,
     /// The serial number of its latest correction of each sort, which an outcome may yet answer.
     pub(super) ordered: Vec<(Action, u64)>,
+}
+
+impl Present {
+    /// Its wanted state, probes aside.
+    pub(super) fn lasting_state(&self) -> State {
+        State { limit: self.before_probe.unwrap_or(self.state.limit), ..self.state }
+    }
 }
 
 /// The lanes of one side, protected or revocable, whose executors have left.
@@ -58,9 +68,19 @@ impl Archive {
         }
     }
 
-    /// Keeps the most telling `lanes`, in that order, with `room` buckets in each series.
+    /// The lane with the highest average slowdown.
+    pub(super) fn worst(&self) -> Option<(&Lane, Average)> {
+        let measured = self.lanes.iter().filter_map(|lane| Some((lane, lane.average_slowdown()?)));
+        measured
+            .max_by(|a, b| a.1.loss.value.total_cmp(&b.1.loss.value).then(b.0.key.cmp(&a.0.key)))
+    }
+
+    /// Keeps the worst and then the most telling `lanes`, in that order, with `room` buckets in each
+    /// series.
     pub(super) fn shrink_to(&mut self, lanes: usize, room: usize) {
-        self.lanes.sort_by_key(|lane| (Reverse(lane.interest()), lane.key));
+        let worst = self.worst().map(|(lane, _)| lane.key);
+        self.lanes
+            .sort_by_key(|lane| (Some(lane.key) != worst, Reverse(lane.interest()), lane.key));
         self.left_out += self.lanes.len().saturating_sub(lanes) as u64;
         self.lanes.truncate(lanes);
         self.lanes.iter_mut().for_each(|lane| lane.shrink_to(room));
@@ -107,8 +127,10 @@ impl Executors {
         if self.by_slot.len() <= index {
             self.by_slot.resize_with(index + 1, || None);
         }
-        let (slot, (cpu_use, pace, reading, state, ordered)) = (arrival.slot, Default::default());
-        self.by_slot[index] = Some(Present { slot, lane, cpu_use, pace, reading, state, ordered });
+        let (slot, (cpu_use, pace, reading, state, before_probe, ordered)) =
+            (arrival.slot, Default::default());
+        self.by_slot[index] =
+            Some(Present { slot, lane, cpu_use, pace, reading, state, before_probe, ordered });
     }
 
     pub(super) fn depart(&mut self, slot: Slot) {

@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer};
 
 use super::axis::Span;
 use super::series::Series;
+use super::slowdown::{Average, SlowdownTrack};
 use crate::model::{Class, Evidence, Executor, ExecutorId, Limit, State};
 
 /// How many values from either side of a correction its close-up has.
@@ -124,6 +125,8 @@ pub(super) struct Lane {
     pub(super) plots: Plots,
     /// The levels that [`restraint_level`] gives.
     restraint: Series,
+    /// Only production has one.
+    pub(super) slowdown: Option<SlowdownTrack>,
     pub(super) limits: u64,
     pub(super) kills: u64,
     pub(super) cpu_secs: Option<f64>,
@@ -151,6 +154,7 @@ impl Lane {
             present_secs: 0.0,
             plots: Plots::default(),
             restraint: Series::default(),
+            slowdown: None,
             limits: 0,
             kills: 0,
             cpu_secs: None,
@@ -168,21 +172,27 @@ impl Lane {
         }
     }
 
+    pub(super) fn average_slowdown(&self) -> Option<Average> {
+        self.slowdown.as_ref()?.average
+    }
+
     /// The greater it is, the more a reader would miss the lane.
     pub(super) fn interest(&self) -> (u64, u64, u64, u64) {
         let millis = |secs: f64| (secs * 1e3) as u64;
         let Harm { contentions, secs, .. } = self.plots.harm;
         let (work, life) = (millis(self.cpu_secs.unwrap_or(0.0)), millis(self.present_secs));
+        let over_budget = self.average_slowdown().map_or(0.0, |it| it.over_budget_secs);
         match self.class {
             Class::Revocable => (self.kills, self.limits, work, life),
-            _ => (millis(secs), contentions, work, life),
+            _ => (millis(secs.max(over_budget)), contentions, work, life),
         }
     }
 
     /// Those that have values.
     pub(super) fn series(&self) -> impl Iterator<Item = &Series> {
         let of_tracks = self.plots.tracks.iter().flat_map(|track| [&track.values, &track.baseline]);
-        of_tracks.chain([&self.restraint]).filter(|series| !series.is_empty())
+        let of_slowdown = self.slowdown.iter().flat_map(SlowdownTrack::series);
+        of_tracks.chain(of_slowdown).chain([&self.restraint]).filter(|series| !series.is_empty())
     }
 
     pub(super) fn buckets(&self) -> usize {
@@ -192,5 +202,7 @@ impl Lane {
     pub(super) fn shrink_to(&mut self, room: usize) {
         self.plots.shrink_to(room);
         self.restraint.shrink_to(room);
+        let of_slowdown = self.slowdown.iter_mut().flat_map(SlowdownTrack::series_mut);
+        of_slowdown.for_each(|series| series.shrink_to(room));
     }
 }

@@ -15,6 +15,7 @@ mod node;
 mod page;
 mod page_file;
 mod series;
+mod slowdown;
 #[cfg(test)]
 mod tests;
 mod totals;

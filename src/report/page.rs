@@ -11,10 +11,11 @@ use super::executors::MOST_LANES;
 use super::figures::Outage;
 use super::lane::Lane;
 use super::node::Node;
-use super::sentence;
 use super::series::{LEAST_ROOM, MOST_ROOM};
+use super::slowdown::Average;
 use super::totals::Totals;
 use super::watched::Watched;
+use super::{ExecutorName, executor_name, sentence};
 
 const MARKUP: &str = include_str!("page/page.html");
 const STYLE: &str = include_str!("page/page.css");
@@ -25,6 +26,7 @@ const SCRIPT: &str = concat!(
     include_str!("page/axis.js"),
     include_str!("page/plot.js"),
     include_str!("page/ledger.js"),
+    include_str!("page/slowdown.js"),
     include_str!("page/lanes.js"),
     include_str!("page/events.js"),
     include_str!("page/main.js"),
@@ -71,6 +73,8 @@ struct Data<'a> {
     heading: &'a Heading,
     axis: &'a Axis,
     ledger: &'a Totals,
+    /// The production executor with the highest average slowdown.
+    worst: &'a Option<(ExecutorName, Average)>,
     has_revocable: bool,
     broken_figures: Vec<&'a Outage>,
     #[serde(flatten)]
@@ -133,13 +137,15 @@ impl Summary {
             self.events.shrink_to(entries);
         }
         self.executors.close();
+        let worst = self.executors.protected.worst();
+        let worst = worst.map(|(lane, average)| (executor_name(&lane.id), average));
         let (mut lanes, mut room) = (MOST_LANES, MOST_ROOM);
         loop {
             self.executors.protected.shrink_to(lanes, room);
             self.executors.revocable.shrink_to(lanes, room);
             self.node.plots.shrink_to(room);
             self.watched.shrink_to(lanes);
-            let data = embed(&self.data(heading))?;
+            let data = embed(&self.data(heading, &worst))?;
             if data.len() <= most_bytes || room <= LEAST_ROOM {
                 return Ok(data);
             }
@@ -151,9 +157,17 @@ impl Summary {
         }
     }
 
-    fn data<'a>(&'a self, heading: &'a Heading) -> Data<'a> {
+    fn data<'a>(
+        &'a self,
+        heading: &'a Heading,
+        worst: &'a Option<(ExecutorName, Average)>,
+    ) -> Data<'a> {
         let archives = [
-            (&self.executors.protected, "protected", "longest in contention, and then the busiest"),
+            (
+                &self.executors.protected,
+                "protected",
+                "most slowed, those longest in harm, and then the busiest",
+            ),
             (&self.executors.revocable, "revocable", "most corrected, and then the busiest"),
         ];
         let lanes = archives.into_iter().filter(|(archive, ..)| archive.left_out > 0).map(
@@ -169,6 +183,7 @@ impl Summary {
             heading,
             axis: &self.axis,
             ledger: &self.totals,
+            worst,
             has_revocable: self.executors.has_had_revocable,
             broken_figures: self.outages.shown(),
             watched: &self.watched,

@@ -3,10 +3,11 @@ use std::time::Duration;
 use approx::assert_relative_eq;
 use serde_json::{Value, json};
 
+use super::axis::Span;
 use super::{Digest, Heading};
 use crate::model::{
-    Action, ActionResult, Arrival, Class, Cpus, Executor, ExecutorId, Nanos, Reading, Sample, Slot,
-    Stall, Status,
+    Action, ActionResult, Arrival, Class, Cpus, Executor, ExecutorId, Loss, Nanos, Reading, Sample,
+    Slot, Slowdown, Stall, Status, Unmeasured,
 };
 use crate::pipeline::detector::MissedTarget;
 use crate::pipeline::{Contention, Count, Frame, Guard, Number, Pipeline, Plan, Trigger, Wiring};
@@ -71,6 +72,15 @@ impl Node {
 
     fn steps(&mut self, seconds: u32, stall: f64, job_cpus: f64) {
         (0..seconds).for_each(|_| self.step(Some(stall), Some(job_cpus)));
+    }
+
+    /// Takes it that the executor in `slot` lost `value`, give or take `margin`, from one second to another.
+    fn slow(&mut self, slot: Slot, (from, to): (f64, f64), value: f64, margin: f64) {
+        let lane = &mut self.digest.summary.executors.present(slot).unwrap().lane;
+        let loss = Loss { value, low: value - margin, high: value + margin };
+        let (victim, signal) = (lane.id.clone(), "ipc".into());
+        let slowdown = Slowdown { victim, signal, loss, budget: 0.05, meets_target: false };
+        lane.slowdown.get_or_insert_default().add(Span { from, to }, &Ok(slowdown), 4096);
     }
 
     fn data(mut self) -> Value {
@@ -142,6 +152,47 @@ fn what_was_never_measured_is_absent_from_the_ledger_and_the_plots() {
     }
     assert_eq!(data["protected"][0]["tracks"], json!([]));
     assert_eq!(data["node"].get("revocable"), Some(&Value::Null));
+    let (slowdown, why) = (&data["protected"][0]["slowdown"], Unmeasured::NoExperiment.to_string());
+    assert!(
+        [&data["worst"], &slowdown["average"], &slowdown["value"]].iter().all(|it| it.is_null())
+    );
+    assert_eq!([&data["ledger"]["unmeasured"], &slowdown["unmeasured"]], [&why; 2]);
+}
+
+#[test]
+fn a_slowdown_and_its_interval_are_averaged_over_the_time_for_which_it_was_known() {
+    let mut node = Node::new(None, true);
+    node.slow(WEB, (0.0, 10.0), 0.4, 0.1);
+    node.slow(WEB, (100.0, 130.0), 0.0, 0.02);
+    let worst = &node.data()["worst"];
+    assert_eq!(worst[0], json!(["web", null]));
+    let wanted =
+        [("value", 0.1), ("low", 0.06), ("high", 0.14), ("secs", 40.0), ("over_budget_secs", 10.0)];
+    for (key, value) in wanted {
+        assert_relative_eq!(worst[1][key].as_f64().unwrap(), value, epsilon = 1e-9);
+    }
+}
+
+#[test]
+fn a_week_of_many_victims_fits_a_page_that_keeps_the_worst() {
+    const VICTIMS: u16 = 450;
+    const STEP: f64 = 600.0;
+    let (mut node, mut random) = (Node::new(None, true), fastrand::Rng::with_seed(1));
+    let slots = 2..2 + VICTIMS;
+    slots.clone().for_each(|slot| node.arrive(Slot(slot), &slot.to_string(), Class::Production));
+    node.step(None, None);
+    for slot in slots {
+        let level = if slot == VICTIMS { 0.03 } else { 0.01 };
+        for from in (0..7 * 144).map(|step| f64::from(step) * STEP) {
+            node.slow(Slot(slot), (from, from + STEP), level * random.f64(), 0.02);
+        }
+    }
+    let page = node.digest.into_page(Heading::default()).unwrap();
+    assert!(page.len() < 10_000_000, "{} bytes", page.len());
+    let data = page.split_once(r#"id="data">"#).unwrap().1.split_once("</script>").unwrap().0;
+    let data: Value = serde_json::from_str(data).unwrap();
+    let worst = json!([VICTIMS.to_string(), null]);
+    assert_eq!([&data["worst"][0], &data["protected"][0]["id"]], [&worst; 2]);
 }
 
 #[test]

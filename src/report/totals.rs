@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::lane::Harm;
-use crate::model::{Action, Event, Limit, Nanos, Reading, Status, Time};
+use super::slowdown::Reasons;
+use crate::model::{Action, Cpus, Event, Limit, Nanos, Reading, Status, Time};
 
 /// The time constant of what an executor is taken to want while it is limited.
 const DEMAND_SECS: f64 = 5.0;
@@ -25,6 +26,8 @@ pub(super) struct CpuUse {
     counter: Option<(Time, Nanos)>,
     /// Its recent use while it was free, in CPUs.
     demand: Option<f64>,
+    /// Its cap, probes aside.
+    lasting_cap: Option<Cpus>,
     /// What a kill would discard.
     at_stake_secs: f64,
 }
@@ -78,6 +81,8 @@ struct Loss {
 pub(super) struct Totals {
     pub(super) samples: u64,
     pub(super) samples_applied: u64,
+    /// Those of them in which nothing but probes was.
+    pub(super) samples_measuring: u64,
     /// The time that samples cover, gaps left out.
     pub(super) covered_secs: f64,
     revocable_cpu_secs: Option<f64>,
@@ -86,6 +91,10 @@ pub(super) struct Totals {
     lost: Loss,
     /// By corrections that were not applied.
     would_lose: Loss,
+    /// What revocable work lost while it was paused to measure, which `lost` leaves out.
+    lost_to_probes: f64,
+    /// Why production had no slowdown.
+    pub(super) unmeasured: Reasons,
     pub(super) stall_secs: Option<f64>,
     /// The executors' seconds in which stall was measured.
     pub(super) stall_measured_secs: f64,
@@ -111,6 +120,7 @@ impl Default for ByVerb {
 struct Corrections {
     #[serde(flatten)]
     by_verb: ByVerb,
+    probes: u64,
     failed: u64,
     helped: u64,
     did_not_help: u64,
@@ -125,12 +135,24 @@ impl Totals {
         &mut self,
         cpu_use: &mut CpuUse,
         work: Work,
-        limit: Limit,
+        (limit, is_probe): (Limit, bool),
         is_applied: bool,
     ) {
         credit(&mut self.revocable_cpu_secs, work.cpu_secs);
         let withheld = cpu_use.withheld(work, limit, is_applied);
-        self.loss(is_applied).withheld += withheld;
+        match cpu_use.lasting_cap {
+            _ if !is_probe => {
+                cpu_use.lasting_cap = limit.cpus();
+                self.loss(is_applied).withheld += withheld;
+            }
+            None => self.lost_to_probes += withheld,
+            // Its limit would have withheld all but this much anyway.
+            Some(cap) => {
+                let to_probe = withheld.min(cap.0 * work.secs);
+                self.lost_to_probes += to_probe;
+                self.loss(is_applied).withheld += withheld - to_probe;
+            }
+        }
         // What a limit would have withheld was really used, and a kill cannot cost it again.
         cpu_use.at_stake_secs += work.cpu_secs - if is_applied { 0.0 } else { withheld };
     }
@@ -142,6 +164,7 @@ impl Totals {
     pub(super) fn count(&mut self, event: &Event) {
         let counts = &mut self.corrections;
         let count = match event {
+            Event::Correction(correction) if correction.probe => &mut counts.probes,
             Event::Correction(correction) if !correction.repeat => {
                 counts.by_verb.0.entry(correction.action.verb()).or_default()
             }

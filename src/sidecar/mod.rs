@@ -35,6 +35,7 @@ use crate::http::Runtime;
 use crate::linux::survey::Kind;
 use crate::linux::{Host, descriptors};
 use crate::model::{Command, Glob, Text};
+use crate::pipeline::{self, Raw};
 use crate::sink::Sink;
 use crate::sink::enforce::Enforcer;
 use crate::sink::enforce::cgroups::{CgroupLimits, capabilities};
@@ -50,7 +51,7 @@ pub(crate) struct Options {
     pub(crate) revocable: Vec<Glob>,
     pub(crate) platform: platform::Platform,
     pub(crate) listen: Option<SocketAddr>,
-    pub(crate) enforce: bool,
+    pub(crate) mode: pipeline::Mode,
     pub(crate) record: Option<PathBuf>,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) duration: Option<Duration>,
@@ -59,13 +60,32 @@ pub(crate) struct Options {
 impl Options {
     /// The config, with the command line's globs added.
     fn load_config(&self) -> anyhow::Result<Config> {
-        let mut config =
-            Config::from_text(config::choose(self.config.as_deref(), &self.overrides)?)?;
+        // As an override it is recorded, so a replay decides alike. The last one wins.
+        let is_measuring = self.mode == pipeline::Mode::Measuring;
+        let mut overrides = self.overrides.clone();
+        overrides.extend(is_measuring.then(|| "guard.only_measure=true".into()));
+        let mut config = Config::from_text(config::choose(self.config.as_deref(), &overrides)?)?;
+        if is_measuring && !makes_audits(&config) {
+            bail!(Misuse(format!(
+                "--measure needs a ladder with blame = \"experiment\", and {} has none; `slackwater preset default` shows one",
+                Text(&config.text.name)
+            )));
+        }
         config.settings.source.production.extend_from_slice(&self.production);
         config.settings.source.revocable.extend_from_slice(&self.revocable);
         self.platform.adapt(&mut config.settings)?;
         Ok(config)
     }
+
+    /// Whether anything is written to cgroups.
+    fn acts(&self) -> bool {
+        self.mode != pipeline::Mode::Observing
+    }
+}
+
+fn makes_audits(config: &Config) -> bool {
+    let experiment = Raw::Text("experiment".into());
+    config.values().iter().any(|(key, value)| key.ends_with(".blame") && *value == experiment)
 }
 
 /// Runs until the duration is over, a signal says stop, or the output's reader has gone.
@@ -101,7 +121,7 @@ impl Sidecar {
         }
         let state_dir = match StateDir::lock(options.state_dir.as_deref()) {
             // Watching needs no state, and should work for anybody.
-            Err(error) if !options.enforce && options.state_dir.is_none() => {
+            Err(error) if !options.acts() && options.state_dir.is_none() => {
                 warn!("{error}; watching goes on, without `status` and `pause`");
                 None
             }
@@ -110,20 +130,25 @@ impl Sidecar {
         let files =
             state_dir.as_ref().map(|state_dir| restore::on_start(state_dir, &host)).transpose()?;
         let state_path = state_dir.as_ref().map(|state_dir| &*state_dir.path);
-        let orchestrator =
-            options.platform.connect(&host, &settings, state_path, options.enforce)?;
-        let mut upkeep = state_dir.map(|state_dir| Upkeep::new(state_dir, caller, options.enforce));
+        let orchestrator = options.platform.connect(&host, &settings, state_path, options.mode)?;
+        let mut upkeep = state_dir.map(|state_dir| Upkeep::new(state_dir, caller, options.acts()));
         upkeep.iter_mut().for_each(|upkeep| upkeep.set_interval(settings.source.interval));
-        let run = Run::starting_now(!options.enforce);
+        let run = Run::starting_now(!options.acts());
         let record = |path| Recorder::create(path, run, settings.record.clone());
         let recorder = options.record.as_deref().map(record).transpose();
         let recorder = recorder.map_err(|error| Misuse(error.to_string()))?;
 
-        let mode = if options.enforce { "enforcing" } else { "observing only; --enforce acts" };
+        let mode = match pipeline.last_tick().mode(options.acts()) {
+            pipeline::Mode::Observing => "observing only; --measure measures, and --enforce acts",
+            pipeline::Mode::Measuring => {
+                "measuring only: batch work is paused briefly, and nothing is protected"
+            }
+            pipeline::Mode::Enforcing => "enforcing",
+        };
         info!("{mode} ({})", Text(&text.name));
         let (allocations, needs) = (settings.allocations.clone(), pipeline.needs());
         let source = CgroupSource::new(host, settings.source.clone(), allocations, needs);
-        let mode = match files.filter(|_| options.enforce) {
+        let mode = match files.filter(|_| options.acts()) {
             Some(files) => {
                 let limits = CgroupLimits::new(source, files, settings.enforce.demote_with);
                 Mode::Enforcing(Enforcer::new(settings.enforce.clone(), limits).into())
@@ -133,7 +158,7 @@ impl Sidecar {
         let figures = Figures::start(&settings.figures);
         let mut control_loop = ControlLoop::new(text, pipeline, figures, recorder, sink, upkeep);
         control_loop.monitoring =
-            Some(Monitoring::start(options.listen, options.enforce, &settings)?);
+            Some(Monitoring::start(options.listen, options.acts(), &settings)?);
         let sidecar =
             Self { control_loop, node: CgroupNode { mode, orchestrator }, wakeups, options };
         sidecar.say_what_is_missing();
@@ -155,7 +180,7 @@ impl Sidecar {
                 warn!(
                     "{cause}, so there is no {names}. That blinds these stages: {blinded}. The rest carry on. Remedy: {remedy}"
                 );
-            } else if same_cause[0].kind == Kind::Action && self.options.enforce {
+            } else if same_cause[0].kind == Kind::Action && self.options.acts() {
                 warn!("{cause}, so these actions may fail: {names}. Remedy: {remedy}");
             }
         }

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::ManagedNode;
 use crate::model::{Event, Sample, Time};
-use crate::pipeline::{FigureState, Pipeline, Tick};
+use crate::pipeline::{FigureState, Mode, Pipeline, Tick};
 use crate::sink::enforce::Enforcement;
 use crate::sink::snapshot::{Latest, Measured, Snapshot};
-use crate::sink::{Stamped, clock, describe};
+use crate::sink::{News, SlowdownStatus, Stamped, clock, describe_news};
 use crate::source::figure::Figures;
 use crate::trace::ConfigText;
 
@@ -22,6 +22,7 @@ pub(super) struct History {
     recent: VecDeque<Stamped<Event>>,
     started: Option<Time>,
     latest: Latest,
+    news: News,
 }
 
 impl History {
@@ -35,10 +36,11 @@ impl History {
                     | Event::Correction(_)
                     | Event::Outcome(_)
                     | Event::Verdict(_)
+                    | Event::Slowdown(_)
                     | Event::Notice(_)
             )
         };
-        for event in tick.events().iter().filter(is_decision) {
+        for event in tick.events().iter().filter(|it| self.news.admits(it)).filter(is_decision) {
             if self.recent.len() == RECENT {
                 self.recent.pop_front();
             }
@@ -64,7 +66,7 @@ impl History {
         }
         Status {
             snapshot: snapshot.into(),
-            is_enforcing: enforcement.is_some(),
+            mode: pipeline.last_tick().mode(enforcement.is_some()),
             is_paused: pipeline.switches().paused,
             enforcement: enforcement.unwrap_or_default(),
             started: self.started,
@@ -78,7 +80,7 @@ impl History {
 /// A plain copy, which the loop can leave to another thread to write out.
 pub(super) struct Status {
     pub(super) snapshot: Arc<Snapshot>,
-    pub(super) is_enforcing: bool,
+    pub(super) mode: Mode,
     pub(super) is_paused: bool,
     pub(super) enforcement: Enforcement,
     started: Option<Time>,
@@ -93,13 +95,21 @@ impl Status {
             signals.iter().map(|signal| (&*signal.name, signal.value)).collect()
         };
         let executors = self.snapshot.executors.iter().map(|it| {
-            json!({"executor": it.id, "class": it.class, "state": it.state, "failed": it.has_failed, "signals": by_name(&it.signals)})
+            json!({
+                "executor": it.id,
+                "class": it.class,
+                "state": it.state,
+                "failed": it.has_failed,
+                "probed": it.before_probe.is_some(),
+                "slowdown": it.slowdown.clone().map(SlowdownStatus::from),
+                "signals": by_name(&it.signals),
+            })
         });
         let figures = self.snapshot.figures.iter().map(|it| {
             json!({"name": it.name, "state": it.state, "last_value": it.last_value, "cause": it.fault})
         });
         let recent = self.recent.iter().map(|line| {
-            let (label, text) = describe(&line.body, !self.is_enforcing);
+            let (label, text) = describe_news(&line.body, self.mode == Mode::Observing);
             let mut decision = json!(line);
             decision["text"] = format!("{}  {label:<14} {text}", clock(line.time)).into();
             decision
@@ -111,7 +121,8 @@ impl Status {
             "started": self.started,
             "pid": std::process::id(),
             "config": self.config,
-            "enforcing": self.is_enforcing,
+            "enforcing": self.mode == Mode::Enforcing,
+            "measuring": self.mode == Mode::Measuring,
             "paused": self.is_paused,
             "valves": self.valves,
             "estimate": self.snapshot.estimate,

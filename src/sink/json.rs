@@ -9,6 +9,11 @@ use super::{Sink, Tally, write_json_line};
 use crate::model::{Class, Event, ExecutorId, State, Time};
 use crate::pipeline::Tick;
 
+/// A variant as JSON output spells it.
+pub(super) fn json_name(variant: impl Serialize) -> String {
+    serde_json::from_value(serde_json::json!(variant)).unwrap_or_default()
+}
+
 /// One line of output.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Stamped<T> {

@@ -9,7 +9,9 @@ mod background;
 pub(crate) mod enforce;
 mod json;
 mod json_line;
+mod news;
 mod qos;
+mod slowdown;
 #[cfg(test)]
 pub(crate) mod testing;
 mod text;
@@ -24,9 +26,11 @@ pub(crate) use background::BackgroundWriter;
 pub use json::JsonSink;
 pub(crate) use json::Stamped;
 pub(crate) use json_line::write_json_line;
+pub(crate) use news::News;
 pub use qos::QosSink;
+pub(crate) use slowdown::{SlowdownStatus, is_paused_to_measure, percent, slowdown_of};
 pub use text::TextSink;
-pub(crate) use text::{clock, describe, describe_attribution};
+pub(crate) use text::{clock, describe, describe_attribution, describe_news};
 
 use serde::Serialize;
 
@@ -56,6 +60,13 @@ struct Tally {
     contentions: u64,
     corrections: u64,
     kills: u64,
+    /// Those of the corrections that only measure.
+    #[serde(skip_serializing_if = "is_zero")]
+    probes: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Tally {
@@ -66,6 +77,7 @@ impl Tally {
         }
         for correction in tick.corrections() {
             self.corrections += 1;
+            self.probes += u64::from(correction.probe);
             self.kills += u64::from(correction.action == Action::Kill && !correction.repeat);
         }
     }

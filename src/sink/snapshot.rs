@@ -7,7 +7,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::{Class, Cpus, Event, ExecutorId, Reading, Sample, Slot, State, Time};
+use super::slowdown::{is_paused_to_measure, slowdown_of};
+use crate::model::{
+    Class, Cpus, Event, ExecutorId, Limit, Reading, Sample, Slot, Slowdown, State, Time, Unmeasured,
+};
 use crate::pipeline::{FigureHealth, FigureHealths, Tick};
 use crate::source::cgroups::IDLE_SWEEPS;
 
@@ -41,6 +44,10 @@ pub(crate) struct ExecutorSnapshot {
     pub(crate) class: Class,
     pub(crate) state: State,
     pub(crate) has_failed: bool,
+    /// While the limit in `state` is a probe's, the one that it had before.
+    pub(crate) before_probe: Option<Limit>,
+    /// Only production has one.
+    pub(crate) slowdown: Option<Result<Slowdown, Unmeasured>>,
     pub(crate) signals: Vec<Measured>,
     /// Raw figures, which are there whether or not a stage reads them.
     pub(super) counts: Vec<Measured>,
@@ -83,6 +90,8 @@ struct ExecutorValues {
     /// The number of sweeps there had been by then.
     heard_in: u64,
     perf_window: Option<Time>,
+    /// Its limit, probes aside.
+    limit: Limit,
     /// This sample has values of it that the next may lack.
     is_due: bool,
 }
@@ -146,6 +155,10 @@ impl Latest {
         if is_sweep {
             tick.node_signals().for_each(|(name, value)| self.node.set(name, value, sample.time));
         }
+        for correction in tick.corrections().filter(|it| !(it.probe && it.action.is_limit())) {
+            let seen = self.seen(correction.slot);
+            seen.limit = correction.action.limit().unwrap_or(seen.limit);
+        }
         self.figures.note(sample, tick);
         self.count_contentions(tick);
     }
@@ -181,6 +194,8 @@ impl Latest {
                 class,
                 state: view.state(),
                 has_failed: view.has_failed(),
+                before_probe: is_paused_to_measure(view).then_some(seen.limit),
+                slowdown: slowdown_of(view),
                 signals,
                 counts,
                 contentions,
@@ -209,9 +224,21 @@ impl Latest {
 #[cfg(test)]
 pub(super) mod testing {
     use super::*;
-    use crate::model::{Arrival, Bytes, Executor, Nanos};
+    use crate::model::{Arrival, Bytes, Executor, Loss, Nanos};
     use crate::pipeline::Pipeline;
     use crate::pipeline::detector::MissedTarget;
+
+    /// At second 3, `web` loses a quarter of its speed.
+    pub(in crate::sink) fn slowed() -> Snapshot {
+        let mut node = Node::with("web");
+        node.step(3.0, None);
+        let mut snapshot = node.snapshot();
+        let (web, loss) = (&mut snapshot.executors[0], Loss { value: 0.25, low: 0.125, high: 0.5 });
+        let (victim, signal) = (web.id.clone(), "ipc".into());
+        web.slowdown =
+            Some(Ok(Slowdown { victim, signal, loss, budget: 0.05, meets_target: false }));
+        snapshot
+    }
 
     pub(in crate::sink) struct Node {
         pipeline: Pipeline,

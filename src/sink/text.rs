@@ -4,9 +4,12 @@ use std::fmt::{self, Display};
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
+use super::news::News;
+use super::slowdown::{SlowdownStatus, slowdown_of};
 use super::{Sink, Tally};
 use crate::model::{
-    Action, Approx, Attribution, Class, Cpus, Event, Evidence, Finding, Status, Text, Time,
+    Action, Approx, Attribution, Class, Cpus, Event, Evidence, ExecutorId, Finding, Status, Text,
+    Time, Unmeasured,
 };
 use crate::pipeline::Tick;
 
@@ -18,6 +21,10 @@ const MOST_ARRIVALS: usize = 12;
 const MOST_SUSPECTS: usize = 3;
 /// A change of the estimate by less than this share, and less than this many CPUs, is not shown.
 const NOTABLE: f64 = 0.25;
+/// How often it looks for production that has no slowdown, which takes a pass over all executors.
+const REVIEW_EVERY: Duration = Duration::from_secs(10);
+/// More executors than this that lack one for the same reason are counted and not named.
+const MOST_UNMEASURED: usize = 3;
 
 /// Reports of one contention, of which only the first was shown.
 struct Run {
@@ -28,6 +35,7 @@ struct Run {
 }
 
 /// Writes a line for each change: a lasting contention shows where it starts and where it ends.
+/// Probes are announced once, and a slowdown shows when it has clearly changed.
 pub struct TextSink<W> {
     out: W,
     is_dry_run: bool,
@@ -35,6 +43,8 @@ pub struct TextSink<W> {
     tally: Tally,
     runs: Vec<Run>,
     estimate: Option<Cpus>,
+    news: News,
+    reviewed: Option<Time>,
 }
 
 impl<W: Write> TextSink<W> {
@@ -47,6 +57,8 @@ impl<W: Write> TextSink<W> {
             tally: Tally::default(),
             runs: Vec::new(),
             estimate: None,
+            news: News::default(),
+            reviewed: None,
         }
     }
 
@@ -98,6 +110,28 @@ impl<W: Write> TextSink<W> {
             _ => true,
         }
     }
+
+    fn say_who_is_unmeasured(&mut self, tick: &Tick<'_>) -> io::Result<()> {
+        if tick.time().since(*self.reviewed.get_or_insert(tick.time())) < REVIEW_EVERY {
+            return Ok(());
+        }
+        self.reviewed = Some(tick.time());
+        let mut unmeasured: Vec<(Unmeasured, &ExecutorId)> = (tick.executors())
+            .filter_map(|view| Some((slowdown_of(view)?.err()?, &view.executor().id)))
+            .filter(|(why, victim)| self.news.admits_absence(victim, *why))
+            .collect();
+        unmeasured.sort_by_key(|(why, _)| *why as u8);
+        for alike in unmeasured.chunk_by(|a, b| a.0 == b.0) {
+            let (why, count) = (alike[0].0, alike.len());
+            let who = if count > MOST_UNMEASURED {
+                format!("{count} production executors")
+            } else {
+                Vec::from_iter(alike.iter().map(|(_, victim)| victim.to_string())).join(", ")
+            };
+            self.line(tick, "not measured", format_args!("{who}: {why}"))?;
+        }
+        Ok(())
+    }
 }
 
 impl<W: Write> Sink for TextSink<W> {
@@ -116,11 +150,12 @@ impl<W: Write> Sink for TextSink<W> {
         }
         for event in tick.events() {
             let is_counted = is_crowd && matches!(event, Event::Arrival(_));
-            if !is_counted && self.is_news(tick, event) {
-                let (label, text) = describe(event, self.is_dry_run);
+            if self.news.admits(event) && !is_counted && self.is_news(tick, event) {
+                let (label, text) = describe_news(event, self.is_dry_run);
                 self.line(tick, &label, text)?;
             }
         }
+        self.say_who_is_unmeasured(tick)?;
         let ended: Vec<_> =
             self.runs.extract_if(.., |run| tick.time().since(run.last_time) >= QUIET).collect();
         for run in ended.into_iter().filter(|run| run.reports > 1) {
@@ -142,14 +177,16 @@ impl<W: Write> Sink for TextSink<W> {
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        let Tally { samples, contentions, corrections, kills } = self.tally;
+        let Tally { samples, contentions, corrections, kills, probes } = self.tally;
         let count = |number: u64, noun: &str| {
             format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
         };
         let (samples, contentions) =
             (count(samples, "sample"), count(contentions, "contention report"));
-        let (corrections, kills) = (count(corrections, "correction"), count(kills, "kill"));
-        writeln!(self.out, "{samples}, {contentions}, {corrections}, {kills}")?;
+        let (corrections, kills) =
+            (count(corrections - probes, "correction"), count(kills, "kill"));
+        let probes = if probes > 0 { format!(", {}", count(probes, "probe")) } else { "".into() };
+        writeln!(self.out, "{samples}, {contentions}, {corrections}, {kills}{probes}")?;
         self.flush()
     }
 }
@@ -193,6 +230,15 @@ pub(crate) fn describe_attribution(attribution: &Attribution) -> (&'static str, 
     (label, format!("{text} [{strategy}]"))
 }
 
+/// As [`describe`], for an event that [`News`] admits: the one probe among those stands for them all.
+pub(crate) fn describe_news(event: &Event, is_dry_run: bool) -> (String, String) {
+    const ANNOUNCEMENT: &str = "batch work is paused briefly now and then, to measure its effect; only a pause that fails is listed";
+    match event {
+        Event::Correction(it) if it.probe => ("measuring".into(), ANNOUNCEMENT.into()),
+        _ => describe(event, is_dry_run),
+    }
+}
+
 /// An event's label, and the rest of its line.
 pub(crate) fn describe(event: &Event, is_dry_run: bool) -> (String, String) {
     let (label, text) = match event {
@@ -219,7 +265,8 @@ pub(crate) fn describe(event: &Event, is_dry_run: bool) -> (String, String) {
                 Status::Skipped => "skipped",
             };
             let (verb, target) = (outcome.action.verb(), aimed(outcome.action, &outcome.target));
-            (label, format!("{verb} {target}: {}", Text(&outcome.detail)))
+            let purpose = if outcome.probe { ", to measure" } else { "" };
+            (label, format!("{verb} {target}{purpose}: {}", Text(&outcome.detail)))
         }
         Event::Verdict(verdict) => {
             let label = verdict
@@ -235,8 +282,7 @@ pub(crate) fn describe(event: &Event, is_dry_run: bool) -> (String, String) {
             (label, format!("{verb} of {target} at #{index}: {change}"))
         }
         Event::Slowdown(it) => {
-            let (victim, loss, signal) = (&it.victim, it.loss, &it.signal);
-            ("slowdown", format!("{victim} loses {loss} to batch work, by its {signal}"))
+            ("slowdown", format!("{} {}", it.victim, SlowdownStatus::from(Ok(it.clone()))))
         }
         Event::Estimate { cpus } => ("slack", format!("{cpus} on offer")),
         Event::Notice(notice) => {

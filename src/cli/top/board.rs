@@ -40,7 +40,9 @@ pub(super) struct Board {
 /// Limited work comes first, since it is what the reader has come to see.
 fn rank(executor: &ExecutorStatus) -> u8 {
     match executor.class {
-        _ if executor.state.killed || executor.state.limit != Limit::Free => 0,
+        _ if executor.state.killed || (executor.state.limit != Limit::Free && !executor.probed) => {
+            0
+        }
         Class::Revocable => 2,
         _ => 1,
     }

@@ -12,7 +12,8 @@ use super::board::Board;
 use super::message::PlayState;
 use crate::cli::overview::{Decision, ExecutorStatus, Overview};
 use crate::model::{Approx, Class, Limit, Text};
-use crate::sink::clock;
+use crate::pipeline::Mode;
+use crate::sink::{SlowdownStatus, clock, percent};
 
 const LIVE_KEYS: &str = "q quit  ↑↓ executor  ←→ signals";
 const PLAY_KEYS: &str =
@@ -77,10 +78,10 @@ fn header(board: &Board) -> Vec<Line<'static>> {
             Text(&playback.title).to_string()
         }
     };
-    state.push(match overview.enforcing {
-        true => badge("enforcing", Color::Green),
-        false => badge("observing", Color::Yellow),
-    });
+    state.push(badge(
+        overview.mode(),
+        if overview.enforcing { Color::Green } else { Color::Yellow },
+    ));
     state.extend(overview.paused.then(|| badge("corrections paused", Color::Red)));
     let closed = overview.valves.iter().filter(|(_, open)| !**open);
     state.extend(closed.map(|(name, _)| badge(format_args!("{} closed", Text(name)), Color::Red)));
@@ -95,6 +96,16 @@ fn header(board: &Board) -> Vec<Line<'static>> {
     ];
     if !overview.node.0.is_empty() {
         lines.push(format!("node{}", Text(&overview.node.to_string())).dim().into());
+    }
+    if let Some(ExecutorStatus { executor, slowdown: Some(slowdown), .. }) =
+        overview.executors.get(board.selected())
+    {
+        lines.push(
+            slowdown_span(format!("{} {slowdown}", Text(executor.executor_id())), slowdown).into(),
+        );
+    } else if overview.executors.iter().any(|it| it.slowdown.is_some()) {
+        // The list must not jump as the selection moves.
+        lines.push(Line::default());
     }
     lines.extend(overview.silent_figures().map(|line| line.red().bold().into()));
     let warning = board.playback.as_ref().and_then(|playback| playback.warning.as_deref());
@@ -143,10 +154,34 @@ fn state_of(executor: &ExecutorStatus) -> Span<'static> {
         _ if executor.class != Class::Revocable => executor.class.to_string().blue(),
         _ if executor.failed => "limit FAILED".red(),
         _ if state.killed => "kill pending".red(),
+        _ if executor.probed => "paused briefly".into(),
         Limit::Frozen => "frozen".cyan(),
         Limit::Throttled(cpus) => format!("throttled {}", Approx(cpus.0)).yellow(),
         Limit::Free if state.demoted => "demoted".into(),
         Limit::Free => "revocable".into(),
+    }
+}
+
+fn slowdown_span(text: String, slowdown: &SlowdownStatus) -> Span<'static> {
+    match slowdown {
+        SlowdownStatus::Unmeasured { .. } => text.dim(),
+        _ if slowdown.is_over_budget() => text.red().bold(),
+        _ => text.into(),
+    }
+}
+
+/// The slowdown with the longer side of its interval, and the budget; or in brief why there is none.
+fn slowdown_cells(slowdown: Option<&SlowdownStatus>) -> [Span<'static>; 2] {
+    let Some(slowdown) = slowdown else { return Default::default() };
+    match *slowdown {
+        SlowdownStatus::Measured { value, low, high, budget, .. } => {
+            let margin = (value - low).max(high - value);
+            let text = format!("{:.1}% ± {:.1}", 100.0 * value, 100.0 * margin);
+            [slowdown_span(text, slowdown), percent(budget).into()]
+        }
+        SlowdownStatus::Unmeasured { ref unmeasured, .. } => {
+            [Text(&unmeasured.replace('_', " ")).to_string().dim(), "-".into()]
+        }
     }
 }
 
@@ -156,6 +191,7 @@ fn number(value: Option<f64>) -> String {
 
 fn draw_executors(frame: &mut Frame<'_>, board: &Board, area: Rect) {
     const STATE_WIDTH: usize = 15;
+    const SLOWDOWN_COLUMNS: [(&str, usize); 2] = [("slowdown", 13), ("budget", 6)];
     let executors = &board.overview.executors;
     let area = pane(frame, format!("Executors: {}", executors.len()), area);
     let frameworks = needless_frameworks(&board.overview);
@@ -165,8 +201,11 @@ fn draw_executors(frame: &mut Frame<'_>, board: &Board, area: Rect) {
     let name_width = longest.min(usize::from(area.width) * 2 / 5).max("executor".len());
 
     let mut widths = vec![name_width, STATE_WIDTH];
+    let has_slowdowns = executors.iter().any(|it| it.slowdown.is_some());
+    let slowdown_columns = if has_slowdowns { &SLOWDOWN_COLUMNS[..] } else { &[] };
+    widths.extend(slowdown_columns.iter().map(|(_, width)| width));
     let mut signals = board.signals();
-    let mut used = name_width + 1 + STATE_WIDTH;
+    let mut used = widths.iter().sum::<usize>() + widths.len() - 1;
     signals.retain(|name| {
         let width = columns(&Text(name).to_string()).max(NUMBER_WIDTH);
         used += 1 + width;
@@ -175,14 +214,18 @@ fn draw_executors(frame: &mut Frame<'_>, board: &Board, area: Rect) {
         fits
     });
     let right = |text: String| Cell::from(Line::from(text).right_aligned());
-    let titles = signals.iter().map(|name| right(Text(name).to_string()));
-    let state = if board.overview.enforcing { "state" } else { "wanted state" };
+    let titles = slowdown_columns.iter().map(|(title, _)| title).chain(&signals);
+    let titles = titles.map(|name| right(Text(name).to_string()));
+    let state = if board.overview.mode() == Mode::Observing { "wanted state" } else { "state" };
     let titles = Row::new(["executor".into(), state.into()].into_iter().chain(titles));
     let rows = executors.iter().zip(&names).map(|(executor, name)| {
         let values =
             signals.iter().map(|name| right(number(executor.signals.0.get(*name).copied())));
         let identity: [Cell; 2] = [shortened(name, name_width).into(), state_of(executor).into()];
-        Row::new(identity.into_iter().chain(values))
+        let slowdown =
+            slowdown_cells(executor.slowdown.as_ref()).into_iter().take(slowdown_columns.len());
+        let slowdown = slowdown.map(|text| Line::from(text).right_aligned().into());
+        Row::new(identity.into_iter().chain(slowdown).chain(values))
     });
     let table = Table::new(rows, widths.into_iter().map(|width| Constraint::Length(cells(width))))
         .header(titles.dim())
@@ -225,12 +268,13 @@ fn draw_histories(frame: &mut Frame<'_>, board: &Board, area: Rect) {
 fn draw_limits(frame: &mut Frame<'_>, board: &Board, area: Rect) {
     let overview = &board.overview;
     let restrained = overview.executors.iter().filter(|it| it.state != Default::default());
-    let limits: Vec<_> = if overview.enforcing && board.playback.is_none() {
+    let is_applied = overview.mode() != Mode::Observing;
+    let limits: Vec<_> = if is_applied && board.playback.is_none() {
         overview.limits().collect()
     } else {
         restrained.map(|it| format!("{}: {}", Text(it.executor.executor_id()), it.state)).collect()
     };
-    let title = if overview.enforcing { "Limits in force" } else { "Limits wanted, not applied" };
+    let title = if is_applied { "Limits in force" } else { "Limits wanted, not applied" };
     let area = pane(frame, format!("{title}: {}", limits.len()), area);
     let lines = limits.iter().map(|limit| Line::from(shortened(limit, area.width.into())));
     frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()), area);

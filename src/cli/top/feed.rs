@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use crate::cli::overview::{Decision, ExecutorStatus, FigureStatus, Overview, Signals};
 use crate::model::{Action, Command, Event, ExecutorId, Time};
-use crate::pipeline::{FigureHealth, FigureHealths, Tick};
+use crate::pipeline::{FigureHealth, FigureHealths, Mode, Tick};
 use crate::playback::{Playback, Played};
-use crate::sink::{clock, describe};
+use crate::sink::{News, clock, describe_news, is_paused_to_measure, slowdown_of};
 
 const RECENT: usize = 50;
 /// A contention that has not been reported for this long is news when it is reported again.
@@ -31,13 +31,14 @@ struct History {
     contended: BTreeMap<(Arc<str>, Option<ExecutorId>), Time>,
     contentions: u64,
     corrections: u64,
+    news: News,
 }
 
 impl History {
     /// Returns whether anything happened that is worth stopping at.
     fn note(&mut self, tick: &Tick<'_>, is_applied: bool) -> bool {
         let mut is_notable = false;
-        for event in tick.events() {
+        for event in tick.events().iter().filter(|it| self.news.admits(it)) {
             match event {
                 Event::Contention(report) => {
                     let key = (report.evidence.detector.clone(), report.evidence.victim.clone());
@@ -47,18 +48,19 @@ impl History {
                     self.contentions += 1;
                     is_notable = true;
                 }
+                Event::Correction(correction) if correction.probe => {}
                 Event::Correction(correction) => {
                     self.corrections += 1;
                     is_notable |= correction.action != Action::Demote;
                 }
                 Event::Attribution(_) => is_notable = true,
-                Event::Outcome(_) | Event::Verdict(_) | Event::Notice(_) => {}
+                Event::Outcome(_) | Event::Verdict(_) | Event::Slowdown(_) | Event::Notice(_) => {}
                 _ => continue,
             }
             if self.recent.len() == RECENT {
                 self.recent.pop_front();
             }
-            let (label, text) = describe(event, !is_applied);
+            let (label, text) = describe_news(event, !is_applied);
             let text = format!("{}  {label:<14} {text}", clock(tick.time()));
             self.recent.push_back(Decision { event: event.name().into(), text });
         }
@@ -88,7 +90,16 @@ fn follow(state: &mut Overview, tick: &Tick<'_>, is_ending: bool) {
         let (executor, mut signals) = (view.executor(), spare.next().unwrap_or_default());
         refresh(&mut signals, view.signals());
         let (class, state, failed) = (executor.class, view.state(), view.has_failed());
-        ExecutorStatus { executor: executor.id.clone(), class, state, failed, signals }
+        let (probed, slowdown) = (is_paused_to_measure(view), slowdown_of(view).map(Into::into));
+        ExecutorStatus {
+            executor: executor.id.clone(),
+            class,
+            state,
+            failed,
+            probed,
+            slowdown,
+            signals,
+        }
     }));
 }
 
@@ -118,7 +129,9 @@ impl TraceFeed {
         }
         let played = self.playback.step().inspect_err(|_| self.has_ended = true)?;
         let Some(Played { sample, tick, is_applied, .. }) = played else { return Ok(false) };
-        self.state.enforcing = is_applied;
+        let mode = tick.mode(is_applied);
+        (self.state.enforcing, self.state.measuring) =
+            (mode == Mode::Enforcing, mode == Mode::Measuring);
         follow(&mut self.state, &tick, sample.commands.contains(&Command::Stop));
         self.figures.note(sample, &tick);
         Ok(self.history.note(&tick, is_applied))

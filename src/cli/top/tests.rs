@@ -75,6 +75,35 @@ fn a_sidecar_is_drawn_with_its_executors_signals_limits_and_decisions() {
 }
 
 #[test]
+fn production_has_its_slowdown_or_a_reason_and_a_probe_moves_no_row() {
+    let with = |mut executor: Value, key: &str, value: Value| {
+        executor[key] = value;
+        executor
+    };
+    let service = |name, slowdown| {
+        with(executor(name, "production", Value::Null, json!({})), "slowdown", slowdown)
+    };
+    let measured = json!({"signal": "ipc", "value": 0.021, "low": 0.013, "high": 0.028, "budget": 0.05, "meets_target": false});
+    let board = Board::new(answer(
+        1,
+        vec![
+            with(executor("job", "revocable", json!(0.01), json!({})), "probed", true.into()),
+            service("api", measured),
+            service("db", json!({"unmeasured": "no_signal", "reason": "it has no signal"})),
+        ],
+    ));
+    let expected = [
+        "api loses 2.1% (1.3 to 2.8%) to batch work, against a budget of 5% [ipc]",
+        "Executors: 3",
+        "executor state                slowdown budget",
+        "api      production         2.1% ± 0.8     5%",
+        "db       production          no signal      -",
+        "job      paused briefly",
+    ];
+    assert_eq!(screen(&board, 80, 24)[3..9], expected);
+}
+
+#[test]
 fn a_name_cannot_drive_the_terminal_and_no_size_is_too_small() {
     let name = format!("a\x1b[2J\n\u{202e}{}z", "界".repeat(200));
     let signals = json!({"x\x1b]0;\x07": 1e308, "y": -1e308});

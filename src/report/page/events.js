@@ -94,7 +94,7 @@ function correctionRow(correction) {
 }
 
 function noticeRow(notice) {
-  const tone = { failed: "bad", guilty: "bad", probing: "signal", "nobody guilty": "plain", operator: "signal", undemoted: "plain" }[notice.kind] ?? "caution";
+  const tone = { failed: "bad", "probe failed": "bad", guilty: "bad", probing: "signal", "nobody guilty": "plain", operator: "signal", undemoted: "plain" }[notice.kind] ?? "caution";
   const who = notice.executor !== null && element("strong", "", nameOf(notice.executor));
   return element("div", "notice", when(notice), tag(tone, notice.kind), element("span", "", who, " ", notice.message));
 }

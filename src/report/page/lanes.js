@@ -75,9 +75,10 @@ function protectedRow(lane) {
   const chosen = lane.tracks.filter(({ signal }) => chosenSignals.has(signal));
   const tracks = chosen.length ? chosen : lane.tracks.slice(0, 1);
   const plots = tracks.sort((a, b) => !!b.baseline - !!a.baseline).map((track) => trackPlot(track, lane));
+  if (lane.slowdown?.average) plots.unshift(slowdownPlot(lane));
   const facts = note(lane.class !== "production" && lane.class, lane.stall_secs !== null && `stalled ${duration(lane.stall_secs)}`, lives(lane));
   const none = element("p", "muted label", "It has no values.");
-  rows.set(lane.key, row(lane.id, [harmNote(lane.harm), facts], plots.length ? plots : [none]));
+  rows.set(lane.key, row(lane.id, [lane.slowdown && slowdownNote(lane.slowdown), harmNote(lane.harm), facts], plots.length ? plots : [none]));
   return rows.get(lane.key);
 }
 
@@ -121,7 +122,8 @@ function showSignalChips() {
 
 function showKeys() {
   byId("protected-key").append(...legend(
-    ["signal line", "signal"], ["harm wash", "contention"], ["baseline dashed", "detector's baseline"], ["plain dotted", "usual level"],
+    ["signal line", "signal"], ...(data.worst ? [["signal wash", "95% interval"], ["harm dashed", "budget"]] : []),
+    ["harm wash", "contention"], ["baseline dashed", "detector's baseline"], ["plain dotted", "usual level"],
     ["harm dotted", "target"], ["throttle mark", "throttle"], ["freeze mark", "freeze"], ["kill mark", "kill"],
   ));
   const restraints = RESTRAINTS.slice(1).map(([tone, state]) => [tone, isApplied ? state : `would be ${state}`]);

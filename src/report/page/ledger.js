@@ -3,6 +3,8 @@
 const { ledger } = data;
 const isApplied = ledger.samples_applied > 0;
 const isAllApplied = isApplied && ledger.samples_applied === ledger.samples;
+/** The CPU seconds of revocable work that no kill undid, or null. */
+const gained = ledger.revocable_cpu_secs === null ? null : Math.max(ledger.revocable_cpu_secs - ledger.lost.killed, 0);
 const ACTIONS = ["kill", "freeze", "throttle", "release", "demote"];
 
 function showHeading() {
@@ -29,6 +31,10 @@ function showHeading() {
   } else if (!isAllApplied) {
     banner("observed", "caution", "Partly observed.",
       `Corrections were applied in ${percent(ledger.samples_applied, ledger.samples)} of the samples. The others say “would”.`);
+  }
+  if (ledger.samples_measuring) {
+    const part = ledger.samples_measuring < ledger.samples ? `In ${percent(ledger.samples_measuring, ledger.samples)} of the samples, batch` : "Batch";
+    banner("measured", "caution", "Measured only.", `${part} work was paused briefly to measure its effect, and nothing kept it to a budget.`);
   }
   if (ledger.unprobed) {
     banner("unprobed", "caution", "Not probed.",
@@ -57,7 +63,6 @@ function showLedger() {
   const { revocable_cpu_secs: used, offered_cpu_secs: offered, stall_secs: stall, lost, would_lose: wouldLose } = ledger;
   const noWork = data.has_revocable ? "The trace has no CPU time for revocable work." : "No executor is marked revocable.";
 
-  const gained = used === null ? null : Math.max(used - lost.killed, 0);
   const beside = ledger.protected_cpu_secs === null ? "" : `, beside production's ${number(ledger.protected_cpu_secs / 3600)}`;
   card("gained", "batch", "Gained", hours(gained), used === null ? noWork : `Revocable work done${lost.killed ? " and kept" : ""}${beside}.`);
 
@@ -71,9 +76,10 @@ function showLedger() {
   const loss = isApplied ? lost : wouldLose;
   const [killed, withheld] = [loss.killed, loss.withheld].map((secs) => number(secs / 3600));
   const unapplied = isApplied && !isAllApplied ? ` Another ${number((wouldLose.killed + wouldLose.withheld) / 3600)} would have been.` : "";
+  const probed = ledger.corrections.probes ? ` About ${number(ledger.lost_to_probes / 3600)} went to the pauses that measure.` : "";
   card("lost", "caution", isApplied ? "Batch work lost" : "Batch work that would be lost",
-    hours(used === null ? null : loss.killed + loss.withheld),
-    used === null ? noWork : `${killed} to kills, and about ${withheld} to limits.${unapplied}`);
+    hours(used === null ? null : loss.killed + loss.withheld + ledger.lost_to_probes),
+    used === null ? noWork : `${killed} to kills, and about ${withheld} to limits.${probed}${unapplied}`);
 
   card("offered", "slack", "Slack left on offer", hours(offered),
     offered === null
@@ -90,6 +96,7 @@ function showLedger() {
     element("strong", "", count(ACTIONS.reduce((sum, action) => sum + counts[action], 0), "correction")),
     made.length ? `${isApplied ? "" : ", none applied"}: ${made.join(", ")}. ` : ". ",
     judged ? `Of ${number(judged)} that were judged, ${number(counts.helped)} helped. ` : "",
+    counts.probes ? `${count(counts.probes, "probe")} only measured, and are not listed. ` : "",
     counts.failed ? element("span", "tag bad", `${number(counts.failed)} failed`) : "",
   );
 }
@@ -109,6 +116,7 @@ function showAbout() {
     widest && `Executors' values are folded into buckets of up to ${duration(widest)}. A line is the buckets' mean, and its band goes from their least value to their greatest, so no spike is lost. A correction's close-up has single samples.`,
     "A detector gives its baseline only while it reports a contention. The usual level is the signal's median outside contentions.",
     "Gained is the CPU time of revocable executors from their first reading on, less that of those that were killed. A limit is taken to cost what the executor used just before it, less what it used under it. If it was not applied, it costs the use above it.",
+    data.worst && "A slowdown is the share of its speed that an executor loses to revocable work under the limits in force, from randomised pauses of that work. Each measurement stands until the next, and the pale band is its 95% interval. An average over time has the average of those intervals, which does not narrow with their number, since their errors are not independent.",
     "Production stall is cpu_stall over time, summed over the executors that are not revocable.",
     gaps > 0.001 && `Gaps between samples take ${duration(gaps)}, of which nothing is drawn.`,
     data.axis.steps_back && `The trace's clock stepped back ${count(data.axis.steps_back, "time")}. The axis does not, so it then runs ahead of the trace's times.`,

@@ -15,6 +15,7 @@ setTheme(prefersDark.matches);
 if (data.corrections.some(({ action }) => action !== "demote")) chosenActions.delete("demote");
 
 showHeading();
+showHeadline();
 showLedger();
 showNode();
 chooseSignals();

@@ -4,6 +4,7 @@ const frameworksOf = new Map();
 const everybody = [
   ...[...data.protected, ...data.revocable].map(({ id }) => id),
   ...data.corrections.flatMap(({ target, evidence }) => [target, evidence?.victim]),
+  data.worst?.[0],
   ...data.notices.map(({ executor }) => executor),
 ];
 for (const [id, framework] of everybody.filter(Boolean)) {

@@ -50,7 +50,7 @@ function rule(pen, from, to, y) {
 }
 
 /** Labels a scale that holds all of `values` and zero, and gives the height of any value on it. */
-function drawScale(pen, values, top, bottom) {
+function drawScale(pen, values, top, bottom, format = number) {
   const least = values.reduce((a, b) => Math.min(a, b), 0);
   const greatest = values.reduce((a, b) => Math.max(a, b), 0);
   const unit = 10 ** Math.floor(Math.log10(greatest || 1));
@@ -59,8 +59,8 @@ function drawScale(pen, values, top, bottom) {
   ink(pen, "muted");
   pen.textAlign = "right";
   if (values.length) {
-    pen.fillText(number(most), -6, top, GUTTER - 6);
-    pen.fillText(number(least), -6, bottom - 2, GUTTER - 6);
+    pen.fillText(format(most), -6, top, GUTTER - 6);
+    pen.fillText(format(least), -6, bottom - 2, GUTTER - 6);
   }
   pen.textAlign = "left";
   return (value) => bottom - ((value - least) / (most - least)) * (bottom - top);
@@ -107,11 +107,12 @@ const RESTRAINTS = [null, ["demote", "demoted"], ["throttle", "throttled"], ["fr
 
 /**
  * `lines` are series with a label and a look. `shade` is a series that marks contention, `strip` one
- * of restraints, `levels` are constant lines, and `marks` are corrections.
+ * of restraints, `levels` are constant lines, and `marks` are corrections. `band` has the series `low`
+ * and `high` of an interval, and `format` writes a value.
  */
 class Plot {
   constructor(height, parts) {
-    Object.assign(this, { height, lines: [], levels: [], marks: [], ...parts });
+    Object.assign(this, { height, lines: [], levels: [], marks: [], format: number, ...parts });
     this.canvas = element("canvas");
     this.canvas.style.height = `${height}px`;
     this.canvas.role = "img";
@@ -153,9 +154,18 @@ class Plot {
   drawLines(pen) {
     for (const line of this.lines) line.columns = columnsOf(line.series, this.width);
     const values = this.lines.flatMap(({ columns }) => columns.flatMap((it) => (it ? [it.least, it.most] : [])));
+    this.bounds = [this.band?.low, this.band?.high].map((series) => columnsOf(series, this.width));
+    values.push(...this.bounds.flat().filter(Boolean).map(({ mean }) => mean));
     const levels = values.length ? this.levels : [];
     const [top, bottom] = [this.isBrief ? 7 : 16, this.height - (this.isBrief ? 10 : 6)];
-    const y = drawScale(pen, values.concat(levels.map(({ value }) => value)), top, bottom);
+    const y = drawScale(pen, values.concat(levels.map(({ value }) => value)), top, bottom, this.format);
+    if (this.band && values.length) {
+      const [lows, highs] = this.bounds;
+      ink(pen, "muted", 0.5);
+      rule(pen, 0, this.width, y(0));
+      ink(pen, this.band.tone, 0.22);
+      lows.forEach((low, x) => low && highs[x] && pen.fillRect(x, y(highs[x].mean), 1, y(low.mean) - y(highs[x].mean)));
+    }
     for (const { value, tone, dashes } of levels) {
       ink(pen, tone, 0.8, dashes);
       rule(pen, 0, this.width, y(value));
@@ -199,10 +209,12 @@ class Plot {
   describe(x) {
     const lines = this.lines.flatMap(({ label, columns, series, dashes }) => {
       if (!columns[x]) return dashes ? [] : [`${label}: no value`];
-      const [least, mean, most] = [columns[x].least, columns[x].mean, columns[x].most].map(number);
+      const [least, mean, most] = [columns[x].least, columns[x].mean, columns[x].most].map(this.format);
       const spread = least === most ? "" : `, from ${least} to ${most} in ${duration(series.width * columns[x].count)}`;
       return [`${label}: ${mean}${spread}`];
     });
+    const ends = this.bounds?.map((columns) => columns[x]) ?? [];
+    if (ends[0] && ends[1]) lines.push(`${this.band.label}: ${ends.map(({ mean }) => this.format(mean)).join(" to ")}`);
     lines.push(...this.levels.map(({ label, value }) => `${label}: ${number(value)}`));
     if (this.shaded[x]) lines.push(`In contention ${this.detectors ?? ""}`);
     if (this.restraints[x]) lines.push(`${isApplied ? "Is" : "Would be"} ${RESTRAINTS[Math.round(this.restraints[x].most)][1]}`);

@@ -37,13 +37,13 @@ pub(super) struct Monitoring {
     /// Each sink's task holds a copy of the sender until it ends. Nothing is ever sent.
     sink_tasks: (mpsc::Sender<()>, mpsc::Receiver<()>),
     systemd: Option<Notifier>,
-    is_enforcing: bool,
+    is_applied: bool,
 }
 
 impl Monitoring {
     pub(super) fn start(
         listen: Option<SocketAddr>,
-        is_enforcing: bool,
+        is_applied: bool,
         settings: &HostSettings,
     ) -> anyhow::Result<Self> {
         for SinkSettings { name, influx } in &settings.sinks {
@@ -56,7 +56,7 @@ impl Monitoring {
             sinks: Vec::new(),
             sink_tasks: mpsc::channel(),
             systemd: Notifier::start().context("cannot start the thread that notifies systemd")?,
-            is_enforcing,
+            is_applied,
         };
         if let Some(address) = listen {
             let mut server = Server::bind(address, monitoring.runtime()?)?;
@@ -89,7 +89,7 @@ impl Monitoring {
             }
             let runtime = self.runtime().inspect_err(|cause| error!("sink {name}: {cause:#}"));
             let Ok(runtime) = runtime else { continue };
-            let (sink, task) = InfluxSink::new(name, influx, self.is_enforcing);
+            let (sink, task) = InfluxSink::new(name, influx, self.is_applied);
             let running = self.sink_tasks.0.clone();
             runtime.handle.spawn(async move {
                 task.await;
@@ -110,7 +110,7 @@ impl Monitoring {
         let is_last = sample.commands.contains(&Command::Stop);
         match &mut self.systemd {
             Some(systemd) if is_last => systemd.stopping(),
-            Some(systemd) => systemd.beat(tick, self.is_enforcing),
+            Some(systemd) => systemd.beat(tick, tick.mode(self.is_applied)),
             None => {}
         }
         // Neither kind of sink fails: the one only counts, and the other counts what it drops.
@@ -137,7 +137,7 @@ impl Monitoring {
                 snapshot: status.snapshot.clone(),
                 totals: self.totals.clone(),
                 is_healthy: true,
-                is_enforcing: status.is_enforcing,
+                mode: status.mode,
                 is_paused: status.is_paused,
                 limits: status.enforcement.limits.len(),
                 sinks: self.sinks.iter().map(|sink| (sink.name.clone(), sink.delivery())).collect(),

@@ -12,7 +12,7 @@ use sd_notify::NotifyState;
 use tracing::{info, warn};
 
 use crate::model::Class;
-use crate::pipeline::Tick;
+use crate::pipeline::{Mode, Tick};
 
 const QUEUED_MESSAGES: usize = 16;
 const LONGEST_GAP: Duration = Duration::from_secs(1);
@@ -63,13 +63,13 @@ impl Notifier {
 
     /// The first beat says that the sidecar is ready, even with no executor yet: units that are
     /// ordered after it may be the ones to bring some.
-    pub(super) fn beat(&mut self, tick: &Tick<'_>, is_enforcing: bool) {
+    pub(super) fn beat(&mut self, tick: &Tick<'_>, mode: Mode) {
         let gap = self.watchdog.map_or(LONGEST_GAP, |(_, timeout)| LONGEST_GAP.min(timeout / 4));
         if self.last_beat.is_some_and(|last| last.elapsed() < gap) {
             return;
         }
         let ready = self.last_beat.replace(Instant::now()).is_none().then_some(NotifyState::Ready);
-        let status = describe(tick, is_enforcing);
+        let status = describe(tick, mode);
         let news = (status != self.status).then_some(NotifyState::Status(&status));
         let watchdog = self.watchdog.map(|_| NotifyState::Watchdog);
         let states = [ready, watchdog, news];
@@ -97,12 +97,8 @@ impl Drop for Notifier {
     }
 }
 
-fn describe(tick: &Tick<'_>, is_enforcing: bool) -> String {
-    let mode = match (tick.is_halted(), is_enforcing) {
-        (true, _) => "paused",
-        (false, true) => "enforcing",
-        (false, false) => "observing",
-    };
+fn describe(tick: &Tick<'_>, mode: Mode) -> String {
+    let mode = if tick.is_halted() { "paused".into() } else { mode.to_string() };
     let revocable = tick.executors().filter(|it| it.executor().class == Class::Revocable).count();
     format!("{mode}: {} production, {revocable} revocable", tick.executors().count() - revocable)
 }

@@ -14,7 +14,7 @@ use super::Misuse;
 use crate::config::HostSettings;
 use crate::linux::Host;
 use crate::model::Text;
-use crate::pipeline::Tick;
+use crate::pipeline::{Mode, Tick};
 use crate::sink::enforce::DemoteWith;
 use crate::sink::evict::{Evictions, Evictor};
 #[cfg(feature = "kubernetes")]
@@ -86,9 +86,12 @@ impl Platform {
         host: &Host,
         settings: &HostSettings,
         state_dir: Option<&Path>,
-        enforces: bool,
+        mode: Mode,
     ) -> anyhow::Result<Option<Orchestrator>> {
-        if enforces && !matches!(self, Platform::Cgroups) && host.is_seen_from_within() {
+        if mode != Mode::Observing
+            && !matches!(self, Platform::Cgroups)
+            && host.is_seen_from_within()
+        {
             bail!(
                 "the host's cgroups are mounted in a private cgroup namespace, where a target's processes \
                  cannot be checked; run in the host's, as a privileged container does"
@@ -110,8 +113,8 @@ impl Platform {
                 let client = kubernetes::connect(kubeconfig.as_deref()).map_err(Misuse)?;
                 let (listings, claims) =
                     kubernetes::watch_pods(client.clone(), node, state_dir.map(Path::to_owned));
-                let publisher =
-                    enforces.then(|| Publisher::start(&client, node, claims, *publish_every));
+                let publisher = (mode == Mode::Enforcing)
+                    .then(|| Publisher::start(&client, node, claims, *publish_every));
                 let plain =
                     Orchestrator::new(listings, Layout::Pods, cgroup_root, PodEvictor(client));
                 Ok(Some(Orchestrator { publisher, ..plain }))

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use crate::model::{Class, Correction, ExecutorId, Text, Time, plain_zero};
+use crate::model::{Class, Correction, ExecutorId, Slowdown, Text, Time, plain_zero};
 use crate::sink::metrics::class_name;
 use crate::sink::snapshot::{Measured, Snapshot};
 
@@ -29,7 +29,20 @@ pub(super) fn points(snapshot: &Snapshot, since: Time) -> impl Iterator<Item = P
     let of_executors = snapshot.executors.iter().flat_map(|it| {
         it.signals.iter().chain(&it.counts).map(|one| point(one, Some((&it.id, it.class))))
     });
+    let measured =
+        snapshot.executors.iter().filter_map(|it| Some((it, it.slowdown.as_ref()?.as_ref().ok()?)));
+    let slowdowns = measured.flat_map(|(it, Slowdown { loss, budget, .. })| {
+        let (executor, time) = (Some((&it.id, it.class)), snapshot.time);
+        [
+            ("slowdown_ratio", loss.value),
+            ("slowdown_low_ratio", loss.low),
+            ("slowdown_high_ratio", loss.high),
+            ("slowdown_budget_ratio", *budget),
+        ]
+        .map(|(series, value)| Point { series, executor, value, time })
+    });
     (slack.into_iter().chain(snapshot.node.iter().map(|one| point(one, None))).chain(of_executors))
+        .chain(slowdowns)
         .filter(move |point| point.time > since && point.value.is_finite())
 }
 

@@ -80,9 +80,9 @@ impl InfluxSink {
 }
 
 impl Sink for InfluxSink {
-    /// Queues the corrections, which go out with the next snapshot.
+    /// Queues the corrections other than probes. They go out with the next snapshot.
     fn emit(&mut self, tick: &Tick<'_>) -> io::Result<()> {
-        for correction in tick.corrections().cloned() {
+        for correction in tick.corrections().filter(|it| !it.probe).cloned() {
             let decision =
                 Decision { correction, time: tick.time(), is_enforcing: self.is_enforcing };
             if self.decisions.try_send(decision).is_err() {

@@ -5,7 +5,7 @@ use super::backlog::Backlog;
 use super::*;
 use crate::model::{Action, Bytes, Correction, Cpus, ExecutorId, Slot};
 use crate::pipeline::{Keys, Raw, Settings, Value};
-use crate::sink::snapshot::testing::Node;
+use crate::sink::snapshot::testing::{Node, slowed};
 
 fn lines(node: &mut Node, since: f64) -> Vec<String> {
     points(&node.snapshot(), Time::from_secs(since)).map(|point| point.line("n 1")).collect()
@@ -20,6 +20,18 @@ fn a_value_is_written_once_at_the_time_of_its_reading() {
     let cpu_time = "cpu_time,class=production,executorId=web,node=n\\ 1 value=1 2000000000\n";
     assert_eq!(lines(&mut node, 0.0), [memory, cpu_time]);
     assert_eq!(lines(&mut node, 1.0), [cpu_time]);
+}
+
+#[test]
+fn a_slowdown_is_written_with_its_interval_and_its_budget() {
+    let lines = Vec::from_iter(points(&slowed(), Time::default()).map(|point| point.line("")));
+    let wanted =
+        [("", 0.25), ("_low", 0.125), ("_high", 0.5), ("_budget", 0.05)].map(|(part, value)| {
+            format!(
+                "slowdown{part}_ratio,class=production,executorId=web value={value} 3000000000\n"
+            )
+        });
+    assert!(lines.ends_with(&wanted), "{lines:?}");
 }
 
 #[test]

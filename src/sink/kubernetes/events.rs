@@ -226,7 +226,7 @@ mod tests {
     }
 
     #[test]
-    fn a_probe_each_second_is_one_event_that_is_updated_each_minute() {
+    fn a_throttle_each_second_is_one_event_that_is_updated_each_minute() {
         let began = Instant::now();
         let mut queue = EventQueue::new(began);
         let counts: Vec<_> = (0..=180)

@@ -14,7 +14,7 @@ use self::capacity::Offer;
 use self::events::PodEvent;
 pub(crate) use self::eviction::PodEvictor;
 use crate::model::{Action, Class, Event, ExecutorId, Status};
-use crate::pipeline::Tick;
+use crate::pipeline::{Mode, Tick};
 use crate::source::kubernetes::Claims;
 use crate::source::workloads::Workloads;
 
@@ -55,9 +55,11 @@ impl Publisher {
                 let _ = self.pod_events.try_send(PodEvent { pod, reason, is_warning, message });
             }
         };
-        for event in tick.events() {
+        // A config can turn a sidecar that enforces into one that only measures, and protects nobody.
+        let is_enforcing = tick.mode(true) == Mode::Enforcing;
+        for event in tick.events().iter().filter(|_| is_enforcing) {
             match event {
-                Event::Correction(correction) => {
+                Event::Correction(correction) if !correction.probe => {
                     let why = &correction.reason;
                     let amount = correction.action.cpus().map(|cpus| format!("to {cpus}: "));
                     let (reason, message) =
@@ -79,7 +81,8 @@ impl Publisher {
             }
         }
         // A reload has taken the estimator away.
-        if tick.estimate().is_none() && *self.offers.borrow() != Offer::default() {
+        if (tick.estimate().is_none() || !is_enforcing) && *self.offers.borrow() != Offer::default()
+        {
             self.offers.send_replace(Offer::default());
         }
     }

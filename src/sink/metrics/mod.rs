@@ -16,9 +16,10 @@ use prometheus_client::registry::Registry;
 
 pub(crate) use self::totals::Totals;
 use super::influx::Delivery;
+use super::json::json_name;
 use super::snapshot::{CPU_TIME, ExecutorSnapshot, Snapshot};
-use crate::model::{Class, ExecutorId, Text, plain_zero};
-use crate::pipeline::FigureState;
+use crate::model::{Class, ExecutorId, Slowdown, State, Text, plain_zero};
+use crate::pipeline::{FigureState, Mode};
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 
@@ -27,7 +28,7 @@ pub(crate) struct Metrics {
     pub(crate) snapshot: Arc<Snapshot>,
     pub(crate) totals: Totals,
     pub(crate) is_healthy: bool,
-    pub(crate) is_enforcing: bool,
+    pub(crate) mode: Mode,
     pub(crate) is_paused: bool,
     pub(crate) limits: usize,
     /// By the sink's name.
@@ -49,8 +50,9 @@ impl Metrics {
         let mut flag =
             |name, help, value| page.family(Gauge, name, help, [(vec![], f64::from(value))]);
         flag("healthy", "1 if the control loop has taken a sample lately.", self.is_healthy)?;
-        let help = "1 if corrections are carried out, 0 if only reported.";
-        flag("enforcing", help, self.is_enforcing)?;
+        let help = "1 if corrections are carried out, 0 if it only observes or measures.";
+        flag("enforcing", help, self.mode == Mode::Enforcing)?;
+        flag("measuring", "1 if it makes audits and nothing else.", self.mode == Mode::Measuring)?;
         flag("paused", "1 while an operator has paused corrections.", self.is_paused)?;
         page.family(Gauge, "limits", "Limits in force.", [(vec![], self.limits as f64)])?;
         let Totals { samples, busy, buckets, .. } = &self.totals;
@@ -72,17 +74,25 @@ impl Metrics {
         ) -> impl Iterator<Item = (Labels<'a>, f64)> {
             counts.iter().map(move |(key, count)| (vec![(label, key.as_ref())], *count as f64))
         }
-        let Totals { contentions, corrections, outcomes, verdicts, notices, .. } = &self.totals;
+        fn by_result<'a>(
+            counts: &'a BTreeMap<(&'static str, String), u64>,
+        ) -> impl Iterator<Item = (Labels<'a>, f64)> {
+            counts.iter().map(|((action, status), count)| {
+                (vec![("action", *action), ("status", &**status)], *count as f64)
+            })
+        }
+        let Totals { contentions, corrections, outcomes, probes, verdicts, notices, .. } =
+            &self.totals;
         let help = "Reports of harm. A detector repeats its report while the harm lasts.";
         page.family(Counter, "contentions", help, by("detector", contentions))?;
         let help = "Steps in finding out who causes harm.";
         page.family(Counter, "attributions", help, by("finding", &self.totals.attributions))?;
         let help = "Decisions, whether or not they were carried out.";
         page.family(Counter, "corrections", help, by("action", corrections))?;
-        let outcomes = outcomes.iter().map(|((action, status), count)| {
-            (vec![("action", *action), ("status", &**status)], *count as f64)
-        });
-        page.family(Counter, "outcomes", "What became of corrections on the host.", outcomes)?;
+        let help = "What became of corrections on the host.";
+        page.family(Counter, "outcomes", help, by_result(outcomes))?;
+        let help = "What became of the brief pauses that only measure, and of their ends.";
+        page.family(Counter, "probes", help, by_result(probes))?;
         page.family(Counter, "verdicts", "Whether corrections helped.", by("helped", verdicts))?;
         page.family(Counter, "notices", "Other changes of state.", by("kind", notices))
     }
@@ -123,16 +133,49 @@ impl Metrics {
         let harm = all().filter(|it| it.class != Class::Revocable);
         let harm = harm.map(|it| (labels(it, None), it.contentions as f64));
         page.family(Counter, "executor_contentions", "Reports of harm to it.", harm)?;
+        // A scrape that falls within a probe would show it for a whole interval.
+        let state = |it: &ExecutorSnapshot| State {
+            limit: it.before_probe.unwrap_or(it.state.limit),
+            ..it.state
+        };
         let states = revocable().flat_map(|it| {
-            it.state
+            state(it)
                 .flags()
                 .map(move |(state, holds)| (labels(it, Some(("state", state))), f64::from(holds)))
         });
         page.family(Gauge, "executor_state", "1 if the policy wants it in this state.", states)?;
         let throttles = revocable()
-            .filter_map(|it| Some((labels(it, None), it.state.limit.action().cpus()?.0)));
-        page.family(Gauge, "executor_throttle_cpus", "Its cap, while it is throttled.", throttles)
+            .filter_map(|it| Some((labels(it, None), state(it).limit.action().cpus()?.0)));
+        page.family(Gauge, "executor_throttle_cpus", "Its cap, while it is throttled.", throttles)?;
+        of_slowdowns(page, &Vec::from_iter(all()))
     }
+}
+
+fn of_slowdowns(page: &mut Page<'_>, executors: &[&ExecutorSnapshot]) -> fmt::Result {
+    let all = || executors.iter().filter_map(|it| Some((*it, it.slowdown.as_ref()?)));
+    let mut gauge = |name, help, value: fn(&Slowdown) -> f64| {
+        let series = all().filter_map(|(it, slowdown)| {
+            let slowdown = slowdown.as_ref().ok()?;
+            Some((labels(it, Some(("signal", &slowdown.signal))), value(slowdown)))
+        });
+        page.family(Gauge, name, help, series)
+    };
+    let help = "The share of its speed that it is losing to revocable work.";
+    gauge("executor_slowdown_ratio", help, |it| it.loss.value)?;
+    gauge("executor_slowdown_low_ratio", "The lower end of its 95% interval.", |it| it.loss.low)?;
+    gauge("executor_slowdown_high_ratio", "The upper end of its 95% interval.", |it| it.loss.high)?;
+    gauge("executor_slowdown_budget_ratio", "The most that it may lose.", |it| it.budget)?;
+    let help = "1 if it meets its own target with no limit, so that its budget is not enforced.";
+    gauge("executor_meets_target", help, |it| it.meets_target.into())?;
+    let reasons = all().filter_map(|(it, why)| Some((it, json_name(why.as_ref().err()?))));
+    let reasons = Vec::from_iter(reasons);
+    let series = reasons.iter().map(|(it, why)| (labels(it, Some(("reason", why))), 1.0));
+    page.family(
+        Gauge,
+        "executor_unmeasured",
+        "1, with the reason, while it has no slowdown.",
+        series,
+    )
 }
 
 impl Collector for Metrics {
@@ -192,7 +235,7 @@ impl Page<'_> {
 mod tests {
     use super::*;
     use crate::model::{Arrival, Executor, Figure, Slot};
-    use crate::sink::snapshot::testing::Node;
+    use crate::sink::snapshot::testing::{Node, slowed};
 
     fn page(name: &str) -> String {
         let mut node = Node::with(name);
@@ -205,7 +248,7 @@ mod tests {
             snapshot: snapshot.into(),
             totals: Totals::default(),
             is_healthy: true,
-            is_enforcing: false,
+            mode: Mode::Observing,
             is_paused: false,
             limits: 0,
             sinks: Vec::new(),
@@ -248,6 +291,22 @@ mod tests {
         let pages = pages.map(|(second, value)| page_at(second, value));
         assert_eq!(pages.each_ref().map(|page| up(page)), [0.0, 1.0, 1.0, 0.0]);
         assert!(pages[2].contains("signal=\"p99\"} 0"), "{}", pages[2]);
+    }
+
+    #[test]
+    fn production_has_either_a_slowdown_or_a_reason() {
+        let series = |page: String| -> Vec<String> {
+            let lines = page.lines().filter_map(|line| line.strip_prefix("slackwater_executor_"));
+            let is_meant = |line: &&str| line.starts_with("slowdown") || line.starts_with("unmeas");
+            lines
+                .filter(is_meant)
+                .map(|it| it.replace(r#"executor="web",class="production","#, ""))
+                .collect()
+        };
+        assert_eq!(series(page("web")), [r#"unmeasured{reason="no_experiment"} 1.0"#]);
+        let wanted = [("", 0.25), ("_low", 0.125), ("_high", 0.5), ("_budget", 0.05)]
+            .map(|(part, value)| format!("slowdown{part}_ratio{{signal=\"ipc\"}} {value}"));
+        assert_eq!(series(page_of(slowed())), wanted);
     }
 
     #[test]

@@ -5,11 +5,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
-
 use crate::model::{Action, Event, Finding, NoticeKind, Status};
 use crate::pipeline::Tick;
 use crate::sink::Sink;
+use crate::sink::json::json_name;
 
 /// Upper bounds, in seconds.
 const BUCKETS: [f64; 9] = [1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0];
@@ -28,15 +27,12 @@ pub(crate) struct Totals {
     pub(super) corrections: BTreeMap<&'static str, u64>,
     /// By action and status.
     pub(super) outcomes: BTreeMap<(&'static str, String), u64>,
+    /// The same for probes, which none of the other counts include.
+    pub(super) probes: BTreeMap<(&'static str, String), u64>,
     /// By whether the correction helped.
     pub(super) verdicts: BTreeMap<&'static str, u64>,
     /// By kind.
     pub(super) notices: BTreeMap<String, u64>,
-}
-
-/// A variant as JSON output spells it.
-fn json_name(variant: impl Serialize) -> String {
-    serde_json::from_value(serde_json::json!(variant)).unwrap_or_default()
 }
 
 fn helped(verdict: Option<bool>) -> &'static str {
@@ -70,6 +66,11 @@ impl Default for Totals {
                 .into(),
             corrections: actions.map(|action| (action.verb(), 0)).into(),
             outcomes: actions.into_iter().flat_map(outcomes).collect(),
+            probes: actions
+                .into_iter()
+                .filter(|it| it.limit().is_some())
+                .flat_map(outcomes)
+                .collect(),
             verdicts: [Some(true), Some(false), None].map(|verdict| (helped(verdict), 0)).into(),
             notices: notices.map(|kind| (json_name(kind), 0)).into(),
         }
@@ -97,11 +98,12 @@ impl Sink for Totals {
                 Event::Attribution(it) => {
                     self.attributions.entry(json_name(it.finding)).or_default()
                 }
-                Event::Correction(it) if !it.repeat => {
+                Event::Correction(it) if !it.repeat && !it.probe => {
                     self.corrections.entry(it.action.verb()).or_default()
                 }
                 Event::Outcome(it) => {
-                    self.outcomes.entry((it.action.verb(), json_name(it.status))).or_default()
+                    let counts = if it.probe { &mut self.probes } else { &mut self.outcomes };
+                    counts.entry((it.action.verb(), json_name(it.status))).or_default()
                 }
                 Event::Verdict(it) => self.verdicts.entry(helped(it.helped)).or_default(),
                 Event::Notice(it) => self.notices.entry(json_name(it.kind)).or_default(),

@@ -19,6 +19,8 @@ pub(crate) struct Totals {
     pub(crate) throttles: u64,
     pub(crate) freezes: u64,
     pub(crate) kills: u64,
+    /// Corrections that only measure, which the counts above leave out.
+    pub(crate) probes: u64,
     /// Over the samples. `None` if nothing was ever estimated.
     pub(crate) mean_estimate: Option<f64>,
 }
@@ -27,6 +29,7 @@ pub(crate) struct Totals {
 pub(super) struct SideState {
     pub(super) totals: Totals,
     estimates: u64,
+    has_probed_alone: bool,
     /// When this side last reported each victim that the other did not.
     reported_alone: BTreeMap<Option<ExecutorId>, Time>,
 }
@@ -37,6 +40,7 @@ impl SideState {
         totals.contentions += tick.contentions().count() as u64;
         for correction in tick.corrections() {
             match correction.action {
+                _ if correction.probe => totals.probes += 1,
                 Action::Demote => totals.demotions += 1,
                 Action::Throttle { .. } => totals.throttles += 1,
                 Action::Freeze => totals.freezes += 1,
@@ -54,6 +58,10 @@ impl SideState {
     /// Whether `event`, which is this side's, is a decision that the `other` does not share.
     pub(super) fn is_alone_in(&mut self, event: &Event, other: &Tick<'_>) -> bool {
         match event {
+            // Probes come for ever, so the first stands for the rest.
+            Event::Correction(probe) if probe.probe => {
+                !makes(other, probe) && !std::mem::replace(&mut self.has_probed_alone, true)
+            }
             Event::Correction(correction) => !makes(other, correction),
             Event::Contention(Report { evidence, .. }) => {
                 let now = other.time();
