@@ -17,6 +17,7 @@ mod frame;
 mod guard;
 mod indicator;
 mod metadata;
+mod mode;
 mod names;
 mod pace;
 mod plan;
@@ -45,6 +46,7 @@ pub use frame::Frame;
 pub(crate) use frame::Switches;
 pub use guard::Guard;
 pub(crate) use metadata::{Need, Sampling, Unit};
+pub(crate) use mode::Mode;
 pub use plan::Plan;
 pub use roster::SampleError;
 #[cfg(test)]
