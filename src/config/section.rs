@@ -145,7 +145,7 @@ impl<'a> Reading<'a> {
         }
     }
 
-    fn note(&mut self, key: &str, value: &Raw) {
+    pub(super) fn note(&mut self, key: &str, value: &Raw) {
         let _ = writeln!(self.effective, "{key} = {}", to_toml(value));
     }
 }

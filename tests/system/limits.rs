@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::case::cases;
-use crate::rig::{Quota, Sandbox, Workload};
+use crate::rig::{Ending, Quota, Sandbox, Signal, Workload, kill_after_step, slackwater};
 use crate::scene::{LADDER, SOON, Scene, let_samples_pass, outcome, tell};
 
 cases![
@@ -18,6 +18,10 @@ cases![
     HostV1: the_v1_freezer_serves_where_there_is_no_other,
     Host: a_crowd_under_the_smallest_throttle_still_freezes,
     HostAndGuest: a_short_period_does_not_weaken_a_throttle,
+    HostAndGuest: a_job_gets_its_cap_in_a_short_period_as_the_cap_changes,
+    HostV1: no_step_to_or_from_a_short_period_allows_more_than_the_owner_did,
+    HostV1: a_v1_cgroup_with_a_quota_below_it_keeps_its_period,
+    HostV1: a_child_that_gets_a_quota_under_a_short_period_does_not_stop_the_undoing,
     HostV1: a_renamed_cgroup_is_rid_of_its_quota,
     HostAndGuest: a_process_that_joins_an_empty_cgroup_is_not_left_demoted,
 ];
@@ -175,6 +179,93 @@ fn a_short_period_does_not_weaken_a_throttle() {
     assert_eq!(job.quota().cpus(), Some(0.01));
     assert!(sidecar.stop().success());
     assert_eq!(scene.sandbox.settings(), before);
+}
+
+const SHORT_PERIOD: [&str; 2] = ["--set", "enforce.throttle_period=10ms"];
+
+fn quota(runtime_us: u64, period_us: u64) -> Quota {
+    Quota { runtime_us: Some(runtime_us), period_us }
+}
+
+fn a_job_gets_its_cap_in_a_short_period_as_the_cap_changes() {
+    let (scene, job) = Scene::with_job();
+    // v1 refuses any step that goes above the parent's.
+    scene.sandbox.cgroup("batch").set_quota(Quota::of_cpus(0.5));
+    job.set_quota(Quota::of_cpus(0.5));
+    let before = scene.sandbox.settings();
+    let ladder = &LADDER[LADDER.rfind("[[strategy]]").unwrap()..];
+    scene.write_config(ladder);
+    let sidecar =
+        scene.throttled(&[&SHORT_PERIOD[..], &["--set", "ladder.throttle=0.01"]].concat());
+    let assert_gets = |wanted: Quota| {
+        sidecar.eventually(&format!("{wanted:?}"), SOON, || job.quota() == wanted);
+        let (began, used) = (std::time::Instant::now(), job.cpu_time());
+        std::thread::sleep(Duration::from_secs(2));
+        let used = (job.cpu_time() - used).div_duration_f64(began.elapsed());
+        let cap = wanted.cpus().unwrap();
+        assert!((used - cap).abs() < 0.005 + 0.2 * cap, "{used} under a cap of {cap}");
+    };
+    // After a reload the steps are shares of one CPU, whatever the job used.
+    scene.write_config(&ladder.replace("steps = 0", "steps = 4\nstep_every = \"4s\""));
+    sidecar.signal(Signal::SIGHUP);
+    assert_gets(quota(1000, 100_000));
+    scene.set_harm(false);
+    [quota(1000, 15_873), quota(1250, 10_000), quota(2500, 10_000)]
+        .into_iter()
+        .for_each(assert_gets);
+    scene.set_harm(true);
+    assert_gets(quota(1000, 100_000));
+    assert_eq!(tell(&sidecar, &["status"])["counts"]["failures"], 0, "{}", sidecar.transcript());
+    assert!(sidecar.stop().success());
+    assert_eq!(scene.sandbox.settings(), before);
+}
+
+fn no_step_to_or_from_a_short_period_allows_more_than_the_owner_did() {
+    let (scene, job) = Scene::with_job();
+    job.set_quota(Quota::of_cpus(0.8));
+    scene.set_harm(true);
+    let (before, state) = (scene.sandbox.settings(), scene.path("state"));
+    let mut seen = Vec::new();
+    for count in 1.. {
+        let more = [&SHORT_PERIOD[..], &["--duration", "700ms"]].concat();
+        let stepped = kill_after_step(scene.launch(&more).command(), count, SOON);
+        seen.push(job.quota());
+        assert!(job.quota().cpus().is_some_and(|it| it <= 0.8), "after {:#?}", stepped.steps);
+        assert!(slackwater(["restore", "--state-dir", &state]).status.success());
+        assert_eq!(scene.sandbox.settings(), before, "after {:#?}", stepped.steps);
+        if stepped.ending != Ending::Killed {
+            break;
+        }
+    }
+    assert!(seen.contains(&quota(1000, 10_000)), "{seen:?}");
+}
+
+fn a_v1_cgroup_with_a_quota_below_it_keeps_its_period() {
+    let (scene, job) = Scene::with_job();
+    job.set_quota(Quota::of_cpus(0.9));
+    scene.sandbox.create("batch/job/child").set_quota(Quota::of_cpus(0.05));
+    let before = scene.sandbox.settings();
+    let sidecar = scene.throttled(&SHORT_PERIOD);
+    assert_eq!(job.quota(), Quota::of_cpus(0.1));
+    assert!(sidecar.stop().success());
+    assert_eq!(scene.sandbox.settings(), before);
+}
+
+fn a_child_that_gets_a_quota_under_a_short_period_does_not_stop_the_undoing() {
+    for owners in [Quota::UNLIMITED, Quota::of_cpus(0.3)] {
+        let (scene, job) = Scene::with_job();
+        scene.sandbox.cgroup("batch").set_quota(owners);
+        job.set_quota(owners);
+        let sidecar = scene.throttled(&SHORT_PERIOD);
+        let child = scene.sandbox.create("batch/job/child");
+        child.set_quota(Quota::of_cpus(0.08));
+        let_samples_pass(&sidecar, 30);
+        assert_eq!(job.quota(), quota(1000, 10_000));
+        scene.set_harm(false);
+        outcome(&sidecar, "release", "done");
+        assert_eq!([job.quota(), child.quota()], [owners, Quota::of_cpus(0.08)]);
+        assert_eq!(tell(&sidecar, &["status"])["counts"]["failures"], 0);
+    }
 }
 
 fn a_renamed_cgroup_is_rid_of_its_quota() {

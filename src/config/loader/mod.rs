@@ -12,7 +12,9 @@ use super::diagnostic::{Errors, Place};
 use super::section::{Reading, Section};
 use super::{Config, ConfigError, HostSettings, document, tables};
 use crate::pipeline::estimator::Slack;
-use crate::pipeline::{Builder, Guard, Keys, Sampling, Settings, choice, suggest_or_list};
+use crate::pipeline::strategy::Blame;
+use crate::pipeline::{Builder, Guard, Keys, Sampling, Settings, Value, choice, suggest_or_list};
+use crate::sink::enforce::EnforceSettings;
 use crate::source::cgroups::SourceSettings;
 use crate::source::figure::FigureSettings;
 use crate::trace::{ConfigText, RecorderSettings};
@@ -41,6 +43,16 @@ impl Config {
     pub(crate) fn as_recorded(text: ConfigText) -> Result<Self, ConfigError> {
         load(text, Strictness::Lenient)
     }
+}
+
+/// Whether a config has a ladder with `blame = "experiment"`.
+pub(crate) fn has_experiment(text: &ConfigText) -> bool {
+    document::parse(text, &mut Errors::default()).iter().any(is_experiment)
+}
+
+fn is_experiment(section: &Section) -> bool {
+    section.get::<String>("type").is_some_and(|it| it == "ladder")
+        && section.get("blame") == Some(Blame::Experiment)
 }
 
 fn load(text: ConfigText, strictness: Strictness) -> Result<Config, ConfigError> {
@@ -112,11 +124,15 @@ impl<'a> Loader<'a> {
     fn single<T: Settings>(
         &mut self,
         kind: &'static str,
-        check: impl FnOnce(&T, &mut Reading<'_>),
+        check: impl FnOnce(&mut T, &mut Reading<'_>),
     ) -> Option<T> {
         let absent = Section::empty(kind, Place::Span(0..0));
         let section = self.all(kind).next().unwrap_or(&absent);
-        self.read(section, |keys, _| keys.settings().inspect(|settings| check(settings, keys)))
+        self.read(section, |keys, _| {
+            let mut settings = keys.settings()?;
+            check(&mut settings, keys);
+            Some(settings)
+        })
     }
 
     fn repeated<T>(
@@ -128,7 +144,7 @@ impl<'a> Loader<'a> {
     }
 
     fn host_settings(&mut self) -> Option<HostSettings> {
-        let source = self.single("source", |source: &SourceSettings, keys| {
+        let source = self.single("source", |source: &mut SourceSettings, keys| {
             if !(Duration::from_millis(10)..=Duration::from_secs(3600)).contains(&source.interval) {
                 keys.reject("interval", "`interval` must be from 10ms to 1h");
             }
@@ -136,8 +152,10 @@ impl<'a> Loader<'a> {
         if let Some(SourceSettings { interval, sweep_interval, calm_below, .. }) = source {
             self.stages.sampling = Sampling { interval, sweep_interval, calm_below: calm_below.0 };
         }
-        let enforce = self.single("enforce", |_, _| {});
-        let record = self.single("record", |record: &RecorderSettings, keys| {
+        let has_experiment = self.all("strategy").any(is_experiment);
+        let enforce =
+            self.single("enforce", |enforce, keys| settle_period(enforce, has_experiment, keys));
+        let record = self.single("record", |record: &mut RecorderSettings, keys| {
             let least = RecorderSettings::LEAST_SIZE;
             if record.max_size < least {
                 keys.reject("max_size", format!("`max_size` must be at least {least}"));
@@ -165,7 +183,21 @@ impl<'a> Loader<'a> {
     }
 }
 
-fn check_guard(guard: &Guard, keys: &mut Reading<'_>) {
+/// The experiment's throttles are loose and last long, so their bursts have to be short.
+fn settle_period(enforce: &mut EnforceSettings, has_experiment: bool, keys: &mut Reading<'_>) {
+    match enforce.throttle_period {
+        Some(period) if !(Duration::from_millis(1)..=Duration::from_secs(1)).contains(&period) => {
+            keys.reject("throttle_period", "`throttle_period` must be from 1ms to 1s");
+        }
+        None if has_experiment => {
+            enforce.throttle_period = Some(EnforceSettings::SHORT_PERIOD);
+            enforce.throttle_period.to_raw().inspect(|raw| keys.note("throttle_period", raw));
+        }
+        _ => {}
+    }
+}
+
+fn check_guard(guard: &mut Guard, keys: &mut Reading<'_>) {
     if guard.window.is_zero() {
         keys.reject("window", "`window` must be above 0, or the budget would bound nothing");
     }

@@ -194,7 +194,7 @@ impl<I: Isolation> Enforcer<I> {
         let meant = self.restraints.iter_mut().filter(|(slot, _)| is_meant(slot));
         let mut meant: Vec<_> = meant.map(|(&slot, restraint)| (slot, restraint)).collect();
         meant.iter_mut().for_each(|(_, it)| it.prepare(now, |target| self.isolation.vet(target)));
-        let mut is_settled = self.isolation.impose(&mut meant, some.is_none(), now);
+        let mut is_settled = self.isolation.impose(&mut meant, some.is_none(), &self.settings, now);
         for (slot, restraint) in meant {
             for order in &mut restraint.orders {
                 let news = order.news.take();

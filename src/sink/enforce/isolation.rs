@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::restraint::Restraint;
+use super::settings::EnforceSettings;
 use crate::linux::FileError;
 use crate::model::{Slot, Time};
 
@@ -56,6 +57,7 @@ pub(crate) trait Isolation {
         &mut self,
         restraints: &mut [(Slot, &mut RestraintOf<Self>)],
         is_whole: bool,
+        settings: &EnforceSettings,
         now: Time,
     ) -> bool;
 

@@ -21,5 +21,15 @@ settings! {
         /// cannot write a weight; `weight` sets the lowest weight instead. A reload cannot change it.
         /// With `--kubernetes` or `--mesos` it is always `weight`.
         demote_with: DemoteWith = DemoteWith::Idle,
+        /// The period of a throttle, from 1 ms to 1 s. Throttled work runs in one burst a period, so a
+        /// short one means short bursts. The owner's period is kept if it is shorter, and a small cap
+        /// gets a longer one, since a quota is at least 1 ms. The default is 10 ms beside a ladder with
+        /// `blame = "experiment"`, and otherwise the owner's period.
+        throttle_period: Option<Duration> = None,
     }
+}
+
+impl EnforceSettings {
+    /// Shorter periods shorten no burst, since the kernel enforces a quota only on its own tick.
+    pub(crate) const SHORT_PERIOD: Duration = Duration::from_millis(10);
 }

@@ -11,7 +11,7 @@ use super::group::Group;
 use crate::linux::{FileError, Host};
 use crate::mesos::ContainerId;
 use crate::model::{Action, Limit, Slot, Time};
-use crate::sink::enforce::{Holds, Isolation, Restraint};
+use crate::sink::enforce::{EnforceSettings, Holds, Isolation, Restraint};
 
 pub(super) struct ProcessGroups {
     pub(super) host: Host,
@@ -63,6 +63,7 @@ impl Isolation for ProcessGroups {
         &mut self,
         restraints: &mut [(Slot, &mut Restraint<ContainerId, ()>)],
         _: bool,
+        _: &EnforceSettings,
         now: Time,
     ) -> bool {
         let mut by_slot: BTreeMap<_, _> =

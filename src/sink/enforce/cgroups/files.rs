@@ -7,12 +7,9 @@ use serde::Serialize;
 use tracing::{error, info};
 
 use super::journal::{Entry, Journal};
-use super::kind::{Key, Knob};
+use super::kind::{Carried, Key, Knob, Owners, Wanted};
 use crate::linux::{Dir, FileError};
-use crate::model::{Action, Text};
-
-/// The files to restrain, each with the limit that it carries.
-pub(super) type Wanted = BTreeMap<Key, Action>;
+use crate::model::Text;
 
 /// How one file stands after a round.
 #[derive(Clone, Debug, PartialEq)]
@@ -108,7 +105,8 @@ impl LimitFiles {
     /// Undoes everything and leaves the journal as it is, for one who does not hold the lock.
     pub(crate) fn lift_all(&mut self) -> Vec<Undo> {
         self.follow_renames(&Wanted::new());
-        let entries: Vec<_> = self.held.values().cloned().collect();
+        let mut entries: Vec<_> = self.held.values().cloned().collect();
+        entries.sort_by_cached_key(|entry| self.turn(&(entry.dir(), entry.file)));
         let undo = |entry: Entry| (entry.clone(), self.undo(&(entry.dir(), entry.file)));
         entries.into_iter().map(undo).collect()
     }
@@ -123,7 +121,8 @@ impl LimitFiles {
     /// round then journals the new values as the originals.
     pub(crate) fn yield_cpu_settings(&mut self, cgroup: &Dir) -> Result<(), FileError> {
         let is_meant = |(dir, knob): &&Key| dir == cgroup && knob.file.starts_with("cpu.");
-        let keys: Vec<_> = self.held.keys().filter(is_meant).cloned().collect();
+        let mut keys: Vec<_> = self.held.keys().filter(is_meant).cloned().collect();
+        keys.sort_by_cached_key(|key| self.turn(key));
         let undone = keys.iter().try_for_each(|key| self.undo(key).map(drop));
         self.drop_stale_entries();
         undone
@@ -144,10 +143,8 @@ impl LimitFiles {
     ) -> BTreeMap<Key, Standing> {
         let mut standings = BTreeMap::new();
         let mut changes = Vec::new();
-        for (key, &action) in wanted {
-            match self
-                .decide(key, action)
-                .unwrap_or_else(|error| Step::Stay(failed_in(key, &error)))
+        for (key, &limit) in wanted {
+            match self.decide(key, limit).unwrap_or_else(|error| Step::Stay(failed_in(key, &error)))
             {
                 Step::Stay(standing) => drop(standings.insert(key.clone(), standing)),
                 Step::Undo => undo.push(key.clone()),
@@ -164,22 +161,33 @@ impl LimitFiles {
         // free between two limits. Loosening goes from the root down.
         let (looser, tighter): (Vec<_>, Vec<_>) = changes
             .into_iter()
-            .partition(|(key, change)| key.1.loosens(&change.current, change.value()));
+            .partition(|(key, change)| key.1.loosens(&key.0, &change.current, change.value()));
         for (key, change) in tighter.into_iter().rev() {
             standings.insert(key.clone(), self.write(&key, change));
         }
-        let mut easing: BTreeMap<Key, Option<Change>> =
-            undo.into_iter().map(|key| (key, None)).collect();
+        let mut easing: Vec<_> = undo.into_iter().map(|key| (key, None)).collect();
         easing.extend(looser.into_iter().map(|(key, change)| (key, Some(change))));
+        easing.sort_by_cached_key(|(key, _)| self.turn(key));
+        easing.dedup_by(|a, b| a.0 == b.0);
         for (key, change) in easing {
             let standing = match change {
-                Some(change) => self.write(&key, change),
+                // A shorter period is safe only once the quota is lower.
+                Some(change) => match failure_beside(&key, &standings) {
+                    Some(failure) => self.forgo(&key, &change, failure),
+                    None => self.write(&key, change),
+                },
                 None => self.undo(&key).map_or_else(|error| failed(&error), Standing::Undone),
             };
             standings.insert(key, standing);
         }
         self.drop_stale_entries();
         standings
+    }
+
+    /// Sorts files into the order of undoing.
+    fn turn(&self, key @ (dir, knob): &Key) -> impl Ord + use<> {
+        let original = self.held.get(key).map_or("", |entry| &entry.original);
+        (dir.clone(), knob.kind.rank(), knob.kind.turn(knob.file, original))
     }
 
     /// A renamed cgroup takes our values along, where they would pass for its owner's.
@@ -201,7 +209,7 @@ impl LimitFiles {
         still_ours.map_or(current, |entry| &entry.original).into()
     }
 
-    fn decide(&self, key: &Key, action: Action) -> Result<Step, FileError> {
+    fn decide(&self, key: &Key, limit: Carried) -> Result<Step, FileError> {
         let (dir, knob) = key;
         let current = knob.read(dir)?;
         let held = self.held.get(key);
@@ -211,7 +219,7 @@ impl LimitFiles {
             true => Ok(original.clone()),
             false => Ok(self.owners(&(dir.clone(), other), &other.read(dir)?)),
         };
-        let Some(value) = knob.kind.value(key, action, &owners)? else {
+        let Some(value) = knob.kind.value(key, limit, &owners)? else {
             return Ok(if held.is_some() {
                 Step::Undo
             } else {
@@ -262,18 +270,23 @@ impl LimitFiles {
                     Standing::Ours(value)
                 }
             }
-            Err(error) => {
-                if change.entry.ours.len() == 1 {
-                    // Nothing of ours is in the file, so the next try must not look like drift.
-                    self.held.remove(key);
-                    self.is_stale = true;
-                }
-                failed_in(key, &error)
-            }
+            Err(error) => self.forgo(key, &change, failed_in(key, &error)),
         }
     }
 
+    /// For a change that was journalled and has not been written.
+    fn forgo(&mut self, key: &Key, change: &Change, standing: Standing) -> Standing {
+        if change.entry.ours.len() == 1 {
+            // Nothing of ours is in the file, so the next try must not look like drift.
+            self.held.remove(key);
+            self.is_stale = true;
+        }
+        standing
+    }
+
     fn undo(&mut self, key: &Key) -> Result<Undone, FileError> {
+        let owners = |knob: Knob| Ok(self.owners(&(key.0.clone(), knob), &knob.read(&key.0)?));
+        let put_back = |entry| put_back(entry, &owners);
         let undone = match self.held.get(key).map_or(Ok(Undone::NotOurs), put_back) {
             // Where the hierarchy is not mounted at that path, the limit is out of sight and not gone.
             Err(error) if error.is_gone() && key.0.is_in_a_hierarchy() => Undone::Gone,
@@ -303,6 +316,12 @@ fn failed(error: &FileError) -> Standing {
     Standing::Failed(error.to_string())
 }
 
+/// The failure of another file of the same limit in the same cgroup.
+fn failure_beside((dir, knob): &Key, standings: &BTreeMap<Key, Standing>) -> Option<Standing> {
+    let keys = knob.kind.files().iter().map(|&file| (dir.clone(), Knob { file, ..*knob }));
+    keys.filter_map(|key| standings.get(&key)).find(|it| matches!(it, Standing::Failed(_))).cloned()
+}
+
 /// A cgroup that has just been removed needs no limit.
 fn failed_in((dir, _): &Key, error: &FileError) -> Standing {
     if error.is_gone() && !dir.exists() { Standing::Undone(Undone::Gone) } else { failed(error) }
@@ -318,11 +337,11 @@ fn owners_weight(
     Ok(held.and_then(|entry| entry.weight.clone()).filter(|_| weight == reset).unwrap_or(weight))
 }
 
-fn put_back(entry: &Entry) -> Result<Undone, FileError> {
+fn put_back(entry: &Entry, owners: Owners<'_>) -> Result<Undone, FileError> {
     let dir = entry.dir();
     let mut undone = Undone::NotOurs;
     if entry.ours.contains(&entry.file.read(&dir)?) {
-        entry.file.put_back(&dir, &entry.original)?;
+        entry.file.put_back(&dir, owners)?;
         undone = Undone::Restored;
     }
     // Checked on its own, since a crash can come between the two writes.
@@ -331,7 +350,7 @@ fn put_back(entry: &Entry) -> Result<Undone, FileError> {
         && weight != reset
         && knob.read(&dir)? == reset
     {
-        knob.put_back(&dir, weight)?;
+        dir.write(knob.file, weight)?;
         undone = Undone::Restored;
     }
     Ok(undone)

@@ -6,8 +6,9 @@ use std::{io, thread};
 
 use rustix::process::Signal;
 
-use super::files::{LimitFiles, Wanted};
+use super::files::LimitFiles;
 use super::kind::Kind;
+use super::kind::Wanted;
 use super::kinds::{Freeze, thaw_v1};
 use crate::linux::survey::{Finding, Survey, found};
 use crate::linux::{Cgroup, FileError, Host};
@@ -45,7 +46,9 @@ pub(super) fn kill(
     let is_killed = cgroup.dir(host.v2()).is_some_and(|dir| dir.write("cgroup.kill", "1").is_ok());
     // Without a freezer or a journal to note it in, the rounds below still catch up with forks.
     if let Some(freeze) = Freeze::key(host, cgroup).filter(|_| !is_killed) {
-        files.reconcile(&in_force.clone().into_iter().chain([(freeze, Action::Freeze)]).collect());
+        files.reconcile(
+            &in_force.clone().into_iter().chain([(freeze, Action::Freeze.into())]).collect(),
+        );
         (0..FREEZE_POLLS)
             .take_while(|_| !Freeze.is_complete(host, cgroup))
             .for_each(|_| thread::sleep(FREEZE_POLL));

@@ -1,7 +1,9 @@
 //! What every kind of limit says of itself. The journal, drift, `doctor` and `status` work from that.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use super::subtrees::DemotedSubtrees;
 use crate::linux::survey::{Finding, Survey};
@@ -11,8 +13,34 @@ use crate::model::Action;
 /// One file. Parents sort before their children, which is the order for loosening on cgroup v1.
 pub(super) type Key = (Dir, Knob);
 
+/// The limit that a file carries.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Carried {
+    pub(super) action: Action,
+    /// The period of a throttle, where it is to be shorter than the owner's.
+    pub(super) period: Option<Duration>,
+}
+
+impl From<Action> for Carried {
+    fn from(action: Action) -> Self {
+        Self { action, period: None }
+    }
+}
+
+/// The files to restrain.
+pub(super) type Wanted = BTreeMap<Key, Carried>;
+
 /// Files, each with the limit that it is to carry; or why there are none.
-pub(super) type Placed = Result<Vec<(Key, Action)>, String>;
+pub(super) type Placed = Result<Vec<(Key, Carried)>, String>;
+
+/// What the placing of a limit goes by.
+pub(super) struct Placing<'a> {
+    pub(super) host: &'a Host,
+    pub(super) demoted: DemotedSubtrees<'a>,
+    pub(super) throttle_period: Option<Duration>,
+    /// As the last round left it.
+    pub(super) in_force: &'a Wanted,
+}
 
 /// What any file of the same cgroup would hold without us.
 pub(super) type Owners<'a> = &'a dyn Fn(Knob) -> Result<String, FileError>;
@@ -27,23 +55,22 @@ pub(super) trait Kind: Sync {
     /// Every file that it may write, in the order of undoing. They are set in the opposite order.
     fn files(&self) -> &'static [&'static str];
 
+    /// A file's turn in the undoing of its cgroup's, where that depends on the value that it gets.
+    fn turn(&self, file: &str, _value: &str) -> Option<usize> {
+        self.files().iter().position(|&own| own == file)
+    }
+
     /// Whether the host has it.
     fn probe(&self, survey: &Survey<'_>) -> Finding;
 
     /// Which files of which cgroups carry `action` for an executor.
-    fn place(
-        &self,
-        action: Action,
-        cgroup: &Cgroup,
-        host: &Host,
-        demoted: &mut DemotedSubtrees<'_>,
-    ) -> Placed;
+    fn place(&self, action: Action, cgroup: &Cgroup, placing: &mut Placing<'_>) -> Placed;
 
     /// What a file must hold. `None` if its owner's value is as strict.
     fn value(
         &self,
         key: &Key,
-        action: Action,
+        limit: Carried,
         owners: Owners<'_>,
     ) -> Result<Option<String>, FileError>;
 
@@ -53,12 +80,13 @@ pub(super) trait Kind: Sync {
     }
 
     /// How much a value allows, if the kernel bounds a child's by its parent's. `None` is no limit.
-    fn allowance(&self, _file: &str, _value: &str) -> Option<f64> {
+    fn allowance(&self, _dir: &Dir, _file: &str, _value: &str) -> Option<f64> {
         None
     }
 
-    /// The nearest to an owner's value that the kernel allows, when it has refused that.
-    fn nearest(&self, _dir: &Dir, _file: &str, _original: &str) -> Option<String> {
+    /// Gets as near to an owner's value as the kernel allows, when it has refused that. `None` if
+    /// there is no way.
+    fn approach(&self, _key: &Key, _owners: Owners<'_>) -> Option<Result<(), FileError>> {
         None
     }
 
@@ -87,20 +115,18 @@ impl Knob {
         Some(self.kind.read(dir, self.file)?).filter(|value| !value.is_empty()).ok_or_else(empty)
     }
 
-    pub(super) fn loosens(self, from: &str, to: &str) -> bool {
-        let allowance = |value| self.kind.allowance(self.file, value);
+    pub(super) fn loosens(self, dir: &Dir, from: &str, to: &str) -> bool {
+        let allowance = |value| self.kind.allowance(dir, self.file, value);
         allowance(from).is_some_and(|from| allowance(to).is_none_or(|to| to > from))
     }
 
     /// Writes the owner's value back. If the owner has meanwhile tightened a limit that bounds it,
     /// the kernel refuses that value, and the nearest that it allows is written.
-    pub(super) fn put_back(self, dir: &Dir, original: &str) -> Result<(), FileError> {
-        dir.write(self.file, original).or_else(|error| {
+    pub(super) fn put_back(self, dir: &Dir, owners: Owners<'_>) -> Result<(), FileError> {
+        dir.write(self.file, &owners(self)?).or_else(|error| {
             let is_refusal = error.is(rustix::io::Errno::INVAL);
-            match self.kind.nearest(dir, self.file, original).filter(|_| is_refusal) {
-                Some(nearest) => dir.write(self.file, &nearest),
-                None => Err(error),
-            }
+            let approach = || self.kind.approach(&(dir.clone(), self), owners);
+            is_refusal.then(approach).flatten().unwrap_or(Err(error))
         })
     }
 }

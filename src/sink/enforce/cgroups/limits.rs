@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use tracing::error;
 
 use super::super::order::Progress;
-use super::super::{DemoteWith, Isolation, Restraint, Turnover};
-use super::files::{LimitFiles, Standing, Undone, Wanted, log_undone};
-use super::kind::{Key, Kind};
+use super::super::{DemoteWith, EnforceSettings, Isolation, Restraint, Turnover};
+use super::files::{LimitFiles, Standing, Undone, log_undone};
+use super::kind::{Key, Kind, Placing, Wanted};
 use super::kinds::{Freeze, kind_of};
 use super::subtrees::DemotedSubtrees;
 use super::vacancies::Vacancies;
@@ -53,11 +53,12 @@ impl CgroupLimits {
     fn place(
         &mut self,
         restraints: &mut [(Slot, &mut Restraint<Cgroup, Key>)],
+        settings: &EnforceSettings,
         now: Time,
     ) -> (Wanted, Vec<bool>) {
         let mut orders: Vec<_> = restraints.iter_mut().flat_map(|(_, it)| it.active()).collect();
         let demoted = orders.iter().filter(|(_, order)| order.action == Action::Demote);
-        let mut subtrees = DemotedSubtrees {
+        let demoted = DemotedSubtrees {
             source: &self.source,
             demoted: demoted
                 .filter_map(|(it, _)| Some(self.source.revocable(&it.id)?.id.clone()))
@@ -66,11 +67,15 @@ impl CgroupLimits {
             purity: &mut self.purity,
             vacancies: &mut self.vacancies,
         };
+        let mut placing = Placing {
+            host: self.source.host(),
+            demoted,
+            throttle_period: settings.throttle_period,
+            in_force: &self.in_force,
+        };
         let (mut wanted, mut are_placed) = (Wanted::new(), Vec::new());
         for (cgroup, order) in &mut orders {
-            let place = |kind: &dyn Kind| {
-                kind.place(order.action, cgroup, self.source.host(), &mut subtrees)
-            };
+            let place = |kind: &dyn Kind| kind.place(order.action, cgroup, &mut placing);
             let placed = kind_of(order.action).map(place);
             are_placed.push(!matches!(placed, Some(Err(_))));
             match placed {
@@ -136,6 +141,7 @@ impl Isolation for CgroupLimits {
         &mut self,
         restraints: &mut [(Slot, &mut Restraint<Cgroup, Key>)],
         is_whole: bool,
+        settings: &EnforceSettings,
         now: Time,
     ) -> bool {
         if is_whole {
@@ -145,7 +151,7 @@ impl Isolation for CgroupLimits {
             let slots: BTreeSet<_> = restraints.iter().map(|(slot, _)| *slot).collect();
             self.source.set_restrained(|slot| slots.contains(&slot));
         }
-        let (wanted, are_placed) = self.place(restraints, now);
+        let (wanted, are_placed) = self.place(restraints, settings, now);
         let standings = if is_whole {
             self.in_force = wanted;
             self.files.reconcile(&self.in_force)

@@ -2,20 +2,24 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::*;
+use crate::config::Config;
 use crate::linux::fixture::Fixture;
-use crate::model::{Cpus, Event, Outcome, Status};
+use crate::model::{Cpus, Event, Outcome, Sample, Status, Time};
 use crate::pipeline::{Pipeline, Settings};
 use crate::sink::Sink;
-use crate::sink::enforce::{DemoteWith, Enforce, Enforcer};
+use crate::sink::enforce::{DemoteWith, Enforce, EnforceSettings, Enforcer};
 use crate::sink::testing::Script;
 use crate::source::cgroups::CgroupSource;
+use crate::trace::ConfigText;
 
 struct Rig {
     pipeline: Pipeline,
     enforcer: Enforcer<CgroupLimits>,
     script: Script,
+    now: Time,
     /// Outlives the enforcer, which undoes its limits when it is dropped.
     fixture: Fixture,
 }
@@ -39,7 +43,12 @@ impl Rig {
         let limits = CgroupLimits::new(source, files(&fixture).unwrap(), DemoteWith::Idle);
         let (script, enforcer) =
             (Script::default(), Enforcer::new(Settings::defaults().unwrap(), limits));
-        Self { pipeline: script.pipeline(), enforcer, script, fixture }
+        Self { pipeline: script.pipeline(), enforcer, script, now: Time::default(), fixture }
+    }
+
+    fn sample(&mut self) -> Sample {
+        self.now = self.now + Duration::from_millis(10);
+        Sample { time: self.now, ..self.enforcer.isolation.source.sample() }
     }
 
     /// Takes two samples, so that the second has the results of the first.
@@ -47,7 +56,7 @@ impl Rig {
         self.script.ask(actions);
         let mut outcomes = Vec::new();
         for _ in 0..2 {
-            let mut sample = self.enforcer.isolation.source.sample();
+            let mut sample = self.sample();
             self.enforcer.report(&mut sample);
             let tick = self.pipeline.step(&sample).unwrap();
             outcomes.extend(tick.events().iter().filter_map(|event| {
@@ -128,6 +137,47 @@ fn a_throttle_keeps_the_owners_period_if_it_can_and_never_loosens_the_owners_quo
     });
     assert_eq!(quotas, ["5000 50000", "1000 1000000", "10000 50000"]);
     assert!(!rig.journal().exists());
+}
+
+#[test]
+fn a_short_period_follows_the_cap_and_the_owners_comes_back() {
+    for (is_v2, owners) in [(true, "max"), (true, "90000"), (false, "-1"), (false, "90000")] {
+        let mut rig = Rig::new(is_v2);
+        rig.enforcer.settings.throttle_period = Some(EnforceSettings::SHORT_PERIOD);
+        let owners_quota = format!("{owners} 100000");
+        match is_v2 {
+            true => rig.set_job("cpu.max", &owners_quota),
+            false => rig.set_job("cpu.cfs_quota_us", owners),
+        }
+        let caps = [Some(0.01), Some(0.2), Some(0.14), Some(0.05), Some(0.01), Some(0.2), None];
+        let quotas = caps.map(|cap| {
+            assert_eq!(rig.statuses(&Vec::from_iter(cap.map(throttle))), [Status::Done]);
+            match is_v2 {
+                true => rig.job("cpu.max"),
+                false => ["cpu.cfs_quota_us", "cpu.cfs_period_us"].map(|it| rig.job(it)).join(" "),
+            }
+        });
+        let (least, most) = ("1000 100000", "2000 10000");
+        assert_eq!(quotas, [least, most, "1400 10000", "1000 20000", least, most, &owners_quota]);
+        assert!(!rig.journal().exists());
+    }
+}
+
+#[test]
+fn only_a_config_with_the_experiment_shortens_the_period_unasked() {
+    let period = |preset, set: &[&str]| {
+        let overrides = set.iter().map(|&it| it.into()).collect();
+        let text = ConfigText { overrides, ..crate::config::preset(preset).unwrap() };
+        Config::from_text(text)
+            .map(|it| it.settings.enforce.throttle_period.map(|it| it.as_millis()))
+    };
+    for (name, _) in crate::config::PRESETS {
+        assert_eq!(period(name, &[]).unwrap(), (*name == "default").then_some(10), "{name}");
+    }
+    assert_eq!(period("default", &["ladder.blame=busy"]).unwrap(), None);
+    assert_eq!(period("default", &["enforce.throttle_period=1s"]).unwrap(), Some(1000));
+    assert_eq!(period("koordlet", &["enforce.throttle_period=20ms"]).unwrap(), Some(20));
+    assert!(period("default", &["enforce.throttle_period=2s"]).is_err());
 }
 
 #[test]
@@ -239,7 +289,8 @@ fn a_job_that_ends_while_it_is_being_limited_is_no_failure() {
     let mut rig = Rig::new(true);
     rig.ask(&[]);
     rig.script.ask(&[Action::Demote, throttle(0.1)]);
-    let tick = rig.pipeline.step(&rig.enforcer.isolation.source.sample()).unwrap();
+    let sample = rig.sample();
+    let tick = rig.pipeline.step(&sample).unwrap();
     rig.fixture.remove("tier/batch/job");
     rig.enforcer.emit(&tick).unwrap();
     let statuses = rig.statuses(&[]);
@@ -356,7 +407,7 @@ fn a_short_job_takes_as_many_allocations_beside_many_demoted_ones_as_beside_few(
         rig.ask(&[Action::Demote]);
         let mut count = 0;
         let mut step = |rig: &mut Rig| {
-            let mut sample = rig.enforcer.isolation.source.sample();
+            let mut sample = rig.sample();
             rig.enforcer.report(&mut sample);
             let tick = rig.pipeline.step(&sample).unwrap();
             let enforce = || rig.enforcer.emit(&tick).unwrap();

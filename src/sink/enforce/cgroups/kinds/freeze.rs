@@ -1,7 +1,6 @@
 //! A freeze: the cgroup does not run.
 
-use super::super::kind::{Key, Kind, Knob, Owners, Placed};
-use super::super::subtrees::DemotedSubtrees;
+use super::super::kind::{Carried, Key, Kind, Knob, Owners, Placed, Placing};
 use crate::linux::survey::{Finding, Survey, found};
 use crate::linux::{Cgroup, Controller, Dir, FileError, Host, parse};
 use crate::model::Action;
@@ -42,22 +41,16 @@ impl Kind for Freeze {
         survey.writable(v1, found(how, "no hierarchy has a freezer", remedy))
     }
 
-    fn place(
-        &self,
-        action: Action,
-        cgroup: &Cgroup,
-        host: &Host,
-        _: &mut DemotedSubtrees<'_>,
-    ) -> Placed {
-        let key =
-            Self::key(host, cgroup).ok_or("it has no process in a hierarchy with a freezer")?;
-        Ok(vec![(key, action)])
+    fn place(&self, action: Action, cgroup: &Cgroup, placing: &mut Placing<'_>) -> Placed {
+        let key = Self::key(placing.host, cgroup)
+            .ok_or("it has no process in a hierarchy with a freezer")?;
+        Ok(vec![(key, action.into())])
     }
 
     fn value(
         &self,
         (_, knob): &Key,
-        _: Action,
+        _: Carried,
         owners: Owners<'_>,
     ) -> Result<Option<String>, FileError> {
         let frozen = if knob.file == V2 { "1" } else { "FROZEN" };

@@ -1,9 +1,10 @@
 //! A throttle: the cgroup runs for only so long in each period.
 
-use super::super::kind::{Key, Kind, Knob, Owners, Placed, cpu_dir, require_cpu_file};
-use super::super::subtrees::DemotedSubtrees;
+use super::super::kind::{
+    Carried, Key, Kind, Knob, Owners, Placed, Placing, cpu_dir, require_cpu_file,
+};
 use crate::linux::survey::{Finding, Survey};
-use crate::linux::{self, Cgroup, Controller, Dir, FileError, Host, parse};
+use crate::linux::{self, Cgroup, Controller, Dir, FileError, parse};
 use crate::model::{Action, Cpus};
 
 const MAX: &str = "cpu.max";
@@ -31,10 +32,21 @@ impl Kind for Quota {
         1
     }
 
-    /// A burst is lowered before the quota that must not be smaller than it, and no step of a throttle
+    /// A burst is lowered before the quota that must not be smaller than it. No step of a throttle
     /// or of its undoing allows more than the owner did.
     fn files(&self) -> &'static [&'static str] {
         &[MAX, CFS_QUOTA, CFS_PERIOD, MAX_BURST, CFS_BURST]
+    }
+
+    /// A v1 period goes back before a quota does, since the owner's quota in a shorter period would
+    /// allow more. Where the owner has no quota that goes first, and then any period is harmless.
+    fn turn(&self, file: &str, value: &str) -> Option<usize> {
+        match file {
+            CFS_QUOTA if parse::number(value).is_none() => Some(0),
+            CFS_PERIOD => Some(1),
+            MAX | CFS_QUOTA => Some(2),
+            _ => self.files().iter().position(|&own| own == file),
+        }
     }
 
     fn probe(&self, survey: &Survey<'_>) -> Finding {
@@ -46,31 +58,37 @@ impl Kind for Quota {
         survey.writable(survey.host.holding(Controller::Cpu), Ok(how))
     }
 
-    fn place(
-        &self,
-        action: Action,
-        cgroup: &Cgroup,
-        host: &Host,
-        _: &mut DemotedSubtrees<'_>,
-    ) -> Placed {
-        let (dir, is_v2) = cpu_dir(host, cgroup)?;
+    fn place(&self, action: Action, cgroup: &Cgroup, placing: &mut Placing<'_>) -> Placed {
+        let (dir, is_v2) = cpu_dir(placing.host, cgroup)?;
         require_cpu_file(dir, if is_v2 { MAX } else { CFS_QUOTA })?;
         let cap = action.cpus().unwrap_or_default();
-        let (holders, cpus) = match is_v2 {
-            true => (vec![dir.clone()], cap),
+        let (families, cpus) = match is_v2 {
+            true => (vec![vec![dir.clone()]], cap),
             false => v1_holders(dir, cap).map_err(|error| error.to_string())?,
         };
-        let files = holders.iter().flat_map(|dir| {
-            let present = self.files().iter().filter(|file| dir.has(file));
-            present.map(|file| ((dir.clone(), knob(file)), Action::Throttle { cpus }))
-        });
-        Ok(files.collect())
+        let mut files = Vec::new();
+        for family in families {
+            // On v1 a period changes by way of a far lower quota, which a quota below forbids. So
+            // a family stays with the period that it has.
+            let period = match &family[..] {
+                [top, _, ..] => {
+                    placing.in_force.get(&(top.clone(), knob(CFS_QUOTA))).and_then(|it| it.period)
+                }
+                _ => placing.throttle_period,
+            };
+            let limit = Carried { action: Action::Throttle { cpus }, period };
+            for dir in family {
+                let present = self.files().iter().filter(|file| dir.has(file));
+                files.extend(present.map(|file| ((dir.clone(), knob(file)), limit)));
+            }
+        }
+        Ok(files)
     }
 
     fn value(
         &self,
         (dir, own): &Key,
-        action: Action,
+        limit: Carried,
         owners: Owners<'_>,
     ) -> Result<Option<String>, FileError> {
         let original = owners(*own)?;
@@ -83,9 +101,10 @@ impl Kind for Quota {
             FileError::new("understand", dir.path.join(own.file), std::io::ErrorKind::InvalidData)
         })?;
         // In a short period even the least quota is more than the cap.
-        let cap = action.cpus().unwrap_or_default().0;
+        let cap = limit.action.cpus().unwrap_or_default().0;
         let needed = (LEAST_RUNTIME as f64 / cap).round() as u64;
-        let period = theirs.period.max(needed.min(LONGEST_PERIOD));
+        let wanted = limit.period.map_or(LONGEST_PERIOD, |period| period.as_micros() as u64);
+        let period = theirs.period.min(wanted).max(needed.min(LONGEST_PERIOD));
         let runtime = ((cap * period as f64).round() as u64).max(LEAST_RUNTIME);
         let ours = match own.file {
             MAX => format!("{runtime} {period}"),
@@ -93,45 +112,73 @@ impl Kind for Quota {
             _ => period.to_string(),
         };
         let is_lower = theirs.cpus().is_none_or(|cpus| cpus > runtime as f64 / period as f64);
-        Ok((is_lower && ours != original).then_some(ours))
+        // A period that grows back to the owner's tightens, so it is written in that order, and not undone.
+        let grows_back =
+            own.file == CFS_PERIOD && dir.number(CFS_PERIOD).is_some_and(|it| it < period);
+        Ok((is_lower && (ours != original || grows_back)).then_some(ours))
     }
 
-    fn allowance(&self, file: &str, value: &str) -> Option<f64> {
+    fn allowance(&self, dir: &Dir, file: &str, value: &str) -> Option<f64> {
         match file {
             MAX => linux::Quota::parse(value)?.cpus(),
             CFS_QUOTA => Some(parse::number(value)? as f64),
-            CFS_PERIOD => Some(1.0 / parse::number(value)? as f64),
+            CFS_PERIOD => Some(dir.number(CFS_QUOTA)? as f64 / parse::number(value)? as f64),
             _ => None,
         }
     }
 
-    fn nearest(&self, dir: &Dir, file: &str, original: &str) -> Option<String> {
-        let (own, original) = (dir.quota(file == MAX_BURST)?, parse::number(original)?);
-        let nearest = match file {
-            CFS_QUOTA => original.min((tightest_above(dir)? * own.period as f64) as u64),
-            CFS_PERIOD => original.max((own.runtime? as f64 / tightest_above(dir)?).ceil() as u64),
-            _ => original.min(own.runtime?),
+    fn approach(&self, (dir, own): &Key, owners: Owners<'_>) -> Option<Result<(), FileError>> {
+        let owners = |file| parse::number(&owners(knob(file)).ok()?);
+        let (now, original) = (dir.quota(own.file == MAX_BURST)?, owners(own.file)?);
+        let nearest = match own.file {
+            CFS_QUOTA => original.min((tightest_above(dir)? * now.period as f64) as u64),
+            CFS_PERIOD if original > now.period => {
+                return lengthen_v1(dir, owners(CFS_QUOTA)?, original);
+            }
+            CFS_PERIOD => original.max((now.runtime? as f64 / tightest_above(dir)?).ceil() as u64),
+            _ => original.min(now.runtime?),
         };
-        (nearest != original).then(|| nearest.to_string())
+        (nearest != original).then(|| dir.write(own.file, &nearest.to_string()))
     }
 }
 
 /// v1 refuses a child a larger quota than its parent's, so a quota on a pod would keep its next
 /// container from starting. The cap is therefore split among the topmost cgroups that hold
-/// processes themselves. Any quota below those has to be lowered with them.
-fn v1_holders(dir: &Dir, cap: Cpus) -> Result<(Vec<Dir>, Cpus), FileError> {
-    let (mut tops, mut below) = (Vec::<Dir>::new(), Vec::new());
+/// processes themselves. Any quota below one of those has to be lowered with it, and follows it in
+/// its family.
+fn v1_holders(dir: &Dir, cap: Cpus) -> Result<(Vec<Vec<Dir>>, Cpus), FileError> {
+    let mut families = Vec::<Vec<Dir>>::new();
     for member in dir.subtree()? {
-        if tops.iter().any(|top| member.path.starts_with(&top.path)) {
-            below.extend(member.quota(false).and_then(|quota| quota.runtime).map(|_| member));
+        if let Some(family) = families.iter_mut().find(|it| member.path.starts_with(&it[0].path)) {
+            family.extend(member.quota(false).and_then(|quota| quota.runtime).map(|_| member));
         } else if !member.processes()?.is_empty() {
-            tops.push(member);
+            families.push(vec![member]);
         }
     }
-    let share = Cpus(cap.0 / tops.len().max(1) as f64);
+    let share = Cpus(cap.0 / families.len().max(1) as f64);
     // Under an owner's tighter quota ours is needless, and v1 would refuse it.
-    tops.retain(|top| tightest_above(top).is_none_or(|owners| owners > share.0));
-    Ok(([tops, below].concat(), share))
+    families.retain(|family| tightest_above(&family[0]).is_none_or(|owners| owners > share.0));
+    Ok((families, share))
+}
+
+/// Gives a cgroup its owner's longer period and quota, after a child has got a quota during the
+/// throttle. Each step stays between what the child has and what the owner allows.
+fn lengthen_v1(dir: &Dir, runtime: u64, period: u64) -> Option<Result<(), FileError>> {
+    let most = (runtime as f64 / period as f64).min(tightest_above(dir).unwrap_or(f64::INFINITY));
+    let below = dir.subtree().ok()?.into_iter().skip(1);
+    let least = below.filter_map(|child| child.quota(false)?.cpus()).reduce(f64::max)?;
+    let quota_in = |period: u64| (most * period as f64) as u64;
+    let longer = |&from: &u64| {
+        Some(period.min((quota_in(from) as f64 / least) as u64)).filter(|&next| next > from)
+    };
+    let periods = Vec::from_iter(std::iter::successors(dir.number(CFS_PERIOD), longer));
+    let last = if most < runtime as f64 / period as f64 { quota_in(period) } else { runtime };
+    (periods.last() == Some(&period)).then(|| {
+        periods.into_iter().try_for_each(|step| {
+            dir.write(CFS_PERIOD, &step.to_string())?;
+            dir.write(CFS_QUOTA, &if step == period { last } else { quota_in(step) }.to_string())
+        })
+    })
 }
 
 /// The lowest v1 quota above `dir`, in CPUs.

@@ -1,10 +1,11 @@
 //! A demotion: the cgroup gets only the CPU time that its siblings leave.
 
 use super::super::super::settings::DemoteWith;
-use super::super::kind::{Key, Kind, Knob, Owners, Placed, cpu_dir, require_cpu_file};
-use super::super::subtrees::DemotedSubtrees;
+use super::super::kind::{
+    Carried, Key, Kind, Knob, Owners, Placed, Placing, cpu_dir, require_cpu_file,
+};
 use crate::linux::survey::{Finding, Survey};
-use crate::linux::{Cgroup, Controller, Dir, FileError, Host};
+use crate::linux::{Cgroup, Controller, Dir, FileError};
 use crate::model::Action;
 
 const IDLE: &str = "cpu.idle";
@@ -39,26 +40,21 @@ impl Kind for Weight {
         survey.writable(hierarchy, survey.cpu_controller(v1, v2))
     }
 
-    fn place(
-        &self,
-        action: Action,
-        cgroup: &Cgroup,
-        host: &Host,
-        demoted: &mut DemotedSubtrees<'_>,
-    ) -> Placed {
+    fn place(&self, action: Action, cgroup: &Cgroup, placing: &mut Placing<'_>) -> Placed {
+        let Placing { host, demoted, .. } = placing;
         let dir = demoted.top(&cgroup.id, cpu_dir(host, cgroup)?.0).map_err(|it| it.to_string())?;
         let knob = match demoted.demote_with == DemoteWith::Idle && dir.has(IDLE) {
             true => Knob { kind: &Weight, file: IDLE },
             false => weight_of(&dir).0,
         };
         require_cpu_file(&dir, knob.file)?;
-        Ok(vec![((dir, knob), action)])
+        Ok(vec![((dir, knob), action.into())])
     }
 
     fn value(
         &self,
         (dir, knob): &Key,
-        _: Action,
+        _: Carried,
         owners: Owners<'_>,
     ) -> Result<Option<String>, FileError> {
         // An idle group has less than any weight, and refuses one.
