@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::case::cases;
 use crate::rig::{Ending, Quota, Sandbox, Signal, Workload, kill_after_step, slackwater};
-use crate::scene::{LADDER, SOON, Scene, let_samples_pass, outcome, tell};
+use crate::scene::{LADDER, SOON, Scene, assert_replays_equal, let_samples_pass, outcome, tell};
 
 cases![
     HostAndGuest: a_demotion_steps_down_when_production_appears_and_the_weight_comes_back,
@@ -17,6 +17,8 @@ cases![
     HostAndGuest: harm_that_a_throttle_does_not_cure_brings_a_freeze_and_then_a_release,
     HostV1: the_v1_freezer_serves_where_there_is_no_other,
     Host: a_crowd_under_the_smallest_throttle_still_freezes,
+    Host: brief_freezes_between_throttles_and_releases_leave_nothing_behind,
+    HostV1: brief_v1_freezes_leave_nothing_behind,
     HostAndGuest: a_short_period_does_not_weaken_a_throttle,
     HostAndGuest: a_job_gets_its_cap_in_a_short_period_as_the_cap_changes,
     HostV1: no_step_to_or_from_a_short_period_allows_more_than_the_owner_did,
@@ -169,6 +171,33 @@ fn a_crowd_under_the_smallest_throttle_still_freezes() {
     let first =
         |event: &serde_json::Value| event["action"] == "freeze" && event["event"] == "outcome";
     assert_eq!(sidecar.wait_for(first, SOON)["status"], "done", "{}", sidecar.transcript());
+}
+
+/// Under lasting harm the ladder throttles, freezes and releases a crowd, for 0.3 s each.
+fn assert_brief_freezes_work(sandbox: Sandbox) {
+    let ladder =
+        LADDER.replace("patience = \"100s\"", "patience = \"300ms\"\nforget_after = \"300ms\"");
+    let scene = Scene::new(sandbox, &ladder.replace("throttle = 0.1", "throttle = 0.001"));
+    scene.sandbox.start("batch/job", Workload::Spin { threads: 24 });
+    let (before, recording) = (scene.sandbox.settings(), scene.path("run.jsonl"));
+    let sidecar = scene.throttled(&[&SHORT_PERIOD[..], &["--record", &recording]].concat());
+    let done = |action: &str| {
+        let events = sidecar.events().into_iter();
+        events.filter(|it| it["action"] == action && it["status"] == "done").count()
+    };
+    sidecar.eventually("five rounds", SOON, || done("freeze") >= 5 && done("release") >= 5);
+    assert_eq!(tell(&sidecar, &["status"])["counts"]["failures"], 0, "{}", sidecar.transcript());
+    assert_replays_equal(&sidecar, &recording);
+    assert_eq!(scene.sandbox.settings(), before);
+    assert!(!scene.file("state/journal.json").exists());
+}
+
+fn brief_freezes_between_throttles_and_releases_leave_nothing_behind() {
+    assert_brief_freezes_work(Sandbox::new());
+}
+
+fn brief_v1_freezes_leave_nothing_behind() {
+    assert_brief_freezes_work(Sandbox::v1_only());
 }
 
 fn a_short_period_does_not_weaken_a_throttle() {

@@ -179,12 +179,14 @@ impl<I: Isolation> Enforcer<I> {
                 |it: &Kill<I>| (it.slot, it.struck_at()) == (Some(slot), Some(tick.time()));
             let is_stopping = (state.killed && !self.kills.iter().any(is_just_struck))
                 || self.stopping.contains(I::name(&restraint.target));
-            let is_slow = |order: &Order<_>| order.action == Action::Freeze && order.is_pending();
-            let is_freezing = restraint.orders.iter().any(is_slow)
-                && !self.isolation.is_frozen(&restraint.target);
-            restraint.suspension = is_stopping
-                .then_some(Suspension::Stopping)
-                .or(is_freezing.then_some(Suspension::Freezing));
+            let is_slow = |order: &&Order<_>| order.action == Action::Freeze && order.is_pending();
+            let freezing = restraint.orders.iter().find(is_slow);
+            let freezing = freezing.filter(|_| !self.isolation.is_frozen(&restraint.target));
+            restraint.suspension = match freezing {
+                _ if is_stopping => Some(Suspension::Stopping),
+                Some(order) => Some(Suspension::Freezing { is_late: order.is_late(tick.time()) }),
+                None => None,
+            };
         }
     }
 

@@ -6,7 +6,9 @@ use crate::model::{Action, Status, Time};
 
 /// How often the processes of a limited or refused executor are looked at again.
 pub(super) const VET_EVERY: Duration = Duration::from_secs(1);
-/// A freeze has failed once it has taken this long, and a whole sample without our other limits.
+/// A pause for measuring is over by then.
+const FREEZE_LATE: Duration = Duration::from_millis(500);
+/// A freeze has failed once it has taken this long, and a whole sample without our throttle.
 const FREEZE_TIMEOUT: Duration = Duration::from_secs(1);
 const FREEZE_LOOKS: u32 = 3;
 
@@ -47,6 +49,10 @@ impl<Place> Order<Place> {
 
     pub(super) fn is_pending(&self) -> bool {
         self.pending > 0
+    }
+
+    pub(super) fn is_late(&self, now: Time) -> bool {
+        now.since(self.given) > FREEZE_LATE
     }
 
     pub(super) fn is_refused(&self) -> bool {

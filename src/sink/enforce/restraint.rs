@@ -7,13 +7,22 @@ use crate::model::{Action, Limit, State, Time};
 /// so those are suspended meanwhile.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Suspension {
-    Freezing,
+    /// The demotion stays until it is late: that may be shared, and production would feel it move
+    /// in every brief pause.
+    Freezing {
+        is_late: bool,
+    },
     Stopping,
 }
 
 impl Suspension {
     fn lifts(self, action: Action) -> bool {
-        action != Action::Release && (self == Self::Stopping || action != Action::Freeze)
+        match action {
+            Action::Throttle { .. } | Action::Kill => true,
+            Action::Demote => self != Self::Freezing { is_late: false },
+            Action::Freeze => self == Self::Stopping,
+            Action::Release => false,
+        }
     }
 }
 
@@ -48,7 +57,7 @@ impl<Target, Place> Restraint<Target, Place> {
                 None => order.vet(now, || vet(&self.target)),
                 Some(Suspension::Stopping) => order.skip(),
                 // A process that is told to freeze runs no code of its own meanwhile.
-                Some(Suspension::Freezing) => {}
+                Some(Suspension::Freezing { .. }) => {}
             }
         }
     }

@@ -181,6 +181,22 @@ fn only_a_config_with_the_experiment_shortens_the_period_unasked() {
 }
 
 #[test]
+fn a_freeze_that_is_released_before_it_is_complete_is_no_failure_and_leaves_nothing() {
+    for after in [&[Action::Demote][..], &[Action::Demote, throttle(0.2)]] {
+        let mut rig = Rig::new(true);
+        rig.ask(after);
+        let held = |rig: &Rig| rig.enforcer.status().limits;
+        let before = held(&rig);
+        for _ in 0..3 {
+            assert_eq!(rig.statuses(&[Action::Demote, Action::Freeze]), []);
+            assert_eq!(rig.statuses(after), [Status::Done]);
+            assert_eq!((held(&rig), rig.job("cgroup.freeze")), (before.clone(), "0".into()));
+        }
+        assert_eq!(rig.idle(), ["tier"]);
+    }
+}
+
+#[test]
 fn an_overwritten_limit_is_put_back_counted_and_undone_to_the_new_value() {
     let mut rig = Rig::new(true);
     rig.ask(&[throttle(0.1)]);
@@ -256,6 +272,9 @@ fn our_throttle_and_demotion_stand_aside_until_a_freeze_is_complete() {
     rig.ask(&[Action::Demote, throttle(0.1)]);
     rig.ask(&[Action::Demote, Action::Freeze]);
     assert_eq!((rig.job("cpu.max"), rig.job("cgroup.freeze")), ("max 100000".into(), "1".into()));
+    assert_eq!(rig.idle(), ["tier"], "a brief pause does not move the demotion");
+    rig.now = rig.now + Duration::from_millis(500);
+    assert_eq!(rig.statuses(&[Action::Demote, Action::Freeze]), []);
     assert!(rig.idle().is_empty());
     rig.set_job("cgroup.events", "populated 1\nfrozen 1");
     assert_eq!(rig.statuses(&[Action::Demote, Action::Freeze]), [Status::Done]);
