@@ -1,12 +1,17 @@
 //! Plays a trace through the right pipeline: the one that the user chose, or the ones that a
 //! recording brings.
 
+mod parting;
+
 use std::path::Path;
 
 use tracing::warn;
 
+pub(crate) use self::parting::makes;
+use self::parting::{Parting, ResultCheck};
+use crate::config::loader::has_experiment;
 use crate::config::{Config, ConfigError, choose};
-use crate::model::{Command, Correction, Sample, Time};
+use crate::model::{Command, Sample, Time};
 use crate::pipeline::{Pipeline, Tick};
 use crate::source::{Item, Replay, TraceError};
 use crate::trace::{Checkpoint, ConfigText};
@@ -50,6 +55,7 @@ impl Playback {
             let item =
                 self.next.take().map_or_else(|| self.source.next_item(&mut self.sample), Ok)?;
             self.player.prepare(&item)?;
+            self.player.say_how_it_differs();
             let time = match &item {
                 Item::Sample => Some(self.sample.time),
                 Item::End => None,
@@ -90,9 +96,31 @@ pub(crate) struct Player {
     /// Repeats an enforced recording's own decisions. Its samples show the effects of another
     /// config's corrections for just as long as those are the same.
     as_recorded: Option<Box<Player>>,
+    /// For the recording of a run, until its corrections and these have parted.
+    check: Option<ResultCheck>,
+    /// Whether the run was observed by a release with another experiment, so that nothing in its
+    /// recording can show a difference.
+    is_unverifiable: bool,
+    difference: Difference,
     samples: u64,
     /// A buffer, for a sample of which the pipeline may see only a part.
     adapted: Sample,
+}
+
+/// The one warning that decisions are not the recorded run's.
+enum Difference {
+    NoneYet,
+    ToSay(String),
+    /// It has been said, or is no news, as for the configs that `tune` tries.
+    Settled,
+}
+
+impl Difference {
+    fn note(&mut self, what: impl ToString) {
+        if matches!(self, Self::NoneYet) {
+            *self = Self::ToSay(what.to_string());
+        }
+    }
 }
 
 struct Loaded {
@@ -111,11 +139,12 @@ impl Player {
     /// its own configs, and any other trace under the default.
     pub(crate) fn choose(config: Option<&Path>, overrides: &[String]) -> Result<Self, ConfigError> {
         let chosen = choose(config, overrides)?;
-        match config {
-            Some(_) => Self::of(chosen),
+        let player = match config {
+            Some(_) => Self::of(chosen)?,
             // An override may be meant for the config in a recording, so its error has to wait.
-            None => Ok(Self::new(chosen.clone(), Config::from_text(chosen), false)),
-        }
+            None => Self::new(chosen.clone(), Config::from_text(chosen), false),
+        };
+        Ok(Self { difference: Difference::NoneYet, ..player })
     }
 
     /// Plays every trace under this config.
@@ -135,6 +164,9 @@ impl Player {
             heeds_operator: !overrules,
             has_diverged: false,
             as_recorded: None,
+            check: None,
+            is_unverifiable: false,
+            difference: Difference::Settled,
             samples: 0,
             adapted: Sample::default(),
         }
@@ -147,7 +179,7 @@ impl Player {
 
     /// From now on, takes no sample to show the effects of this player's corrections.
     pub(crate) fn diverge(&mut self) {
-        (self.has_diverged, self.as_recorded) = (true, None);
+        (self.has_diverged, self.as_recorded, self.check) = (true, None, None);
     }
 
     pub(crate) fn has_diverged(&self) -> bool {
@@ -172,6 +204,16 @@ impl Player {
             }
             Item::Sample | Item::End => _ = self.loaded()?,
         }
+        let recorded = match item {
+            Item::Start(checkpoint) => checkpoint.config.as_ref(),
+            Item::Reload(recorded) => Some(recorded),
+            Item::Sample | Item::End => None,
+        };
+        if self.is_unverifiable && !self.overrules && recorded.is_some_and(has_experiment) {
+            self.difference.note(
+                "this run was observed by a release in which blame = \"experiment\" had another method, so decisions may differ from those made live",
+            );
+        }
         // A recorded config that this release refuses need not keep another from being played.
         if self.as_recorded.as_mut().is_some_and(|as_recorded| as_recorded.prepare(item).is_err()) {
             self.diverge();
@@ -190,6 +232,13 @@ impl Player {
         if !obeys_all {
             (self.has_diverged, self.as_recorded) = (true, None);
         }
+        let pipeline = &mut self.current.as_mut().map_err(|error| error.clone())?.pipeline;
+        if let Some(parting) =
+            self.check.as_mut().and_then(|it| it.find(sample, &pipeline.last_tick()))
+        {
+            self.difference.note(parting);
+            (self.has_diverged, self.as_recorded, self.check) = (true, None, None);
+        }
         let shows_effects = sample.applied || !sample.results.is_empty();
         let shown = if !obeys_all || (self.has_diverged && shows_effects) {
             self.adapted.clone_from(sample);
@@ -201,14 +250,22 @@ impl Player {
             sample
         };
         self.samples += 1;
-        let pipeline = &mut self.current.as_mut().map_err(|error| error.clone())?.pipeline;
         let tick = pipeline.step(shown).map_err(|cause| source.error(cause))?;
+        self.check.iter_mut().for_each(|check| check.follow(&tick));
         let has_parted = |as_recorded: &mut Box<Player>| {
-            let recorded = as_recorded.step(sample, source);
-            !recorded.is_ok_and(|recorded| correct_alike(&tick, &recorded.tick))
+            let Ok(recorded) = as_recorded.step(sample, source) else { return true };
+            let parting = Parting::between(&recorded.tick, &tick);
+            parting.map(|parting| self.difference.note(parting)).is_some()
         };
         self.has_diverged |= self.as_recorded.take_if(has_parted).is_some();
         Ok(Played { sample, tick, is_applied: shown.applied && !self.has_diverged, source })
+    }
+
+    fn say_how_it_differs(&mut self) {
+        if let Difference::ToSay(what) = &self.difference {
+            warn!("{what}");
+            self.difference = Difference::Settled;
+        }
     }
 
     fn loaded(&mut self) -> Result<&mut Loaded, ConfigError> {
@@ -238,9 +295,18 @@ impl Player {
         let next = self.load(checkpoint.config.as_ref())?;
         let is_enforced = !checkpoint.observing && checkpoint.config.is_some();
         let may_differ = self.overrules || !self.chosen.overrides.is_empty();
-        if is_enforced && may_differ && !self.has_diverged && self.as_recorded.is_none() {
+        // Lines that are written by hand name no run.
+        let is_of_a_run = checkpoint.config.is_some() && !checkpoint.run.is_empty();
+        let is_other_method = is_of_a_run && checkpoint.experiment != Checkpoint::EXPERIMENT;
+        let is_repeatable = !(is_other_method && checkpoint.config.iter().any(has_experiment));
+        if !is_repeatable {
+            self.as_recorded = None;
+        } else if is_enforced && may_differ && !self.has_diverged && self.as_recorded.is_none() {
             self.as_recorded = Some(Box::new(Self::choose(None, &[])?));
         }
+        self.is_unverifiable = is_other_method && checkpoint.observing;
+        self.check = (is_of_a_run && is_enforced && !self.has_diverged)
+            .then(|| ResultCheck::new(!is_repeatable));
         let switches =
             if self.heeds_operator { checkpoint.switches.clone() } else { Default::default() };
         match &mut self.current {
@@ -280,11 +346,6 @@ impl Player {
     }
 }
 
-/// Reasons and stages' names may differ between two corrections that do the same.
-pub(crate) fn makes(tick: &Tick<'_>, correction: &Correction) -> bool {
-    tick.corrections().any(|own| (own.slot, own.action) == (correction.slot, correction.action))
-}
-
 pub(crate) fn correct_alike(a: &Tick<'_>, b: &Tick<'_>) -> bool {
-    a.corrections().all(|it| makes(b, it)) && b.corrections().all(|it| makes(a, it))
+    Parting::between(a, b).is_none()
 }

@@ -45,6 +45,9 @@ pub(crate) struct Checkpoint {
     /// The run only reported its corrections.
     #[serde(default)]
     pub(crate) observing: bool,
+    /// Which method `blame = "experiment"` stood for. Release 0.1.0 wrote none.
+    #[serde(default)]
+    pub(crate) experiment: u32,
     /// The index of the next sample.
     #[serde(default)]
     pub(crate) index: u64,
@@ -58,11 +61,14 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
+    pub(crate) const EXPERIMENT: u32 = 1;
+
     pub(crate) fn of(run: &Run, pipeline: &Pipeline, config: &ConfigText) -> Self {
         Self {
             slackwater_recording: VERSION,
             run: run.id.clone(),
             observing: run.is_observing,
+            experiment: Self::EXPERIMENT,
             index: pipeline.next_index(),
             config: Some(config.clone()),
             executors: pipeline.restate(),

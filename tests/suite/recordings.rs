@@ -83,6 +83,70 @@ fn an_override_applies_to_the_recorded_config() {
     assert!(replay.events("correction").iter().any(|event| event["cpus"] == 0.07), "{replay:?}");
 }
 
+/// The warnings that name a sample and both decisions.
+fn partings(replay: &Run) -> Vec<&str> {
+    assert_eq!(replay.code, Some(0), "{replay:?}");
+    replay.stderr.lines().filter(|line| line.contains("recorded run")).collect()
+}
+
+/// The recording, with `results` struck from every sample that has `marker`.
+fn without_results(marker: &str) -> String {
+    let strike = |line: &str| {
+        let mut value: serde_json::Value = serde_json::from_str(line).unwrap();
+        match value.get_mut("sample").filter(|_| line.contains(marker)) {
+            Some(sample) => drop(sample.as_object_mut().unwrap().remove("results")),
+            None => return format!("{line}\n"),
+        }
+        format!("{value}\n")
+    };
+    read(RECORDING).lines().map(strike).collect()
+}
+
+#[test]
+fn a_replay_that_decides_as_the_run_did_or_has_no_results_to_go_by_warns_of_nothing() {
+    for text in [read(RECORDING), read("fixtures/simulated-v1.jsonl"), without_results("")] {
+        assert_eq!(partings(&replay(text, &[])), [""; 0]);
+    }
+}
+
+#[test]
+fn the_first_decision_that_differs_is_told_once_and_no_later_result_is_taken() {
+    let other_cap = read(RECORDING).replace("\"cpus\":0.01,", "\"cpus\":0.03,");
+    let cases = [
+        (other_cap, &[][..], &["0.03", "0.01"][..]),
+        (read(RECORDING), &["--set", "ladder.throttle=0.07"], &["0.01", "0.07"]),
+        (read(RECORDING), &["--config", "kernel-only"], &["0.01"]),
+        (without_results("\"throttle\""), &[], &["0.01"]),
+    ];
+    for (text, more, caps) in cases {
+        let replay = replay(text, more);
+        let [told] = partings(&replay)[..] else { panic!("{replay:?}") };
+        assert!(["sample 2", "batch/job"].iter().chain(caps).all(|it| told.contains(it)), "{told}");
+        assert_eq!(replay.indices("outcome"), [1]);
+        assert_eq!(replay.events("summary")[0]["samples"], 20);
+    }
+}
+
+#[test]
+fn only_a_run_that_was_observed_under_the_former_experiment_may_differ() {
+    let warnings = |preset: &str, more: &str| {
+        let config =
+            serde_json::json!({"name": "own", "toml": read(&format!("config/{preset}.toml"))});
+        let start = format!(
+            r#"{{"slackwater_recording":1,"run":"1-2","observing":true,"config":{config}{more}}}"#
+        );
+        let replay = replay(start + "\n{\"sample\":{\"time\":1}}\n", &[]);
+        assert_eq!(replay.code, Some(0), "{replay:?}");
+        replay.stderr.matches("may differ").count()
+    };
+    let told = [
+        warnings("default", ""),
+        warnings("default", r#","experiment":1"#),
+        warnings("koordlet", ""),
+    ];
+    assert_eq!(told, [1, 0, 0]);
+}
+
 #[test]
 fn a_recorded_config_that_check_refuses_is_played_by_every_command() {
     let directory = tempfile::tempdir().unwrap();

@@ -163,7 +163,8 @@ pub(crate) fn let_samples_pass(sidecar: &Sidecar, count: u64) {
 pub(crate) fn assert_replays_equal(sidecar: &Sidecar, recording: &str) {
     assert!(sidecar.stop().success(), "{}", sidecar.transcript());
     let replay = slackwater(["replay", recording, "--output", "json"]);
-    assert!(replay.status.success() && !replay.stderr.contains("may differ"), "{}", replay.stderr);
+    let is_doubted = ["may differ", "recorded run"].iter().any(|it| replay.stderr.contains(it));
+    assert!(replay.status.success() && !is_doubted, "{}", replay.stderr);
     assert_eq!(replay.stdout.lines().collect::<Vec<_>>(), sidecar.lines());
 }
 
