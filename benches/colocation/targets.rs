@@ -31,11 +31,14 @@ pub(crate) fn print(results: &Results) {
     judge("separate: no kill", ours(Separate, KILLS), 0, |kills| kills.max == 0.0);
     judge("mixed: first limit within 200 ms", ours(Mixed, FIRST_LIMIT), 0, |ms| ms.median <= 200.0);
     judge("mixed: p99 at most 2 times alone", p99_ratio(Mixed), 2, |ratio| ratio.median <= 2.0);
+    judge("harmless: no limit or kill", ours(Harmless, LIMITS_AND_KILLS), 0, |actions| {
+        actions.max == 0.0
+    });
     judge(
-        "harmless: no throttle, freeze or kill",
-        ours(Harmless, LIMITS_AND_KILLS),
-        0,
-        |actions| actions.max == 0.0,
+        "harmless: probes leave batch at least 97% of the idle CPU",
+        ours(Harmless, IDLE_PERCENT),
+        1,
+        |percent| percent.median >= 97.0,
     );
     print_memory_effect(results);
 }

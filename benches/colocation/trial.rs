@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use rustix::time::{ClockId, clock_gettime};
+use serde_json::Value;
 
 use crate::arm::Arm;
 use crate::cores::{Cores, Urgency};
@@ -45,6 +46,11 @@ pub(crate) struct Outcome {
     pub(crate) redis_load: f64,
     /// `None` when Redis ran alone.
     pub(crate) batch: Option<Batch>,
+    /// From the start of the job. `None` is never.
+    pub(crate) first_limit: Option<Duration>,
+    pub(crate) first_demotion: Option<Duration>,
+    /// Pauses that only measure. They are not among the limits.
+    pub(crate) probes: usize,
     pub(crate) throttles: usize,
     pub(crate) freezes: usize,
     pub(crate) kills: usize,
@@ -55,7 +61,6 @@ pub(crate) struct Batch {
     pub(crate) cpu_seconds: f64,
     /// Of the time that Redis, or on the other core the generator, left free on the job's core.
     pub(crate) share_of_idle: f64,
-    pub(crate) reaction: Reaction,
 }
 
 impl Trial<'_> {
@@ -84,7 +89,7 @@ impl Trial<'_> {
 
         let start = Instant::now();
         let (latencies, recent) = mpsc::channel();
-        let (mut requests, (redis_load, batch)) = thread::scope(|scope| {
+        let (mut requests, (redis_load, batch, reaction)) = thread::scope(|scope| {
             if self.layout == Layout::Memory {
                 let file = &figure_file;
                 scope.spawn(move || {
@@ -106,8 +111,12 @@ impl Trial<'_> {
         if let Some(sidecar) = &sidecar {
             assert!(sidecar.is_alive() && sidecar.stop().success(), "{}", sidecar.transcript());
         }
-        let count =
-            |action| sidecar.as_ref().map_or(0, |sidecar| sidecar.corrections(action).len());
+        let corrections = |action| sidecar.iter().flat_map(move |it| it.corrections(action));
+        let is_probe = |correction: &Value| correction["probe"] == true;
+        let count = |action| corrections(action).filter(|it| !is_probe(it)).count();
+        let (probes, limits): (Vec<_>, Vec<_>) =
+            corrections("throttle").chain(corrections("freeze")).partition(is_probe);
+        let decided = limits.iter().filter_map(|limit| limit["time"].as_f64()).reduce(f64::min);
         requests.retain(|request| request.due >= warm_up);
         let milliseconds = |pick: fn(&Request) -> Duration, fraction| {
             let mut values: Vec<f64> =
@@ -121,6 +130,9 @@ impl Trial<'_> {
             send_lag_p99_ms: milliseconds(|request| request.lag, 0.99),
             redis_load,
             batch,
+            first_limit: decided.and_then(|time| reaction.limit(Duration::from_secs_f64(time))),
+            first_demotion: reaction.demotion,
+            probes: probes.len(),
             throttles: count("throttle"),
             freezes: count("freeze"),
             kills: count("kill"),
@@ -128,7 +140,7 @@ impl Trial<'_> {
     }
 
     /// Runs the job, if the arm has one, until `end`. Also returns Redis's load meanwhile.
-    fn measure_window(&self, sandbox: &Sandbox, end: Instant) -> (f64, Option<Batch>) {
+    fn measure_window(&self, sandbox: &Sandbox, end: Instant) -> (f64, Option<Batch>, Reaction) {
         let tree = self.layout.tree();
         let job = (self.arm != Arm::Alone).then(|| {
             let shared = self.layout.job_shares_core();
@@ -158,9 +170,9 @@ impl Trial<'_> {
             let cpu_seconds = sandbox.cgroup(tree.job).cpu_time().as_secs_f64();
             let taken = if self.layout.job_shares_core() { redis_load } else { own_load };
             let idle = 1.0 - taken;
-            Batch { cpu_seconds, share_of_idle: cpu_seconds / (idle * seconds), reaction }
+            Batch { cpu_seconds, share_of_idle: cpu_seconds / (idle * seconds) }
         });
-        (redis_load, batch)
+        (redis_load, batch, reaction)
     }
 
     /// The sidecar is not pinned: it runs wherever the scheduler puts it, as it would in use.
