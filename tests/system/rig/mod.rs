@@ -1,4 +1,4 @@
-//! Support for the system suite and the colocation benchmark.
+//! Support for the system suite and the benchmarks with real processes.
 //!
 //! Everything here panics on failure, and undoes its work when dropped or interrupted.
 
