@@ -92,6 +92,9 @@ impl Draft<'_> {
             _ if starts("one of") => {
                 quoted(random.choice(Vec::from_iter(expected.split('"').skip(1).step_by(2))))
             }
+            _ if starts("a table of globs") => {
+                format!("{{ '*' = {:e} }}", random.choice(NUMBERS).unwrap())
+            }
             _ if starts("a duration") => quoted(random.choice(DURATIONS)),
             _ if starts("a whole number") || starts("a number of bytes") => {
                 random.choice(WHOLE_NUMBERS).unwrap().to_string()

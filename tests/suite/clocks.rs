@@ -25,7 +25,7 @@ const JUMPS: [Jump; 4] = [Jump::Forwards, Jump::Back, Jump::Suspend, Jump::Stop]
 
 #[derive(Debug, Default)]
 struct Decisions {
-    /// Each with its sample's index.
+    /// Each with its sample's index. Probes come at random times, and are left out.
     corrections: Vec<(u64, Slot, Action)>,
     most_slack: f64,
 }
@@ -66,20 +66,25 @@ impl Scenario<'_> {
                 None => {}
             }
             let tick = world.sample();
-            decisions.corrections.extend(tick.corrections().map(|it| (index, it.slot, it.action)));
+            let corrections = tick.corrections().filter(|it| !it.probe);
+            decisions.corrections.extend(corrections.map(|it| (index, it.slot, it.action)));
             decisions.most_slack = decisions.most_slack.max(tick.estimate().unwrap_or_default().0);
         }
         decisions
     }
 
-    /// Tries every jump in the calm, and just after each correction. The same corrections must
-    /// follow, and none of them sooner. Gives their verbs.
-    fn assert_jumps_change_nothing(&self, name: &str) -> Vec<&'static str> {
-        let plain = self.run(None);
+    /// Every jump in the calm, and just after each correction.
+    fn jumps(plain: &Decisions) -> impl Iterator<Item = (u64, Jump)> {
         let after_each = plain.corrections.iter().map(|it| it.0 + 1).filter(|at| *at > ONSET);
         let mut moments: Vec<_> = [ONSET / 2].into_iter().chain(after_each).collect();
         moments.dedup();
-        for jump in moments.into_iter().flat_map(|at| JUMPS.map(|jump| (at, jump))) {
+        moments.into_iter().flat_map(|at| JUMPS.map(|jump| (at, jump)))
+    }
+
+    /// The same corrections must follow each jump, and none of them sooner. Gives their verbs.
+    fn assert_jumps_change_nothing(&self, name: &str) -> Vec<&'static str> {
+        let plain = self.run(None);
+        for jump in Self::jumps(&plain) {
             let decisions = self.run(Some(jump));
             let is_alike = |(jumped, plain): (&(u64, Slot, Action), &(u64, Slot, Action))| {
                 (jumped.1, jumped.2.verb()) == (plain.1, plain.2.verb()) && jumped.0 >= plain.0
@@ -111,16 +116,22 @@ fn on_a_healthy_node_under_any_preset() {
 
 #[test]
 fn a_throttle_keeps_its_time_to_work_and_a_freeze_its_hold() {
-    let scenario = Scenario { config: &default, jobs: &[Harm::Lock], samples: 110 };
+    let busy = include_str!("../../config/default.toml").replace("\"experiment\"", "\"busy\"");
+    let config = || Config::parse("test", &busy).unwrap();
+    let scenario = Scenario { config: &config, jobs: &[Harm::Lock], samples: 110 };
     let verbs = scenario.assert_jumps_change_nothing("the ladder");
     assert_eq!(verbs[..4], ["throttle", "freeze", "throttle", "freeze"]);
 }
 
 #[test]
 fn probes_come_to_the_same_finding() {
-    let scenario = Scenario { config: &default, jobs: &[Harm::None, Harm::Cpu], samples: 130 };
-    let verbs = scenario.assert_jumps_change_nothing("the probes");
-    assert!(verbs.contains(&"release") && !verbs.contains(&"kill"), "{verbs:?}");
+    let scenario = Scenario { config: &default, jobs: &[Harm::None, Harm::Cpu], samples: 100 };
+    for jump in Scenario::jumps(&scenario.run(None)).map(Some).chain([None]) {
+        let decisions = scenario.run(jump);
+        let last =
+            |slot| decisions.corrections.iter().rfind(|it| it.1 == Slot(slot)).unwrap().2.verb();
+        assert_eq!([1, 2].map(last), ["release", "throttle"], "after {jump:?}: {decisions:?}");
+    }
 }
 
 #[test]

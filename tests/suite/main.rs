@@ -18,5 +18,6 @@ mod simulating;
 #[cfg(feature = "top")]
 mod top;
 mod tuning;
+mod waiting;
 mod week;
 mod world;

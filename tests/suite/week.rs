@@ -127,10 +127,7 @@ fn a_week_under(preset: &str, period: f64) -> (BTreeMap<&'static str, u64>, usiz
 #[test]
 fn the_default_policy_keeps_its_memory_flat_and_leaves_no_limit() {
     let (actions, nights) = a_week_under("default", 10.0);
-    assert_eq!(
-        Vec::from_iter(actions.into_keys()),
-        ["demote", "freeze", "kill", "release", "throttle"]
-    );
+    assert_eq!(Vec::from_iter(actions.into_keys()), ["demote", "kill", "release", "throttle"]);
     assert!(nights >= 5, "only {nights} nights had a limit to lift");
 }
 

@@ -44,6 +44,11 @@ impl Node {
 
     /// With so many more idle executors of each class.
     fn crowded(is_v2: bool, more: i32) -> Self {
+        Self::under(&[], is_v2, more)
+    }
+
+    fn under(overrides: &[&str], is_v2: bool, more: i32) -> Self {
+        let overrides: Vec<_> = overrides.iter().map(ToString::to_string).collect();
         let fixture = Fixture::new(is_v2);
         for number in 0..more {
             fixture.populate(&format!("prod/asleep-{number}"), 1000 + number);
@@ -51,7 +56,7 @@ impl Node {
         }
         let ids = [WEB, SLEEPER, "prod/idle-2", "prod/idle-3", JOB, "batch/other"];
         (10..).zip(ids).for_each(|(pid, id)| fixture.populate(id, pid));
-        let config = Config::from_text(config::choose(None, &[]).unwrap()).unwrap();
+        let config = Config::from_text(config::choose(None, &overrides).unwrap()).unwrap();
         let mut settings = config.settings.source.clone();
         settings.production = vec!["prod/*".parse().unwrap()];
         settings.revocable = vec!["batch/*".parse().unwrap()];
@@ -301,7 +306,7 @@ fn a_process_that_joins_the_parent_of_revocable_work_inside_production_is_news()
 
 #[test]
 fn victim_and_suspect_are_in_every_sample_until_well_after_the_release() {
-    let mut node = Node::settled(true);
+    let mut node = Node::under(&["ladder.blame=busy"], true, 0);
     node.load(SLEEPER, 0.5, 0.5);
     node.load(JOB, 0.5, 0.5);
     node.ticks_until(throttles_job);
@@ -317,6 +322,18 @@ fn victim_and_suspect_are_in_every_sample_until_well_after_the_release() {
     node.run(14 * SWEEP);
     node.run(10 * SWEEP);
     assert_eq!([SLEEPER, JOB].map(|id| node.readings(id)), [1, 1]);
+}
+
+#[test]
+fn an_audit_reads_the_busy_in_every_sample_and_calm_returns_soon_after() {
+    let mut node = Node::settled(true);
+    node.load(WEB, 0.5, 0.0);
+    node.load(JOB, 0.5, 0.0);
+    node.ticks_until(|event| matches!(event, Event::Correction(it) if it.probe));
+    node.run(3);
+    assert_eq!([WEB, JOB, SLEEPER].map(|id| node.readings(id)), [3, 3, 0]);
+    node.run(40 * SWEEP);
+    assert!(node.readings(WEB) < 20 * SWEEP, "{}", node.readings(WEB));
 }
 
 #[test]

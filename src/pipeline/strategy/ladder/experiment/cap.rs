@@ -63,6 +63,8 @@ pub(super) struct Cap {
     /// The pairs that have had to let them go. Each doubles the wait for the next.
     pub(super) rechecks: u32,
     pub(super) starved_since: Option<Time>,
+    /// Some harm, such as a held lock, goes on under any throttle. Such jobs are frozen, until then.
+    pub(super) frozen_until: Option<Time>,
 }
 
 impl Claim {
@@ -136,6 +138,7 @@ impl Cap {
             next_pair: now,
             rechecks: 0,
             starved_since: None,
+            frozen_until: conviction.took_a_freeze.then_some(now),
         }
     }
 
@@ -179,13 +182,6 @@ impl Cap {
             .age(gauge.lifetimes(now.secs_since(std::mem::replace(&mut claim.updated, now))));
         claim.effect.update(pair, IS_RESTING);
         claim.review(gauge);
-    }
-
-    /// A detector reports harm to a victim, which may be that they have got worse.
-    pub(super) fn heed_alarm(&mut self, gauge: GaugeId, now: Time) {
-        if self.ground != Ground::Waiting && self.harms(gauge) {
-            self.next_pair = self.next_pair.min(now);
-        }
     }
 
     /// Follows the evidence: at once if that is tighter, and by steps if it is looser. `sharers` counts

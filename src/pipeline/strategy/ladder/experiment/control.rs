@@ -16,10 +16,9 @@ use crate::model::{Cpus, Finding, Limit, Time};
 use crate::pipeline::plan::Purpose;
 use crate::pipeline::{Contention, Frame, Plan};
 
-/// In a pair the jobs get this many times their limit, which makes up for the pause and shows more.
-const UPLIFT: [f64; 2] = [1.2, 1.8];
-/// A limit under this many times the least throttle hides their effect, so they are let go to see it.
-const HIDDEN_BELOW: f64 = 3.0;
+/// In a pair the jobs get from and to so many times their limit, for this many budgets of harm more.
+const UPLIFT: [f64; 2] = [1.2, 3.0];
+const TRIAL_EXCESS: f64 = 0.8;
 /// The slots between two pairs: while the interval is wider than half of the budget, and after that.
 const RESTS: [f64; 2] = [3.0, 12.0];
 /// The least seconds of a slot. They cost no work, so they can be long enough to keep the log short.
@@ -99,21 +98,23 @@ impl Experiment {
         self.next_review = now + self.settings.hold.max(Duration::from_secs(1));
     }
 
-    /// Whether its pairs have to let the jobs go altogether, which harms the victim.
-    fn is_hidden(&self, cap: &Cap) -> bool {
-        let demand: f64 = cap.jobs.iter().map(|&job| self.jobs.demand(job)).sum();
-        let least = HIDDEN_BELOW * self.settings.throttle.0 * cap.jobs.len() as f64;
-        let is_wait = cap
-            .claims
-            .first()
-            .and_then(|it| self.victims.get(it.gauge))
-            .is_some_and(|it| !it.may_lag());
-        is_wait || cap.share * demand < least
+    /// The share of their demand that the jobs get in a pair: more than their limit, which makes up for
+    /// the pause and shows more. `None` if that would show nothing, so that they have to be let go.
+    fn trial_share(&self, cap: &Cap) -> Option<f64> {
+        let claim = cap.claims.first()?;
+        let gauge = self.victims.get(claim.gauge).filter(|it| it.may_lag())?;
+        let harm = claim.distribution.quantile(0.5, cap.share) + TRIAL_EXCESS * gauge.threshold();
+        let safe = claim.distribution.share_within(harm, 0.85);
+        let share = safe.clamp(UPLIFT[0] * cap.share, UPLIFT[1] * cap.share).min(1.0);
+        let cpus = cap.jobs.iter().map(|&job| share * self.jobs.demand(job));
+        (cpus.sum::<f64>() >= 2.0 * self.settings.throttle.0 * cap.jobs.len() as f64)
+            .then_some(share)
     }
 
     /// Sets the time of a limit's next pair. The last had slots of `slot` seconds.
     pub(super) fn schedule(&mut self, place: usize, slot: f64, now: Time) {
-        let (is_hidden, spread) = (self.is_hidden(&self.caps[place]), 0.5 + self.uniform());
+        let (is_hidden, spread) =
+            (self.trial_share(&self.caps[place]).is_none(), 0.5 + self.uniform());
         let cap = &mut self.caps[place];
         let Some((claim, gauge)) =
             cap.claims.first().and_then(|it| Some((it, self.victims.get(it.gauge)?)))
@@ -148,33 +149,30 @@ impl Experiment {
             .min_by_key(|(_, it)| it.next_pair)?;
         // Slots of several lengths tell a small effect from one that lags.
         let (stretch, cap) = (if self.uniform() < 0.5 { 1.0 } else { 2.5 }, &self.caps[place]);
-        let (claim, is_hidden) = (&cap.claims[0], self.is_hidden(cap));
-        let (gauge, share) = (self.victims.get(claim.gauge)?, cap.share);
-        let safe = claim.distribution.share_within(1.8 * gauge.threshold(), 0.85);
-        let share = safe.clamp(UPLIFT[0] * share, UPLIFT[1] * share).min(1.0);
-        let (share, slot) = match is_hidden {
-            true => (1.0, self.releasing_slot(gauge, &claim.effect)),
-            false => (
-                share,
-                (stretch * most_telling(gauge, &claim.effect, &self.jobs.lags, 0.0, share / 2.0))
-                    .min(self.jobs.lags.longest_slot())
-                    .max(SHORTEST_SLOT),
-            ),
+        let (claim, trial) = (&cap.claims[0], self.trial_share(cap));
+        let (gauge, lags) = (self.victims.get(claim.gauge)?, &self.jobs.lags);
+        let within_limit = |share: f64| {
+            let slot = stretch * most_telling(gauge, &claim.effect, lags, 0.0, share / 2.0);
+            slot.min(lags.longest_slot()).max(SHORTEST_SLOT)
         };
-        let jobs = cap.jobs.clone();
         let design = Design {
             gauge: claim.gauge,
-            jobs,
-            share,
-            slot,
-            are_running: !is_hidden,
-            may_freeze: false,
+            jobs: cap.jobs.clone(),
+            share: trial.unwrap_or(1.0),
+            slot: trial.map_or_else(|| self.releasing_slot(gauge, &claim.effect), within_limit),
+            are_running: trial.is_some(),
+            may_freeze: cap.frozen_until.is_some(),
         };
         Some((design, Question::Control))
     }
 
+    /// Harm to a victim may mean that the guilty have got worse, if they can be held any tighter.
     pub(super) fn alert_caps(&mut self, gauge: GaugeId, now: Time) {
-        self.caps.iter_mut().for_each(|cap| cap.heed_alarm(gauge, now));
+        for place in 0..self.caps.len() {
+            if self.caps[place].harms(gauge) && self.trial_share(&self.caps[place]).is_some() {
+                self.caps[place].next_pair = now;
+            }
+        }
     }
 
     /// Asks for the limits, for all but the jobs that a pair has asked for.
@@ -186,26 +184,16 @@ impl Experiment {
                 .as_ref()
                 .filter(|(pair, _)| pair.arm().is_some())
                 .map_or(&[][..], |it| &it.0.design.jobs);
+            let is_frozen = cap.frozen_until.is_some_and(|until| now < until);
             for &job in cap.jobs.iter().filter(|job| !paired.contains(job)) {
-                let limit = Limit::Throttled(cap.cpus(job, cap.share, &self.jobs, settings));
-                if cap.changed == now {
-                    let cause = Some(&cap.cause).filter(|_| cap.is_new);
-                    plan.limit(
-                        job,
-                        (limit, Purpose::Budget),
-                        cause,
-                        format_args!("{}", explain(cap, frame)),
-                    );
-                } else {
-                    let purpose =
-                        if plan.is_probed(job) { Purpose::AfterProbe } else { Purpose::Budget };
-                    plan.limit(
-                        job,
-                        (limit, purpose),
-                        None,
-                        format_args!("{}", explain(cap, frame)),
-                    );
-                }
+                let throttle = Limit::Throttled(cap.cpus(job, cap.share, &self.jobs, settings));
+                let is_resumed = cap.changed != now && plan.is_probed(job);
+                let purpose = if is_resumed { Purpose::AfterProbe } else { Purpose::Budget };
+                let (limit, cause) = (
+                    if is_frozen { Limit::Frozen } else { throttle },
+                    Some(&cap.cause).filter(|_| cap.is_new),
+                );
+                plan.limit(job, (limit, purpose), cause, format_args!("{}", explain(cap, frame)));
             }
             cap.is_new = false;
 
@@ -215,7 +203,7 @@ impl Experiment {
                 (cap.cpus(job, cap.share, &self.jobs, settings), self.jobs.demand(job));
             let is_starved = allowed < settings.kill_below.0 * demand
                 && cap.must_stay_below(settings.kill_below.0)
-                && self.jobs.steady_use(job) >= allowed / 4.0
+                && (cap.frozen_until.is_some() || self.jobs.steady_use(job) >= allowed / 4.0)
                 && !plan.limit_failed(job);
             cap.starved_since = is_starved.then(|| cap.starved_since.unwrap_or(now));
             if cap.starved_since.is_some_and(|since| now.since(since) >= settings.kill_after) {

@@ -35,6 +35,16 @@ impl Experiment {
         if self.search.as_ref().map_or(is_ours, |search| !gives_way(search)) {
             return;
         }
+        let thawed = self
+            .caps
+            .iter_mut()
+            .filter(|it| it.harms(id))
+            .filter_map(|it| it.frozen_until.as_mut());
+        if let Some(until) = thawed.filter(|until| **until <= now).min() {
+            (*until, self.harmed_until) =
+                (now + self.settings.max_freeze, now + self.settings.patience);
+            return;
+        }
         let (least, most) = explanations(gauge, breach);
         let effect = Effect::new(Prior::between(least, most), gauge.may_lag());
         self.jobs.note_surges(frame, plan);
@@ -106,7 +116,9 @@ impl Experiment {
         if gauge.series.last != now {
             return None;
         }
-        let may_freeze = search.is_unrelieved;
+        let headroom = frame.value(cause.signal, id.victim).and_then(|it| gauge.headroom(it));
+        let may_freeze =
+            *search.may_freeze.get_or_insert(cause.is_breach() && headroom < Some(0.0));
         if let Some((jobs, effect)) = search.next().map(|(jobs, effect)| (jobs, effect.clone())) {
             let slot = self.releasing_slot(gauge, &effect);
             return Some((
@@ -169,7 +181,16 @@ impl Experiment {
                     now,
                     until + self.settings.max_hold,
                 );
-                self.impose(conviction, cause, frame, plan);
+                // A change may have had other causes too. The limit answers for what these jobs did.
+                let shown = pair.filter(|_| {
+                    !cause.is_breach()
+                        && self
+                            .victims
+                            .get(id)
+                            .is_some_and(|it| it.indicator.signal == cause.signal)
+                });
+                let [baseline, value] = shown.map_or([cause.baseline, cause.value], |it| it.values);
+                self.impose(conviction, Contention { baseline, value, ..cause }, frame, plan);
             }
             None => {}
         }

@@ -149,7 +149,6 @@ impl Experiment {
         let can_pause = frame.is_applied() && !frame.is_paused();
         if can_pause {
             self.follow_jobs(frame, plan);
-            self.advance_pair(frame, plan);
         } else {
             self.abandon_pair(frame);
             self.search = None;
@@ -173,6 +172,7 @@ impl Experiment {
                 (if frame.is_paused() { Unmeasured::Paused } else { Unmeasured::NotApplied }, true);
             return;
         }
+        self.advance_pair(frame, plan);
         if self.pair.is_none() {
             self.begin_pair(frame, excuses, plan);
         }

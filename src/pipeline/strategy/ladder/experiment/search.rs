@@ -64,6 +64,7 @@ struct Test {
 pub(super) struct Conviction {
     pub(super) jobs: Vec<Subject>,
     pub(super) pairs: u32,
+    pub(super) took_a_freeze: bool,
     /// That on the victim of the search comes first.
     pub(super) effects: Vec<(GaugeId, Effect)>,
 }
@@ -87,6 +88,8 @@ pub(super) struct Search {
     slight: Vec<Group>,
     /// The victim misses its target although every suspect is held.
     pub(super) is_unrelieved: bool,
+    /// Whether it did so before the first pair, so that pairs freeze.
+    pub(super) may_freeze: Option<bool>,
     pub(super) has_convicted: bool,
     pub(super) is_in_doubt: bool,
     /// The seconds for which the suspects have been held, on average.
@@ -122,6 +125,7 @@ impl Search {
             test: None,
             slight: Vec::new(),
             is_unrelieved: false,
+            may_freeze: None,
             has_convicted: false,
             is_in_doubt: false,
             cost: 0.0,
@@ -245,7 +249,12 @@ impl Search {
         if is_sure && is_confirming {
             self.has_convicted = true;
             let effects = [(self.gauge, group.effect)].into_iter().chain(others).collect();
-            return Some(Outcome::Convicted(Conviction { jobs, pairs, effects }));
+            return Some(Outcome::Convicted(Conviction {
+                jobs,
+                pairs,
+                took_a_freeze: self.may_freeze == Some(true),
+                effects,
+            }));
         }
         if harm <= 0.5 || (is_confirming && !is_slight) {
             self.is_in_doubt |= harm > clear;
