@@ -170,7 +170,9 @@ impl Experiment {
             now + Duration::from_secs_f64((spread * (cost / share).max(ROUTINE_SECS)).min(1e9))
         };
         if let Some(gauge) = self.victims.get_mut(lead) {
-            self.debt.charge(secs, gauge.shortest_slot(), now);
+            // One that showed nothing is not repeated at once.
+            let wait = if seen.is_empty() { self.settings.patience.as_secs_f64() } else { 0.0 };
+            self.debt.charge(secs + wait, gauge.shortest_slot(), now);
             gauge.next_audit = rest(gauge);
         }
         let mut worst: Option<(GaugeId, f64, [f64; 2])> = None;

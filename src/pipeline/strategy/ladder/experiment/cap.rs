@@ -29,6 +29,8 @@ pub(super) struct Claim {
     pub(super) effect: Effect,
     pub(super) distribution: Distribution,
     updated: Time,
+    /// How far the victim is within its own target while the jobs are paused.
+    headroom: Option<f64>,
     /// Only a proven harm holds them back.
     is_proven: bool,
 }
@@ -63,7 +65,8 @@ pub(super) struct Cap {
     /// The pairs that have had to let them go. Each doubles the wait for the next.
     pub(super) rechecks: u32,
     pub(super) starved_since: Option<Time>,
-    /// Some harm, such as a held lock, goes on under any throttle. Such jobs are frozen, until then.
+    /// Some harm, such as a held lock, goes on under any throttle. Such jobs are frozen while it does.
+    pub(super) may_freeze: bool,
     pub(super) frozen_until: Option<Time>,
 }
 
@@ -77,6 +80,7 @@ impl Claim {
             distribution: effect.distribution(),
             effect,
             updated: now,
+            headroom: None,
             is_proven: false,
         };
         victims.get(gauge).inspect(|gauge| claim.review(gauge));
@@ -89,8 +93,8 @@ impl Claim {
     }
 
     /// The share of their demand that this victim can bear. `part` is what these jobs may take of its
-    /// budget, and `share` what they have now.
-    fn bearable(&self, gauge: &Gauge, part: f64, share: f64, settings: &Ladder) -> (f64, Ground) {
+    /// budget.
+    fn bearable(&self, gauge: &Gauge, part: f64, settings: &Ladder) -> (f64, Ground) {
         let at_worst = self.distribution.quantile(1.0 - ENDING_ERROR, 1.0);
         if gauge.indicator.kind == Kind::CpuWait {
             // The margin keeps a wait that is near its bound from ending the limit every other time.
@@ -102,8 +106,7 @@ impl Claim {
                 false => (1.0, Ground::None),
             };
         }
-        let headroom = gauge.series.recent.and_then(|it| gauge.headroom(it));
-        let (size, ground) = match headroom.map(|it| it + self.distribution.quantile(0.5, share)) {
+        let (size, ground) = match self.headroom {
             Some(alone) if alone >= at_worst => return (1.0, Ground::None),
             // Where it misses the target even alone, no limit would mend that.
             Some(alone) if alone > 0.0 && alone < part => {
@@ -138,7 +141,8 @@ impl Cap {
             next_pair: now,
             rechecks: 0,
             starved_since: None,
-            frozen_until: conviction.took_a_freeze.then_some(now),
+            may_freeze: conviction.took_a_freeze,
+            frozen_until: None,
         }
     }
 
@@ -181,6 +185,8 @@ impl Cap {
             .effect
             .age(gauge.lifetimes(now.secs_since(std::mem::replace(&mut claim.updated, now))));
         claim.effect.update(pair, IS_RESTING);
+        let headroom = gauge.headroom(pair.values[0]);
+        claim.headroom = headroom.map(|now| claim.headroom.map_or(now, |it| it + (now - it) / 4.0));
         claim.review(gauge);
     }
 
@@ -202,7 +208,7 @@ impl Cap {
             let left = (gauge.threshold() - taken).max(LEAST_PART * gauge.threshold());
             let part = left / sharers(claim.gauge).max(1) as f64;
             (!is_silent && !victims.is_overruled(claim.gauge, now))
-                .then(|| claim.bearable(gauge, part, self.share, settings))
+                .then(|| claim.bearable(gauge, part, settings))
         };
         let demands =
             self.claims.iter().enumerate().filter_map(|(place, it)| Some((place, bearable(it)?)));
@@ -213,6 +219,7 @@ impl Cap {
             self.claims.swap(0, place);
         }
         (self.wanted, self.ground) = (wanted, ground);
+        self.frozen_until.take_if(|until| now.since(*until) > settings.patience);
 
         let share = if wanted < self.share * (1.0 - LEAST_CHANGE) {
             // It has to take back a step that it made.

@@ -47,7 +47,7 @@ impl Experiment {
             (gauge.alarm, gauge.is_audited) = (None, true);
             let turnover = self.victims.turnover;
             self.victims.get_mut(*id).into_iter().for_each(|it| {
-                it.revise(now, turnover, |effect| effect.mix(1.0, Prior::open().or_none(0.6)))
+                it.revise(now, turnover, |effect| effect.mix(1.0, Prior::open().or_none(0.75)))
             });
         }
         let cap = Cap::new(conviction, cause, hold, &self.victims, now);
@@ -101,7 +101,7 @@ impl Experiment {
     /// The share of their demand that the jobs get in a pair: more than their limit, which makes up for
     /// the pause and shows more. `None` if that would show nothing, so that they have to be let go.
     fn trial_share(&self, cap: &Cap) -> Option<f64> {
-        let claim = cap.claims.first()?;
+        let claim = cap.claims.first().filter(|_| cap.frozen_until.is_none())?;
         let gauge = self.victims.get(claim.gauge).filter(|it| it.may_lag())?;
         let harm = claim.distribution.quantile(0.5, cap.share) + TRIAL_EXCESS * gauge.threshold();
         let safe = claim.distribution.share_within(harm, 0.85);

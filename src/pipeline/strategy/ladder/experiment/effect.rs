@@ -17,8 +17,8 @@ const VARIATION: f64 = 0.2;
 
 /// At a share of its demand, a job does that share of its harm raised to one of these powers: a
 /// cache is spoilt by the first part of a job's work, and a bus is filled by the last.
-const CURVES: [f64; 10] = [0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.25, 1.45, 1.75];
-const CURVE_PRIOR: [f64; 10] = [0.03, 0.06, 0.09, 0.11, 0.14, 0.2, 0.2, 0.09, 0.05, 0.03];
+const CURVES: [f64; 10] = [0.6, 0.7, 0.8, 0.87, 0.94, 1.0, 1.07, 1.15, 1.3, 1.6];
+const CURVE_PRIOR: [f64; 10] = [0.04, 0.08, 0.11, 0.13, 0.15, 0.17, 0.15, 0.09, 0.05, 0.03];
 
 type Row = [f64; SIZES];
 

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use super::super::harm::Excuses;
 use super::audit::{WASTED_DEBTS, explanations};
+use super::cap::Cap;
 use super::debt::worth;
 use super::effect::{Effect, Prior};
 use super::pair::{Design, Observation};
-use super::search::{Conviction, Outcome, Search};
+use super::search::{Outcome, Search};
 use super::victims::GaugeId;
 use super::{Experiment, Question};
 use crate::model::Finding;
-use crate::pipeline::{Contention, Frame, Plan, Subject};
+use crate::pipeline::{Contention, Frame, Plan};
 
 /// After a missed target everybody is held this long before the first pair, so that a backlog drains.
 const RELIEF: Duration = Duration::from_millis(300);
@@ -35,14 +36,11 @@ impl Experiment {
         if self.search.as_ref().map_or(is_ours, |search| !gives_way(search)) {
             return;
         }
-        let thawed = self
-            .caps
-            .iter_mut()
-            .filter(|it| it.harms(id))
-            .filter_map(|it| it.frozen_until.as_mut());
-        if let Some(until) = thawed.filter(|until| **until <= now).min() {
-            (*until, self.harmed_until) =
-                (now + self.settings.max_freeze, now + self.settings.patience);
+        let is_thawed =
+            |it: &&mut Cap| it.may_freeze && it.harms(id) && it.frozen_until <= Some(now);
+        if let Some(cap) = self.caps.iter_mut().find(is_thawed) {
+            cap.frozen_until = Some(now + self.settings.max_freeze);
+            self.harmed_until = now + self.settings.patience;
             return;
         }
         let (least, most) = explanations(gauge, breach);
@@ -154,16 +152,7 @@ impl Experiment {
             self.victims.get(*other).inspect(|gauge| search.learn_of_other(*other, gauge, pair));
         }
         let pair = seen.iter().find(|it| it.0 == id).map(|it| &it.1);
-        let held: Vec<_> = search.held().collect();
-        let outcome =
-            self.victims.get(id).and_then(|gauge| search.learn(pair, 2.0 * paused_secs, gauge));
-        let is_tested = |job: &Subject| matches!(&outcome, Some(Outcome::Released(jobs, _) | Outcome::Convicted(Conviction { jobs, .. })) if jobs.contains(job));
-        for job in
-            held.into_iter().filter(|job| !is_tested(job) && search.held().all(|it| it != *job))
-        {
-            plan.release(job, format_args!("the harm comes from others"));
-        }
-        match outcome {
+        match self.victims.get(id).and_then(|gauge| search.learn(pair, 2.0 * paused_secs, gauge)) {
             Some(Outcome::Released(jobs, odds)) => {
                 self.jobs.weigh(&jobs, odds, now, until);
                 let why = if odds > 1.0 {

@@ -43,24 +43,30 @@ impl Noise {
         let period = sums[count].1 / count as f64;
         let width = ((window / period).round() as usize).clamp(1, count / LEAST_VALUES);
         let gap = ((apart / period).round() as usize).clamp(width, count / 4);
-        let mean_from = |first: usize| {
-            let ((from, began), (to, ended)) = (sums[first], sums[first + width]);
-            (indicator.level((to - from) / (ended - began)), ended - began)
+        let differences = |width: usize, gap: usize| -> Vec<_> {
+            let mean_from = |first: usize| {
+                let ((from, began), (to, ended)) = (sums[first], sums[first + width]);
+                (indicator.level((to - from) / (ended - began)), ended - began)
+            };
+            let difference = |first| {
+                let ((before, early), (after, late)) = (mean_from(first), mean_from(first + gap));
+                // A calm executor is read seldom, and a long value is steadier than a short one.
+                (after - before).abs() * (early.min(late) / window).max(1.0).sqrt()
+            };
+            (0..=count - width - gap).step_by(width.div_ceil(2)).map(difference).collect()
         };
-        let difference = |first| {
-            let ((before, early), (after, late)) = (mean_from(first), mean_from(first + gap));
-            // A calm executor is read seldom, and a long value is steadier than a short one.
-            (after - before).abs() * (early.min(late) / window).max(1.0).sqrt()
+        let scatter_of = |sizes: &mut [f64]| {
+            let middle = sizes.len() / 2;
+            *sizes.select_nth_unstable_by(middle, f64::total_cmp).1 / 0.711
         };
-        let starts = (0..=count - width - gap).step_by(width.div_ceil(2));
-        let mut sizes: Vec<_> = starts.map(difference).collect();
-        let middle = sizes.len() / 2;
-        let median = *sizes.select_nth_unstable_by(middle, f64::total_cmp).1;
+        let mut sizes = differences(width, gap);
+        // Few long windows fit into the history, and by chance they may be closer than values allow.
+        let least = scatter_of(&mut differences(1, 1)) / (width as f64).sqrt();
+        let scatter = scatter_of(&mut sizes).max(least) * (1.0 + 2.0 * width as f64 / count as f64);
+        let scatter = scatter.max(LEAST_SCATTER);
 
         // A short history has seen too little to rule much out.
         let pairs = (sums[count].1 / apart.max(period)).min((count / width) as f64);
-        let scatter =
-            (median / 0.711 * (1.0 + 2.0 * width as f64 / count as f64)).max(LEAST_SCATTER);
         let jumps = sizes.iter().filter(|size| **size > LEAST_JUMP * scatter);
         let weight = pairs / sizes.len() as f64;
         let (seen, sum) = (weight * jumps.clone().count() as f64, weight * jumps.sum::<f64>());

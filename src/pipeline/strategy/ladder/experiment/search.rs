@@ -23,14 +23,11 @@ pub(super) const IS_RESTING: f64 = 0.1;
 pub(super) const MATERIAL: f64 = 0.25;
 
 /// The chance that a group does harm although its other half does.
-const SECOND_CULPRIT: f64 = 0.3;
+const SECOND_CULPRIT: f64 = 0.25;
 /// A group that does less than this many budgets of harm may not be worth splitting.
 const SLIGHT: f64 = 3.0;
 /// Fewer slight groups than this may be one antagonist and a mistake.
 const SMALLEST_POOL: usize = 3;
-
-/// The share of a group's harm with which one half of it explains it.
-const MOST_OF_IT: f64 = 0.7;
 
 /// With each one's share of the suspicion, the greatest first.
 type Suspects = Vec<(Subject, f64)>;
@@ -221,7 +218,7 @@ impl Search {
         }
         let harm = test.group.effect.above(MATERIAL * gauge.threshold());
         let (clear, sure, (most_pairs, most_secs)) = match (is_confirming, standing) {
-            (false, _) => (SEARCH_ERROR, ACQUITTAL_ERROR, SEARCH_LENGTH),
+            (false, _) => (SEARCH_ERROR, SEARCH_ERROR, SEARCH_LENGTH),
             (true, Standing::Untested | Standing::FirstHalf) => {
                 (SEARCH_ERROR, CONVICTION_ERROR, CONFIRMATION_LENGTH)
             }
@@ -238,14 +235,11 @@ impl Search {
 
         let Test { mut group, pairs, others, .. } = self.test.take()?;
         let jobs = subjects(&group.suspects);
-        // If these explain the harm, whether the other half does any is left to the next audit.
-        let explains =
-            |whole: &mut Group| group.effect.median() >= MOST_OF_IT * whole.effect.median();
-        let has_other = standing == Standing::FirstHalf
-            && (!is_sure
-                || is_slight
-                || self.cause.is_breach()
-                || self.waiting.pop_if(explains).is_none());
+        let has_other = standing == Standing::FirstHalf;
+        if let Some(other) = self.waiting.last_mut().filter(|_| has_other && is_sure) {
+            // What has been learnt of the lag holds for its other half too.
+            other.effect = group.effect.clone();
+        }
         if is_sure && is_confirming {
             self.has_convicted = true;
             let effects = [(self.gauge, group.effect)].into_iter().chain(others).collect();
@@ -258,8 +252,7 @@ impl Search {
         }
         if harm <= 0.5 || (is_confirming && !is_slight) {
             self.is_in_doubt |= harm > clear;
-            if let Some(next) = self.waiting.last_mut().filter(|_| standing == Standing::FirstHalf)
-            {
+            if let Some(next) = self.waiting.last_mut().filter(|_| has_other) {
                 next.standing = Standing::Harmful;
             }
             return Some(Outcome::Released(jobs, (harm / (1.0 - harm)).max(0.5)));
@@ -268,7 +261,7 @@ impl Search {
         if is_slight {
             self.slight.push(group);
         } else {
-            // If its other half is still held, that goes first, and is likely to be let go at once.
+            // Its other half goes first, which is likely to be let go at once.
             self.waiting.insert(self.waiting.len() - usize::from(has_other), group);
         }
         Some(Outcome::Narrowed(jobs))

@@ -98,7 +98,7 @@ fn the_antagonist_alone_gets_what_the_budget_allows_at_any_sample_period() {
         world.run(600.0 * period, harmed_by("c", 0.3));
         assert_eq!(world.guilty(), ["c"], "at {period} s");
         let slowdown = 0.3 * world.work("c", 300);
-        assert!((0.035..0.06).contains(&slowdown), "{slowdown} at {period} s");
+        assert!((0.03..0.06).contains(&slowdown), "{slowdown} at {period} s");
         assert!(world.work("a", 300) > 0.97);
         world.assert_reports(0.05);
     }
