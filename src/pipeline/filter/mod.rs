@@ -3,6 +3,7 @@
 mod cumulative;
 mod ema;
 mod executor_age;
+mod histogram;
 mod ignore_new;
 mod irregular_ema;
 mod parent_memory;
@@ -23,6 +24,7 @@ pub(super) use cumulative::{node_usage, rate};
 pub use ema::Ema;
 pub use executor_age::ExecutorAge;
 pub(super) use executor_age::age;
+pub(super) use histogram::Histogram;
 pub use ignore_new::IgnoreNew;
 pub use irregular_ema::IrregularEma;
 pub(super) use parent_memory::parent_memory;
