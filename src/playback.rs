@@ -250,7 +250,9 @@ impl Player {
             }
             current => *current = Ok(next),
         }
-        self.loaded()?.pipeline.resume(checkpoint.index, switches);
+        let pipeline = &mut self.loaded()?.pipeline;
+        pipeline.resume(checkpoint.index, switches);
+        pipeline.inherit_slack(checkpoint.slack.clone());
         Ok(())
     }
 

@@ -4,7 +4,7 @@
 mod node;
 
 use slackwater::config::Config;
-use slackwater::model::{Cpus, Event};
+use slackwater::model::{Cpus, Event, Nanos, NodeReading, Sample, Time};
 
 use node::SteadyNode;
 
@@ -47,6 +47,23 @@ fn nor_does_a_sample_that_reads_only_a_few() {
         assert_eq!(pipeline.step(&node.sample).unwrap().restrained().count(), 250);
     });
     assert_eq!(counted.count_total, 0);
+}
+
+#[test]
+fn nor_does_the_slack_predictor_over_a_day() {
+    let mut pipeline =
+        Config::parse("test", "[estimator]\nmax_violated = 0.01").unwrap().into_pipeline();
+    let (mut sample, mut node) = (Sample::default(), NodeReading::default());
+    node.cpus = Some(Cpus(64.0));
+    let mut step = |minute: u32| {
+        let busy = f64::from(minute) / 30.0;
+        node.busy_time.get_or_insert_default().0 += Nanos::from_secs(60.0 * busy).0;
+        node.idle_time.get_or_insert_default().0 += Nanos::from_secs(60.0 * (64.0 - busy)).0;
+        (sample.time, sample.node) = (Time::from_secs(60.0 * f64::from(minute)), Some(node));
+        assert!(pipeline.step(&sample).unwrap().estimate().is_some());
+    };
+    (0..5).for_each(&mut step);
+    assert_eq!(allocation_counter::measure(|| (5..1440).for_each(step)).count_total, 0);
 }
 
 #[test]

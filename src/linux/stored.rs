@@ -31,6 +31,23 @@ pub(crate) fn write(path: &Path, format: &str, body: &impl Serialize) -> Result<
 }
 
 pub(crate) fn read<T: DeserializeOwned>(path: &Path, format: &str) -> Result<Option<T>, FileError> {
+    read_with(path, format, |cause, advice| format!("{cause}; {advice}"))
+}
+
+/// For a file that is replaced if it cannot be used, so that its errors need no advice.
+pub(crate) fn read_replaceable<T: DeserializeOwned>(
+    path: &Path,
+    format: &str,
+) -> Result<Option<T>, FileError> {
+    read_with(path, format, |cause, _| cause)
+}
+
+fn read_with<T: DeserializeOwned>(
+    path: &Path,
+    format: &str,
+    message: fn(String, &str) -> String,
+) -> Result<Option<T>, FileError> {
+    let fault = |cause, advice| io::Error::other(message(cause, advice));
     let load = || -> io::Result<Option<T>> {
         let (mut file, mut bytes) = (File::open(path)?, Vec::new());
         // Whoever can write it decides which processes are signalled.
@@ -41,16 +58,19 @@ pub(crate) fn read<T: DeserializeOwned>(path: &Path, format: &str) -> Result<Opt
         if bytes.iter().all(|&byte| byte == 0) {
             return Ok(None);
         }
-        let damaged = |error| {
-            io::Error::other(format!("{error}; deal with what it lists by hand, then remove it"))
+        let damaged = |error: serde_json::Error| {
+            fault(error.to_string(), "deal with what it lists by hand, then remove it")
         };
         let value: Value = serde_json::from_slice(&bytes).map_err(damaged)?;
         match value[format].as_u64() {
             Some(VERSION) => serde_json::from_value(value).map(Some).map_err(damaged),
-            Some(version) => Err(io::Error::other(format!(
-                "it has format version {version}, and this release reads version {VERSION}; use the release that wrote it"
-            ))),
-            None => Err(io::Error::other(format!("it has no `{format}` version; move it away"))),
+            Some(version) => Err(fault(
+                format!(
+                    "it has format version {version}, and this release reads version {VERSION}"
+                ),
+                "use the release that wrote it",
+            )),
+            None => Err(fault(format!("it has no `{format}` version"), "move it away")),
         }
     };
     default_if_gone(load().map_err(|cause| FileError::new("read", path, cause)))

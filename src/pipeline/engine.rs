@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::clock::Clock;
+use super::estimator::SlackHistory;
 use super::guard::{KillBudget, Passed, Review};
 use super::names::EventWriter;
 use super::pace::Moment;
@@ -66,7 +67,8 @@ impl Pipeline {
     }
 
     /// Takes over the stages of `next`. The executors, the limits in force, the kill budget, the
-    /// operator's switches and running cooldowns carry over; the stages' history starts afresh.
+    /// operator's switches, running cooldowns and what the slack predictor has learned carry over; the
+    /// stages' history starts afresh.
     pub fn reload(&mut self, next: Pipeline) {
         self.replace_stages(next);
         self.reloaded = true;
@@ -82,6 +84,7 @@ impl Pipeline {
         for (name, seen) in next.stages.names.signals.iter().zip(&mut next.seen) {
             *seen = old.get(name).is_some_and(|seen| **seen);
         }
+        next.inherit_slack(self.slack_history());
         (self.stages, self.columns, self.seen) = (next.stages, next.columns, next.seen);
         self.verdicts.orphan();
     }
@@ -89,6 +92,18 @@ impl Pipeline {
     /// Carries on the count of samples and the operator's switches from a recording's checkpoint.
     pub(crate) fn resume(&mut self, next_index: u64, switches: Switches) {
         (self.next_index, self.switches, self.stopping) = (next_index, switches, false);
+    }
+
+    /// What the slack predictor has learned, if there is one.
+    pub(crate) fn slack_history(&self) -> Option<SlackHistory> {
+        self.stages.estimator.as_ref()?.history()
+    }
+
+    /// Comes before the first sample after a checkpoint, so that a recording holds the history too.
+    pub(crate) fn inherit_slack(&mut self, history: Option<SlackHistory>) {
+        if let (Some(estimator), Some(history)) = (&mut self.stages.estimator, history) {
+            estimator.inherit(history);
+        }
     }
 
     /// The arrivals that would give another pipeline the executors of this one.
@@ -344,10 +359,7 @@ impl Pipeline {
             return;
         };
         let frame = Frame::new(sample, &self.roster, &self.columns, &self.switches, moment);
-        let held = self.findings.unresolved
-            || (self.plan.is_protecting() && !estimator.offers_while_limited)
-            || is_unprotected;
-        if let Some(cpus) = estimator.run(&frame, held) {
+        if let Some(cpus) = estimator.run(&frame, &self.findings, &self.plan, is_unprotected) {
             self.estimate = Some(cpus);
             self.events.push(Event::Estimate { cpus });
         }

@@ -129,6 +129,8 @@ pub struct Findings {
     pub(super) contentions: Vec<Contention>,
     pub(super) notes: Vec<Note>,
     pub(super) unresolved: bool,
+    /// Some contention is waning, which does not count as unresolved.
+    pub(super) has_waning: bool,
     pub(super) detector: usize,
 }
 
@@ -139,7 +141,8 @@ impl Findings {
             contention.detector = self.detector;
             contention.severity = contention.severity.filter(|severity| severity.is_finite());
             self.contentions.push(contention);
-            self.unresolved = true;
+            self.unresolved |= !contention.is_waning;
+            self.has_waning |= contention.is_waning;
         }
     }
 
@@ -156,6 +159,6 @@ impl Findings {
     pub(super) fn clear(&mut self) {
         self.contentions.clear();
         self.notes.clear();
-        self.unresolved = false;
+        (self.unresolved, self.has_waning) = (false, false);
     }
 }

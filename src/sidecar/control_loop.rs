@@ -44,12 +44,13 @@ pub(crate) struct ControlLoop {
 impl ControlLoop {
     pub(crate) fn new(
         config: ConfigText,
-        pipeline: Pipeline,
+        mut pipeline: Pipeline,
         figures: Figures,
         recorder: Option<Recorder>,
         sink: Box<dyn Sink>,
         upkeep: Option<Upkeep>,
     ) -> Self {
+        pipeline.inherit_slack(upkeep.as_ref().and_then(Upkeep::inherited_slack));
         let commands = upkeep.iter().flat_map(|it| it.inherited_switches(&pipeline)).collect();
         let (output, (history, sample, spare)) = (Output::Working, Default::default());
         Self {
@@ -167,8 +168,9 @@ impl ControlLoop {
         self.upkeep.iter_mut().for_each(Upkeep::dismiss_watcher);
     }
 
-    /// Closes the recording, the output and the monitoring.
+    /// Saves the slack's history, and closes the recording, the output and the monitoring.
     pub(crate) fn finish(&mut self) {
+        self.upkeep.iter_mut().for_each(|upkeep| upkeep.save_slack(&self.pipeline));
         self.recorder.take().into_iter().for_each(Recorder::finish);
         // The summary is the least of what a failing output loses.
         let _ = self.sink.finish();

@@ -1,6 +1,7 @@
 //! Keeps the state directory whole while the loop runs, and the watcher alive.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -12,14 +13,19 @@ use tracing::{error, warn};
 use super::control::{self, Call};
 use super::watcher::{self, Watcher};
 use super::{ManagedNode, StateDir};
-use crate::linux::FileError;
+use crate::linux::{FileError, stored};
 use crate::model::Command;
 use crate::pipeline::Pipeline;
+use crate::pipeline::estimator::SlackHistory;
 
 const ROUND_EVERY: Duration = Duration::from_millis(500);
 /// A loop has stalled when it has been silent for this long, and for this many intervals.
 const LEAST_STALL: Duration = Duration::from_secs(5);
 const STALL_INTERVALS: u32 = 3;
+const SLACK_FILE: &str = "slack.json";
+const SLACK_FORMAT: &str = "slackwater_slack";
+/// A crash loses so much of the slack's history.
+const SAVE_SLACK_EVERY: Duration = Duration::from_secs(10);
 
 pub(crate) struct Upkeep {
     /// Ended before the lock is freed, or it would take the next sidecar's limits for ours.
@@ -33,6 +39,9 @@ pub(crate) struct Upkeep {
     /// Switches that are stored as the operator has set them.
     is_saved: bool,
     complaint: Option<String>,
+    /// When the slack's history was last to be saved, and whether that failed.
+    slack_saved_at: Instant,
+    is_slack_unsaved: bool,
 }
 
 /// Every command that sets one of a pipeline's switches.
@@ -56,6 +65,8 @@ impl Upkeep {
             last_round: None,
             is_saved: true,
             complaint: None,
+            slack_saved_at: Instant::now(),
+            is_slack_unsaved: false,
         }
     }
 
@@ -115,6 +126,30 @@ impl Upkeep {
         saved
     }
 
+    /// What an earlier run's slack predictor has learned. All that its loss costs is some caution.
+    pub(super) fn inherited_slack(&self) -> Option<SlackHistory> {
+        let path = self.state_dir.path.join(SLACK_FILE);
+        let error = match stored::read_replaceable::<SlackHistory>(&path, SLACK_FORMAT) {
+            Ok(Some(history)) if !history.is_sound() => {
+                FileError::new("read", path, io::Error::other("it holds values out of range"))
+            }
+            Ok(history) => return history,
+            Err(error) => error,
+        };
+        warn!("{error}; the slack predictor starts afresh, and replaces the file");
+        None
+    }
+
+    pub(super) fn save_slack(&mut self, pipeline: &Pipeline) {
+        self.slack_saved_at = Instant::now();
+        let Some(history) = pipeline.slack_history() else { return };
+        let saved = stored::write(&self.state_dir.path.join(SLACK_FILE), SLACK_FORMAT, &history);
+        let was_unsaved = std::mem::replace(&mut self.is_slack_unsaved, saved.is_err());
+        if let Some(error) = saved.err().filter(|_| !was_unsaved) {
+            warn!("{error}; until that is mended, a restart forgets what was learned of the slack");
+        }
+    }
+
     /// Comes before each sample. Returns whether the watcher has lifted the limits meanwhile.
     pub(super) fn tend(
         &mut self,
@@ -132,6 +167,9 @@ impl Upkeep {
             mended => mended.map_err(|error| error.to_string()),
         };
         let has_lapsed = self.beat();
+        if self.slack_saved_at.elapsed() >= SAVE_SLACK_EVERY {
+            self.save_slack(pipeline);
+        }
         let complaint = mended.and(has_lapsed.clone()).err();
         if let Some(complaint) = complaint.as_ref().filter(|_| complaint != self.complaint) {
             error!("{complaint}; that is tried again");

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::error::Result;
 use super::json::JsonReader;
 use crate::model::{Arrival, Sample};
+use crate::pipeline::estimator::SlackHistory;
 use crate::pipeline::{Pipeline, Switches};
 
 const VERSION: u32 = 1;
@@ -55,6 +56,9 @@ pub(crate) struct Checkpoint {
     pub(crate) executors: Vec<Arrival>,
     #[serde(default)]
     pub(crate) switches: Switches,
+    /// What the slack predictor had learned, in this run or in earlier ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) slack: Option<SlackHistory>,
 }
 
 impl Checkpoint {
@@ -67,6 +71,7 @@ impl Checkpoint {
             config: Some(config.clone()),
             executors: pipeline.restate(),
             switches: pipeline.switches().clone(),
+            slack: pipeline.slack_history(),
         }
     }
 }

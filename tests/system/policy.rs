@@ -9,8 +9,10 @@ use procfs::{Current, Meminfo};
 use serde_json::Value;
 
 use crate::case::cases;
-use crate::rig::{Pinned, Quota, Sandbox, Workload};
-use crate::scene::{SOON, arrival, assert_no_limit, let_samples_pass, outcome, tell, watch};
+use crate::rig::{Pinned, Quota, Sandbox, Signal, Workload};
+use crate::scene::{
+    SOON, arrival, assert_no_limit, assert_replays_equal, let_samples_pass, outcome, tell, watch,
+};
 
 cases![
     HostAndGuest: in_a_mixed_subtree_the_neighbour_is_throttled_and_that_helps,
@@ -20,10 +22,13 @@ cases![
     HostAndGuest: production_held_back_by_its_own_quota_or_threads_causes_no_action,
     HostAndGuest: clean_page_cache_is_not_use_and_anonymous_memory_is,
     Host: an_empty_cut_or_frozen_input_file_never_raises_the_slack,
+    Host: the_slacks_history_outlasts_a_restart_and_a_reload_and_replays_equal,
+    Host: a_damaged_history_of_the_slack_is_named_and_replaced_and_a_pause_stays,
 ];
 
 /// Apart from the sidecar and this suite, which would be neighbours too and so stay on CPU 0.
 const SHARED_CPU: usize = 1;
+const DEFAULT: &str = include_str!("../../config/default.toml");
 const SPIN: Workload = Workload::Spin { threads: 1 };
 
 fn assert_throttle_helps(sandbox: &Sandbox) {
@@ -136,10 +141,15 @@ fn clean_page_cache_is_not_use_and_anonymous_memory_is() {
     sandbox.start("batch/reader", Workload::Sleep);
     // A small allocation, so that even a small and busy machine has some slack.
     sandbox.cgroup("batch/reader").set_weight(10);
+    // The slack is to follow present use, and not to remember for an hour what reading took.
+    let config = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&config, DEFAULT.replace("max_violated =", "# max_violated =")).unwrap();
     let sidecar = watch(
         &sandbox,
         &[
             "--enforce",
+            "--config",
+            config.path().to_str().unwrap(),
             "--set",
             &threshold,
             "--set",
@@ -162,7 +172,6 @@ fn clean_page_cache_is_not_use_and_anonymous_memory_is() {
     let_samples_pass(&sidecar, 25);
     let is_short = |event: &Value| event["event"] == "contention" && event["kind"] == "memory";
     assert!(!sidecar.events().iter().any(is_short), "{}", sidecar.transcript());
-    // Reading took CPU time, which the estimate needs a while to forget.
     sidecar.eventually("the slack to be as it was", SOON, || slack() >= slack_before - 0.2);
 
     let hog = sandbox.start("batch/hog", Workload::HoldMemory { mib: cache as usize * 2 / 3 });
@@ -223,4 +232,52 @@ fn an_empty_cut_or_frozen_input_file_never_raises_the_slack() {
         // Taken for idle, the spinner would add a whole CPU to the offer.
         assert!(offers.iter().all(|&offer| offer < 0.8 * cpus - 0.5), "{case}");
     }
+}
+
+const SLACK_HISTORY: &str = include_str!("../../fixtures/slack-v1.json");
+
+fn the_slacks_history_outlasts_a_restart_and_a_reload_and_replays_equal() {
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    sandbox.start("prod/web", Workload::Sleep);
+    let [file, config] = ["slack.json", "policy.toml"].map(|name| directory.path().join(name));
+    fs::write(&file, SLACK_HISTORY).unwrap();
+    let stored = || serde_json::from_slice::<Value>(&fs::read(&file).unwrap()).unwrap();
+    for run in ["first", "second"] {
+        let (before, recording) = (stored(), directory.path().join(run));
+        let recording = recording.to_str().unwrap();
+        fs::write(&config, DEFAULT).unwrap();
+        let flags = ["--record", recording, "--config", config.to_str().unwrap()];
+        let sidecar = watch(&sandbox, &flags).state_dir(directory.path()).start();
+        let estimates = || sidecar.events().iter().filter(|it| it["event"] == "estimate").count();
+        sidecar.eventually("estimates", SOON, || estimates() >= 3);
+        fs::write(&config, DEFAULT.replace("max_violated = 0.01", "max_violated = 0.02")).unwrap();
+        sidecar.signal(Signal::SIGHUP);
+        sidecar.eventually("the reload", SOON, || sidecar.stderr().contains("reloaded"));
+        let so_far = estimates();
+        sidecar.eventually("more estimates", SOON, || estimates() >= so_far + 3);
+        assert_replays_equal(&sidecar, recording);
+
+        let (after, recorded) = (stored(), fs::read_to_string(recording).unwrap());
+        let checkpoint: Value = serde_json::from_str(recorded.lines().next().unwrap()).unwrap();
+        assert_eq!(checkpoint["slack"]["recent"], before["recent"]);
+        assert!(after["time"].as_f64() > before["time"].as_f64(), "{after}");
+        assert!(after["judged"].as_u64() >= before["judged"].as_u64(), "{after}");
+    }
+}
+
+fn a_damaged_history_of_the_slack_is_named_and_replaced_and_a_pause_stays() {
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    sandbox.start("prod/web", Workload::Sleep);
+    let file = directory.path().join("slack.json");
+    fs::write(&file, &SLACK_HISTORY[..100]).unwrap();
+    fs::write(directory.path().join("paused"), "").unwrap();
+    let sidecar = watch(&sandbox, &[]).state_dir(directory.path()).start();
+    let_samples_pass(&sidecar, 1);
+    let warning = format!("cannot read {}: EOF while parsing", file.display());
+    assert!(sidecar.stderr().contains(&warning), "{}", sidecar.transcript());
+    assert_eq!(tell(&sidecar, &["status"])["paused"], true);
+    // It is saved while the sidecar runs, so that a crash loses little.
+    sidecar.eventually("a new history", SOON, || {
+        serde_json::from_slice::<Value>(&fs::read(&file).unwrap()).is_ok()
+    });
 }

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use crate::model::{Cpus, Time};
-use crate::pipeline::{Frame, PerExecutor, Signal, Subject};
+use super::demand::Demand;
+use super::predictor::{Predictor, SlackHistory};
+use super::probes::Probes;
+use crate::model::{ContentionKind, Cpus, Limit, Time};
+use crate::pipeline::{Findings, Frame, PerExecutor, Plan, Signal, Subject};
 
 /// Mesos counts CPUs in thousandths.
 const LEAST_OFFER: f64 = 0.001;
@@ -18,12 +21,20 @@ pub(in crate::pipeline) struct Estimator {
     pub(super) node_cpus: Signal,
     pub(super) peak: Option<Signal>,
     pub(super) max_utilization: f64,
+    pub(super) predictor: Option<Predictor>,
+    /// It runs only for a predictor.
+    pub(super) demand: Demand,
+    pub(super) probes: Probes,
     pub(super) min_rise: f64,
-    pub(in crate::pipeline) offers_while_limited: bool,
+    pub(super) offers_while_limited: bool,
     pub(super) hold: Duration,
     pub(super) held_at: Option<Time>,
+    pub(super) is_contended: bool,
+    pub(super) estimated_at: Time,
     pub(super) known: PerExecutor<LastKnown>,
     pub(super) offer: Option<f64>,
+    /// That of an inherited history, until there is one of its own above zero.
+    pub(super) inherited_offer: Option<f64>,
 }
 
 /// The last values that a subject had. With one, its absence is a gap and not a first sample.
@@ -41,14 +52,47 @@ struct Totals {
     revocable_used: f64,
     revocable_claimed: f64,
     revocable_allocated: f64,
+    /// The executors' latest rates.
+    latest: f64,
     has_value: bool,
     has_gap: bool,
     is_blind: bool,
 }
 
 impl Estimator {
+    /// What its predictor has learned, if it has one.
+    pub(in crate::pipeline) fn history(&self) -> Option<SlackHistory> {
+        let mut history = self.predictor.as_ref()?.history.clone();
+        history.offer = self.inherited_offer.or(self.offer).unwrap_or(0.0);
+        Some(history)
+    }
+
+    /// Has its predictor go on from `history`, if that is sound.
+    pub(in crate::pipeline) fn inherit(&mut self, history: SlackHistory) {
+        if let Some(predictor) = self.predictor.as_mut().filter(|_| history.is_sound()) {
+            self.inherited_offer = Some(history.offer);
+            predictor.history = history;
+        }
+    }
+
     /// Gives an estimate on each reading of the node, and as soon as the offer falls to zero.
-    pub(in crate::pipeline) fn run(&mut self, frame: &Frame<'_>, hold_now: bool) -> Option<Cpus> {
+    pub(in crate::pipeline) fn run(
+        &mut self,
+        frame: &Frame<'_>,
+        findings: &Findings,
+        plan: &Plan,
+        is_unprotected: bool,
+    ) -> Option<Cpus> {
+        if let Some(predictor) = &mut self.predictor
+            && let Some(window) = self.demand.run(frame, self.usage, self.node_usage)
+            && let Some(cpus) = frame.node(self.node_cpus)
+        {
+            predictor.learn(window, frame.sample.time, cpus);
+        }
+        // A rate tells of all the time since the estimate before.
+        let is_probed = self.probes.show_since(self.estimated_at);
+        self.probes.run(frame, self.usage, plan.is_probing);
+        let hold_now = self.is_harmed(findings, plan, is_probed) || is_unprotected;
         if hold_now {
             self.held_at = Some(frame.now());
         }
@@ -60,23 +104,41 @@ impl Estimator {
         }
         let offer = match frame.node(self.node_cpus) {
             Some(_) if is_held => 0.0,
-            Some(cpus) => self.compute(frame, cpus),
+            Some(cpus) => self.compute(frame, cpus, is_probed),
             None => self.offer.map(|_| 0.0)?,
         };
-        self.offer = Some(offer);
+        (self.offer, self.estimated_at) = (Some(offer), frame.now());
+        self.inherited_offer.take_if(|_| offer > 0.0 || is_held);
         Some(Cpus(offer))
     }
 
-    fn compute(&mut self, frame: &Frame<'_>, cpus: f64) -> f64 {
+    /// Whether there is harm that is not under control.
+    fn is_harmed(&mut self, findings: &Findings, plan: &Plan, is_probed: bool) -> bool {
+        let is_protecting = plan.is_protecting();
+        // The loosest limit that meets a target leaves its victim close to that target.
+        let is_at_limit =
+            || !is_protecting && plan.active.iter().any(|&it| plan.state(it).limit != Limit::Free);
+        let is_reported = findings.unresolved || (findings.has_waning && !is_at_limit());
+        // A probe that lets the guilty run brings their harm back for a moment.
+        let may_be_a_probes = is_probed
+            && !self.is_contended
+            && findings.contentions.iter().all(|it| it.kind != ContentionKind::Memory);
+        self.is_contended = is_reported && !may_be_a_probes;
+        self.is_contended || (is_protecting && !self.offers_while_limited)
+    }
+
+    fn compute(&mut self, frame: &Frame<'_>, cpus: f64, is_probed: bool) -> f64 {
         let mut totals = Totals::default();
         let (usage, allocations) = (frame.values(self.usage), frame.values(self.allocation));
-        let node_usage = frame.node(self.node_usage);
+        let node_usage = self.demand.mean(Subject::NODE, frame.node(self.node_usage));
         let node = self.note(Subject::NODE, (node_usage, None), &mut totals);
         // Work outside any executor is not idle just because the node's counters give no rate.
         totals.has_gap |= frame.node(self.raw_node_usage).is_none()
             && frame.sample.node.is_some_and(|node| node.busy_time.is_some());
         for (subject, is_revocable) in frame.classed() {
-            let used = usage.get(subject);
+            let latest = usage.get(subject);
+            totals.latest += latest.unwrap_or(0.0);
+            let used = self.demand.mean(subject, latest);
             let known = self.note(subject, (used, allocations.get(subject)), &mut totals);
             if known.used.or(known.allocation).or(node_usage).is_none() {
                 // It takes two readings to have a rate, so a newcomer only keeps the offer from rising.
@@ -87,16 +149,24 @@ impl Estimator {
             let most = known.used.unwrap_or(0.0).max(allocation);
             if is_revocable {
                 totals.revocable_used += used.unwrap_or(0.0);
-                totals.revocable_claimed += most;
+                let own_use = is_probed.then(|| self.probes.own_use(subject)).flatten();
+                totals.revocable_claimed += own_use.map_or(most, |used| used.max(allocation));
                 totals.revocable_allocated += allocation;
             } else {
                 totals.protected += used.unwrap_or(most);
             }
         }
         let not_revocable = totals.protected.max(node.used.unwrap_or(0.0) - totals.revocable_used);
-        let peak = self.peak.and_then(|peak| frame.node(peak)).unwrap_or(not_revocable);
-        let mut offer =
-            self.max_utilization * cpus - not_revocable.max(peak) - totals.revocable_claimed;
+        let peak = self.peak.and_then(|peak| frame.node(peak)).unwrap_or(0.0);
+        // The node and the jobs are not read at one instant, so a pause can look like other work.
+        let present = if is_probed { totals.protected } else { not_revocable };
+        let bound = self.predictor.as_ref().map_or(not_revocable, |it| it.bound(present, cpus));
+        let mut offer = self.max_utilization * cpus - bound.max(peak) - totals.revocable_claimed;
+        if self.predictor.is_some() {
+            // Means lag, and this may not be rounded up.
+            let idle = cpus - frame.node(self.raw_node_usage).unwrap_or(totals.latest);
+            offer = offer.min(libm::floor(idle * 1000.0) / 1000.0);
+        }
         if let Some((input, limit)) = self.lenders {
             let unused = |&lender: &Subject| {
                 Some(-frame.value(input, lender)? + frame.value(limit, lender)?)
@@ -107,7 +177,7 @@ impl Estimator {
         if totals.has_gap {
             offer = offer.min(self.offer.unwrap_or(0.0));
         }
-        if let Some(last) = self.offer.filter(|last| *last > 0.0)
+        if let Some(last) = self.inherited_offer.or(self.offer).filter(|last| *last > 0.0)
             && offer < last + self.min_rise * cpus
         {
             offer = offer.min(last);

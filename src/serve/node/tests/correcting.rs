@@ -5,6 +5,7 @@ use crate::cluster::agent::container::{Ending, Order, Report};
 use crate::config::Config;
 use crate::model::Class::{Production, Revocable};
 use crate::model::{Action, Command, Cpus, Event, Sample};
+use crate::playback::{Playback, Player};
 use crate::sidecar::StateDir;
 use crate::sidecar::control::{Request, ask};
 use crate::source::{Replay, Source};
@@ -121,6 +122,60 @@ fn a_demotion_is_the_lowest_priority_and_root_undoes_it() {
     rig.demand(&[]);
     eventually("the undoing", || (!rig.path("state/holds.json").exists()).then_some(()));
     assert!(nice(batch) == before || !rustix::process::geteuid().is_root());
+}
+
+const PREDICTING: &str = "[estimator]\nmax_utilization = 1\nmax_violated = 0.01";
+
+fn first_offer(rig: &Rig, service: &str) -> f64 {
+    rig.start(service, Production, "");
+    let offer = rig.report("an offer", |report| match report {
+        Report::Slack { more, .. } if more.0 > 0.0 => Some(more.0),
+        _ => None,
+    });
+    rig.go(service);
+    rig.ending(service);
+    offer
+}
+
+#[test]
+fn what_was_learned_of_the_slack_outlasts_restarts_and_is_in_the_recording() {
+    let mut rig = Rig::new(PREDICTING);
+    rig.node.shut_down().unwrap();
+    let stored = include_str!("../../../../fixtures/slack-v1.json");
+    std::fs::write(rig.path("state/slack.json"), stored).unwrap();
+    for service in ["web", "db"] {
+        rig = rig.next_run();
+        // A first run offers 7 CPUs, and the stored history has a recent peak of 4.
+        let offer = first_offer(&rig, service);
+        assert!((2.0..=6.0).contains(&offer), "{offer}");
+        rig.node.shut_down().unwrap();
+
+        let source = Replay::open(rig.path("recording.jsonl")).unwrap();
+        let mut playback = Playback::start(Player::choose(None, &[]).unwrap(), source).unwrap();
+        let mut replayed = Vec::new();
+        while let Some(played) = playback.step().unwrap() {
+            replayed.extend_from_slice(played.tick.events());
+        }
+        assert_eq!(replayed, *rig.events.lock().unwrap());
+    }
+}
+
+#[test]
+fn a_history_of_the_slack_that_cannot_be_used_is_replaced() {
+    let stored = include_str!("../../../../fixtures/slack-v1.json");
+    let mut rig = Rig::new(PREDICTING);
+    for (service, text) in [
+        ("cut", &stored[..100]),
+        ("newer", &stored.replace("\"slackwater_slack\": 1", "\"slackwater_slack\": 2")),
+        ("negative", &stored.replace("\"peak\": 4", "\"peak\": -4")),
+    ] {
+        rig.node.shut_down().unwrap();
+        std::fs::write(rig.path("state/slack.json"), text).unwrap();
+        rig = rig.next_run();
+        assert!(first_offer(&rig, service) > 6.0);
+        rig.node.shut_down().unwrap();
+        assert_ne!(std::fs::read_to_string(rig.path("state/slack.json")).unwrap(), text);
+    }
 }
 
 #[test]
