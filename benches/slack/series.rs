@@ -61,15 +61,17 @@ fn shares(file: &str, read: impl Fn(usize, &Row) -> Result<(f64, f64)>) -> Resul
     data::rows(file)?.iter().enumerate().map(|(index, row)| read(index, row)).collect()
 }
 
-/// All series, in a fixed order.
-pub(crate) fn load() -> Result<Vec<Series>> {
+pub(crate) fn nab() -> Result<Vec<Series>> {
     let mut all = Vec::new();
     for file in NAB {
         let read = |_, row: &Row| Ok((row.time("timestamp")?, row.number("value")? / 100.0));
         let name = file.rsplit('/').next().unwrap_or(file);
         all.push(Series::new(name, HOUR, &shares(&format!("nab/{file}.csv"), read)?));
     }
+    Ok(all)
+}
 
+pub(crate) fn fleets() -> Result<Vec<Series>> {
     let fleet = |file: &str, column| {
         let read = |index, row: &Row| Ok((index as f64 * FLEET_PERIOD, row.number(column)?));
         shares(&format!("datacenter-cpu/{file}_month_300s.csv"), read)
@@ -77,14 +79,15 @@ pub(crate) fn load() -> Result<Vec<Series>> {
     let mut azure = fleet("azure2019", "cpu_usage")?;
     let highest = azure.iter().map(|point| point.1).fold(0.0, f64::max);
     azure.iter_mut().for_each(|point| point.1 *= AZURE_PEAK / highest);
-    all.push(Series::new("azure2019", HOUR, &azure));
-    all.push(Series::new("google2019", HOUR, &fleet("google2019", "avg_cpu")?));
+    let google = fleet("google2019", "avg_cpu")?;
+    Ok(vec![Series::new("azure2019", HOUR, &azure), Series::new("google2019", HOUR, &google)])
+}
 
+/// Each is over within an hour, so they are judged on a shorter horizon.
+pub(crate) fn short_runs() -> Result<Vec<Series>> {
     let services = shares("prm-cpu-cycles/example.csv", |_, row| {
         Ok((row.time("")?, (row.number("Memcache")? + row.number("Cassandra")?) / PRM_PERCENT))
     })?;
-    for (number, run) in (1..).zip(services.chunk_by(|a, b| b.0 - a.0 < HOUR)) {
-        all.push(Series::new(&format!("prm_run_{number}"), FIVE_MINUTES, run));
-    }
-    Ok(all)
+    let runs = (1..).zip(services.chunk_by(|a, b| b.0 - a.0 < HOUR));
+    Ok(runs.map(|(nth, run)| Series::new(&format!("prm_run_{nth}"), FIVE_MINUTES, run)).collect())
 }
