@@ -1,4 +1,4 @@
-# Observes only, until `--enforce` is added to the sidecar's arguments.
+# Observes only, until `--measure` or `--enforce` is added to the sidecar's arguments.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
