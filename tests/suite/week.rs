@@ -73,7 +73,7 @@ impl Week {
     }
 
     fn is_any_limited(&self) -> bool {
-        self.world.workers.iter().flatten().any(|worker| worker.cap.is_some())
+        self.world.workers.iter().flatten().any(|worker| worker.cap.is_some() && !worker.is_probed)
     }
 
     /// The night begins with harm, which ends as soon as a limit is in force. Gives whether one was.
@@ -91,7 +91,12 @@ impl Week {
         }
         assert!(!self.is_any_limited(), "a limit has outlasted the night");
         self.world.live(self.period);
-        assert!(self.world.sample().executors().all(|it| it.state().limit == Limit::Free));
+        assert!(
+            self.world
+                .sample()
+                .executors()
+                .all(|it| it.state().limit == Limit::Free || it.is_probed())
+        );
         was_limited
     }
 }

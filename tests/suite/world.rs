@@ -29,6 +29,8 @@ pub(crate) struct Worker {
     pub(crate) harm: Harm,
     /// The CPUs that its last correction lets it use.
     pub(crate) cap: Option<f64>,
+    /// Whether only a probe holds it.
+    pub(crate) is_probed: bool,
     pub(crate) is_killed: bool,
     cpu_secs: f64,
     stall_secs: f64,
@@ -78,6 +80,7 @@ impl World {
             class,
             harm,
             cap: None,
+            is_probed: false,
             is_killed: false,
             cpu_secs: 0.0,
             stall_secs: 0.0,
@@ -154,6 +157,7 @@ impl World {
         for correction @ Correction { slot, action, .. } in tick.corrections() {
             let worker = self.workers[usize::from(slot.0)].as_mut().unwrap();
             assert_eq!(worker.class, Class::Revocable, "{correction:?}");
+            worker.is_probed = correction.probe && (worker.is_probed || worker.cap.is_none());
             match action {
                 Action::Throttle { cpus } => worker.cap = Some(cpus.0),
                 Action::Freeze => worker.cap = Some(0.0),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::effect::Prior;
 use super::pair::{Design, Observation};
 use super::slot::most_telling;
-use super::victims::{Alarm, Gauge, GaugeId};
+use super::victims::{Alarm, Gauge, GaugeId, TOLERANCE};
 use super::{Experiment, Question};
 use crate::model::{ContentionKind, Finding, Time};
 use crate::pipeline::indicator::Kind;
@@ -77,11 +77,14 @@ impl Experiment {
             let why = "corrections are not applied here, so nothing can be tested";
             self.announce_alarm(Finding::Unverified, id, why, frame, plan);
         } else if known.is_none() || outlasts {
+            // The guilty are likelier to have got worse than the others to have turned bad.
+            let odds =
+                if self.caps.iter().any(|it| it.harms(id)) { 0.25 * IS_THEIRS } else { IS_THEIRS };
             let news = &mut gauge.news[usize::from(outlasts)];
             let count = 1.0 + news.0 * libm::exp(-since(*news) / ALARM_MEMORY);
             (*news, gauge.next_audit) = ((count, now), now);
             gauge.revise(now, turnover, |effect| {
-                effect.mix(IS_THEIRS / count, Prior::between(least, most))
+                effect.mix(odds / count, Prior::between(least, most))
             });
             if self.caps.is_empty() && self.free_jobs(frame, plan).next().is_none() {
                 plan.acquit(contention);
@@ -181,7 +184,8 @@ impl Experiment {
             let Some(gauge) = self.victims.get_mut(*id) else { continue };
             gauge.revise(now, turnover, |effect| effect.update(pair, 0.0));
             (gauge.next_audit, gauge.is_audited) = (rest(gauge), true);
-            let suspicion = gauge.suspicion(turnover);
+            let suspicion =
+                gauge.effect.as_ref().map_or(0.0, |it| it.above(TOLERANCE * gauge.threshold()));
             if is_actionable && suspicion >= worst.map_or(SUSPECTED, |it| it.1) {
                 worst = Some((*id, suspicion, pair.values));
             } else if let Some(alarm) = gauge

@@ -6,14 +6,14 @@ use super::super::settings::Ladder;
 use super::effect::{Distribution, Effect, Prior, loss_of, size_of};
 use super::jobs::Jobs;
 use super::pair::Observation;
-use super::search::{CONVICTION_ERROR, Conviction, IS_RESTING, MATERIAL};
+use super::search::{CONVICTION_ERROR, Conviction, MATERIAL};
 use super::victims::{Gauge, GaugeId, Victims};
 use crate::model::{Cpus, Time};
 use crate::pipeline::indicator::Kind;
 use crate::pipeline::{Contention, Subject};
 
 /// The chance with which a limit keeps the budget. Its pairs pause the jobs too, which adds a margin.
-const ASSURANCE: f64 = 0.5;
+const ASSURANCE: f64 = 0.67;
 /// A limit ends when its harm, or a miss of the victim's own target, has no more than this chance.
 const ENDING_ERROR: f64 = 0.2;
 /// It is not changed for less than this share of itself.
@@ -184,7 +184,7 @@ impl Cap {
         claim
             .effect
             .age(gauge.lifetimes(now.secs_since(std::mem::replace(&mut claim.updated, now))));
-        claim.effect.update(pair, IS_RESTING);
+        claim.effect.update(pair, 0.0);
         let headroom = gauge.headroom(pair.values[0]);
         claim.headroom = headroom.map(|now| claim.headroom.map_or(now, |it| it + (now - it) / 4.0));
         claim.review(gauge);

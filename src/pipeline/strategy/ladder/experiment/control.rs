@@ -17,10 +17,10 @@ use crate::pipeline::plan::Purpose;
 use crate::pipeline::{Contention, Frame, Plan};
 
 /// In a pair the jobs get from and to so many times their limit, for this many budgets of harm more.
-const UPLIFT: [f64; 2] = [1.2, 3.0];
-const TRIAL_EXCESS: f64 = 0.8;
+const UPLIFT: [f64; 2] = [1.0, 3.0];
+const TRIAL_EXCESS: f64 = 0.6;
 /// The slots between two pairs: while the interval is wider than half of the budget, and after that.
-const RESTS: [f64; 2] = [3.0, 12.0];
+const RESTS: [f64; 2] = [2.0, 12.0];
 /// The least seconds of a slot. They cost no work, so they can be long enough to keep the log short.
 const SHORTEST_SLOT: f64 = 0.4;
 /// The chance of being wrong that calls for another pair at once, where those are rare.
@@ -44,10 +44,10 @@ impl Experiment {
         for (id, _) in &conviction.effects {
             let Some(gauge) = self.victims.get_mut(*id) else { continue };
             self.debt.forgive(gauge.shortest_slot());
-            (gauge.alarm, gauge.is_audited) = (None, true);
+            (gauge.alarm, gauge.is_audited, gauge.next_audit) = (None, true, now);
             let turnover = self.victims.turnover;
             self.victims.get_mut(*id).into_iter().for_each(|it| {
-                it.revise(now, turnover, |effect| effect.mix(1.0, Prior::open().or_none(0.75)))
+                it.revise(now, turnover, |effect| effect.mix(1.0, Prior::open().or_none(0.9)))
             });
         }
         let cap = Cap::new(conviction, cause, hold, &self.victims, now);
@@ -60,6 +60,8 @@ impl Experiment {
         );
         self.announce(Finding::Guilty, &cause, &cap.jobs, &why, frame, plan);
         self.caps.push(cap);
+        self.harmed_until =
+            self.harmed_until.max(now + self.settings.patience * u32::from(!cause.is_breach()));
         self.retune(frame, plan);
         if let Some(last) = self.caps.len().checked_sub(1) {
             self.schedule(last, 0.0, now);

@@ -15,10 +15,26 @@ const STEP: f64 = 0.1;
 /// How much an effect varies from pair to pair, as a share of itself.
 const VARIATION: f64 = 0.2;
 
-/// At a share of its demand, a job does that share of its harm raised to one of these powers: a
-/// cache is spoilt by the first part of a job's work, and a bus is filled by the last.
-const CURVES: [f64; 10] = [0.6, 0.7, 0.8, 0.87, 0.94, 1.0, 1.07, 1.15, 1.3, 1.6];
-const CURVE_PRIOR: [f64; 10] = [0.04, 0.08, 0.11, 0.13, 0.15, 0.17, 0.15, 0.09, 0.05, 0.03];
+/// How harm depends on a limit. At a share of its demand, a job does that share of its harm raised to
+/// a power: a cache is spoilt by the first part of a job's work, and a bus is filled by the last.
+struct Curve {
+    power: f64,
+    /// The chance that it does no harm in any one pair, because its harm comes in bouts.
+    resting: f64,
+    prior: f64,
+}
+
+const fn curve(power: f64, resting: f64, prior: f64) -> Curve {
+    Curve { power, resting, prior }
+}
+
+#[rustfmt::skip]
+const CURVES: [Curve; 12] = [
+    curve(0.55, 0.03, 0.05), curve(0.65, 0.03, 0.09), curve(0.75, 0.03, 0.12), curve(0.85, 0.03, 0.13),
+    curve(0.95, 0.03, 0.13), curve(1.02, 0.03, 0.12), curve(1.1, 0.03, 0.11), curve(1.2, 0.03, 0.06),
+    curve(1.45, 0.03, 0.03), curve(0.7, 0.6, 0.05), curve(0.9, 0.6, 0.06), curve(1.1, 0.6, 0.05),
+];
+const STRAIGHT: [Curve; 1] = [curve(1.0, 0.0, 1.0)];
 
 type Row = [f64; SIZES];
 
@@ -68,7 +84,7 @@ impl Prior {
 #[derive(Clone)]
 pub(super) struct Effect {
     rows: Vec<Row>,
-    curves: &'static [f64],
+    curves: &'static [Curve],
 }
 
 impl Effect {
@@ -76,7 +92,7 @@ impl Effect {
     pub(super) fn new(prior: Prior, may_lag: bool) -> Self {
         let chances = &LAG_PRIOR[..if may_lag { LAGS } else { 1 }];
         let rows = chances.iter().map(|chance| prior.0.map(|weight| weight * chance)).collect();
-        Self { rows, curves: &[1.0] }.normalised()
+        Self { rows, curves: &STRAIGHT }.normalised()
     }
 
     fn lags(&self) -> usize {
@@ -97,7 +113,7 @@ impl Effect {
     /// The same, for jobs that will be measured under a limit too.
     pub(super) fn with_curves(&self) -> Self {
         let scaled = |chance: f64| self.rows.iter().map(move |row| row.map(|it| it * chance));
-        Self { rows: CURVE_PRIOR.into_iter().flat_map(scaled).collect(), curves: &CURVES }
+        Self { rows: CURVES.iter().flat_map(|it| scaled(it.prior)).collect(), curves: &CURVES }
     }
 
     /// What to expect of some of these jobs: with this `chance` much of the whole, and otherwise nothing.
@@ -118,7 +134,7 @@ impl Effect {
         let lags = self.lags();
         for (index, row) in self.rows.iter_mut().enumerate() {
             let of_lag = if lags > 1 { LAG_PRIOR[index % lags] } else { 1.0 };
-            let of_curve = if self.curves.len() > 1 { CURVE_PRIOR[index / lags] } else { 1.0 };
+            let of_curve = self.curves[index / lags].prior;
             for (weight, fresh) in row.iter_mut().zip(prior.0) {
                 *weight += chance * (of_lag * of_curve * fresh - *weight);
             }
@@ -141,14 +157,15 @@ impl Effect {
 
     /// Takes a pair. With the chance `is_resting`, jobs that do harm do none in any one pair.
     pub(super) fn update(&mut self, pair: &Observation, is_resting: f64) {
-        let (lags, resting) = (self.lags(), is_resting * pair.noise.density(pair.difference, 0.0));
-        for (rows, &curve) in self.rows.chunks_mut(lags).zip(self.curves) {
-            for (row, contrast) in rows.iter_mut().zip(pair.contrasts(curve)) {
+        let (lags, of_none) = (self.lags(), pair.noise.density(pair.difference, 0.0));
+        for (rows, curve) in self.rows.chunks_mut(lags).zip(self.curves) {
+            let is_resting = is_resting.max(curve.resting);
+            for (row, contrast) in rows.iter_mut().zip(pair.contrasts(curve.power)) {
                 for (weight, size) in row.iter_mut().zip(*SIZE) {
                     let expected = size * contrast;
                     let density =
                         pair.noise.density(pair.difference - expected, VARIATION * expected);
-                    *weight *= (1.0 - is_resting) * density + resting;
+                    *weight *= (1.0 - is_resting) * density + is_resting * of_none;
                 }
             }
         }
@@ -171,13 +188,13 @@ impl Effect {
     }
 
     pub(super) fn distribution(&self) -> Distribution {
-        let cumulative = |(rows, &curve): (&[Row], &f64)| {
+        let cumulative = |(rows, curve): (&[Row], &Curve)| {
             let mut sum = 0.0;
             let add = |cell| {
                 sum += rows.iter().map(|row: &Row| row[cell]).sum::<f64>();
                 sum
             };
-            (curve, std::array::from_fn(add))
+            (curve.power, std::array::from_fn(add))
         };
         Distribution(self.rows.chunks(self.lags()).zip(self.curves).map(cumulative).collect())
     }

@@ -71,7 +71,7 @@ impl Experiment {
         let wait = match (cause.is_breach(), self.victims.is_overruled(id, now)) {
             (true, true) => self.settings.patience,
             (true, false) => RELIEF,
-            (false, _) => Duration::ZERO,
+            (false, _) => self.settled_at.since(now),
         };
         self.jobs.follow(frame);
         self.search =
@@ -152,7 +152,13 @@ impl Experiment {
             self.victims.get(*other).inspect(|gauge| search.learn_of_other(*other, gauge, pair));
         }
         let pair = seen.iter().find(|it| it.0 == id).map(|it| &it.1);
-        match self.victims.get(id).and_then(|gauge| search.learn(pair, 2.0 * paused_secs, gauge)) {
+        let outcome =
+            self.victims.get(id).and_then(|gauge| search.learn(pair, 2.0 * paused_secs, gauge));
+        if matches!(outcome, Some(Outcome::Narrowed(_) | Outcome::Convicted(_))) {
+            // As their harm fades, the next group would seem to be the cause.
+            search.starts = self.settled_at;
+        }
+        match outcome {
             Some(Outcome::Released(jobs, odds)) => {
                 self.jobs.weigh(&jobs, odds, now, until);
                 let why = if odds > 1.0 {

@@ -17,6 +17,7 @@ const NEWCOMER_ODDS: f64 = 3.0;
 const NOTABLE_RISE: f64 = 1.5;
 /// No one clue makes a job more than this many times as suspicious.
 const STRONGEST_CLUE: f64 = 30.0;
+const MISSED_READS: f64 = 3.0;
 /// A job whose pause has failed is left out for this long.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
@@ -52,6 +53,8 @@ struct Job {
     misses: Option<Trend>,
     /// Its use between pairs, under whatever limit it has.
     steady: Option<Trend>,
+    /// When its use was last known.
+    read: Time,
     exposure: Exposure,
     felt: Exposure,
     /// How many times as suspicious earlier pairs make it, and until when.
@@ -93,13 +96,19 @@ impl Jobs {
             let decay = self.lags.over(self.step);
             for &target in &frame.roster.targets {
                 let job = self.known.entry(target, Job::default);
-                job.felt =
-                    job.exposure.follow(usage.get(target).unwrap_or(job.exposure.0[0]), &decay);
+                // One that was not read is taken to do as it was told.
+                let expected = || match plan.state(target).limit {
+                    Limit::Free => job.usage.map_or(0.0, |it| it.recent),
+                    Limit::Throttled(cpus) => job.usage.map_or(0.0, |it| it.recent.min(cpus.0)),
+                    Limit::Frozen => 0.0,
+                };
+                job.felt = job.exposure.follow(usage.get(target).unwrap_or_else(expected), &decay);
             }
         }
         for &target in frame.roster.updated.iter().filter(|&&it| frame.roster.is_target(it)) {
             let Some(used) = usage.get(target) else { continue };
             let job = self.known.entry(target, Job::default);
+            job.read = now;
             if !is_calm && job.usage.is_some() {
                 continue;
             }
@@ -164,8 +173,13 @@ impl Jobs {
         frame: &Frame<'a>,
         plan: &'a Plan,
     ) -> impl Iterator<Item = Subject> + use<'a> {
-        let (now, is_applied) = (frame.now(), frame.is_applied());
-        frame.targets().filter(move |&job| {
+        let (frame, now, is_applied) = (*frame, frame.now(), frame.is_applied());
+        // One failed read must not let an antagonist escape a search.
+        let is_read = move |job| {
+            let was_read = |it: &Job| now.secs_since(it.read) <= MISSED_READS * self.step;
+            frame.is_measured(job) || self.known.get(job).is_some_and(was_read)
+        };
+        frame.roster.targets.iter().copied().filter(move |&job| is_read(job)).filter(move |&job| {
             let demand = self.demand(job);
             let is_left_out =
                 (is_applied && plan.state(job).killed) || self.exemption(job, now).is_some();

@@ -84,6 +84,8 @@ pub(super) struct Experiment {
     paired_at: Time,
     disturbed_until: Time,
     harmed_until: Time,
+    /// When the harm of its last slot will have faded, if the jobs are held.
+    settled_at: Time,
     next_review: Time,
     next_roll_call: Time,
     /// The victims whose slowdown is to be published.
@@ -122,6 +124,7 @@ impl Experiment {
             paired_at: Time::default(),
             disturbed_until: Time::default(),
             harmed_until: Time::default(),
+            settled_at: Time::default(),
             next_review: Time::default(),
             next_roll_call: Time::default(),
             changed: Vec::new(),
@@ -269,7 +272,7 @@ impl Experiment {
         let now = frame.now();
         let next = match self.search {
             Some(_) => self.next_probe(frame, excuses, plan),
-            None => self.next_audit(frame, plan).or_else(|| self.next_control(now)),
+            None => self.next_control(now).or_else(|| self.next_audit(frame, plan)),
         };
         if let Some((design, question)) = next {
             let first = if self.uniform() < 0.5 { Arm::Paused } else { Arm::Running };
@@ -334,6 +337,7 @@ impl Experiment {
         let ((pair, question), now) = (self.pair.take()?, frame.now());
         let settling = Duration::from_secs_f64((pair.paused_secs(now) + pair.delay).min(1e9));
         (self.paired_at, self.disturbed_until) = (now, now + settling);
+        self.settled_at = if pair.ends_running() { self.disturbed_until } else { now };
         if !pair.design.are_running {
             self.harmed_until = now + settling.max(AFTERMATH);
         }

@@ -62,10 +62,9 @@ impl Noise {
         let mut sizes = differences(width, gap);
         // Few long windows fit into the history, and by chance they may be closer than values allow.
         let least = scatter_of(&mut differences(1, 1)) / (width as f64).sqrt();
-        let scatter = scatter_of(&mut sizes).max(least) * (1.0 + 2.0 * width as f64 / count as f64);
-        let scatter = scatter.max(LEAST_SCATTER);
-
-        // A short history has seen too little to rule much out.
+        // A short history may be steady by chance, and has seen too little to rule much out.
+        let doubt = 1.0 + (LEAST_VALUES + 2 * width) as f64 / count as f64;
+        let scatter = (doubt * scatter_of(&mut sizes).max(least)).max(LEAST_SCATTER);
         let pairs = (sums[count].1 / apart.max(period)).min((count / width) as f64);
         let jumps = sizes.iter().filter(|size| **size > LEAST_JUMP * scatter);
         let weight = pairs / sizes.len() as f64;

@@ -101,6 +101,10 @@ impl Pair {
         (self.switches.get(index).copied(), self.switches.get(index + 1).copied())
     }
 
+    pub(super) fn ends_running(&self) -> bool {
+        self.first == Arm::Paused
+    }
+
     pub(super) fn paused_secs(&self, now: Time) -> f64 {
         let (from, to) = self.slot_of(Arm::Paused);
         from.map_or(0.0, |from| to.unwrap_or(now).secs_since(from))

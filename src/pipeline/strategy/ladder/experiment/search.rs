@@ -16,7 +16,7 @@ pub(super) const CONVICTION_ERROR: f64 = 0.0002;
 const LEAST_PAIRS: u32 = 3;
 /// The pairs and the seconds after which a test goes by what is more likely, or without proof blames nobody.
 const SEARCH_LENGTH: (u32, f64) = (6, 8.0);
-const CONFIRMATION_LENGTH: (u32, f64) = (16, 25.0);
+const CONFIRMATION_LENGTH: (u32, f64) = (30, 25.0);
 /// The chance that a job whose harm comes in bouts is between two.
 pub(super) const IS_RESTING: f64 = 0.1;
 /// An effect counts from this share of the budget.
@@ -51,6 +51,7 @@ struct Group {
 
 struct Test {
     group: Group,
+    effect: Effect,
     pairs: u32,
     secs: f64,
     /// What the same pairs show of the other victims.
@@ -83,6 +84,9 @@ pub(super) struct Search {
     test: Option<Test>,
     /// Groups that do harm, but less than the budget.
     slight: Vec<Group>,
+    /// The group that was let go last, and the level below which the victim shows that to be a mistake.
+    released: Option<(Group, f64)>,
+    is_retesting: bool,
     /// The victim misses its target although every suspect is held.
     pub(super) is_unrelieved: bool,
     /// Whether it did so before the first pair, so that pairs freeze.
@@ -121,6 +125,8 @@ impl Search {
             waiting: vec![Group { suspects, standing: Standing::Harmful, effect }],
             test: None,
             slight: Vec::new(),
+            released: None,
+            is_retesting: false,
             is_unrelieved: false,
             may_freeze: None,
             has_convicted: false,
@@ -143,6 +149,7 @@ impl Search {
             group.suspects.retain(|it| keep(it.0));
         }
         self.test.take_if(|it| it.group.suspects.is_empty());
+        self.released.take_if(|(group, _)| !group.suspects.iter().all(|it| keep(it.0)));
         self.slight.retain(|it| !it.suspects.is_empty());
     }
 
@@ -155,11 +162,11 @@ impl Search {
             } else if !group.suspects.is_empty() {
                 let chance =
                     if group.standing == Standing::Untested { SECOND_CULPRIT } else { 0.5 };
-                group.effect = group.effect.of_part(chance);
-                self.test = Some(Test { group, pairs: 0, secs: 0.0, others: Vec::new() });
+                let effect = group.effect.of_part(chance);
+                self.test = Some(Test { group, effect, pairs: 0, secs: 0.0, others: Vec::new() });
             }
         }
-        self.test.as_ref().map(|test| (subjects(&test.group.suspects), &test.group.effect))
+        self.test.as_ref().map(|test| (subjects(&test.group.suspects), &test.effect))
     }
 
     /// The likelier half stays held for longer.
@@ -209,40 +216,49 @@ impl Search {
         secs: f64,
         gauge: &Gauge,
     ) -> Option<Outcome> {
+        let paused = pair.map(|it| gauge.indicator.level(it.values[0]));
+        if let Some((group, _)) =
+            self.released.take().filter(|(_, least)| paused.is_some_and(|it| it < *least))
+        {
+            let interrupted = self.test.take().map(|it| it.group);
+            self.waiting.extend(interrupted.into_iter().chain([group]));
+            self.is_retesting = true;
+            return None;
+        }
         let test = self.test.as_mut()?;
         let (is_confirming, standing) = (test.group.is_to_be_confirmed(), test.group.standing);
         (test.pairs, test.secs) = (test.pairs + 1, test.secs + secs);
         if let Some(pair) = pair {
-            test.group.effect.update(pair, if is_confirming { IS_RESTING } else { 0.0 });
+            test.effect.update(pair, if is_confirming { IS_RESTING } else { 0.0 });
             self.is_unrelieved = gauge.headroom(pair.values[0]).is_some_and(|it| it < 0.0);
         }
-        let harm = test.group.effect.above(MATERIAL * gauge.threshold());
-        let (clear, sure, (most_pairs, most_secs)) = match (is_confirming, standing) {
-            (false, _) => (SEARCH_ERROR, SEARCH_ERROR, SEARCH_LENGTH),
-            (true, Standing::Untested | Standing::FirstHalf) => {
-                (SEARCH_ERROR, CONVICTION_ERROR, CONFIRMATION_LENGTH)
-            }
-            (true, Standing::Harmful | Standing::Pool) => {
-                (ACQUITTAL_ERROR, CONVICTION_ERROR, CONFIRMATION_LENGTH)
-            }
+        let harm = test.effect.above(MATERIAL * gauge.threshold());
+        let is_last = matches!(standing, Standing::Harmful | Standing::Pool) && !self.has_convicted;
+        let clear = if is_last { ACQUITTAL_ERROR } else { SEARCH_ERROR };
+        let (sure, (most_pairs, most_secs)) = match is_confirming {
+            true => (CONVICTION_ERROR, CONFIRMATION_LENGTH),
+            false => (SEARCH_ERROR, SEARCH_LENGTH),
         };
+        // One job that is within the budget is not worth proving.
+        let matters = if is_confirming { test.effect.above(gauge.threshold()) } else { harm };
         let is_sure = harm >= 1.0 - sure && (test.pairs >= LEAST_PAIRS || !is_confirming);
         let is_slight =
-            standing != Standing::Pool && test.group.effect.above(SLIGHT * gauge.threshold()) < 0.5;
-        if harm > clear && !is_sure && (test.pairs < most_pairs || test.secs < most_secs) {
+            standing != Standing::Pool && test.effect.above(SLIGHT * gauge.threshold()) < 0.5;
+        if matters > clear && !is_sure && (test.pairs < most_pairs || test.secs < most_secs) {
             return None;
         }
 
-        let Test { mut group, pairs, others, .. } = self.test.take()?;
-        let jobs = subjects(&group.suspects);
+        let Test { mut group, effect, pairs, others, .. } = self.test.take()?;
+        let (jobs, was_retest) =
+            (subjects(&group.suspects), std::mem::take(&mut self.is_retesting));
         let has_other = standing == Standing::FirstHalf;
         if let Some(other) = self.waiting.last_mut().filter(|_| has_other && is_sure) {
             // What has been learnt of the lag holds for its other half too.
-            other.effect = group.effect.clone();
+            other.effect = effect.clone();
         }
         if is_sure && is_confirming {
             self.has_convicted = true;
-            let effects = [(self.gauge, group.effect)].into_iter().chain(others).collect();
+            let effects = [(self.gauge, effect)].into_iter().chain(others).collect();
             return Some(Outcome::Convicted(Conviction {
                 jobs,
                 pairs,
@@ -251,13 +267,16 @@ impl Search {
             }));
         }
         if harm <= 0.5 || (is_confirming && !is_slight) {
-            self.is_in_doubt |= harm > clear;
+            self.is_in_doubt |= matters > clear;
             if let Some(next) = self.waiting.last_mut().filter(|_| has_other) {
                 next.standing = Standing::Harmful;
             }
+            let least = paused.filter(|_| !was_retest).map(|it| it - group.effect.median() / 2.0);
+            self.released =
+                least.map(|least| (Group { standing: Standing::Untested, ..group }, least));
             return Some(Outcome::Released(jobs, (harm / (1.0 - harm)).max(0.5)));
         }
-        group.standing = Standing::Harmful;
+        (group.standing, group.effect) = (Standing::Harmful, effect);
         if is_slight {
             self.slight.push(group);
         } else {

@@ -12,6 +12,8 @@ const LIFETIME_SECS: f64 = 1200.0;
 const LIFETIME_VALUES: f64 = 600.0;
 /// A signal is only watched for this long, so that its noise is known.
 const WARM_UP: std::time::Duration = std::time::Duration::from_secs(6);
+/// Nobody is searched for until the harm is this many times the budget.
+pub(super) const TOLERANCE: f64 = 1.15;
 /// One that uses fewer CPUs than this, and does not wait, is idle and has no speed.
 const IDLE_CPUS: f64 = 0.01;
 
@@ -94,8 +96,8 @@ impl Gauge {
         effect.mix((turnover - before).min(1.0), Prior::open());
         change(effect);
         // A doubt about an effect that would be barely above the budget is worth few pauses.
-        let [above, far_above] = [1.0, 2.0].map(|times| effect.above(times * threshold));
-        self.suspicion = far_above.max(above * above);
+        let [above, far_above] = [TOLERANCE, 2.0].map(|times| effect.above(times * threshold));
+        self.suspicion = far_above.max(above * above / 3.0);
     }
 }
 
