@@ -21,7 +21,7 @@ use crate::mesos::Milli;
 use crate::model::{Bytes, Cpus, Text, encoding};
 use crate::serve::{self, Client, GuestOptions, parse_address};
 use crate::sidecar::Misuse;
-use crate::sink::clock;
+use crate::sink::{Summary, clock};
 
 /// How soon an interrupt is acted on.
 const TURN: Duration = Duration::from_millis(50);
@@ -132,12 +132,6 @@ impl Progress {
         counts: &(impl Display + Serialize),
         outcome: Result<(), String>,
     ) -> anyhow::Result<()> {
-        #[derive(Serialize)]
-        #[serde(tag = "event", rename = "summary")]
-        struct Summary<T> {
-            #[serde(flatten)]
-            counts: T,
-        }
         self.show(String::new());
         self.out.say(counts, &Summary { counts });
         outcome.map_err(|failure| anyhow!("{}", Text(&failure)))

@@ -52,10 +52,6 @@ fn node_size(text: &str) -> Result<Cpus, &'static str> {
     cpus.map(Cpus).ok_or("expected a number above 0")
 }
 
-fn is_stdin(trace: &Path) -> bool {
-    trace.as_os_str() == "-"
-}
-
 impl ReadArguments {
     /// Opens a file, or standard input for `-`.
     pub(super) fn open(&self, trace: &Path) -> Result<Replay, TraceError> {
@@ -67,7 +63,7 @@ impl ReadArguments {
             cpus: self.cpus,
         }
         .with_states(&self.state)?;
-        let replay = if is_stdin(trace) {
+        let replay = if trace == "-" {
             Replay::from_reader("standard input", io::stdin())?
         } else {
             Replay::open(trace)?
@@ -79,7 +75,7 @@ impl ReadArguments {
 pub(super) fn replay(arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { trace, ticks, policy, reading } = arguments;
     let player = Player::choose(policy.config.as_deref(), &policy.overrides.set)?;
-    let source = reading.open(&trace)?.closed_loop(is_stdin(&trace) && ticks);
+    let source = reading.open(&trace)?.closed_loop(trace == *"-" && ticks);
     let mut playback = Playback::start(player, source)?;
     // The replay of a run that only observed says "would kill", as that run did.
     let is_dry_run = playback.is_observing;

@@ -21,7 +21,7 @@ pub mod framework;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::rejection::Rejection;
+pub(crate) use self::rejection::{Rejection, invalid};
 
 /// Names one open response stream. The driver makes it up, and it cannot be guessed.
 pub(crate) type StreamId = crate::mesos::Uuid;

@@ -1,7 +1,7 @@
 //! Why a request was not carried out.
 
 /// Its text is the reply's body.
-#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display, thiserror::Error)]
 pub(crate) enum Rejection {
     Invalid(String),
     Forbidden(String),
@@ -15,7 +15,9 @@ pub(crate) enum Rejection {
     Internal(String),
 }
 
-impl std::error::Error for Rejection {}
+pub(crate) fn invalid(cause: impl Into<String>) -> Rejection {
+    Rejection::Invalid(cause.into())
+}
 
 impl Rejection {
     pub(crate) fn http_status(&self) -> u16 {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::mesos::{Capability, Form, FrameworkId, FrameworkInfo, Resources, VERSION};
 
 /// Protobuf's JSON leaves out what is unset.
-pub(super) fn without_nulls(mut object: Value) -> Value {
+pub(crate) fn without_nulls(mut object: Value) -> Value {
     if let Some(members) = object.as_object_mut() {
         members.retain(|_, value| !value.is_null());
     }

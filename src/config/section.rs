@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::diagnostic::{Errors, Place};
-use crate::pipeline::{Keys, Raw, Settings, Value, suggest};
+use crate::pipeline::{Keys, Raw, Settings, Value, impl_value, suggest};
 
 #[derive(Debug)]
 pub(super) struct Entry {
@@ -171,16 +171,10 @@ impl Keys for Reading<'_> {
 /// Only checks the shape. Each table is read later, with its own place.
 struct Tables;
 
-impl Value for Tables {
-    fn expected() -> String {
-        "a table in braces, or a list of them".into()
-    }
-
-    fn parse(raw: &Raw) -> Option<Self> {
-        let items = if let Raw::List(items) = raw { items } else { std::slice::from_ref(raw) };
-        items.iter().all(|item| matches!(item, Raw::Table(_))).then_some(Self)
-    }
-}
+impl_value!(Tables, "a table in braces, or a list of them", |raw| {
+    let items = if let Raw::List(items) = raw { items } else { std::slice::from_ref(raw) };
+    items.iter().all(|item| matches!(item, Raw::Table(_))).then_some(Self)
+});
 
 pub(crate) fn to_toml(raw: &Raw) -> toml::Value {
     match raw {

@@ -39,7 +39,7 @@ impl From<reqwest::Error> for HttpError {
 }
 
 /// The layers above it say only that a request failed.
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 

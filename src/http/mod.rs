@@ -8,6 +8,8 @@ mod server;
 mod tests;
 mod url;
 
+#[cfg(feature = "kubernetes")]
+pub(crate) use self::client::root_cause;
 pub(crate) use self::client::{Client, ClientOptions, HttpError, client_builder, error_text};
 pub(crate) use self::login::{Login, Secret, SetupError};
 pub(crate) use self::runtime::Runtime;

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::pipeline::{Raw, Value};
+use crate::pipeline::{Raw, Value, impl_value};
 
 /// An `http://` or `https://` address with no user or password.
 #[derive(Clone, Debug, PartialEq, derive_more::Display)]
@@ -59,16 +59,9 @@ impl UrlSetting {
     }
 }
 
-impl Value for UrlSetting {
-    fn expected() -> String {
-        "an http:// or https:// address with no user or password".into()
-    }
-
-    fn parse(raw: &Raw) -> Option<Self> {
-        String::parse(raw).map(|text| Self(text.parse()))
-    }
-
-    fn to_raw(&self) -> Option<Raw> {
-        self.url().ok().map(|url| Raw::Text(url.to_string()))
-    }
-}
+impl_value!(
+    UrlSetting,
+    "an http:// or https:// address with no user or password",
+    |raw| String::parse(raw).map(|text| Self(text.parse())),
+    |it| it.url().ok().map(|url| Raw::Text(url.to_string()))
+);

@@ -34,15 +34,11 @@ pub(crate) struct Inotify(Option<OwnedFd>);
 
 impl Default for Inotify {
     fn default() -> Self {
-        Self::new()
+        Self(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok())
     }
 }
 
 impl Inotify {
-    pub(crate) fn new() -> Self {
-        Self(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok())
-    }
-
     /// As on a host that has no inotify instance to spare.
     #[cfg(test)]
     pub(crate) fn unavailable() -> Self {

@@ -42,6 +42,15 @@ pub(crate) fn read_replaceable<T: DeserializeOwned>(
     read_with(path, format, |cause, _| cause)
 }
 
+/// Refuses another user's file, since its writer decides what is signalled or written to a cgroup.
+pub(crate) fn read_own(path: &Path) -> io::Result<Vec<u8>> {
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    if file.metadata()?.uid() != rustix::process::geteuid().as_raw() {
+        return Err(io::Error::other("it belongs to another user"));
+    }
+    file.read_to_end(&mut bytes).map(|_| bytes)
+}
+
 fn read_with<T: DeserializeOwned>(
     path: &Path,
     format: &str,
@@ -49,12 +58,7 @@ fn read_with<T: DeserializeOwned>(
 ) -> Result<Option<T>, FileError> {
     let fault = |cause, advice| io::Error::other(message(cause, advice));
     let load = || -> io::Result<Option<T>> {
-        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-        // Whoever can write it decides which processes are signalled.
-        if file.metadata()?.uid() != rustix::process::geteuid().as_raw() {
-            return Err(io::Error::other("it belongs to another user"));
-        }
-        file.read_to_end(&mut bytes)?;
+        let bytes = read_own(path)?;
         if bytes.iter().all(|&byte| byte == 0) {
             return Ok(None);
         }

@@ -42,8 +42,9 @@ impl fmt::Display for ExecutorId {
 }
 
 /// Whether an executor is to be protected or may be corrected.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "snake_case")]
+#[display("{}", self.name())]
 #[non_exhaustive]
 pub enum Class {
     /// Work to protect.
@@ -54,13 +55,13 @@ pub enum Class {
     Unmarked,
 }
 
-impl fmt::Display for Class {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl Class {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
             Class::Production => "production",
             Class::Revocable => "revocable",
             Class::Unmarked => "unmarked",
-        })
+        }
     }
 }
 

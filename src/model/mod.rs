@@ -19,6 +19,7 @@ pub use event::{
 };
 pub use executor::{Class, Executor, ExecutorId, Slot};
 pub(crate) use glob::Glob;
+pub(crate) use sample::is_default;
 pub use sample::{
     ActionResult, Arrival, Command, Figure, MemoryLimit, NodeReading, PerfWindow, Reading,
     RunQueue, Sample, Stall, Status,

@@ -62,4 +62,4 @@ pub use value::{
     Count, Fraction, NonNegative, Number, OutOfRange, Positive, PositiveCount, Share, SignalName,
     Window,
 };
-pub(crate) use value::{Raw, Value, choice};
+pub(crate) use value::{Raw, Value, choice, impl_value};

@@ -48,6 +48,27 @@ pub(crate) trait Value: Sized {
     }
 }
 
+/// Implements [`Value`] from its `expected`, its `parse` and, if it has one, its `to_raw`.
+macro_rules! impl_value {
+    ($type:ty, $expected:expr, |$raw:ident| $parse:expr $(, |$it:ident| $to_raw:expr)?) => {
+        impl $crate::pipeline::Value for $type {
+            fn expected() -> String {
+                $expected.into()
+            }
+
+            fn parse($raw: &$crate::pipeline::Raw) -> Option<Self> {
+                $parse
+            }
+
+            $(fn to_raw(&self) -> Option<$crate::pipeline::Raw> {
+                let $it = self;
+                $to_raw
+            })?
+        }
+    };
+}
+pub(crate) use impl_value;
+
 /// A number that its type does not allow.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{value} is not {expected}")]
@@ -72,21 +93,16 @@ macro_rules! bounded {
             }
         }
 
-        impl Value for $name {
-            fn expected() -> String {
-                $expected.into()
-            }
-
-            fn parse(raw: &Raw) -> Option<Self> {
+        impl_value!(
+            $name,
+            $expected,
+            |raw| {
                 let number = raw.as_number()?;
                 let narrowed = number as $inner;
                 Self::new(narrowed).ok().filter(|_| f64::from(narrowed) == number)
-            }
-
-            fn to_raw(&self) -> Option<Raw> {
-                Some(Raw::Number(self.0.into()))
-            }
-        }
+            },
+            |it| Some(Raw::Number(it.0.into()))
+        );
     };
 }
 
@@ -127,83 +143,41 @@ macro_rules! choice {
 }
 pub(crate) use choice;
 
-/// Any value at all, for another reader to judge.
-impl Value for Raw {
-    fn expected() -> String {
-        "a value of that key".into()
-    }
+// Any value at all, for another reader to judge.
+impl_value!(Raw, "a value of that key", |raw| Some(raw.clone()), |it| Some(it.clone()));
 
-    fn parse(raw: &Raw) -> Option<Self> {
-        Some(raw.clone())
-    }
+impl_value!(
+    bool,
+    "true or false",
+    |raw| if let Raw::Bool(value) = raw { Some(*value) } else { None },
+    |it| Some(Raw::Bool(*it))
+);
 
-    fn to_raw(&self) -> Option<Raw> {
-        Some(self.clone())
-    }
-}
+impl_value!(
+    String,
+    "text",
+    |raw| if let Raw::Text(text) = raw { Some(text.clone()) } else { None },
+    |it| Some(Raw::Text(it.clone()))
+);
 
-impl Value for bool {
-    fn expected() -> String {
-        "true or false".into()
-    }
+impl_value!(
+    Glob,
+    "a cgroup glob such as \"prod/*\" or \"slice:batch\"",
+    |raw| String::parse(raw)?.parse().ok(),
+    |it| it.text.to_raw()
+);
 
-    fn parse(raw: &Raw) -> Option<Self> {
-        if let Raw::Bool(value) = raw { Some(*value) } else { None }
-    }
+impl_value!(
+    PathBuf,
+    "a path",
+    |raw| String::parse(raw).filter(|path| !path.is_empty()).map(Self::from),
+    |it| Some(Raw::Text(it.display().to_string()))
+);
 
-    fn to_raw(&self) -> Option<Raw> {
-        Some(Raw::Bool(*self))
-    }
-}
-
-impl Value for String {
-    fn expected() -> String {
-        "text".into()
-    }
-
-    fn parse(raw: &Raw) -> Option<Self> {
-        if let Raw::Text(text) = raw { Some(text.clone()) } else { None }
-    }
-
-    fn to_raw(&self) -> Option<Raw> {
-        Some(Raw::Text(self.clone()))
-    }
-}
-
-impl Value for Glob {
-    fn expected() -> String {
-        "a cgroup glob such as \"prod/*\" or \"slice:batch\"".into()
-    }
-
-    fn parse(raw: &Raw) -> Option<Self> {
-        String::parse(raw)?.parse().ok()
-    }
-
-    fn to_raw(&self) -> Option<Raw> {
-        self.text.to_raw()
-    }
-}
-
-impl Value for PathBuf {
-    fn expected() -> String {
-        "a path".into()
-    }
-
-    fn parse(raw: &Raw) -> Option<Self> {
-        String::parse(raw).filter(|path| !path.is_empty()).map(Self::from)
-    }
-
-    fn to_raw(&self) -> Option<Raw> {
-        Some(Raw::Text(self.display().to_string()))
-    }
-}
-
-impl Value for Duration {
-    fn expected() -> String {
-        "a duration of at most a year, such as \"250ms\" or \"10s\"".into()
-    }
-
-    fn parse(raw: &Raw) -> Option<Self> {
+impl_value!(
+    Duration,
+    "a duration of at most a year, such as \"250ms\" or \"10s\"",
+    |raw| {
         const YEAR: Duration = Duration::from_secs(366 * 86_400);
         match raw {
             // Zero is the one duration that needs no unit.
@@ -211,35 +185,25 @@ impl Value for Duration {
             Raw::Text(text) => humantime::parse_duration(text).ok().filter(|span| *span <= YEAR),
             _ => None,
         }
-    }
+    },
+    |it| Some(Raw::Text(humantime::format_duration(*it).to_string()))
+);
 
-    fn to_raw(&self) -> Option<Raw> {
-        Some(Raw::Text(humantime::format_duration(*self).to_string()))
-    }
-}
-
-impl Value for Bytes {
-    fn expected() -> String {
-        "a number of bytes, or a size such as \"64MiB\"".into()
-    }
-
-    fn parse(raw: &Raw) -> Option<Self> {
-        match raw {
-            Raw::Number(bytes) if *bytes >= 0.0 && bytes.fract() == 0.0 => {
-                Some(Bytes(*bytes as u64))
-            }
-            Raw::Text(text) => parse_size::parse_size(text).ok().map(Bytes),
-            _ => None,
+impl_value!(
+    Bytes,
+    "a number of bytes, or a size such as \"64MiB\"",
+    |raw| match raw {
+        Raw::Number(bytes) if *bytes >= 0.0 && bytes.fract() == 0.0 => {
+            Some(Bytes(*bytes as u64))
         }
-    }
-
-    fn to_raw(&self) -> Option<Raw> {
-        Some(match self.0 % (1 << 20) {
-            0 => Raw::Text(format!("{}MiB", self.0 >> 20)),
-            _ => Raw::Number(self.0 as f64),
-        })
-    }
-}
+        Raw::Text(text) => parse_size::parse_size(text).ok().map(Bytes),
+        _ => None,
+    },
+    |it| Some(match it.0 % (1 << 20) {
+        0 => Raw::Text(format!("{}MiB", it.0 >> 20)),
+        _ => Raw::Number(it.0 as f64),
+    })
+);
 
 impl<T: Value> Value for Option<T> {
     fn expected() -> String {
@@ -283,19 +247,7 @@ impl From<&SignalName> for SignalName {
     }
 }
 
-impl Value for SignalName {
-    fn expected() -> String {
-        "a signal's name".into()
-    }
-
-    fn parse(raw: &Raw) -> Option<Self> {
-        String::parse(raw).map(Self)
-    }
-
-    fn to_raw(&self) -> Option<Raw> {
-        self.0.to_raw()
-    }
-}
+impl_value!(SignalName, "a signal's name", |raw| String::parse(raw).map(Self), |it| it.0.to_raw());
 
 #[cfg(test)]
 mod tests {

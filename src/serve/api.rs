@@ -26,7 +26,7 @@ use super::peer;
 use super::stream::Streams;
 use crate::cluster::access::{Access, Permission};
 use crate::cluster::view::version;
-use crate::cluster::{Rejection, StreamId};
+use crate::cluster::{Rejection, StreamId, invalid};
 use crate::http::{Connection, JSON, Runtime, Server, ServerOptions};
 use crate::mesos::json;
 use crate::model::Time;
@@ -83,6 +83,9 @@ pub(super) struct Api<D> {
     /// The bytes that all bodies together may take.
     body_budget: Semaphore,
 }
+
+/// A call whose body is yet to be read.
+pub(super) type Posted = (Extension<Arc<Connection>>, HeaderMap, Body);
 
 pub(super) type Route<D> = (&'static str, MethodRouter<Arc<Api<D>>>);
 
@@ -252,10 +255,6 @@ pub(super) fn check_accepts_json(headers: &HeaderMap) -> Result<(), (StatusCode,
 
 pub(super) fn reply(value: &impl Serialize) -> Response {
     ([(header::CONTENT_TYPE, JSON)], json::encode(value)).into_response()
-}
-
-pub(super) fn invalid(cause: impl Into<String>) -> Rejection {
-    Rejection::Invalid(cause.into())
 }
 
 pub(super) fn unsupported() -> ErrorResponse {

@@ -30,6 +30,14 @@ impl<T> Stamped<T> {
     }
 }
 
+/// The last line of output.
+#[derive(Serialize)]
+#[serde(tag = "event", rename = "summary")]
+pub(crate) struct Summary<T> {
+    #[serde(flatten)]
+    pub(crate) counts: T,
+}
+
 /// An executor's state and signals.
 #[derive(Debug, Serialize)]
 struct ExecutorLine<'a> {
@@ -89,13 +97,7 @@ impl<W: Write> Sink for JsonSink<W> {
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        #[derive(Serialize)]
-        #[serde(tag = "event", rename = "summary")]
-        struct Summary<'a> {
-            #[serde(flatten)]
-            tally: &'a Tally,
-        }
-        write_json_line(&mut self.out, &Summary { tally: &self.tally })?;
+        write_json_line(&mut self.out, &Summary { counts: &self.tally })?;
         self.flush()
     }
 }

@@ -24,7 +24,7 @@ use std::io;
 
 pub(crate) use background::BackgroundWriter;
 pub use json::JsonSink;
-pub(crate) use json::Stamped;
+pub(crate) use json::{Stamped, Summary};
 pub(crate) use json_line::write_json_line;
 pub(crate) use news::News;
 pub use qos::QosSink;
@@ -34,7 +34,7 @@ pub(crate) use text::{clock, describe, describe_attribution, describe_news};
 
 use serde::Serialize;
 
-use crate::model::{Action, Event};
+use crate::model::{Action, Event, is_default};
 use crate::pipeline::Tick;
 
 /// Reports ticks.
@@ -61,12 +61,8 @@ struct Tally {
     corrections: u64,
     kills: u64,
     /// Those of the corrections that only measure.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(skip_serializing_if = "is_default")]
     probes: u64,
-}
-
-fn is_zero(count: &u64) -> bool {
-    *count == 0
 }
 
 impl Tally {

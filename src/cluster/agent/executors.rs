@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Agent, Container, Output, Timer, container_id};
 use crate::cluster::link::{Message, ToMaster};
-use crate::cluster::{Rejection, StreamId};
+use crate::cluster::{Rejection, StreamId, invalid};
 use crate::mesos::executor::{Call, Event, Kill, Request, Subscribe, Subscribed};
 use crate::mesos::{
     ContainerId, ExecutorId, FrameworkId, Reason, Source, TaskState, TaskStatus, Uuid, json,
@@ -14,10 +14,6 @@ const HEARTBEAT: Duration = Duration::from_secs(30);
 /// A task's unacknowledged updates are stored together, each time that one is added.
 const MOST_UNACKNOWLEDGED: usize = 100;
 const LARGEST_UPDATE: usize = 64 << 10;
-
-fn invalid(message: &str) -> Rejection {
-    Rejection::Invalid(message.into())
-}
 
 impl Agent {
     pub(super) fn custom_executor(

@@ -9,14 +9,10 @@ use tracing::info;
 use super::{Master, Output, Peer, Violation};
 use crate::cluster::access::{Access, Permission};
 use crate::cluster::view::reply_v1;
-use crate::cluster::{Rejection, StreamId};
+use crate::cluster::{Rejection, StreamId, invalid};
 use crate::mesos::operator::{MasterCall, QuotaConfig, QuotaRequest, WeightInfo};
 use crate::mesos::scheduler::Event;
 use crate::mesos::{FrameworkId, Key, Milli, Quantities, Resources, Role};
-
-fn invalid<T>(message: String) -> Result<T, Rejection> {
-    Err(Rejection::Invalid(message))
-}
 
 impl Master {
     pub(super) fn watch(&mut self, stream: StreamId, access: &Access) -> Result<(), Rejection> {
@@ -47,7 +43,7 @@ impl Master {
             }
             MasterCall::SetQuota { quota_request } => self.set_quota(access, quota_request),
             MasterCall::RemoveQuota { role } if !self.registry.quotas.contains_key(&role) => {
-                invalid(format!("the role '{role}' has no quota"))
+                Err(invalid(format!("the role '{role}' has no quota")))
             }
             MasterCall::RemoveQuota { role } => {
                 let none = QuotaConfig { role, ..QuotaConfig::default() };
@@ -63,7 +59,7 @@ impl Master {
 
     fn tear_down(&mut self, access: &Access, id: &FrameworkId) -> Result<(), Rejection> {
         let Some(framework) = self.frameworks.get(id) else {
-            return invalid(format!("no framework has the id {id}"));
+            return Err(invalid(format!("no framework has the id {id}")));
         };
         for role in framework.used.total().allocation_roles().into_iter().chain(&framework.roles) {
             access.check_role(role)?;
@@ -76,7 +72,7 @@ impl Master {
         self.accounting
             .roles
             .check(role)
-            .or_else(|_| invalid(format!("the role '{role}' is not among the master's --roles")))
+            .map_err(|_| invalid(format!("the role '{role}' is not among the master's --roles")))
     }
 
     fn update_weights(&mut self, access: &Access, weights: &[WeightInfo]) -> Result<(), Rejection> {
@@ -84,7 +80,9 @@ impl Master {
             self.check_role(role)?;
             access.check_role(role)?;
             if !(*weight > 0.0 && weight.is_finite()) {
-                return invalid(format!("the weight of '{role}' is {weight}, and must be above 0"));
+                return Err(invalid(format!(
+                    "the weight of '{role}' is {weight}, and must be above 0"
+                )));
             }
         }
         for info in weights {
@@ -103,14 +101,14 @@ impl Master {
     fn set_quota(&mut self, access: &Access, request: QuotaRequest) -> Result<(), Rejection> {
         let QuotaRequest { force, role, guarantee } = request;
         let resources =
-            Resources::from_wire(&guarantee).or_else(|error| invalid(error.to_string()))?;
+            Resources::from_wire(&guarantee).map_err(|error| invalid(error.to_string()))?;
         if resources.iter().any(|entry| !entry.key.is_plain() || entry.value.as_scalar().is_none())
         {
-            return invalid(
+            return Err(invalid(
                 "a quota holds only scalars that are neither reserved nor revocable".into(),
-            );
+            ));
         } else if self.registry.quotas.contains_key(&role) {
-            return invalid(format!("the role '{role}' has a quota already"));
+            return Err(invalid(format!("the role '{role}' has a quota already")));
         }
         let (guarantees, limits) = (resources.quantities(), resources.quantities());
         self.update_quota(access, &[QuotaConfig { role, guarantees, limits }], force)
@@ -129,21 +127,21 @@ impl Master {
             self.check_role(role)?;
             access.check_role(role)?;
             if role.is_default() || role.parent().is_some() {
-                return invalid(format!(
+                return Err(invalid(format!(
                     "'{role}' cannot have a quota: only a top-level role other than '*' can"
-                ));
+                )));
             } else if !roles.insert(role) {
-                return invalid(format!("'{role}' is given twice"));
+                return Err(invalid(format!("'{role}' is given twice")));
             } else if !guarantees.is_within(limits) {
-                return invalid(format!(
+                return Err(invalid(format!(
                     "the guarantees of '{role}' ({guarantees}) exceed its limits ({limits})"
-                ));
+                )));
             } else if let Some(consumed) =
                 consumed.get(role).filter(|it| !is_forced && !it.is_within(limits))
             {
-                return invalid(format!(
+                return Err(invalid(format!(
                     "'{role}' consumes {consumed}, which exceeds the limits {limits}; 'force' allows that"
-                ));
+                )));
             }
             promised += guarantees;
         }
@@ -153,9 +151,9 @@ impl Master {
         let present = self.registry.agents.values().filter(|agent| agent.absent_since.is_none());
         let capacity = present.map(|agent| &agent.total).sum::<Resources>().quantities();
         if adds_guarantees && !is_forced && !capacity.contains(&promised) {
-            return invalid(format!(
+            return Err(invalid(format!(
                 "the guarantees come to {promised}, but the cluster has {capacity}; 'force' allows that"
-            ));
+            )));
         }
         for config in configs {
             info!(

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::cluster::framework::jobs::Job;
 use crate::mesos::{Milli, Role};
 use crate::model::Bytes;
-use crate::pipeline::{Raw, Value};
+use crate::pipeline::{Raw, Value, impl_value};
 
 /// Under the 128 KiB that Linux allows one argument or variable.
 const LONGEST_TEXT: usize = 100_000;
@@ -19,16 +19,10 @@ macro_rules! checked {
         #[derive(Clone, Debug, PartialEq)]
         pub(crate) struct $name(pub(super) $inner);
 
-        impl Value for $name {
-            fn expected() -> String {
-                $expected.into()
-            }
-
-            fn parse(raw: &Raw) -> Option<Self> {
-                let parse: fn(&Raw) -> Option<$inner> = $parse;
-                parse(raw).map(Self)
-            }
-        }
+        impl_value!($name, $expected, |raw| {
+            let parse: fn(&Raw) -> Option<$inner> = $parse;
+            parse(raw).map(Self)
+        });
     };
 }
 

@@ -7,7 +7,7 @@ use crate::config::Place;
 use crate::config::excerpt::{IdGlob, Moment, OneOrMany, Parsed, ReadKeys};
 use crate::config::section::Section;
 use crate::model::Action;
-use crate::pipeline::{Raw, Value, settings};
+use crate::pipeline::{Raw, Value, impl_value, settings};
 
 settings! {
     /// `slackwater check` replays a trace under this config, and holds the corrections against the
@@ -42,20 +42,15 @@ settings! {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Verb(pub(crate) &'static str);
 
-impl Value for Verb {
-    fn expected() -> String {
-        format!("one of \"{}\"", Action::KINDS.map(Action::verb).join("\", \""))
-    }
-
-    fn parse(raw: &Raw) -> Option<Self> {
+impl_value!(
+    Verb,
+    format!("one of \"{}\"", Action::KINDS.map(Action::verb).join("\", \"")),
+    |raw| {
         let word = String::parse(raw)?;
         Action::KINDS.map(Action::verb).into_iter().find(|verb| *verb == word).map(Self)
-    }
-
-    fn to_raw(&self) -> Option<Raw> {
-        Some(Raw::Text(self.0.into()))
-    }
-}
+    },
+    |it| Some(Raw::Text(it.0.into()))
+);
 
 impl Expectation {
     pub(crate) fn covers(&self, action: Action) -> bool {

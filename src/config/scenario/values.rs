@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::model::Bytes;
-use crate::pipeline::{Raw, Value, choice};
+use crate::pipeline::{Raw, Value, choice, impl_value};
 
 const DAY: f64 = 86_400.0;
 const MIB: f64 = (1 << 20) as f64;
@@ -24,15 +24,9 @@ macro_rules! quantity {
             }
         }
 
-        impl Value for $name {
-            fn expected() -> String {
-                $expected.into()
-            }
-
-            fn parse(raw: &Raw) -> Option<Self> {
-                $read(raw).filter(|amount| $allowed.contains(amount)).map(Self)
-            }
-        }
+        impl_value!($name, $expected, |raw| {
+            $read(raw).filter(|amount| $allowed.contains(amount)).map(Self)
+        });
     };
 }
 

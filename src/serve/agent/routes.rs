@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use axum::Extension;
-use axum::body::Body;
 use axum::extract::{Query, State};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response, Result};
 use serde::Deserialize;
 use serde_json::Value;
@@ -14,12 +13,12 @@ use serde_json::Value;
 use super::driver::AgentDriver;
 use crate::cluster::access::{Access, Permission};
 use crate::cluster::agent::{Agent, Input};
-use crate::http::Connection;
+use crate::cluster::invalid;
 use crate::mesos::operator::AgentCall;
 use crate::mesos::{executor, json};
 use crate::model::Time;
 use crate::serve::api::{
-    self, EXECUTOR_PATH, LARGEST_BODY, Route, check_accepts_json, check_user, get, invalid, post,
+    self, EXECUTOR_PATH, LARGEST_BODY, Posted, Route, check_accepts_json, check_user, get, post,
 };
 use crate::serve::credentials::credential;
 use crate::serve::node::Node;
@@ -53,12 +52,8 @@ fn view(path: &'static str, view: fn(&Agent, &Node, Time, Filter) -> Value) -> R
     })
 }
 
-async fn operator(
-    State(api): State<Api>,
-    access: Access,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Response> {
+async fn operator(State(api): State<Api>, access: Access, posted: Posted) -> Result<Response> {
+    let (_, headers, body) = posted;
     let (body, _budget) = api.read_json(&headers, body, LARGEST_BODY).await?;
     let call = json::from_value(&body).map_err(invalid)?;
     drop(body);
@@ -77,12 +72,8 @@ async fn operator(
 }
 
 /// An executor shows its container's token, or where there are no credentials runs as its user.
-async fn executor(
-    State(api): State<Api>,
-    Extension(connection): Extension<Arc<Connection>>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Response> {
+async fn executor(State(api): State<Api>, posted: Posted) -> Result<Response> {
+    let (Extension(connection), headers, body) = posted;
     let mut proof = None;
     if !api.credentials.is_open() {
         let unauthorized = || api::unauthorized("Bearer realm=\"mesos-agent-executor\"");

@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Extension;
-use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response, Result};
@@ -12,15 +11,15 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::driver::MasterDriver;
-use crate::cluster::StreamId;
 use crate::cluster::access::{Access, Permission};
 use crate::cluster::master::{Input, Master, TaskPage};
+use crate::cluster::{StreamId, invalid};
 use crate::http::Connection;
 use crate::mesos::operator::MasterCall;
 use crate::mesos::{json, scheduler};
 use crate::model::Time;
 use crate::serve::api::{
-    self, LARGEST_BODY, LINK_PATH, Route, SCHEDULER_PATH, check_accepts_json, get, invalid, post,
+    self, LARGEST_BODY, LINK_PATH, Posted, Route, SCHEDULER_PATH, check_accepts_json, get, post,
 };
 use crate::serve::stream::STREAM_ID;
 use crate::serve::system::with_system_metrics;
@@ -97,13 +96,8 @@ async fn subscribe(
     api.subscribe(connection, |driver, now, id| driver.master.handle(now, input(id))).await
 }
 
-async fn scheduler(
-    State(api): State<Api>,
-    access: Access,
-    Extension(connection): Extension<Arc<Connection>>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Response> {
+async fn scheduler(State(api): State<Api>, access: Access, posted: Posted) -> Result<Response> {
+    let (Extension(connection), headers, body) = posted;
     let (body, _budget) = api.read_json(&headers, body, LARGEST_BODY).await?;
     let scheduler::Request { framework_id, call } =
         scheduler::Request::from_value(&body).map_err(invalid)?;
@@ -131,13 +125,8 @@ async fn scheduler(
     handle(&api, input, success).await
 }
 
-async fn operator(
-    State(api): State<Api>,
-    access: Access,
-    Extension(connection): Extension<Arc<Connection>>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Response> {
+async fn operator(State(api): State<Api>, access: Access, posted: Posted) -> Result<Response> {
+    let (Extension(connection), headers, body) = posted;
     let (body, _budget) = api.read_json(&headers, body, LARGEST_BODY).await?;
     let call: MasterCall = json::from_value(&body).map_err(invalid)?;
     drop(body);
@@ -157,13 +146,8 @@ async fn operator(
     }
 }
 
-async fn link(
-    State(api): State<Api>,
-    access: Access,
-    Extension(connection): Extension<Arc<Connection>>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Response> {
+async fn link(State(api): State<Api>, access: Access, posted: Posted) -> Result<Response> {
+    let (Extension(connection), headers, body) = posted;
     access.check(Permission::Agent)?;
     let (body, _budget) = api.read_json(&headers, body, LARGEST_LINK_BODY).await?;
     if let Some(stream) = stream_id(&headers) {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::cluster::view::without_nulls;
 use crate::mesos::ContainerId;
 use crate::model::{Bytes, Cpus, PerfWindow, Time};
 
@@ -49,13 +50,6 @@ impl Statistics {
         }
         without_nulls(json)
     }
-}
-
-fn without_nulls(mut json: Value) -> Value {
-    if let Some(fields) = json.as_object_mut() {
-        fields.retain(|_, value| !value.is_null());
-    }
-    json
 }
 
 /// The latest statistics, shared between the node's thread and its handle.

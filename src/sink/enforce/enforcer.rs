@@ -305,10 +305,6 @@ impl<I: Isolation> Sink for Enforcer<I> {
         Ok(())
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-
     fn finish(&mut self) -> io::Result<()> {
         self.lift_all().map_err(io::Error::other)
     }

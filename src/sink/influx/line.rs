@@ -3,7 +3,6 @@
 use std::fmt::{self, Write};
 
 use crate::model::{Class, Correction, ExecutorId, Slowdown, Text, Time, plain_zero};
-use crate::sink::metrics::class_name;
 use crate::sink::snapshot::{Measured, Snapshot};
 
 /// One value of one series.
@@ -49,7 +48,7 @@ pub(super) fn points(snapshot: &Snapshot, since: Time) -> impl Iterator<Item = P
 impl Point<'_> {
     pub(super) fn line(&self, node: &str) -> String {
         let Self { series, executor, value, time } = *self;
-        let class = Tag("class", executor.map_or("", |(_, class)| class_name(class)));
+        let class = Tag("class", executor.map_or("", |(_, class)| class.name()));
         let place = place(executor.map(|(id, _)| id), node);
         format!("{series}{class}{place} value={} {}\n", plain_zero(value), nanoseconds(time))
     }

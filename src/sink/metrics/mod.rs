@@ -108,7 +108,7 @@ impl Metrics {
         page.family(Gauge, "figure_up", "1 while an application's figure has values.", figures)?;
         let counts = [Class::Production, Class::Revocable, Class::Unmarked].map(|class| {
             let count = executors.iter().filter(|executor| executor.class == class).count();
-            (vec![("class", class_name(class))], count as f64)
+            (vec![("class", class.name())], count as f64)
         });
         page.family(Gauge, "executors", "Executors that are watched.", counts)
     }
@@ -188,17 +188,9 @@ impl Collector for Metrics {
     }
 }
 
-pub(super) fn class_name(class: Class) -> &'static str {
-    match class {
-        Class::Production => "production",
-        Class::Revocable => "revocable",
-        Class::Unmarked => "unmarked",
-    }
-}
-
 fn labels<'a>(of: &'a ExecutorSnapshot, more: Option<(&'static str, &'a str)>) -> Labels<'a> {
     let framework = of.id.framework_id().map(|id| ("framework", id));
-    let own = [("executor", of.id.executor_id()), ("class", class_name(of.class))];
+    let own = [("executor", of.id.executor_id()), ("class", of.class.name())];
     framework.into_iter().chain(own).chain(more).collect()
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::http::{Url, UrlSetting};
 use crate::model::Glob;
 use crate::pipeline::detector::Worse;
-use crate::pipeline::{Fraction, Raw, Value, choice, settings};
+use crate::pipeline::{Fraction, Raw, Value, choice, impl_value, settings};
 
 choice! {
     pub(crate) enum Statistic {
@@ -100,19 +100,16 @@ impl FigureSettings {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Labels(pub(super) Vec<(String, String)>);
 
-impl Value for Labels {
-    fn expected() -> String {
-        "a table of text, such as { route = \"/pay\" }".into()
-    }
-
-    fn parse(raw: &Raw) -> Option<Self> {
+impl_value!(
+    Labels,
+    "a table of text, such as { route = \"/pay\" }",
+    |raw| {
         let Raw::Table(pairs) = raw else { return None };
         let labels = pairs.iter().map(|(name, value)| Some((name.clone(), String::parse(value)?)));
         labels.collect::<Option<_>>().map(Self)
-    }
-
-    fn to_raw(&self) -> Option<Raw> {
-        let pairs = self.0.iter().map(|(name, value)| (name.clone(), Raw::Text(value.clone())));
+    },
+    |it| {
+        let pairs = it.0.iter().map(|(name, value)| (name.clone(), Raw::Text(value.clone())));
         Some(Raw::Table(pairs.collect()))
     }
-}
+);

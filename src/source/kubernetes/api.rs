@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
+use crate::http::root_cause;
 use crate::model::{Backoff, Text};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -41,7 +42,7 @@ impl Failure {
 
 impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
-        let kube::Error::Api(status) = error else { return Self::unanswered(root_cause(error)) };
+        let kube::Error::Api(status) = error else { return Self::unanswered(root_cause(&error)) };
         let (mut message, mut retry_after) = (status.message, Duration::ZERO);
         if let Some(details) = status.details {
             retry_after = Duration::from_secs(details.retry_after_seconds.into());
@@ -76,10 +77,6 @@ impl fmt::Display for Failure {
     }
 }
 
-fn root_cause(error: impl Into<anyhow::Error>) -> String {
-    error.into().root_cause().to_string()
-}
-
 /// A client for the server in `kubeconfig`, or else for that of the pod in which this runs. No
 /// other file is looked for: root's own would be an administrator's. Needs a tokio runtime.
 pub(crate) fn connect(kubeconfig: Option<&Path>) -> Result<Client, String> {
@@ -97,7 +94,7 @@ pub(crate) fn connect(kubeconfig: Option<&Path>) -> Result<Client, String> {
                         line.unwrap_or_default()
                     ))
                 }
-                other => unusable(&root_cause(other)),
+                other => unusable(&root_cause(&other)),
             })?;
             Config::try_from(file).map_err(|error| unusable(&error))?
         }
@@ -108,7 +105,7 @@ pub(crate) fn connect(kubeconfig: Option<&Path>) -> Result<Client, String> {
     config.default_retry = false;
     config.connect_timeout = Some(CALL_TIMEOUT);
     config.read_timeout = Some(Duration::from_secs(WATCH_SECS.into()) + CALL_TIMEOUT);
-    Client::try_from(config).map_err(|error| unusable(&root_cause(error)))
+    Client::try_from(config).map_err(|error| unusable(&root_cause(&error)))
 }
 
 /// The client logs every failed request, and with some the reply. Callers log changes of state.

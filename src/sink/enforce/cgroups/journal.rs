@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde::de::Error;
@@ -12,6 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::kind::Knob;
 use super::kinds::knob_named;
+use crate::linux::stored::read_own;
 use crate::linux::{Dir, FileError, atomic};
 
 const VERSION: u64 = 1;
@@ -119,7 +120,8 @@ impl Journal {
     /// Entries of an earlier boot are left out: their cgroups are gone, and their inodes reused.
     pub(super) fn load(&self) -> Result<Vec<Entry>, FileError> {
         let path = &self.path;
-        match read(path).map_err(|cause| FileError::new("read the undo journal", path, cause)) {
+        let read = read_own(path).and_then(|bytes| Stored::parse(&bytes));
+        match read.map_err(|cause| FileError::new("read the undo journal", path, cause)) {
             Ok(stored)
                 if stored.boot_id == self.boot_id
                     || stored.boot_id.is_empty()
@@ -161,16 +163,6 @@ impl Journal {
         };
         replace().map_err(|cause| FileError::new("write the undo journal", &path, cause))
     }
-}
-
-fn read(path: &Path) -> io::Result<Stored> {
-    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-    // Whoever can write the journal decides what root writes to any cgroup.
-    if file.metadata()?.uid() != rustix::process::geteuid().as_raw() {
-        return Err(io::Error::other("it belongs to another user"));
-    }
-    file.read_to_end(&mut bytes)?;
-    Stored::parse(&bytes)
 }
 
 #[cfg(test)]

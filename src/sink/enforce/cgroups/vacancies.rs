@@ -28,7 +28,7 @@ impl Vacancies {
 
     /// It must come before the cgroup is read, so that no process slips in between.
     pub(super) fn watch(&mut self, cgroup: &Path) {
-        let inotify = self.inotify.get_or_insert_with(Inotify::new);
+        let inotify = self.inotify.get_or_insert_default();
         // A process that is born into a cgroup writes to no file, and shows only in `cgroup.events`.
         for path in [cgroup, &cgroup.join("cgroup.events")] {
             match inotify.subscribe(path, Interest::Writes) {
