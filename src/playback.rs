@@ -1,14 +1,14 @@
 //! Plays a trace through the right pipeline: the one that the user chose, or the ones that a
 //! recording brings.
 
-mod parting;
+mod divergence;
 
 use std::path::Path;
 
 use tracing::warn;
 
-pub(crate) use self::parting::makes;
-use self::parting::{Parting, ResultCheck};
+pub(crate) use self::divergence::makes;
+use self::divergence::{Divergence, ResultCheck};
 use crate::config::loader::has_experiment;
 use crate::config::{Config, ConfigError, choose};
 use crate::model::{Command, Sample, Time};
@@ -233,10 +233,10 @@ impl Player {
             (self.has_diverged, self.as_recorded) = (true, None);
         }
         let pipeline = &mut self.current.as_mut().map_err(|error| error.clone())?.pipeline;
-        if let Some(parting) =
+        if let Some(divergence) =
             self.check.as_mut().and_then(|it| it.find(sample, &pipeline.last_tick()))
         {
-            self.difference.note(parting);
+            self.difference.note(divergence);
             (self.has_diverged, self.as_recorded, self.check) = (true, None, None);
         }
         let shows_effects = sample.applied || !sample.results.is_empty();
@@ -254,8 +254,8 @@ impl Player {
         self.check.iter_mut().for_each(|check| check.follow(&tick));
         let has_parted = |as_recorded: &mut Box<Player>| {
             let Ok(recorded) = as_recorded.step(sample, source) else { return true };
-            let parting = Parting::between(&recorded.tick, &tick);
-            parting.map(|parting| self.difference.note(parting)).is_some()
+            let divergence = Divergence::between(&recorded.tick, &tick);
+            divergence.map(|divergence| self.difference.note(divergence)).is_some()
         };
         self.has_diverged |= self.as_recorded.take_if(has_parted).is_some();
         Ok(Played { sample, tick, is_applied: shown.applied && !self.has_diverged, source })
@@ -349,5 +349,5 @@ impl Player {
 }
 
 pub(crate) fn correct_alike(a: &Tick<'_>, b: &Tick<'_>) -> bool {
-    Parting::between(a, b).is_none()
+    Divergence::between(a, b).is_none()
 }

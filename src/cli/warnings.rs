@@ -9,16 +9,16 @@ use tracing::{Level, warn};
 const MOST_KEPT: usize = 25;
 
 #[derive(Default)]
-struct Kept {
+struct WarningLines {
     lines: Vec<String>,
     more: u64,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Warnings(Arc<Mutex<Kept>>);
+pub(super) struct Warnings(Arc<Mutex<WarningLines>>);
 
 impl Warnings {
-    fn kept(&self) -> MutexGuard<'_, Kept> {
+    fn kept(&self) -> MutexGuard<'_, WarningLines> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -31,14 +31,14 @@ impl Warnings {
     }
 
     pub(super) fn lines(&self) -> Vec<String> {
-        let Kept { lines, more } = &*self.kept();
+        let WarningLines { lines, more } = &*self.kept();
         let more = (*more > 0).then(|| format!("and {more} more warnings, which `replay` prints"));
         lines.iter().cloned().chain(more).collect()
     }
 
     #[cfg(feature = "top")]
     pub(super) fn clear(&self) {
-        *self.kept() = Kept::default();
+        *self.kept() = WarningLines::default();
     }
 
     pub(super) fn log(&self) {

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::pipeline::{Raw, Value, impl_value};
+use crate::pipeline::{Raw, impl_value};
 
 /// An `http://` or `https://` address with no user or password.
 #[derive(Clone, Debug, PartialEq, derive_more::Display)]

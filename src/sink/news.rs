@@ -7,12 +7,12 @@ use crate::model::{Event, ExecutorId, Slowdown, Status, Unmeasured};
 /// A change by less than this is no news, however well it is measured.
 const NOTABLE: f64 = 0.01;
 
-struct Told {
+struct ReportedSlowdown {
     slowdown: Slowdown,
     is_over_budget: bool,
 }
 
-impl Told {
+impl ReportedSlowdown {
     /// It takes all of the interval to go over the budget, and the estimate to come back. So noise
     /// around the budget makes no news.
     fn of(slowdown: &Slowdown, was_over_budget: bool) -> Self {
@@ -37,7 +37,7 @@ pub(crate) struct News {
     has_announced_probes: bool,
     /// Those whose failed probe was told of, and who have not been paused since.
     unpausable: BTreeSet<ExecutorId>,
-    told: BTreeMap<ExecutorId, Result<Told, Unmeasured>>,
+    told: BTreeMap<ExecutorId, Result<ReportedSlowdown, Unmeasured>>,
 }
 
 impl News {
@@ -56,7 +56,7 @@ impl News {
             }
             Event::Slowdown(it) => {
                 let old = self.told.get(&it.victim).and_then(|told| told.as_ref().ok());
-                let new = Told::of(it, old.is_some_and(|old| old.is_over_budget));
+                let new = ReportedSlowdown::of(it, old.is_some_and(|old| old.is_over_budget));
                 let is_news = old.is_none_or(|old| old.is_outdated_by(&new));
                 if is_news {
                     self.told.insert(it.victim.clone(), Ok(new));

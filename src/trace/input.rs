@@ -62,13 +62,13 @@ impl ByteCount {
     }
 
     pub(crate) fn count<R: Read>(&self, bytes: R) -> impl Read + use<R> {
-        Counted(self.clone(), bytes)
+        CountingReader(self.clone(), bytes)
     }
 }
 
-struct Counted<R>(ByteCount, R);
+struct CountingReader<R>(ByteCount, R);
 
-impl<R: Read> Read for Counted<R> {
+impl<R: Read> Read for CountingReader<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let count = self.1.read(into)?;
         self.0.0.update(|(read, length)| (read + count as u64, length));

@@ -86,7 +86,7 @@ impl<'a> Demo<'a> {
         let (master, client) =
             (cluster.master().address().to_string(), Client::new(Some(&workspace.login()))?);
         let mut timeline = Timeline::new(out, client.now());
-        if let Some(has) = cluster.agents().first().map(serve::Agent::abilities) {
+        if let Some(has) = cluster.agents().first().map(serve::Agent::capabilities) {
             let (isolation, signals, actions) =
                 (has.isolation, has.signals.join(", "), has.actions.join(", "));
             timeline.out.say(

@@ -105,7 +105,7 @@ impl Master {
         if resources.iter().any(|entry| !entry.key.is_plain() || entry.value.as_scalar().is_none())
         {
             return Err(invalid(
-                "a quota holds only scalars that are neither reserved nor revocable".into(),
+                "a quota holds only scalars that are neither reserved nor revocable",
             ));
         } else if self.registry.quotas.contains_key(&role) {
             return Err(invalid(format!("the role '{role}' has a quota already")));

@@ -7,7 +7,7 @@ use crate::config::Place;
 use crate::config::excerpt::{IdGlob, Moment, OneOrMany, Parsed, ReadKeys};
 use crate::config::section::Section;
 use crate::model::Action;
-use crate::pipeline::{Raw, Value, impl_value, settings};
+use crate::pipeline::{Raw, impl_value, settings};
 
 settings! {
     /// `slackwater check` replays a trace under this config, and holds the corrections against the

@@ -22,7 +22,7 @@ impl Blueprint<dyn Filter> for IrregularEma {
         wiring.reject_zero("time_constant", self.time_constant);
         let input = wiring.signal("input", self.input);
         let time_constant = self.time_constant.as_secs_f64();
-        let mut histories: PerExecutor<Option<Last>> = PerExecutor::default();
+        let mut histories: PerExecutor<Option<EmaState>> = PerExecutor::default();
         // The last time step and its two weights. Nearly all executors of a sample share them.
         let mut weights = (0.0, 0.0, 0.0);
         filter_fn(move |frame, out| {
@@ -42,7 +42,7 @@ impl Blueprint<dyn Filter> for IrregularEma {
                         + (mean_kept - kept) * last.value
                         + (1.0 - mean_kept) * value;
                 }
-                *history = Some(Last { time: now.time, value, average });
+                *history = Some(EmaState { time: now.time, value, average });
                 Some(average)
             });
         })
@@ -50,7 +50,7 @@ impl Blueprint<dyn Filter> for IrregularEma {
 }
 
 #[derive(Clone, Copy)]
-struct Last {
+struct EmaState {
     time: Time,
     value: f64,
     average: f64,

@@ -18,7 +18,7 @@ pub(crate) use self::driver::TOKEN_VARIABLE;
 use super::actor::{self, Actor};
 use super::api::{self, LINK_PATH};
 use super::credentials::{Credentials, read_login};
-use super::node::{self, Abilities, Isolation, Node, Users};
+use super::node::{self, Capabilities, Isolation, Node, Users};
 use super::store::Store;
 use super::stream::Streams;
 use super::subscription::{Endpoint, master_address};
@@ -199,7 +199,7 @@ impl Agent {
             runtime,
         };
         let actor = Actor::spawn("agent", driver, store, clock, inbox)?;
-        info!("an agent listens on {address}, and runs tasks in {}", node.abilities().isolation);
+        info!("an agent listens on {address}, and runs tasks in {}", node.capabilities().isolation);
         api::serve(&mut server, mailbox, credentials, routes::routes());
         Ok(Self { actor, node, _server: server, address, is_registered })
     }
@@ -214,8 +214,8 @@ impl Agent {
         self.is_registered.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn abilities(&self) -> Abilities {
-        self.node.abilities()
+    pub(crate) fn capabilities(&self) -> Capabilities {
+        self.node.capabilities()
     }
 
     pub(crate) fn has_ended(&self) -> bool {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use rustix::process::Signal;
 
 use super::notes::{Note, Notes};
-use super::options::Abilities;
+use super::options::Capabilities;
 use super::statistics::Statistics;
 use crate::cluster::agent::container::Size;
 use crate::config::HostSettings;
@@ -28,7 +28,7 @@ pub(super) trait Containerizer {
 
     fn enforcer(&mut self) -> &mut dyn Enforce;
 
-    fn abilities(&self) -> Abilities;
+    fn capabilities(&self) -> Capabilities;
 
     /// Comes before a supervisor is started, which would be company in the agent's own cgroup.
     fn make_room(&mut self) -> anyhow::Result<()> {

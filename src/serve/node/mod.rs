@@ -29,7 +29,7 @@ use anyhow::{Context, anyhow};
 use tokio::sync::mpsc;
 use tracing::error;
 
-pub(crate) use self::options::{Abilities, Isolation, Options};
+pub(crate) use self::options::{Capabilities, Isolation, Options};
 use self::statistics::Usage;
 pub(crate) use self::users::Users;
 use self::work_dir::WorkDir;
@@ -42,7 +42,7 @@ pub(crate) struct Node {
     messages: mpsc::UnboundedSender<Message>,
     work_dir: WorkDir,
     usage: Usage,
-    abilities: Abilities,
+    capabilities: Capabilities,
     worker: Mutex<Option<JoinHandle<anyhow::Result<()>>>>,
 }
 
@@ -64,9 +64,13 @@ impl Node {
             .spawn(move || worker::run(setup, inbox, &ready))
             .context("cannot start the node's thread")?;
         match started.recv() {
-            Ok(abilities) => {
-                Ok(Node { messages, work_dir, usage, abilities, worker: Mutex::new(Some(worker)) })
-            }
+            Ok(capabilities) => Ok(Node {
+                messages,
+                work_dir,
+                usage,
+                capabilities,
+                worker: Mutex::new(Some(worker)),
+            }),
             Err(_) => Err(join(worker).err().unwrap_or_else(|| anyhow!("the node did not start"))),
         }
     }
@@ -85,8 +89,8 @@ impl Node {
         self.usage.to_json()
     }
 
-    pub(crate) fn abilities(&self) -> Abilities {
-        self.abilities.clone()
+    pub(crate) fn capabilities(&self) -> Capabilities {
+        self.capabilities.clone()
     }
 
     /// Kills and reports every container, lifts every limit, and waits until nothing is left. An

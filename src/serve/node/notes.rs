@@ -33,7 +33,7 @@ pub(super) struct Note {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Bases {
+struct BaseCgroups {
     cgroups: Vec<PathBuf>,
 }
 
@@ -120,13 +120,16 @@ impl Notes {
 
     /// The cgroups that were noted in this boot, one for each hierarchy.
     pub(super) fn bases(&self) -> Result<Option<Vec<PathBuf>>, FileError> {
-        let noted = stored::read::<WithBootId<Bases>>(&self.directory.join(BASES.0), BASES.1)?;
+        let noted =
+            stored::read::<WithBootId<BaseCgroups>>(&self.directory.join(BASES.0), BASES.1)?;
         Ok(noted.filter(|noted| noted.boot_id == self.boot_id).map(|noted| noted.body.cgroups))
     }
 
     pub(super) fn write_bases(&self, cgroups: &[PathBuf]) -> Result<(), FileError> {
-        let bases =
-            WithBootId { boot_id: self.boot_id.clone(), body: Bases { cgroups: cgroups.into() } };
+        let bases = WithBootId {
+            boot_id: self.boot_id.clone(),
+            body: BaseCgroups { cgroups: cgroups.into() },
+        };
         stored::write(&self.directory.join(BASES.0), BASES.1, &bases)
     }
 

@@ -39,7 +39,7 @@ pub(crate) enum Isolation {
 
 /// What a node really has on this host.
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Abilities {
+pub(crate) struct Capabilities {
     pub(crate) isolation: &'static str,
     pub(crate) signals: Vec<&'static str>,
     pub(crate) actions: Vec<&'static str>,

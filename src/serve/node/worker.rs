@@ -15,7 +15,7 @@ use super::notes::Notes;
 use super::sandboxes::Sandboxes;
 use super::statistics::Usage;
 use super::work_dir::WorkDir;
-use super::{Abilities, Options};
+use super::{Capabilities, Options};
 use crate::cluster::agent::container::{Order, Report};
 use crate::config::Config;
 use crate::http::Runtime;
@@ -48,18 +48,18 @@ pub(super) struct Setup {
     pub(super) usage: Usage,
 }
 
-/// Sends the abilities once the node has started, and runs until it is shut down.
+/// Sends the capabilities once the node has started, and runs until it is shut down.
 pub(super) fn run(
     setup: Setup,
     inbox: UnboundedReceiver<Message>,
-    ready: &Sender<Abilities>,
+    ready: &Sender<Capabilities>,
 ) -> anyhow::Result<()> {
     descriptors::raise_limit();
     // The loop has this thread to itself. The runtime's worker serves figures and the control socket.
     let runtime = Runtime::start(1)?;
     runtime.handle.block_on(async {
-        let (worker, abilities) = Worker::start(setup)?;
-        let _ = ready.send(abilities);
+        let (worker, capabilities) = Worker::start(setup)?;
+        let _ = ready.send(capabilities);
         worker.serve(inbox).await
     })
 }
@@ -77,7 +77,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(setup: Setup) -> anyhow::Result<(Self, Abilities)> {
+    fn start(setup: Setup) -> anyhow::Result<(Self, Capabilities)> {
         let Setup { options, work_dir, report, usage } = setup;
         let state_dir = StateDir::lock(Some(&work_dir.state))
             .context("cannot take the work directory; each agent needs its own")?;
@@ -104,12 +104,17 @@ impl Worker {
         };
         let has_leftovers = leftovers.values().any(|note| note.supervisor.is_some());
         let containerizer = choice::choose(options.isolation, environment, files, has_leftovers)?;
-        let mut abilities = containerizer.abilities();
-        abilities.signals.retain(|name| options.has_host_to_itself || !name.starts_with("load_"));
+        let mut capabilities = containerizer.capabilities();
+        capabilities
+            .signals
+            .retain(|name| options.has_host_to_itself || !name.starts_with("load_"));
         let (cpus, memory, policy) = (options.cpus, options.memory, Text(&options.config.name));
-        info!("enforcing on a node of {cpus} and {memory}, in {} ({policy})", abilities.isolation);
+        info!(
+            "enforcing on a node of {cpus} and {memory}, in {} ({policy})",
+            capabilities.isolation
+        );
         let missing = survey::signals(&Host { proc: host.proc.clone(), hierarchies: Vec::new() });
-        let missing = missing.iter().filter(|signal| !abilities.signals.contains(&signal.name));
+        let missing = missing.iter().filter(|signal| !capabilities.signals.contains(&signal.name));
         let blinded =
             pipeline.stages_needing(&missing.filter_map(|signal| signal.need).collect::<Vec<_>>());
         if !blinded.is_empty() {
@@ -144,7 +149,7 @@ impl Worker {
             ControlLoop::new(config, pipeline, figures, recorder, sink, Some(upkeep));
         let worker =
             Self { control_loop, containers, calls, interval, idle_interval, failure: None };
-        Ok((worker, abilities))
+        Ok((worker, capabilities))
     }
 
     async fn serve(mut self, mut inbox: UnboundedReceiver<Message>) -> anyhow::Result<()> {

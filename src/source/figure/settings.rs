@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::http::{Url, UrlSetting};
 use crate::model::Glob;
 use crate::pipeline::detector::Worse;
-use crate::pipeline::{Fraction, Raw, Value, choice, impl_value, settings};
+use crate::pipeline::{Fraction, Raw, choice, impl_value, settings};
 
 choice! {
     pub(crate) enum Statistic {

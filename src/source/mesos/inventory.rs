@@ -21,7 +21,7 @@ const STUCK_AFTER: Duration = Duration::from_secs(10);
 /// Without data for this long, nothing that was known is relied on.
 const FORGET_AFTER: Duration = Duration::from_secs(600);
 
-struct Known {
+struct TrackedContainer {
     workload: Workload,
     /// As the agent last gave it, and when its timestamp last moved.
     told: (Reading, Instant),
@@ -30,7 +30,7 @@ struct Known {
 
 #[derive(Default)]
 pub(super) struct Inventory {
-    known: BTreeMap<Uid, Known>,
+    known: BTreeMap<Uid, TrackedContainer>,
     grants: Grants,
     state_at: Option<Instant>,
     /// Since when no data has come.
@@ -88,8 +88,10 @@ impl Inventory {
                 reading: Some(if is_stuck { Reading::default() } else { reading.clone() }),
                 leaves_by: None,
             };
-            self.known
-                .insert(container, Known { workload, told: (reading, moved_at), missed_polls: 0 });
+            self.known.insert(
+                container,
+                TrackedContainer { workload, told: (reading, moved_at), missed_polls: 0 },
+            );
         }
         self.known.retain(|_, known| known.missed_polls <= GRACE_POLLS);
     }
@@ -105,8 +107,9 @@ impl Inventory {
     pub(super) fn listing(&self) -> Listing {
         let workloads =
             self.known.iter().map(|(uid, known)| (Arc::clone(uid), known.workload.clone()));
-        let is_measured =
-            |known: &Known| known.workload.reading.as_ref().is_some_and(|it| it.time.is_some());
+        let is_measured = |known: &TrackedContainer| {
+            known.workload.reading.as_ref().is_some_and(|it| it.time.is_some())
+        };
         Listing {
             workloads: workloads.collect(),
             cpus: self.grants.cpus.filter(|cpus| *cpus > Cpus(0.0)),

@@ -122,7 +122,7 @@ impl Comparison {
         }
 
         let (index, time) = (ticks[0].index(), ticks[0].time());
-        let parting = match (self.is_enforced, old.has_diverged(), new.has_diverged()) {
+        let divergence = match (self.is_enforced, old.has_diverged(), new.has_diverged()) {
             (false, ..) => (!is_alike).then_some(
                 "the corrections part here, and the trace cannot show what either would have done",
             ),
@@ -137,8 +137,8 @@ impl Comparison {
         summary.samples += 1;
         summary.differences += differences.len() as u64;
         summary.first_difference = summary.first_difference.or(differences.first().map(|_| index));
-        summary.indicative_after = summary.indicative_after.or(parting.map(|_| index));
-        let last_exact = parting.filter(|_| !is_indicative);
+        summary.indicative_after = summary.indicative_after.or(divergence.map(|_| index));
+        let last_exact = divergence.filter(|_| !is_indicative);
         Ok(Step { index, time, differences, is_indicative, last_exact })
     }
 }

@@ -13,7 +13,7 @@ use rustix::process::Signal;
 use tracing::{info, warn};
 
 pub(super) use self::tree::Tree;
-use super::Abilities;
+use super::Capabilities;
 use super::containerizer::{Containerizer, Environment};
 use super::notes::Note;
 use super::statistics::Statistics;
@@ -99,7 +99,7 @@ impl Containerizer for Cgroups {
         &mut self.enforcer
     }
 
-    fn abilities(&self) -> Abilities {
+    fn capabilities(&self) -> Capabilities {
         let found = capabilities(&self.tree.host);
         let names = |kind| {
             // An allocation is the container's size, whatever controllers there are.
@@ -108,7 +108,7 @@ impl Containerizer for Cgroups {
             there.filter(|found| found.kind == kind).map(|found| found.name).collect()
         };
         let [signals, actions] = [Kind::Signal, Kind::Action].map(names);
-        Abilities { isolation: "cgroups", signals, actions }
+        Capabilities { isolation: "cgroups", signals, actions }
     }
 
     /// A tree that was adopted in another unit's cgroup goes with that unit, when the last of its

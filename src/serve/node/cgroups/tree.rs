@@ -54,7 +54,7 @@ impl Tree {
             let parent = base.ancestors(&hierarchy.top).next().filter(|_| hierarchy.is_v2());
             // An earlier run's home is not this one's to change.
             if let Some(home) = parent.filter(|parent| homes.contains(&parent.path)) {
-                // Without controllers there is less to offer, which the node's abilities then show.
+                // Without controllers there is less to offer, which the node's capabilities then show.
                 obstacle = delegation::take(&home).err();
             }
             let branches = [make(&base.path.join(PRODUCTION))?, make(&base.path.join(REVOCABLE))?];

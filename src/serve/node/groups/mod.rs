@@ -18,7 +18,7 @@ use self::isolation::ProcessGroups;
 use super::containerizer::{Containerizer, Environment};
 use super::notes::Note;
 use super::statistics::Statistics;
-use super::{Abilities, supervisor};
+use super::{Capabilities, supervisor};
 use crate::cluster::agent::container::Size;
 use crate::linux::perf::{self, Counters, Event};
 use crate::linux::survey::signals;
@@ -150,7 +150,7 @@ impl Containerizer for Groups {
         &mut self.enforcer
     }
 
-    fn abilities(&self) -> Abilities {
+    fn capabilities(&self) -> Capabilities {
         let counts = |event| perf::try_event_on_self(event).is_ok();
         let is_there = |name| match name {
             "cpu_usage" | "cpu_allocation" | "cpu_limit" | "memory" => true,
@@ -162,7 +162,7 @@ impl Containerizer for Groups {
         let signals = signals(&self.enforcer.isolation.host).into_iter();
         let signals = signals.filter(|found| found.available || is_there(found.name));
         let throttle = Action::Throttle { cpus: Default::default() };
-        Abilities {
+        Capabilities {
             isolation: "process-groups",
             signals: signals.map(|found| found.name).collect(),
             actions: [Action::Demote, throttle, Action::Freeze, Action::Kill]

@@ -7,13 +7,13 @@ use serde::Serialize;
 use tracing::{error, info};
 
 use super::journal::{Entry, Journal};
-use super::kind::{Carried, Key, Knob, Owners, Wanted};
+use super::kind::{FileLimit, Key, Knob, Owners, Wanted};
 use crate::linux::{Dir, FileError};
 use crate::model::Text;
 
 /// How one file stands after a round.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum FileState {
     /// It holds this value of ours.
     Ours(String),
     /// Its owner had written the first value over ours, and now it holds the second.
@@ -73,7 +73,7 @@ struct Change {
 }
 
 enum Step {
-    Stay(Standing),
+    Stay(FileState),
     Undo,
     Write(Change),
 }
@@ -129,7 +129,7 @@ impl LimitFiles {
     }
 
     /// Gives the standing of every file that is wanted or was held.
-    pub(super) fn reconcile(&mut self, wanted: &Wanted) -> BTreeMap<Key, Standing> {
+    pub(super) fn reconcile(&mut self, wanted: &Wanted) -> BTreeMap<Key, FileState> {
         self.follow_renames(wanted);
         let undo = self.held.keys().filter(|key| !wanted.contains_key(key)).cloned().collect();
         self.adjust(wanted, undo)
@@ -140,7 +140,7 @@ impl LimitFiles {
         &mut self,
         wanted: &Wanted,
         mut undo: Vec<Key>,
-    ) -> BTreeMap<Key, Standing> {
+    ) -> BTreeMap<Key, FileState> {
         let mut standings = BTreeMap::new();
         let mut changes = Vec::new();
         for (key, &limit) in wanted {
@@ -153,7 +153,7 @@ impl LimitFiles {
         }
         if let Err(error) = self.journal_ahead(&changes) {
             let refusal =
-                Standing::Failed(format!("no limit is set without its undo record: {error}"));
+                FileState::Failed(format!("no limit is set without its undo record: {error}"));
             standings.extend(changes.drain(..).map(|(key, _)| (key, refusal.clone())));
         }
 
@@ -176,7 +176,7 @@ impl LimitFiles {
                     Some(failure) => self.forgo(&key, &change, failure),
                     None => self.write(&key, change),
                 },
-                None => self.undo(&key).map_or_else(|error| failed(&error), Standing::Undone),
+                None => self.undo(&key).map_or_else(|error| failed(&error), FileState::Undone),
             };
             standings.insert(key, standing);
         }
@@ -209,7 +209,7 @@ impl LimitFiles {
         still_ours.map_or(current, |entry| &entry.original).into()
     }
 
-    fn decide(&self, key: &Key, limit: Carried) -> Result<Step, FileError> {
+    fn decide(&self, key: &Key, limit: FileLimit) -> Result<Step, FileError> {
         let (dir, knob) = key;
         let current = knob.read(dir)?;
         let held = self.held.get(key);
@@ -223,11 +223,11 @@ impl LimitFiles {
             return Ok(if held.is_some() {
                 Step::Undo
             } else {
-                Step::Stay(Standing::OwnersSuffices(current))
+                Step::Stay(FileState::OwnersSuffices(current))
             });
         };
         if value == current {
-            return Ok(Step::Stay(Standing::Ours(value)));
+            return Ok(Step::Stay(FileState::Ours(value)));
         }
         let weight = knob
             .kind
@@ -258,16 +258,16 @@ impl LimitFiles {
         Ok(())
     }
 
-    fn write(&mut self, key: &Key, change: Change) -> Standing {
+    fn write(&mut self, key: &Key, change: Change) -> FileState {
         let value = change.value().to_owned();
         match key.0.write(key.1.file, &value) {
             Ok(()) => {
                 // The older value is not ours any more, if the owner happens to write the same.
                 self.held.entry(key.clone()).and_modify(|entry| entry.ours = vec![value.clone()]);
                 if change.is_drift {
-                    Standing::Reapplied(change.current, value)
+                    FileState::Reapplied(change.current, value)
                 } else {
-                    Standing::Ours(value)
+                    FileState::Ours(value)
                 }
             }
             Err(error) => self.forgo(key, &change, failed_in(key, &error)),
@@ -275,7 +275,7 @@ impl LimitFiles {
     }
 
     /// For a change that was journalled and has not been written.
-    fn forgo(&mut self, key: &Key, change: &Change, standing: Standing) -> Standing {
+    fn forgo(&mut self, key: &Key, change: &Change, standing: FileState) -> FileState {
         if change.entry.ours.len() == 1 {
             // Nothing of ours is in the file, so the next try must not look like drift.
             self.held.remove(key);
@@ -312,19 +312,21 @@ impl Change {
     }
 }
 
-fn failed(error: &FileError) -> Standing {
-    Standing::Failed(error.to_string())
+fn failed(error: &FileError) -> FileState {
+    FileState::Failed(error.to_string())
 }
 
 /// The failure of another file of the same limit in the same cgroup.
-fn failure_beside((dir, knob): &Key, standings: &BTreeMap<Key, Standing>) -> Option<Standing> {
+fn failure_beside((dir, knob): &Key, standings: &BTreeMap<Key, FileState>) -> Option<FileState> {
     let keys = knob.kind.files().iter().map(|&file| (dir.clone(), Knob { file, ..*knob }));
-    keys.filter_map(|key| standings.get(&key)).find(|it| matches!(it, Standing::Failed(_))).cloned()
+    keys.filter_map(|key| standings.get(&key))
+        .find(|it| matches!(it, FileState::Failed(_)))
+        .cloned()
 }
 
 /// A cgroup that has just been removed needs no limit.
-fn failed_in((dir, _): &Key, error: &FileError) -> Standing {
-    if error.is_gone() && !dir.exists() { Standing::Undone(Undone::Gone) } else { failed(error) }
+fn failed_in((dir, _): &Key, error: &FileError) -> FileState {
+    if error.is_gone() && !dir.exists() { FileState::Undone(Undone::Gone) } else { failed(error) }
 }
 
 /// An owner who only turned idle off has had the weight reset, and did not choose that.

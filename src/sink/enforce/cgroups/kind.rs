@@ -15,23 +15,23 @@ pub(super) type Key = (Dir, Knob);
 
 /// The limit that a file carries.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Carried {
+pub(super) struct FileLimit {
     pub(super) action: Action,
     /// The period of a throttle, where it is to be shorter than the owner's.
     pub(super) period: Option<Duration>,
 }
 
-impl From<Action> for Carried {
+impl From<Action> for FileLimit {
     fn from(action: Action) -> Self {
         Self { action, period: None }
     }
 }
 
 /// The files to restrain.
-pub(super) type Wanted = BTreeMap<Key, Carried>;
+pub(super) type Wanted = BTreeMap<Key, FileLimit>;
 
 /// Files, each with the limit that it is to carry; or why there are none.
-pub(super) type Placed = Result<Vec<(Key, Carried)>, String>;
+pub(super) type Placed = Result<Vec<(Key, FileLimit)>, String>;
 
 /// What the placing of a limit goes by.
 pub(super) struct Placing<'a> {
@@ -70,7 +70,7 @@ pub(super) trait Kind: Sync {
     fn value(
         &self,
         key: &Key,
-        limit: Carried,
+        limit: FileLimit,
         owners: Owners<'_>,
     ) -> Result<Option<String>, FileError>;
 

@@ -8,7 +8,7 @@ use tracing::error;
 
 use super::super::order::Progress;
 use super::super::{DemoteWith, EnforceSettings, Isolation, Restraint, Turnover};
-use super::files::{LimitFiles, Standing, Undone, log_undone};
+use super::files::{FileState, LimitFiles, Undone, log_undone};
 use super::kind::{Key, Kind, Placing, Wanted};
 use super::kinds::{Freeze, kind_of};
 use super::subtrees::DemotedSubtrees;
@@ -177,7 +177,7 @@ impl Isolation for CgroupLimits {
             order.conclude(progress, now, |keys| describe(keys, &standings));
         }
         let stuck = standings.iter().find_map(|(key, standing)| match standing {
-            Standing::Failed(why) if !self.in_force.contains_key(key) => Some(why),
+            FileState::Failed(why) if !self.in_force.contains_key(key) => Some(why),
             _ => None,
         });
         if let (Some(why), false) =
@@ -206,35 +206,35 @@ impl Isolation for CgroupLimits {
     }
 }
 
-fn progress(keys: &[Key], standings: &BTreeMap<Key, Standing>) -> Result<Progress, String> {
+fn progress(keys: &[Key], standings: &BTreeMap<Key, FileState>) -> Result<Progress, String> {
     let mut standings = keys.iter().filter_map(|key| standings.get(key));
     standings.try_fold(Progress::InForce, |progress, standing| match standing {
-        Standing::Failed(why) => Err(why.clone()),
-        Standing::Reapplied(..) => Ok(Progress::Reapplied),
-        Standing::Ours(_) | Standing::OwnersSuffices(_) | Standing::Undone(_) => Ok(progress),
+        FileState::Failed(why) => Err(why.clone()),
+        FileState::Reapplied(..) => Ok(Progress::Reapplied),
+        FileState::Ours(_) | FileState::OwnersSuffices(_) | FileState::Undone(_) => Ok(progress),
     })
 }
 
 /// Tells of the files that have changed, or else of those whose owner is as strict.
-fn describe(keys: &[Key], standings: &BTreeMap<Key, Standing>) -> String {
+fn describe(keys: &[Key], standings: &BTreeMap<Key, FileState>) -> String {
     let (mut changed, mut left) = (Vec::new(), Vec::new());
     for (key @ (dir, knob), standing) in keys.iter().filter_map(|key| standings.get_key_value(key))
     {
         let path = dir.path.join(knob.file);
         let path = path.display();
         match standing {
-            Standing::Ours(value) => changed.push(format!("{path} is {value}")),
-            Standing::Reapplied(theirs, value) => {
+            FileState::Ours(value) => changed.push(format!("{path} is {value}")),
+            FileState::Reapplied(theirs, value) => {
                 changed.push(format!("{path} was overwritten with {theirs}, and is {value} again"));
             }
-            Standing::Undone(Undone::Gone) => {
+            FileState::Undone(Undone::Gone) => {
                 changed.push(format!("{} is gone", key.0.path.display()))
             }
-            Standing::Undone(_) => changed.push(format!("{path} is its owner's again")),
-            Standing::OwnersSuffices(value) => {
+            FileState::Undone(_) => changed.push(format!("{path} is its owner's again")),
+            FileState::OwnersSuffices(value) => {
                 left.push(format!("{path} stays at its owner's {value}"))
             }
-            Standing::Failed(_) => {}
+            FileState::Failed(_) => {}
         }
     }
     let parts = if changed.is_empty() { left } else { changed };

@@ -1,6 +1,6 @@
 //! A freeze: the cgroup does not run.
 
-use super::super::kind::{Carried, Key, Kind, Knob, Owners, Placed, Placing};
+use super::super::kind::{FileLimit, Key, Kind, Knob, Owners, Placed, Placing};
 use crate::linux::survey::{Finding, Survey, found};
 use crate::linux::{Cgroup, Controller, Dir, FileError, Host, parse};
 use crate::model::Action;
@@ -50,7 +50,7 @@ impl Kind for Freeze {
     fn value(
         &self,
         (_, knob): &Key,
-        _: Carried,
+        _: FileLimit,
         owners: Owners<'_>,
     ) -> Result<Option<String>, FileError> {
         let frozen = if knob.file == V2 { "1" } else { "FROZEN" };

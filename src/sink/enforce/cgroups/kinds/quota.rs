@@ -1,7 +1,7 @@
 //! A throttle: the cgroup runs for only so long in each period.
 
 use super::super::kind::{
-    Carried, Key, Kind, Knob, Owners, Placed, Placing, cpu_dir, require_cpu_file,
+    FileLimit, Key, Kind, Knob, Owners, Placed, Placing, cpu_dir, require_cpu_file,
 };
 use crate::linux::survey::{Finding, Survey};
 use crate::linux::{self, Cgroup, Controller, Dir, FileError, parse};
@@ -76,7 +76,7 @@ impl Kind for Quota {
                 }
                 _ => placing.throttle_period,
             };
-            let limit = Carried { action: Action::Throttle { cpus }, period };
+            let limit = FileLimit { action: Action::Throttle { cpus }, period };
             for dir in family {
                 let present = self.files().iter().filter(|file| dir.has(file));
                 files.extend(present.map(|file| ((dir.clone(), knob(file)), limit)));
@@ -88,7 +88,7 @@ impl Kind for Quota {
     fn value(
         &self,
         (dir, own): &Key,
-        limit: Carried,
+        limit: FileLimit,
         owners: Owners<'_>,
     ) -> Result<Option<String>, FileError> {
         let original = owners(*own)?;

@@ -2,7 +2,7 @@
 
 use super::super::super::settings::DemoteWith;
 use super::super::kind::{
-    Carried, Key, Kind, Knob, Owners, Placed, Placing, cpu_dir, require_cpu_file,
+    FileLimit, Key, Kind, Knob, Owners, Placed, Placing, cpu_dir, require_cpu_file,
 };
 use crate::linux::survey::{Finding, Survey};
 use crate::linux::{Cgroup, Controller, Dir, FileError};
@@ -54,7 +54,7 @@ impl Kind for Weight {
     fn value(
         &self,
         (dir, knob): &Key,
-        _: Carried,
+        _: FileLimit,
         owners: Owners<'_>,
     ) -> Result<Option<String>, FileError> {
         // An idle group has less than any weight, and refuses one.

@@ -14,14 +14,14 @@ const REPORTED_WITHIN: (Duration, u64) = (Duration::from_millis(200), 1);
 const FREEZE_REPORTED_WITHIN: (Duration, u64) = (Duration::from_secs(2), 5);
 
 /// Two decisions about one executor.
-pub(super) struct Parting {
+pub(super) struct Divergence {
     index: u64,
     target: ExecutorId,
     recorded: Option<Action>,
     replayed: Option<Action>,
 }
 
-impl Parting {
+impl Divergence {
     /// Reasons and stages' names may differ between two corrections that do the same.
     pub(super) fn between(recorded: &Tick<'_>, replayed: &Tick<'_>) -> Option<Self> {
         fn unmatched<'a>(own: &Tick<'a>, other: &Tick<'a>) -> impl Iterator<Item = &'a Correction> {
@@ -43,7 +43,7 @@ pub(crate) fn makes(tick: &Tick<'_>, correction: &Correction) -> bool {
     tick.corrections().any(|own| (own.slot, own.action) == (correction.slot, correction.action))
 }
 
-impl fmt::Display for Parting {
+impl fmt::Display for Divergence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [recorded, replayed] = [self.recorded, self.replayed].map(|action| match action {
             Some(Action::Throttle { cpus }) => format!("throttle to {cpus}"),
@@ -63,13 +63,13 @@ pub(super) struct ResultCheck {
     /// Whether a missing result says anything. Lines from another program may never have one.
     has_results: bool,
     /// The corrections that a result may still be about.
-    standing: BTreeMap<Slot, Standing>,
+    open: BTreeMap<Slot, OpenCorrections>,
     /// Kills are not among them, since an orchestrator may take any time over one.
     unreported: BTreeMap<Slot, Unreported>,
 }
 
 #[derive(Default)]
-struct Standing {
+struct OpenCorrections {
     actions: Vec<Action>,
     /// A release is reported only where there was something to lift.
     has_limit_failed: bool,
@@ -77,37 +77,37 @@ struct Standing {
 
 struct Unreported {
     /// The first correction without a result. A freeze that is over before it is complete has none.
-    first: Parting,
+    first: Divergence,
     /// When the latest is overdue.
     due: (Time, u64),
 }
 
 impl ResultCheck {
     pub(super) fn new(has_results: bool) -> Self {
-        Self { has_results, standing: BTreeMap::new(), unreported: BTreeMap::new() }
+        Self { has_results, open: BTreeMap::new(), unreported: BTreeMap::new() }
     }
 
     /// Takes the replay's corrections.
     pub(super) fn follow(&mut self, tick: &Tick<'_>) {
         for &Correction { slot, action, ref target, .. } in tick.corrections() {
-            let standing = self.standing.entry(slot).or_default();
+            let open = self.open.entry(slot).or_default();
             let is_replaced = |old: &Action| match (old, action) {
                 (Action::Throttle { .. }, Action::Freeze) => false,
                 _ => *old == action || (old.limit().is_some() && action.limit().is_some()),
             };
-            standing.actions.retain(|old| !is_replaced(old));
-            standing.actions.push(action);
+            open.actions.retain(|old| !is_replaced(old));
+            open.actions.push(action);
             let (time, samples) = match action {
                 Action::Demote => continue,
                 Action::Freeze => FREEZE_REPORTED_WITHIN,
                 Action::Throttle { .. } | Action::Release | Action::Kill => REPORTED_WITHIN,
             };
             // Limits are lifted or passed over for one that is being killed.
-            if standing.actions.contains(&Action::Kill) {
+            if open.actions.contains(&Action::Kill) {
                 self.unreported.remove(&slot);
-            } else if !(action == Action::Release && standing.has_limit_failed) {
+            } else if !(action == Action::Release && open.has_limit_failed) {
                 let (index, target) = (tick.index(), target.clone());
-                let first = Parting { index, target, recorded: None, replayed: Some(action) };
+                let first = Divergence { index, target, recorded: None, replayed: Some(action) };
                 let due = (tick.time() + time, index.saturating_add(samples));
                 self.unreported.entry(slot).or_insert(Unreported { first, due }).due = due;
             }
@@ -115,23 +115,23 @@ impl ResultCheck {
     }
 
     /// Takes the sample that follows the tick `last`.
-    pub(super) fn find(&mut self, sample: &Sample, last: &Tick<'_>) -> Option<Parting> {
+    pub(super) fn find(&mut self, sample: &Sample, last: &Tick<'_>) -> Option<Divergence> {
         self.has_results |= !sample.results.is_empty();
         let mut unasked = None;
         for result in &sample.results {
-            let standing = self.standing.entry(result.slot).or_default();
-            let has = |action| standing.actions.contains(&action);
+            let open = self.open.entry(result.slot).or_default();
+            let has = |action| open.actions.contains(&action);
             if !(has(result.action) || (result.action == Action::Release && has(Action::Kill))) {
                 unasked = unasked.or(Some(result));
             } else if result.action.limit().is_some() {
-                standing.has_limit_failed = result.status == Status::Failed;
+                open.has_limit_failed = result.status == Status::Failed;
                 self.unreported.remove(&result.slot);
             }
         }
         let unasked = unasked.and_then(|result| {
             let view = last.executors().find(|view| view.slot() == result.slot)?;
             let own = last.corrections().filter(|it| it.slot == result.slot).last();
-            Some(Parting {
+            Some(Divergence {
                 index: last.index(),
                 target: view.executor().id.clone(),
                 recorded: Some(result.action),
@@ -139,7 +139,7 @@ impl ResultCheck {
             })
         });
         for slot in &sample.departures {
-            self.standing.remove(slot);
+            self.open.remove(slot);
             self.unreported.remove(slot);
         }
         let is_overdue =
@@ -148,6 +148,6 @@ impl ResultCheck {
             return None;
         }
         let unreported = std::mem::take(&mut self.unreported).into_values().map(|it| it.first);
-        unasked.into_iter().chain(unreported).min_by_key(|parting| parting.index)
+        unasked.into_iter().chain(unreported).min_by_key(|divergence| divergence.index)
     }
 }
