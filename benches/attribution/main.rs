@@ -26,10 +26,10 @@ fn play(setting: Setting<'_>, seeds: Range<u64>) -> Result<Vec<Outcome>> {
     seeds.map(|seed| setting.run(seed, Config::preset("default")?.into_pipeline())).collect()
 }
 
-fn median(values: impl Iterator<Item = f64>) -> f64 {
+fn percentile(percent: usize, values: impl Iterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+    values.get(values.len() * percent / 100).copied().unwrap_or(f64::NAN)
 }
 
 fn row(name: &str, setting: Setting<'_>, seeds: Range<u64>) -> Result<()> {
@@ -41,10 +41,10 @@ fn row(name: &str, setting: Setting<'_>, seeds: Range<u64>) -> Result<()> {
     let sum = |of: fn(&Outcome) -> usize| beside.iter().chain(&alone).map(of).sum::<usize>();
     let kept =
         |runs: &[Outcome]| 100.0 * runs.iter().map(|run| run.kept).sum::<f64>() / runs.len() as f64;
-    let middle = |of: fn(&Outcome) -> f64| median(beside.iter().map(of));
+    let middle = |of: fn(&Outcome) -> f64| percentile(50, beside.iter().map(of));
     let reports = || beside.iter().flat_map(|run| &run.reports);
     println!(
-        "| {name} | {:.1}% | {:.0} | {} | {} | {:.1}% | {:.1}% | {:.1}% | {:.0}% | {:.1} | {:.0}% |",
+        "| {name} | {:.1}% | {:.0} | {} | {} | {:.1}% | {:.1}% | {:.1}% | {:.1}% | {:.0}% | {:.1} | {:.0}% |",
         100.0 * sum(|run| run.found) as f64 / (beside.len() * setting.antagonists) as f64,
         middle(|run| run.harm),
         sum(|run| run.innocents_blamed),
@@ -52,8 +52,9 @@ fn row(name: &str, setting: Setting<'_>, seeds: Range<u64>) -> Result<()> {
         kept(&beside),
         kept(&alone),
         100.0 * middle(|run| run.slowdown),
+        100.0 * percentile(90, beside.iter().map(|run| run.slowdown)),
         100.0 * middle(|run| run.guilty_work),
-        100.0 * median(reports().map(|report| report.0)),
+        100.0 * percentile(50, reports().map(|report| report.0)),
         100.0 * reports().filter(|report| report.1).count() as f64 / reports().count() as f64,
     );
     Ok(())
@@ -115,9 +116,9 @@ fn main() -> Result<()> {
     let azure: Vec<_> = quiet::azure_vms()?.into_iter().map(values).collect();
     for period in [0.1, 1.0, 60.0] {
         println!(
-            "\n| Samples {period} s apart | Found | Median harm | Innocents blamed | Killed | Kept beside it | Kept with none | Slowdown | The guilty's work | Error | In the interval |"
+            "\n| Samples {period} s apart | Found | Median harm | Innocents blamed | Killed | Kept beside it | Kept with none | Slowdown | Its 90th percentile | The guilty's work | Error | In the interval |"
         );
-        println!("|---{}|", "|--:".repeat(10));
+        println!("|---{}|", "|--:".repeat(11));
         for (name, setting) in cases(period, &kepler, &azure) {
             if format!("at {period} s: {name}").contains(&wanted) {
                 row(name, setting, seeds.clone())?;

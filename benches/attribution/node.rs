@@ -105,6 +105,7 @@ impl Setting<'_> {
         let (mut sample, mut outcome, mut felt) =
             (first_sample(self.jobs), Outcome::default(), 1.0);
         let (lag, settled) = (self.lag / self.period, (BEATS - SETTLED) * per_beat);
+        let (mut reported, mut limits) = (None, paces[0].clone());
         for (index, own) in own.into_iter().enumerate() {
             let mut wanted = paces[delay].clone();
             let now = paces.pop_front().unwrap_or_default();
@@ -158,13 +159,19 @@ impl Setting<'_> {
                                 .is_called_guilty = true;
                         }
                     }
-                    Event::Slowdown(it) => {
-                        let truth = if is_bad { 1.0 - self.speed(&jobs, &wanted) } else { 0.0 };
-                        let is_held = (it.loss.low - 1e-4..=it.loss.high + 1e-4).contains(&truth);
-                        outcome.reports.push(((it.loss.value - truth).abs(), is_held));
-                    }
+                    Event::Slowdown(it) => reported = Some(it.loss),
                     _ => {}
                 }
+            }
+            for correction in tick.corrections().filter(|it| !it.probe) {
+                let place = usize::from(correction.slot.0) - 1;
+                limits[place] = wanted[place];
+            }
+            // What an operator would read now, however old it is, against the limits apart from pauses.
+            if let Some(loss) = reported.filter(|_| index % per_beat == 0) {
+                let truth = if is_bad { 1.0 - self.speed(&jobs, &limits) } else { 0.0 };
+                let is_held = (loss.low - 1e-4..=loss.high + 1e-4).contains(&truth);
+                outcome.reports.push(((loss.value - truth).abs(), is_held));
             }
             paces.push_back(wanted);
         }

@@ -53,7 +53,7 @@ pub enum Unmeasured {
     #[display("the sidecar is paused")]
     Paused,
     /// No revocable executor has been busy.
-    #[display("no batch work is running")]
+    #[display("no batch job is busy")]
     NoBatchWork,
     /// The host could not pause revocable work.
     #[display("batch work could not be paused")]

@@ -153,7 +153,7 @@ impl Review<'_, '_> {
         if demoted && !entry.state.demoted {
             self.pass(subject, Action::Demote, demotion_reason.as_deref(), fallback);
         }
-        if limit != entry.state.limit {
+        if limit != entry.state.limit || limit_reason.is_some() {
             entry.was_probed = limit_reason.as_ref().is_some_and(|it| it.purpose.is_probe());
             self.pass(subject, limit.action(), limit_reason.as_deref(), fallback);
         }

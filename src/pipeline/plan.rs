@@ -292,7 +292,9 @@ impl Plan {
         let unexplained = limit == entry.wants_limit && entry.limit_reason.is_none();
         if limit.is_stricter_than(entry.wants_limit) || unexplained {
             (entry.wants_limit, entry.wants_purpose) = (limit, purpose);
-            let changes = limit != entry.state.limit && !entry.state.killed;
+            // A suspect's hold that stays on as its limit is ordered again, since the reason is new.
+            let is_sentence = (entry.purpose, purpose) == (Purpose::Search, Purpose::Budget);
+            let changes = (limit != entry.state.limit || is_sentence) && !entry.state.killed;
             entry.limit_reason =
                 changes.then(|| Box::new(Reason { purpose, ..reason(strategy, cause, why) }));
         }

@@ -32,9 +32,16 @@ fn tells_the_whole_story(site: &Site, isolation: &str) {
     assert_eq!(demo.event("host")["isolation"], isolation);
     let chapters = demo.events("chapter");
     let chapters: Vec<_> = chapters.iter().map(|chapter| text(&chapter["chapter"])).collect();
-    let story = "production_starts slack_is_found batch_moves_in load_rises batch_is_restrained \
-        batch_is_preempted production_recovers load_falls batch_finishes";
+    let story = "production_starts slack_is_found batch_moves_in slowdown_is_measured load_rises \
+        batch_is_restrained batch_is_preempted production_recovers load_falls batch_finishes";
     assert_eq!(chapters.join(" "), story);
+    // The service is nearly idle then, so it has little to lose.
+    let slowdown = demo.event("slowdown");
+    assert!(text(&slowdown["victim"]["executor_id"]).starts_with("web"), "{slowdown}");
+    assert!(
+        slowdown["signal"] == "cpu_stall" && slowdown["low"].as_f64() < Some(0.05),
+        "{slowdown}"
+    );
 
     let summary = demo.event("summary");
     assert_eq!([&summary["finished"], &summary["production_lost"]], [4, 0]);

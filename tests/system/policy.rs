@@ -17,6 +17,7 @@ use crate::scene::{
 cases![
     HostAndGuest: in_a_mixed_subtree_the_neighbour_is_throttled_and_that_helps,
     HostV1: run_queue_wait_stands_in_for_pressure,
+    Host: measuring_reports_the_wait_and_only_pauses,
     Host: of_three_busy_neighbours_the_one_on_its_cpu_is_found_by_probes,
     HostAndGuest: in_separate_subtrees_demotion_is_enough,
     HostAndGuest: production_held_back_by_its_own_quota_or_threads_causes_no_action,
@@ -50,13 +51,10 @@ fn assert_throttle_helps(sandbox: &Sandbox) {
     assert_eq!(verdict["evidence"]["victim"]["executor_id"], sandbox.id("prod/web"));
     assert_eq!(sandbox.cgroup("batch/job").quota(), Quota::of_cpus(0.01));
     // The throttle raises the pressure on the job and its ancestors, which must not count as harm.
+    let limits = || ["throttle", "freeze"].map(|action| sidecar.corrections(action).len());
+    let so_far = limits();
     let_samples_pass(&sidecar, 60);
-    assert_eq!(
-        ["throttle", "freeze"].map(|action| sidecar.corrections(action).len()),
-        [1, 0],
-        "{}",
-        sidecar.transcript()
-    );
+    assert_eq!(limits(), [so_far[0], 0], "{}", sidecar.transcript());
     assert!(!sandbox.cgroup("batch").is_demoted() && web.is_alive() && job.is_alive());
 }
 
@@ -66,6 +64,25 @@ fn in_a_mixed_subtree_the_neighbour_is_throttled_and_that_helps() {
 
 fn run_queue_wait_stands_in_for_pressure() {
     assert_throttle_helps(&Sandbox::v1_only());
+}
+
+fn measuring_reports_the_wait_and_only_pauses() {
+    let _out_of_the_way = Pinned::to(0);
+    let sandbox = Sandbox::new();
+    sandbox.start_on(SHARED_CPU, "prod/web", SPIN);
+    sandbox.start_on(SHARED_CPU, "batch/job", SPIN);
+    let sidecar = watch(&sandbox, &["--measure"]).on_cpu(0).start();
+    // Two spinners of one weight get half of the CPU each.
+    let is_half = |event: &Value| {
+        let bound = |name: &str| event[name].as_f64().unwrap();
+        event["event"] == "slowdown" && bound("low") > 0.25 && bound("high") < 0.7
+    };
+    let slowdown = sidecar.wait_for(is_half, SOON);
+    assert_eq!(slowdown["victim"]["executor_id"], sandbox.id("prod/web"));
+    let mut corrections = sidecar.events();
+    corrections.retain(|event| event["event"] == "correction");
+    assert!(corrections.len() >= 2 && corrections.iter().all(|event| event["probe"] == true));
+    assert!(!sandbox.cgroup("batch").is_demoted());
 }
 
 fn of_three_busy_neighbours_the_one_on_its_cpu_is_found_by_probes() {

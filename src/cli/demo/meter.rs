@@ -84,7 +84,7 @@ impl Meter {
         for line in &tick.events {
             match &line.body {
                 Event::Contention(_) => self.contentions += 1,
-                Event::Correction(correction) => {
+                Event::Correction(correction) if !correction.probe => {
                     self.corrections += 1;
                     if correction.action == Action::Kill && !correction.repeat {
                         self.kills += 1;

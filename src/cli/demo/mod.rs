@@ -28,21 +28,20 @@ use crate::serve::{self, Client, Cluster, GuestOptions};
 /// What each instance of the service uses, of the whole agent that it holds.
 const QUIET: Cpus = Cpus(0.04);
 const PEAK: Cpus = Cpus(0.36);
-/// The load rises when batch work has run this long, and falls this long after it is gone.
-const CALM: Duration = Duration::from_secs(2);
+/// The load rises this long after the slowdown is known, and falls this long after batch work is gone.
 const AFTERMATH: Duration = Duration::from_secs(1);
 /// These bound the waits for that, so that the load does not depend on the controller.
-const LONGEST_CALM: Duration = Duration::from_secs(3);
+const LONGEST_CALM: Duration = Duration::from_secs(6);
 const LONGEST_PEAK: Duration = Duration::from_secs(8);
 
 const BATCH_TASKS: u32 = 2;
 const QUEUED_COMMANDS: usize = 2;
-/// Each takes six seconds if it is left alone.
+/// Each takes nine seconds if it is left alone.
 const TASK_CPUS: Cpus = Cpus(0.1);
-const TASK_CPU_SECONDS: f64 = 0.6;
+const TASK_CPU_SECONDS: f64 = 0.9;
 const TASK_MEMORY: Bytes = Bytes(32 << 20);
 
-const TIME_LIMIT: Duration = Duration::from_secs(42);
+const TIME_LIMIT: Duration = Duration::from_secs(48);
 const TURN: Duration = Duration::from_millis(10);
 
 struct Demo<'a> {
@@ -54,8 +53,6 @@ struct Demo<'a> {
     jobs: (Client, JobScheduler),
     /// From when there is slack.
     queue: Option<(Client, ElasticScheduler<ShellQueue>)>,
-    /// Since when all batch work has been running.
-    full_since: Option<Time>,
 }
 
 pub(super) fn demo(form: Output) -> anyhow::Result<()> {
@@ -105,7 +102,7 @@ impl<'a> Demo<'a> {
         scheduler.add(client.now(), service).map_err(|fault| anyhow!(fault))?;
         workspace.set_load(QUIET)?;
         let (jobs, meter) = ((client, scheduler), Meter::default());
-        Ok(Self { workspace, master, timeline, meter, ticks, jobs, queue: None, full_since: None })
+        Ok(Self { workspace, master, timeline, meter, ticks, jobs, queue: None })
     }
 
     fn play(&mut self, may_go_on: impl Fn() -> anyhow::Result<()>) -> anyhow::Result<()> {
@@ -159,10 +156,9 @@ impl<'a> Demo<'a> {
                 self.submit_batch_work(now)?;
             }
         } else if opened(Chapter::LoadRises).is_none() {
-            if running == AGENTS + BATCH_TASKS as usize + QUEUED_COMMANDS {
-                self.full_since.get_or_insert(now);
-            }
-            if since(self.full_since, CALM) || since(opened(Chapter::BatchMovesIn), LONGEST_CALM) {
+            if since(opened(Chapter::SlowdownIsMeasured), AFTERMATH)
+                || since(opened(Chapter::BatchMovesIn), LONGEST_CALM)
+            {
                 self.set_load(Chapter::LoadRises, PEAK, now)?;
             }
         } else if opened(Chapter::LoadFalls).is_none() {

@@ -11,7 +11,7 @@ use crate::cli::shared_output::SharedOutput;
 use crate::cluster::framework::Subscription::Subscribed;
 use crate::cluster::framework::{Stamped, elastic, jobs};
 use crate::model::{Action, Event, Status, Time};
-use crate::sink::describe;
+use crate::sink::{News, describe};
 
 /// Each opens when what it tells of is first seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -20,6 +20,7 @@ pub(super) enum Chapter {
     ProductionStarts,
     SlackIsFound,
     BatchMovesIn,
+    SlowdownIsMeasured,
     LoadRises,
     BatchIsRestrained,
     BatchIsPreempted,
@@ -34,6 +35,7 @@ impl Chapter {
             Self::ProductionStarts => "Production takes every CPU, and leaves most of it idle",
             Self::SlackIsFound => "Slack is found",
             Self::BatchMovesIn => "Batch work moves in",
+            Self::SlowdownIsMeasured => "A brief pause measures what that costs production",
             Self::LoadRises => "Production's load rises",
             Self::BatchIsRestrained => "Batch work is restrained",
             Self::BatchIsPreempted => "The load lasts, so batch work is preempted",
@@ -64,13 +66,14 @@ pub(super) struct Timeline {
     slack: BTreeMap<String, u64>,
     /// Each agent's detectors that have reported.
     alarms: BTreeSet<(String, String)>,
+    news: News,
     framework_ids: Vec<String>,
 }
 
 impl Timeline {
     pub(super) fn new(out: SharedOutput, started: Time) -> Self {
-        let (opened, slack, alarms, framework_ids) = Default::default();
-        Self { out, started, opened, slack, alarms, framework_ids }
+        let (opened, slack, alarms, news, framework_ids) = Default::default();
+        Self { out, started, opened, slack, alarms, news, framework_ids }
     }
 
     pub(super) fn opened(&self, chapter: Chapter) -> Option<Time> {
@@ -131,7 +134,11 @@ impl Timeline {
             Event::Contention(report) => {
                 self.alarms.insert((tick.agent.clone(), report.evidence.detector.to_string()))
             }
-            Event::Correction(correction) => {
+            Event::Slowdown(_) => {
+                self.open(Chapter::SlowdownIsMeasured, tick.time);
+                self.news.admits(event)
+            }
+            Event::Correction(correction) if !correction.probe => {
                 if correction.action == Action::Kill {
                     self.open(Chapter::BatchIsPreempted, tick.time);
                 } else if correction.action.is_limit() {

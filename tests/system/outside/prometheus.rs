@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::support::*;
 use crate::rig::{Sandbox, Workload};
-use crate::scene::{LADDER, Scene};
+use crate::scene::{LADDER, Scene, watch};
 
 const ALERTS: &str = "deploy/prometheus/alerts.yml";
 const ALERT_TESTS: &str = "deploy/prometheus/alerts.test.yml";
@@ -64,10 +64,18 @@ pub(super) fn prometheus_scrapes_what_the_dashboard_and_the_alerts_ask_for() {
     let sidecar = scene.throttled(&LISTEN);
     let address = address_of(&sidecar);
 
+    // A second node only measures, under the default policy.
+    let other = Sandbox::new();
+    for name in ["prod/web", "batch/job"] {
+        other.start(name, Workload::DutyCycle { busy_ms: 2, sleep_ms: 8 });
+    }
+    let measuring = watch(&other, &[&["--measure"], &LISTEN[..]].concat()).start();
+    let targets = [address, address_of(&measuring)];
+
     let config = json!({
         "global": {"scrape_interval": "1s"},
         "rule_files": [shipped(ALERTS)],
-        "scrape_configs": [{"job_name": "slackwater", "static_configs": [{"targets": [address]}]}],
+        "scrape_configs": [{"job_name": "slackwater", "static_configs": [{"targets": targets}]}],
     });
     fs::write(scene.file("prometheus.yml"), config.to_string()).unwrap();
     let mut command = tool("prometheus");

@@ -181,7 +181,9 @@ impl Sidecar {
 
     /// The corrections so far that have this `action`.
     pub(crate) fn corrections(&self, action: &str) -> Vec<Value> {
-        let wanted = |event: &Value| event["event"] == "correction" && event["action"] == action;
+        let wanted = |event: &Value| {
+            event["event"] == "correction" && event["action"] == action && event["probe"] != true
+        };
         self.events().into_iter().filter(wanted).collect()
     }
 

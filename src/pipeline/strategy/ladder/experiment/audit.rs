@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use super::cap::LEAST_PART;
 use super::effect::Prior;
 use super::pair::{Design, Observation};
 use super::slot::most_telling;
-use super::victims::{Alarm, Gauge, GaugeId, TOLERANCE};
+use super::victims::{Alarm, Gauge, GaugeId, TOLERANCE, one_spell, usual};
 use super::{Experiment, Question};
 use crate::model::{ContentionKind, Finding, Time};
 use crate::pipeline::indicator::Kind;
@@ -24,7 +25,7 @@ const ALARM_MEMORY: f64 = 400.0;
 const REMINDER: f64 = 20.0;
 /// Audits at random times get this part of `probe_budget`, and are at least this many seconds apart
 /// on average.
-const ROUTINE_PART: f64 = 0.5;
+const ROUTINE_PART: f64 = 0.35;
 const ROUTINE_SECS: f64 = 30.0;
 /// Where nothing would be done about harm, the suspicion is worth no more debt than this one.
 const CURIOSITY: f64 = 0.15;
@@ -60,12 +61,11 @@ impl Experiment {
         let Some(gauge) = self.victims.get_mut(id) else { return };
         let period = gauge.series.period().max(contention.spacing.unwrap_or(0.0));
         let is_same = |it: &Alarm| {
-            is_pairing || now.secs_since(it.seen.max(self.paired_at)) <= (2.5 * period).max(1.0)
+            is_pairing || now.secs_since(it.seen.max(self.paired_at)) <= one_spell(period)
         };
         let known = gauge.alarm.filter(is_same);
         if let Some(ended) = gauge.alarm.filter(|_| known.is_none()) {
-            gauge.usual_alarm =
-                (0.97 * gauge.usual_alarm).max(1.1 * ended.seen.secs_since(ended.began));
+            gauge.usual_alarm = usual(gauge.usual_alarm, ended.seen.secs_since(ended.began));
         }
         let (began, is_announced) = known.map_or((now, false), |it| (it.began, it.is_announced));
         gauge.alarm = Some(Alarm { contention: *contention, began, seen: now, is_announced });
@@ -91,6 +91,14 @@ impl Experiment {
             }
             self.alert_caps(id, now);
         }
+    }
+
+    /// Something has happened to the victim, so its slowdown is unknown until the next audit.
+    pub(super) fn distrust(&mut self, victim: Subject, now: Time) {
+        let (best, turnover) = (self.victims.best(victim, now), self.victims.turnover);
+        let Some(gauge) = best.and_then(|id| self.victims.get_mut(id)) else { return };
+        (gauge.is_audited, gauge.next_audit) = (false, now);
+        gauge.revise(now, turnover, |effect| effect.mix(IS_THEIRS, Prior::open()));
     }
 
     /// Once for each alarm.
@@ -181,16 +189,17 @@ impl Experiment {
         let mut worst: Option<(GaugeId, f64, [f64; 2])> = None;
         for (id, pair) in seen {
             let is_actionable = self.is_actionable(*id, now, plan);
+            let is_shared = self.caps.iter().any(|it| it.harms(*id));
+            let bearable = TOLERANCE - if is_shared { LEAST_PART } else { 0.0 };
             let Some(gauge) = self.victims.get_mut(*id) else { continue };
             gauge.revise(now, turnover, |effect| effect.update(pair, 0.0));
             (gauge.next_audit, gauge.is_audited) = (rest(gauge), true);
             let suspicion =
-                gauge.effect.as_ref().map_or(0.0, |it| it.above(TOLERANCE * gauge.threshold()));
+                gauge.effect.as_ref().map_or(0.0, |it| it.above(bearable * gauge.threshold()));
             if is_actionable && suspicion >= worst.map_or(SUSPECTED, |it| it.1) {
                 worst = Some((*id, suspicion, pair.values));
-            } else if let Some(alarm) = gauge
-                .alarm
-                .filter(|it| now.secs_since(it.seen) <= 1.0f64.max(2.5 * gauge.series.period()))
+            } else if let Some(alarm) =
+                gauge.alarm.filter(|it| now.secs_since(it.seen) <= one_spell(gauge.series.period()))
             {
                 let is_theirs = gauge
                     .effect

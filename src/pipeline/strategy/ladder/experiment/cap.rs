@@ -13,13 +13,13 @@ use crate::pipeline::indicator::Kind;
 use crate::pipeline::{Contention, Subject};
 
 /// The chance with which a limit keeps the budget. Its pairs pause the jobs too, which adds a margin.
-const ASSURANCE: f64 = 0.67;
+const ASSURANCE: f64 = 0.75;
 /// A limit ends when its harm, or a miss of the victim's own target, has no more than this chance.
 const ENDING_ERROR: f64 = 0.2;
 /// It is not changed for less than this share of itself.
 const LEAST_CHANGE: f64 = 0.08;
 /// The guilty get at least this share of a budget, whatever the others take.
-const LEAST_PART: f64 = 0.2;
+pub(super) const LEAST_PART: f64 = 0.2;
 /// A limit that a victim's signal no longer speaks for ends after this many seconds, or values.
 const SILENCE: f64 = 30.0;
 
@@ -28,7 +28,7 @@ pub(super) struct Claim {
     pub(super) gauge: GaugeId,
     pub(super) effect: Effect,
     pub(super) distribution: Distribution,
-    updated: Time,
+    pub(super) updated: Time,
     /// How far the victim is within its own target while the jobs are paused.
     headroom: Option<f64>,
     /// Only a proven harm holds them back.
@@ -65,6 +65,8 @@ pub(super) struct Cap {
     /// The pairs that have had to let them go. Each doubles the wait for the next.
     pub(super) rechecks: u32,
     pub(super) starved_since: Option<Time>,
+    /// Since when its pairs have shown nothing, as when the jobs no longer use what they are given.
+    pub(super) blank_since: Option<Time>,
     /// Some harm, such as a held lock, goes on under any throttle. Such jobs are frozen while it does.
     pub(super) may_freeze: bool,
     pub(super) frozen_until: Option<Time>,
@@ -141,6 +143,7 @@ impl Cap {
             next_pair: now,
             rechecks: 0,
             starved_since: None,
+            blank_since: None,
             may_freeze: conviction.took_a_freeze,
             frozen_until: None,
         }
@@ -158,15 +161,25 @@ impl Cap {
         Cpus((share * jobs.demand(job)).max(settings.throttle.0))
     }
 
+    fn share_of_demand(&self, jobs: &Jobs, cpus: impl Fn(Subject) -> f64) -> f64 {
+        let demand: f64 = self.jobs.iter().map(|&job| jobs.demand(job)).sum();
+        (self.jobs.iter().map(|&job| cpus(job)).sum::<f64>() / demand).min(1.0)
+    }
+
+    /// It is more than `share` where that is below the tightest throttle.
+    pub(super) fn allowed_share(&self, jobs: &Jobs, settings: &Ladder) -> f64 {
+        self.share_of_demand(jobs, |job| self.cpus(job, self.share, jobs, settings).0)
+    }
+
     /// The share of their demand that they run at.
     pub(super) fn running_share(&self, jobs: &Jobs, settings: &Ladder, now: Time) -> f64 {
-        let sum = |of: &dyn Fn(Subject) -> f64| self.jobs.iter().map(|&job| of(job)).sum::<f64>();
-        let (allowed, used) = (
-            sum(&|job| self.cpus(job, self.share, jobs, settings).0),
-            sum(&|job| jobs.steady_use(job)),
-        );
-        let is_idling = now.since(self.changed) >= settings.hold && used < allowed / 2.0;
-        (if is_idling { used } else { allowed } / sum(&|job| jobs.demand(job))).min(1.0)
+        let allowed = self.allowed_share(jobs, settings);
+        let used = self.share_of_demand(jobs, |job| jobs.steady_use(job));
+        if now.since(self.changed) >= settings.hold && used < allowed / 2.0 {
+            used
+        } else {
+            allowed
+        }
     }
 
     pub(super) fn learn(&mut self, id: GaugeId, pair: &Observation, victims: &Victims, now: Time) {
@@ -190,6 +203,14 @@ impl Cap {
         claim.review(gauge);
     }
 
+    /// Takes note of a pair that showed something, or nothing. A limit that cannot be measured ends.
+    pub(super) fn note_pair(&mut self, is_blank: bool, now: Time) {
+        self.blank_since = is_blank.then(|| self.blank_since.unwrap_or(now));
+        if self.blank_since.is_some_and(|since| now.since(since) >= self.hold) {
+            self.claims.iter_mut().for_each(|claim| claim.is_proven = false);
+        }
+    }
+
     /// Follows the evidence: at once if that is tighter, and by steps if it is looser. `sharers` counts
     /// the limits that share a victim's budget. Returns whether the limit has changed.
     pub(super) fn retune(
@@ -203,8 +224,10 @@ impl Cap {
             let gauge = victims.get(claim.gauge).filter(|_| claim.is_proven)?;
             let is_silent =
                 now.secs_since(gauge.series.last) > SILENCE * gauge.series.period().max(1.0);
-            let taken =
-                gauge.effect.as_ref().map_or(0.0, |it| it.distribution().quantile(0.05, 1.0));
+            let taken = gauge
+                .effect
+                .as_ref()
+                .map_or(0.0, |it| it.distribution().quantile(1.0 - ASSURANCE, 1.0));
             let left = (gauge.threshold() - taken).max(LEAST_PART * gauge.threshold());
             let part = left / sharers(claim.gauge).max(1) as f64;
             (!is_silent && !victims.is_overruled(claim.gauge, now))

@@ -23,6 +23,8 @@ const TRIAL_EXCESS: f64 = 0.6;
 const RESTS: [f64; 2] = [2.0, 12.0];
 /// The least seconds of a slot. They cost no work, so they can be long enough to keep the log short.
 const SHORTEST_SLOT: f64 = 0.4;
+/// With fewer values in a slot, harm that lags would pass for less harm.
+const LEAST_VALUES: f64 = 3.0;
 /// The chance of being wrong that calls for another pair at once, where those are rare.
 const DOUBT: f64 = 0.02;
 
@@ -41,13 +43,15 @@ impl Experiment {
             .map(|it| it.0)
             .max();
         let hold = earlier.map_or(settings.hold, |it| it.saturating_mul(2).min(settings.max_hold));
+        // Where many each do a little harm, those that were let go may do a little too.
+        let rest = if conviction.jobs.len() > 1 { 0.0 } else { 0.9 };
         for (id, _) in &conviction.effects {
             let Some(gauge) = self.victims.get_mut(*id) else { continue };
             self.debt.forgive(gauge.shortest_slot());
             (gauge.alarm, gauge.is_audited, gauge.next_audit) = (None, true, now);
             let turnover = self.victims.turnover;
             self.victims.get_mut(*id).into_iter().for_each(|it| {
-                it.revise(now, turnover, |effect| effect.mix(1.0, Prior::open().or_none(0.9)))
+                it.revise(now, turnover, |effect| effect.mix(1.0, Prior::open().or_none(rest)))
             });
         }
         let cap = Cap::new(conviction, cause, hold, &self.victims, now);
@@ -124,7 +128,9 @@ impl Experiment {
             return;
         };
         let slot = slot.max(SHORTEST_SLOT).max(gauge.series.period());
-        let secs = if is_hidden && claim.effect.above(gauge.threshold() / 2.0) > 1.0 - DOUBT {
+        let secs = if cap.blank_since.is_some() {
+            slot * RESTS[1]
+        } else if is_hidden && claim.effect.above(gauge.threshold() / 2.0) > 1.0 - DOUBT {
             cap.rechecks += 1;
             let first = cap.hold.as_secs_f64().max(RESTS[1] * slot);
             (first * f64::from(1u32 << cap.rechecks.min(20)))
@@ -155,7 +161,9 @@ impl Experiment {
         let (gauge, lags) = (self.victims.get(claim.gauge)?, &self.jobs.lags);
         let within_limit = |share: f64| {
             let slot = stretch * most_telling(gauge, &claim.effect, lags, 0.0, share / 2.0);
-            slot.min(lags.longest_slot()).max(SHORTEST_SLOT)
+            slot.max(LEAST_VALUES * gauge.series.period())
+                .min(lags.longest_slot())
+                .max(SHORTEST_SLOT)
         };
         let design = Design {
             gauge: claim.gauge,
@@ -186,6 +194,7 @@ impl Experiment {
                 .as_ref()
                 .filter(|(pair, _)| pair.arm().is_some())
                 .map_or(&[][..], |it| &it.0.design.jobs);
+            let share = cap.allowed_share(&self.jobs, settings);
             let is_frozen = cap.frozen_until.is_some_and(|until| now < until);
             for &job in cap.jobs.iter().filter(|job| !paired.contains(job)) {
                 let throttle = Limit::Throttled(cap.cpus(job, cap.share, &self.jobs, settings));
@@ -195,7 +204,8 @@ impl Experiment {
                     if is_frozen { Limit::Frozen } else { throttle },
                     Some(&cap.cause).filter(|_| cap.is_new),
                 );
-                plan.limit(job, (limit, purpose), cause, format_args!("{}", explain(cap, frame)));
+                let why = explain(cap, share, frame);
+                plan.limit(job, (limit, purpose), cause, format_args!("{why}"));
             }
             cap.is_new = false;
 
@@ -206,9 +216,15 @@ impl Experiment {
             let is_starved = allowed < settings.kill_below.0 * demand
                 && cap.must_stay_below(settings.kill_below.0)
                 && (cap.frozen_until.is_some() || self.jobs.steady_use(job) >= allowed / 4.0)
+                && cap.blank_since.is_none()
                 && !plan.limit_failed(job);
             cap.starved_since = is_starved.then(|| cap.starved_since.unwrap_or(now));
-            if cap.starved_since.is_some_and(|since| now.since(since) >= settings.kill_after) {
+            let due = cap.starved_since.map(|since| since + settings.kill_after);
+            let Some(due) = due.filter(|due| now >= *due) else { continue };
+            // The harm may have ended since the last pair.
+            if cap.claims.first().is_none_or(|claim| claim.updated < due) {
+                cap.next_pair = now;
+            } else {
                 let (percent, after) =
                     (100.0 * settings.kill_below.0, format_duration(settings.kill_after));
                 let why = format_args!(
@@ -221,13 +237,13 @@ impl Experiment {
     }
 }
 
-fn explain<'a>(cap: &'a Cap, frame: &'a Frame<'_>) -> impl fmt::Display + 'a {
+fn explain<'a>(cap: &'a Cap, share: f64, frame: &'a Frame<'_>) -> impl fmt::Display + 'a {
     fmt::from_fn(move |f| {
         let victim = cap.claims.first().and_then(|it| frame.executor(it.gauge.victim));
         let Some(victim) = victim.filter(|_| cap.ground != Ground::None) else {
             return f.write_str("production no longer needs the limit, so it is let go by a step");
         };
-        let [free, held] = [1.0, cap.share].map(|share| 100.0 * cap.loss_at(share));
+        let [free, held] = [1.0, share].map(|share| 100.0 * cap.loss_at(share));
         let aim = match cap.ground {
             Ground::Waiting => "keeps it from waiting for a CPU",
             Ground::Target => "keeps it to its target",

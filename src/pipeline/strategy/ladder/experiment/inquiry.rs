@@ -9,7 +9,7 @@ use super::debt::worth;
 use super::effect::{Effect, Prior};
 use super::pair::{Design, Observation};
 use super::search::{Outcome, Search};
-use super::victims::GaugeId;
+use super::victims::{Gauge, GaugeId};
 use super::{Experiment, Question};
 use crate::model::Finding;
 use crate::pipeline::{Contention, Frame, Plan};
@@ -21,6 +21,8 @@ impl Experiment {
     /// A missed target waits for no statistics: every free job is held at once.
     pub(super) fn heed_breach(&mut self, breach: &Contention, frame: &Frame<'_>, plan: &mut Plan) {
         let (now, id) = (frame.now(), self.victims.named_by(breach, frame));
+        let note = |it: &mut Gauge| it.breaches.note(now, it.series.period());
+        let is_unusual = self.victims.get_mut(id).is_some_and(note);
         let Some(gauge) = self.victims.get(id) else { return };
         let is_ours = self.pair.as_ref().is_some_and(|(pair, _)| !pair.design.are_running)
             || now < self.harmed_until;
@@ -39,8 +41,15 @@ impl Experiment {
         let is_thawed =
             |it: &&mut Cap| it.may_freeze && it.harms(id) && it.frozen_until <= Some(now);
         if let Some(cap) = self.caps.iter_mut().find(is_thawed) {
-            cap.frozen_until = Some(now + self.settings.max_freeze);
-            self.harmed_until = now + self.settings.patience;
+            // Between two freezes it runs for long enough to let go of what it holds.
+            if cap.frozen_until.is_none_or(|until| now >= until + RELIEF) {
+                cap.frozen_until = Some(now + self.settings.max_freeze);
+                self.harmed_until = now + self.settings.patience;
+            }
+            return;
+        }
+        // Once searches have come to nothing too often, a miss must outlast those that ended by themselves.
+        if !is_unusual && !self.waste.allows(1.0, gauge.shortest_slot(), now) {
             return;
         }
         let (least, most) = explanations(gauge, breach);
@@ -85,9 +94,14 @@ impl Experiment {
         plan: &mut Plan,
     ) -> Option<(Design, Question)> {
         let now = frame.now();
-        let search = self.search.as_mut().filter(|it| now >= it.starts)?;
+        let search = self.search.as_mut()?;
         let (id, cause) = (search.gauge, search.cause);
         let gauge = self.victims.get(id).filter(|_| frame.executor(id.victim).is_some());
+        let headroom = || gauge?.headroom(frame.value(cause.signal, id.victim)?);
+        search.may_freeze &= search.has_paired || headroom().is_none_or(|it| it < 0.0);
+        if now < search.starts {
+            return None;
+        }
         let Some(gauge) = gauge.filter(|it| !it.series.is_overdue(now.secs_since(it.series.last)))
         else {
             self.close_search(Some((Finding::Inconclusive, "its signal has stopped")), frame, plan);
@@ -95,6 +109,7 @@ impl Experiment {
         };
         if self.victims.is_overruled(id, now) {
             excuses.grant(&cause, now);
+            self.distrust(id.victim, now);
             self.close_search(
                 Some((Finding::Inconclusive, "it has a target of its own, which decides")),
                 frame,
@@ -114,9 +129,8 @@ impl Experiment {
         if gauge.series.last != now {
             return None;
         }
-        let headroom = frame.value(cause.signal, id.victim).and_then(|it| gauge.headroom(it));
-        let may_freeze =
-            *search.may_freeze.get_or_insert(cause.is_breach() && headroom < Some(0.0));
+        search.has_paired = true;
+        let may_freeze = search.may_freeze;
         if let Some((jobs, effect)) = search.next().map(|(jobs, effect)| (jobs, effect.clone())) {
             let slot = self.releasing_slot(gauge, &effect);
             return Some((
@@ -131,7 +145,7 @@ impl Experiment {
                 Some((Finding::Nobody, "no job brought the harm back when it was let go"))
             }
         };
-        if finding.is_some() && search.is_unrelieved {
+        if search.is_unrelieved {
             excuses.grant(&cause, now);
         }
         self.close_search(finding, frame, plan);

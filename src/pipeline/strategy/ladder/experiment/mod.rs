@@ -307,6 +307,8 @@ impl Experiment {
                         self.close_alarm(*id, false, frame, plan);
                     }
                 }
+                self.caps[place].note_pair(seen.iter().all(|it| it.0 != lead), now);
+                self.changed.push(lead.victim);
                 self.schedule(place, paused_secs, now);
             }
         }

@@ -37,7 +37,10 @@ enum Standing {
     Untested,
     /// If it is harmless, the harm must come from the next group.
     FirstHalf,
+    /// It must be, since nobody else is left.
     Harmful,
+    /// Its own pairs have shown harm, which is yet to be proved.
+    Shown,
     /// Several that each do too little harm to be told apart.
     Pool,
 }
@@ -51,6 +54,8 @@ struct Group {
 
 struct Test {
     group: Group,
+    /// It may end in a conviction.
+    is_confirming: bool,
     effect: Effect,
     pairs: u32,
     secs: f64,
@@ -82,15 +87,16 @@ pub(super) struct Search {
     /// The last is the next to be tested.
     waiting: Vec<Group>,
     test: Option<Test>,
-    /// Groups that do harm, but less than the budget.
+    /// Groups that do harm, but not much.
     slight: Vec<Group>,
     /// The group that was let go last, and the level below which the victim shows that to be a mistake.
     released: Option<(Group, f64)>,
     is_retesting: bool,
     /// The victim misses its target although every suspect is held.
     pub(super) is_unrelieved: bool,
-    /// Whether it did so before the first pair, so that pairs freeze.
-    pub(super) may_freeze: Option<bool>,
+    /// It did so in every value before the first pair, so pairs freeze.
+    pub(super) may_freeze: bool,
+    pub(super) has_paired: bool,
     pub(super) has_convicted: bool,
     pub(super) is_in_doubt: bool,
     /// The seconds for which the suspects have been held, on average.
@@ -100,12 +106,6 @@ pub(super) struct Search {
 
 fn subjects(suspects: &Suspects) -> Vec<Subject> {
     suspects.iter().map(|it| it.0).collect()
-}
-
-impl Group {
-    fn is_to_be_confirmed(&self) -> bool {
-        self.suspects.len() == 1 || self.standing == Standing::Pool
-    }
 }
 
 impl Search {
@@ -128,7 +128,8 @@ impl Search {
             released: None,
             is_retesting: false,
             is_unrelieved: false,
-            may_freeze: None,
+            may_freeze: cause.is_breach(),
+            has_paired: false,
             has_convicted: false,
             is_in_doubt: false,
             cost: 0.0,
@@ -156,14 +157,18 @@ impl Search {
     /// The jobs of the next pair, and what is believed of them. `None` when nobody is left to test.
     pub(super) fn next(&mut self) -> Option<(Vec<Subject>, &Effect)> {
         while self.test.is_none() {
-            let mut group = self.waiting.pop().or_else(|| self.pool())?;
-            if group.suspects.len() > 1 && group.standing == Standing::Harmful {
+            let group = self.waiting.pop().or_else(|| self.pool())?;
+            let (size, standing) = (group.suspects.len(), group.standing);
+            if size > 1 && matches!(standing, Standing::Harmful | Standing::Shown) {
                 self.split(group);
-            } else if !group.suspects.is_empty() {
-                let chance =
-                    if group.standing == Standing::Untested { SECOND_CULPRIT } else { 0.5 };
-                let effect = group.effect.of_part(chance);
-                self.test = Some(Test { group, effect, pairs: 0, secs: 0.0, others: Vec::new() });
+            } else if size > 0 {
+                // Beside slight groups, one job may be one of many, which are quicker to prove together.
+                let is_confirming = matches!(standing, Standing::Shown | Standing::Pool)
+                    || (size == 1 && self.slight.is_empty());
+                let chance = if standing == Standing::Untested { SECOND_CULPRIT } else { 0.5 };
+                let (effect, others) = (group.effect.of_part(chance), Vec::new());
+                self.test =
+                    Some(Test { group, is_confirming, effect, pairs: 0, secs: 0.0, others });
             }
         }
         self.test.as_ref().map(|test| (subjects(&test.group.suspects), &test.effect))
@@ -182,12 +187,12 @@ impl Search {
         self.waiting.push(Group { suspects: rest, standing: Standing::FirstHalf, effect });
     }
 
-    /// Many slight groups are tried together. A few can still be split.
+    /// Many slight groups are tried together. A few can still be split, or tried alone.
     fn pool(&mut self) -> Option<Group> {
         if self.slight.len() < SMALLEST_POOL {
             let (place, _) =
                 self.slight.iter().enumerate().max_by_key(|(_, it)| it.suspects.len())?;
-            return (self.slight[place].suspects.len() > 1).then(|| self.slight.remove(place));
+            return Some(self.slight.remove(place));
         }
         let mut pool = self.slight.pop()?;
         pool.suspects.extend(self.slight.drain(..).flat_map(|it| it.suspects));
@@ -197,7 +202,7 @@ impl Search {
 
     /// Whether the pair under way may end in a conviction, and so matters to every victim.
     pub(super) fn is_confirming(&self) -> bool {
-        self.test.as_ref().is_some_and(|test| test.group.is_to_be_confirmed())
+        self.test.as_ref().is_some_and(|test| test.is_confirming)
     }
 
     pub(super) fn learn_of_other(&mut self, id: GaugeId, gauge: &Gauge, pair: &Observation) {
@@ -226,24 +231,26 @@ impl Search {
             return None;
         }
         let test = self.test.as_mut()?;
-        let (is_confirming, standing) = (test.group.is_to_be_confirmed(), test.group.standing);
+        let (is_confirming, standing) = (test.is_confirming, test.group.standing);
         (test.pairs, test.secs) = (test.pairs + 1, test.secs + secs);
         if let Some(pair) = pair {
             test.effect.update(pair, if is_confirming { IS_RESTING } else { 0.0 });
             self.is_unrelieved = gauge.headroom(pair.values[0]).is_some_and(|it| it < 0.0);
         }
         let harm = test.effect.above(MATERIAL * gauge.threshold());
-        let is_last = matches!(standing, Standing::Harmful | Standing::Pool) && !self.has_convicted;
+        let is_last =
+            !matches!(standing, Standing::Untested | Standing::FirstHalf) && !self.has_convicted;
         let clear = if is_last { ACQUITTAL_ERROR } else { SEARCH_ERROR };
         let (sure, (most_pairs, most_secs)) = match is_confirming {
             true => (CONVICTION_ERROR, CONFIRMATION_LENGTH),
             false => (SEARCH_ERROR, SEARCH_LENGTH),
         };
-        // One job that is within the budget is not worth proving.
-        let matters = if is_confirming { test.effect.above(gauge.threshold()) } else { harm };
+        // A job within the budget is not worth proving, nor a slight part in a miss that no hold mends.
+        let least = gauge.threshold() * if self.is_unrelieved { SLIGHT } else { 1.0 };
+        let matters = if is_confirming { test.effect.above(least) } else { harm };
         let is_sure = harm >= 1.0 - sure && (test.pairs >= LEAST_PAIRS || !is_confirming);
-        let is_slight =
-            standing != Standing::Pool && test.effect.above(SLIGHT * gauge.threshold()) < 0.5;
+        let is_slight = !matches!(standing, Standing::Shown | Standing::Pool)
+            && test.effect.above(SLIGHT * gauge.threshold()) < 0.5;
         if matters > clear && !is_sure && (test.pairs < most_pairs || test.secs < most_secs) {
             return None;
         }
@@ -262,7 +269,7 @@ impl Search {
             return Some(Outcome::Convicted(Conviction {
                 jobs,
                 pairs,
-                took_a_freeze: self.may_freeze == Some(true),
+                took_a_freeze: self.may_freeze && !self.is_unrelieved,
                 effects,
             }));
         }
@@ -276,7 +283,7 @@ impl Search {
                 least.map(|least| (Group { standing: Standing::Untested, ..group }, least));
             return Some(Outcome::Released(jobs, (harm / (1.0 - harm)).max(0.5)));
         }
-        (group.standing, group.effect) = (Standing::Harmful, effect);
+        (group.standing, group.effect) = (Standing::Shown, effect);
         if is_slight {
             self.slight.push(group);
         } else {

@@ -1,7 +1,7 @@
 //! What each victim is losing now: to the free jobs, and to the guilty at their limits.
 
 use super::Experiment;
-use super::effect::{Distribution, loss_of};
+use super::effect::{Distribution, Effect, Prior, loss_of};
 use crate::model::{Loss, Unmeasured};
 use crate::pipeline::plan::Measurement;
 use crate::pipeline::{Frame, Plan, Subject};
@@ -88,10 +88,11 @@ impl Experiment {
         let gauge = self.victims.get(id).filter(|it| it.is_audited)?;
         total.add(&gauge.effect.as_ref()?.distribution(), share);
         for cap in &self.caps {
-            total.add(
-                &cap.claim(id)?.distribution,
-                cap.running_share(&self.jobs, &self.settings, now),
-            );
+            let share = cap.running_share(&self.jobs, &self.settings, now);
+            match cap.claim(id) {
+                Some(claim) => total.add(&claim.distribution, share),
+                None => total.add(&Effect::new(Prior::open(), false).distribution(), share),
+            }
         }
         let meets_target =
             self.victims.meets_targets(victim, now) && !self.caps.iter().any(|it| it.harms(id));

@@ -82,6 +82,12 @@ impl World {
         self.steps.iter().rev().take(steps).map(share).sum::<f64>() / steps as f64
     }
 
+    /// In steps.
+    fn longest_freeze(&self, job: &str) -> usize {
+        let freezes = self.steps.split(|it| it.state(self.jobs[job].0).limit != Limit::Frozen);
+        freezes.map(<[_]>::len).max().unwrap()
+    }
+
     fn assert_reports(&self, truth: f64) {
         let loss = self.slowdowns().next_back().unwrap().loss;
         assert!(
@@ -239,6 +245,49 @@ fn only_a_job_that_has_starved_for_ten_minutes_is_killed() {
 }
 
 #[test]
+fn a_starved_job_whose_harm_has_ended_is_not_killed() {
+    for ends in [300.0, 420.0, 590.0] {
+        let mut world = settled(on_speed, 0.2, 1.0);
+        world.run(ends, |now, used| noise(now) / (1.0 + 20.0 * used("c")));
+        assert_eq!((world.guilty(), world.work("c", 100) < 0.05), (vec!["c"], true));
+        world.run(600.0, |now, _| noise(now));
+        assert!(world.times(Action::Kill).is_empty() && world.work("c", 500) > 0.97, "{ends}");
+    }
+}
+
+#[test]
+fn the_limit_of_a_job_that_now_wants_little_ends() {
+    for (power, wants) in [(20.0, 0.15), (20.0, 0.008), (0.5, 0.01)] {
+        let mut world = settled(on_speed, 0.2, 1.0);
+        world.run(60.0, |now, used| noise(now) / (1.0 + power * used("c")));
+        assert_eq!(world.guilty(), ["c"]);
+        world.jobs.get_mut("c").unwrap().1 = wants;
+        world.run(700.0, |now, _| noise(now));
+        assert!(world.times(Action::Kill).is_empty() && world.work("c", 2000) > 0.97, "{wants}");
+        world.assert_reports(0.0);
+    }
+}
+
+#[test]
+fn a_missed_target_that_no_freeze_mends_is_worth_none() {
+    let mut world = World::of(on_latency, 0.1, &SIX[..1]);
+    world.run(300.0, |now, used| noise(now) * (24.0 + 10.0 * used("a")));
+    assert_eq!(world.guilty(), ["a"]);
+    assert!((0.07..0.16).contains(&world.work("a", 1000)), "{}", world.work("a", 1000));
+}
+
+#[test]
+fn brief_misses_that_are_the_victims_own_soon_cost_nothing_and_hide_no_lasting_one() {
+    let own = |now: f64| noise(now) * if now % 40.0 < 1.05 { 40.0 } else { 10.0 };
+    let mut world = settled(on_latency, 0.1, 10.0);
+    world.run(2000.0, |now, _| own(now));
+    let work = SIX.iter().map(|it| world.work(it.0, 10_000)).sum::<f64>() / 6.0;
+    assert!(world.guilty().is_empty() && work > 0.975, "{work}");
+    world.run(5.0, |now, used| own(now) * (1.0 + 3.0 * used("a")));
+    assert!(SIX.iter().any(|it| world.work(it.0, 30) < 0.7));
+}
+
+#[test]
 fn a_pause_freezes_for_half_a_second_at_most() {
     for (period, freezes) in [(0.1, true), (1.0, false)] {
         let mut world = settled(on_speed, period, 1.0);
@@ -246,12 +295,7 @@ fn a_pause_freezes_for_half_a_second_at_most() {
             300.0,
             |now, used| if now % 20.0 < 5.0 { 0.6 } else { 1.0 } * harmed_by("c", 0.3)(now, used),
         );
-        let is_frozen: Vec<_> = world
-            .steps
-            .iter()
-            .map(|it| it.state(world.jobs["a"].0).limit == Limit::Frozen)
-            .collect();
-        let longest = is_frozen.split(|it| !it).map(<[bool]>::len).max().unwrap();
+        let longest = world.longest_freeze("a");
         assert!(
             (longest > 0) == freezes && longest as f64 * period < 0.51,
             "{longest} at {period} s"
@@ -269,13 +313,16 @@ fn a_missed_target_that_no_throttle_mends_is_worth_a_freeze() {
     let missed =
         world.steps.iter().rev().take(600).filter(|it| it.value(world.web, "x") > Some(20.0));
     assert!(missed.count() < 60);
+    // A pair's pause may follow on `max_freeze`.
+    assert!((100..=105).contains(&world.longest_freeze("d")));
 }
 
 #[test]
 fn a_missed_target_that_is_the_victims_own_is_soon_let_be() {
     let mut world = settled(on_latency, 0.1, 10.0);
     world.run(200.0, |now, _| 50.0 * noise(now));
-    assert!(world.guilty().is_empty() && world.work("a", 1800) > 0.97);
+    assert!(world.guilty().is_empty());
+    assert!(world.work("a", 1800) > 0.97);
 }
 
 #[test]

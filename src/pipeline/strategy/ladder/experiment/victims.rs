@@ -33,6 +33,36 @@ pub(super) struct Alarm {
     pub(super) is_announced: bool,
 }
 
+/// The spells in which a victim has missed a target.
+#[derive(Default)]
+pub(super) struct Breaches {
+    began: Time,
+    seen: Time,
+    /// The seconds of the longest, lately.
+    usual: f64,
+}
+
+impl Breaches {
+    /// Takes a miss, and says whether its spell has outlasted the usual.
+    pub(super) fn note(&mut self, now: Time, period: f64) -> bool {
+        if now.secs_since(self.seen) > one_spell(period) {
+            (self.usual, self.began) = (usual(self.usual, self.seen.secs_since(self.began)), now);
+        }
+        self.seen = now;
+        now.secs_since(self.began) >= self.usual
+    }
+}
+
+/// Reports that are at most so many seconds apart tell of one spell.
+pub(super) fn one_spell(period: f64) -> f64 {
+    (2.5 * period).max(1.0)
+}
+
+/// The seconds that spells usually last, once one of `secs` has ended.
+pub(super) fn usual(so_far: f64, secs: f64) -> f64 {
+    (0.97 * so_far).max(1.1 * secs)
+}
+
 pub(super) struct Gauge {
     pub(super) indicator: Indicator,
     pub(super) series: Series,
@@ -52,6 +82,7 @@ pub(super) struct Gauge {
     pub(super) news: [(f64, Time); 2],
     /// The seconds for which its alarms have lasted that ended by themselves.
     pub(super) usual_alarm: f64,
+    pub(super) breaches: Breaches,
 }
 
 impl Gauge {
@@ -249,6 +280,7 @@ impl Budgets {
             next_audit: frame.now(),
             alarm: None,
             usual_alarm: 0.0,
+            breaches: Breaches::default(),
             news: Default::default(),
         }
     }
