@@ -64,16 +64,16 @@ pub(super) struct Timeline {
     opened: BTreeMap<Chapter, Time>,
     /// The last estimate told of each agent, in tenths of a CPU.
     slack: BTreeMap<String, u64>,
-    /// Each agent's detectors that have reported.
-    alarms: BTreeSet<(String, String)>,
+    /// Each agent's detectors that have reported, and its corrections. A pause makes a limit come again.
+    told: BTreeSet<(String, String)>,
     news: News,
     framework_ids: Vec<String>,
 }
 
 impl Timeline {
     pub(super) fn new(out: SharedOutput, started: Time) -> Self {
-        let (opened, slack, alarms, news, framework_ids) = Default::default();
-        Self { out, started, opened, slack, alarms, news, framework_ids }
+        let (opened, slack, told, news, framework_ids) = Default::default();
+        Self { out, started, opened, slack, told, news, framework_ids }
     }
 
     pub(super) fn opened(&self, chapter: Chapter) -> Option<Time> {
@@ -122,17 +122,17 @@ impl Timeline {
         match event {
             Event::Estimate { cpus } if self.opened(Chapter::ProductionStarts).is_some() => {
                 let tenths = (cpus.0 * 10.0) as u64;
-                let told = self.slack.entry(tick.agent.clone()).or_default();
+                let known = self.slack.entry(tick.agent.clone()).or_default();
                 // Only its coming and going, since it wavers as tasks start.
-                let is_news = if *told == 0 { tenths >= 2 } else { cpus.0 == 0.0 };
+                let is_news = if *known == 0 { tenths >= 2 } else { cpus.0 == 0.0 };
                 if is_news {
-                    *told = tenths;
+                    *known = tenths;
                     self.open(Chapter::SlackIsFound, tick.time);
                 }
                 is_news
             }
             Event::Contention(report) => {
-                self.alarms.insert((tick.agent.clone(), report.evidence.detector.to_string()))
+                self.told.insert((tick.agent.clone(), report.evidence.detector.to_string()))
             }
             Event::Slowdown(_) => {
                 self.open(Chapter::SlowdownIsMeasured, tick.time);
@@ -144,7 +144,8 @@ impl Timeline {
                 } else if correction.action.is_limit() {
                     self.open(Chapter::BatchIsRestrained, tick.time);
                 }
-                true
+                let what = format!("{} {}", correction.action.verb(), correction.target);
+                self.told.insert((tick.agent.clone(), what))
             }
             Event::Outcome(outcome) => outcome.status == Status::Failed,
             Event::Notice(_) => true,
