@@ -35,7 +35,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
     pub(crate) cycles: u32,
     /// The service's working set. It should fit the shared cache, and not a core's own.
-    #[arg(long, default_value_t = 2048, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..))]
     pub(crate) working_set_kib: u32,
     /// What the streamer copies, over and over. It should be far more than the shared cache.
     #[arg(long, default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]

@@ -91,6 +91,12 @@ impl ResultCheck {
     pub(super) fn follow(&mut self, tick: &Tick<'_>) {
         for &Correction { slot, action, ref target, .. } in tick.corrections() {
             let open = self.open.entry(slot).or_default();
+            // A throttle that is ordered again, for a new reason, changes nothing on the host.
+            if action.is_limit()
+                && open.actions.iter().rfind(|it| it.limit().is_some()) == Some(&action)
+            {
+                continue;
+            }
             let is_replaced = |old: &Action| match (old, action) {
                 (Action::Throttle { .. }, Action::Freeze) => false,
                 _ => *old == action || (old.limit().is_some() && action.limit().is_some()),

@@ -37,8 +37,10 @@ fn assert_throttle_helps(sandbox: &Sandbox) {
     let web = sandbox.start_on(SHARED_CPU, "prod/web", SPIN);
     sandbox.start("batch/db", Workload::Sleep);
     sandbox.start("batch/idle", Workload::Sleep);
-    let sidecar =
-        watch(sandbox, &["--enforce", "--production", &sandbox.id("batch/db")]).on_cpu(0).start();
+    let (directory, db) = (tempfile::tempdir().unwrap(), sandbox.id("batch/db"));
+    let recording = directory.path().join("run.jsonl");
+    let flags = ["--enforce", "--production", &db, "--record", recording.to_str().unwrap()];
+    let sidecar = watch(sandbox, &flags).on_cpu(0).start();
     arrival(&sidecar, &sandbox.id("prod/web"));
     let job = sandbox.start_on(SHARED_CPU, "batch/job", SPIN);
 
@@ -56,6 +58,7 @@ fn assert_throttle_helps(sandbox: &Sandbox) {
     let_samples_pass(&sidecar, 60);
     assert_eq!(limits(), [so_far[0], 0], "{}", sidecar.transcript());
     assert!(!sandbox.cgroup("batch").is_demoted() && web.is_alive() && job.is_alive());
+    assert_replays_equal(&sidecar, flags[4]);
 }
 
 fn in_a_mixed_subtree_the_neighbour_is_throttled_and_that_helps() {

@@ -95,7 +95,7 @@ impl Experiment {
             for claim in &cap.claims {
                 let Some(gauge) = self.victims.get_mut(claim.gauge) else { continue };
                 let [low, high] = [0.1, 0.9].map(|chance| claim.distribution.quantile(chance, 1.0));
-                let chance = if low > 0.0 { 0.9 } else { 0.2 };
+                let chance = if low > 0.0 && cap.blank_since.is_none() { 0.9 } else { 0.2 };
                 gauge.revise(now, turnover, |effect| {
                     effect.mix(chance, Prior::between(low, 1.5 * high))
                 });
@@ -245,6 +245,7 @@ fn explain<'a>(cap: &'a Cap, share: f64, frame: &'a Frame<'_>) -> impl fmt::Disp
         };
         let [free, held] = [1.0, share].map(|share| 100.0 * cap.loss_at(share));
         let aim = match cap.ground {
+            _ if share > 1.2 * cap.share => "is the least that a throttle can do",
             Ground::Waiting => "keeps it from waiting for a CPU",
             Ground::Target => "keeps it to its target",
             Ground::Budget | Ground::None => "keeps it within its budget",

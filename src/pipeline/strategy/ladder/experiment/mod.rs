@@ -43,7 +43,7 @@ use crate::pipeline::{Contention, Frame, PerExecutor, Plan, Signal, Subject, Wir
 /// A longer pause is made with a quota, since a frozen job answers nobody.
 const LONGEST_FREEZE: Duration = Duration::from_millis(500);
 /// The seconds of a slot in which a job is let go that makes production wait for a CPU.
-const WAITING_SLOT: f64 = 0.08;
+const WAITING_SLOT: f64 = 0.04;
 /// How long a detector may go on reporting the harm of a pair.
 const AFTERMATH: Duration = Duration::from_millis(500);
 const ROLL_CALL_EVERY: Duration = Duration::from_secs(1);

@@ -256,6 +256,22 @@ fn a_starved_job_whose_harm_has_ended_is_not_killed() {
 }
 
 #[test]
+fn a_hold_that_stays_as_the_limit_is_given_its_real_reason() {
+    // The coin decides whether the last pair leaves the job held.
+    for calm in 0..6 {
+        let mut world = settled(on_latency, 0.1, 10.0);
+        world.run(10.0 * f64::from(calm), |now, _| 10.0 * noise(now));
+        while world.guilty().is_empty() && world.now < 100.0 {
+            world.run(0.1, |now, used| noise(now) * (10.0 + 500.0 * used("c")));
+        }
+        assert!(
+            world.reasons().any(|it| it.contains("the least that a throttle can do")),
+            "{calm}"
+        );
+    }
+}
+
+#[test]
 fn the_limit_of_a_job_that_now_wants_little_ends() {
     for (power, wants) in [(20.0, 0.15), (20.0, 0.008), (0.5, 0.01)] {
         let mut world = settled(on_speed, 0.2, 1.0);
@@ -263,6 +279,7 @@ fn the_limit_of_a_job_that_now_wants_little_ends() {
         assert_eq!(world.guilty(), ["c"]);
         world.jobs.get_mut("c").unwrap().1 = wants;
         world.run(700.0, |now, _| noise(now));
+        assert!(world.slowdowns().rev().take(4).all(|it| it.loss.value < 0.1), "{wants}");
         assert!(world.times(Action::Kill).is_empty() && world.work("c", 2000) > 0.97, "{wants}");
         world.assert_reports(0.0);
     }
