@@ -119,8 +119,8 @@ impl Effect {
     /// What to expect of some of these jobs: with this `chance` much of the whole, and otherwise nothing.
     pub(super) fn of_part(&self, chance: f64) -> Self {
         let spread = |row: &Row| -> Row {
-            // From 0.6 to 1.2 times the whole, which looks larger for having been noticed.
-            let wholes = |cell: usize| &row[cell.saturating_sub(2).max(1)..(cell + 6).min(SIZES)];
+            // From 0.67 to 1.35 times the whole. Less would shrink a lone antagonist with each split.
+            let wholes = |cell: usize| &row[cell.saturating_sub(3).max(1)..(cell + 5).min(SIZES)];
             std::array::from_fn(|cell| f64::from(cell > 0) * wholes(cell).iter().sum::<f64>())
         };
         let mut part = Self { rows: self.rows.iter().map(spread).collect(), ..*self }.normalised();

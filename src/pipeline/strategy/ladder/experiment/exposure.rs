@@ -3,7 +3,7 @@
 /// The time constants that are considered, as multiples of the ladder's `patience`.
 pub(super) const LAGS: usize = 6;
 const MULTIPLES: [f64; LAGS] = [0.0, 0.0625, 0.125, 0.25, 0.5, 1.0];
-pub(super) const LAG_PRIOR: [f64; LAGS] = [0.2, 0.22, 0.24, 0.21, 0.09, 0.04];
+pub(super) const LAG_PRIOR: [f64; LAGS] = [0.12, 0.16, 0.25, 0.27, 0.15, 0.05];
 
 /// The time constants in seconds.
 #[derive(Clone, Copy)]
