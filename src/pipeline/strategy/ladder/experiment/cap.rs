@@ -6,7 +6,7 @@ use super::super::settings::Ladder;
 use super::effect::{Distribution, Effect, Prior, loss_of, size_of};
 use super::jobs::Jobs;
 use super::pair::Observation;
-use super::search::{CONVICTION_ERROR, Conviction, MATERIAL};
+use super::search::{CONVICTION_ERROR, Conviction, MATERIAL, SEARCH_ERROR};
 use super::victims::{Gauge, GaugeId, Victims};
 use crate::model::{Cpus, Time};
 use crate::pipeline::indicator::Kind;
@@ -28,7 +28,9 @@ pub(super) struct Claim {
     pub(super) gauge: GaugeId,
     pub(super) effect: Effect,
     pub(super) distribution: Distribution,
-    pub(super) updated: Time,
+    updated: Time,
+    /// When a pair last showed the harm by itself.
+    pub(super) shown: Time,
     /// How far the victim is within its own target while the jobs are paused.
     headroom: Option<f64>,
     /// Only a proven harm holds them back.
@@ -82,6 +84,7 @@ impl Claim {
             distribution: effect.distribution(),
             effect,
             updated: now,
+            shown: now,
             headroom: None,
             is_proven: false,
         };
@@ -198,6 +201,11 @@ impl Cap {
             .effect
             .age(gauge.lifetimes(now.secs_since(std::mem::replace(&mut claim.updated, now))));
         claim.effect.update(pair, 0.0);
+        let mut by_itself = Effect::new(Prior::open(), gauge.may_lag());
+        by_itself.update(pair, 0.0);
+        if by_itself.above(gauge.threshold()) >= 1.0 - SEARCH_ERROR {
+            claim.shown = now;
+        }
         let headroom = gauge.headroom(pair.values[0]);
         claim.headroom = headroom.map(|now| claim.headroom.map_or(now, |it| it + (now - it) / 4.0));
         claim.review(gauge);

@@ -221,8 +221,8 @@ impl Experiment {
             cap.starved_since = is_starved.then(|| cap.starved_since.unwrap_or(now));
             let due = cap.starved_since.map(|since| since + settings.kill_after);
             let Some(due) = due.filter(|due| now >= *due) else { continue };
-            // The harm may have ended since the last pair.
-            if cap.claims.first().is_none_or(|claim| claim.updated < due) {
+            // The harm may have ended since it was last seen.
+            if cap.claims.first().is_none_or(|claim| claim.shown < due) {
                 cap.next_pair = now;
             } else {
                 let (percent, after) =

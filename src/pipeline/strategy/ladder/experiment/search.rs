@@ -8,7 +8,7 @@ use crate::model::Time;
 use crate::pipeline::{Contention, Subject};
 
 /// The chances of error with which a group is let go or split. Later pairs mend either mistake.
-const SEARCH_ERROR: f64 = 0.1;
+pub(super) const SEARCH_ERROR: f64 = 0.1;
 /// The same for letting go of the last suspect, and for blaming it.
 const ACQUITTAL_ERROR: f64 = 0.03;
 pub(super) const CONVICTION_ERROR: f64 = 0.0002;

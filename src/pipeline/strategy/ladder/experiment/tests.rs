@@ -246,7 +246,7 @@ fn only_a_job_that_has_starved_for_ten_minutes_is_killed() {
 
 #[test]
 fn a_starved_job_whose_harm_has_ended_is_not_killed() {
-    for ends in [300.0, 420.0, 590.0] {
+    for ends in [300.0, 420.0, 560.0, 590.0] {
         let mut world = settled(on_speed, 0.2, 1.0);
         world.run(ends, |now, used| noise(now) / (1.0 + 20.0 * used("c")));
         assert_eq!((world.guilty(), world.work("c", 100) < 0.05), (vec!["c"], true));
