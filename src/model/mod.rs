@@ -9,6 +9,7 @@ mod event;
 mod executor;
 mod glob;
 mod hardware;
+mod reading;
 mod sample;
 mod slots;
 mod slowdown;
@@ -25,10 +26,10 @@ pub use event::{
 pub use executor::{Class, Executor, ExecutorId, Slot};
 pub(crate) use glob::Glob;
 pub use hardware::{Disk, DiskTraffic, Footprint, Hardware, Placement};
+pub use reading::{PerfWindow, Reading, RunQueue, Stall};
 pub(crate) use sample::is_default;
 pub use sample::{
-    ActionResult, Arrival, Command, Figure, MemoryLimit, NodeReading, PerfWindow, Reading,
-    RunQueue, Sample, Stall, Status,
+    ActionResult, Arrival, Command, Figure, MemoryLimit, NodeReading, Sample, Status,
 };
 pub(crate) use slots::Slots;
 pub use slowdown::{Loss, Slowdown, Unmeasured};
