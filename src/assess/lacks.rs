@@ -103,6 +103,9 @@ impl Seen {
         for reading in &sample.readings {
             self.cpu_use |= reading.cpu_time.is_some();
             self.counters |= reading.perf.is_some();
+            let has_waited = reading.cpu_waits.iter().any(|wait| wait.denied.0 > 0);
+            (self.waiting, self.both_pressures) =
+                (self.waiting | has_waited, self.both_pressures | has_waited);
             if let Some(stall) = reading.cpu_pressure {
                 self.waiting |= stall.some.0 > 0;
                 self.both_pressures |= stall.full != Some(stall.some);

@@ -228,7 +228,7 @@ pub fn cgroup(data: &[u8]) {
     let text = &*String::from_utf8_lossy(data);
     parse::field(text, "usage_usec");
     parse::pressure(text);
-    parse::cpu_list(text);
+    drop(text.parse::<crate::model::CpuSet>());
     assert!(Quota::parse(text).and_then(Quota::cpus).is_none_or(f64::is_finite));
     let Some((Ok(glob), id)) = text.split_once('\n').map(|(it, id)| (it.parse::<Glob>(), id))
     else {

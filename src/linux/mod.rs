@@ -37,5 +37,5 @@ pub(crate) use machine::Machine;
 pub(crate) use proc::ticks;
 pub(crate) use process::ProcessId;
 pub(crate) use process_tree::ProcessTree;
-pub(crate) use run_queue::RunQueueMeter;
+pub(crate) use run_queue::{Queueing, RunQueueMeter};
 pub(crate) use watch::TreeWatch;

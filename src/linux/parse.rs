@@ -41,19 +41,6 @@ pub(crate) fn schedstat(text: &str) -> Option<(u64, u64)> {
     (timeslices > 0).then_some((run, wait))
 }
 
-/// A list such as `0-3,8`.
-pub(crate) fn cpu_list(text: &str) -> Option<Vec<usize>> {
-    let mut cpus = Vec::new();
-    for range in text.trim().split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        cpus.extend((first.parse::<u16>().ok()?..=last.parse().ok()?).map(usize::from));
-        if cpus.len() > 1 << u16::BITS {
-            return None;
-        }
-    }
-    Some(cpus)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -71,11 +58,5 @@ mod tests {
         assert_eq!(pressure(old), Some(Stall { some: Nanos(12_000), full: None }));
         assert_eq!(pressure("some avg10=1.00 total=\n"), None);
         assert_eq!(pressure(""), None);
-    }
-
-    #[test]
-    fn cpu_lists_have_ranges_and_gaps() {
-        assert_eq!(cpu_list("0-2,8\n"), Some(vec![0, 1, 2, 8]));
-        assert_eq!(cpu_list("0-99999999999"), None);
     }
 }

@@ -1,91 +1,192 @@
-//! Run-queue wait of an executor's threads, for hosts without pressure files.
+//! How long some threads ran and queued, at a cost that does not grow with their number.
+//!
+//! A scan reads them all. Until the next, only the busiest few are read, and stand for the rest.
 
 use std::collections::BTreeMap;
 
-use rustix::process::Pid;
-use rustix::thread::{CpuSet, sched_getaffinity};
+use super::{DescriptorBudget, Host, HotFile, affinity, parse};
+use crate::model::{CpuSet, Nanos, RunQueue};
 
-use super::{DescriptorBudget, Dir, Host, HotFile, parse};
-use crate::model::RunQueue;
+/// The fewest threads that have this share of the demand are followed, up to so many.
+const COVERED: f64 = 0.95;
+const MOST_FOLLOWED: usize = 8;
+
+/// What threads did in one stretch of time.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Queueing {
+    /// The nanoseconds on a CPU, and those runnable without one.
+    pub(crate) run: f64,
+    pub(crate) wait: f64,
+    /// How many of them did either.
+    pub(crate) threads: f64,
+    /// The CPUs that they may run on.
+    pub(crate) cpus: usize,
+}
+
+impl Queueing {
+    pub(crate) fn demand(&self) -> f64 {
+        self.run + self.wait
+    }
+
+    pub(crate) fn scaled(self, scale: f64) -> Self {
+        Self { run: self.run * scale, wait: self.wait * scale, ..self }
+    }
+
+    /// The CPU time that others kept from them. `by_others` is the share of their waiting in which
+    /// none of their own held that CPU.
+    pub(crate) fn denied(&self, by_others: Option<f64>) -> f64 {
+        match by_others {
+            Some(1.0..) => self.wait,
+            // The first is exact while each CPU has one of them, and the second while each has several.
+            Some(share) => (share * self.wait).min(self.run * share / (1.0 - share)),
+            None => {
+                // While one runs, at most all that have no CPU of their own wait for it.
+                let crowding = (self.threads / self.cpus.max(1) as f64).max(1.0);
+                (self.wait - self.run * (crowding - 1.0)).max(0.0) / crowding
+            }
+        }
+    }
+
+    pub(crate) fn add_to(&self, total: &mut RunQueue) {
+        total.run = Nanos(total.run.0.saturating_add(self.run as u64));
+        total.wait = Nanos(total.wait.0.saturating_add(self.wait as u64));
+        (total.active_threads, total.cpus_allowed) = (self.threads as u32, self.cpus as u32);
+    }
+
+    /// Adds a thread's growth, and returns its demand.
+    fn count(&mut self, now: (u64, u64), before: (u64, u64)) -> f64 {
+        let [run, wait] =
+            [(now.0, before.0), (now.1, before.1)].map(|(a, b)| a.saturating_sub(b) as f64);
+        (self.run, self.wait) = (self.run + run, self.wait + wait);
+        self.threads += f64::from(u8::from(run + wait > 0.0));
+        run + wait
+    }
+}
 
 #[derive(Debug)]
-struct Thread {
+struct Followed {
     schedstat: HotFile,
-    /// Its run and wait time when it was last read.
-    last: Option<(u64, u64)>,
-    /// Asked for when it first runs after a listing.
-    affinity: Option<CpuSet>,
+    last: (u64, u64),
 }
 
 /// Sums each thread's differences, because a thread that exits takes its totals with it.
 #[derive(Debug, Default)]
 pub(crate) struct RunQueueMeter {
-    threads: BTreeMap<i32, Thread>,
-    total: RunQueue,
+    /// Every thread's run and wait time at the last scan.
+    scanned: BTreeMap<i32, (u64, u64)>,
+    followed: Vec<Followed>,
+    /// The demand of all at that scan, as a multiple of theirs.
+    scale: f64,
+    cpus: usize,
 }
 
 impl Host {
     /// A thread's run and wait time in nanoseconds.
-    pub(super) fn schedstat(&self, thread: &str) -> Option<(u64, u64)> {
-        parse::schedstat(&self.proc_text(format!("{thread}/schedstat"))?)
+    pub(crate) fn schedstat(&self, thread: impl std::fmt::Display) -> Option<(u64, u64)> {
+        let mut file = HotFile::new(self.proc.join(format!("{thread}/schedstat")));
+        parse::schedstat(file.read(&DescriptorBudget::of(0), &mut [0; 96])?)
     }
 }
 
 impl RunQueueMeter {
-    /// Finds the threads in and below a cgroup, which costs more than reading them.
-    pub(crate) fn list(&mut self, host: &Host, cgroup: &Dir, is_v2: bool) {
-        let dirs = cgroup.subtree().unwrap_or_default();
-        self.set_threads(host, dirs.iter().flat_map(|dir| dir.threads(is_v2).unwrap_or_default()));
+    /// How many threads the last scan could read.
+    pub(crate) fn threads(&self) -> usize {
+        self.scanned.len()
     }
 
-    pub(crate) fn read_threads(
-        &mut self,
-        host: &Host,
-        ids: impl Iterator<Item = i32>,
-    ) -> Option<RunQueue> {
-        self.set_threads(host, ids);
-        self.read(&DescriptorBudget::of(0))
+    /// Whether the threads that are followed leave out much.
+    pub(crate) fn is_sample(&self) -> bool {
+        self.scale * COVERED > 1.0
     }
 
-    fn set_threads(&mut self, host: &Host, ids: impl Iterator<Item = i32>) {
-        let mut before = std::mem::take(&mut self.threads);
-        for id in ids {
-            let new = || Thread {
-                schedstat: HotFile::modest(host.proc.join(format!("{id}/schedstat"))),
-                last: None,
-                affinity: None,
-            };
-            let thread = || Thread { affinity: None, ..before.remove(&id).unwrap_or_else(new) };
-            self.threads.entry(id).or_insert_with(thread);
+    /// What all of `ids` have done since the last scan, or since they started. `None` if none can be read.
+    pub(crate) fn scan(&mut self, host: &Host, ids: impl Iterator<Item = i32>) -> Option<Queueing> {
+        let now = ids.filter(|id| *id > 0).filter_map(|id| Some((id, host.schedstat(id)?)));
+        let before = std::mem::replace(&mut self.scanned, now.collect());
+        let mut all = Queueing::default();
+        let demand = |(&id, &now): (&i32, &(u64, u64))| {
+            (all.count(now, before.get(&id).copied().unwrap_or_default()), id, now)
+        };
+        let mut busy: Vec<_> = self.scanned.iter().map(demand).filter(|it| it.0 > 0.0).collect();
+        // Those that ran last are the likeliest to run next, so a stretch of rest changes nothing.
+        if !busy.is_empty() {
+            self.cpus = busy.iter().filter_map(|it| affinity::of(it.1)).collect::<CpuSet>().len();
+            busy.sort_by(|a, b| b.0.total_cmp(&a.0));
+            let mut covered = 0.0;
+            self.followed.clear();
+            for (demand, id, last) in busy.into_iter().take(MOST_FOLLOWED) {
+                if covered < COVERED * all.demand() {
+                    let schedstat = HotFile::modest(host.proc.join(format!("{id}/schedstat")));
+                    self.followed.push(Followed { schedstat, last });
+                    covered += demand;
+                }
+            }
+            self.scale = all.demand() / covered;
         }
+        (!self.scanned.is_empty()).then_some(Queueing { cpus: self.cpus, ..all })
     }
 
-    /// Reads the threads of the last listing.
-    pub(crate) fn read(&mut self, budget: &DescriptorBudget) -> Option<RunQueue> {
-        let (total, mut allowed, mut buffer) = (&mut self.total, None, [0; 96]);
-        total.active_threads = 0;
-        self.threads.retain(|&id, thread| {
-            let text = thread.schedstat.read(budget, &mut buffer);
-            let Some(now) = text.and_then(parse::schedstat) else { return false };
-            let Some((run, wait)) = thread.last.replace(now).filter(|&before| before != now) else {
-                return true;
-            };
-            total.run.0 = total.run.0.saturating_add(now.0.saturating_sub(run));
-            total.wait.0 = total.wait.0.saturating_add(now.1.saturating_sub(wait));
-            total.active_threads += 1;
-            let ask = || sched_getaffinity(Some(Pid::from_raw(id.max(0))?)).ok();
-            thread.affinity = thread.affinity.or_else(ask);
-            allowed = allowed.into_iter().chain(thread.affinity).reduce(union);
-            true
+    /// What all have done since the last read, to judge by those that are followed. A wait shows only
+    /// once it is over.
+    pub(crate) fn read(&mut self, budget: &DescriptorBudget) -> Queueing {
+        let (mut few, mut buffer) = (Queueing::default(), [0; 96]);
+        self.followed.retain_mut(|thread| {
+            let now = thread.schedstat.read(budget, &mut buffer).and_then(parse::schedstat);
+            now.map(|now| few.count(now, std::mem::replace(&mut thread.last, now))).is_some()
         });
-        total.cpus_allowed = allowed.map_or(0, |allowed| allowed.count());
-        (!self.threads.is_empty()).then_some(*total)
+        Queueing {
+            threads: (few.threads * self.scale).round(),
+            cpus: self.cpus,
+            ..few.scaled(self.scale)
+        }
     }
 }
 
-fn union(mut all: CpuSet, more: CpuSet) -> CpuSet {
-    if all != more {
-        (0..CpuSet::MAX_CPU).filter(|&cpu| more.is_set(cpu)).for_each(|cpu| all.set(cpu));
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::linux::fixture::Fixture;
+
+    fn share(threads: f64, run: f64, wait: f64, by_others: Option<f64>) -> f64 {
+        let denied = Queueing { run, wait, threads, cpus: 1 }.denied(by_others);
+        denied / (run + denied)
     }
-    all
+
+    #[test]
+    fn half_a_cpu_that_others_take_is_half_of_the_demand_however_many_threads_queue_for_it() {
+        for (threads, wait) in [(1.0, 0.5), (2.0, 1.5), (1000.0, 999.5)] {
+            let by_others = if threads == 1.0 { 1.0 } else { 0.5 };
+            assert_eq!([Some(by_others), None].map(|it| share(threads, 0.5, wait, it)), [0.5; 2]);
+        }
+    }
+
+    #[test]
+    fn threads_that_wait_only_for_each_other_are_denied_nothing() {
+        assert_eq!([Some(0.0), None].map(|it| share(4.0, 1.0, 3.0, it)), [0.0; 2]);
+    }
+
+    #[test]
+    fn a_few_threads_stand_for_a_thousand_and_the_idle_are_not_read() {
+        let fixture = Fixture::new(true);
+        let (host, budget) = (fixture.host(), DescriptorBudget::of(100));
+        let write = |ids: std::ops::Range<i32>, run: u64, wait: u64| {
+            ids.for_each(|id| {
+                fixture.set_proc(&format!("{id}/schedstat"), &format!("{run} {wait} 1"))
+            });
+        };
+        let mut meter = RunQueueMeter::default();
+        write(1000..2000, 30, 10);
+        meter.scan(&host, 1000..2000);
+        write(1000..2000, 40, 40);
+        let all = meter.read(&budget);
+        assert_eq!((meter.followed.len(), all.run, all.wait), (MOST_FOLLOWED, 10_000.0, 30_000.0));
+
+        meter.scan(&host, 1000..2000);
+        write(1500..1502, 140, 40);
+        assert_eq!(
+            meter.scan(&host, 1000..2000).map(|it| (it.run, it.threads)),
+            Some((200.0, 2.0))
+        );
+        assert_eq!((meter.followed.len(), meter.scale), (2, 1.0));
+    }
 }

@@ -26,7 +26,7 @@ pub use event::{
 pub use executor::{Class, Executor, ExecutorId, Slot};
 pub(crate) use glob::Glob;
 pub use hardware::{Disk, DiskTraffic, Footprint, Hardware, Placement};
-pub use reading::{PerfWindow, Reading, RunQueue, Stall};
+pub use reading::{CpuWait, PerfWindow, Reading, RunQueue, Stall};
 pub(crate) use sample::is_default;
 pub use sample::{
     ActionResult, Arrival, Command, Figure, MemoryLimit, NodeReading, Sample, Status,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Cpus, Footprint, Nanos, Slot, Time};
+use super::{Bytes, Cpus, Footprint, Nanos, Slot, Time, is_default};
 
 /// One executor's raw figures. Counters run from any starting point; `None` means not known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,6 +38,9 @@ pub struct Reading {
     /// The longest period of those quotas. Throttling shows in the counters at most this late.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota_period: Option<Nanos>,
+    /// What others kept from it: one entry, or one for each container where those have quotas.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cpu_waits: Vec<CpuWait>,
     /// Counters of CPU pressure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_pressure: Option<Stall>,
@@ -94,6 +97,39 @@ pub struct PerfWindow {
     /// Last-level cache misses.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_misses: Option<u64>,
+}
+
+/// How much of its demand for CPU an executor, or one container of it, has had.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CpuWait {
+    /// Tells the containers of one executor apart.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub container: u64,
+    /// Counter of time on a CPU.
+    pub run: Nanos,
+    /// Counter of time in which it wanted a CPU that none of its own threads held.
+    pub denied: Nanos,
+    /// It grows whenever a quota holds this container back. Without it, the executor's counters tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throttles: Option<u64>,
+}
+
+impl CpuWait {
+    /// One that wants fewer CPUs than this counts as wanting so many. Next to a few microseconds of
+    /// work, the wait for any neighbour's few microseconds would look like starvation.
+    pub(crate) const LEAST_DEMAND: f64 = 0.25;
+
+    /// Takes nanoseconds.
+    pub(crate) fn add(&mut self, run: f64, denied: f64) {
+        self.run = Nanos(self.run.0.saturating_add(run as u64));
+        self.denied = Nanos(self.denied.0.saturating_add(denied as u64));
+    }
+
+    /// The share of a demand that was denied, from the rates of the two counters.
+    pub(crate) fn share(run: f64, denied: f64) -> f64 {
+        denied / (run + denied).max(Self::LEAST_DEMAND)
+    }
 }
 
 /// The `total=` counters of a pressure file.

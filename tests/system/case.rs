@@ -38,6 +38,8 @@ pub(crate) enum Place {
     GuestPmu,
     /// On the host, and in the guest that has 32 CPUs.
     HostAndWide,
+    /// On the host, and in the guests of 2 and of 32 CPUs.
+    AnySize,
     Wide,
     /// On the host, with `--ignored`. It takes minutes, and may need `.ci/install-wide`.
     OnRequest,
@@ -92,11 +94,18 @@ impl Case {
             (machine, self.place),
             (
                 Machine::Host { .. },
-                Place::Host | Place::HostAndGuest | Place::HostAndWide | Place::OnRequest
-            ) | (Machine::Guest(Boot::Wide), Place::HostAndWide | Place::Wide)
+                Place::Host
+                    | Place::HostAndGuest
+                    | Place::HostAndWide
+                    | Place::AnySize
+                    | Place::OnRequest
+            ) | (Machine::Guest(Boot::Wide), Place::HostAndWide | Place::AnySize | Place::Wide)
                 | (Machine::Host { has_pmu: true, .. }, Place::Pmu)
                 | (Machine::Host { has_v1: true, .. }, Place::HostV1)
-                | (Machine::Guest(Boot::Portable), Place::HostAndGuest | Place::Guest)
+                | (
+                    Machine::Guest(Boot::Portable),
+                    Place::HostAndGuest | Place::AnySize | Place::Guest
+                )
                 | (Machine::Guest(Boot::Pmu), Place::Pmu | Place::GuestPmu)
         );
         let run = self.run;

@@ -7,6 +7,7 @@ mod browser;
 mod case;
 mod churn;
 mod confining;
+mod counting;
 mod disputes;
 mod emulated;
 mod killing;
@@ -23,8 +24,10 @@ mod resctrl;
 mod rig;
 mod rig_checks;
 mod scene;
+mod sensing;
 mod shared_data;
 mod soak;
+mod waiting;
 mod watcher;
 
 use std::process::ExitCode;
@@ -41,6 +44,8 @@ const GROUPS: &[(&str, &[Case])] = &[
     ("recovery", recovery::CASES),
     ("operating", operating::CASES),
     ("policy", policy::CASES),
+    ("counting", counting::CASES),
+    ("waiting", waiting::CASES),
     ("confining", confining::CASES),
     ("disputes", disputes::CASES),
     ("resctrl", resctrl::CASES),

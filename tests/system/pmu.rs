@@ -6,13 +6,16 @@ use perf_event::events::Hardware;
 use serde_json::Value;
 
 use crate::case::cases;
-use crate::rig::{Pinned, Sandbox, Sidecar, Workload};
+use crate::rig::{Pinned, Sandbox, Sidecar, Workload, slackwater};
 use crate::scene::{SOON, assert_replays_equal, outcome, watch};
+use crate::sensing::{cpus, perf_descriptors};
 
 cases![
     Pmu: known_loop_executes_the_instructions_it_claims,
     GuestPmu: emulated_pmu_counts_two_cycles_an_instruction,
     Pmu: each_cgroups_instructions_are_read_within_two_percent,
+    Pmu: so_they_are_by_counters_of_their_own_where_descriptors_are_too_few_for_groups,
+    Pmu: the_self_test_proves_the_counters,
     Pmu: a_fall_in_instructions_a_second_leads_to_a_kill,
     GuestPmu: counters_that_hardly_run_give_no_value_and_no_action,
 ];
@@ -42,9 +45,9 @@ fn count_over_known_loop(event: Hardware) -> f64 {
 }
 
 /// `serenity-ips.toml` at ten samples a second, with an estimate on each to count them by.
-fn watch_ips(sandbox: &Sandbox, recording: &str) -> Sidecar {
+fn watch_ips(sandbox: &Sandbox, recording: &str, more: &[&str]) -> Sidecar {
     let settings = ["source.interval=100ms", "source.sweep_interval=0s", "estimator.type=slack"];
-    let settings = settings.into_iter().flat_map(|setting| ["--set", setting]);
+    let settings = settings.iter().chain(more).flat_map(|setting| ["--set", setting]);
     let arguments: Vec<_> = ["--enforce", "--config", "serenity-ips", "--record", recording]
         .into_iter()
         .chain(settings)
@@ -77,22 +80,37 @@ fn scratch() -> (tempfile::TempDir, String) {
 }
 
 fn each_cgroups_instructions_are_read_within_two_percent() {
+    assert_loops_are_counted(&[], 3);
+}
+
+fn so_they_are_by_counters_of_their_own_where_descriptors_are_too_few_for_groups() {
+    assert_loops_are_counted(&[&format!("source.perf_descriptors={}", 2 * cpus())], 2);
+}
+
+fn the_self_test_proves_the_counters() {
+    let _one_cpu = Pinned::to(0);
+    let finished = slackwater(["doctor", "--self-test"]);
+    print!("{}", finished.stdout);
+    assert!(finished.status.success() && !finished.stdout.contains("FAILED"), "{finished:?}");
+    let doctor = slackwater(["doctor"]).stdout;
+    assert!(
+        doctor.lines().any(|it| it.contains("ipc") && it.contains("switch sampling")),
+        "{doctor}"
+    );
+}
+
+fn assert_loops_are_counted(settings: &[&str], descriptors_a_cpu: usize) {
     // QEMU has one instruction count for all its CPUs, so work on another would be counted too.
     let _one_cpu = Pinned::to(0);
     let (sandbox, (_files, recording)) = (Sandbox::new(), scratch());
     let loops = [("prod/a", 100_000_000), ("prod/b", 300_000_000)];
     let workloads =
         loops.map(|(name, instructions)| sandbox.start(name, Workload::KnownLoop { instructions }));
-    let sidecar = watch_ips(&sandbox, &recording);
-    await_samples(&sidecar, 1);
+    let sidecar = watch_ips(&sandbox, &recording, settings);
+    await_samples(&sidecar, 2);
 
-    let descriptors = fs::read_dir(format!("/proc/{}/fd", sidecar.pid()))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let counters: Vec<_> = descriptors
-        .filter(|link| fs::read_link(link).is_ok_and(|to| to.ends_with("anon_inode:[perf_event]")))
-        .collect();
-    assert!(!counters.is_empty());
+    let counters = perf_descriptors(&sidecar);
+    assert_eq!(counters.len(), descriptors_a_cpu * cpus());
     for link in counters {
         let info = fs::read_to_string(link.to_str().unwrap().replace("/fd/", "/fdinfo/")).unwrap();
         let flags = info.lines().find_map(|line| line.strip_prefix("flags:")).unwrap().trim();
@@ -116,7 +134,7 @@ fn each_cgroups_instructions_are_read_within_two_percent() {
 fn a_fall_in_instructions_a_second_leads_to_a_kill() {
     let (sandbox, (_files, recording)) = (Sandbox::new(), scratch());
     let web = sandbox.start_on(0, "prod/web", Workload::Spin { threads: 1 });
-    let sidecar = watch_ips(&sandbox, &recording);
+    let sidecar = watch_ips(&sandbox, &recording, &[]);
     await_samples(&sidecar, 14);
     assert!(
         sidecar.events().iter().all(|event| event["event"] != "contention"),
@@ -138,7 +156,7 @@ fn counters_that_hardly_run_give_no_value_and_no_action() {
     let (sandbox, (_files, recording)) = (Sandbox::new(), scratch());
     sandbox.start_on(0, "prod/web", Workload::Spin { threads: 1 });
     let job = sandbox.start("batch/job", Workload::Sleep);
-    let sidecar = watch_ips(&sandbox, &recording);
+    let sidecar = watch_ips(&sandbox, &recording, &[]);
     let healthy = await_samples(&sidecar, 12);
 
     // Pinned rivals leave ours no time at all. So many that take turns leave it about a twentieth.

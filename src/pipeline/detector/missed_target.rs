@@ -69,7 +69,7 @@ impl Blueprint<dyn Detector> for MissedTarget {
             let values = frame.values(input);
             for &victim in frame.updated_protected(input) {
                 let (alarm, missing) = victims.entry(victim, Default::default);
-                let value = missing.check(values.get(victim), victim, out);
+                let value = missing.check(values.get(victim), frame.now(), victim, out);
                 let Some(firing) =
                     alarm.update(&rule, frame.moment, value.map(|value| sign * value))
                 else {

@@ -60,7 +60,7 @@ pub(super) fn per_victim<A: Analyzer>(input: Signal, analyzer: A) -> Box<dyn Det
                 last_value_at: now,
                 tracking_since: None,
             });
-            let Some(value) = victim.missing.check(values.get(subject), subject, out) else {
+            let Some(value) = victim.missing.check(values.get(subject), now, subject, out) else {
                 if victim.tracking_since.is_some_and(|since| now.since(since) < timeout) {
                     out.still_unresolved();
                 }

@@ -46,7 +46,7 @@ impl Detector for Running {
     fn run(&mut self, frame: &Frame<'_>, out: &mut Findings) {
         for &subject in frame.updated(self.input) {
             let missing = self.missing.entry(subject, MissingValues::default);
-            missing.check(frame.value(self.input, subject), subject, out);
+            missing.check(frame.value(self.input, subject), frame.now(), subject, out);
         }
         let Some(cpus) = frame.node(self.node_cpus) else { return };
         let used = self.used(frame);

@@ -3,55 +3,109 @@
 use std::collections::VecDeque;
 
 use super::cumulative::Meter;
-use crate::model::{Nanos, Reading, RunQueue, Time};
+use crate::model::{CpuWait, Nanos, Reading, RunQueue, Time};
 use crate::pipeline::{Filter, PerExecutor, filter_fn};
 
 /// The kernel's longest quota period.
 const LONGEST_PERIOD_SECS: f64 = 1.0;
+/// A container that no reading has had for this long has gone.
+const FORGOTTEN_SECS: f64 = 60.0;
+/// No pod has more, and a damaged recording must not cost their square.
+const MOST_CONTAINERS: usize = 256;
+
+/// Keeps values back until it is known that no quota caused them.
+#[derive(Default)]
+struct Unconfirmed<T> {
+    throttled: (Option<Nanos>, Option<u64>),
+    /// With the ends of their intervals.
+    values: VecDeque<(Time, T)>,
+}
+
+impl<T> Unconfirmed<T> {
+    /// `throttles` is a container's own counter, if it has one.
+    fn next(&mut self, reading: &Reading, throttles: Option<u64>, value: Option<T>) -> Option<T> {
+        let time = reading.time?;
+        let throttled = match throttles {
+            Some(_) => (None, throttles),
+            None => (reading.throttled_time, reading.throttled_periods),
+        };
+        if std::mem::replace(&mut self.throttled, throttled) != throttled {
+            self.values.clear();
+            return None;
+        }
+        // The kernel counts a throttle at the end of the period, well after its stall shows.
+        let Some(period @ Nanos(1..)) = reading.quota_period else {
+            self.values.clear();
+            return value;
+        };
+        let period = period.as_secs().min(LONGEST_PERIOD_SECS);
+        reading.throttled_time?;
+        if self.values.back().is_some_and(|&(end, _)| end > time) {
+            self.values.clear();
+        }
+        self.values.extend(value.map(|value| (time, value)));
+        let is_confirmed = |(end, _): &mut (Time, T)| time.secs_since(*end) >= period;
+        std::iter::from_fn(|| self.values.pop_front_if(is_confirmed)).last().map(|(_, value)| value)
+    }
+}
+
+#[derive(Default)]
+struct ContainerHistory {
+    container: u64,
+    seen: Time,
+    run: Meter,
+    denied: Meter,
+    unconfirmed: Unconfirmed<(f64, f64)>,
+}
 
 #[derive(Default)]
 struct CpuHistory {
+    containers: Vec<ContainerHistory>,
     full: Meter,
     run: Meter,
     wait: Meter,
-    throttled: (Option<Nanos>, Option<u64>),
-    /// Values that may yet turn out to be the work of a quota, with the ends of their intervals.
-    unconfirmed: VecDeque<(Time, f64)>,
+    unconfirmed: Unconfirmed<f64>,
 }
 
 impl CpuHistory {
     fn next(&mut self, reading: &Reading) -> Option<f64> {
         let time = reading.time?;
+        if !reading.cpu_waits.is_empty() {
+            return self.share_of_demand(time, reading);
+        }
         // `full` counts only time in which none of the group's tasks ran on that CPU, so threads
         // that queue behind each other do not show in it.
         let full = reading.cpu_pressure.and_then(|pressure| pressure.full);
         let pressure = self.full.rate(Some(time), full);
         let queueing = reading.run_queue.and_then(|queue| self.queueing(time, queue));
-        let stall = if full.is_some() { pressure } else { queueing };
+        // A source that tells of demand leaves it out only when it has no news.
+        let stall =
+            if full.is_some() { pressure } else { queueing.filter(|_| self.containers.is_empty()) };
+        self.unconfirmed.next(reading, None, stall.map(|stall| stall.min(1.0)))
+    }
 
-        let throttled = (reading.throttled_time, reading.throttled_periods);
-        if std::mem::replace(&mut self.throttled, throttled) != throttled {
-            self.unconfirmed.clear();
-            return None;
+    /// Over the containers that no quota has held back.
+    fn share_of_demand(&mut self, time: Time, reading: &Reading) -> Option<f64> {
+        self.containers.retain(|it| time.secs_since(it.seen) < FORGOTTEN_SECS);
+        let (mut run, mut denied, mut is_whole) = (0.0, 0.0, true);
+        for wait in reading.cpu_waits.iter().take(MOST_CONTAINERS) {
+            let known = self.containers.iter().position(|it| it.container == wait.container);
+            let index = known.unwrap_or_else(|| {
+                self.containers
+                    .push(ContainerHistory { container: wait.container, ..Default::default() });
+                self.containers.len() - 1
+            });
+            let own = &mut self.containers[index];
+            own.seen = time;
+            let rates = (own.run.rate(Some(time), Some(wait.run)))
+                .zip(own.denied.rate(Some(time), Some(wait.denied)));
+            match own.unconfirmed.next(reading, wait.throttles, rates) {
+                Some(rates) => (run, denied) = (run + rates.0, denied + rates.1),
+                None => is_whole = false,
+            }
         }
-        // The kernel counts a throttle at the end of the period, well after its stall shows.
-        let Some(period @ Nanos(1..)) = reading.quota_period else {
-            self.unconfirmed.clear();
-            return stall.map(|stall| stall.min(1.0));
-        };
-        let period = period.as_secs().min(LONGEST_PERIOD_SECS);
-        reading.throttled_time?;
-        if self.unconfirmed.back().is_some_and(|&(end, _)| end > time) {
-            self.unconfirmed.clear();
-        }
-        self.unconfirmed.extend(stall.map(|stall| (time, stall.min(1.0))));
-        let mut confirmed = None;
-        while let Some((_, stall)) =
-            self.unconfirmed.pop_front_if(|(end, _)| time.secs_since(*end) >= period)
-        {
-            confirmed = Some(stall);
-        }
-        confirmed
+        // Those that rest say nothing of one that is at its quota.
+        (is_whole || run + denied > 0.0).then(|| CpuWait::share(run, denied))
     }
 
     /// The wait of a mean thread, less the most that its own siblings could have caused: while one
@@ -156,6 +210,41 @@ mod tests {
     fn under_a_quota_that_is_not_reached_the_stall_shows_one_period_late() {
         let totals = [(0, 0), (10, 0), (30, 0), (50, 0), (70, 0)];
         assert_eq!(stalls(Some(100), &totals), [None, None, None, Some(0.2), Some(0.4)]);
+    }
+
+    /// Readings 100 ms apart. Each container has its milliseconds run and denied in each, and whether it is throttled.
+    fn shares(containers: &[(u64, u64, bool)]) -> Option<f64> {
+        let mut history = CpuHistory::default();
+        let share = |step: u64| {
+            let mut reading = Reading::new(Slot(0), Time::from_secs(step as f64 / 10.0));
+            (reading.throttled_time, reading.quota_period) = (Some(millis(step)), Some(millis(50)));
+            let wait =
+                |(container, &(run, denied, is_throttled)): (u64, &(u64, u64, bool))| CpuWait {
+                    container,
+                    run: millis(step * run),
+                    denied: millis(step * denied),
+                    throttles: Some(step * u64::from(is_throttled)),
+                };
+            reading.cpu_waits = (1..).zip(containers).map(wait).collect();
+            history.next(&reading)
+        };
+        (0..5).map(share).last().flatten()
+    }
+
+    #[test]
+    fn the_stall_is_a_share_of_the_demand_whatever_its_size_above_the_least() {
+        let sizes = [(30, 10), (7500, 2500), (3, 1)];
+        assert_eq!(
+            sizes.map(|(run, denied)| shares(&[(run, denied, false)])),
+            [0.25, 0.25, 0.04].map(Some)
+        );
+    }
+
+    #[test]
+    fn a_container_at_its_own_quota_hides_only_itself() {
+        assert_eq!(shares(&[(20, 80, true), (50, 50, false)]), Some(0.5));
+        assert_eq!(shares(&[(20, 80, true), (50, 0, false)]), Some(0.0));
+        assert_eq!(shares(&[(20, 80, true), (0, 0, false)]), None);
     }
 
     fn queueing(threads: u32, run: u64, wait: u64) -> Option<f64> {

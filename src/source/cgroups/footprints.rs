@@ -30,7 +30,7 @@ pub(super) struct FootprintReader {
     placed_at: Time,
     /// Until then its threads show our steering, and not where it may run.
     steered_until: Time,
-    is_victim: bool,
+    pub(super) is_victim: bool,
     /// The periods in which it has run out of its quota, and when that last grew.
     throttled: (Option<u64>, Time),
     traffic: TrafficReader,
@@ -43,7 +43,7 @@ pub(super) struct FootprintReader {
 #[derive(Debug, Default)]
 pub(super) struct Footprints {
     hardware: Arc<Hardware>,
-    online: Option<CpuSet>,
+    pub(super) online: Option<CpuSet>,
     sweeps_untold: u32,
     devices: Devices,
     /// Until when there is reason to read the threads, the disks and the page cache.
@@ -141,9 +141,9 @@ impl CgroupSource {
             };
             let (own, stalled) =
                 (&mut member.footprint, reading.io_pressure.map(|it| (now, it.as_secs())));
-            if let Some(((_, stalled), (then, before))) =
-                stalled.zip(std::mem::replace(&mut own.io_pressure, stalled))
-                && stalled - before > WAITING * now.secs_since(then)
+            if let Some(stalled @ (_, total)) = stalled
+                && let Some((then, before)) = own.io_pressure.replace(stalled)
+                && total - before > WAITING * now.secs_since(then)
                 && self.needs.contains(&Need::DiskTraffic)
             {
                 self.footprints.disks_until = now + LINGERS;

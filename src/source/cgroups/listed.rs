@@ -40,7 +40,7 @@ impl CgroupSource {
         let listed = self.selection.listed.get(&member.cgroup.id)?;
         let visibility = Visibility {
             has_cpu_time: member.reader.usage.is_some(),
-            has_counters: member.counters.is_some(),
+            has_counters: member.counts.is_counted(),
         };
         Some((listed.executor.container_id.as_ref()?, visibility))
     }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::footprints::FootprintReader;
+use super::perf::MemberCounts;
 use super::reader::{CgroupReader, CpuCounters, Round};
 use crate::linux::Cgroup;
-use crate::linux::perf::Counters;
 use crate::model::{Class, Cpus, Reading, Slot, Time};
 
 /// One that uses fewer CPUs than this, over so many sweeps in a row, is idle.
@@ -23,7 +23,7 @@ pub(super) struct Member {
     pub(super) cgroup: Cgroup,
     pub(super) reader: CgroupReader,
     pub(super) footprint: FootprintReader,
-    pub(super) counters: Option<Counters>,
+    pub(super) counts: MemberCounts,
     pub(super) allocation: Option<Cpus>,
     /// Its settings are, or may still be, ours and not its owner's.
     pub(super) is_restrained: bool,
@@ -49,7 +49,7 @@ impl Member {
             cgroup,
             reader,
             footprint: FootprintReader::default(),
-            counters: None,
+            counts: MemberCounts::default(),
             allocation: None,
             is_restrained: false,
             must_depart: false,
@@ -77,10 +77,9 @@ impl Member {
     }
 
     /// Whether it belongs in the sample at `now`, whatever its counters show. Without its CPU time,
-    /// nothing shows that it may be left out. A detector judges a gap in the hardware counts by the
-    /// number of readings since the last, so those have to come evenly.
+    /// nothing shows that it may be left out.
     pub(super) fn is_full_rate(&self, now: Time) -> bool {
-        now < self.full_rate_until || self.latest.cpu_time.is_none() || self.counters.is_some()
+        now < self.full_rate_until || self.latest.cpu_time.is_none()
     }
 
     pub(super) fn is_reported(&self, since: Time) -> bool {
@@ -92,12 +91,12 @@ impl Member {
         self.is_production() || round.is_sweep || self.reported.is_none()
     }
 
-    pub(super) fn poll(&mut self, round: &Round<'_>, time: Time, is_thorough: bool) {
+    pub(super) fn poll(&mut self, round: &Round<'_>, time: Time) {
         let cpu_time = self.reader.cpu_time(round.budget);
         let mut now = CpuCounters { time, cpu_time, ..CpuCounters::default() };
         if self.tells_waiting(round) {
             let is_production = self.is_production();
-            self.reader.add_waiting(round, &self.cgroup, is_production, is_thorough, &mut now);
+            self.reader.add_waiting(round, is_production, &self.latest, &mut now);
         }
         self.prior = std::mem::replace(&mut self.latest, now);
     }
@@ -124,7 +123,7 @@ impl Member {
     /// last reading is left to the next, where it casts doubt on the stall.
     pub(super) fn lead_in(&mut self) -> Option<Reading> {
         self.reported.filter(|(reported, _)| reported.time < self.prior.time)?;
-        Some(self.reading(self.prior, self.is_production()))
+        Some(self.reading(1, self.is_production()))
     }
 
     /// The reading of the latest poll. What changes slowly waits for a sweep.
@@ -133,17 +132,18 @@ impl Member {
         if tells_waiting {
             self.reader.read_throttling(round, &self.cgroup);
         }
-        let mut reading = self.reading(self.latest, tells_waiting);
+        let mut reading = self.reading(0, tells_waiting);
         if round.is_sweep || is_first {
             self.reader.read_memory(round, &mut reading);
-            if self.is_production() {
-                self.reader.read_shortages(round, &mut reading);
-            }
+            // A victim's pressure has to be followed, also while a limit keeps it low.
+            let (is_production, is_victim) = (self.is_production(), self.footprint.is_victim);
+            self.reader.read_shortages(round, is_production, is_victim, &mut reading);
         }
         reading
     }
 
-    fn reading(&mut self, cpu_counters: CpuCounters, with_throttling: bool) -> Reading {
+    fn reading(&mut self, polls_ago: usize, with_throttling: bool) -> Reading {
+        let cpu_counters = [self.latest, self.prior][polls_ago];
         let usage = self.reported.and_then(|(before, _)| cpu_counters.usage_since(&before));
         self.reported = Some((cpu_counters, usage.unwrap_or(0.0)));
         let mut reading = Reading {
@@ -156,6 +156,9 @@ impl Member {
         };
         if with_throttling {
             self.reader.add_throttling(&mut reading);
+        }
+        if self.is_production() {
+            reading.cpu_waits = self.reader.cpu_waits(polls_ago);
         }
         reading
     }

@@ -245,6 +245,7 @@ impl CgroupSource {
         }
         member.is_unwatched = self.changes.unwatched.contains(id);
         member.reader.find_quotas(&self.host, &member.cgroup);
+        self.perf.follow(&self.host, &member.cgroup, &mut member.counts);
         member.reader.memory_files.iter_mut().for_each(|files| files.find_limits(&self.host));
     }
 }

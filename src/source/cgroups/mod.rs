@@ -15,12 +15,14 @@ mod placement;
 mod polling;
 #[cfg(test)]
 mod polling_tests;
+mod pressure;
 mod reader;
 mod scan;
 mod settings;
 #[cfg(test)]
 pub(super) mod tests;
 mod traffic;
+mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -40,7 +42,7 @@ pub(crate) use self::settings::{AllocationRule, SourceSettings};
 use super::{Clock, Source};
 use crate::linux::selection::{Registration, Selection};
 use crate::linux::{Cgroup, DescriptorBudget, Host, Machine, TreeWatch, descriptors};
-use crate::model::{Class, Sample, Slot, Slots, Time};
+use crate::model::{Class, CpuSet, Sample, Slot, Slots, Time};
 use crate::pipeline::{Fraction, Need, Tick, is_gap};
 
 fn registration<'a>(
@@ -80,6 +82,8 @@ pub(crate) struct CgroupSource {
     slots: Slots,
     budget: DescriptorBudget,
     perf: PerfCounters,
+    /// Without scheduler statistics pressure is all that shows waiting, and is read whatever that erases.
+    spares_pressure: bool,
     clock: Clock,
 }
 
@@ -115,6 +119,7 @@ impl CgroupSource {
             slots: Slots::default(),
             budget: DescriptorBudget::of(descriptors::limit() / 4),
             perf: PerfCounters::default(),
+            spares_pressure: false,
             clock: Clock::start(),
         };
         source.configure(settings, allocations, needs);
@@ -151,14 +156,16 @@ impl CgroupSource {
         needs: BTreeSet<Need>,
     ) {
         for member in self.members.iter_mut() {
-            (member.counters, member.full_rate_until) = (None, Time::default());
+            (member.counts, member.full_rate_until) = Default::default();
             member.activate(Time::default());
             self.dirty.altered.insert(member.cgroup.id.clone());
         }
         self.unscanned.insert(String::new());
-        let descriptors = (settings.perf_descriptors.0 as usize).min(descriptors::limit() / 2);
         self.machine = Machine::discover(&self.host, &settings.resctrl);
-        self.perf = PerfCounters::new(&self.host, &needs, descriptors);
+        // Two sets of counters would compete for the PMU.
+        self.perf = PerfCounters::Off;
+        self.perf = PerfCounters::new(&self.host, &settings, &needs, self.clock.now());
+        self.spares_pressure = self.host.schedstat("self").is_some();
         self.selection.production.clone_from(&settings.production);
         self.selection.revocable.clone_from(&settings.revocable);
         (self.settings, self.allocations, self.needs) = (settings, allocations, needs);
@@ -315,6 +322,8 @@ impl CgroupSource {
             host: &self.host,
             budget: &self.budget,
             is_sweep,
+            spares_pressure: self.spares_pressure,
+            online_cpus: self.footprints.online.map_or(1, CpuSet::len),
             wants_run_queue: self.needs.contains(&Need::RunQueue),
             wants_stall: self.needs.contains(&Need::CpuWait),
             wants_pressure: self.needs.contains(&Need::CpuPressure),
@@ -339,14 +348,13 @@ impl Source for CgroupSource {
         let (mut pass, members, polling) = self.pass(into.time, is_sweep);
         polling.read(&mut pass, members, into);
         self.add_footprints(is_sweep, into);
+        let (now, phase) = (self.now(), (is_sweep, self.polling.is_probing(into.time)));
+        self.perf.read((&self.host, &self.settings), &mut self.members, phase, now, into);
         if is_sweep {
             let mut node = self.host.node();
             node.cpus = self.given_cpus().or(node.cpus);
             into.node = Some(node);
             memory_limits::read(&self.host, &self.members, into);
-            // Opened on sweeps only, so that every window is a whole one.
-            let now = self.now();
-            self.perf.assign(&self.host, &mut self.members, now);
         }
         Ok(ControlFlow::Continue(()))
     }

@@ -38,12 +38,12 @@ pub(super) struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    fn poll(&mut self, member: &mut Member, is_thorough: bool) {
+    fn poll(&mut self, member: &mut Member) {
         let now = self.clock.now();
         if now.since(self.stamp) > SAME_MOMENT {
             self.stamp = now;
         }
-        member.poll(&self.round, self.stamp, is_thorough || self.round.is_sweep);
+        member.poll(&self.round, self.stamp);
         if member.is_unwatched && member.has_waited(STALL_WORTH_A_LOOK, &self.round) {
             member.reader.find_quotas(self.round.host, &member.cgroup);
         }
@@ -58,7 +58,7 @@ impl Pass<'_> {
     fn wake(&mut self, member: &mut Member, quiet_until: Time) {
         member.latest.time = member.latest.time.max(quiet_until);
         member.activate(self.after(1));
-        self.poll(member, true);
+        self.poll(member);
     }
 
     /// Reads an idle member's CPU time, and returns whether that has made it active.
@@ -73,34 +73,31 @@ impl Pass<'_> {
         !member.is_idle()
     }
 
-    /// The same for its pressure: one that gets no CPU at all does not show in any CPU time.
+    /// The same for its pressure: one that gets no CPU at all does not show in any CPU time. An idle
+    /// cgroup has no other pressure for this to erase.
     fn check_pressure(&mut self, member: &mut Member, quiet_until: Time) -> bool {
-        let Some(before) = member.latest.pressure else { return false };
+        let before = member.reader.last_pressure;
         let pressure = member.reader.pressure(self.round.budget);
+        let Some(before) = before else { return false };
         let most = self.settings.calm_below.0 * 2.0 * self.settings.interval.as_secs_f64();
         match pressure.map(|now| now.some.as_secs() - before.some.as_secs()) {
-            Some(waited) if (0.0..most).contains(&waited) => member.latest.pressure = pressure,
-            _ => self.wake(member, quiet_until),
+            Some(waited) if (0.0..most).contains(&waited) => {
+                member.latest.pressure = member.latest.pressure.and(pressure);
+            }
+            _ => {
+                member.reader.waiting.is_suspect = true;
+                self.wake(member, quiet_until);
+            }
         }
         !member.is_idle()
-    }
-
-    fn report(&self, member: &mut Member) -> Reading {
-        let mut reading = member.report(&self.round);
-        if self.round.is_sweep {
-            let coverage = self.settings.perf_min_coverage.0;
-            let time = member.latest.time;
-            reading.perf = member.counters.as_mut().map(|counters| counters.read(time, coverage));
-        }
-        reading
     }
 
     /// Reads a member that the schedule has passed over.
     pub(super) fn read(&mut self, member: &mut Member) -> Reading {
         if member.latest.time < self.now {
-            self.poll(member, true);
+            self.poll(member);
         }
-        self.report(member)
+        member.report(&self.round)
     }
 }
 
@@ -170,9 +167,13 @@ impl Polling {
         }
     }
 
+    pub(super) fn is_probing(&self, now: Time) -> bool {
+        now < self.probing_until
+    }
+
     fn is_full_rate(&self, member: &Member, now: Time) -> bool {
         member.is_full_rate(now)
-            || now < self.probing_until
+            || self.is_probing(now)
             || (now < self.alert_until && !member.is_production())
     }
 
@@ -194,9 +195,8 @@ impl Polling {
         }
         for &slot in &self.active {
             let Some(member) = members.at_mut(slot) else { continue };
-            let is_full_rate = self.is_full_rate(member, now);
-            if is_look || is_full_rate {
-                pass.poll(member, is_full_rate);
+            if is_look || self.is_full_rate(member, now) {
+                pass.poll(member);
             }
         }
         if !is_look {
@@ -232,11 +232,9 @@ impl Polling {
                 || (is_due && pass.check_usage(member, Time::default()));
             if has_woken || is_due {
                 self.active.push(member.slot);
-            } else if let Some(counters) = &mut member.counters {
-                counters.postpone(pass.now);
             }
             if is_due && !has_woken {
-                pass.poll(member, true);
+                pass.poll(member);
             }
         }
         // The list now has idle members too, and others are about to become so.
@@ -269,7 +267,7 @@ impl Polling {
                 self.lead_in.extend(member.lead_in());
             }
             if is_full_rate || pass.round.is_sweep {
-                sample.readings.push(pass.report(member));
+                sample.readings.push(member.report(&pass.round));
             }
             if pass.round.is_sweep {
                 member.note_sweep();

@@ -3,18 +3,22 @@
 use std::path::Path;
 
 use super::memory::MemoryFiles;
-use crate::linux::{Cgroup, Controller, DescriptorBudget, Host, HotFile, RunQueueMeter, parse};
-use crate::model::{Bytes, Cpus, Nanos, Reading, RunQueue, Stall, Time};
+use super::pressure::{PressureGate, StallRate};
+use super::waiting::Waiting;
+use crate::linux::{Cgroup, Controller, DescriptorBudget, Host, HotFile, parse};
+use crate::model::{Bytes, CpuWait, Cpus, Nanos, Reading, RunQueue, Stall, Time};
 
-/// CPU time that the known threads do not account for, beyond which they are listed again. The two
-/// counters are not brought up to date at the same moments.
-const UNCLAIMED_TIME: Nanos = Nanos(2_000_000);
+const CPU: usize = 0;
+const MEMORY: usize = 1;
+const IO: usize = 2;
 
 /// What one sample asks of every reader.
 pub(super) struct Round<'a> {
     pub(super) host: &'a Host,
     pub(super) budget: &'a DescriptorBudget,
     pub(super) is_sweep: bool,
+    pub(super) spares_pressure: bool,
+    pub(super) online_cpus: usize,
     pub(super) wants_run_queue: bool,
     pub(super) wants_stall: bool,
     pub(super) wants_pressure: bool,
@@ -29,6 +33,8 @@ pub(super) struct CpuCounters {
     pub(super) cpu_time: Option<Nanos>,
     pub(super) pressure: Option<Stall>,
     pub(super) run_queue: Option<RunQueue>,
+    /// The share that it has waited since the poll before, where those counters do not tell.
+    pub(super) waiting: f64,
 }
 
 impl CpuCounters {
@@ -41,15 +47,17 @@ impl CpuCounters {
     /// a stage reads. A counter that has gone, come back or gone back leaves that open, and counts.
     pub(super) fn has_waited(&self, earlier: &CpuCounters, share: f64, round: &Round<'_>) -> bool {
         let totals = |it: &CpuCounters| {
-            let some = it.pressure.filter(|_| round.wants_pressure).map(|it| it.some);
-            [it.pressure.and_then(|it| it.full), some, it.run_queue.map(|it| it.wait)]
+            let pressure = it.pressure.filter(|_| !round.spares_pressure);
+            let some = pressure.filter(|_| round.wants_pressure).map(|it| it.some);
+            [pressure.and_then(|it| it.full), some, it.run_queue.map(|it| it.wait)]
         };
-        totals(self).into_iter().zip(totals(earlier)).any(|totals| match totals {
-            (Some(now), Some(before)) => {
-                now != before && self.rate(earlier, now, before).is_none_or(|rate| rate > share)
-            }
-            (now, before) => now != before,
-        })
+        self.waiting > share
+            || totals(self).into_iter().zip(totals(earlier)).any(|totals| match totals {
+                (Some(now), Some(before)) => {
+                    now != before && self.rate(earlier, now, before).is_none_or(|rate| rate > share)
+                }
+                (now, before) => now != before,
+            })
     }
 
     fn rate(&self, earlier: &CpuCounters, now: Nanos, before: Nanos) -> Option<f64> {
@@ -102,9 +110,14 @@ pub(super) struct CgroupReader {
     throttled: (u64, u64),
     /// Whether every holder could be read the last time.
     is_throttling_known: bool,
-    run_queue: RunQueueMeter,
-    /// The CPU time that no known thread had run, when they were last listed.
-    unclaimed: Option<i128>,
+    pub(super) waiting: Waiting,
+    /// Its CPU time when its waiting was last read.
+    polled: Option<Nanos>,
+    pub(super) last_pressure: Option<Stall>,
+    gate: PressureGate,
+    /// The gate has opened since its memory and I/O pressure were read.
+    may_read_pressure: bool,
+    stalls: [StallRate; 3],
     pub(super) memory_files: Option<MemoryFiles>,
     memory_pressure: Option<HotFile>,
     /// What its death would free, as that was last read.
@@ -134,44 +147,73 @@ impl CgroupReader {
     }
 
     pub(super) fn pressure(&mut self, budget: &DescriptorBudget) -> Option<Stall> {
-        parse::pressure(self.pressure.as_mut()?.read(budget, &mut [0; 256])?)
+        self.last_pressure = parse::pressure(self.pressure.as_mut()?.read(budget, &mut [0; 256])?);
+        self.last_pressure
     }
 
-    /// Adds what shows waiting to a poll that has the CPU time. Unless it `is_thorough`, threads
-    /// are looked for only when somebody unknown has been running.
+    /// Adds what shows waiting to a poll that has the CPU time.
     pub(super) fn add_waiting(
         &mut self,
         round: &Round<'_>,
-        cgroup: &Cgroup,
         is_production: bool,
-        is_thorough: bool,
-        cpu_counters: &mut CpuCounters,
+        before: &CpuCounters,
+        now: &mut CpuCounters,
     ) {
-        cpu_counters.pressure = self.pressure(round.budget);
-        let lacks_full = cpu_counters.pressure.is_none_or(|pressure| pressure.full.is_none());
-        if !(round.wants_run_queue || (round.wants_stall && is_production && lacks_full)) {
+        let since = std::mem::replace(&mut self.polled, now.cpu_time);
+        let used = now.cpu_time.zip(since).map(|(now, then)| Nanos(now.0.saturating_sub(then.0)));
+        let reads_threads = round.wants_run_queue || (round.wants_stall && is_production);
+        let secs = now.time.secs_since(before.time).max(1e-6);
+        let waited =
+            reads_threads.then(|| self.waiting.poll(round, now.time, secs, used)).flatten();
+        match waited {
+            Some(waited) => {
+                now.waiting = waited.share;
+                now.run_queue = round.wants_run_queue.then_some(waited.run_queue);
+                self.gate.note(waited.queueing.demand(), waited.queueing.cpus);
+            }
+            None => self.gate.note(used.unwrap_or_default().0 as f64, round.online_cpus),
+        }
+        let wants_pressure = round.wants_pressure || (round.wants_stall && waited.is_none());
+        if !(wants_pressure || round.is_sweep) {
             return;
         }
-        let list = |meter: &mut RunQueueMeter| {
-            let listing = cgroup.each(round.host).next();
-            listing.inspect(|&(dir, is_v2)| meter.list(round.host, dir, is_v2));
-        };
-        let known = self.unclaimed.filter(|_| !is_thorough);
-        if known.is_none() {
-            list(&mut self.run_queue);
+        self.gate.stalled = self.stalls.iter().map(|rate| rate.share).fold(0.0, f64::max);
+        let may_read = !round.spares_pressure || self.gate.pass(now.time, false).is_some();
+        self.may_read_pressure |= may_read;
+        if wants_pressure && may_read {
+            now.pressure = self.pressure(round.budget);
+            self.stalls[CPU].take(now.time, now.pressure.map(|it| it.some));
         }
-        cpu_counters.run_queue = self.run_queue.read(round.budget);
-        let times = cpu_counters.cpu_time.zip(cpu_counters.run_queue);
-        let unclaimed = times.map(|(all, queue)| i128::from(all.0) - i128::from(queue.run.0));
-        self.unclaimed = match (known, unclaimed) {
-            (Some(known), Some(now)) if now - known < UNCLAIMED_TIME.0.into() => Some(known),
-            (Some(_), _) => None,
-            (None, now) => now,
-        };
+        if wants_pressure && round.spares_pressure {
+            now.waiting = now.waiting.max(self.stalls[CPU].share);
+        }
+    }
+
+    /// What others had kept from each of its containers at the latest poll, or so many before.
+    pub(super) fn cpu_waits(&self, polls_ago: usize) -> Vec<CpuWait> {
+        self.waiting.counters(polls_ago, |cgroup, with_descendants| {
+            let holds = |holder: &&QuotaHolder| {
+                let own = holder.stat.path().parent().unwrap_or(cgroup);
+                cgroup.starts_with(own) || (with_descendants && own.starts_with(cgroup))
+            };
+            let counters = self.holders.iter().filter(holds).filter_map(|holder| holder.last);
+            counters
+                .fold(0, |sum: u64, (time, periods)| sum.wrapping_add(time).wrapping_add(periods))
+        })
     }
 
     /// Finds the quotas on, above and below the cgroup.
     pub(super) fn find_quotas(&mut self, host: &Host, cgroup: &Cgroup) {
+        self.find_holders(host, cgroup);
+        let top = cgroup.holding(host, Controller::Cpu).map(|(dir, _)| &dir.path);
+        let is_below = |holder: &QuotaHolder| {
+            let parent = holder.stat.path().ancestors().nth(2);
+            parent.zip(top).is_some_and(|(parent, top)| parent.starts_with(top))
+        };
+        self.waiting.find_containers(host, cgroup, self.holders.iter().any(is_below));
+    }
+
+    fn find_holders(&mut self, host: &Host, cgroup: &Cgroup) {
         let Some((dir, is_v2)) = cgroup.holding(host, Controller::Cpu) else { return };
         let Some(hierarchy) = host.holding(Controller::Cpu) else { return };
         let above = dir.ancestors(&host.hierarchies[hierarchy].top);
@@ -228,15 +270,29 @@ impl CgroupReader {
             reading.memory_limit_hits = files.limit_hits(budget);
         }
         reading.memory = self.memory;
-        reading.memory_pressure = (self.memory_pressure.as_mut())
-            .and_then(|file| parse::pressure(file.read(budget, &mut [0; 256])?));
     }
 
-    /// Adds what shows that production lacks a disk or its page cache. The memory is read before.
-    pub(super) fn read_shortages(&mut self, round: &Round<'_>, reading: &mut Reading) {
-        reading.refaulted = self.refaulted.filter(|_| round.wants_refaults);
-        reading.io_pressure = (self.io_pressure.as_mut().filter(|_| round.wants_io_pressure))
-            .and_then(|file| Some(parse::pressure(file.read(round.budget, &mut [0; 256])?)?.some));
+    /// Adds what shows that it lacks memory, a disk or its page cache. The memory is read before.
+    pub(super) fn read_shortages(
+        &mut self,
+        round: &Round<'_>,
+        is_production: bool,
+        is_urgent: bool,
+        reading: &mut Reading,
+    ) {
+        reading.refaulted = self.refaulted.filter(|_| is_production && round.wants_refaults);
+        if !(std::mem::take(&mut self.may_read_pressure) || is_urgent || !round.spares_pressure) {
+            return;
+        }
+        let read =
+            |file: Option<&mut HotFile>| parse::pressure(file?.read(round.budget, &mut [0; 256])?);
+        let io_pressure =
+            self.io_pressure.as_mut().filter(|_| is_production && round.wants_io_pressure);
+        reading.memory_pressure = read(self.memory_pressure.as_mut());
+        reading.io_pressure = read(io_pressure).map(|it| it.some);
+        let now = reading.time.unwrap_or_default();
+        self.stalls[MEMORY].take(now, reading.memory_pressure.map(|it| it.some));
+        self.stalls[IO].take(now, reading.io_pressure);
     }
 }
 

@@ -75,7 +75,7 @@ fn show_memory(command: &mut Command) {
     }
 }
 
-pub(super) fn binary() -> Command {
+pub(crate) fn binary() -> Command {
     let built = || env!("CARGO_BIN_EXE_slackwater").into();
     Command::new(std::env::var_os("SLACKWATER_BIN").unwrap_or_else(built))
 }

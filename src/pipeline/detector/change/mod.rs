@@ -55,7 +55,7 @@ impl<T: Onset> Detector for ChangePoints<T> {
         for &victim in frame.updated_protected(self.input) {
             let (watch, missing) = self.victims.entry(victim, Default::default);
             let measured_from = watch.last_value_at();
-            let Some(value) = missing.check(values.get(victim), victim, out) else {
+            let Some(value) = missing.check(values.get(victim), frame.now(), victim, out) else {
                 let is_recent = |last| now.since(last) < self.rules.rebaseline_after;
                 if watch.is_harmed() && measured_from.is_some_and(is_recent) {
                     out.still_unresolved();

@@ -6,7 +6,7 @@ use super::limits::{GroupLimits, Target};
 use super::meter::Meter;
 use crate::linux::perf::Counters;
 use crate::linux::{Host, ProcessTree, RunQueueMeter};
-use crate::model::{Class, Cpus, Executor, Limit, Reading, Slot, Time};
+use crate::model::{Class, CpuWait, Cpus, Executor, Limit, Reading, RunQueue, Slot, Time};
 use crate::sink::enforce::{Hold, Holds, Progress};
 
 /// What one sample asks of every group.
@@ -27,7 +27,9 @@ pub(super) struct Group {
     pub(super) allocation: Cpus,
     pub(super) meter: Meter,
     pub(super) counters: Option<Counters>,
-    run_queue: RunQueueMeter,
+    threads: RunQueueMeter,
+    run_queue: RunQueue,
+    wait: CpuWait,
     pub(super) limits: GroupLimits,
     /// `tree` holds these too. Each is a session with a rank and an undo record of its own.
     pub(super) nested: Vec<(ProcessTree, GroupLimits)>,
@@ -46,7 +48,9 @@ impl Group {
             allocation: Cpus::default(),
             meter: Meter::default(),
             counters: None,
-            run_queue: RunQueueMeter::default(),
+            threads: RunQueueMeter::default(),
+            run_queue: RunQueue::default(),
+            wait: CpuWait::default(),
             limits: GroupLimits::default(),
             nested: Vec::new(),
             is_ending: false,
@@ -75,7 +79,12 @@ impl Group {
         if (is_production && (round.wants_run_queue || round.wants_stall))
             || (round.is_sweep && round.wants_run_queue)
         {
-            reading.run_queue = self.run_queue.read_threads(round.host, self.threads().into_iter());
+            let ids = self.threads().into_iter();
+            if let Some(queueing) = self.threads.scan(round.host, ids) {
+                queueing.add_to(&mut self.run_queue);
+                self.wait.add(queueing.run, queueing.denied(None));
+                (reading.run_queue, reading.cpu_waits) = (Some(self.run_queue), vec![self.wait]);
+            }
         }
         if round.is_sweep || self.meter.memory().is_none() {
             self.meter.read_memory(round.host, &self.tree);

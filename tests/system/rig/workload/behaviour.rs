@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::hint::black_box;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::thread::{self, sleep};
@@ -16,6 +16,7 @@ use signal_hook::iterator::Signals;
 
 use super::{Workload, known_loop};
 
+const REQUEST: Duration = Duration::from_micros(100);
 const MAX_CHILDREN: usize = 20;
 const CHILD_LIFETIME: Duration = Duration::from_millis(50);
 
@@ -32,6 +33,20 @@ pub(super) fn perform(workload: Workload) {
                 use_cpu(Duration::from_millis(busy_ms));
                 sleep(Duration::from_millis(sleep_ms));
             }
+        }
+        Workload::Service { threads, mean_gap_ms } => {
+            for _ in 0..threads {
+                thread::spawn(move || serve(Duration::from_millis(mean_gap_ms)));
+            }
+            reply_and_rest();
+        }
+        Workload::PingPong { pipes, serves } => {
+            // For both, so that neither side waits for the other to open it.
+            let open = |pipe| File::options().read(true).write(true).open(pipe).expect("a pipe");
+            let [mut out, mut back] = [serves, !serves].map(|it| open(&pipes[usize::from(it)]));
+            reply();
+            serves.then(|| out.write_all(b"x"));
+            while back.read_exact(&mut [0]).and_then(|()| out.write_all(b"x")).is_ok() {}
         }
         Workload::Fork => keep_forking(),
         Workload::MarkOnSigterm { marker, threads } => {
@@ -114,6 +129,14 @@ fn spin_in_background(threads: usize) {
                 known_loop::execute(u64::MAX);
             }
         });
+    }
+}
+
+fn serve(mean_gap: Duration) {
+    loop {
+        sleep(mean_gap.mul_f64(-(1.0 - fastrand::f64()).ln()));
+        let began = Instant::now();
+        while began.elapsed() < REQUEST {}
     }
 }
 

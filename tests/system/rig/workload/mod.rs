@@ -1,16 +1,19 @@
 //! Processes with known behaviour, made by executing this program again.
 
 mod behaviour;
+#[path = "../../../../src/linux/perf/known_loop.rs"]
 mod known_loop;
 
 use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use nix::sys::stat::Mode;
+use nix::unistd::mkfifo;
 use serde::{Deserialize, Serialize};
 
 use super::process::Process;
@@ -31,6 +34,16 @@ pub(crate) enum Workload {
     DutyCycle {
         busy_ms: u64,
         sleep_ms: u64,
+    },
+    /// Each of so many threads serves requests of 100 µs, which come at random.
+    Service {
+        threads: usize,
+        mean_gap_ms: u64,
+    },
+    /// Passes a byte to and fro through two named pipes. The one that `serves` sends first.
+    PingPong {
+        pipes: [PathBuf; 2],
+        serves: bool,
     },
     /// Keeps forking short-lived children, at most 20 at a time.
     Fork,
@@ -73,6 +86,13 @@ pub(crate) enum Workload {
 }
 
 impl Workload {
+    /// Both sides of a [`Workload::PingPong`], whose pipes it makes in `directory`.
+    pub(crate) fn ping_pong(directory: &Path) -> [Self; 2] {
+        let pipes = ["ping", "pong"].map(|name| directory.join(name));
+        pipes.iter().for_each(|pipe| mkfifo(pipe, Mode::S_IRWXU).expect("a named pipe"));
+        [true, false].map(|serves| Self::PingPong { pipes: pipes.clone(), serves })
+    }
+
     pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(std::env::current_exe().expect("this program's path"));
         command.arg(HIDDEN_ARGUMENT).arg(serde_json::to_string(self).expect("a workload as JSON"));

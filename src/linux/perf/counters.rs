@@ -1,7 +1,6 @@
-//! Hardware counters for a cgroup, or for threads and their offspring. All use of `perf-event` is here.
+//! Counters of its own for a cgroup, or for threads and their offspring.
 
-use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{FromRawFd, IntoRawFd};
 use std::path::Path;
@@ -10,40 +9,14 @@ use perf_event::Builder;
 use perf_event::events::Hardware;
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::{descriptors, parse};
-use crate::model::{Nanos, PerfWindow, Time};
-use crate::pipeline::Need;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Event {
-    Cycles,
-    Instructions,
-    CacheMisses,
-}
-
-impl Event {
-    /// Those that give what a pipeline `needs`.
-    pub(crate) fn meeting(needs: &BTreeSet<Need>) -> impl Iterator<Item = Event> {
-        let all = [
-            (Need::Cycles, Event::Cycles),
-            (Need::Instructions, Event::Instructions),
-            (Need::CacheMisses, Event::CacheMisses),
-        ];
-        all.into_iter().filter(|(need, _)| needs.contains(need)).map(|(_, event)| event)
-    }
-}
-
-/// The CPUs to count on. A cgroup's counter has to name one.
-pub(crate) fn online_cpus() -> io::Result<Vec<usize>> {
-    let text = fs::read_to_string("/sys/devices/system/cpu/online")?;
-    parse::cpu_list(&text)
-        .ok_or_else(|| io::Error::other(format!("{text:?} is not a list of CPUs")))
-}
+use super::{Event, online_cpus, window};
+use crate::linux::descriptors;
+use crate::model::{CpuSet, Nanos, PerfWindow, Time};
 
 /// Whether `event` can be counted for cgroups of the hierarchy at `mount`.
 pub(crate) fn try_event(event: Event, mount: &Path) -> io::Result<()> {
-    let cpus = online_cpus()?;
-    Counters::start(mount, &[event], cpus.get(..1).unwrap_or_default(), Time::default()).map(drop)
+    let first = online_cpus()?.iter().take(1).collect();
+    Counters::start(mount, &[event], first, Time::default()).map(drop)
 }
 
 /// Whether `event` can be counted for this user's processes.
@@ -147,12 +120,14 @@ impl Counters {
     pub(crate) fn start(
         cgroup: &Path,
         events: &[Event],
-        cpus: &[usize],
+        cpus: CpuSet,
         now: Time,
     ) -> io::Result<Self> {
         let cgroup = File::open(cgroup)?;
-        Self::open(cpus, events, now, |cpu, event| {
-            Counter::open(Builder::new().observe_cgroup(&cgroup).one_cpu(cpu), event)
+        Self::open(&Vec::from_iter(cpus.iter()), events, now, |cpu, event| {
+            let mut target = Builder::new().observe_cgroup(&cgroup).one_cpu(cpu);
+            target.include_kernel().include_hv();
+            Counter::open(target, event)
         })
     }
 
@@ -190,26 +165,6 @@ impl Counters {
     }
 }
 
-fn window(
-    time: Time,
-    duration: Nanos,
-    counts: impl Iterator<Item = (Event, Option<u64>)>,
-) -> PerfWindow {
-    let empty = PerfWindow { time, duration: Some(duration), ..PerfWindow::default() };
-    let mut window = empty;
-    for (event, count) in counts {
-        match event {
-            Event::Cycles => window.cycles = count,
-            Event::Instructions => window.instructions = count,
-            Event::CacheMisses => window.cache_misses = count,
-        }
-    }
-    // Nothing runs on no cycles, or for cycles without an instruction: one counter is dead.
-    let is_half =
-        matches!((window.cycles, window.instructions), (Some(0), Some(1..)) | (Some(1..), Some(0)));
-    if is_half { empty } else { window }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -238,12 +193,5 @@ mod tests {
     fn running_longer_than_enabled_is_not_scaled_down_and_idleness_is_zero() {
         assert_eq!(scaled_sum(&[raw(70, 100, 101)], 0.9), Some(70));
         assert_eq!(scaled_sum(&[raw(0, 0, 0)], 0.9), Some(0));
-    }
-
-    #[test]
-    fn instructions_without_cycles_are_no_sample() {
-        let counts = [(Event::Cycles, Some(0)), (Event::Instructions, Some(5))];
-        let window = window(Time::default(), Nanos(1), counts.into_iter());
-        assert_eq!((window.cycles, window.instructions), (None, None));
     }
 }

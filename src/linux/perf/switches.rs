@@ -1,0 +1,250 @@
+//! Switch sampling on every CPU, within a budget.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io;
+use std::num::NonZeroU32;
+use std::path::Path;
+use std::time::Duration;
+
+use super::credit::{CORE_TYPES, CpuCredits, Credits};
+use super::group::{Group, Recipe};
+use super::{Event, SYS, online_cpus};
+use crate::model::{CpuSet, Time};
+
+/// The switches that are sampled in a second. Each costs its own CPU up to a microsecond, and the
+/// sidecar a twentieth of that.
+const RATE_OF_A_CPU: f64 = 4_000.0;
+const RATE_OF_THE_HOST: f64 = 48_000.0;
+/// Starting a burst interrupts its CPU, so the more there are, the less often each has one.
+const BURST_GAP_A_CPU: Duration = Duration::from_millis(4);
+/// The timer samples so many times in a window, within these periods.
+const TIMER_SAMPLES: u32 = 25;
+const TIMER_PERIODS: [Duration; 2] = [Duration::from_millis(4), Duration::from_millis(40)];
+/// Half of what the kernel lets any user lock for each CPU.
+const LARGEST_RING: usize = 256 << 10;
+
+/// How often the sampler is called.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cadence {
+    /// The longest time between two calls.
+    pub(crate) step: Duration,
+    pub(crate) window: Duration,
+}
+
+/// How many switches each CPU may sample.
+#[derive(Clone, Copy, Debug)]
+struct Budget {
+    per_second: f64,
+    /// The least time between two grants.
+    gap: Duration,
+    /// The most that it may have in hand.
+    most: f64,
+}
+
+impl Budget {
+    fn new(cpus: usize, cadence: Cadence) -> Self {
+        let per_second = RATE_OF_A_CPU.min(RATE_OF_THE_HOST / cpus.max(1) as f64);
+        // Each half of a window has a burst.
+        let gap = (BURST_GAP_A_CPU * cpus as u32).min(cadence.window.mul_f64(0.4));
+        Self { per_second, gap, most: 1.5 * per_second * (gap + cadence.step).as_secs_f64() }
+    }
+
+    /// For a CPU that has `left`, and had its last grant `secs` ago.
+    fn grant(&self, left: u64, secs: f64) -> Option<NonZeroU32> {
+        let room = self.most - left as f64;
+        // With less room it has enough until the next time.
+        NonZeroU32::new((self.per_second * secs).min(room) as u32)
+            .filter(|_| room > self.most / 3.0)
+    }
+}
+
+struct Cpu {
+    group: Group,
+    core_type: usize,
+    credits: CpuCredits,
+    /// The leader's count at the last sample, and the switches that the kernel still allows.
+    switches: u64,
+    left: u64,
+}
+
+impl Cpu {
+    fn drain(&mut self) {
+        let before = self.switches;
+        self.group.drain(|sample| {
+            self.switches = sample.map_or(self.switches, |it| it.switches);
+            self.credits.take(sample);
+        });
+        self.left = self.left.saturating_sub(self.switches.saturating_sub(before));
+    }
+
+    fn grant(&mut self, budget: &Budget, secs: f64) -> io::Result<()> {
+        let Some(more) = budget.grant(self.left, secs) else { return Ok(()) };
+        self.group.allow(more).map(|()| self.left += u64::from(more.get()))
+    }
+}
+
+/// The PMU and the CPUs of each type of core, where there are several.
+pub(super) fn core_types(sys: &Path) -> Vec<(u32, CpuSet)> {
+    let pmus = fs::read_dir(sys.join("bus/event_source/devices")).into_iter().flatten().flatten();
+    // Only the PMUs of cores have `cpus`. The others have `cpumask`.
+    let read = |pmu: fs::DirEntry| {
+        let text = |file| fs::read_to_string(pmu.path().join(file)).ok();
+        Some((text("type")?.trim().parse().ok()?, text("cpus")?.parse().ok()?))
+    };
+    let mut types: Vec<(u32, CpuSet)> = pmus.filter_map(read).collect();
+    types.sort_by_key(|(pmu, _)| *pmu);
+    if types.len() > 1 { types } else { Vec::new() }
+}
+
+pub(crate) struct SwitchSampler {
+    recipe: Recipe,
+    budget: Budget,
+    window: Duration,
+    cpus: BTreeMap<usize, Cpu>,
+    window_start: Time,
+    granted: Time,
+    credits: Credits,
+}
+
+impl SwitchSampler {
+    /// It fails unless every CPU can be sampled, with at most so many `descriptors`. If it
+    /// `counts_clock`, the cycles are nanoseconds and there is no other count.
+    pub(crate) fn start(
+        events: &[Event],
+        counts_clock: bool,
+        cadence: Cadence,
+        descriptors: usize,
+        now: Time,
+    ) -> io::Result<Self> {
+        let online = online_cpus()?;
+        let mut budget = Budget::new(online.len(), cadence);
+        let timer = (cadence.window / TIMER_SAMPLES).clamp(TIMER_PERIODS[0], TIMER_PERIODS[1]);
+        let size = Recipe::sample_bytes(events.len()) as f64;
+        let timed = 2.0 * (budget.gap + cadence.step).div_duration_f64(timer);
+        let ring_bytes = (((budget.most + timed) * size) as usize).min(LARGEST_RING);
+        budget.most = budget.most.min(0.9 * LARGEST_RING as f64 / size);
+        let recipe = Recipe { events: events.into(), counts_clock, timer, ring_bytes };
+        let needed = recipe.descriptors() * online.len();
+        if needed > descriptors {
+            let fault = format!("it needs {needed} descriptors, and {descriptors} are allowed");
+            return Err(io::Error::other(fault));
+        }
+        let mut credits = Credits::default();
+        credits.events = if counts_clock { vec![Event::Cycles] } else { events.into() };
+        let mut sampler = Self {
+            recipe,
+            budget,
+            window: cadence.window,
+            cpus: BTreeMap::new(),
+            window_start: now,
+            granted: now,
+            credits,
+        };
+        sampler.open(online).map(|()| sampler)
+    }
+
+    /// Opens a group on each of `cpus` that has none. One that fails keeps no other from it.
+    fn open(&mut self, cpus: CpuSet) -> io::Result<()> {
+        let new = cpus - self.cpus.keys().copied().collect();
+        let types = if new.is_empty() { Vec::new() } else { core_types(Path::new(SYS)) };
+        let open = |number| {
+            let own = types.iter().position(|(_, cpus)| cpus.iter().any(|cpu| cpu == number));
+            let mut cpu = Cpu {
+                group: Group::open(number, own.map(|own| types[own].0), &self.recipe)?,
+                core_type: own.unwrap_or(0).min(CORE_TYPES - 1),
+                credits: CpuCredits::default(),
+                switches: 0,
+                left: 0,
+            };
+            cpu.grant(&self.budget, f64::INFINITY)?;
+            self.cpus.insert(number, cpu);
+            Ok(())
+        };
+        new.iter().map(open).fold(Ok(()), Result::and)
+    }
+
+    /// Empties the rings, and lets the CPUs sample on. One that has used up its budget starts a burst.
+    ///
+    /// An audit changes what runs as a window begins, so while one `is_probing` the bursts come only
+    /// in the second half, when the change has taken effect.
+    pub(crate) fn tend(&mut self, now: Time, is_probing: bool, is_last_chance: bool) {
+        if now.since(self.granted) < self.budget.gap && !is_last_chance {
+            return;
+        }
+        let is_settling = is_probing && now.since(self.window_start) < self.window / 2;
+        let secs = now.secs_since(std::mem::replace(&mut self.granted, now));
+        self.cpus.retain(|_, cpu| {
+            cpu.drain();
+            match (cpu.left, is_settling && !is_last_chance) {
+                (0, true) => true,
+                (0, false) if is_probing => cpu.grant(&self.budget, 2.0 * secs).is_ok(),
+                _ => cpu.grant(&self.budget, secs).is_ok(),
+            }
+        });
+    }
+
+    /// Closes the present window, and starts the next on the CPUs that are now online.
+    pub(crate) fn close(&mut self, now: Time, min_coverage: f64) -> &Credits {
+        let start = std::mem::replace(&mut self.window_start, now);
+        self.credits.begin(start, now);
+        let online = online_cpus().unwrap_or_else(|_| self.cpus.keys().copied().collect());
+        self.credits.has_gaps = online != self.cpus.keys().copied().collect();
+        let expects_timer = now.since(start) > 4 * self.recipe.timer;
+        self.cpus.retain(|_, cpu| {
+            cpu.drain();
+            // Events stay dead once their CPU has been offline, however briefly.
+            let is_dead = expects_timer && cpu.left > 0 && cpu.credits.is_silent();
+            cpu.credits.close(cpu.core_type, min_coverage, &mut self.credits);
+            !is_dead
+        });
+        // One that cannot be opened is a gap in the next window, and is then tried again.
+        let _ = self.open(online);
+        &self.credits
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CADENCE: Cadence =
+        Cadence { step: Duration::from_millis(80), window: Duration::from_secs(1) };
+
+    /// The switches that each of so many CPUs samples in ten seconds, if it makes `rate` a second.
+    fn sampled(cpus: usize, rate: f64) -> f64 {
+        let budget = Budget::new(cpus, CADENCE);
+        let secs = (budget.gap.div_duration_f64(CADENCE.step)).ceil() * CADENCE.step.as_secs_f64();
+        let (mut left, mut all) = (budget.most as u64, 0);
+        for _ in 0..(10.0 / secs) as usize {
+            let used = left.min((rate * secs) as u64);
+            (left, all) = (left - used, all + used);
+            left += budget.grant(left, secs).map_or(0, |more| more.get().into());
+        }
+        all as f64
+    }
+
+    #[test]
+    fn a_calm_cpu_is_sampled_throughout_and_a_storm_within_the_budget() {
+        assert_eq!(sampled(2, 1000.0), 10_000.0);
+        assert!((0.9..1.05).contains(&(sampled(2, 1e6) / 10.0 / RATE_OF_A_CPU)));
+        assert!((0.9..1.05).contains(&(128.0 * sampled(128, 1e6) / 10.0 / RATE_OF_THE_HOST)));
+    }
+
+    #[test]
+    fn core_types_are_told_apart_only_where_there_are_several() {
+        let sys = tempfile::tempdir().unwrap();
+        let add = |name: &str, number: &str, file: &str, cpus: &str| {
+            let pmu = sys.path().join("bus/event_source/devices").join(name);
+            fs::create_dir_all(&pmu).unwrap();
+            fs::write(pmu.join("type"), number).unwrap();
+            fs::write(pmu.join(file), cpus).unwrap();
+        };
+        add("uncore_imc", "12\n", "cpumask", "0\n");
+        add("cpu_atom", "10\n", "cpus", "16-23\n");
+        assert_eq!(core_types(sys.path()), []);
+        add("cpu_core", "4\n", "cpus", "0-15\n");
+        let expected = [(4, "0-15".parse().unwrap()), (10, "16-23".parse().unwrap())];
+        assert_eq!(core_types(sys.path()), expected);
+    }
+}
