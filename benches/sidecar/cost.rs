@@ -1,57 +1,72 @@
-//! CPU and memory under the default config.
+//! CPU and memory under the default config, with counters and audits on.
 
+use std::fs::File;
 use std::time::Duration;
 
-use crate::crowd::{Crowd, Kind, READ_EVERYBODY, cpu_share, dismiss};
-use crate::{CONTAINERS, print_row};
+use crate::crowd::{Crowd, FREE_CPU, counters, cpu_share, dismiss};
+use crate::rig::Workload;
+use crate::sweep::bare_loop;
+use crate::{Spread, print_row};
 
 struct Cost {
     percent: f64,
+    /// As a multiple of the bare loop's.
+    times: f64,
     peak_mib: f64,
-    contentions: usize,
+    pauses: usize,
 }
 
-fn cost(crowd: &Crowd, more: &[&str], span: Duration) -> Cost {
-    let sidecar = crowd.watch(more);
+/// The bare loop reads two files of each container once a second.
+fn cost(crowd: &Crowd, span: Duration) -> Cost {
+    let sidecar = crowd.watch(&counters());
     let percent = 100.0 * cpu_share(&sidecar, span);
     let process = procfs::process::Process::new(sidecar.pid().cast_signed());
     let peak_kib = process.and_then(|process| process.status()).expect("the sidecar").vmhwm;
     dismiss(&sidecar);
-    let contentions =
-        sidecar.events().iter().filter(|event| event["event"] == "contention").count();
-    Cost { percent, peak_mib: peak_kib.expect("its peak RSS") as f64 / 1024.0, contentions }
+    let files: Vec<_> =
+        crowd.counter_files().map(|path| File::open(path).expect("a counter")).collect();
+    let bare = bare_loop(&files, Duration::from_secs(1), span / 15);
+    let is_pause =
+        |event: &&serde_json::Value| event["probe"] == true && event["action"] != "release";
+    Cost {
+        percent,
+        times: percent / 100.0 / bare.as_secs_f64(),
+        peak_mib: peak_kib.expect("its peak RSS") as f64 / 1024.0,
+        pauses: sidecar
+            .events()
+            .iter()
+            .filter(|it| it["event"] == "correction")
+            .filter(is_pause)
+            .count(),
+    }
 }
 
-pub(crate) fn measure(crowd: &Crowd, span: Duration) {
-    let (ours, baseline) = (cost(crowd, &[], span), cost(crowd, &READ_EVERYBODY, span / 4));
+/// The targets are a percentage of a core, and MiB.
+pub(crate) fn measure(
+    crowd: &Crowd,
+    span: Duration,
+    rounds: u64,
+    (most_percent, most_mib): (f64, f64),
+) {
+    // Without a busy job there would be nothing to audit.
+    crowd.sandbox.start_on(FREE_CPU, "batch/job-199", Workload::Spin { threads: 1 });
+    let costs: Vec<_> = (0..rounds).map(|_| cost(crowd, span)).collect();
+    let spread = |figure: fn(&Cost) -> f64| Spread::of(costs.iter().map(figure));
+    let (percent, peak) = (spread(|it| it.percent), spread(|it| it.peak_mib));
+    let pauses: usize = costs.iter().map(|it| it.pauses).sum();
     print_row(
-        "CPU, 200 containers",
-        &format!("{:.2}% of a core ({} contention lines)", ours.percent, ours.contentions),
-        &format!("{:.2}% with `calm_below = 0`", baseline.percent),
-        "1%; aim 0.5%",
-        ours.percent <= 1.0,
+        &format!("CPU, {} containers", crowd.size),
+        &format!("{percent:.2}% of a core, with {pauses} pauses in {rounds} runs"),
+        &format!("{:.1} times a bare loop", spread(|it| it.times)),
+        &format!("{most_percent}%"),
+        percent.median <= most_percent,
     );
+    let figure = format!("Peak memory, {} containers", crowd.size);
     print_row(
-        "Peak memory, 200 containers",
-        &format!("{:.1} MiB", ours.peak_mib),
-        &format!("{:.1} MiB with `calm_below = 0`", baseline.peak_mib),
-        "20 MiB",
-        ours.peak_mib <= 20.0,
-    );
-}
-
-pub(crate) fn measure_scale(crowd: Crowd, span: Duration, kind: Kind) {
-    let small = cost(&crowd, &[], span);
-    drop(crowd);
-    let large = cost(&Crowd::gather(10 * CONTAINERS, kind), &[], span);
-    let describe =
-        |cost: &Cost| format!("{:.2}% of a core, {:.1} MiB", cost.percent, cost.peak_mib);
-    let times = large.percent / small.percent;
-    print_row(
-        "CPU, 2,000 containers",
-        &format!("{times:.1} times: {}", describe(&large)),
-        &format!("200 containers: {}", describe(&small)),
-        "11 times",
-        times <= 11.0,
+        &figure,
+        &format!("{peak:.1} MiB"),
+        "",
+        &format!("{most_mib} MiB"),
+        peak.most <= most_mib,
     );
 }

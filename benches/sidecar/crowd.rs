@@ -1,11 +1,12 @@
 //! A node's containers: three quarters are production, and a tenth of each class is active.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::rig::{Launch, Sandbox, Sidecar, Workload, pin_command};
-use crate::{CONTAINERS, service};
+use crate::CONTAINERS;
+use crate::rig::{Launch, Sandbox, Sidecar, Workload};
 
 /// The active containers share this CPU, which leaves the other for a contention.
 const CROWDED_CPU: usize = 0;
@@ -16,6 +17,15 @@ const SETTLING: Duration = Duration::from_millis(4500);
 /// The default config, but with every executor in every sample.
 pub(crate) const READ_EVERYBODY: [&str; 2] = ["--set", "source.calm_below=0"];
 
+pub(crate) fn has_pmu() -> bool {
+    perf_event::Builder::new().kind(perf_event::events::Hardware::INSTRUCTIONS).build().is_ok()
+}
+
+/// Turns the counters on, with the clock in their place where there is no PMU.
+pub(crate) fn counters() -> [&'static str; 2] {
+    ["--set", if has_pmu() { "source.perf_source=hardware" } else { "source.perf_source=clock" }]
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Kind {
     pub(crate) is_contended: bool,
@@ -24,7 +34,8 @@ pub(crate) struct Kind {
 
 pub(crate) struct Crowd {
     pub(crate) sandbox: Sandbox,
-    size: usize,
+    pub(crate) size: usize,
+    kind: Kind,
 }
 
 impl Crowd {
@@ -39,18 +50,13 @@ impl Crowd {
 
     fn with_active(size: usize, kind: Kind, is_active: fn(usize) -> bool) -> Self {
         let sandbox = if kind.is_v1_only { Sandbox::v1_only() } else { Sandbox::new() };
-        for number in 0..size {
-            let name = match number {
-                // Production among the jobs has each demoted on its own, and demotion shield nobody.
-                1 => "batch/db".into(),
-                _ if number < size * 3 / 4 => format!("prod/service-{number}"),
-                _ => format!("batch/job-{number}"),
-            };
+        let crowd = Self { sandbox, size, kind };
+        let sandbox = &crowd.sandbox;
+        for (number, name) in crowd.names().enumerate() {
             // The more are active, the less each does, or they would not fit on their CPU.
             if is_active(number) && !kind.is_contended {
-                let mut service = service::command((size / CONTAINERS).div_ceil(3));
-                pin_command(&mut service, CROWDED_CPU);
-                sandbox.spawn(&name, service);
+                let mean_gap_ms = 10 * (size / CONTAINERS).div_ceil(3) as u64;
+                sandbox.start_on(CROWDED_CPU, &name, Workload::Service { threads: 1, mean_gap_ms });
             } else if is_active(number) {
                 let sleep_ms = ((30 + number / 10 % 20) * size / CONTAINERS) as u64;
                 sandbox.start_on(CROWDED_CPU, &name, Workload::DutyCycle { busy_ms: 1, sleep_ms });
@@ -60,25 +66,55 @@ impl Crowd {
                 sandbox.spawn(&name, sleeper);
             }
         }
-        Self { sandbox, size }
+        crowd
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = String> {
+        (0..self.size).map(|number| match number {
+            // Production among the jobs has each demoted on its own, and demotion shield nobody.
+            1 => "batch/db".into(),
+            _ if number < self.size * 3 / 4 => format!("prod/service-{number}"),
+            _ => format!("batch/job-{number}"),
+        })
+    }
+
+    /// Two files of each container.
+    pub(crate) fn counter_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.names().flat_map(|name| {
+            let cgroup = self.sandbox.cgroup(&name);
+            match self.kind.is_v1_only {
+                true => ["cpu.stat", "cpu.shares"].map(|file| cgroup.cpu_dir().join(file)),
+                false => ["cpu.stat", "cpu.pressure"].map(|file| cgroup.unified_dir().join(file)),
+            }
+        })
     }
 
     pub(crate) fn launch(&self, more: &[&str]) -> Launch {
+        self.launch_observer(&[&["--enforce"], more].concat())
+    }
+
+    fn launch_observer(&self, more: &[&str]) -> Launch {
         let [services, db, jobs] =
             ["prod/*", "batch/db", "batch/job-*"].map(|it| self.sandbox.id(it));
         let globs = ["--production", &services, "--production", &db, "--revocable", &jobs];
-        Launch::new([&globs[..], &["--enforce"], more].concat())
+        Launch::new([&globs[..], more].concat())
     }
 
     /// Starts an enforcing sidecar, and waits until it has seen everybody and settled.
     pub(crate) fn watch(&self, more: &[&str]) -> Sidecar {
-        let (sidecar, mut arrivals) = (self.launch(more).start(), 0);
+        let sidecar = self.observe(&[&["--enforce"], more].concat());
+        sleep(SETTLING);
+        sidecar
+    }
+
+    /// Starts a sidecar, and waits until it has seen everybody.
+    pub(crate) fn observe(&self, more: &[&str]) -> Sidecar {
+        let (sidecar, mut arrivals) = (self.launch_observer(more).start(), 0);
         let is_last = |event: &serde_json::Value| {
             arrivals += usize::from(event["event"] == "arrival");
             arrivals == self.size
         };
         sidecar.wait_for(is_last, Duration::from_secs(60));
-        sleep(SETTLING);
         sidecar
     }
 }

@@ -11,7 +11,7 @@ mod recording;
 #[allow(dead_code, unused_imports, reason = "the system suite uses the rest")]
 #[path = "../../tests/system/rig/mod.rs"]
 mod rig;
-mod service;
+mod storm;
 mod sweep;
 
 use std::process::ExitCode;
@@ -32,7 +32,7 @@ enum Part {
     Cost,
     /// One sweep that reads everybody, against a bare loop.
     Sweep,
-    /// 2,000 containers against 200.
+    /// The same as `cost`, with 2,000 containers.
     Scale,
     /// A short job beside 800 idle containers, against 80.
     Churn,
@@ -40,6 +40,8 @@ enum Part {
     Recording,
     /// The time from the start of a contention to the first limit.
     Reaction,
+    /// What counting costs a pipe ping-pong.
+    Storm,
     /// How late samples are on a saturated node.
     Deadline,
 }
@@ -51,7 +53,10 @@ struct Options {
     /// The length of each measured stretch. The sidecar's slowest routine comes once a minute.
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..))]
     seconds: u64,
-    /// Contentions of each kind.
+    /// Runs of `cost` and `scale`, for their spread.
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..))]
+    rounds: u64,
+    /// Contentions of each kind, and a third of the turns of `storm`.
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..))]
     trials: u64,
     /// Has the active containers work in bursts of 1 ms, so that they keep each other waiting and a
@@ -67,7 +72,6 @@ struct Options {
 
 fn main() -> ExitCode {
     rig::become_workload_if_asked();
-    service::become_one_if_asked();
     // Only `cargo bench` passes this flag; `cargo test --all-targets` must not start the load.
     if !std::env::args().any(|argument| argument == "--bench") {
         return ExitCode::SUCCESS;
@@ -81,9 +85,15 @@ fn main() -> ExitCode {
     for part in parts {
         let crowd = || Crowd::gather(CONTAINERS, kind);
         match part {
-            Part::Cost => cost::measure(&crowd(), span),
+            Part::Cost => cost::measure(&crowd(), span, options.rounds, (0.5, 20.0)),
             Part::Sweep => sweep::measure(&crowd(), span),
-            Part::Scale => cost::measure_scale(crowd(), span, kind),
+            Part::Scale => cost::measure(
+                &Crowd::gather(10 * CONTAINERS, kind),
+                span,
+                options.rounds,
+                (3.0, 40.0),
+            ),
+            Part::Storm => storm::measure(&Crowd::asleep(CONTAINERS, kind), 3 * options.trials),
             Part::Churn => churn::measure(span, kind),
             Part::Recording => recording::measure(&crowd(), span),
             Part::Reaction => reaction::measure(&crowd(), options.trials),
@@ -97,6 +107,34 @@ fn print_row(figure: &str, measured: &str, baseline: &str, target: &str, is_met:
     HAS_MISSED.fetch_or(!is_met, Ordering::Relaxed);
     let verdict = if is_met { "met" } else { "MISSED" };
     println!("| {figure} | {measured} | {baseline} | {target} | {verdict} |");
+}
+
+/// Shown as the median, with the least and the most.
+struct Spread {
+    least: f64,
+    median: f64,
+    most: f64,
+    /// Half of the median's 95% interval, by the ranks around it.
+    doubt: f64,
+}
+
+impl Spread {
+    fn of(values: impl Iterator<Item = f64>) -> Self {
+        let mut values = Vec::from_iter(values);
+        values.sort_by(f64::total_cmp);
+        let (last, reach) = (values.len() - 1, (values.len() as f64).sqrt().round() as usize);
+        let doubt =
+            (values[(last / 2 + reach).min(last)] - values[(last / 2).saturating_sub(reach)]) / 2.0;
+        let median = (values[last / 2] + values[last.div_ceil(2)]) / 2.0;
+        Self { least: values[0], median, most: values[last], doubt }
+    }
+}
+
+impl std::fmt::Display for Spread {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (Self { least, median, most, .. }, digits) = (self, f.precision().unwrap_or(1));
+        write!(f, "{median:.digits$} ({least:.digits$} to {most:.digits$})")
+    }
 }
 
 /// The value below which `share` of `times` lie, in milliseconds.

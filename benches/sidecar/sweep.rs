@@ -26,7 +26,7 @@ pub(crate) fn measure(crowd: &Crowd, span: Duration) {
     for _ in 0..TURNS {
         ours += cpu_share(&sidecar, turn) * PERIOD.as_secs_f64() / f64::from(TURNS);
         sidecar.signal(Signal::SIGSTOP);
-        bare += bare_loop(&files, turn).as_secs_f64() / f64::from(TURNS);
+        bare += bare_loop(&files, PERIOD, turn).as_secs_f64() / f64::from(TURNS);
         sidecar.signal(Signal::SIGCONT);
         sleep(PERIOD);
     }
@@ -54,14 +54,14 @@ fn files_of(sidecar: &Sidecar) -> Vec<File> {
 }
 
 /// The CPU time of one pass, which parses nothing.
-fn bare_loop(files: &[File], span: Duration) -> Duration {
+pub(crate) fn bare_loop(files: &[File], period: Duration, span: Duration) -> Duration {
     let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).expect("a CPU time");
-    let (passes, before, mut buffer) = (span.div_duration_f64(PERIOD).ceil(), used(), [0; 8192]);
+    let (passes, before, mut buffer) = (span.div_duration_f64(period).ceil(), used(), [0; 8192]);
     for _ in 0..passes as u64 {
         for file in files {
             file.read_at(&mut buffer, 0).expect("a kernel file");
         }
-        sleep(PERIOD);
+        sleep(period);
     }
     (used() - before).div_f64(passes)
 }

@@ -2,17 +2,51 @@
 
 use std::io::Write;
 
+use anyhow::{anyhow, ensure};
 use serde_json::json;
 
-use super::Output;
-use crate::linux::Host;
+use super::interrupt::Interrupts;
+use super::{Format, Output};
 use crate::linux::survey::Kind;
+use crate::linux::{Host, perf};
 use crate::model::Text;
 use crate::sink::enforce::cgroups::capabilities;
 use crate::sink::write_json_line;
 
-pub(super) fn doctor(output: Output, out: &mut impl Write) -> anyhow::Result<()> {
-    let host = Host::discover("/proc".as_ref())?;
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Prove the counters instead, on a loop of known length in a cgroup of its own. Needs root
+    #[arg(long)]
+    self_test: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn self_test(host: &Host, output: Output, out: &mut impl Write) -> anyhow::Result<()> {
+    // It is short, and has a cgroup to remove.
+    let _held_off = Interrupts::listen()?;
+    let checks = perf::self_test(host).map_err(|error| anyhow!("{error}"))?;
+    for check in &checks {
+        if output == Output::Json {
+            let mut line = json!(check);
+            line["event"] = "self_test".into();
+            write_json_line(out, &line)?;
+        } else {
+            let verdict = if check.passed { "passed" } else { "FAILED" };
+            writeln!(out, "{:<9} {verdict}  {}", check.name, Text(&check.detail))?;
+        }
+    }
+    out.flush()?;
+    let is_proven = checks.iter().all(|check| check.passed || check.name != "counters");
+    ensure!(is_proven, "the hardware counters do not work here, so do not rely on `ipc`");
+    Ok(())
+}
+
+pub(super) fn doctor(arguments: &Arguments, out: &mut impl Write) -> anyhow::Result<()> {
+    let (host, output) = (Host::discover("/proc".as_ref())?, arguments.format.output);
+    if arguments.self_test {
+        return self_test(&host, output, out);
+    }
     let capabilities = capabilities(&host);
     if output == Output::Json {
         for capability in capabilities {

@@ -11,7 +11,7 @@ mod doctor;
 #[cfg(feature = "cluster")]
 mod frameworks;
 mod import;
-#[cfg(any(feature = "cluster", feature = "top"))]
+#[cfg_attr(not(feature = "cluster"), allow(dead_code))]
 mod interrupt;
 mod log;
 mod manual;
@@ -83,7 +83,7 @@ enum Command {
     /// Print a built-in config, or list them all
     Preset(check::PresetArguments),
     /// Say which signals and actions this host has
-    Doctor(Format),
+    Doctor(doctor::Arguments),
     /// Show a running sidecar's executors, signals, limits and recent decisions
     Status(operate::Arguments),
     /// Watch a running sidecar or a recording in the terminal
@@ -246,7 +246,7 @@ pub fn main() -> ExitCode {
         Command::Man(arguments) => manual::man(&arguments, &mut out),
         Command::Check(arguments) => check::check(&arguments, &mut out),
         Command::Preset(arguments) => check::preset(&arguments, &mut out),
-        Command::Doctor(format) => doctor::doctor(format.output, &mut out),
+        Command::Doctor(arguments) => doctor::doctor(&arguments, &mut out),
         Command::Status(arguments) => operate::status(&arguments, &mut out),
         Command::Pause(arguments) => operate::switch(arguments, false, &mut out),
         Command::Resume(arguments) => operate::switch(arguments, true, &mut out),

@@ -60,7 +60,7 @@ pub(super) struct Snapshot {
 
 impl Snapshot {
     /// A record that wraps around the ring's end comes in two pieces, each of whole words.
-    fn parse(pieces: &[&[u8]], events: usize) -> Option<Self> {
+    pub(super) fn parse(pieces: &[&[u8]], events: usize) -> Option<Self> {
         let (mut words, mut length) = ([0; MOST_WORDS], 0);
         for word in pieces.iter().flat_map(|piece| piece.as_chunks().0) {
             *words.get_mut(length)? = u64::from_ne_bytes(*word);
@@ -102,7 +102,8 @@ impl Group {
             let times = ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
             let mut builder = on_cpu(Builder::new(event));
             builder.sample_period(period).sample(SampleFlag::READ | SampleFlag::CGROUP);
-            builder.read_format(ReadFormat::GROUP | times);
+            // The crate's own setter would add each event's id to every sample.
+            builder.attrs_mut().read_format = (ReadFormat::GROUP | times).bits();
             builder
         };
         let mut leader = sampling(Software::CGROUP_SWITCHES, 1).build()?;
@@ -146,22 +147,5 @@ impl Group {
                 _ => {}
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_sample_reads_the_same_across_the_rings_end_and_one_of_another_shape_is_refused() {
-        let words: [u64; 8] = [4, 100, 90, 7, 11, 12, 99, 42];
-        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
-        let expected =
-            Snapshot { cgroup: 42, enabled: 100, running: 90, switches: 7, counts: [11, 12, 0] };
-        assert_eq!(Snapshot::parse(&[&bytes[..24], &bytes[24..]], 2), Some(expected));
-        assert_eq!(Snapshot::parse(&[&bytes], 3), None);
-        assert_eq!(Snapshot::parse(&[&bytes[..16]], 2), None);
-        assert_eq!(Snapshot::parse(&[&bytes, &bytes], 2), None);
     }
 }

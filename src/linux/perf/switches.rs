@@ -206,6 +206,7 @@ impl SwitchSampler {
 
 #[cfg(test)]
 mod tests {
+    use super::super::group::Snapshot;
     use super::*;
 
     const CADENCE: Cadence =
@@ -229,6 +230,18 @@ mod tests {
         assert_eq!(sampled(2, 1000.0), 10_000.0);
         assert!((0.9..1.05).contains(&(sampled(2, 1e6) / 10.0 / RATE_OF_A_CPU)));
         assert!((0.9..1.05).contains(&(128.0 * sampled(128, 1e6) / 10.0 / RATE_OF_THE_HOST)));
+    }
+
+    #[test]
+    fn a_sample_reads_the_same_across_the_rings_end_and_one_of_another_shape_is_refused() {
+        let words: [u64; 8] = [4, 100, 90, 7, 11, 12, 99, 42];
+        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+        let expected =
+            Snapshot { cgroup: 42, enabled: 100, running: 90, switches: 7, counts: [11, 12, 0] };
+        assert_eq!(Snapshot::parse(&[&bytes[..24], &bytes[24..]], 2), Some(expected));
+        assert_eq!(Snapshot::parse(&[&bytes], 3), None);
+        assert_eq!(Snapshot::parse(&[&bytes[..16]], 2), None);
+        assert_eq!(Snapshot::parse(&[&bytes, &bytes], 2), None);
     }
 
     #[test]
