@@ -97,6 +97,9 @@ pub struct PerfWindow {
     /// Last-level cache misses.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_misses: Option<u64>,
+    /// The CPU time that was counted, where that was only a part, from which the counts are scaled up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counted: Option<Nanos>,
 }
 
 /// How much of its demand for CPU an executor, or one container of it, has had.

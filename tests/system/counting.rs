@@ -57,7 +57,7 @@ fn each_executor_is_credited_its_cpu_time_and_its_descendants_within_three_perce
         );
         assert!((0.97 * run..=1.03 * run + stolen).contains(&credited));
         // A window with gaps is scaled to `cpu.stat`, and would prove nothing.
-        let scaled = pairs.iter().filter(|pair| pair.0 == Some(pair.1)).count();
+        let scaled = windows.iter().filter(|it| it["perf"]["counted"].is_u64()).count();
         assert!(pairs.len() >= 7 && scaled <= pairs.len() / 2, "{pairs:?}");
     }
 }
@@ -74,7 +74,14 @@ fn a_storm_of_switches_is_sampled_in_bursts_that_still_give_counts() {
     observer.await_sweeps(5);
     for (name, windows) in observer.windows() {
         let pairs = credited_and_run(&windows);
-        let is_scaled = |&(credited, run): &(Option<u64>, u64)| run > 0 && credited == Some(run);
+        let is_scaled = |&(credited, run): &(Option<u64>, u64)| {
+            credited.is_some_and(|it| it.abs_diff(run) < run / 20)
+        };
+        let counted: u64 =
+            windows[1..].iter().map(|it| it["perf"]["counted"].as_u64().unwrap()).sum();
+        let share = counted as f64 / pairs.iter().map(|pair| pair.1).sum::<u64>() as f64;
+        println!("{name}: {share:.4} of its time was sampled");
+        assert!(share < 0.1);
         assert!(pairs.len() >= 3 && pairs.iter().all(is_scaled), "{name}: {pairs:?}");
     }
 }

@@ -150,7 +150,8 @@ impl Credits {
             };
             (event, count.zip(scale).map(|(count, scale)| (count * scale).round() as u64))
         });
-        window(self.end, self.length, counts)
+        let counted = self.has_gaps.then_some(Nanos(total.seen as u64));
+        PerfWindow { counted, ..window(self.end, self.length, counts) }
     }
 
     /// Types of core differ in IPC by more than any neighbour costs. So the cycles are those that all
