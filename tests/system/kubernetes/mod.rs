@@ -30,7 +30,7 @@ macro_rules! scenarios {
 /// run side by side. In the first the account has no right to change anything.
 const ROUNDS: &[(&[&str], &str, &[Scenario])] = &[
     (
-        &["account.yaml", "daemonset.yaml"],
+        &["fixtures/released-manifests/account.yaml", "fixtures/released-manifests/daemonset.yaml"],
         "watch",
         scenarios![
             watching::pods_are_found_and_classed_and_nothing_is_changed,
@@ -38,7 +38,7 @@ const ROUNDS: &[(&[&str], &str, &[Scenario])] = &[
         ],
     ),
     (
-        &["enforce.yaml", "example-job.yaml"],
+        &["fixtures/released-manifests/enforce.yaml", "deploy/kubernetes/example-job.yaml"],
         "get",
         scenarios![
             watching::the_kubelets_writes_succeed_under_each_limit,

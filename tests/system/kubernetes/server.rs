@@ -171,9 +171,9 @@ impl Server {
         self.ask(&format!("GET {path}"), &Value::Null)
     }
 
-    /// Creates what a shipped manifest holds. A field that the server does not know is an error.
+    /// Creates what a manifest in the checkout holds. A field that the server does not know is an error.
     pub(super) fn create_from(&self, file: &str) {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy/kubernetes").join(file);
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(file);
         let create = |document: &str| {
             let field = |key| document.lines().find_map(|line| line.strip_prefix(key));
             let (version, kind) = (field("apiVersion: ").unwrap(), field("kind: ").unwrap());
