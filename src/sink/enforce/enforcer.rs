@@ -12,7 +12,7 @@ use tracing::error;
 use super::isolation::{Isolation, Turnover};
 use super::kill::Kill;
 use super::order::{Order, VET_EVERY};
-use super::restraint::{Restraint, Suspension};
+use super::restraint::{Reprieve, Restraint, Suspension};
 use super::settings::EnforceSettings;
 use crate::model::{Action, ActionResult, Command, Sample, Slot, State, Status, Text, Time};
 use crate::pipeline::Tick;
@@ -56,15 +56,15 @@ pub(crate) trait Enforce: Sink {
 /// A round that left every order in force, and nothing to try again.
 struct Settled {
     states: Vec<(Slot, State)>,
-    stopping: BTreeSet<String>,
+    reprieves: BTreeMap<String, Reprieve>,
     until: Time,
 }
 
 pub(crate) struct Enforcer<I: Isolation> {
     pub(crate) isolation: I,
     pub(crate) settings: EnforceSettings,
-    /// The names of targets that have a signal to handle, and so are not limited whatever is wanted.
-    pub(crate) stopping: BTreeSet<String>,
+    /// The names of targets that have to run, and so are not limited whatever is wanted.
+    pub(crate) reprieves: BTreeMap<String, Reprieve>,
     /// Executors whose kill an orchestrator has yet to agree to. They stay throttled, but not frozen:
     /// the wait may be long.
     pub(crate) awaited: BTreeSet<Slot>,
@@ -82,7 +82,7 @@ impl<I: Isolation> Enforcer<I> {
         Self {
             isolation,
             settings,
-            stopping: BTreeSet::new(),
+            reprieves: BTreeMap::new(),
             awaited: BTreeSet::new(),
             counts: Counts::default(),
             restraints: BTreeMap::new(),
@@ -140,7 +140,7 @@ impl<I: Isolation> Enforcer<I> {
     /// Takes on the demoted jobs that have come since a round that settled. `None` if more has changed.
     fn demoted_arrivals(&mut self, tick: &Tick<'_>) -> Option<Vec<Slot>> {
         let still_holds =
-            |it: &&mut Settled| tick.time() < it.until && it.stopping == self.stopping;
+            |it: &&mut Settled| tick.time() < it.until && it.reprieves == self.reprieves;
         let settled =
             self.settled.as_mut().filter(still_holds).filter(|_| self.kills.is_empty())?;
         let (mut wanted, mut arrivals) = (states(tick), Vec::new());
@@ -177,16 +177,16 @@ impl<I: Isolation> Enforcer<I> {
             // Most kills and freezes are over within a sample, and moving a shared demotion is dear.
             let is_just_struck =
                 |it: &Kill<I>| (it.slot, it.struck_at()) == (Some(slot), Some(tick.time()));
-            let is_stopping = (state.killed && !self.kills.iter().any(is_just_struck))
-                || self.stopping.contains(I::name(&restraint.target));
+            let reprieve = match state.killed && !self.kills.iter().any(is_just_struck) {
+                true => Some(Reprieve::Stopping),
+                false => self.reprieves.get(I::name(&restraint.target)).copied(),
+            };
             let is_slow = |order: &&Order<_>| order.action == Action::Freeze && order.is_pending();
             let freezing = restraint.orders.iter().find(is_slow);
             let freezing = freezing.filter(|_| !self.isolation.is_frozen(&restraint.target));
-            restraint.suspension = match freezing {
-                _ if is_stopping => Some(Suspension::Stopping),
-                Some(order) => Some(Suspension::Freezing { is_late: order.is_late(tick.time()) }),
-                None => None,
-            };
+            restraint.suspension = reprieve.map(Suspension::Reprieved).or_else(|| {
+                freezing.map(|order| Suspension::Freezing { is_late: order.is_late(tick.time()) })
+            });
         }
     }
 
@@ -274,7 +274,7 @@ impl<I: Isolation> Enforce for Enforcer<I> {
             let has_limits = !self.restraints.values().all(Restraint::is_only_demoted);
             Settled {
                 states: states(tick).collect(),
-                stopping: self.stopping.clone(),
+                reprieves: self.reprieves.clone(),
                 until: tick.time() + if has_limits { VET_EVERY } else { REVIEW_EVERY },
             }
         });

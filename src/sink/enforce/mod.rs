@@ -15,5 +15,5 @@ pub(crate) use self::holds::{Hold, Holds, Lifted};
 pub(crate) use self::isolation::{Isolation, Turnover};
 pub(crate) use self::kill::EXIT_TIMEOUT;
 pub(crate) use self::order::Progress;
-pub(crate) use self::restraint::Restraint;
+pub(crate) use self::restraint::{Reprieve, Restraint};
 pub(crate) use self::settings::{DemoteWith, EnforceSettings};

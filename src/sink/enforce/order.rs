@@ -71,10 +71,10 @@ impl<Place> Order<Place> {
         }
     }
 
-    /// In place of a round in which it is not put in force, so that the work can stop.
-    pub(super) fn skip(&mut self) {
+    /// In place of a round in which it is not put in force, so that the work can stop or start.
+    pub(super) fn skip(&mut self, doing: &str) {
         self.pending = 0;
-        self.report(Status::Skipped, || "it is terminating, and needs CPU time to do so".into());
+        self.report(Status::Skipped, || format!("it is {doing}, and needs CPU time to do so"));
     }
 
     /// Takes what came of a round. `describe` says what is in force, if that is news.

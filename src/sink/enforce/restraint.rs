@@ -3,6 +3,15 @@
 use super::order::Order;
 use crate::model::{Action, Limit, Resource, State, Time};
 
+/// Why work has to run for now, whatever limit is wanted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reprieve {
+    Stopping,
+    Starting,
+    /// It is serving an exec or a health probe. That is too brief to report, and its demotion stays.
+    Called,
+}
+
 /// A process has to run in order to freeze or to exit. Under our own limits that can take for ever,
 /// so those are suspended meanwhile.
 #[derive(Clone, Copy, PartialEq)]
@@ -12,18 +21,21 @@ pub(super) enum Suspension {
     Freezing {
         is_late: bool,
     },
-    Stopping,
+    Reprieved(Reprieve),
 }
 
 impl Suspension {
     fn lifts(self, action: Action) -> bool {
         match action {
             Action::Throttle { .. } | Action::Kill => true,
-            Action::Demote => self != Self::Freezing { is_late: false },
+            Action::Demote => !matches!(
+                self,
+                Self::Freezing { is_late: false } | Self::Reprieved(Reprieve::Called)
+            ),
             Action::Confine(it) if matches!(it.resource(), Resource::Disk | Resource::Memory) => {
                 true
             }
-            Action::Freeze | Action::Confine(_) => self == Self::Stopping,
+            Action::Freeze | Action::Confine(_) => matches!(self, Self::Reprieved(_)),
             Action::Release => false,
         }
     }
@@ -67,7 +79,9 @@ impl<Target, Place> Restraint<Target, Place> {
         for order in &mut self.orders {
             match self.suspension.filter(|suspension| suspension.lifts(order.action)) {
                 None => order.vet(now, || vet(&self.target)),
-                Some(Suspension::Stopping) => order.skip(),
+                Some(Suspension::Reprieved(Reprieve::Stopping)) => order.skip("terminating"),
+                Some(Suspension::Reprieved(Reprieve::Starting)) => order.skip("starting"),
+                Some(Suspension::Reprieved(Reprieve::Called)) => {}
                 // A process that is told to freeze runs no code of its own meanwhile.
                 Some(Suspension::Freezing { .. }) => {}
             }

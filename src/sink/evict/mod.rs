@@ -16,7 +16,7 @@ use tracing::info;
 pub(crate) use self::request::{Answer, Evictor, Reply};
 use self::request::{CALLED_OFF, Request};
 use super::enforce::cgroups::CgroupLimits;
-use super::enforce::{EXIT_TIMEOUT, Enforcer, Isolation};
+use super::enforce::{EXIT_TIMEOUT, Enforcer, Isolation, Reprieve};
 use crate::model::{
     Action, ActionResult, Backoff, Class, Correction, Executor, Sample, Slot, Status, Time,
 };
@@ -175,7 +175,7 @@ impl Evictions {
     /// A limit that it cannot try is reported as failed.
     fn guide(&self, tick: &Tick<'_>, workloads: &Workloads, enforcer: &mut Enforcer<CgroupLimits>) {
         enforcer.awaited.clear();
-        enforcer.stopping.clear();
+        enforcer.reprieves.clear();
         for view in tick.restrained() {
             let phase = self.evictions.get(&view.slot()).map(|eviction| &eviction.phase);
             let is_awaited = matches!(phase, Some(Phase::Waiting { .. } | Phase::Asked(_)));
@@ -183,7 +183,7 @@ impl Evictions {
             let is_stopping = matches!(phase, Some(Phase::Stopping))
                 || workloads.of(view.executor()).is_some_and(|it| it.leaves_by.is_some());
             let cgroup = enforcer.isolation.target(view.slot()).filter(|_| is_stopping);
-            enforcer.stopping.extend(cgroup.map(|cgroup| cgroup.id.clone()));
+            enforcer.reprieves.extend(cgroup.map(|it| (it.id.clone(), Reprieve::Stopping)));
         }
         for &Correction { slot, action, .. } in tick.corrections() {
             let why = match (action, enforcer.isolation.target(slot)) {

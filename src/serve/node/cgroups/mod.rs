@@ -24,7 +24,7 @@ use crate::linux::{Cgroup, Controller, FileError, ProcessId};
 use crate::mesos::ContainerId;
 use crate::model::{Executor, Sample, Time};
 use crate::sink::enforce::cgroups::{CgroupLimits, LimitFiles, capabilities};
-use crate::sink::enforce::{Enforce, Enforcer};
+use crate::sink::enforce::{Enforce, Enforcer, Reprieve};
 use crate::source::Source;
 use crate::source::cgroups::CgroupSource;
 use crate::source::figure::Figures;
@@ -171,9 +171,9 @@ impl Containerizer for Cgroups {
     fn set_stopping(&mut self, container: &ContainerId, is_stopping: bool) {
         let Some(kept) = self.cgroups.get(container) else { return };
         if is_stopping {
-            self.enforcer.stopping.insert(kept.id.clone());
+            self.enforcer.reprieves.insert(kept.id.clone(), Reprieve::Stopping);
         } else {
-            self.enforcer.stopping.remove(&kept.id);
+            self.enforcer.reprieves.remove(&kept.id);
         }
     }
 

@@ -26,7 +26,7 @@ use crate::linux::{FileError, Host, ProcessId, ProcessTree, descriptors};
 use crate::mesos::ContainerId;
 use crate::model::{Action, Arrival, Executor, Nanos, Sample, Slot, Slots, Time};
 use crate::pipeline::Need;
-use crate::sink::enforce::{Enforce, Enforcer, Hold, Holds};
+use crate::sink::enforce::{Enforce, Enforcer, Hold, Holds, Reprieve};
 use crate::source::Clock;
 use crate::source::cgroups::SourceSettings;
 use crate::source::figure::Figures;
@@ -219,8 +219,8 @@ impl Containerizer for Groups {
 
     fn set_stopping(&mut self, container: &ContainerId, is_stopping: bool) {
         match is_stopping {
-            true => self.enforcer.stopping.insert(container.to_string()),
-            false => self.enforcer.stopping.remove(container.as_str()),
+            true => self.enforcer.reprieves.insert(container.to_string(), Reprieve::Stopping),
+            false => self.enforcer.reprieves.remove(container.as_str()),
         };
     }
 
