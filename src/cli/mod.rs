@@ -8,6 +8,8 @@ mod cluster;
 mod demo;
 mod diff;
 mod doctor;
+#[cfg(feature = "kubernetes")]
+mod fleet;
 #[cfg(feature = "cluster")]
 mod frameworks;
 mod import;
@@ -95,6 +97,12 @@ enum Command {
     Resume(operate::SwitchArguments),
     /// Undo every limit that an earlier run left behind
     Restore(operate::Arguments),
+    /// Stay beside a sidecar on Kubernetes, and undo its limits and its offer if it is killed
+    #[cfg(feature = "kubernetes")]
+    Janitor(fleet::JanitorArguments),
+    /// Take the offers off the Kubernetes nodes whose Leases have run out
+    #[cfg(feature = "kubernetes")]
+    Withdraw(fleet::WithdrawArguments),
     /// Run a Mesos-compatible master and its agents in one process
     #[cfg(feature = "cluster")]
     Cluster(cluster::ClusterArguments),
@@ -206,6 +214,7 @@ fn missing_feature(command: &str) -> Option<&'static str> {
         {
             Some("cluster")
         }
+        "janitor" | "withdraw" if !cfg!(feature = "kubernetes") => Some("kubernetes"),
         "top" if !cfg!(feature = "top") => Some("top"),
         _ => None,
     }
@@ -223,6 +232,8 @@ pub fn main() -> ExitCode {
     watcher::allow();
     let log = log::start(match command {
         Command::Run(_) | Command::Watcher { .. } => log::Style::Live,
+        #[cfg(feature = "kubernetes")]
+        Command::Janitor(_) => log::Style::Live,
         #[cfg(feature = "cluster")]
         Command::Cluster(_) | Command::Master(_) | Command::Agent(_) => log::Style::Live,
         #[cfg(feature = "cluster")]
@@ -251,6 +262,10 @@ pub fn main() -> ExitCode {
         Command::Pause(arguments) => operate::switch(arguments, false, &mut out),
         Command::Resume(arguments) => operate::switch(arguments, true, &mut out),
         Command::Restore(arguments) => operate::restore(&arguments, &mut out),
+        #[cfg(feature = "kubernetes")]
+        Command::Janitor(arguments) => fleet::janitor(arguments),
+        #[cfg(feature = "kubernetes")]
+        Command::Withdraw(arguments) => fleet::withdraw(&arguments, &mut out),
         #[cfg(feature = "cluster")]
         Command::Cluster(arguments) => cluster::cluster(arguments),
         #[cfg(feature = "cluster")]

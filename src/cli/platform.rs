@@ -22,6 +22,10 @@ pub(super) struct PlatformArguments {
     /// This node's name in the cluster [default: $NODE_NAME]
     #[arg(long, value_name = "NAME", requires = "kubernetes")]
     node_name: Option<String>,
+    /// Take the mode from the node's label slackwater/mode, where it has one, and the policy and the
+    /// pause from this namespace's ConfigMaps
+    #[arg(long, value_name = "NAMESPACE", requires = "kubernetes", conflicts_with = "config", value_parser = namespace)]
+    fleet: Option<String>,
     /// Where the API server is, and how to log in [default: the pod's service account]
     #[arg(long, value_name = "FILE", requires = "kubernetes")]
     kubeconfig: Option<PathBuf>,
@@ -56,6 +60,31 @@ fn cgroup_path(text: &str) -> Result<String, &'static str> {
     } else {
         Ok(names.join("/"))
     }
+}
+
+/// Such a name goes into a path, or into a field selector, where an empty one would select the pods
+/// that have no node.
+fn is_object_name(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
+}
+
+pub(super) fn namespace(text: &str) -> Result<String, &'static str> {
+    let is_valid = is_object_name(text) && !text.contains('.');
+    is_valid.then(|| text.into()).ok_or("a namespace has only lower-case letters, digits and `-`")
+}
+
+#[cfg(feature = "kubernetes")]
+pub(super) fn node_name(given: Option<String>) -> Result<String, String> {
+    let node = given.or_else(|| env::var("NODE_NAME").ok());
+    let node = node.ok_or("this node's name is needed: give --node-name, or set NODE_NAME")?;
+    if !is_object_name(&node) {
+        return Err(format!(
+            "\"{}\" is not a node's name, which has only lower-case letters, digits, `-` and `.`",
+            crate::model::Text(&node)
+        ));
+    }
+    Ok(node)
 }
 
 impl PlatformArguments {
@@ -104,25 +133,14 @@ impl PlatformArguments {
     fn on_kubernetes(self) -> Result<Platform, String> {
         use std::time::Duration;
 
-        let node = self.node_name.or_else(|| env::var("NODE_NAME").ok());
-        let node =
-            node.ok_or("--kubernetes needs this node's name: give --node-name, or set NODE_NAME")?;
-        // It goes into a field selector, where an empty name would select the pods that have no node.
-        let is_allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
-        if !node.starts_with(|first: char| first.is_ascii_alphanumeric())
-            || !node.bytes().all(is_allowed)
-        {
-            return Err(format!(
-                "\"{}\" is not a node's name, which has only lower-case letters, digits, `-` and `.`",
-                crate::model::Text(&node)
-            ));
-        }
+        let node = node_name(self.node_name)?;
         let publish_every = self.publish_every.map_or(Duration::from_secs(30), Into::into);
         if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&publish_every) {
             return Err("--publish-every must be from 100ms to 1h".into());
         }
         Ok(Platform::Kubernetes(crate::sidecar::platform::KubernetesOptions {
             node,
+            fleet: self.fleet,
             kubeconfig: self.kubeconfig,
             publish_every,
             cgroup_root: self.cgroup_root.unwrap_or_default(),

@@ -52,8 +52,6 @@ pub(super) fn run(arguments: Arguments) -> anyhow::Result<()> {
         (_, true) => Mode::Measuring,
         _ => Mode::Observing,
     };
-    let out = BackgroundWriter::spawn("output", io::stdout())
-        .context("cannot start the output's thread")?;
     let options = Options {
         config: policy.config,
         overrides: policy.overrides.set,
@@ -66,5 +64,9 @@ pub(super) fn run(arguments: Arguments) -> anyhow::Result<()> {
         state_dir,
         duration: arguments.duration.map(Into::into),
     };
-    sidecar::run(options, policy.output.sink(out, false, mode == Mode::Observing))
+    sidecar::run(options, &|mode| {
+        let out = BackgroundWriter::spawn("output", io::stdout())
+            .context("cannot start the output's thread")?;
+        Ok(policy.output.sink(out, false, mode == Mode::Observing))
+    })
 }

@@ -132,15 +132,20 @@ pub(crate) fn preset(name: &str) -> Result<ConfigText, ConfigError> {
 
 fn read(path: &Path) -> Result<ConfigText, ConfigError> {
     let name = path.display().to_string();
-    let refuse = |message: String| ConfigError::about_file(&name, &message, None);
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| refuse(format!("cannot read it: {error}")))?;
+    File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).map_err(
+        |error| ConfigError::about_file(&name, &format!("cannot read it: {error}"), None),
+    )?;
+    decode(name, &bytes)
+}
+
+/// The text of a config, from the bytes that an editor has saved.
+pub(crate) fn decode(name: String, bytes: &[u8]) -> Result<ConfigText, ConfigError> {
+    let refuse = |message: String| ConfigError::about_file(&name, &message, None);
     if bytes.len() as u64 > MAX_BYTES {
         return Err(refuse(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
     }
-    let toml = encoding::decode(&bytes).map_err(|error| refuse(error.to_string()))?;
+    let toml = encoding::decode(bytes).map_err(|error| refuse(error.to_string()))?;
     if toml.contains('\0') {
         let cause =
             "it holds NUL bytes, as UTF-16 without a byte-order mark does; save it as UTF-8";

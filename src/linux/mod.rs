@@ -13,6 +13,7 @@ pub(crate) mod fixture;
 mod hierarchy;
 mod inotify;
 mod machine;
+pub(crate) mod namespace;
 pub(crate) mod parse;
 pub(crate) mod perf;
 mod priority;

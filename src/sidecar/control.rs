@@ -41,7 +41,8 @@ impl Call {
     /// Whether its client has given up, and so has told the operator that it failed.
     pub(super) fn is_abandoned(&self) -> bool {
         let mut ends = [PollFd::new(&self.connection, PollFlags::empty())];
-        poll(&mut ends, Some(&Timespec::default())).is_ok_and(|hung_up| hung_up > 0)
+        self.reply.is_closed()
+            || poll(&mut ends, Some(&Timespec::default())).is_ok_and(|hung_up| hung_up > 0)
     }
 }
 

@@ -134,6 +134,23 @@ impl ControlLoop {
         Ok(())
     }
 
+    /// Whether it is paused, or will be by a pause that it has inherited.
+    #[cfg(feature = "kubernetes")]
+    pub(super) fn is_paused(&self) -> bool {
+        self.pipeline.switches().paused || self.commands.contains(&Command::Pause)
+    }
+
+    /// Carries out an operator's command now, and keeps its effect for the next run.
+    pub(super) fn switch(
+        &mut self,
+        node: &mut impl ManagedNode,
+        command: Command,
+    ) -> anyhow::Result<()> {
+        self.step(node, Some(command))?;
+        let _ = self.upkeep.as_mut().map(|upkeep| upkeep.save_switches(&self.pipeline));
+        Ok(())
+    }
+
     /// Serves a request from the control socket.
     pub(crate) fn answer(&mut self, node: &mut impl ManagedNode, call: Call) -> anyhow::Result<()> {
         if call.is_abandoned() {
@@ -149,8 +166,7 @@ impl ControlLoop {
             }
             Request::Command(Command::Stop) => Some("send SIGTERM to stop the sidecar".into()),
             Request::Command(command) => {
-                self.step(node, Some(command.clone()))?;
-                let _ = self.upkeep.as_mut().map(|upkeep| upkeep.save_switches(&self.pipeline));
+                self.switch(node, command.clone())?;
                 None
             }
             Request::Status => None,

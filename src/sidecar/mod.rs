@@ -2,6 +2,10 @@
 
 pub(crate) mod control;
 mod control_loop;
+#[cfg(feature = "kubernetes")]
+mod fleet;
+#[cfg(feature = "kubernetes")]
+pub(crate) mod janitor;
 mod misuse;
 mod monitoring;
 mod node;
@@ -18,7 +22,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use tokio::sync::mpsc;
 use tracing::{error, info, warn};
 
 pub(crate) use self::control_loop::ControlLoop;
@@ -41,7 +44,7 @@ use crate::sink::enforce::Enforcer;
 use crate::sink::enforce::cgroups::{CgroupLimits, capabilities_of};
 use crate::source::cgroups::CgroupSource;
 use crate::source::figure::Figures;
-use crate::trace::{Recorder, Run};
+use crate::trace::{ConfigText, Recorder, Run};
 
 /// What the command line asked for.
 pub(crate) struct Options {
@@ -58,13 +61,17 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    /// The config, with the command line's globs added.
     fn load_config(&self) -> anyhow::Result<Config> {
+        self.config_from(config::choose(self.config.as_deref(), &[])?, self.mode)
+    }
+
+    /// The config, with the command line's overrides and globs added.
+    fn config_from(&self, text: ConfigText, mode: pipeline::Mode) -> anyhow::Result<Config> {
         // As an override it is recorded, so a replay decides alike. The last one wins.
-        let is_measuring = self.mode == pipeline::Mode::Measuring;
+        let is_measuring = mode == pipeline::Mode::Measuring;
         let mut overrides = self.overrides.clone();
         overrides.extend(is_measuring.then(|| "guard.only_measure=true".into()));
-        let mut config = Config::from_text(config::choose(self.config.as_deref(), &overrides)?)?;
+        let mut config = Config::from_text(ConfigText { overrides, ..text })?;
         if is_measuring && !makes_audits(&config) {
             bail!(Misuse(format!(
                 "--measure needs a ladder with blame = \"experiment\", and {} has none; `slackwater preset default` shows one",
@@ -88,37 +95,52 @@ fn makes_audits(config: &Config) -> bool {
     config.values().iter().any(|(key, value)| key.ends_with(".blame") && *value == experiment)
 }
 
+/// Makes the output of a run in this mode.
+pub(crate) type MakeSink<'a> = &'a dyn Fn(pipeline::Mode) -> anyhow::Result<Box<dyn Sink>>;
+
 /// Runs until the duration is over, a signal says stop, or the output's reader has gone.
-pub(crate) fn run(options: Options, sink: Box<dyn Sink>) -> anyhow::Result<()> {
-    let config = options.load_config();
-    let config =
-        config.inspect_err(|_| restore::despite_bad_config(options.state_dir.as_deref()))?;
+pub(crate) fn run(options: Options, make_sink: MakeSink<'_>) -> anyhow::Result<()> {
+    if !matches!(options.platform, platform::Platform::Cgroups) {
+        platform::join_hosts_cgroups();
+    }
     descriptors::raise_limit();
+    #[cfg(feature = "kubernetes")]
+    if let platform::Platform::Kubernetes(cluster) = &options.platform
+        && let Some(namespace) = cluster.fleet.clone()
+    {
+        let cluster = cluster.clone();
+        return fleet::run(options, &cluster, &namespace, make_sink);
+    }
+    let config = options.load_config();
+    let config = config.inspect_err(|_| restore::ahead_of_start(options.state_dir.as_deref()))?;
     // The loop has this thread to itself. The worker serves figures and the control socket.
     let runtime = Runtime::start(1)?;
     let _context = runtime.handle.enter();
-    Sidecar::start(options, config, sink)?.serve(&runtime)
+    let mut wakeups = Wakeups::listen(options.duration).context("cannot listen for signals")?;
+    let mut sidecar = Sidecar::start(&options, config, make_sink, &mut wakeups)?;
+    let served = sidecar.serve();
+    sidecar.end(served, &runtime)
 }
 
-struct Sidecar {
-    options: Options,
+struct Sidecar<'a> {
+    options: &'a Options,
     /// Dropped before the loop, which holds the state directory.
     node: CgroupNode,
     control_loop: ControlLoop,
-    wakeups: Wakeups,
+    wakeups: &'a mut Wakeups,
 }
 
-impl Sidecar {
-    fn start(options: Options, config: Config, sink: Box<dyn Sink>) -> anyhow::Result<Self> {
-        let (caller, calls) = mpsc::channel(control::MOST_CLIENTS);
-        let wakeups = Wakeups::listen(calls).context("cannot listen for signals")?;
+impl<'a> Sidecar<'a> {
+    fn start(
+        options: &'a Options,
+        config: Config,
+        make_sink: MakeSink<'_>,
+        wakeups: &'a mut Wakeups,
+    ) -> anyhow::Result<Self> {
+        let (sink, caller) = (make_sink(options.mode)?, wakeups.caller.clone());
         let (text, settings) = (config.text.clone(), config.settings.clone());
         let pipeline = config.into_pipeline();
         let host = Host::discover(&settings.source.proc)?;
-        if host.hierarchies.is_empty() && !matches!(options.platform, platform::Platform::Mesos(_))
-        {
-            bail!("no cgroup hierarchy is mounted; `slackwater doctor` says more");
-        }
         let state_dir = match StateDir::lock(options.state_dir.as_deref()) {
             // Watching needs no state, and should work for anybody.
             Err(error) if !options.acts() && options.state_dir.is_none() => {
@@ -129,8 +151,9 @@ impl Sidecar {
         };
         let files =
             state_dir.as_ref().map(|state_dir| restore::on_start(state_dir, &host)).transpose()?;
+        options.platform.check_host(&host, options.mode)?;
         let state_path = state_dir.as_ref().map(|state_dir| &*state_dir.path);
-        let orchestrator = options.platform.connect(&host, &settings, state_path, options.mode)?;
+        let orchestrator = options.platform.connect(&settings, state_path, options.mode)?;
         let mut upkeep = state_dir.map(|state_dir| Upkeep::new(state_dir, caller, options.acts()));
         upkeep.iter_mut().for_each(|upkeep| upkeep.set_interval(settings.source.interval));
         let run = Run::starting_now(!options.acts());
@@ -190,27 +213,38 @@ impl Sidecar {
         }
     }
 
-    fn serve(mut self, runtime: &Runtime) -> anyhow::Result<()> {
-        if let Some(duration) = self.options.duration {
-            self.wakeups.stop_after(duration);
+    fn serve(&mut self) -> anyhow::Result<()> {
+        self.begin()?;
+        loop {
+            let wakeup = self.wakeups.wait();
+            if !self.take(wakeup)? {
+                return Ok(());
+            }
         }
+    }
+
+    fn begin(&mut self) -> anyhow::Result<()> {
+        self.wakeups.begin();
         self.control_loop.step(&mut self.node, None)?;
         self.wakeups.set_interval(self.node.mode.source().interval());
         self.say_what_matches_nothing();
-        while !self.control_loop.is_output_closed() {
-            match self.wakeups.wait() {
-                Wakeup::Sample => {
-                    self.control_loop.step(&mut self.node, None)?;
-                    if self.node.mode.source().may_rest() {
-                        self.wakeups.skip_sample();
-                    }
+        Ok(())
+    }
+
+    /// Returns whether the run goes on.
+    fn take(&mut self, wakeup: Wakeup) -> anyhow::Result<bool> {
+        match wakeup {
+            Wakeup::Sample => {
+                self.control_loop.step(&mut self.node, None)?;
+                if self.node.mode.source().may_rest() {
+                    self.wakeups.skip_sample();
                 }
-                Wakeup::Call(call) => self.control_loop.answer(&mut self.node, call)?,
-                Wakeup::Reload => self.reload(),
-                Wakeup::Stop => break,
             }
+            Wakeup::Call(call) => self.control_loop.answer(&mut self.node, call)?,
+            Wakeup::Reload => self.reload(),
+            Wakeup::Stop => return Ok(false),
         }
-        self.stop(runtime)
+        Ok(!self.control_loop.is_output_closed())
     }
 
     fn say_what_matches_nothing(&self) {
@@ -228,23 +262,32 @@ impl Sidecar {
         settings.source.proc != self.node.mode.source().host().proc || demotes_otherwise
     }
 
+    fn note_refusal(&mut self, is_refused: bool) {
+        self.control_loop.monitoring.iter_mut().for_each(|it| it.is_refused = is_refused);
+    }
+
     fn reload(&mut self) {
-        let config = match self.options.load_config() {
+        self.note_refusal(true);
+        match self.options.load_config() {
             Ok(config) if config.text == self.control_loop.config => {
-                return info!("the config is unchanged");
+                info!("the config is unchanged");
             }
             Ok(config) if self.needs_restart_for(&config.settings) => {
                 return error!(
                     "the old config stays in force: source.proc and enforce.demote_with change only with a restart"
                 );
             }
-            Ok(config) => config,
+            Ok(config) => self.apply(config),
             Err(error) => {
                 return error!(
                     "the old config stays in force, since the new one is bad:\n{error:#}"
                 );
             }
-        };
+        }
+        self.note_refusal(false);
+    }
+
+    fn apply(&mut self, config: Config) {
         let (text, settings) = (config.text.clone(), config.settings.clone());
         let (pipeline, interval) = (config.into_pipeline(), settings.source.interval);
         self.control_loop.monitoring.iter_mut().for_each(|monitoring| monitoring.reload(&settings));
@@ -266,13 +309,22 @@ impl Sidecar {
         self.say_what_is_missing();
     }
 
-    fn stop(mut self, runtime: &Runtime) -> anyhow::Result<()> {
+    fn stop(&mut self) -> anyhow::Result<()> {
         self.control_loop.step(&mut self.node, Some(Command::Stop))?;
         let undone = self.node.enforcer().map_or(Ok(()), |enforcer| enforcer.lift_all());
         self.control_loop.finish();
-        if let Some(orchestrator) = self.node.orchestrator.take() {
+        undone
+    }
+
+    /// However the loop has ended, the limits are lifted and then the cluster is told.
+    fn end<T>(mut self, served: anyhow::Result<T>, runtime: &Runtime) -> anyhow::Result<T> {
+        let ended = served.and_then(|result| self.stop().map(|()| result));
+        let orchestrator = self.node.orchestrator.take();
+        // After a failure only a drop lifts the limits. Otherwise the lock keeps the next run waiting.
+        let _lock = ended.is_ok().then_some(self);
+        if let Some(orchestrator) = orchestrator {
             runtime.handle.block_on(orchestrator.finish());
         }
-        undone
+        ended
     }
 }

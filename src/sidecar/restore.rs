@@ -63,8 +63,8 @@ pub(super) fn without_lock(journal: PathBuf, holds: PathBuf, context: &str) {
     }
 }
 
-/// A start that fails on its config must not leave an earlier run's freeze in force.
-pub(super) fn despite_bad_config(state_dir: Option<&Path>) {
+/// A start that fails on its config, or waits for one, must not leave an earlier run's freeze in force.
+pub(super) fn ahead_of_start(state_dir: Option<&Path>) {
     let has_run = StateDir::resolve(state_dir).exists();
     if let Some(Ok(state_dir)) = has_run.then(|| StateDir::lock(state_dir))
         && let Err(error) = on_start(&state_dir, &this_host())

@@ -58,6 +58,21 @@ impl StateDir {
         Ok(opened)
     }
 
+    /// Takes a directory that exists, if nobody has it.
+    #[cfg(feature = "kubernetes")]
+    pub(super) fn try_lock(path: &Path) -> Result<Self, FileError> {
+        let mut opened = Self::open(Some(path))?;
+        opened.handle.try_lock().map_err(|cause| {
+            let cause = match cause {
+                TryLockError::WouldBlock => io::ErrorKind::ResourceBusy.into(),
+                TryLockError::Error(cause) => cause,
+            };
+            FileError::new("lock the state directory", path, cause)
+        })?;
+        opened.is_locked = true;
+        Ok(opened)
+    }
+
     /// Waits for a holder that only cleans up, as a watcher or `restore` does, or that is dying.
     fn take_lock(&self) -> io::Result<()> {
         let began = Instant::now();

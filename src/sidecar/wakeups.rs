@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 
-use super::control::Call;
+use super::control::{Call, MOST_CLIENTS};
 
 pub(super) enum Wakeup {
     Sample,
@@ -35,7 +35,14 @@ impl Wake for ThreadWaker {
 pub(super) struct Wakeups {
     reload: Signal,
     stop: [Signal; 3],
+    pub(super) caller: mpsc::Sender<Call>,
     calls: mpsc::Receiver<Call>,
+    /// Does what SIGHUP does.
+    #[cfg_attr(not(feature = "kubernetes"), allow(dead_code))]
+    pub(super) reloader: mpsc::Sender<()>,
+    reloads: mpsc::Receiver<()>,
+    /// The run's whole length, until it has begun.
+    duration: Option<Duration>,
     waker: Arc<ThreadWaker>,
     interval: Duration,
     next_sample: Instant,
@@ -46,7 +53,9 @@ pub(super) struct Wakeups {
 
 impl Wakeups {
     /// Needs a tokio runtime, and must be made on the thread that waits.
-    pub(super) fn listen(calls: mpsc::Receiver<Call>) -> io::Result<Self> {
+    pub(super) fn listen(duration: Option<Duration>) -> io::Result<Self> {
+        let ((caller, calls), (reloader, reloads)) =
+            (mpsc::channel(MOST_CLIENTS), mpsc::channel(1));
         let stop = [
             signal(SignalKind::terminate())?,
             signal(SignalKind::interrupt())?,
@@ -60,7 +69,11 @@ impl Wakeups {
         Ok(Self {
             reload: signal(SignalKind::hangup())?,
             stop,
+            caller,
             calls,
+            reloader,
+            reloads,
+            duration,
             waker: Arc::new(ThreadWaker { sleeper: thread::current(), is_woken: true.into() }),
             interval: Duration::ZERO,
             next_sample: Instant::now(),
@@ -78,8 +91,9 @@ impl Wakeups {
         self.next_sample += self.interval;
     }
 
-    pub(super) fn stop_after(&mut self, duration: Duration) {
-        self.end = Instant::now().checked_add(duration);
+    /// Starts the clock of the run's duration, unless it is running.
+    pub(super) fn begin(&mut self) {
+        self.end = self.end.or(self.duration.take().and_then(|it| Instant::now().checked_add(it)));
     }
 
     pub(super) fn wait(&mut self) -> Wakeup {
@@ -114,7 +128,9 @@ impl Wakeups {
         let context = &mut Context::from_waker(&waker);
         let wakeup = if self.stop.iter_mut().any(|stop| stop.poll_recv(context).is_ready()) {
             Wakeup::Stop
-        } else if self.reload.poll_recv(context).is_ready() {
+        } else if self.reload.poll_recv(context).is_ready()
+            || self.reloads.poll_recv(context).is_ready()
+        {
             Wakeup::Reload
         } else if let Poll::Ready(Some(call)) = self.calls.poll_recv(context) {
             Wakeup::Call(call)

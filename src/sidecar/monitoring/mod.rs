@@ -4,7 +4,7 @@ mod routes;
 mod state;
 mod systemd;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -38,6 +38,8 @@ pub(super) struct Monitoring {
     sink_tasks: (mpsc::Sender<()>, mpsc::Receiver<()>),
     systemd: Option<Notifier>,
     is_applied: bool,
+    /// The config or the mode that was last asked for is not in force.
+    pub(super) is_refused: bool,
 }
 
 impl Monitoring {
@@ -57,9 +59,17 @@ impl Monitoring {
             sink_tasks: mpsc::channel(),
             systemd: Notifier::start().context("cannot start the thread that notifies systemd")?,
             is_applied,
+            is_refused: false,
         };
         if let Some(address) = listen {
-            let mut server = Server::bind(address, monitoring.runtime()?)?;
+            let runtime = monitoring.runtime()?;
+            let mut server = match Server::bind(address, runtime.clone()) {
+                // It means every address, and a kernel may have no IPv6.
+                Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => {
+                    Server::bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), runtime)
+                }
+                bound => bound,
+            }?;
             let state = Arc::new(LoopState::new(Instant::now(), settings.source.interval));
             routes::serve(&mut server, state.clone());
             info!("listening on http://{}", server.address);
@@ -139,6 +149,7 @@ impl Monitoring {
                 is_healthy: true,
                 mode: status.mode,
                 is_paused: status.is_paused,
+                is_refused: self.is_refused,
                 limits: status.enforcement.limits.len(),
                 sinks: self.sinks.iter().map(|sink| (sink.name.clone(), sink.delivery())).collect(),
             };

@@ -12,13 +12,13 @@ use tracing::info;
 
 use super::Misuse;
 use crate::config::HostSettings;
-use crate::linux::Host;
+use crate::linux::{Host, namespace};
 use crate::model::Text;
 use crate::pipeline::{Mode, Tick};
 use crate::sink::enforce::DemoteWith;
 use crate::sink::evict::{Evictions, Evictor};
 #[cfg(feature = "kubernetes")]
-use crate::sink::kubernetes::{PodEvictor, Publisher};
+use crate::sink::kubernetes::{OfferLease, PodEvictor, Publisher};
 use crate::sink::mesos::ContainerKiller;
 #[cfg(feature = "kubernetes")]
 use crate::source::kubernetes;
@@ -42,8 +42,11 @@ pub(crate) struct MesosOptions {
 }
 
 #[cfg(feature = "kubernetes")]
+#[derive(Clone)]
 pub(crate) struct KubernetesOptions {
     pub(crate) node: String,
+    /// The namespace of the fleet's ConfigMaps and Leases.
+    pub(crate) fleet: Option<String>,
     pub(crate) kubeconfig: Option<PathBuf>,
     pub(crate) publish_every: Duration,
     pub(crate) cgroup_root: String,
@@ -55,7 +58,14 @@ pub(super) struct Orchestrator {
     pub(super) evictions: Evictions,
     /// Only an enforcing sidecar has one.
     #[cfg(feature = "kubernetes")]
-    publisher: Option<Publisher>,
+    publisher: Option<(Publisher, OfferLease)>,
+}
+
+/// Comes before any thread that reads cgroups. Where it fails and matters, the host's check says so.
+pub(crate) fn join_hosts_cgroups() {
+    if let Ok(true) = namespace::join_hosts_cgroups() {
+        info!("left the container's cgroup namespace for the host's");
+    }
 }
 
 impl Platform {
@@ -79,24 +89,31 @@ impl Platform {
         Err(Misuse(fault))
     }
 
-    /// `None` where there is no orchestrator. Needs a tokio runtime.
-    #[cfg_attr(not(feature = "kubernetes"), allow(unused_variables))]
-    pub(super) fn connect(
-        &self,
-        host: &Host,
-        settings: &HostSettings,
-        state_dir: Option<&Path>,
-        mode: Mode,
-    ) -> anyhow::Result<Option<Orchestrator>> {
+    /// Whether the host's cgroups are in sight as this mode needs them.
+    pub(super) fn check_host(&self, host: &Host, mode: Mode) -> anyhow::Result<()> {
+        if host.hierarchies.is_empty() && !matches!(self, Platform::Mesos(_)) {
+            bail!("no cgroup hierarchy is mounted; `slackwater doctor` says more");
+        }
         if mode != Mode::Observing
             && !matches!(self, Platform::Cgroups)
             && host.is_seen_from_within()
         {
             bail!(
                 "the host's cgroups are mounted in a private cgroup namespace, where a target's processes \
-                 cannot be checked; run in the host's, as a privileged container does"
+                 cannot be checked; to leave it, the container needs privilege and the host's PID namespace"
             );
         }
+        Ok(())
+    }
+
+    /// `None` where there is no orchestrator. Needs a tokio runtime.
+    #[cfg_attr(not(feature = "kubernetes"), allow(unused_variables))]
+    pub(super) fn connect(
+        &self,
+        settings: &HostSettings,
+        state_dir: Option<&Path>,
+        mode: Mode,
+    ) -> anyhow::Result<Option<Orchestrator>> {
         match self {
             Platform::Cgroups => Ok(None),
             Platform::Mesos(MesosOptions { agent, address, docker_root, cgroup_root }) => {
@@ -109,12 +126,14 @@ impl Platform {
             }
             #[cfg(feature = "kubernetes")]
             Platform::Kubernetes(options) => {
-                let KubernetesOptions { node, kubeconfig, publish_every, cgroup_root } = options;
+                let KubernetesOptions { node, fleet, kubeconfig, publish_every, cgroup_root } =
+                    options;
                 let client = kubernetes::connect(kubeconfig.as_deref()).map_err(Misuse)?;
                 let (listings, claims) =
                     kubernetes::watch_pods(client.clone(), node, state_dir.map(Path::to_owned));
+                let offer = OfferLease::new(&client, node, fleet.as_deref());
                 let publisher = (mode == Mode::Enforcing)
-                    .then(|| Publisher::start(&client, node, claims, *publish_every));
+                    .then(|| (Publisher::start(&client, node, claims, *publish_every), offer));
                 let plain =
                     Orchestrator::new(listings, Layout::Pods, cgroup_root, PodEvictor(client));
                 Ok(Some(Orchestrator { publisher, ..plain }))
@@ -142,7 +161,7 @@ impl Orchestrator {
     #[cfg_attr(not(feature = "kubernetes"), allow(unused_variables))]
     pub(super) fn publish(&self, tick: &Tick<'_>) {
         #[cfg(feature = "kubernetes")]
-        if let Some(publisher) = &self.publisher {
+        if let Some((publisher, _)) = &self.publisher {
             publisher.publish(tick, &self.workloads);
         }
     }
@@ -150,8 +169,9 @@ impl Orchestrator {
     /// Waits a short while for the last things that the cluster should hear.
     pub(super) async fn finish(self) {
         #[cfg(feature = "kubernetes")]
-        if let Some(publisher) = self.publisher {
+        if let Some((publisher, offer)) = self.publisher {
             publisher.finish().await;
+            offer.withdraw().await;
         }
     }
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::model::Executor;
 use crate::sink::evict::{Answer, Evictor, Reply};
-use crate::source::kubernetes::{Failure, call, is_revocable};
+use crate::source::kubernetes::{Failure, LABEL, call, is_revocable};
 
 pub(crate) struct PodEvictor(pub(crate) Client);
 
@@ -43,7 +43,8 @@ async fn evict(client: Client, pod: &Executor, reply: &Reply) -> Result<Answer, 
     let eviction = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
-        "metadata": {"namespace": namespace, "name": name},
+        // The chart's admission policy checks the pod of an Eviction that has the label.
+        "metadata": {"namespace": namespace, "name": name, "labels": {LABEL: "true"}},
         "deleteOptions": {"preconditions": {"uid": uid}},
     });
     let parameters = PostParams::default();

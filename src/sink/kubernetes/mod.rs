@@ -3,6 +3,9 @@
 mod capacity;
 mod events;
 mod eviction;
+mod lapse;
+mod lease;
+mod rollout;
 
 use std::time::Duration;
 
@@ -13,6 +16,9 @@ use tokio::task::JoinSet;
 use self::capacity::Offer;
 use self::events::PodEvent;
 pub(crate) use self::eviction::PodEvictor;
+pub(crate) use self::lapse::withdraw_offers;
+pub(crate) use self::lease::OfferLease;
+pub(crate) use self::rollout::RolloutEvent;
 use crate::model::{Action, Class, Event, ExecutorId, Status};
 use crate::pipeline::{Mode, Tick};
 use crate::source::kubernetes::Claims;

@@ -30,6 +30,7 @@ pub(crate) struct Metrics {
     pub(crate) is_healthy: bool,
     pub(crate) mode: Mode,
     pub(crate) is_paused: bool,
+    pub(crate) is_refused: bool,
     pub(crate) limits: usize,
     /// By the sink's name.
     pub(crate) sinks: Vec<(String, Delivery)>,
@@ -54,6 +55,8 @@ impl Metrics {
         flag("enforcing", help, self.mode == Mode::Enforcing)?;
         flag("measuring", "1 if it makes audits and nothing else.", self.mode == Mode::Measuring)?;
         flag("paused", "1 while an operator has paused corrections.", self.is_paused)?;
+        let help = "1 while the config or the mode that was last asked for is refused.";
+        flag("config_refused", help, self.is_refused)?;
         page.family(Gauge, "limits", "Limits in force.", [(vec![], self.limits as f64)])?;
         let Totals { samples, busy, buckets, .. } = &self.totals;
         let help = "Time taken to read a sample, decide and act.";
@@ -242,6 +245,7 @@ mod tests {
             is_healthy: true,
             mode: Mode::Observing,
             is_paused: false,
+            is_refused: false,
             limits: 0,
             sinks: Vec::new(),
         };

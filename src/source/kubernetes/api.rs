@@ -19,10 +19,14 @@ use crate::http::root_cause;
 use crate::model::{Backoff, Text};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// The server ends each watch after this long, so a longer silence is a dead connection.
-const WATCH_SECS: u32 = 60;
+/// Each watch is a call, so it lasts nearly as long as the client library allows.
+const WATCH_SECS: u32 = 290;
+/// The server sends a bookmark each minute, so a longer silence is a dead connection.
+const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 const RELIST: Backoff =
     Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(15) };
+/// A right that the account lacks is seldom granted soon.
+const RELIST_FORBIDDEN: Backoff = Backoff { longest: Duration::from_secs(300), ..RELIST };
 
 /// A call that did not succeed.
 #[derive(Debug)]
@@ -104,7 +108,7 @@ pub(crate) fn connect(kubeconfig: Option<&Path>) -> Result<Client, String> {
     // The client would repeat a refused eviction by itself, when the harm may be over.
     config.default_retry = false;
     config.connect_timeout = Some(CALL_TIMEOUT);
-    config.read_timeout = Some(Duration::from_secs(WATCH_SECS.into()) + CALL_TIMEOUT);
+    config.read_timeout = Some(LONGEST_SILENCE);
     Client::try_from(config).map_err(|error| unusable(&root_cause(&error)))
 }
 
@@ -129,16 +133,20 @@ pub(crate) async fn follow<K>(
 ) where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let config = watcher::Config::default().fields(&fields).timeout(WATCH_SECS);
+    let mut config = watcher::Config::default().timeout(WATCH_SECS);
+    config.field_selector = Some(fields).filter(|fields| !fields.is_empty());
     let (mut failures, mut random) = (0_u32, Pcg32::seed_from_u64(RandomState::new().hash_one(())));
     loop {
         let (mut events, began) = (watcher(api.clone(), config.clone()).boxed(), Instant::now());
+        let (mut backoff, mut asked) = (RELIST, Duration::ZERO);
         while let Some(event) = quietly(events.next()).await {
             match event.map_err(Failure::from) {
                 Ok(event) => take(Ok(event)),
                 // The watch has only fallen behind.
                 Err(Failure { status: Some(410), .. }) => break,
                 Err(failure) => {
+                    backoff = if failure.status == Some(403) { RELIST_FORBIDDEN } else { RELIST };
+                    asked = failure.retry_after.min(RELIST_FORBIDDEN.longest);
                     take(Err(failure));
                     break;
                 }
@@ -147,7 +155,7 @@ pub(crate) async fn follow<K>(
         if began.elapsed() > 2 * RELIST.longest {
             failures = 0;
         }
-        tokio::time::sleep(RELIST.wait(failures, &mut random)).await;
+        tokio::time::sleep(asked + backoff.wait(failures, &mut random)).await;
         failures = failures.saturating_add(1);
     }
 }

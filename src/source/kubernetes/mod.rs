@@ -4,6 +4,7 @@ mod api;
 mod cache;
 mod pod;
 mod quantity;
+mod rollout;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ use self::cache::PodCache;
 use self::pod::NodePod;
 pub(crate) use self::pod::{LABEL, SLACK, is_revocable};
 pub(crate) use self::quantity::quantity;
+pub(crate) use self::rollout::{MODE_LABEL, PAUSE, POLICY, POLICY_KEY, Rollout, watch_rollout};
 use super::workloads::{Listing, Listings, Uid};
 use crate::model::{Class, Text};
 

@@ -37,7 +37,7 @@ pub(super) fn slack_is_published_and_never_below_what_pods_hold(server: &Server)
     // What a kubelet does when it registers the node anew.
     server.ask("PATCH /api/v1/nodes/offering/status", &capacity(0));
     await_server(&sidecar, "the capacity to be mended", || published() == Some(1000));
-    let (late, _) = node.bind(server, "late", claiming(250));
+    node.bind(server, "late", claiming(250));
     await_server(&sidecar, "room for a pod that was just bound", || published() == Some(1250));
     let writes = node.requests(server, "status");
     assert!(writes.iter().all(|it| millicpus(&it["requestObject"]) >= Some(1000)), "{writes:?}");
@@ -48,7 +48,7 @@ pub(super) fn slack_is_published_and_never_below_what_pods_hold(server: &Server)
     node.harm.set("latency", false);
     await_server(&sidecar, "an offer again", is_offering);
     assert!(sidecar.stop().success(), "{}", sidecar.transcript());
-    assert_eq!(published(), Some(250), "{late} still holds that");
+    assert_eq!(published(), None, "what a pod holds would be on offer once it ends");
 }
 
 pub(super) fn the_account_may_do_no_more_than_it_needs(server: &Server) {
