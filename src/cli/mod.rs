@@ -8,6 +8,7 @@ mod cluster;
 mod demo;
 mod diff;
 mod doctor;
+mod flags;
 #[cfg(feature = "kubernetes")]
 mod fleet;
 #[cfg(feature = "cluster")]
@@ -228,7 +229,7 @@ pub fn main() -> ExitCode {
         let _ = writeln!(io::stderr(), "error: this build lacks `{}`; {remedy}", name.display());
         return ExitCode::from(2);
     }
-    let command = Cli::parse().command;
+    let command = Cli::parse_from(flags::expand(std::env::args_os())).command;
     watcher::allow();
     let log = log::start(match command {
         Command::Run(_) | Command::Watcher { .. } => log::Style::Live,

@@ -39,6 +39,9 @@ pub(super) struct Arguments {
     /// Stop after this long, such as 30s
     #[arg(long)]
     duration: Option<humantime::Duration>,
+    /// Further flags in one argument, split at spaces outside quotes. The systemd unit passes its own so
+    #[arg(long = "flags", value_name = "TEXT", value_parser = |_: &str| Err::<String, _>("it cannot hold itself"))]
+    _flags: Option<String>,
     #[command(flatten)]
     policy: Policy,
     #[command(flatten)]

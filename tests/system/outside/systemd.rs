@@ -77,9 +77,9 @@ pub(super) fn systemd_finds_no_fault_in_the_unit() {
 fn as_the_unit(command: &mut Command, key: &str, scene: &Scene, options: &str) {
     let line = setting(UNIT, key)
         .replace("/run/slackwater", &scene.path("state"))
-        .replace("/etc/slackwater/config.toml", &scene.path("config.toml"))
-        .replace("$SLACKWATER_OPTIONS", options);
-    command.args(line.strip_prefix("/usr/bin/slackwater").unwrap().split_whitespace());
+        .replace("/etc/slackwater/config.toml", &scene.path("config.toml"));
+    let words = line.strip_prefix("/usr/bin/slackwater").unwrap().split_whitespace();
+    command.args(words.map(|word| word.replace("${SLACKWATER_OPTIONS}", options)));
     let kept: CapabilitySet = (setting(UNIT, "CapabilityBoundingSet").split(' '))
         .map(|name| CapabilitySet::from_name(name.strip_prefix("CAP_").unwrap()).unwrap())
         .collect();
