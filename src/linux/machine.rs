@@ -57,7 +57,9 @@ impl Machine {
         match v1 {
             Some(mount) => Some((Dir::at(mount.join(&cgroup.id)).ok()?, false)),
             None => {
-                cgroup.dir(host.v2()).filter(|dir| dir.has(v2_file)).map(|dir| (dir.clone(), true))
+                let dir =
+                    cgroup.dir(host.v2()).filter(|dir| super::systemd::can_have(dir, v2_file));
+                dir.map(|dir| (dir.clone(), true))
             }
         }
     }

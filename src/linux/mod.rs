@@ -25,6 +25,7 @@ mod run_queue;
 pub(crate) mod selection;
 pub(crate) mod stored;
 pub(crate) mod survey;
+pub(crate) mod systemd;
 pub(crate) mod topology;
 mod watch;
 

@@ -9,7 +9,8 @@ use serde::Serialize;
 
 use super::perf::{self, Event};
 use super::resctrl::Resctrl;
-use super::{Controller, Dir, Host, Machine, parse};
+use super::selection::is_system_group;
+use super::{Controller, Dir, Host, Machine, parse, systemd};
 use crate::pipeline::Need;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -121,13 +122,52 @@ impl<'a> Survey<'a> {
         match v1 {
             Some(mount) => writable(mount, format!("{} on cgroup v1", files[0])),
             None if self.is_on_v2(name) => {
-                let how = format!(
-                    "{} on cgroup v2, where the parent's cgroup.subtree_control has {name}",
-                    files[1]
-                );
-                self.writable(self.host.v2(), Ok(how))
+                let how = format!("{} on cgroup v2", files[1]);
+                self.enabled(name, self.writable(self.host.v2(), Ok(how)))
             }
             None => Err((format!("no hierarchy has the {name} controller"), remedy)),
+        }
+    }
+
+    /// On v2 a cgroup has a controller's files only if its parent has turned it on. systemd does that
+    /// for a slice only when one of its units asks.
+    pub(crate) fn enabled(&self, controller: &str, finding: Finding) -> Finding {
+        let how = finding?;
+        let Some(root) = self.root(self.host.v2()).filter(|_| self.is_on_v2(controller)) else {
+            return Ok(how);
+        };
+        let is_off = |dir: &Dir| {
+            let enabled = dir.read("cgroup.subtree_control").unwrap_or_default();
+            !enabled.split(' ').any(|name| name == controller)
+        };
+        let (mut slices, mut lacking) = (vec![root.clone()], Vec::new());
+        while let Some(dir) = slices.pop() {
+            let children = dir.children().unwrap_or_default();
+            lacking.extend((dir != root && !children.is_empty() && is_off(&dir)).then_some(dir));
+            slices.extend(children.into_iter().filter(|it| name_of(it).ends_with(".slice")));
+        }
+        let is_in_reach =
+            systemd::Unit::owning(&Dir { path: root.path.join("init.scope"), ..root });
+        let (why, remedy) = if is_in_reach.is_some() {
+            lacking = systemd::refusing(lacking, controller);
+            ("is disabled", "take it out of the slice's DisableControllers=")
+        } else {
+            lacking.retain(|dir| !is_system_group(name_of(dir)));
+            (
+                "is off",
+                "run as root with /run/systemd writable, so that systemd can be asked for it",
+            )
+        };
+        let mut names = Vec::from_iter(lacking.iter().map(name_of));
+        names.sort_unstable();
+        match (&names[..], is_in_reach) {
+            ([], Some(_)) => Ok(format!("{how}, with systemd for its units")),
+            ([], None) => {
+                Ok(format!("{how}, where the parent's cgroup.subtree_control has {controller}"))
+            }
+            _ => {
+                Err((format!("the {controller} controller {why} in {}", names.join(", ")), remedy))
+            }
         }
     }
 
@@ -260,6 +300,10 @@ impl<'a> Survey<'a> {
     }
 }
 
+fn name_of(dir: &Dir) -> &str {
+    dir.path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
 pub(crate) fn writable(mount: &Path, how: String) -> Finding {
     let remedy = "run as root, with the cgroup mounts writable";
     let is_read_only = rustix::fs::access(mount, Access::WRITE_OK).is_err();
@@ -284,5 +328,18 @@ mod tests {
         }
         let pressure = found.iter().find(|capability| capability.name == "cpu_pressure").unwrap();
         assert!(!pressure.available && pressure.remedy.is_some());
+    }
+
+    #[test]
+    fn no_limit_is_claimed_for_a_slice_whose_controller_nobody_can_turn_on() {
+        let fixture = Fixture::new(true);
+        fixture.populate("batch.slice/job.service", 11);
+        let host = fixture.host();
+        let enabled = |controllers| {
+            fixture.set("batch.slice", "cgroup.subtree_control", controllers);
+            Survey::new(&host, "/none".as_ref()).enabled("cpu", Ok("cpu.max".into()))
+        };
+        assert!(enabled("cpuset memory").unwrap_err().0.ends_with("batch.slice"));
+        assert!(enabled("cpu memory").is_ok());
     }
 }

@@ -102,7 +102,10 @@ impl ManagedNode for CgroupNode {
         self.mode.source_mut().note_tick(tick);
         match (&mut self.mode, &mut self.orchestrator) {
             (Mode::Observing(_), _) => {}
-            (Mode::Enforcing(enforcer), None) => drop(enforcer.emit(tick)),
+            (Mode::Enforcing(enforcer), None) => {
+                enforcer.reprieve_units(tick);
+                drop(enforcer.emit(tick));
+            }
             (Mode::Enforcing(enforcer), Some(orchestrator)) => {
                 orchestrator.evictions.enforce(tick, &orchestrator.workloads, enforcer);
                 orchestrator.publish(tick);

@@ -241,7 +241,7 @@ impl<I: Isolation> Enforce for Enforcer<I> {
         if sample.commands.contains(&Command::Lapse) {
             self.results.retain(|result| result.status != Status::Reapplied);
         }
-        for result in &mut self.results {
+        self.results.retain_mut(|result| {
             let departs = sample.departures.contains(&result.slot);
             // The slot of one that departs may be another's already.
             let known = self.restraints.get(&result.slot).map(|restraint| &restraint.target);
@@ -251,12 +251,18 @@ impl<I: Isolation> Enforce for Enforcer<I> {
                 Some(target) => self.isolation.processes(target).is_ok_and(|all| all.is_empty()),
                 None => departs && result.action != Action::Kill,
             };
-            if result.status == Status::Failed && has_ended() {
-                (result.status, result.detail) = (Status::Skipped, "it has ended".into());
+            match result.status {
+                Status::Failed if has_ended() => {
+                    (result.status, result.detail) = (Status::Skipped, "it has ended".into());
+                }
+                // Its manager resets the files of a cgroup that it is about to remove.
+                Status::Reapplied if has_ended() => return false,
+                _ => {}
             }
             self.counts.failures += u64::from(result.status == Status::Failed);
             self.counts.drifts += u64::from(result.status == Status::Reapplied);
-        }
+            true
+        });
         sample.results.append(&mut self.results);
         for slot in &sample.departures {
             self.departed.extend(self.restraints.remove(slot));

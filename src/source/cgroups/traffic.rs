@@ -84,7 +84,7 @@ impl TrafficReader {
         now: Time,
     ) -> Vec<DiskTraffic> {
         let (counts, is_lazy) = match machine.dir(host, cgroup, Resource::Disk) {
-            Some((dir, true)) => {
+            Some((dir, true)) if dir.has("io.stat") => {
                 (disks::parse_io_stat(&dir.read("io.stat").unwrap_or_default()), false)
             }
             Some((dir, false)) => {
@@ -94,7 +94,7 @@ impl TrafficReader {
                 });
                 (disks::parse_blkio(&bytes, &operations), true)
             }
-            None => (BTreeMap::new(), true),
+            _ => (BTreeMap::new(), true),
         };
         let before = std::mem::replace(&mut self.by_device, counts);
         let since = |(&device, now): (&Disk, &Transfers)| {

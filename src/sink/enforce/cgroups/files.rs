@@ -1,13 +1,14 @@
 //! Makes cgroup files hold what is wanted, and nothing else of ours. Undo comes first: no value is
 //! written before the journal has the one that it replaces.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use tracing::{error, info};
 
 use super::journal::{Entry, Journal};
 use super::kind::{FileLimit, Key, Knob, Owners, Wanted};
+use super::properties::Properties;
 use crate::linux::{Dir, FileError};
 use crate::model::Text;
 
@@ -20,6 +21,8 @@ pub(super) enum FileState {
     Reapplied(String, String),
     /// The owner's own value is as strict.
     OwnersSuffices(String),
+    /// systemd has yet to answer.
+    Pending,
     Undone(Undone),
     Failed(String),
 }
@@ -63,6 +66,9 @@ pub(crate) struct LimitFiles {
     held: BTreeMap<Key, Entry>,
     /// The journal differs from what is held.
     is_stale: bool,
+    properties: Properties,
+    /// Held, but not written, since systemd has to turn their controller on first.
+    unwritten: BTreeSet<Key>,
 }
 
 /// A value that is to be journalled and then written.
@@ -83,11 +89,14 @@ impl LimitFiles {
     pub(crate) fn open(journal: Journal) -> Result<Self, FileError> {
         let held =
             journal.load()?.into_iter().map(|entry| ((entry.dir(), entry.file), entry)).collect();
-        Ok(Self { journal, held, is_stale: true })
+        let properties = Properties::new(journal.directory());
+        Ok(Self { journal, held, is_stale: true, properties, unwritten: BTreeSet::new() })
     }
 
-    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.held.values()
+    /// The limits that the kernel has.
+    pub(super) fn in_force(&self) -> impl Iterator<Item = &Entry> {
+        let written = self.held.iter().filter(|(key, _)| !self.unwritten.contains(key));
+        written.map(|(_, entry)| entry).filter(|entry| !entry.ours.is_empty())
     }
 
     /// Whether the journal has yet to be brought in line with what is held.
@@ -108,7 +117,12 @@ impl LimitFiles {
         let mut entries: Vec<_> = self.held.values().cloned().collect();
         entries.sort_by_cached_key(|entry| self.turn(&(entry.dir(), entry.file)));
         let undo = |entry: Entry| (entry.clone(), self.undo(&(entry.dir(), entry.file)));
-        entries.into_iter().map(undo).collect()
+        let mut undone = Vec::from_iter(entries.into_iter().map(undo));
+        for (entry, error) in self.properties.undo_all() {
+            undone.retain(|(other, _)| (&other.cgroup, other.file) != (&entry.cgroup, entry.file));
+            undone.push((entry, Err(error)));
+        }
+        undone
     }
 
     /// Writes the journal again if somebody has removed it.
@@ -161,8 +175,11 @@ impl LimitFiles {
         let mut standings = BTreeMap::new();
         let mut changes = Vec::new();
         for (key, &limit) in wanted {
-            match self.decide(key, limit).unwrap_or_else(|error| Step::Stay(failed_in(key, &error)))
-            {
+            let step = self.hear_systemd(key).and_then(|standing| match standing {
+                Some(standing) => Ok(Step::Stay(standing)),
+                None => self.decide(key, limit),
+            });
+            match step.unwrap_or_else(|error| Step::Stay(failed_in(key, &error))) {
                 Step::Stay(standing) => drop(standings.insert(key.clone(), standing)),
                 Step::Undo => undo.push(key.clone()),
                 Step::Write(change) => changes.push((key.clone(), change)),
@@ -235,6 +252,53 @@ impl LimitFiles {
         knob.kind.beneath_ours(dir, self.held.get(key)?, current)
     }
 
+    /// Gives a file's standing, if that is up to systemd for now.
+    fn hear_systemd(&mut self, key @ (dir, knob): &Key) -> Result<Option<FileState>, FileError> {
+        if self.properties.is_busy(key) {
+            return Ok(Some(FileState::Pending));
+        }
+        // A unit that has been restarted has our value in its new cgroup, where it would pass for the owner's.
+        if !self.held.contains_key(key) && self.properties.is_set(key) {
+            self.properties.undo(key);
+            return Ok(Some(FileState::Pending));
+        }
+        self.cede(key)?;
+        if !self.unwritten.contains(key) {
+            return Ok(None);
+        }
+        let outstanding = self.properties.outstanding(key);
+        if dir.has(knob.file) && outstanding.is_none() {
+            self.unwritten.remove(key);
+            // systemd writes no rule for a disk, and before version 252 no `cpu.idle`.
+            if let Some(ours) = self.held.get(key).and_then(|entry| entry.ours.last())
+                && knob.read(dir)? != *ours
+            {
+                knob.kind.write(dir, knob.file, ours)?;
+            }
+            return Ok(None);
+        }
+        Ok(Some(match outstanding {
+            _ if !dir.exists() => FileState::Undone(Undone::Gone),
+            Some(failure) => failure.map_or(FileState::Pending, FileState::Failed),
+            None => FileState::Failed(format!(
+                "{} has no {}, though systemd was asked for it; see DisableControllers= of its slices",
+                dir.path.display(),
+                knob.file
+            )),
+        }))
+    }
+
+    /// Nothing in a file is ours once its owner has set the property, even to the value that we had.
+    fn cede(&mut self, key: &Key) -> Result<(), FileError> {
+        if let Some(entry) = self.held.get_mut(key)
+            && self.properties.cede(key)?
+        {
+            (entry.ours, entry.weight, self.is_stale) = (Vec::new(), None, true);
+            self.unwritten.remove(key);
+        }
+        Ok(())
+    }
+
     fn decide(&self, key: &Key, limit: FileLimit) -> Result<Step, FileError> {
         let (dir, knob) = key;
         let current = knob.read(dir)?;
@@ -290,7 +354,14 @@ impl LimitFiles {
     fn write(&mut self, key: &Key, change: Change) -> FileState {
         let value = change.value().to_owned();
         match key.1.kind.write(&key.0, key.1.file, &value) {
+            Err(error)
+                if error.is_gone() && key.0.exists() && self.properties.set(&change.entry) =>
+            {
+                self.unwritten.insert(key.clone());
+                FileState::Pending
+            }
             Ok(()) => {
+                self.properties.set(&change.entry);
                 // The older value is not ours any more, if the owner happens to write the same.
                 self.held.entry(key.clone()).and_modify(|entry| entry.ours = vec![value.clone()]);
                 if change.is_drift {
@@ -317,9 +388,14 @@ impl LimitFiles {
     }
 
     fn undo(&mut self, key: &Key) -> Result<Undone, FileError> {
+        // A record that cannot be read must not keep a limit in the kernel. Its undoing says what is wrong.
+        let _ = self.cede(key);
         let owners = |knob: Knob| Ok(self.owners(&(key.0.clone(), knob), &knob.read(&key.0)?));
         let put_back = |entry| put_back(entry, &owners);
-        let undone = match self.held.get(key).map_or(Ok(Undone::NotOurs), put_back) {
+        let undone = self.held.get(key).map_or(Ok(Undone::NotOurs), put_back);
+        self.properties.undo(key);
+        self.unwritten.remove(key);
+        let undone = match undone {
             // Where the hierarchy is not mounted at that path, the limit is out of sight and not gone.
             Err(error) if error.is_gone() && key.0.is_in_a_hierarchy() => Undone::Gone,
             other => other?,

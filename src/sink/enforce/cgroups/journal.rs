@@ -134,6 +134,12 @@ impl Journal {
         }
     }
 
+    /// Its directory, spelt one way.
+    pub(super) fn directory(&self) -> String {
+        let directory = self.path.with_file_name("");
+        fs::canonicalize(&directory).unwrap_or(directory).to_string_lossy().into()
+    }
+
     pub(super) fn exists(&self) -> bool {
         self.path.exists()
     }

@@ -6,9 +6,10 @@ use std::fmt;
 use std::time::Duration;
 
 use super::journal::Entry;
+use super::properties::unset_value;
 use super::subtrees::DemotedSubtrees;
 use crate::linux::survey::{Finding, Survey};
-use crate::linux::{Cgroup, Controller, Dir, FileError, Host};
+use crate::linux::{Cgroup, Controller, Dir, FileError, Host, systemd};
 use crate::model::{Action, Resource};
 use crate::source::cgroups::CgroupSource;
 
@@ -141,7 +142,11 @@ impl Knob {
     pub(super) fn read(self, dir: &Dir) -> Result<String, FileError> {
         let empty =
             || FileError::new("read", dir.path.join(self.file), std::io::ErrorKind::UnexpectedEof);
-        Some(self.kind.read(dir, self.file)?).filter(|value| !value.is_empty()).ok_or_else(empty)
+        let value = self.kind.read(dir, self.file).or_else(|error| {
+            let unset = error.is_gone().then(|| unset_value(dir, self.file));
+            unset.flatten().map(str::to_owned).ok_or(error)
+        });
+        Some(value?).filter(|value| !value.is_empty()).ok_or_else(empty)
     }
 
     pub(super) fn loosens(self, dir: &Dir, from: &str, to: &str) -> bool {
@@ -247,7 +252,7 @@ pub(super) fn cpu_dir<'a>(host: &Host, cgroup: &'a Cgroup) -> Result<(&'a Dir, b
 
 pub(super) fn require_cpu_file(dir: &Dir, file: &str) -> Result<(), String> {
     let path = dir.path.display();
-    dir.has(file).then_some(()).ok_or_else(|| {
+    systemd::can_have(dir, file).then_some(()).ok_or_else(|| {
         format!(
             "{path} has no {file}; enable the cpu controller in its parent's cgroup.subtree_control"
         )

@@ -1,5 +1,6 @@
 //! The enforcer's way to cgroups.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustix::process::Signal;
@@ -15,6 +16,7 @@ use super::kinds::{Cache, Freeze, kind_of};
 use super::subtrees::DemotedSubtrees;
 use super::vacancies::Vacancies;
 use super::{kill, turnover, vet};
+use crate::linux::systemd::Transitions;
 use crate::linux::{Cgroup, Dir, FileError};
 use crate::model::{Action, Confinements, Resource, Slot, Time};
 use crate::source::cgroups::CgroupSource;
@@ -32,6 +34,8 @@ pub(crate) struct CgroupLimits {
     vacancies: Vacancies,
     background: Background,
     said_stuck: bool,
+    /// Followed from the first sample on which they are asked for.
+    pub(super) transitions: LazyCell<Option<Transitions>>,
 }
 
 impl CgroupLimits {
@@ -49,6 +53,7 @@ impl CgroupLimits {
             vacancies,
             background: Background::default(),
             said_stuck,
+            transitions: LazyCell::new(Transitions::follow),
         }
     }
 
@@ -243,11 +248,12 @@ impl Isolation for CgroupLimits {
         {
             error!("a limit cannot be undone, and that is tried again on every sample: {why}");
         }
-        !(self.said_stuck || self.files.is_stale())
+        let is_pending = standings.values().any(|standing| *standing == FileState::Pending);
+        !(self.said_stuck || is_pending || self.files.is_stale())
     }
 
     fn limits(&self) -> Vec<Value> {
-        let limits = self.files.entries().map(|entry| {
+        let limits = self.files.in_force().map(|entry| {
             let (cgroup, value) = (entry.cgroup.to_string_lossy(), entry.ours.last());
             json!({"cgroup": cgroup, "file": entry.file.file, "value": value, "original": entry.original})
         });
@@ -259,8 +265,10 @@ impl Isolation for CgroupLimits {
     }
 
     fn lift_all(&mut self) -> Result<usize, FileError> {
-        log_undone(self.files.undo_all(), "on exit");
-        Ok(self.files.entries().count())
+        let undone = self.files.undo_all();
+        let left = undone.iter().filter(|(_, result)| result.is_err()).count();
+        log_undone(undone, "on exit");
+        Ok(left)
     }
 }
 
@@ -277,6 +285,8 @@ fn progress(keys: &[Key], standings: &BTreeMap<Key, FileState>) -> Result<Progre
     standings.try_fold(Progress::InForce, |progress, standing| match standing {
         FileState::Failed(why) => Err(why.clone()),
         FileState::Reapplied(..) => Ok(Progress::Reapplied),
+        FileState::Pending if progress == Progress::InForce => Ok(Progress::Pending),
+        FileState::Pending => Ok(progress),
         FileState::Ours(_) | FileState::OwnersSuffices(_) | FileState::Undone(_) => Ok(progress),
     })
 }
@@ -300,7 +310,7 @@ fn describe(keys: &[Key], standings: &BTreeMap<Key, FileState>) -> String {
             FileState::OwnersSuffices(value) => {
                 left.push(format!("{path} stays at its owner's {value}"))
             }
-            FileState::Failed(_) => {}
+            FileState::Pending | FileState::Failed(_) => {}
         }
     }
     let parts = if changed.is_empty() { left } else { changed };

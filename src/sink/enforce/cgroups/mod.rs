@@ -9,6 +9,8 @@ mod kill;
 mod kind;
 mod kinds;
 mod limits;
+mod properties;
+mod reprieves;
 mod subtrees;
 #[cfg(test)]
 mod tests;

@@ -134,8 +134,8 @@ impl Kind for Cpuset {
             return Ok(None);
         }
         // What follows reads every sibling and every thread, which a steady round must not.
-        let present = dir.read(CPUS)?;
-        if present == (theirs - off).to_string() && !present.is_empty() {
+        let present = knob.read(dir)?;
+        if present == (theirs - off).to_string() {
             return Ok(Some(present));
         }
         let left = theirs - off - exclusive_beside(dir, theirs - off);

@@ -55,7 +55,7 @@ impl Kind for Quota {
             let remedy = "use a kernel with CONFIG_CFS_BANDWIDTH";
             return Err(("the kernel has no CPU quotas".into(), remedy));
         }
-        survey.writable(survey.host.holding(Controller::Cpu), Ok(how))
+        survey.enabled("cpu", survey.writable(survey.host.holding(Controller::Cpu), Ok(how)))
     }
 
     fn place(&self, action: Action, cgroup: &Cgroup, placing: &mut Placing<'_>) -> Placed {
@@ -78,7 +78,8 @@ impl Kind for Quota {
             };
             let limit = FileLimit { action: Action::Throttle { cpus }, period, with_writes: false };
             for dir in family {
-                let present = self.files().iter().filter(|file| dir.has(file));
+                let present =
+                    self.files().iter().filter(|&&it| dir.has(it) || (is_v2 && it == MAX));
                 files.extend(present.map(|file| ((dir.clone(), knob(file)), limit)));
             }
         }

@@ -1,5 +1,7 @@
 //! A demotion: the cgroup gets only the CPU time that its siblings leave.
 
+use procfs::KernelVersion;
+
 use super::super::super::settings::DemoteWith;
 use super::super::kind::{
     FileLimit, Key, Kind, Knob, Owners, Placed, Placing, cpu_dir, require_cpu_file,
@@ -9,6 +11,7 @@ use crate::linux::{Cgroup, Controller, Dir, FileError};
 use crate::model::Action;
 
 const IDLE: &str = "cpu.idle";
+const IDLE_SINCE: (u8, u8) = (5, 15);
 const WEIGHT: &str = "cpu.weight";
 const SHARES: &str = "cpu.shares";
 
@@ -36,14 +39,18 @@ impl Kind for Weight {
     fn probe(&self, survey: &Survey<'_>) -> Finding {
         let hierarchy = survey.host.holding(Controller::Cpu);
         let (v1, v2) =
-            if survey.has(hierarchy, IDLE, (5, 15)) { (IDLE, IDLE) } else { (SHARES, WEIGHT) };
-        survey.writable(hierarchy, survey.cpu_controller(v1, v2))
+            if survey.has(hierarchy, IDLE, IDLE_SINCE) { (IDLE, IDLE) } else { (SHARES, WEIGHT) };
+        survey.enabled("cpu", survey.writable(hierarchy, survey.cpu_controller(v1, v2)))
     }
 
     fn place(&self, action: Action, cgroup: &Cgroup, placing: &mut Placing<'_>) -> Placed {
         let Placing { host, demoted, .. } = placing;
         let dir = demoted.top(&cgroup.id, cpu_dir(host, cgroup)?.0).map_err(|it| it.to_string())?;
-        let knob = match demoted.demote_with == DemoteWith::Idle && dir.has(IDLE) {
+        // Where systemd has yet to turn the controller on, only the kernel's version can tell.
+        let is_recent =
+            || KernelVersion::current().is_ok_and(|it| (it.major, it.minor) >= IDLE_SINCE);
+        let has_idle = dir.has(IDLE) || (!dir.has(weight_of(&dir).0.file) && is_recent());
+        let knob = match demoted.demote_with == DemoteWith::Idle && has_idle {
             true => Knob { kind: &Weight, file: IDLE },
             false => weight_of(&dir).0,
         };

@@ -1,0 +1,218 @@
+//! Sets and undoes one setting of one unit. Undo comes first: the record of the owner's values is
+//! written before systemd is called.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+use zvariant::OwnedValue;
+
+use super::super::journal::Entry;
+use super::drop_in::{DropIn, Stamp, stamp};
+use super::setting::{IDLE, Setting, Value};
+use crate::linux::systemd::{Bus, BusError, Unit};
+use crate::linux::{FileError, default_if_gone, stored};
+
+/// Beside the drop-ins, so that a record lasts exactly as long as they do.
+const DIRECTORY: &str = "/run/systemd/slackwater-undo";
+const FORMAT: &str = "slackwater_properties";
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) type Id = (Unit, Setting);
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    original: Value,
+    ours: Value,
+    drop_in: DropIn,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Record {
+    pub(super) id: Id,
+    /// The sidecar's that made it.
+    state_dir: String,
+    /// The limit that it goes with.
+    pub(super) entry: Entry,
+    /// By name on the bus.
+    properties: BTreeMap<String, Saved>,
+    /// When systemd had last read the unit's own files, and those files.
+    loaded: (Option<u64>, Vec<Option<Stamp>>),
+}
+
+fn path_of((unit, setting): &Id) -> PathBuf {
+    Path::new(DIRECTORY).join(format!("{}.{}", unit.0, setting.properties()[0].1))
+}
+
+/// A unit that systemd has loaded.
+struct Loaded<'a> {
+    bus: Bus,
+    unit: &'a Unit,
+    object: String,
+}
+
+impl<'a> Loaded<'a> {
+    fn find(unit: &'a Unit) -> Result<Option<Self>, BusError> {
+        let mut bus = Bus::connect(TIMEOUT)?;
+        Ok(bus.find(unit)?.map(|object| Self { bus, unit, object: object.to_string() }))
+    }
+
+    fn get(&mut self, property: &str) -> Result<Value, BusError> {
+        let interface = self.unit.interface().unwrap_or_default();
+        let value: OwnedValue = self.bus.get(&self.object, interface, property)?;
+        Ok(match *value {
+            zvariant::Value::Bool(flag) => Value::Flag(flag),
+            zvariant::Value::U64(number) => Value::Number(number),
+            _ => Value::Mask(value.try_into()?),
+        })
+    }
+
+    /// All at once, and until the next boot at most. It returns when the cgroup has them.
+    fn set(&mut self, values: &[(String, Value)]) -> Result<(), BusError> {
+        let on_the_bus = |value: &Value| match value {
+            Value::Flag(flag) => zvariant::Value::from(*flag),
+            Value::Number(number) => zvariant::Value::from(*number),
+            Value::Mask(mask) => zvariant::Value::from(mask.clone()),
+        };
+        let values = Vec::from_iter(values.iter().map(|(name, value)| (name, on_the_bus(value))));
+        self.bus.call("SetUnitProperties", &(&self.unit.0, true, values))
+    }
+
+    fn own_files(&mut self) -> Result<(Option<u64>, Vec<Option<Stamp>>), BusError> {
+        let mut paths: Vec<String> = self.bus.get(&self.object, "Unit", "DropInPaths")?;
+        paths.push(self.bus.get(&self.object, "Unit", "FragmentPath")?);
+        paths.retain(|path| !(path.contains("/system.control/") || path.contains("/transient/")));
+        Ok((self.bus.loaded_at(), paths.iter().map(|path| stamp(path.as_ref())).collect()))
+    }
+}
+
+impl Record {
+    pub(super) fn load(id: &Id) -> Result<Option<Self>, FileError> {
+        stored::read(&path_of(id), FORMAT)
+    }
+
+    pub(super) fn exists(id: &Id) -> bool {
+        path_of(id).exists()
+    }
+
+    pub(super) fn all_of(state_dir: &str) -> impl Iterator<Item = Self> {
+        let files = fs::read_dir(DIRECTORY).into_iter().flatten().flatten();
+        let records = files.filter_map(|file| stored::read::<Self>(&file.path(), FORMAT).ok()?);
+        records.filter(move |record| record.state_dir == state_dir)
+    }
+
+    fn store(&self) -> Result<(), FileError> {
+        let path = path_of(&self.id);
+        if self.properties.is_empty() {
+            let removed = fs::remove_file(&path);
+            return default_if_gone(removed.map_err(|cause| FileError::new("remove", path, cause)));
+        }
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(DIRECTORY);
+        made.map_err(|cause| FileError::new("create", DIRECTORY, cause))?;
+        stored::write(&path, FORMAT, self)
+    }
+
+    /// Removes the records' directory, if it is empty.
+    pub(super) fn tidy() {
+        let _ = fs::remove_dir(DIRECTORY);
+    }
+
+    /// Whether the owner has set the limit itself since we did.
+    pub(super) fn is_superseded(&self) -> bool {
+        let limit = self.properties.get(self.id.1.properties()[0].0);
+        self.id.1 != Setting::Io && limit.is_some_and(|it| it.drop_in.is_superseded())
+    }
+
+    /// Gives up the properties that the owner has set since we did. Their values are the owner's now.
+    pub(super) fn cede(&mut self) -> Result<(), FileError> {
+        let superseded = self.properties.extract_if(.., |_, it| it.drop_in.is_superseded());
+        let superseded = Vec::from_iter(superseded);
+        superseded.iter().try_for_each(|(_, it)| it.drop_in.put_back())?;
+        if superseded.is_empty() { Ok(()) } else { self.store() }
+    }
+
+    pub(super) fn set(id: &Id, entry: &Entry, state_dir: &str) -> anyhow::Result<()> {
+        let values = entry.ours.last().and_then(|text| id.1.values(entry.file.file, text));
+        let values = values.context("systemd has no such value")?;
+        let Some(mut unit) = Loaded::find(&id.0)? else { return Ok(()) };
+        // The name may have passed to a unit that nobody has decided to limit.
+        if !entry.dir().exists() {
+            return Ok(());
+        }
+        let mut record = match Self::load(id)? {
+            Some(record) => record,
+            None => Self {
+                id: id.clone(),
+                state_dir: state_dir.into(),
+                entry: entry.clone(),
+                properties: BTreeMap::new(),
+                loaded: unit.own_files()?,
+            },
+        };
+        record.cede()?;
+        let mut wanted = Vec::new();
+        for (&(name, key), ours) in id.1.properties().iter().zip(values) {
+            let (original, drop_in) = match record.properties.remove(name) {
+                Some(saved) => (saved.original, saved.drop_in),
+                None => {
+                    let is_transient = unit.bus.get(&unit.object, "Unit", "Transient")?;
+                    (unit.get(name)?, DropIn::of(&id.0, is_transient, key)?)
+                }
+            };
+            wanted.push((name.to_owned(), ours.clone()));
+            record.properties.insert(name.into(), Saved { original, ours, drop_in });
+        }
+        record.expect_rewrite()?;
+        let outcome = match (unit.set(&wanted), &wanted[..]) {
+            (Err(BusError::Refused { .. }), [(name, IDLE)]) => {
+                unit.set(&[(name.clone(), Value::Number(1))])
+            }
+            (outcome, _) => outcome,
+        };
+        // A call that has not been answered may yet be carried out.
+        if matches!(outcome, Ok(()) | Err(BusError::Refused { .. })) {
+            record.properties.values_mut().for_each(|it| it.drop_in.confirm());
+            record.store()?;
+        }
+        Ok(outcome?)
+    }
+
+    fn expect_rewrite(&mut self) -> Result<(), FileError> {
+        self.properties.values_mut().for_each(|it| it.drop_in.expect_rewrite());
+        self.store()
+    }
+
+    pub(super) fn undo(id: &Id) -> anyhow::Result<()> {
+        let Some(mut record) = Self::load(id)? else { return Ok(()) };
+        let mut unit = Loaded::find(&id.0)?;
+        record.cede()?;
+        let mut was_edited = false;
+        if let Some(unit) = &mut unit {
+            let mut originals = Vec::new();
+            for (name, saved) in &record.properties {
+                // With no drop-in it may be a new unit of the same name, or a reverted one.
+                if saved.drop_in.exists() || unit.get(name)? == saved.ours {
+                    originals.push((name.clone(), saved.original.clone()));
+                }
+            }
+            if !originals.is_empty() {
+                let (loaded_at, files) = unit.own_files()?;
+                was_edited = loaded_at != record.loaded.0 && files != record.loaded.1;
+                record.expect_rewrite()?;
+                unit.set(&originals)?;
+            }
+        }
+        record.properties.values().try_for_each(|it| it.drop_in.put_back())?;
+        record.properties.clear();
+        record.store()?;
+        // The owner has edited the unit and reloaded, and our drop-in hid what that may have changed.
+        match unit.filter(|_| was_edited) {
+            Some(mut unit) => Ok(unit.bus.call("Reload", &())?),
+            None => Ok(()),
+        }
+    }
+}
