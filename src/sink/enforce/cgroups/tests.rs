@@ -425,7 +425,7 @@ fn the_stored_sample_of_version_1_opens_whole() {
     let rig = Rig::new(true);
     fs::write(rig.journal(), include_str!("../../../../fixtures/journal-v1.json")).unwrap();
     let files = files(&rig.fixture).unwrap();
-    let entries = files.entries().map(|it| (it.file.file, &*it.original, it.weight.as_deref()));
+    let entries = files.in_force().map(|it| (it.file.file, &*it.original, it.weight.as_deref()));
     let wanted = [
         ("cpu.idle", "0", Some("250")),
         ("cgroup.freeze", "0", None),
@@ -477,7 +477,7 @@ fn following_jobs_as_they_come_and_go_leaves_what_a_whole_round_does() {
             (false, _) => rig.fixture.create(&id),
         }
         rig.ask(&[Action::Demote]);
-        let held = |rig: &Rig| rig.enforcer.isolation.files.entries().cloned().collect::<Vec<_>>();
+        let held = |rig: &Rig| rig.enforcer.isolation.files.in_force().cloned().collect::<Vec<_>>();
         let followed = (held(&rig), rig.enforcer.isolation.in_force.clone());
         rig.enforcer.apply_limits(&rig.pipeline.last_tick());
         assert_eq!(followed, (held(&rig), rig.enforcer.isolation.in_force.clone()), "after {id}");
