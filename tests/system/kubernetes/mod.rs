@@ -2,7 +2,11 @@
 //!
 //! The server is slow to start, so one case runs every scenario, each on a node of its own.
 
+mod admission;
+mod calls;
+mod chart;
 mod evicting;
+mod fleet;
 mod node;
 mod publishing;
 mod server;
@@ -11,13 +15,15 @@ mod watching;
 use std::thread;
 use std::time::Instant;
 
+use self::calls::count as each_node_makes_few_calls;
+use self::chart::Chart;
 use self::server::Server;
 use crate::case::cases;
 use crate::rig::Sandbox;
 
-cases![Host: every_scenario_holds_against_a_real_api_server];
+cases![Host: every_scenario_holds_against_a_real_api_server, OnRequest: each_node_makes_few_calls];
 
-/// Narrows the scenarios to those whose names contain its value.
+/// Narrows the scenarios to those whose names contain a part of its value, split at commas.
 const FILTER_VARIABLE: &str = "SLACKWATER_SCENARIO";
 
 type Scenario = (&'static str, fn(&Server));
@@ -26,7 +32,7 @@ macro_rules! scenarios {
     ($($function:path),+ $(,)?) => { &[$((stringify!($function), $function)),+] };
 }
 
-/// The manifests that each round adds, a right on pods that they give, and the scenarios that then
+/// The released manifests that each round adds, a right on pods that they give, and the scenarios that then
 /// run side by side. In the first the account has no right to change anything.
 const ROUNDS: &[(&[&str], &str, &[Scenario])] = &[
     (
@@ -51,27 +57,55 @@ const ROUNDS: &[(&[&str], &str, &[Scenario])] = &[
     (&[], "get", scenarios![evicting::protection_outlasts_the_api_server]),
 ];
 
-fn every_scenario_holds_against_a_real_api_server() {
+type ChartScenario = (&'static str, fn(&Chart<'_>));
+
+/// These follow, on the chart. The pause and the policy reach every node, so each has a round.
+const CHART_ROUNDS: &[&[ChartScenario]] = &[
+    scenarios![
+        chart::bad_values_are_refused_and_monitoring_has_one_source,
+        admission::a_pod_that_asks_for_slack_must_be_revocable,
+        admission::the_account_is_confined_to_its_node_and_to_revocable_pods,
+        fleet::a_label_changes_the_mode_in_place,
+        fleet::the_janitor_undoes_the_limits_and_the_offer_of_a_killed_sidecar,
+        fleet::an_offer_lapses_with_its_lease,
+        fleet::it_enforces_from_a_private_cgroup_namespace,
+    ],
+    scenarios![fleet::one_object_pauses_the_fleet],
+    scenarios![fleet::a_changed_policy_is_loaded_and_a_bad_one_never],
+    scenarios![chart::an_upgrade_keeps_the_mode_and_the_policy_and_can_be_rolled_back],
+    scenarios![chart::an_uninstall_leaves_nothing_behind],
+];
+
+/// Runs scenarios side by side, and says of each whether it has held.
+fn run_round<T: Sync>(
+    scenarios: &[(&'static str, impl Fn(&T) + Sync)],
+    subject: &T,
+) -> Vec<(&'static str, bool)> {
     let filter = std::env::var(FILTER_VARIABLE).unwrap_or_default();
+    let chosen = scenarios.iter().filter(|it| filter.split(',').any(|part| it.0.contains(part)));
+    thread::scope(|scope| {
+        let running = Vec::from_iter(chosen.map(|(name, scenario)| {
+            let run = move || {
+                let began = Instant::now();
+                scenario(subject);
+                eprint!("\n    {name}: {:.1?}", began.elapsed());
+            };
+            (*name, thread::Builder::new().name((*name).into()).spawn_scoped(scope, run).unwrap())
+        }));
+        running.into_iter().map(|(name, thread)| (name, thread.join().is_ok())).collect()
+    })
+}
+
+fn every_scenario_holds_against_a_real_api_server() {
     // On cgroup v2 the first sandbox takes the controllers, and they must outlast all the others.
     let _controllers = Sandbox::new();
     let (server, mut results) = (&Server::start(), Vec::new());
     for (manifests, right, scenarios) in ROUNDS {
         manifests.iter().for_each(|manifest| server.create_from(manifest));
         server.await_right(right);
-        thread::scope(|scope| {
-            let start = |&(name, scenario): &Scenario| {
-                let run = move || {
-                    let began = Instant::now();
-                    scenario(server);
-                    eprint!("\n    {name}: {:.1?}", began.elapsed());
-                };
-                (name, thread::Builder::new().name(name.into()).spawn_scoped(scope, run).unwrap())
-            };
-            let running: Vec<_> =
-                scenarios.iter().filter(|it| it.0.contains(&filter)).map(start).collect();
-            results.extend(running.into_iter().map(|(name, thread)| (name, thread.join().is_ok())));
-        });
+        results.extend(run_round(scenarios, server));
     }
+    let chart = Chart::install(server);
+    results.extend(CHART_ROUNDS.iter().flat_map(|scenarios| run_round(scenarios, &chart)));
     assert!(!results.is_empty() && results.iter().all(|(_, has_held)| *has_held), "{results:#?}");
 }

@@ -42,18 +42,24 @@ pub(super) fn revocable(pod: &mut Value) {
 
 impl Node {
     pub(super) fn new(server: &Server, name: &'static str) -> Self {
+        Self::of_fleet(server, "slackwater", name)
+    }
+
+    /// With the pod and the token of the DaemonSet in `namespace`.
+    pub(super) fn of_fleet(server: &Server, namespace: &str, name: &'static str) -> Self {
+        let scope = format!("v1/namespaces/{namespace}");
         let named = json!({"metadata": {"name": name}});
         server.ask("POST /api/v1/nodes", &named);
         server.ask("POST /api/v1/namespaces", &named);
-        let daemon_set = server.get("/apis/apps/v1/namespaces/slackwater/daemonsets/slackwater");
+        let daemon_set = server.get(&format!("/apis/apps/{scope}/daemonsets/slackwater"));
         let mut pod =
             json!({"metadata": {"name": name}, "spec": daemon_set["spec"]["template"]["spec"]});
         pod["spec"]["nodeName"] = name.into();
-        server.ask("POST /api/v1/namespaces/slackwater/pods", &pod);
+        server.ask(&format!("POST /api/{scope}/pods"), &pod);
         let request =
             json!({"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": name}}});
-        let issued = server
-            .ask("POST /api/v1/namespaces/slackwater/serviceaccounts/slackwater/token", &request);
+        let issued =
+            server.ask(&format!("POST /api/{scope}/serviceaccounts/slackwater/token"), &request);
         let (token, harm) = (issued["status"]["token"].as_str().unwrap().to_owned(), Harm::new());
         fs::write(harm.path("kubeconfig"), server.kubeconfig(&token)).unwrap();
         Self { name, token, sandbox: Sandbox::new(), harm }

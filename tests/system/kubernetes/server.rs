@@ -21,11 +21,11 @@ use crate::mesos::issue_certificates;
 use crate::rig::{Daemon, eventually, holds_within};
 
 const ACCOUNT: &str = "system:serviceaccount:slackwater:slackwater";
-const ADMIN: &str = "test-administrator";
-/// Notes each request of the sidecar's account, with its body.
+pub(super) const ADMIN: &str = "test-administrator";
+/// Notes each request of a service account, with its body.
 const AUDIT_POLICY: &str = r#"{
     "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
-    "rules": [{"level": "Request", "users": ["ACCOUNT"]}]
+    "rules": [{"level": "Request", "userGroups": ["system:serviceaccounts"]}]
 }"#;
 
 pub(super) struct Server {
@@ -37,10 +37,15 @@ pub(super) struct Server {
     files: TempDir,
 }
 
-fn program(name: &str, log: &Path) -> Command {
+/// Where `.ci/install.d/kubernetes` puts a program.
+pub(super) fn installed(name: &str) -> PathBuf {
     let home = || PathBuf::from(std::env::var_os("HOME").expect("HOME")).join(".cache");
     let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
-    let mut command = Command::new(cache.join("slackwater/kubernetes").join(name));
+    cache.join("slackwater/kubernetes").join(name)
+}
+
+fn program(name: &str, log: &Path) -> Command {
+    let mut command = Command::new(installed(name));
     let log = File::options().create(true).append(true).open(log).unwrap();
     command.stdout(log.try_clone().unwrap()).stderr(log);
     command
@@ -58,8 +63,7 @@ impl Server {
         issue_certificates(files.path());
         fs::write(files.path().join("tokens"), format!("{ADMIN},admin,1,system:masters\n"))
             .unwrap();
-        fs::write(files.path().join("audit.json"), AUDIT_POLICY.replace("ACCOUNT", ACCOUNT))
-            .unwrap();
+        fs::write(files.path().join("audit.json"), AUDIT_POLICY).unwrap();
         let [etcd_url, peers] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
         let mut etcd = program("etcd", &files.path().join("log"));
         etcd.current_dir(&files).args(["--data-dir=etcd", "--unsafe-no-fsync"]);
