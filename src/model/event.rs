@@ -244,27 +244,41 @@ pub struct Notice {
     pub message: String,
 }
 
-/// The sorts of [`Notice`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum NoticeKind {
-    /// A stage accepts a lasting change as the new normal.
-    Rebaselined,
-    /// A detector has stopped getting values for an executor.
-    BlindSpot,
-    /// The guard refused a request.
-    Refused,
-    /// A demotion is lifted.
-    Undemoted,
-    /// An executor is still there long after its kill was ordered.
-    KillLapsed,
-    /// A limit could not be put in force, or every limit was lifted after a stall.
-    Unprotected,
-    /// The host has no limit on the resource in dispute, so CPU time is limited in its place.
-    Fallback,
-    /// Memory is short, and no kill would free enough to help.
-    Unrelieved,
-    /// An operator's command or a reload took effect.
-    Operator,
+/// Declares an enum with a list of its variants, from which none can be left out.
+macro_rules! listed {
+    ($(#[$attribute:meta])* pub enum $name:ident { $($(#[$doc:meta])* $variant:ident,)* }) => {
+        $(#[$attribute])*
+        pub enum $name { $($(#[$doc])* $variant,)* }
+
+        impl $name {
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant),*];
+        }
+    };
+}
+
+listed! {
+    /// The sorts of [`Notice`].
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+    #[serde(rename_all = "snake_case")]
+    #[non_exhaustive]
+    pub enum NoticeKind {
+        /// A stage accepts a lasting change as the new normal.
+        Rebaselined,
+        /// A detector has stopped getting values for an executor.
+        BlindSpot,
+        /// The guard refused a request.
+        Refused,
+        /// A demotion is lifted.
+        Undemoted,
+        /// An executor is still there long after its kill was ordered.
+        KillLapsed,
+        /// A limit could not be put in force, or every limit was lifted after a stall.
+        Unprotected,
+        /// The host has no limit on the resource in dispute, so CPU time is limited in its place.
+        Fallback,
+        /// Memory is short, and no kill would free enough to help.
+        Unrelieved,
+        /// An operator's command or a reload took effect.
+        Operator,
+    }
 }

@@ -22,7 +22,7 @@ use crate::model::{Class, Command, Sample};
 use crate::pipeline::Tick;
 use crate::sink::Sink;
 use crate::sink::influx::InfluxSink;
-use crate::sink::metrics::{Metrics, Totals};
+use crate::sink::metrics::{Metrics, Totals, WorkMeter};
 
 /// How long the end of a run waits for the sinks' last writes.
 const LAST_WAIT: Duration = Duration::from_secs(2);
@@ -33,6 +33,7 @@ pub(super) struct Monitoring {
     /// There is one only with `--listen`.
     server: Option<(Server, Arc<LoopState>)>,
     totals: Totals,
+    work: WorkMeter,
     sinks: Vec<InfluxSink>,
     /// Each sink's task holds a copy of the sender until it ends. Nothing is ever sent.
     sink_tasks: (mpsc::Sender<()>, mpsc::Receiver<()>),
@@ -55,6 +56,7 @@ impl Monitoring {
             runtime: None,
             server: None,
             totals: Totals::default(),
+            work: WorkMeter::default(),
             sinks: Vec::new(),
             sink_tasks: mpsc::channel(),
             systemd: Notifier::start().context("cannot start the thread that notifies systemd")?,
@@ -129,6 +131,7 @@ impl Monitoring {
         if let Some((_, state)) = &self.server {
             let _ = self.totals.emit(tick);
             self.totals.add_sample(took);
+            self.work.note(sample);
             // Under a wrong node name every pod's cgroup is found, and none is known.
             let is_ready = tick.executors().any(|view| view.executor().class != Class::Unmarked);
             wants_report = state.progress().note_sample(Instant::now(), is_ready).then_some(state);
@@ -146,6 +149,7 @@ impl Monitoring {
             let metrics = Metrics {
                 snapshot: status.snapshot.clone(),
                 totals: self.totals.clone(),
+                work: self.work.totals,
                 is_healthy: true,
                 mode: status.mode,
                 is_paused: status.is_paused,

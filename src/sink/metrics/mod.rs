@@ -3,6 +3,7 @@
 //! Each page is made from a snapshot, so an executor's series go when it does.
 
 mod totals;
+mod work;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,6 +16,7 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 
 pub(crate) use self::totals::Totals;
+pub(crate) use self::work::{WorkMeter, WorkTotals};
 use super::influx::Delivery;
 use super::json::json_name;
 use super::snapshot::{CPU_TIME, ExecutorSnapshot, Snapshot};
@@ -27,6 +29,7 @@ type Labels<'a> = Vec<(&'static str, &'a str)>;
 pub(crate) struct Metrics {
     pub(crate) snapshot: Arc<Snapshot>,
     pub(crate) totals: Totals,
+    pub(crate) work: WorkTotals,
     pub(crate) is_healthy: bool,
     pub(crate) mode: Mode,
     pub(crate) is_paused: bool,
@@ -104,6 +107,11 @@ impl Metrics {
         let Snapshot { estimate, node, executors, figures, .. } = &*self.snapshot;
         let slack = estimate.map(|cpus| (vec![], cpus.0));
         page.family(Gauge, "slack_cpus", "CPUs on offer to further revocable work.", slack)?;
+        let WorkTotals { gained, lost } = self.work;
+        let help = "CPU time that revocable work has used.";
+        page.family(Counter, "revocable_cpu_seconds", help, [(vec![], gained)])?;
+        let help = "CPU time that revocable work had used when it was killed.";
+        page.family(Counter, "lost_cpu_seconds", help, [(vec![], lost)])?;
         let signals = node.iter().map(|signal| (vec![("signal", &*signal.name)], signal.value));
         page.family(Gauge, "node_signal", "The latest value of a signal of the node.", signals)?;
         let is_up = |state| f64::from(state == FigureState::Working);
@@ -242,6 +250,7 @@ mod tests {
         let metrics = Metrics {
             snapshot: snapshot.into(),
             totals: Totals::default(),
+            work: WorkTotals::default(),
             is_healthy: true,
             mode: Mode::Observing,
             is_paused: false,
@@ -303,6 +312,11 @@ mod tests {
         let wanted = [("", 0.25), ("_low", 0.125), ("_high", 0.5), ("_budget", 0.05)]
             .map(|(part, value)| format!("slowdown{part}_ratio{{signal=\"ipc\"}} {value}"));
         assert_eq!(series(page_of(slowed())), wanted);
+    }
+
+    #[test]
+    fn a_notice_that_has_never_come_is_counted_as_zero() {
+        assert!(page("web").contains("slackwater_notices_total{kind=\"unrelieved\"} 0"));
     }
 
     #[test]

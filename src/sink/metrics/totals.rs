@@ -47,23 +47,10 @@ fn helped(verdict: Option<bool>) -> &'static str {
 impl Default for Totals {
     fn default() -> Self {
         use Finding::{Guilty, Inconclusive, Nobody, Probing, Unverified};
-        use NoticeKind::{
-            BlindSpot, Fallback, KillLapsed, Operator, Rebaselined, Refused, Undemoted, Unprotected,
-        };
         let actions = Action::KINDS;
         let statuses = [Status::Done, Status::Failed, Status::Reapplied, Status::Skipped];
         let outcomes =
             |action: Action| statuses.map(|status| ((action.verb(), json_name(status)), 0));
-        let notices = [
-            Rebaselined,
-            BlindSpot,
-            Refused,
-            Undemoted,
-            KillLapsed,
-            Unprotected,
-            Fallback,
-            Operator,
-        ];
         Self {
             samples: 0,
             busy: Duration::ZERO,
@@ -80,7 +67,7 @@ impl Default for Totals {
                 .flat_map(outcomes)
                 .collect(),
             verdicts: [Some(true), Some(false), None].map(|verdict| (helped(verdict), 0)).into(),
-            notices: notices.map(|kind| (json_name(kind), 0)).into(),
+            notices: NoticeKind::ALL.iter().map(|kind| (json_name(kind), 0)).collect(),
         }
     }
 }

@@ -31,7 +31,7 @@ fn dashboard_queries() -> Vec<String> {
     let targets = list(&dashboard["panels"]).into_iter().flat_map(|panel| list(&panel["targets"]));
     let of_panels = targets.map(|target| {
         let query = target["expr"].as_str().unwrap().replace("$__rate_interval", "1m");
-        query.replace("$instance", ".*").replace("$signal", "cpu_usage")
+        query.replace("$__range", "1m").replace("$instance", ".*").replace("$signal", "cpu_usage")
     });
     let of_variables = list(&dashboard["templating"]["list"]).into_iter().filter_map(|variable| {
         let arguments = variable["query"].as_str()?.strip_prefix("label_values(")?;
