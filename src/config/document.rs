@@ -9,7 +9,7 @@ use crate::pipeline::{Raw, suggest_or_list};
 use crate::trace::ConfigText;
 
 /// Sections that a config has at most once, as `[source]`.
-pub(super) const SINGLE: [&str; 5] = ["source", "enforce", "record", "guard", "estimator"];
+pub(super) const SINGLE: [&str; 6] = ["source", "pods", "enforce", "record", "guard", "estimator"];
 /// Sections that it may have many of, as `[[filter]]`.
 const REPEATED: [&str; 7] =
     ["allocation", "figure", "filter", "detector", "strategy", "sink", "test"];

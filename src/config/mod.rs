@@ -39,6 +39,7 @@ use crate::pipeline::{Builder, Pipeline, Raw, suggest_or_list};
 use crate::sink::enforce::EnforceSettings;
 use crate::source::cgroups::{AllocationRule, SourceSettings};
 use crate::source::figure::FigureSettings;
+use crate::source::workloads::PodSettings;
 use crate::trace::{ConfigText, RecorderSettings};
 
 /// A hundred times the longest preset, and small enough to go into every part of a recording.
@@ -62,6 +63,7 @@ pub(crate) struct HostSettings {
     pub(crate) source: SourceSettings,
     pub(crate) allocations: Vec<AllocationRule>,
     pub(crate) figures: Vec<(String, FigureSettings)>,
+    pub(crate) pods: PodSettings,
     pub(crate) sinks: Vec<loader::sinks::SinkSettings>,
     pub(crate) enforce: EnforceSettings,
     pub(crate) record: RecorderSettings,

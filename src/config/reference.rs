@@ -13,6 +13,7 @@ use crate::sink::enforce::EnforceSettings;
 use crate::sink::influx::InfluxSettings;
 use crate::source::cgroups::{AllocationRule, SourceSettings};
 use crate::source::figure::FigureSettings;
+use crate::source::workloads::PodSettings;
 use crate::trace::RecorderSettings;
 
 const INTRODUCTION: &str = "\
@@ -56,6 +57,7 @@ fn page() -> Result<String, std::fmt::Error> {
     entry(&mut page, "## `[source]`", docs::<SourceSettings>())?;
     entry(&mut page, "## `[[allocation]]`", docs::<AllocationRule>())?;
     entry(&mut page, "## `[[figure]]`", docs::<FigureSettings>())?;
+    entry(&mut page, "## `[pods]`", docs::<PodSettings>())?;
     for section in ["filter", "detector", "strategy"] {
         let heading = format!("## `[[{section}]]`");
         let common = ("Each has a `name`, and one of the following as its `type`.", Vec::new());

@@ -26,6 +26,7 @@ pub(crate) mod selection;
 pub(crate) mod stored;
 pub(crate) mod survey;
 pub(crate) mod systemd;
+mod tcp;
 pub(crate) mod topology;
 mod watch;
 

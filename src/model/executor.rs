@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Text;
+use super::{Bytes, Text, is_default};
 
 /// An executor's name. For a cgroup it is the path below the hierarchy's root, with no framework.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -76,12 +76,32 @@ pub struct Executor {
     /// Its Mesos container id, where it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container_id: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) terms: Terms,
+}
+
+/// What its orchestrator says of how an executor is to be treated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Terms {
+    /// The share of its speed that it may lose, by its own word.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) budget: Option<f64>,
+    /// The memory slack that it holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) memory: Option<Bytes>,
+    /// It has the least weight already, so a demotion would change nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_lowest: bool,
+    /// A freeze would break it, so the tightest throttle takes the place of one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) never_freezes: bool,
 }
 
 impl Executor {
     /// An executor with no container id.
     pub fn new(id: ExecutorId, class: Class) -> Self {
-        Self { id, class, container_id: None }
+        Self { id, class, container_id: None, terms: Terms::default() }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod action;
 mod backoff;
+mod carryover;
 mod confinement;
 mod cpu_set;
 pub(crate) mod encoding;
@@ -17,20 +18,23 @@ mod units;
 
 pub use action::{Action, Limit, State};
 pub(crate) use backoff::Backoff;
+pub use carryover::Carryover;
+pub(crate) use carryover::{Conviction, Proof, ProvenHarm};
 pub use confinement::{Confinement, Confinements, Disks, Resource};
 pub use cpu_set::CpuSet;
 pub use event::{
     Attribution, ContentionKind, Correction, Event, Evidence, Finding, Notice, NoticeKind, Outcome,
     Presence, Report, Suspect, Verdict,
 };
+pub(crate) use executor::Terms;
 pub use executor::{Class, Executor, ExecutorId, Slot};
 pub(crate) use glob::Glob;
 pub use hardware::{Disk, DiskTraffic, Footprint, Hardware, Placement};
 pub use reading::{PerfWindow, Reading, RunQueue, Stall};
-pub(crate) use sample::is_default;
 pub use sample::{
     ActionResult, Arrival, Command, Figure, MemoryLimit, NodeReading, Sample, Status,
 };
+pub(crate) use sample::{Allocatable, is_default};
 pub(crate) use slots::Slots;
 pub use slowdown::{Loss, Slowdown, Unmeasured};
 pub(crate) use units::{Approx, Text, plain_zero};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Bytes, Cpus, Executor, Hardware, Nanos, Reading, Slot, Time};
+use super::{Action, Bytes, Carryover, Cpus, Executor, Hardware, Nanos, Reading, Slot, Time};
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -20,6 +20,9 @@ pub struct Sample {
     /// Whether corrections take effect in later samples. If not, nothing is concluded from them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub applied: bool,
+    /// What the run before this one has left. It comes once, at the start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) carryover: Option<Box<Carryover>>,
     /// What became of earlier corrections.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub results: Vec<ActionResult>,
@@ -38,6 +41,9 @@ pub struct Sample {
     /// The node as a whole, if it was read this time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<NodeReading>,
+    /// The part of the node that its orchestrator hands out. It is read along with the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) allocatable: Option<Allocatable>,
     /// The memory limits that protected and revocable work share, outermost first. They are read
     /// along with the node.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -54,12 +60,14 @@ impl Sample {
     /// Empties the sample and keeps its buffers.
     pub fn clear(&mut self) {
         self.applied = false;
+        self.carryover = None;
         self.results.clear();
         self.departures.clear();
         self.arrivals.clear();
         self.commands.clear();
         self.hardware = None;
         self.node = None;
+        self.allocatable = None;
         self.memory_limits.clear();
         self.readings.clear();
         self.figures.clear();
@@ -136,6 +144,22 @@ impl NodeReading {
         let available = self.memory_available?.0.saturating_add(evictable.0);
         Some((available as f64 / self.usable_memory()?.0 as f64).min(1.0))
     }
+}
+
+/// What an orchestrator's workloads may have together. The rest of the node is the system's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Allocatable {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cpus: Option<Cpus>,
+    /// The executors that have some of those to themselves, and how many.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) exclusive: Vec<(Slot, Cpus)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) memory: Option<Bytes>,
+    /// What they hold of that, apart from what the kernel reclaims on demand.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) memory_used: Option<Bytes>,
 }
 
 /// A limit on the memory of several executors together.
@@ -216,12 +240,15 @@ pub struct ActionResult {
     /// What was written, or why it failed.
     #[serde(default)]
     pub detail: String,
+    /// A kill is known to have done nothing, and so costs none of the kill budget.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_refunded: bool,
 }
 
 impl ActionResult {
     /// The result of `action` on the executor in `slot`.
     pub fn new(slot: Slot, action: Action, status: Status, detail: impl Into<String>) -> Self {
-        Self { slot, action, status, detail: detail.into() }
+        Self { slot, action, status, detail: detail.into(), is_refunded: false }
     }
 }
 

@@ -6,15 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::column::Scope;
+use super::detector::MissedTarget;
 use super::indicator::Indicator;
 use super::metadata::{DeclaredFigure, Metadata, Need, Sampling, Unit};
+use super::names::Names;
 use super::signal::{BUILT_IN, figure_signal};
 use super::stages::{Sources, Stages, StrategyStage};
 use super::{
-    Column, Detector, Filter, Findings, Frame, Guard, Pipeline, Signal, SignalName, Strategy,
-    settings, suggest,
+    Column, Detector, Filter, Findings, Frame, Guard, Number, Pipeline, Signal, SignalName,
+    Strategy, settings, suggest,
 };
 use crate::model::Text;
+
+/// The signal of a pod's own figure, as a multiple of its target.
+pub(crate) const POD_FIGURE: &str = "pod_figure";
 
 settings! {
     /// Every strategy takes these keys beside its own.
@@ -140,6 +145,13 @@ impl Builder {
             }
             figure_signal(name.into())
         })
+    }
+
+    /// Adds the figure that pods name for themselves, and its detector. No pod need have one, so its
+    /// health is not followed.
+    pub(crate) fn pod_figures(&mut self) {
+        self.figure_every(POD_FIGURE, Duration::from_secs(1), Duration::MAX).stages.figures.pop();
+        self.detector("pod_target", MissedTarget::new(POD_FIGURE).at_most(Number(1.0)));
     }
 
     /// Says in which direction the figure that was declared last shows harm.
@@ -369,6 +381,11 @@ impl Wiring<'_> {
         });
         heard.dedup_by_key(|(_, it)| it.signal.column);
         (heard.into_iter().map(|it| it.1).collect(), stages.metadata.clone())
+    }
+
+    /// The name of this stage, and those of what was added before it.
+    pub(super) fn names(&self) -> (Arc<str>, Names) {
+        (self.stage.into(), self.builder.stages.names.clone())
     }
 
     pub(super) fn sampling(&self) -> Sampling {

@@ -12,8 +12,8 @@ use super::stages::Stages;
 use super::verdict::PendingVerdicts;
 use super::{Column, Contention, Findings, Frame, Need, Plan, SampleError, Subject, Switches};
 use crate::model::{
-    Action, ActionResult, Arrival, Command, Cpus, Event, Executor, Nanos, Notice, NoticeKind,
-    Outcome, Presence, Report, Sample, Status, Text, Time, Unmeasured,
+    Action, ActionResult, Arrival, Bytes, Carryover, Command, Cpus, Event, Executor, Nanos, Notice,
+    NoticeKind, Outcome, Presence, Report, Sample, Status, Text, Time, Unmeasured,
 };
 
 /// Filters, detectors, strategies, the guard and the estimator, with all that they remember.
@@ -106,6 +106,24 @@ impl Pipeline {
         }
     }
 
+    /// What the next run should know. It gets that in its first sample.
+    pub(crate) fn carryover(&self) -> Carryover {
+        let Clock { now, stamp, .. } = self.clock;
+        let ages = self.kill_budget.ages(&self.stages.guard, now);
+        let kills = ages.map(|age| Time::from_secs(stamp.as_secs() - age)).collect();
+        let mut carryover = Carryover { kills, convictions: Vec::new() };
+        let (sample, moment) =
+            (Sample { time: stamp, ..Sample::default() }, Moment::after(now, now));
+        let frame = Frame::new(&sample, &self.roster, &self.columns, &self.switches, moment);
+        self.stages.strategies.iter().for_each(|it| it.stage.hand_on(&frame, &mut carryover));
+        carryover
+    }
+
+    /// The memory on offer to further revocable work, where an orchestrator tells what there is.
+    pub(super) fn memory_estimate(&self) -> Option<Bytes> {
+        self.stages.estimator.as_ref()?.memory_offer()
+    }
+
     /// The arrivals that would give another pipeline the executors of this one.
     pub(crate) fn restate(&self) -> Vec<Arrival> {
         let now = self.clock.now;
@@ -164,8 +182,16 @@ impl Pipeline {
     }
 
     fn take_in(&mut self, sample: &Sample, now: Time) {
-        for &ActionResult { slot, action, status, ref detail } in &sample.results {
+        if let Some(carryover) = &sample.carryover {
+            let ages = carryover.kills.iter().map(|&time| sample.time.secs_since(time));
+            self.kill_budget.inherit(ages, now);
+        }
+        for &ActionResult { slot, action, status, ref detail, is_refunded } in &sample.results {
             let Some(subject) = self.roster.holder(slot) else { continue };
+            let refunded = self.plan.entries.get_mut(subject).filter(|_| is_refunded);
+            if let Some(charged_at) = refunded.and_then(|entry| entry.charged_at.take()) {
+                self.kill_budget.refund(charged_at);
+            }
             self.plan.note_result(subject, action, status);
             if matches!(status, Status::Failed | Status::Skipped) {
                 self.verdicts.abandon(subject, action);
@@ -181,9 +207,9 @@ impl Pipeline {
             self.events.extend(self.roster.executor(subject).map(presence).map(Event::Departure));
         }
         self.roster.apply(sample, now);
-        for subject in sample.arrivals.iter().filter_map(|arrival| self.roster.holder(arrival.slot))
-        {
-            self.plan.admit(subject);
+        for arrival in &sample.arrivals {
+            let Some(subject) = self.roster.holder(arrival.slot) else { continue };
+            self.plan.admit(subject, arrival.executor.terms);
             self.events.extend(self.roster.executor(subject).map(presence).map(Event::Arrival));
         }
         if std::mem::take(&mut self.reloaded) {

@@ -8,13 +8,13 @@ use humantime::format_duration;
 use super::names::EventWriter;
 use super::plan::{Entry, Purpose, Reason};
 use super::{Contention, Count, PerExecutor, Plan, PositiveCount, Subject, settings};
-use crate::model::{Action, Confinements, Limit, NoticeKind, Time};
+use crate::model::{Action, Confinements, ContentionKind, Limit, NoticeKind, Time};
 
 settings! {
     /// Checks every request of every strategy. Whatever its settings, it refuses any that is aimed
     /// at work that is not marked revocable, or at a group that contains such work.
     pub struct Guard() {
-        /// The kill budget: the most executors killed in any `window`. 0 forbids killing.
+        /// The kill budget: the most executors killed in any `window`. 0 forbids killing. An eviction that is refused costs nothing.
         max_kills: Count = Count(10),
         /// The span over which the budget counts, above 0.
         window: Duration = Duration::from_secs(60),
@@ -44,11 +44,30 @@ pub(super) struct Passed {
     pub(super) cause: Option<Contention>,
 }
 
-/// It outlives a reload, so that one cannot refill it.
+/// It outlives a reload and a restart, so that neither can refill it.
 #[derive(Debug, Default)]
 pub(super) struct KillBudget {
     recent_kills: VecDeque<Time>,
     said_it_is_spent: bool,
+}
+
+impl KillBudget {
+    pub(super) fn refund(&mut self, charged_at: Time) {
+        let place = self.recent_kills.iter().rposition(|&time| time == charged_at);
+        place.and_then(|place| self.recent_kills.remove(place));
+    }
+
+    /// The seconds since each kill that still counts, the oldest first.
+    pub(super) fn ages(&self, guard: &Guard, now: Time) -> impl Iterator<Item = f64> {
+        let recent = self.recent_kills.iter().filter(move |&&time| now.since(time) < guard.window);
+        recent.map(move |&time| now.secs_since(time))
+    }
+
+    /// Charges the kills of an earlier run.
+    pub(super) fn inherit(&mut self, ages: impl Iterator<Item = f64>, now: Time) {
+        self.recent_kills.extend(ages.map(|age| Time::from_secs(now.as_secs() - age)));
+        self.recent_kills.make_contiguous().sort_unstable();
+    }
 }
 
 /// One sample's review of the plan.
@@ -105,9 +124,11 @@ impl Review<'_, '_> {
             {
                 if killed_now == most {
                     spared += 1;
-                } else if entry.state.killed || self.charge_budget() {
+                } else if self.pay_for(entry) {
                     let is_repeat = entry.killed_at.replace(self.now).is_some();
                     entry.state.killed = true;
+                    entry.is_urgent =
+                        reason.cause.is_some_and(|it| it.kind == ContentionKind::Memory);
                     killed_now += 1;
                     self.writer.correction(subject, (Action::Kill, is_repeat), Some(&reason), "");
                     self.passed.push(Passed { subject, action: Action::Kill, cause: reason.cause });
@@ -219,8 +240,11 @@ impl Review<'_, '_> {
             .is_none_or(|waited| !waited.is_zero() && waited >= self.guard.repeat_after)
     }
 
-    /// Returns whether the budget had room for one more kill.
-    fn charge_budget(&mut self) -> bool {
+    /// Returns whether the kill is paid for already, or the budget had room for one more.
+    fn pay_for(&mut self, entry: &mut Entry) -> bool {
+        if entry.state.killed && entry.charged_at.is_some() {
+            return true;
+        }
         let recent = &mut self.budget.recent_kills;
         while recent.front().is_some_and(|&time| self.now.since(time) >= self.guard.window) {
             recent.pop_front();
@@ -228,6 +252,7 @@ impl Review<'_, '_> {
         let affordable = recent.len() < self.guard.max_kills.0 as usize;
         if affordable {
             recent.push_back(self.now);
+            entry.charged_at = Some(self.now);
         } else if !self.budget.said_it_is_spent {
             let (most, window) = (self.guard.max_kills.0, format_duration(self.guard.window));
             let message = format!(

@@ -36,6 +36,7 @@ mod tick;
 mod value;
 mod verdict;
 
+pub(crate) use builder::POD_FIGURE;
 pub use builder::{Blueprint, BuildError, Builder, Trigger, Wiring};
 pub(crate) use clock::is_gap;
 pub(crate) use column::Scope;

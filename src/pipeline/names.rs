@@ -12,7 +12,7 @@ use crate::model::{
 };
 
 /// The names of a pipeline's signals and stages, by index.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Names {
     pub(super) signals: Vec<Arc<str>>,
     pub(super) detectors: Vec<Arc<str>>,

@@ -6,11 +6,13 @@ use super::findings::Note;
 use super::{Contention, PerExecutor, Signal, Subject};
 use crate::model::{
     Action, Confinement, Confinements, CpuSet, Cpus, Finding, Limit, Loss, NoticeKind, Resource,
-    State, Status, Time, Unmeasured,
+    State, Status, Terms, Time, Unmeasured,
 };
 
 /// The least that a throttle can be: the kernel's shortest quota in its longest period.
 const LEAST_CPUS: f64 = 0.001;
+/// The throttle that stands in for a freeze. With less, a job's processes could hardly take a signal.
+const NEARLY_FROZEN: f64 = 0.01;
 
 /// Why a strategy asks for something.
 #[derive(Debug)]
@@ -66,8 +68,13 @@ pub(super) struct Accusation {
 #[derive(Debug, Default)]
 pub(super) struct Entry {
     pub(super) state: State,
+    terms: Terms,
     /// When its kill was last ordered.
     pub(super) killed_at: Option<Time>,
+    /// When that kill was charged to the budget, unless it has been refunded.
+    pub(super) charged_at: Option<Time>,
+    /// That kill answers a shortage of memory.
+    pub(super) is_urgent: bool,
     pub(super) was_refused: bool,
     /// Its place in the order of [`Plan::open`], while it is in there.
     pub(super) opened: Option<u64>,
@@ -155,13 +162,19 @@ impl Plan {
     /// Asks that `target` be demoted. `cause` and `why` become the correction's reason.
     pub fn demote(&mut self, target: Subject, cause: Option<&Contention>, why: fmt::Arguments<'_>) {
         let strategy = self.strategy;
-        let Some(entry) = (!self.only_measures).then(|| self.entry(target)).flatten() else {
+        let has_effect = !self.only_measures && self.can_demote(target);
+        let Some(entry) = has_effect.then(|| self.entry(target)).flatten() else {
             return;
         };
         if !entry.wants_demotion && !entry.state.demoted {
             entry.demotion_reason = Some(Box::new(reason(strategy, cause, why)));
         }
         entry.wants_demotion = true;
+    }
+
+    /// Whether a demotion would change anything for it.
+    pub(super) fn can_demote(&self, target: Subject) -> bool {
+        self.entries.get(target).is_some_and(|entry| !entry.terms.is_lowest)
     }
 
     /// Asks that `target` use at most `cpus`, which is rounded to thousandths.
@@ -274,8 +287,8 @@ impl Plan {
         })
     }
 
-    pub(super) fn admit(&mut self, subject: Subject) {
-        self.entries.entry(subject, Entry::default);
+    pub(super) fn admit(&mut self, subject: Subject, terms: Terms) {
+        self.entries.entry(subject, || Entry { terms, ..Entry::default() });
     }
 
     /// Whether the host has not put the executor's throttle or freeze in force.
@@ -355,6 +368,10 @@ impl Plan {
         }
         let (strategy, is_allowed) = (self.strategy, !self.only_measures || purpose.is_probe());
         let Some(entry) = is_allowed.then(|| self.entry(target)).flatten() else { return };
+        if limit == Limit::Frozen && entry.terms.never_freezes {
+            let in_force = entry.state.limit.cpus().map_or(NEARLY_FROZEN, |cpus| cpus.0);
+            limit = Limit::Throttled(Cpus(in_force.min(NEARLY_FROZEN)));
+        }
         let unexplained = limit == entry.wants_limit && entry.limit_reason.is_none();
         if limit.is_stricter_than(entry.wants_limit) || unexplained {
             (entry.wants_limit, entry.wants_purpose) = (limit, purpose);

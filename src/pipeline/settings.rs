@@ -63,7 +63,7 @@ macro_rules! settings {
             /// The given settings, and the defaults for the rest.
             #[allow(clippy::new_without_default, reason = "one way to make every stage")]
             pub fn new($($needed: impl Into<$needed_type>),*) -> Self {
-                Self { $($needed: $needed.into(),)* $($key: $default,)* }
+                Self::with_defaults($($needed.into()),*)
             }
 
             $(
@@ -91,6 +91,13 @@ macro_rules! settings {
         $vis struct $name {
             $(pub(crate) $needed: $needed_type,)*
             $(pub(crate) $key: $key_type,)*
+        }
+
+        impl $name {
+            #[allow(dead_code, reason = "most settings come only from a config")]
+            pub(crate) fn with_defaults($($needed: $needed_type),*) -> Self {
+                Self { $($needed,)* $($key: $default,)* }
+            }
         }
 
         impl $crate::pipeline::Settings for $name {

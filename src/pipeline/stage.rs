@@ -1,6 +1,7 @@
 //! The three kinds of stage. Every stage runs on every sample, and reads no clock.
 
 use super::{Column, Contention, Findings, Frame, Plan};
+use crate::model::Carryover;
 
 /// Derives one signal from others.
 pub trait Filter: Send {
@@ -30,6 +31,10 @@ pub trait Strategy: Send {
     /// States what it wants. A demotion, throttle or freeze lasts only while it is asked for on
     /// every sample; a kill is asked for once.
     fn run(&mut self, frame: &Frame<'_>, found: &[Contention], plan: &mut Plan);
+
+    /// Adds what it holds against jobs, for the run after this one. Only the ladder does.
+    #[doc(hidden)]
+    fn hand_on(&self, _frame: &Frame<'_>, _carryover: &mut Carryover) {}
 }
 
 // A stage may be a closure over its inputs and its history.

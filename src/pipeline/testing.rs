@@ -104,6 +104,20 @@ impl Node {
         self
     }
 
+    /// Replaces the pipeline, as a restart that takes `downtime` seconds does.
+    pub(super) fn restart(
+        &mut self,
+        stages: impl FnOnce(&mut Builder) -> &mut Builder,
+        downtime: f64,
+    ) {
+        let old = std::mem::replace(&mut self.pipeline, build(stages));
+        let stored = serde_json::to_string(&old.carryover()).unwrap();
+        self.sample.carryover = serde_json::from_str(&stored).unwrap();
+        self.sample.arrivals = old.restate();
+        self.sample.arrivals.iter_mut().for_each(|it| it.age.0 += Nanos::from_secs(downtime).0);
+        self.sample.time = Time::from_secs(self.sample.time.as_secs() + downtime);
+    }
+
     pub(super) fn step(&mut self) -> Step {
         let sample = &mut self.sample;
         sample.time = Time::from_secs(sample.time.as_secs() + self.period);
@@ -131,6 +145,7 @@ impl Node {
             time: sample.time,
             applied: sample.applied,
             node: sample.node,
+            allocatable: sample.allocatable.take(),
             readings: std::mem::take(&mut sample.readings),
             ..Sample::default()
         };

@@ -250,3 +250,32 @@ fn a_release_lifts_every_limit_so_those_that_stay_are_ordered_again() {
         ["throttle steer", "release steer", "throttle", "release throttle", "release"]
     );
 }
+
+#[test]
+fn the_budget_outlasts_a_restart_and_the_time_between_counts() {
+    let stages = || {
+        killing(Guard::new().max_kills(Count(1)).window(Duration::from_secs(20)), 0, KillAll::new())
+    };
+    let mut node = Node::new(stages());
+    let (web, first) = (node.production("web"), node.revocable("first"));
+    assert_eq!(node.set(web, 1.0).step().killed(), ["first"]);
+    node.depart(first);
+    node.revocable("second");
+    node.step();
+    node.restart(stages(), 10.0);
+    let spared = (0..30).take_while(|_| node.set(web, 1.0).step().killed().is_empty()).count();
+    assert_eq!(spared, 8);
+}
+
+#[test]
+fn only_a_kill_that_is_known_to_have_done_nothing_is_refunded() {
+    for is_refunded in [false, true] {
+        let mut node = Node::new(killing(Guard::new().max_kills(Count(1)), 0, Seniority::new()));
+        let web = node.production("web");
+        let [held, _] = ["held", "other"].map(|name| node.revocable(name));
+        assert_eq!(node.set(web, 0.1).step().killed(), ["held"]);
+        let failure = ActionResult::new(held, Action::Kill, Status::Failed, "429");
+        node.sample.results.push(ActionResult { is_refunded, ..failure });
+        assert_eq!(node.set(web, 0.1).step().killed() == ["other"], is_refunded);
+    }
+}

@@ -2,7 +2,8 @@
 
 use super::{Pipeline, SampleError, Scope, Subject};
 use crate::model::{
-    Correction, Cpus, Event, Executor, Report, Sample, Slot, Slowdown, State, Time, Unmeasured,
+    Bytes, Correction, Cpus, Event, Executor, Report, Sample, Slot, Slowdown, State, Time,
+    Unmeasured,
 };
 
 /// The events of one sample, and the state that it left.
@@ -73,6 +74,11 @@ impl<'a> Tick<'a> {
         self.pipeline.estimate
     }
 
+    /// The latest estimate of the memory slack. Only a Kubernetes node has one.
+    pub fn memory_estimate(&self) -> Option<Bytes> {
+        self.pipeline.memory_estimate()
+    }
+
     /// Every executor, in order of arrival.
     pub fn executors(&self) -> impl Iterator<Item = ExecutorView<'a>> + use<'a> {
         self.views(&self.pipeline.roster.present)
@@ -124,6 +130,11 @@ impl<'a> ExecutorView<'a> {
     /// Its wanted state.
     pub fn state(&self) -> State {
         self.pipeline.plan.state(self.subject)
+    }
+
+    /// Whether its latest kill answers a shortage of memory, which cannot wait for a grace period.
+    pub(crate) fn is_kill_urgent(&self) -> bool {
+        self.pipeline.plan.entries.get(self.subject).is_some_and(|entry| entry.is_urgent)
     }
 
     /// Whether the limit in that state is only a probe's, which lasts for a moment.

@@ -10,7 +10,7 @@ use super::control::{Call, Request};
 use super::monitoring::Monitoring;
 use super::status::History;
 use super::{ManagedNode, Upkeep};
-use crate::model::{Command, Sample};
+use crate::model::{Action, Carryover, Command, Event, Finding, Sample};
 use crate::pipeline::{Pipeline, suggest};
 use crate::sink::Sink;
 use crate::source::figure::Figures;
@@ -37,8 +37,19 @@ pub(crate) struct ControlLoop {
     spare: Sample,
     /// For the next sample.
     commands: Vec<Command>,
+    carryover: Option<Box<Carryover>>,
     /// Dropping it frees the state directory, so the node has to undo its limits before.
     pub(super) upkeep: Option<Upkeep>,
+}
+
+/// Whether it changes the kill budget, or convicts somebody.
+fn is_for_the_record(event: &Event) -> bool {
+    match event {
+        Event::Correction(correction) => correction.action == Action::Kill,
+        Event::Outcome(outcome) => outcome.action == Action::Kill,
+        Event::Attribution(attribution) => attribution.finding == Finding::Guilty,
+        _ => false,
+    }
 }
 
 impl ControlLoop {
@@ -52,6 +63,7 @@ impl ControlLoop {
     ) -> Self {
         pipeline.inherit_slack(upkeep.as_ref().and_then(Upkeep::inherited_slack));
         let commands = upkeep.iter().flat_map(|it| it.inherited_switches(&pipeline)).collect();
+        let carryover = upkeep.as_ref().and_then(Upkeep::inherited_carryover).map(Box::new);
         let (output, (history, sample, spare)) = (Output::Working, Default::default());
         Self {
             config,
@@ -65,6 +77,7 @@ impl ControlLoop {
             sample,
             spare,
             commands,
+            carryover,
             upkeep,
         }
     }
@@ -106,11 +119,19 @@ impl ControlLoop {
     fn process(&mut self, node: &mut impl ManagedNode, began: Instant) -> anyhow::Result<()> {
         let sample = &mut self.sample;
         sample.commands.splice(..0, self.commands.drain(..));
+        sample.carryover = self.carryover.take();
         node.report(sample);
         if let Some(recorder) = &mut self.recorder {
             recorder.sample(sample, &self.pipeline, &self.config);
         }
-        let tick = self.pipeline.step(sample).context("the source contradicts itself")?;
+        self.pipeline.step(sample).context("the source contradicts itself")?;
+        let tick = self.pipeline.last_tick();
+        // Before the kill, so that a sidecar which crashes on each one still keeps its budget.
+        if let Some(upkeep) =
+            self.upkeep.as_mut().filter(|_| tick.events().iter().any(is_for_the_record))
+        {
+            upkeep.save_carryover(&self.pipeline);
+        }
         // Said before it is done, so that a crash leaves no action unexplained.
         match self.sink.emit(&tick).and_then(|()| self.sink.flush()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.output = Output::Closed,
@@ -184,9 +205,9 @@ impl ControlLoop {
         self.upkeep.iter_mut().for_each(Upkeep::dismiss_watcher);
     }
 
-    /// Saves the slack's history, and closes the recording, the output and the monitoring.
+    /// Saves what the pipeline has learned, and closes the recording, the output and the monitoring.
     pub(crate) fn finish(&mut self) {
-        self.upkeep.iter_mut().for_each(|upkeep| upkeep.save_slack(&self.pipeline));
+        self.upkeep.iter_mut().for_each(|upkeep| upkeep.save(&self.pipeline));
         self.recorder.take().into_iter().for_each(Recorder::finish);
         // The summary is the least of what a failing output loses.
         let _ = self.sink.finish();

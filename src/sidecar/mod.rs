@@ -72,6 +72,13 @@ impl Options {
         let mut overrides = self.overrides.clone();
         overrides.extend(is_measuring.then(|| "guard.only_measure=true".into()));
         let mut config = Config::from_text(ConfigText { overrides, ..text })?;
+        if self.platform.has_pods()
+            && config.settings.pods.figures.is_none()
+            && config::loader::tests_all_harm(&config.text)
+        {
+            config.text.overrides.push("pods.figures=true".into());
+            config = Config::from_text(config.text)?;
+        }
         if is_measuring && !makes_audits(&config) {
             bail!(Misuse(format!(
                 "--measure needs a ladder with blame = \"experiment\", and {} has none; `slackwater preset default` shows one",
@@ -296,6 +303,9 @@ impl<'a> Sidecar<'a> {
         let source = self.node.mode.source_mut();
         source.configure(settings.source, settings.allocations, pipeline.needs());
         self.control_loop.figures = Figures::start(&settings.figures);
+        if let Some(orchestrator) = &mut self.node.orchestrator {
+            orchestrator.workloads.configure(settings.pods);
+        }
         self.control_loop.pipeline.reload(pipeline);
         if let Mode::Enforcing(enforcer) = &mut self.node.mode {
             enforcer.settings = settings.enforce;

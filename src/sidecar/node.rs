@@ -107,7 +107,7 @@ impl ManagedNode for CgroupNode {
                 drop(enforcer.emit(tick));
             }
             (Mode::Enforcing(enforcer), Some(orchestrator)) => {
-                orchestrator.evictions.enforce(tick, &orchestrator.workloads, enforcer);
+                orchestrator.evictions.enforce(tick, &mut orchestrator.workloads, enforcer);
                 orchestrator.publish(tick);
             }
         }

@@ -13,8 +13,8 @@ use tracing::{error, warn};
 use super::control::{self, Call};
 use super::watcher::{self, Watcher};
 use super::{ManagedNode, StateDir};
-use crate::linux::{FileError, stored};
-use crate::model::Command;
+use crate::linux::{FileError, default_if_gone, stored};
+use crate::model::{Carryover, Command};
 use crate::pipeline::Pipeline;
 use crate::pipeline::estimator::SlackHistory;
 
@@ -26,6 +26,8 @@ const SLACK_FILE: &str = "slack.json";
 const SLACK_FORMAT: &str = "slackwater_slack";
 /// A crash loses so much of the slack's history.
 const SAVE_SLACK_EVERY: Duration = Duration::from_secs(10);
+const CARRYOVER_FILE: &str = "carryover.json";
+const CARRYOVER_FORMAT: &str = "slackwater_carryover";
 
 pub(crate) struct Upkeep {
     /// Ended before the lock is freed, or it would take the next sidecar's limits for ours.
@@ -42,6 +44,9 @@ pub(crate) struct Upkeep {
     /// When the slack's history was last to be saved, and whether that failed.
     slack_saved_at: Instant,
     is_slack_unsaved: bool,
+    /// A run that only observes has killed and convicted nobody, and leaves the last run's file alone.
+    acts: bool,
+    is_carryover_unsaved: bool,
 }
 
 /// Every command that sets one of a pipeline's switches.
@@ -67,6 +72,8 @@ impl Upkeep {
             complaint: None,
             slack_saved_at: Instant::now(),
             is_slack_unsaved: false,
+            acts: is_enforcing,
+            is_carryover_unsaved: false,
         }
     }
 
@@ -140,7 +147,37 @@ impl Upkeep {
         None
     }
 
-    pub(super) fn save_slack(&mut self, pipeline: &Pipeline) {
+    /// The kills and the convictions of the run before.
+    pub(super) fn inherited_carryover(&self) -> Option<Carryover> {
+        let path = self.acts.then(|| self.state_dir.path.join(CARRYOVER_FILE))?;
+        let read = stored::read_replaceable(&path, CARRYOVER_FORMAT);
+        read.inspect_err(|error| {
+            warn!("{error}; the last run's kills and convictions are forgotten")
+        })
+        .ok()?
+    }
+
+    pub(super) fn save_carryover(&mut self, pipeline: &Pipeline) {
+        // Before its first sample a pipeline has not been given the last run's.
+        if !self.acts || pipeline.next_index() == 0 {
+            return;
+        }
+        let (path, carryover) = (self.state_dir.path.join(CARRYOVER_FILE), pipeline.carryover());
+        let saved = match carryover == Carryover::default() {
+            true => default_if_gone(
+                fs::remove_file(&path).map_err(|cause| FileError::new("remove", &path, cause)),
+            ),
+            false => stored::write(&path, CARRYOVER_FORMAT, &carryover),
+        };
+        let was_unsaved = std::mem::replace(&mut self.is_carryover_unsaved, saved.is_err());
+        if let Some(error) = saved.err().filter(|_| !was_unsaved) {
+            warn!("{error}; until that is mended, a restart forgets kills and convictions");
+        }
+    }
+
+    /// Saves all that the pipeline has learned.
+    pub(super) fn save(&mut self, pipeline: &Pipeline) {
+        self.save_carryover(pipeline);
         self.slack_saved_at = Instant::now();
         let Some(history) = pipeline.slack_history() else { return };
         let saved = stored::write(&self.state_dir.path.join(SLACK_FILE), SLACK_FORMAT, &history);
@@ -168,7 +205,7 @@ impl Upkeep {
         };
         let has_lapsed = self.beat();
         if self.slack_saved_at.elapsed() >= SAVE_SLACK_EVERY {
-            self.save_slack(pipeline);
+            self.save(pipeline);
         }
         let complaint = mended.and(has_lapsed.clone()).err();
         if let Some(complaint) = complaint.as_ref().filter(|_| complaint != self.complaint) {

@@ -48,6 +48,6 @@ async fn kill(agent: &Agent, executor: &Executor, reply: &Reply) -> Answer {
         {
             Answer::Unsupported("the agent cannot kill a container of this kind".into())
         }
-        Err(error) => Answer::refused(format!("KILL_CONTAINER: {error}")),
+        Err(error) => Answer::Failed(format!("KILL_CONTAINER: {error}")),
     }
 }

@@ -158,8 +158,10 @@ impl Tracker {
             Some((slot, _)) => slot,
             None => {
                 let slot = self.slots.take().ok_or_else(|| Error::at(line, TOO_MANY_EXECUTORS))?;
-                let executor =
-                    Executor { id: id.clone(), class, container_id: container_id.clone() };
+                let executor = Executor {
+                    container_id: container_id.clone(),
+                    ..Executor::new(id.clone(), class)
+                };
                 let age = observation.age;
                 sample.arrivals.push(Arrival { age, ..Arrival::new(slot, executor.clone()) });
                 tracked.arrival.insert((slot, executor)).0

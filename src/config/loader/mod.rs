@@ -17,6 +17,7 @@ use crate::pipeline::{Builder, Guard, Keys, Sampling, Settings, Value, choice, s
 use crate::sink::enforce::EnforceSettings;
 use crate::source::cgroups::SourceSettings;
 use crate::source::figure::FigureSettings;
+use crate::source::workloads::PodSettings;
 use crate::trace::{ConfigText, RecorderSettings};
 
 choice! {
@@ -48,6 +49,12 @@ impl Config {
 /// Whether a config has a ladder with `blame = "experiment"`.
 pub(crate) fn has_experiment(text: &ConfigText) -> bool {
     document::parse(text, &mut Errors::default()).iter().any(is_experiment)
+}
+
+/// Whether such a ladder answers every detector.
+pub(crate) fn tests_all_harm(text: &ConfigText) -> bool {
+    let answers_all = |it: &Section| is_experiment(it) && it.get::<Vec<String>>("inputs").is_none();
+    document::parse(text, &mut Errors::default()).iter().any(answers_all)
 }
 
 fn is_experiment(section: &Section) -> bool {
@@ -163,10 +170,18 @@ impl<'a> Loader<'a> {
         });
         let allocations = self.repeated("allocation", |keys, _| keys.settings());
         let figures = self.repeated("figure", figure);
+        let pods = self.single("pods", |pods: &mut PodSettings, keys| {
+            if pods.max_budget < pods.min_budget {
+                keys.reject("max_budget", "`max_budget` must be at least `min_budget`");
+            }
+        });
+        if pods.as_ref().is_some_and(|pods| pods.figures == Some(true)) {
+            self.stages.pod_figures();
+        }
         let mut names = BTreeSet::new();
         let sinks = self.repeated("sink", |keys, _| sinks::read(keys, &mut names));
-        let (source, enforce, record) = (source?, enforce?, record?);
-        Some(HostSettings { source, allocations, figures, sinks, enforce, record })
+        let (source, pods, enforce, record) = (source?, pods?, enforce?, record?);
+        Some(HostSettings { source, allocations, figures, pods, sinks, enforce, record })
     }
 
     fn pipeline(&mut self) {

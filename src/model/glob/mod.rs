@@ -48,6 +48,10 @@ impl FromStr for Glob {
 }
 
 impl Glob {
+    pub(crate) fn any() -> Self {
+        Self { text: "**".into(), parts: vec![Part::AnyDepth] }
+    }
+
     /// Bit n is set if the first n parts can match all of `id`.
     fn progress(&self, id: &str) -> u64 {
         // A last `**` needs a level of its own, so that `batch/**` does not match `batch`.

@@ -162,7 +162,10 @@ impl Detector for Running {
             }
             for (index, limit) in frame.sample.memory_limits.iter().enumerate() {
                 let mut held = limit.executors.iter().filter_map(|&slot| frame.roster.holder(slot));
-                if let Some(victim) = held.find(|&subject| !frame.is_revocable(subject)) {
+                // The limit of all pods also holds some that are no executors.
+                let victim = held.find(|&subject| !frame.is_revocable(subject));
+                let victim = victim.or(frame.sample.allocatable.as_ref().map(|_| Subject::NODE));
+                if let Some(victim) = victim {
                     self.report_if_short(Place::under((index, limit)), victim, out);
                 }
             }

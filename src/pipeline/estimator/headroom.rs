@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::demand::Demand;
+use super::memory::MemorySlack;
 use super::predictor::{Predictor, SlackHistory};
 use super::probes::Probes;
-use crate::model::{ContentionKind, Cpus, Limit, Time};
+use crate::model::{Bytes, ContentionKind, Cpus, Limit, Time};
 use crate::pipeline::{Findings, Frame, PerExecutor, Plan, Signal, Subject};
 
 /// Mesos counts CPUs in thousandths.
@@ -28,6 +29,7 @@ pub(in crate::pipeline) struct Estimator {
     /// It runs only for a predictor.
     pub(super) demand: Demand,
     pub(super) probes: Probes,
+    pub(super) memory: MemorySlack,
     pub(super) min_rise: f64,
     pub(super) offers_while_limited: bool,
     pub(super) hold: Duration,
@@ -78,6 +80,10 @@ impl Estimator {
         }
     }
 
+    pub(in crate::pipeline) fn memory_offer(&self) -> Option<Bytes> {
+        self.memory.offer
+    }
+
     /// Gives an estimate on each reading of the node, and as soon as the offer falls to zero.
     pub(in crate::pipeline) fn run(
         &mut self,
@@ -101,6 +107,7 @@ impl Estimator {
         }
         let is_held =
             hold_now || self.held_at.is_some_and(|held| frame.now().since(held) < self.hold);
+        self.memory.run(frame, is_held);
         let must_withdraw = is_held && self.offer.is_some_and(|offer| offer > 0.0);
         if frame.updated(self.node_cpus).is_empty() && !must_withdraw {
             return None;
@@ -170,6 +177,10 @@ impl Estimator {
         }
         let taken = taken.max(self.reserved);
         let mut offer = self.max_utilization * cpus - taken - totals.revocable_claimed;
+        if let Some((shared, beyond)) = self.shared_pool(frame, cpus, present - totals.protected) {
+            let taken = (taken - beyond).max(0.0);
+            offer = offer.min(self.max_utilization * shared - taken - totals.revocable_claimed);
+        }
         if self.predictor.is_some() {
             // Means lag, and this may not be rounded up.
             let idle = cpus - frame.node(self.raw_node_usage).unwrap_or(totals.latest);
@@ -193,6 +204,19 @@ impl Estimator {
         let is_sound =
             totals.has_value && !totals.is_blind && offer.is_finite() && offer >= LEAST_OFFER;
         if is_sound { (offer * 1000.0).round() / 1000.0 } else { 0.0 }
+    }
+
+    /// The CPUs that an orchestrator's workloads share, and those in use beyond them: exclusive cores, and
+    /// as much of the use `outside` any executor as the system's reserve has room for.
+    fn shared_pool(&self, frame: &Frame<'_>, cpus: f64, outside: f64) -> Option<(f64, f64)> {
+        let allocatable = frame.sample.allocatable.as_ref()?;
+        let mut shared = allocatable.cpus.map_or(cpus, |it| it.0.min(cpus));
+        let mut beyond = outside.min(cpus - shared).max(0.0);
+        for &(slot, Cpus(own)) in &allocatable.exclusive {
+            let used = frame.roster.holder(slot).and_then(|it| self.known.get(it)?.used);
+            (shared, beyond) = (shared - own, beyond + used.unwrap_or(0.0).min(own));
+        }
+        Some((shared, beyond))
     }
 
     /// The scheduler gives each busy thread a core of its own while there are enough.

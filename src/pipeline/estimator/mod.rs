@@ -2,6 +2,7 @@
 
 mod demand;
 mod headroom;
+mod memory;
 mod predictor;
 mod probes;
 #[cfg(test)]
@@ -21,6 +22,7 @@ settings! {
     /// is never negative. It is zero during a contention, while anybody is throttled or frozen for harm that
     /// is not within its budget yet, during a pause, and while nothing at all tells what some executor
     /// uses. CPUs that work is steered off count as in use. A probe does not move it: revocable work then counts as it was before.
+    /// On Kubernetes it is also at most the headroom of the node's allocatable CPUs, less exclusive cores.
     pub struct Slack() {
         /// The CPU use of the production executors whose unused `cpu_limit` may be lent out. The offer
         /// is then also at most the sum of that, less revocable allocations. Without it, only the
@@ -84,6 +86,7 @@ impl Estimator {
             predictor: settings.max_violated.map(|share| Predictor::new(share.0)),
             demand: Default::default(),
             probes: Default::default(),
+            memory: Default::default(),
             min_rise: settings.min_rise.0,
             offers_while_limited: settings.offer_while_limited,
             hold: settings.hold,

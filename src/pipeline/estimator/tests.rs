@@ -317,3 +317,18 @@ fn a_later_part_of_a_recording_replays_by_itself_to_the_same_estimates() {
     assert!(replayed[1..] == live[1..], "all but the first, which has no rate");
     assert!(live.chunk_by(|a, b| a == b).count() > 10);
 }
+
+#[test]
+fn neither_the_systems_reserve_nor_exclusive_cores_are_offered_and_their_use_counts_once() {
+    let offer = |system: f64, pinned: f64| {
+        let mut node =
+            Node::new(|stages| stages.estimator(Slack::new().max_utilization(Share(1.0))));
+        let (web, db) = (node.production("web"), node.production("db"));
+        let (cpus, exclusive) = (Some(Cpus(7.0)), vec![(db, Cpus(2.0))]);
+        node.sample.allocatable =
+            Some(crate::model::Allocatable { cpus, exclusive, ..Default::default() });
+        node.uses(web, 1.0).uses(db, pinned);
+        (0..3).map(|_| node.busy(1.0 + system + pinned).step().estimate).last().unwrap().unwrap()
+    };
+    assert_eq!([offer(0.0, 0.0), offer(1.0, 2.0), offer(1.5, 0.5)], [4.0, 4.0, 3.5]);
+}

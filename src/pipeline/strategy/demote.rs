@@ -19,7 +19,7 @@ impl Blueprint<dyn Strategy> for Demote {
             if std::mem::replace(&mut is_stale, frame.is_paused()) || frame.roster.has_changed {
                 waiting.clone_from(&frame.roster.targets);
             }
-            waiting.retain(|&target| !plan.state(target).demoted);
+            waiting.retain(|&target| !plan.state(target).demoted && plan.can_demote(target));
             // A failed read starts no demotion, and ends none.
             for &target in waiting.iter().filter(|&&target| frame.is_measured(target)) {
                 let why =
@@ -46,6 +46,15 @@ mod tests {
         let later = node.step();
         assert_eq!(later.actions(), []);
         assert!(later.state(job).demoted);
+    }
+
+    #[test]
+    fn work_that_has_the_least_weight_already_is_not_said_to_be_demoted() {
+        let mut node = Node::new(|stages| stages.strategy("demote", Trigger::new(), Demote::new()));
+        let job = node.revocable("job");
+        node.sample.arrivals[0].executor.terms.is_lowest = true;
+        let step = node.step();
+        assert!(step.actions().is_empty() && !step.state(job).demoted);
     }
 
     #[test]

@@ -89,6 +89,11 @@ impl Platform {
         Err(Misuse(fault))
     }
 
+    /// Whether its workloads can name figures of their own.
+    pub(super) fn has_pods(&self) -> bool {
+        !matches!(self, Platform::Cgroups | Platform::Mesos(_))
+    }
+
     /// Whether the host's cgroups are in sight as this mode needs them.
     pub(super) fn check_host(&self, host: &Host, mode: Mode) -> anyhow::Result<()> {
         if host.hierarchies.is_empty() && !matches!(self, Platform::Mesos(_)) {
@@ -131,11 +136,16 @@ impl Platform {
                 let client = kubernetes::connect(kubeconfig.as_deref()).map_err(Misuse)?;
                 let (listings, claims) =
                     kubernetes::watch_pods(client.clone(), node, state_dir.map(Path::to_owned));
+                let nodes = kubernetes::watch_node(client.clone(), node);
+                let allocatable = kubernetes::allocatable(nodes.clone());
                 let offer = OfferLease::new(&client, node, fleet.as_deref());
-                let publisher = (mode == Mode::Enforcing)
-                    .then(|| (Publisher::start(&client, node, claims, *publish_every), offer));
-                let plain =
+                let publisher = (mode == Mode::Enforcing).then(|| {
+                    (Publisher::start(&client, node, (claims, nodes), *publish_every), offer)
+                });
+                let mut plain =
                     Orchestrator::new(listings, Layout::Pods, cgroup_root, PodEvictor(client));
+                plain.workloads.share(allocatable);
+                plain.workloads.configure(settings.pods.clone());
                 Ok(Some(Orchestrator { publisher, ..plain }))
             }
         }
@@ -159,10 +169,11 @@ impl Orchestrator {
 
     /// Tells the cluster of a tick, where it can be told.
     #[cfg_attr(not(feature = "kubernetes"), allow(unused_variables))]
-    pub(super) fn publish(&self, tick: &Tick<'_>) {
+    pub(super) fn publish(&mut self, tick: &Tick<'_>) {
         #[cfg(feature = "kubernetes")]
         if let Some((publisher, _)) = &self.publisher {
             publisher.publish(tick, &self.workloads);
+            self.workloads.take_complaints().into_iter().for_each(|it| publisher.complain(it));
         }
     }
 

@@ -20,10 +20,10 @@ pub(crate) enum Answer {
     Stopping(String),
     /// It is still revocable, but not of a kind that the orchestrator can kill.
     Unsupported(String),
-    Refused {
-        why: String,
-        retry_after: Duration,
-    },
+    /// Nothing has been done to it.
+    Refused { why: String, retry_after: Duration },
+    /// The request has gone out, and may or may not have been carried out.
+    Failed(String),
 }
 
 impl Answer {
@@ -39,6 +39,9 @@ pub(crate) trait Evictor {
 
 /// The evictor's end.
 pub(crate) struct Reply {
+    /// The workload is to get no grace period to speak of.
+    #[cfg_attr(not(feature = "kubernetes"), allow(dead_code))]
+    pub(crate) is_urgent: bool,
     answer: oneshot::Sender<Answer>,
     called_off: Arc<AtomicBool>,
 }
@@ -63,9 +66,12 @@ pub(super) struct Request {
 }
 
 impl Request {
-    pub(super) fn make(evictor: &dyn Evictor, executor: &Executor) -> Self {
+    pub(super) fn make(evictor: &dyn Evictor, executor: &Executor, is_urgent: bool) -> Self {
         let ((sender, answer), called_off) = (oneshot::channel(), Arc::default());
-        evictor.evict(executor, Reply { answer: sender, called_off: Arc::clone(&called_off) });
+        evictor.evict(
+            executor,
+            Reply { is_urgent, answer: sender, called_off: Arc::clone(&called_off) },
+        );
         Self { answer, called_off }
     }
 
@@ -78,7 +84,7 @@ impl Request {
         match self.answer.try_recv() {
             Ok(answer) => Some(answer),
             Err(TryRecvError::Empty) => None,
-            Err(TryRecvError::Closed) => Some(Answer::refused("the request was lost")),
+            Err(TryRecvError::Closed) => Some(Answer::Failed("the request was lost".into())),
         }
     }
 }

@@ -88,7 +88,7 @@ impl Rig {
         self.evictions.collect(&sample, &mut self.enforcer);
         self.enforcer.report(&mut sample);
         let tick = self.pipeline.step(&sample).unwrap();
-        self.evictions.enforce(&tick, &self.workloads, &mut self.enforcer);
+        self.evictions.enforce(&tick, &mut self.workloads, &mut self.enforcer);
         for event in tick.events() {
             if let Event::Outcome(outcome) = event {
                 self.outcomes.push((outcome.action, outcome.status, outcome.detail.clone()));
@@ -257,6 +257,98 @@ fn what_cannot_reach_a_cgroup_is_never_reported_as_done() {
     let outcomes: Vec<_> = rig.outcomes.iter().map(|it| (it.0, it.1)).collect();
     assert_eq!(outcomes, [Action::Demote, THROTTLE, Action::Freeze, Action::Kill].map(failed));
     assert_eq!(rig.enforcer.status().counts.failures, 4);
+}
+
+#[test]
+fn a_pod_that_is_refused_for_ever_leaves_the_kill_budget_whole() {
+    let mut rig = Rig::new([job()]);
+    let mut charged_seconds = 0;
+    for _ in 0..300 {
+        rig.run(1, &[Action::Kill]);
+        rig.answer(Answer::refused("429"));
+        let charged = rig.pipeline.carryover().kills.len();
+        assert!(charged <= 1);
+        charged_seconds += charged;
+    }
+    // The guard repeats a kill every 5 s, and hears in the next sample that it has to wait.
+    assert!(charged_seconds < 90, "{charged_seconds}");
+}
+
+#[test]
+fn a_request_whose_fate_is_unknown_stays_charged() {
+    let mut rig = Rig::new([job()]);
+    rig.run(1, &[Action::Kill]);
+    assert!(rig.answer(Answer::Failed("no answer".into())));
+    rig.run(3, &[]);
+    rig.assert_last_kill(Status::Failed, "no answer");
+    assert_eq!(rig.pipeline.carryover().kills.len(), 1);
+}
+
+#[test]
+fn a_kill_for_memory_waits_for_no_grace_period_and_is_finished_by_us_if_the_kubelet_is_slow() {
+    let leaving = |it: Workload| Workload { leaves_by: Some(Time::from_secs(200.0)), ..it };
+    let mut rig =
+        Rig::new([leaving(job()), leaving(Workload::example("other", 2, Class::Revocable))]);
+    rig.run(2, &[Action::Kill]);
+    rig.assert_last_kill(Status::Done, "terminating already");
+    rig.script.blame_memory();
+    rig.run(5, &[Action::Kill]);
+    assert!(rig.requests.0.borrow()[0].is_urgent && rig.answer(Answer::Stopping("evicted".into())));
+    rig.run(4, &[]);
+    rig.assert_last_kill(Status::Done, "evicted");
+    rig.run(3, &[]);
+    // No signal is sent for a fixture's cgroup.
+    rig.assert_last_kill(Status::Failed, "not on a cgroup filesystem");
+}
+
+#[test]
+fn a_pod_is_let_go_while_a_container_starts_but_not_for_ever() {
+    let pod = |is_starting| {
+        let mut pod = job();
+        (pod.executor.terms.never_freezes, pod.pod.is_starting) = (true, is_starting);
+        pod
+    };
+    let mut rig = Rig::new([pod(false)]);
+    rig.run(2, &[Action::Freeze]);
+    assert_eq!(rig.limits(), ["1000 100000", "0"]);
+    rig.listings.send_replace(Some(Arc::new(Listing::of([pod(true)]))));
+    let free = Vec::from_iter((0..100).map(|_| {
+        rig.run(1, &[Action::Freeze]);
+        rig.limits()[0] == "max 100000"
+    }));
+    assert!(
+        free[..30].iter().all(|it| *it) && free[50..].iter().filter(|it| **it).count() <= 11,
+        "{free:?}"
+    );
+    assert!(rig.outcomes.iter().any(|it| it.1 == Status::Skipped && it.2.contains("starting")));
+}
+
+#[test]
+fn a_ceiling_lies_beneath_the_policys_limits_and_is_lifted_by_a_pause_and_at_the_end() {
+    let mut pod = job();
+    pod.executor.terms.never_freezes = true;
+    pod.pod.ceiling =
+        Ceiling { cpus: Some(Cpus(0.5)), memory: Some(crate::model::Bytes(64 << 20)) };
+    let mut rig = Rig::new([pod.clone()]);
+    rig.fixture.set(&cgroup(1), "memory.max", "max");
+    let held = |rig: &Rig| ["cpu.max", "memory.max"].map(|file| rig.fixture.get(&cgroup(1), file));
+    let loose = Action::Throttle { cpus: Cpus(2.0) };
+    for (actions, quota) in
+        [(&[][..], "50000"), (&[THROTTLE], "10000"), (&[loose], "50000"), (&[], "50000")]
+    {
+        rig.run(2, actions);
+        assert_eq!(held(&rig), [format!("{quota} 100000"), "67108864".into()], "{actions:?}");
+    }
+    rig.step_with(Some(Command::Pause));
+    assert_eq!(held(&rig), ["max 100000", "max"]);
+    rig.listings.send_replace(Some(Arc::new(Listing::of([Workload {
+        leaves_by: Some(Time::from_secs(99.0)),
+        ..pod
+    }]))));
+    rig.step_with(Some(Command::Resume));
+    assert_eq!(held(&rig), ["max 100000", "67108864"]);
+    rig.enforcer.lift_all().unwrap();
+    assert_eq!(held(&rig), ["max 100000", "max"]);
 }
 
 #[test]

@@ -1,49 +1,51 @@
-//! Publishes the slack as an extended resource of the node.
+//! Publishes the slack as extended resources of the node.
 //!
 //! The scheduler takes what pods hold off the capacity, so the capacity is that plus the estimate.
 //! It is never less than they hold, or a kubelet that restarts would turn them out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
-use kube::runtime::watcher::Event;
 use kube::{Api, Client};
 use serde_json::json;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use crate::model::{Cpus, Text};
-use crate::source::kubernetes::{Claims, Failure, SLACK, call, follow, quantity};
+use crate::model::{Bytes, Cpus};
+use crate::source::kubernetes::{Amounts, Claims, Failure, Nodes, SLACK, call, quantity};
 use crate::source::workloads::Uid;
 
-/// An estimate is rounded down to this many millicpus, since each write goes to every scheduler.
-const STEP_MILLICPUS: u64 = 100;
+/// An estimate is rounded down to so many millicpus and mebibytes, since each write goes to every scheduler.
+const STEPS: Amounts = [100, 64];
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 /// An estimate, with the pods that it has made room for.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Offer {
-    millicpus: u64,
+    free: Amounts,
     counted: BTreeSet<Uid>,
 }
 
 impl Offer {
-    pub(super) fn new(cpus: Cpus, counted: BTreeSet<Uid>) -> Self {
-        let steps = (cpus.0 * 1000.0).round() as u64 / STEP_MILLICPUS;
-        Self { millicpus: steps * STEP_MILLICPUS, counted }
+    pub(super) fn new(cpus: Cpus, memory: Bytes, counted: BTreeSet<Uid>) -> Self {
+        let free = [(cpus.0 * 1000.0).round() as u64, memory.0 >> 20];
+        Self { free: std::array::from_fn(|it| free[it] - free[it] % STEPS[it]), counted }
     }
 
-    /// What pods hold, and the capacity that leaves this on offer. A pod that is bound and has not
-    /// started is not in the estimate yet, and so comes out of it.
-    fn amounts<'a>(&self, claims: impl IntoIterator<Item = (&'a Uid, &'a u64)>) -> (u64, u64) {
-        let (mut held, mut wanted) = (0u64, self.millicpus);
-        for (uid, &claim) in claims {
-            held = held.saturating_add(claim);
-            wanted = wanted.saturating_add(if self.counted.contains(uid) { claim } else { 0 });
-        }
-        (held, wanted.max(held))
+    /// For each resource what pods hold, and the capacity that leaves this on offer. A pod that is bound
+    /// and has not started is not in the estimate yet, and so comes out of it.
+    fn amounts(&self, claims: &BTreeMap<Uid, Amounts>) -> [(u64, u64); 2] {
+        std::array::from_fn(|it| {
+            let (mut held, mut wanted) = (0u64, self.free[it]);
+            for (uid, claim) in claims {
+                held = held.saturating_add(claim[it]);
+                wanted =
+                    wanted.saturating_add(if self.counted.contains(uid) { claim[it] } else { 0 });
+            }
+            (held, wanted.max(held))
+        })
     }
 }
 
@@ -75,82 +77,54 @@ impl WriteSchedule {
     }
 }
 
-/// Absent counts as zero, so a node gains the resource only when there is something to say.
-fn capacity_of(node: &Node) -> u64 {
-    let amount = || quantity(&node.status.as_ref()?.capacity.as_ref()?.get(SLACK)?.0);
-    amount().map_or(0, |amount| amount as u64)
+/// Absent counts as zero, so a node gains a resource only when there is something to say.
+fn capacity_of(node: &Node) -> Amounts {
+    let amount = |resource| quantity(&node.status.as_ref()?.capacity.as_ref()?.get(resource)?.0);
+    SLACK.map(|resource| amount(resource).map_or(0, |amount| amount as u64))
 }
 
-/// Keeps `published` at the node's capacity, which a kubelet that registers anew sets to zero.
-async fn watch_node(nodes: Api<Node>, name: String, published: watch::Sender<Option<u64>>) {
-    let mut has_warned = false;
-    follow(nodes, format!("metadata.name={name}"), |event| {
-        let cause = match event {
-            Ok(Event::Apply(node) | Event::InitApply(node)) => {
-                has_warned = false;
-                published.send_replace(Some(capacity_of(&node)));
-                return;
-            }
-            Ok(Event::Init | Event::Delete(_)) => {
-                published.send_replace(None);
-                return;
-            }
-            Ok(Event::InitDone) if published.borrow().is_some() => return,
-            Ok(Event::InitDone) => "there is no such node".to_owned(),
-            Err(failure) => failure.to_string(),
-        };
-        if !std::mem::replace(&mut has_warned, true) {
-            warn!("no slack is published on node {}: {cause}", Text(&name));
-        }
-    })
-    .await;
-}
-
-async fn write(nodes: &Api<Node>, name: &str, capacity: u64) -> Result<(), Failure> {
-    let patch = Patch::Merge(json!({"status": {"capacity": {SLACK: capacity.to_string()}}}));
+async fn write(nodes: &Api<Node>, name: &str, [old, new]: [Amounts; 2]) -> Result<(), Failure> {
+    let said = (0..SLACK.len()).filter(|&it| old[it] > 0 || new[it] > 0);
+    let capacity = BTreeMap::from_iter(said.map(|it| (SLACK[it], new[it].to_string())));
+    let patch = Patch::Merge(json!({"status": {"capacity": capacity}}));
     call(nodes.patch_status(name, &PatchParams::default(), &patch)).await.map(drop)
 }
 
-/// Ends, with the offer withdrawn, when the sender of `offers` is dropped.
+/// Ends when the sender of `offers` is dropped. The node is followed, since a kubelet that registers
+/// anew sets its capacity to zero.
 pub(super) async fn publish(
     client: Client,
     name: String,
     mut offers: watch::Receiver<Offer>,
-    mut claims: watch::Receiver<Claims>,
+    (mut claims, mut node): (watch::Receiver<Claims>, Nodes),
     period: Duration,
 ) {
-    let nodes = Api::<Node>::all(client);
-    let (setter, mut published) = watch::channel(None);
-    tokio::spawn(watch_node(nodes.clone(), name.clone(), setter.clone()));
-    let (mut schedule, mut failed_at) =
-        (WriteSchedule::new(period, Instant::now()), None::<Instant>);
-    let (mut is_ending, mut has_written) = (false, false);
-    while !is_ending {
-        is_ending = tokio::select! {
-            changed = offers.changed() => changed.is_err(),
-            Ok(()) = claims.changed() => false,
-            Ok(()) = published.changed() => false,
-            () = tokio::time::sleep(period.min(RETRY_AFTER)) => false,
-        };
+    let (nodes, began) = (Api::<Node>::all(client), Instant::now());
+    let mut schedules = SLACK.map(|_| WriteSchedule::new(period, began));
+    let (mut published, mut failed_at) = (None, None::<Instant>);
+    node.mark_changed();
+    loop {
+        tokio::select! {
+            changed = offers.changed() => if changed.is_err() { return },
+            Ok(()) = claims.changed() => {}
+            Ok(()) = node.changed() => published = node.borrow().as_deref().map(capacity_of),
+            () = tokio::time::sleep(period.min(RETRY_AFTER)) => {}
+        }
         let amounts = claims.borrow().as_ref().map(|claims| offers.borrow().amounts(claims));
-        let (Some(amounts), current) = (amounts, *published.borrow()) else { continue };
-        let capacity = if is_ending {
-            // The watch may not have shown the last write yet.
-            Some(amounts.0).filter(|&held| has_written || current.is_some_and(|it| it != held))
-        } else {
-            let may_write = failed_at.is_none_or(|at| at.elapsed() >= RETRY_AFTER);
-            current
-                .filter(|_| may_write)
-                .and_then(|it| schedule.decide(Instant::now(), it, amounts))
+        let may_write = failed_at.is_none_or(|at| at.elapsed() >= RETRY_AFTER);
+        let Some((amounts, current)) = amounts.zip(published).filter(|_| may_write) else {
+            continue;
         };
-        let Some(capacity) = capacity else { continue };
-        has_written = true;
-        match write(&nodes, &name, capacity).await {
+        let now = Instant::now();
+        let decide =
+            |it: usize| schedules[it].decide(now, current[it], amounts[it]).unwrap_or(current[it]);
+        let capacity = std::array::from_fn(decide);
+        if capacity == current {
+            continue;
+        }
+        match write(&nodes, &name, [current, capacity]).await {
             Ok(()) => {
-                // The watch may have been quicker than the answer, with this value or a later one.
-                if !published.has_changed().unwrap_or(true) {
-                    setter.send_replace(Some(capacity));
-                }
+                published = Some(capacity);
                 if failed_at.take().is_some() {
                     info!("the slack is published again");
                 }
@@ -166,8 +140,6 @@ pub(super) async fn publish(
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use super::*;
 
     /// The writes, by second, for one `(held, wanted)` a second and a period of 10 s.
@@ -186,12 +158,13 @@ mod tests {
 
     #[test]
     fn a_pod_that_has_not_started_comes_out_of_the_offer() {
-        let claims: BTreeMap<Uid, u64> = [("running".into(), 1000), ("bound".into(), 500)].into();
-        let amounts = |cpus| Offer::new(Cpus(cpus), ["running".into()].into()).amounts(&claims);
-        assert_eq!(
-            [amounts(2.057), amounts(0.3), amounts(0.0)],
-            [(1500, 3000), (1500, 1500), (1500, 1500)]
-        );
+        let claims = [("running".into(), [1000, 100]), ("bound".into(), [500, 30])].into();
+        let amounts = |cpus, mebibytes: u64| {
+            Offer::new(Cpus(cpus), Bytes(mebibytes << 20), ["running".into()].into())
+                .amounts(&claims)
+        };
+        assert_eq!(amounts(2.057, 130), [(1500, 3000), (130, 228)]);
+        assert_eq!([amounts(0.3, 63), amounts(0.0, 0)], [[(1500, 1500), (130, 130)]; 2]);
     }
 
     #[test]

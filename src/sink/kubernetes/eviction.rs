@@ -10,6 +10,9 @@ use crate::model::Executor;
 use crate::sink::evict::{Answer, Evictor, Reply};
 use crate::source::kubernetes::{Failure, LABEL, call, is_revocable};
 
+/// The grace period of a kill for memory. At 0 the pod's object would go before its processes have.
+const URGENT_GRACE_SECS: i64 = 1;
+
 pub(crate) struct PodEvictor(pub(crate) Client);
 
 impl Evictor for PodEvictor {
@@ -40,19 +43,26 @@ async fn evict(client: Client, pod: &Executor, reply: &Reply) -> Result<Answer, 
         return Ok(withdrawal);
     }
     // `Api::evict` spells this key `delete_options`, which the server ignores, precondition and all.
-    let eviction = json!({
+    let mut eviction = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         // The chart's admission policy checks the pod of an Eviction that has the label.
         "metadata": {"namespace": namespace, "name": name, "labels": {LABEL: "true"}},
         "deleteOptions": {"preconditions": {"uid": uid}},
     });
+    let own_grace = current.spec.and_then(|spec| spec.termination_grace_period_seconds);
+    if reply.is_urgent && own_grace.is_none_or(|secs| secs > URGENT_GRACE_SECS) {
+        eviction["deleteOptions"]["gracePeriodSeconds"] = URGENT_GRACE_SECS.into();
+    }
     let parameters = PostParams::default();
     match call(pods.create_subresource::<_, IgnoredAny>("eviction", name, &parameters, &eviction))
         .await
     {
         Ok(_) => Ok(Answer::Stopping("the API server has accepted its eviction".into())),
         Err(Failure { status: Some(404), .. }) => Ok(deleted()),
+        Err(failure @ Failure { status: None | Some(502 | 504), .. }) => {
+            Ok(Answer::Failed(failure.to_string()))
+        }
         Err(failure) => Err(failure),
     }
 }

@@ -21,8 +21,8 @@ pub(crate) use self::lease::OfferLease;
 pub(crate) use self::rollout::RolloutEvent;
 use crate::model::{Action, Class, Event, ExecutorId, Status};
 use crate::pipeline::{Mode, Tick};
-use crate::source::kubernetes::Claims;
-use crate::source::workloads::Workloads;
+use crate::source::kubernetes::{Claims, Nodes};
+use crate::source::workloads::{Complaint, Workloads};
 
 const QUEUED_EVENTS: usize = 1024;
 /// How long an exit waits for the last Events, and for the offer to be withdrawn.
@@ -40,15 +40,20 @@ impl Publisher {
     pub(crate) fn start(
         client: &Client,
         node: &str,
-        claims: watch::Receiver<Claims>,
+        watched: (watch::Receiver<Claims>, Nodes),
         period: Duration,
     ) -> Self {
         let (offers, offered) = watch::channel(Offer::default());
         let (pod_events, to_post) = mpsc::channel(QUEUED_EVENTS);
         let mut tasks = JoinSet::new();
-        tasks.spawn(capacity::publish(client.clone(), node.into(), offered, claims, period));
+        tasks.spawn(capacity::publish(client.clone(), node.into(), offered, watched, period));
         tasks.spawn(events::post(client.clone(), node.into(), to_post));
         Self { offers, pod_events, tasks }
+    }
+
+    /// Tells a pod's owner of something that is wrong. Never waits.
+    pub(crate) fn complain(&self, Complaint { pod, reason, message }: Complaint) {
+        let _ = self.pod_events.try_send(PodEvent { pod, reason, is_warning: true, message });
     }
 
     /// Never waits.
@@ -81,7 +86,11 @@ impl Publisher {
                     let executors = tick.executors().map(|view| view.executor());
                     let revocable = executors.filter(|executor| executor.class == Class::Revocable);
                     let counted = revocable.filter_map(|it| it.container_id.clone()).collect();
-                    self.offers.send_replace(Offer::new(*cpus, counted));
+                    self.offers.send_replace(Offer::new(
+                        *cpus,
+                        tick.memory_estimate().unwrap_or_default(),
+                        counted,
+                    ));
                 }
                 _ => {}
             }

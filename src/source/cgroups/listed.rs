@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::CgroupSource;
 use crate::linux::selection::Registration;
-use crate::model::{Cpus, Slot, Slots};
+use crate::model::{CpuSet, Cpus, Resource, Slot, Slots};
 
 /// What a member's cgroup can tell.
 pub(crate) struct Visibility {
@@ -43,6 +43,16 @@ impl CgroupSource {
             has_counters: member.counters.is_some(),
         };
         Some((listed.executor.container_id.as_ref()?, visibility))
+    }
+
+    /// The CPUs of those containers of an executor that are pinned to `most` or fewer.
+    pub(crate) fn pinned_cpus(&self, slot: Slot, most: usize) -> CpuSet {
+        let member = self.members.at(slot);
+        let top = member.and_then(|it| self.machine.dir(&self.host, &it.cgroup, Resource::Cores));
+        let dirs = top.and_then(|(top, _)| top.subtree().ok()).unwrap_or_default();
+        let sets =
+            dirs.iter().filter_map(|dir| dir.read("cpuset.cpus").ok()?.parse::<CpuSet>().ok());
+        sets.filter(|set| set.len() <= most).collect()
     }
 
     /// For executors that have no cgroup, and share the samples with those that do.

@@ -3,8 +3,10 @@
 
 use std::collections::BTreeMap;
 
+use super::CgroupSource;
 use super::member::{Member, Members};
 use super::memory::{Unreclaimable, limit, local_hits};
+use crate::linux::selection::is_within;
 use crate::linux::{Controller, Dir, Host};
 use crate::model::{Bytes, MemoryLimit, Sample};
 
@@ -52,4 +54,33 @@ pub(super) fn read(host: &Host, members: &Members, sample: &mut Sample) {
             executors: under.iter().map(|member| member.slot).collect(),
         })
     }));
+}
+
+impl CgroupSource {
+    /// Gives the limit on the memory of the cgroup `id`, and what is held there. The sample gains that
+    /// limit, even if no production executor is under it.
+    pub(crate) fn read_pool(
+        &self,
+        id: &str,
+        sample: &mut Sample,
+    ) -> Option<(Option<Bytes>, Bytes)> {
+        let hierarchy = self.host.hierarchies.get(self.host.holding(Controller::Memory)?)?;
+        let (dir, is_v2) = (Dir::at(hierarchy.mount.join(id)).ok()?, hierarchy.is_v2());
+        let (size, used) = (limit(&dir, is_v2), Unreclaimable::read(&dir, is_v2)?.all);
+        let cgroup = format!("/{}", dir.path.strip_prefix(&hierarchy.top).ok()?.display());
+        let limits = &mut sample.memory_limits;
+        if let Some(size) = size.filter(|_| limits.iter().all(|it| it.cgroup != cgroup)) {
+            let under = self.members.iter().filter(|member| is_within(&member.cgroup.id, id));
+            let outer = limits.iter().rposition(|it| is_within(&cgroup, &it.cgroup));
+            let pool = MemoryLimit {
+                cgroup,
+                size: Bytes(size),
+                available: Bytes(size.saturating_sub(used)),
+                hits: local_hits(&dir, is_v2),
+                executors: under.map(|member| member.slot).collect(),
+            };
+            limits.insert(outer.map_or(0, |place| place + 1), pool);
+        }
+        Some((size.map(Bytes), Bytes(used)))
+    }
 }

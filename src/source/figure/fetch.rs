@@ -23,10 +23,23 @@ const MAX_BYTES: usize = 16 << 20;
 type Fetched<T = Bytes> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// The client is made at the first read that can, so a CA file may appear after the start.
-#[derive(Default)]
-pub(super) struct Fetcher(Option<Client>, FileAge);
+pub(super) struct Fetcher {
+    client: Option<Client>,
+    age: FileAge,
+    largest_body: usize,
+}
+
+impl Default for Fetcher {
+    fn default() -> Self {
+        Self::up_to(MAX_BYTES)
+    }
+}
 
 impl Fetcher {
+    pub(super) fn up_to(largest_body: usize) -> Self {
+        Self { client: None, age: FileAge::default(), largest_body }
+    }
+
     /// The text, and when it was made, in seconds from `origin`.
     pub(super) async fn text(
         &mut self,
@@ -47,7 +60,7 @@ impl Fetcher {
     async fn load(&mut self, settings: &FigureSettings, origin: Instant) -> Fetched<(Bytes, f64)> {
         let (path, max_age) = (settings.file.clone().unwrap_or_default(), settings.max_age);
         let (bytes, modified) = spawn_blocking(move || read(&path)).await??;
-        let (age, written) = self.1.given(modified, origin);
+        let (age, written) = self.age.given(modified, origin);
         if age > max_age {
             return Err(format!("it has not been written for {}", format_duration(max_age)).into());
         }
@@ -55,29 +68,29 @@ impl Fetcher {
     }
 
     async fn get(&mut self, url: &Url, settings: &FigureSettings) -> Fetched {
-        let client = match &mut self.0 {
+        let client = match &mut self.client {
             Some(client) => client,
             absent => {
-                let (url, settings) = (url.clone(), settings.clone());
-                absent.insert(spawn_blocking(move || client(url, settings)).await??)
+                let (url, settings, largest) = (url.clone(), settings.clone(), self.largest_body);
+                absent.insert(spawn_blocking(move || client(url, settings, largest)).await??)
             }
         };
         let answer = client.get("", "text/plain;version=0.0.4").await;
         if matches!(answer, Err(HttpError::Status { code: StatusCode::UNAUTHORIZED, .. })) {
             // The token may have been replaced.
-            self.0 = None;
+            self.client = None;
         }
         Ok(answer?)
     }
 }
 
-fn client(url: Url, settings: FigureSettings) -> Result<Client, SetupError> {
+fn client(url: Url, settings: FigureSettings, largest_body: usize) -> Result<Client, SetupError> {
     let login = settings.token_file.map(|path| Login::bearer(Secret::from_file(&path)?));
     let options = ClientOptions {
         ca_file: settings.ca_file,
         login: login.transpose()?,
         timeout: settings.timeout,
-        largest_body: MAX_BYTES,
+        largest_body,
     };
     Client::new(url, options)
 }

@@ -3,6 +3,7 @@
 mod age;
 mod counters;
 mod fetch;
+mod pod;
 mod prometheus;
 mod quantile;
 mod reducer;
@@ -17,8 +18,9 @@ use tokio::time::MissedTickBehavior;
 use tracing::{info, warn};
 
 use self::fetch::Fetcher;
+pub(crate) use self::pod::{PodFeed, PodFigure, Target};
 pub(crate) use self::reducer::Reducer;
-pub(crate) use self::settings::FigureSettings;
+pub(crate) use self::settings::{FigureSettings, Labels};
 use crate::model::{Figure, Glob, Sample, Slot, Text};
 
 struct Feed {
@@ -51,7 +53,13 @@ impl Figures {
                 fault,
                 said_unmatched: false,
             });
-            started.tasks.spawn(poll(name.clone(), settings.clone(), sender, fault_sender));
+            started.tasks.spawn(poll(
+                name.clone(),
+                settings.clone(),
+                Fetcher::default(),
+                sender,
+                fault_sender,
+            ));
         }
         started
     }
@@ -91,13 +99,13 @@ impl Figures {
 async fn poll(
     name: String,
     settings: FigureSettings,
+    mut fetcher: Fetcher,
     latest: watch::Sender<f64>,
     fault: watch::Sender<Option<String>>,
 ) {
     let mut ticks = tokio::time::interval(settings.interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut reducer, began) = (Reducer::default(), Instant::now());
-    let mut fetcher = Fetcher::default();
     loop {
         ticks.tick().await;
         let value =

@@ -57,6 +57,11 @@ settings! {
 }
 
 impl FigureSettings {
+    /// It still lacks its `url`.
+    pub(crate) fn of_pod(metric: String) -> Self {
+        Self { metric: Some(metric), ..Self::with_defaults(Glob::any()) }
+    }
+
     pub(crate) fn is_higher_worse(&self) -> Option<bool> {
         match (self.worse, self.statistic) {
             (Some(Worse::Either), _) | (None, Statistic::Value) => None,
@@ -98,7 +103,7 @@ impl FigureSettings {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Labels(pub(super) Vec<(String, String)>);
+pub(crate) struct Labels(pub(crate) Vec<(String, String)>);
 
 impl_value!(
     Labels,

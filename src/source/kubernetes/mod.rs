@@ -2,6 +2,7 @@
 
 mod api;
 mod cache;
+mod node;
 mod pod;
 mod quantity;
 mod rollout;
@@ -19,8 +20,9 @@ use tracing::{info, warn};
 
 pub(crate) use self::api::{Failure, call, connect, follow};
 use self::cache::PodCache;
+pub(crate) use self::node::{Nodes, allocatable, watch_node};
 use self::pod::NodePod;
-pub(crate) use self::pod::{LABEL, SLACK, is_revocable};
+pub(crate) use self::pod::{Amounts, LABEL, SLACK, is_revocable};
 pub(crate) use self::quantity::quantity;
 pub(crate) use self::rollout::{MODE_LABEL, PAUSE, POLICY, POLICY_KEY, Rollout, watch_rollout};
 use super::workloads::{Listing, Listings, Uid};
@@ -29,11 +31,13 @@ use crate::model::{Class, Text};
 /// How long a start waits for the API server before it uses the last list.
 const RECALL_AFTER: Duration = Duration::from_secs(2);
 
-/// The millicpus of slack that each pod holds. `None` until the API server has first answered.
-pub(crate) type Claims = Option<BTreeMap<Uid, u64>>;
+/// The slack that each pod holds. `None` until the API server has first answered.
+pub(crate) type Claims = Option<BTreeMap<Uid, Amounts>>;
 
 struct Pods {
     node: String,
+    /// The UID of the pod in which this runs.
+    own: Option<String>,
     node_pods: BTreeMap<Uid, NodePod>,
     /// A new list, which replaces the old only once it is whole.
     incoming: BTreeMap<Uid, NodePod>,
@@ -62,9 +66,17 @@ pub(crate) fn watch_pods(
             }
         });
     }
-    let (node_pods, incoming) = Default::default();
-    let mut pods =
-        Pods { node: node.into(), node_pods, incoming, listings, claims, cache, has_failed: false };
+    let ((node_pods, incoming), own) = (Default::default(), std::env::var("POD_UID").ok());
+    let mut pods = Pods {
+        node: node.into(),
+        own,
+        node_pods,
+        incoming,
+        listings,
+        claims,
+        cache,
+        has_failed: false,
+    };
     let fields = format!("spec.nodeName={node}");
     tokio::spawn(follow(Api::<Pod>::all(client), fields, move |news| match news {
         Ok(event) => pods.take(event),
@@ -116,16 +128,16 @@ impl Pods {
     }
 
     fn admit(&self, pod: &Pod) -> Option<(Uid, NodePod)> {
-        let (uid, node_pod) = NodePod::new(pod)?;
+        let (uid, node_pod) = NodePod::new(pod, self.own.as_deref())?;
         let (known, id) = (self.node_pods.get(&uid), &node_pod.workload.executor.id);
         if let (Some(why), None) = (node_pod.exemption, known.and_then(|known| known.exemption)) {
             warn!("{id} has the label {LABEL}, but is never a target: {why}");
         }
         let is_squatting =
-            |it: &NodePod| it.claim > 0 && it.workload.executor.class != Class::Revocable;
+            |it: &NodePod| it.claim != [0, 0] && it.workload.executor.class != Class::Revocable;
         if is_squatting(&node_pod) && !known.is_some_and(is_squatting) {
             warn!(
-                "{id} holds {SLACK} but is not revocable, so it never gives that back; label it {LABEL}=true"
+                "{id} holds slack but is not revocable, so it never gives that back; label it {LABEL}=true"
             );
         }
         Some((uid, node_pod))

@@ -87,6 +87,7 @@ impl Inventory {
                 allocation: reading.allocation.or(old.and_then(|old| old.workload.allocation)),
                 reading: Some(if is_stuck { Reading::default() } else { reading.clone() }),
                 leaves_by: None,
+                pod: Default::default(),
             };
             self.known.insert(
                 container,

@@ -43,6 +43,10 @@ impl Finder {
         self.found.iter().map(|(key, places)| (&**key, places))
     }
 
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.found.contains_key(key)
+    }
+
     /// Walks what has changed of the tree, or all of it if `news` has other keys. Returns whether it did.
     pub(super) fn refresh(&mut self, host: &Host, news: Option<&Arc<Listing>>) -> bool {
         let mut changes = self.watch.take_changes();

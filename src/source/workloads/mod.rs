@@ -1,9 +1,13 @@
 //! Executors that an orchestrator lists: pods, or a Mesos agent's containers. Each is measured in
 //! its cgroup where that is in reach, and otherwise by what the orchestrator says of it.
 
+mod annotations;
+mod descriptions;
 mod finder;
 mod layout;
 mod listing;
+mod pool;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -13,16 +17,24 @@ use std::time::Duration;
 
 use tracing::warn;
 
+#[cfg(feature = "kubernetes")]
+pub(crate) use self::annotations::PREFIX;
+pub(crate) use self::descriptions::Complaint;
+use self::descriptions::Descriptions;
 use self::finder::{Finder, Place};
 pub(crate) use self::layout::{Layout, is_container_id};
-pub(crate) use self::listing::{Listing, Listings, Uid, Workload};
+pub(crate) use self::listing::{Ceiling, Listing, Listings, PodDetails, Uid, Workload};
+use self::pool::Pool;
+pub(crate) use self::settings::PodSettings;
 use super::Source;
 use super::cgroups::CgroupSource;
-use crate::linux::selection::Registration;
+use crate::linux::selection::{Registration, is_within};
 use crate::model::{Arrival, Class, Cpus, Executor, ExecutorId, Reading, Sample, Slot, Time};
 
 /// A pod is listed before its cgroup is made, and for longer while its volumes are attached.
 const LONGEST_UNPLACED: Duration = Duration::from_secs(60);
+/// How long a revocable pod is left alone for being created. Its owner can draw that out at will.
+const LONGEST_CREATION: Duration = Duration::from_secs(30);
 
 pub(crate) struct Workloads {
     listings: Listings,
@@ -32,6 +44,12 @@ pub(crate) struct Workloads {
     placed: BTreeSet<Uid>,
     /// Those that are present without a cgroup.
     remote: BTreeMap<Uid, (Slot, Executor)>,
+    /// Until when each revocable workload that has a cgroup is no executor, since it is being created.
+    created_by: BTreeMap<Uid, Option<Time>>,
+    descriptions: Descriptions,
+    /// The operator's bounds have changed since the last sample.
+    is_reconfigured: bool,
+    pool: Option<Pool>,
     said_out_of_reach: bool,
     /// Since when there have been workloads, and no way to measure any.
     blind_since: Option<Time>,
@@ -46,9 +64,37 @@ impl Workloads {
             finder: Finder::new(layout, root),
             placed: BTreeSet::new(),
             remote: BTreeMap::new(),
+            created_by: BTreeMap::new(),
+            descriptions: Descriptions::default(),
+            is_reconfigured: false,
+            pool: None,
             said_out_of_reach: false,
             blind_since: None,
         }
+    }
+
+    /// Has samples tell of the part of the node that its orchestrator hands out.
+    #[cfg(any(feature = "kubernetes", test))]
+    pub(crate) fn share(
+        &mut self,
+        stated: tokio::sync::watch::Receiver<crate::model::Allocatable>,
+    ) {
+        self.pool = Some(Pool::new(stated));
+    }
+
+    /// Takes effect with the next sample.
+    pub(crate) fn configure(&mut self, bounds: PodSettings) {
+        (self.descriptions.bounds, self.is_reconfigured) = (Some(bounds), true);
+    }
+
+    pub(crate) fn complain(&mut self, complaint: Complaint) {
+        self.descriptions.complaints.push(complaint);
+    }
+
+    /// What has been found wrong with pods since the latest sample was begun, once.
+    #[cfg(feature = "kubernetes")]
+    pub(crate) fn take_complaints(&mut self) -> Vec<Complaint> {
+        std::mem::take(&mut self.descriptions.complaints)
     }
 
     /// The workload that an executor is, or is a part of.
@@ -72,11 +118,21 @@ impl Workloads {
         let latest = self.listings.borrow().clone();
         let before = std::mem::replace(&mut self.listing, latest.clone());
         let is_news = before.as_ref().map(Arc::as_ptr) != latest.as_ref().map(Arc::as_ptr);
+        let now = source.now();
+        self.descriptions.complaints.clear();
+        let is_due = self.created_by.values().flatten().any(|&time| now >= time)
+            || (latest.is_some() && std::mem::take(&mut self.is_reconfigured));
         let changed = latest.as_ref().filter(|&listing| {
-            self.finder.refresh(source.host(), is_news.then_some(listing)) | is_news
+            self.finder.refresh(source.host(), is_news.then_some(listing)) | is_news | is_due
         });
         if let Some(listing) = changed {
-            source.set_listed(self.registrations(listing));
+            self.descriptions.update(listing, |key| self.finder.has(key));
+            if let Some(pool) = &mut self.pool {
+                let places = self.finder.found().flat_map(|(_, places)| places);
+                pool.locate(places.map(|place| &*place.id));
+            }
+            let own = source.host().cgroups_of("self").unwrap_or_default();
+            source.set_listed(self.registrations(listing, &own, now));
         }
         let Ok(_) = source.read(sample);
         if let Some(listing) = changed {
@@ -85,7 +141,14 @@ impl Workloads {
         if let Some(listing) = &latest {
             include_counted(listing, source, sample);
             self.add_readings(listing, before.as_deref(), source, sample);
+            if let Some(pool) = self.pool.as_mut().filter(|_| !self.placed.is_empty()) {
+                pool.read(listing, source, sample);
+            }
         }
+        self.descriptions.add_figures(sample, |uid| {
+            let slots = source.production().map(|(_, slot)| slot);
+            slots.filter(|&slot| source.listed_in(slot).is_some_and(|it| it.0 == uid)).collect()
+        });
         if let Some(node) = &mut sample.node {
             // Without the node's size there is no offer of slack.
             let known = latest.filter(|listing| listing.has_data || !self.placed.is_empty());
@@ -108,8 +171,13 @@ impl Workloads {
         }
     }
 
-    /// The executor of each cgroup that was found.
-    fn registrations(&mut self, listing: &Listing) -> BTreeMap<String, Registration> {
+    /// The executor of each cgroup that was found. The sidecar is in the cgroups `own`.
+    fn registrations(
+        &mut self,
+        listing: &Listing,
+        own: &[String],
+        now: Time,
+    ) -> BTreeMap<String, Registration> {
         let mut owners = BTreeMap::<&str, (&Uid, &Workload)>::new();
         for (uid, workload) in &listing.workloads {
             let owner = owners.entry(&workload.cgroup_key).or_insert((uid, workload));
@@ -119,15 +187,34 @@ impl Workloads {
             }
         }
         self.placed.retain(|uid| listing.workloads.contains_key(uid));
-        let mut registrations = BTreeMap::new();
+        let (mut registrations, mut created_by) = (BTreeMap::new(), BTreeMap::new());
         for (key, places) in self.finder.found() {
             let owner = owners.get(key);
             self.placed.extend(owner.map(|(uid, _)| Arc::clone(uid)));
+            let holds_sidecar =
+                places.iter().any(|place| own.iter().any(|it| is_within(it, &place.id)));
+            if holds_sidecar || owner.is_some_and(|(_, it)| it.pod.is_bystander) {
+                continue;
+            }
+            if let Some(&(uid, workload)) =
+                owner.filter(|it| it.1.executor.class == Class::Revocable)
+            {
+                let until = self.created_by.remove(uid).unwrap_or(Some(now + LONGEST_CREATION));
+                let until = until.filter(|until| now < *until && workload.pod.is_starting);
+                created_by.insert(Arc::clone(uid), until);
+                if until.is_some() {
+                    continue;
+                }
+            }
             for place in places {
-                let registration = register(key, owner.map(|owner| owner.1), place, places.len());
+                let mut registration =
+                    register(key, owner.map(|owner| owner.1), place, places.len());
+                registration.executor.terms.budget =
+                    owner.and_then(|(uid, _)| self.descriptions.budget(uid));
                 registrations.insert(place.id.clone(), registration);
             }
         }
+        self.created_by = created_by;
         registrations
     }
 
@@ -223,6 +310,7 @@ fn register(key: &str, workload: Option<&Workload>, place: &Place, places: usize
         executor.id = ExecutorId::new(executor.id.framework_id(), &name);
     }
     let allocation = workload.and_then(|it| Some(Cpus(it.allocation?.0 / places as f64)));
+    executor.terms.memory.iter_mut().for_each(|bytes| bytes.0 /= places as u64);
     Registration { executor, allocation }
 }
 
@@ -240,9 +328,16 @@ impl Workload {
     /// One whose UID is [`Workload::uid`] of `digit`.
     pub(crate) fn example(name: &str, digit: u8, class: Class) -> Self {
         let (id, uid) = (ExecutorId::new(Some("team"), name), Uid::from(Self::uid(digit)));
-        let executor = Executor { id, class, container_id: Some(uid.clone()) };
+        let executor = Executor { container_id: Some(uid.clone()), ..Executor::new(id, class) };
         let allocation = Some(Cpus(2.0));
-        Self { executor, cgroup_key: uid, allocation, reading: None, leaves_by: None }
+        Self {
+            executor,
+            cgroup_key: uid,
+            allocation,
+            reading: None,
+            leaves_by: None,
+            pod: PodDetails::default(),
+        }
     }
 
     pub(crate) fn uid(digit: u8) -> String {

@@ -193,3 +193,81 @@ fn while_data_is_missing_nobody_departs_and_the_node_has_no_size() {
     assert_eq!((sample.departures.len(), sample.node.unwrap().cpus), (0, None));
     assert_eq!((sample.readings[0].time, sample.readings[0].allocation), (None, Some(Cpus(2.0))));
 }
+
+#[test]
+fn neither_a_bystander_nor_the_sidecars_own_pod_is_an_executor_and_the_node_still_has_a_size() {
+    let mut rig = Rig::new(Layout::Pods, true);
+    let [mut idle, own] = [1, 2].map(|digit| Workload::example("pod", digit, Class::Production));
+    idle.pod.is_bystander = true;
+    rig.fixture.populate(&spelled("kubepods/besteffort/podUID/ctr"), 10);
+    let home = format!("kubepods/burstable/pod{}/ctr", Workload::uid(2));
+    rig.fixture.populate(&home, 11);
+    rig.fixture.place("self", &home);
+    rig.tell(Listing { has_data: false, ..Listing::of([idle, own]) });
+    let sample = rig.sample();
+    assert_eq!((arrivals(&sample), sample.node.unwrap().cpus), (vec![], Some(Cpus(8.0))));
+}
+
+#[test]
+fn a_revocable_pod_is_no_executor_while_it_is_first_created_unless_that_is_drawn_out() {
+    for is_drawn_out in [false, true] {
+        let (mut rig, mut starting) = (Rig::new(Layout::Pods, true), job());
+        starting.pod.is_starting = true;
+        rig.fixture.populate(&spelled("kubepods/podUID"), 10);
+        rig.tell(Listing::of([starting.clone()]));
+        assert_eq!(arrivals(&rig.sample()), []);
+        match is_drawn_out {
+            true => {
+                rig.workloads.created_by.values_mut().for_each(|it| *it = Some(Time::default()))
+            }
+            false => rig.tell(Listing::of([job()])),
+        }
+        assert_eq!(arrivals(&rig.sample()), [("job", Class::Revocable)]);
+        rig.tell(Listing::of([starting]));
+        assert_eq!(rig.sample().departures, []);
+    }
+}
+
+#[test]
+fn the_pool_is_what_the_node_states_within_the_limit_of_all_pods_and_pinned_cores_are_found() {
+    use crate::model::{Allocatable, Bytes};
+    let mut rig = Rig::new(Layout::Pods, true);
+    rig.fixture.set_proc(
+        "stat",
+        &format!(
+            "cpu {0}cpu0 {0}cpu1 {0}cpu2 {0}cpu3 {0}ctxt 1\nbtime 1\nprocesses 1",
+            "1 1 1 1\n"
+        ),
+    );
+    let stated =
+        Allocatable { cpus: Some(Cpus(3.5)), memory: Some(Bytes(1200)), ..Allocatable::default() };
+    rig.workloads.share(watch::channel(stated).1);
+    let (mut pinned, pod) =
+        (Workload::example("db", 1, Class::Production), spelled("kubepods/podUID"));
+    pinned.pod.whole_cpus = 2;
+    rig.fixture.populate(&format!("{pod}/main"), 10);
+    for (id, file, text) in [
+        ("", "cgroup.controllers", "cpu cpuset memory"),
+        ("kubepods", "memory.max", "1000"),
+        ("kubepods", "memory.current", "700"),
+        ("kubepods", "memory.stat", "active_file 60\ninactive_file 40"),
+        (&pod, "cpuset.cpus", ""),
+    ] {
+        rig.fixture.set(id, file, text);
+    }
+    rig.source = CgroupSource::over(&rig.fixture, &[], &[]);
+    rig.tell(Listing::of([pinned]));
+    for (cpus, exclusive) in [("0-3", vec![]), ("2-3", vec![(Slot(0), Cpus(2.0))])] {
+        rig.fixture.set(&format!("{pod}/main"), "cpuset.cpus", cpus);
+        rig.source.retire(&pod);
+        let sample = rig.sample();
+        let (memory, memory_used) = (Some(Bytes(1000)), Some(Bytes(600)));
+        assert_eq!(
+            sample.allocatable,
+            Some(Allocatable { cpus: Some(Cpus(3.5)), exclusive, memory, memory_used })
+        );
+        let limits =
+            Vec::from_iter(sample.memory_limits.iter().map(|it| (&*it.cgroup, it.available)));
+        assert_eq!(limits, [("/kubepods", Bytes(400))]);
+    }
+}

@@ -4,6 +4,7 @@ mod climb;
 mod descend;
 mod experiment;
 mod harm;
+mod record;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -13,10 +14,11 @@ mod world;
 
 use self::experiment::Experiment;
 use self::harm::{Episode, Excuses};
+use self::record::Record;
 pub use self::settings::{Blame, BudgetsByGlob, Ladder};
 use self::track::{Rung, Track, Why};
 use super::worst;
-use crate::model::{Cpus, Limit, Time};
+use crate::model::{Carryover, Cpus, Limit, Time};
 use crate::pipeline::{
     Blueprint, Contention, Frame, PerExecutor, Plan, Signal, Strategy, Subject, Unit, Wiring,
 };
@@ -39,6 +41,7 @@ impl Blueprint<dyn Strategy> for Ladder {
         Box::new(Running {
             usage,
             experiment,
+            record: Record::new(wiring.names()),
             harms: Vec::new(),
             settings: self,
             tracks: Vec::new(),
@@ -56,6 +59,7 @@ struct Running {
     settings: Ladder,
     usage: Signal,
     experiment: Option<Experiment>,
+    record: Record,
     /// The contentions of this sample that are still to be answered.
     harms: Vec<Contention>,
     /// Executors that are restrained, or were lately.
@@ -81,6 +85,7 @@ impl Strategy for Running {
             let is_forgiven = track.rung == Rung::Free && now.since(track.since) >= forget_after;
             frame.executor(track.target).is_some() && !is_forgiven && !frame.is_paused()
         });
+        self.reinstate(frame, frame.is_applied() && !plan.only_measures);
         self.excuses.sift(found, now, forget_after, &mut self.harms);
         if let Some(experiment) = &mut self.experiment {
             experiment.run(frame, &mut self.harms, &mut self.excuses, plan);
@@ -92,6 +97,10 @@ impl Strategy for Running {
         }
         self.bound_freezes(now);
         self.tracks.iter().for_each(|track| track.ask(plan));
+    }
+
+    fn hand_on(&self, frame: &Frame<'_>, carryover: &mut Carryover) {
+        carryover.convictions.extend(self.convictions(frame));
     }
 }
 

@@ -33,7 +33,7 @@ settings! {
         /// The share of its speed that a production executor may lose to revocable work. This key and the
         /// next nine are for `experiment`.
         budget: Share = Share(0.05),
-        /// The same for the executors that match a glob. Of several matches the least counts.
+        /// The same for the executors that match a glob. Of several matches the least counts. It overrules a pod's annotation.
         budget_for: Option<BudgetsByGlob> = None,
         /// The share of the time for which a guilty job's limit lets production wait for a CPU. It is far
         /// below the budget, since a little waiting does much to a tail latency.

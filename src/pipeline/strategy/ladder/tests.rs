@@ -224,3 +224,13 @@ fn a_signal_that_goes_missing_convicts_nobody() {
     let verbs = world.verbs("job");
     assert!(verbs.len() > 10 && !verbs.contains(&"kill"), "{verbs:?}");
 }
+
+#[test]
+fn relapses_and_the_limit_outlast_a_restart() {
+    let mut world = World::new(0.1, &[("job", 1.0)]);
+    world.run(50.0, |_, used| 0.5 * used("job"));
+    assert_eq!(world.times(FLOOR).len(), 4);
+    world.restart(stages, 2.0);
+    world.run(60.0, |_, used| 0.5 * used("job"));
+    assert_eq!(world.actions("job"), [FLOOR, throttle(0.25), FLOOR, Action::Kill]);
+}

@@ -32,6 +32,7 @@ pub(super) enum Why {
     Well,
     HoldIsOver,
     Inherited,
+    Convicted,
 }
 
 #[derive(Debug)]
@@ -113,8 +114,10 @@ impl Track {
     }
 
     pub(super) fn ask(&self, plan: &mut Plan) {
-        let answers_harm =
-            !matches!(self.why, Why::FreezeIsOver | Why::Well | Why::HoldIsOver | Why::Inherited);
+        let answers_harm = !matches!(
+            self.why,
+            Why::FreezeIsOver | Why::Well | Why::HoldIsOver | Why::Inherited | Why::Convicted
+        );
         let cause = self.cause.as_ref().filter(|_| answers_harm);
         match self.rung {
             Rung::Free => plan.release(self.target, format_args!("{self}")),
@@ -146,6 +149,9 @@ impl fmt::Display for Track {
             Why::FreezeIsOver => f.write_str("the freeze has lasted as long as one may"),
             Why::Well if self.rung == Rung::Free => f.write_str("production has stayed well"),
             Why::Well => f.write_str("production is well, so it is let go by a step"),
+            Why::Convicted => {
+                f.write_str("before the restart, the harm came back when it was let go")
+            }
             Why::Inherited => f.write_str("it was restrained when the config was reloaded"),
         }
     }

@@ -62,6 +62,15 @@ impl World {
         }
     }
 
+    /// A new pipeline takes over after `downtime` seconds, in which no limit holds.
+    pub(super) fn restart(&mut self, stages: fn(&mut Builder) -> &mut Builder, downtime: f64) {
+        self.node.restart(stages, downtime);
+        self.jobs.values_mut().for_each(|job| job.2 = f64::INFINITY);
+        self.now += downtime;
+        self.log.clear();
+        self.steps.clear();
+    }
+
     pub(super) fn actions(&self, job: &str) -> Vec<Action> {
         self.log.iter().filter(|entry| entry.1 == job).map(|entry| entry.2).collect()
     }

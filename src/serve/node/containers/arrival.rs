@@ -22,7 +22,7 @@ use crate::serve::node::users::Account;
 
 fn executor(identity: &Identity) -> Executor {
     let container_id = Some(identity.container.as_str().into());
-    Executor { id: identity.executor.clone(), class: identity.class, container_id }
+    Executor { container_id, ..Executor::new(identity.executor.clone(), identity.class) }
 }
 
 /// The container whose sandbox it runs in.

@@ -10,6 +10,7 @@ use tracing::error;
 use super::super::order::Progress;
 use super::super::{DemoteWith, EnforceSettings, Isolation, Restraint, Turnover};
 use super::background::Background;
+use super::ceilings::Ceilings;
 use super::files::{FileState, LimitFiles, Undone, log_undone};
 use super::kind::{Key, Kind, Placing, Wanted};
 use super::kinds::{Cache, Freeze, kind_of};
@@ -24,6 +25,7 @@ use crate::source::cgroups::CgroupSource;
 pub(crate) struct CgroupLimits {
     pub(crate) source: CgroupSource,
     pub(crate) files: LimitFiles,
+    pub(crate) ceilings: Ceilings,
     demote_with: DemoteWith,
     pub(super) in_force: Wanted,
     /// The files of departed jobs, for a round that is not whole.
@@ -45,6 +47,7 @@ impl CgroupLimits {
         Self {
             source,
             files,
+            ceilings: Ceilings::default(),
             demote_with,
             in_force,
             to_undo,
@@ -61,6 +64,7 @@ impl CgroupLimits {
     fn place(
         &mut self,
         restraints: &mut [(Slot, &mut Restraint<Cgroup, Key>)],
+        is_whole: bool,
         settings: &EnforceSettings,
         now: Time,
     ) -> (Wanted, Vec<bool>) {
@@ -100,6 +104,9 @@ impl CgroupLimits {
                 Some(Err(why)) => order.conclude(Err(why), now, |_| String::new()),
                 None => {}
             }
+        }
+        if is_whole {
+            self.ceilings.place(&mut placing, &mut wanted);
         }
         (wanted, are_placed)
     }
@@ -191,7 +198,9 @@ impl Isolation for CgroupLimits {
     }
 
     fn disturbed(&mut self, turnover: Option<Turnover<'_, Self>>) -> Option<Vec<Slot>> {
-        let is_calm = self.revision == self.source.revision() && !self.vacancies.take_news();
+        let is_calm = self.revision == self.source.revision()
+            && !self.vacancies.take_news()
+            && !self.ceilings.has_changed;
         let (slots, to_undo) =
             turnover::follow(turnover.filter(|_| is_calm)?, &self.source, &self.purity)?;
         self.to_undo = to_undo;
@@ -212,11 +221,12 @@ impl Isolation for CgroupLimits {
             let slots: BTreeSet<_> = restraints.iter().map(|(slot, _)| *slot).collect();
             self.source.set_restrained(|slot| slots.contains(&slot));
         }
-        let (wanted, are_placed) = self.place(restraints, settings, now);
+        let (wanted, are_placed) = self.place(restraints, is_whole, settings, now);
         let standings = if is_whole {
             self.in_force = wanted;
             let mut standings = self.files.reconcile(&self.in_force);
             self.place_processes(restraints, &mut standings, settings, now);
+            self.ceilings.conclude(&standings);
             standings
         } else {
             restraints.iter().for_each(|(slot, _)| self.source.restrain(*slot));

@@ -1,6 +1,7 @@
 //! Limits and kills through cgroups.
 
 mod background;
+mod ceilings;
 #[cfg(test)]
 mod confinement_tests;
 mod files;

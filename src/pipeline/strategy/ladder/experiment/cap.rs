@@ -157,6 +157,13 @@ impl Cap {
         }
     }
 
+    /// Takes up the limit of an earlier run, whose claims were proven there.
+    pub(super) fn resume_at(&mut self, share: f64) {
+        // Its cause is not evidence of this run's.
+        (self.share, self.wanted, self.is_new) = (share, share, false);
+        self.claims.iter_mut().for_each(|claim| claim.is_proven = true);
+    }
+
     pub(super) fn claim(&self, gauge: GaugeId) -> Option<&Claim> {
         self.claims.iter().find(|it| it.gauge == gauge)
     }

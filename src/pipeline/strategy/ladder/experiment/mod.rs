@@ -4,6 +4,7 @@
 
 mod audit;
 mod cap;
+mod carryover;
 mod control;
 mod debt;
 mod dispute;

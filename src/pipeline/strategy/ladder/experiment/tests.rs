@@ -410,3 +410,57 @@ fn whatever_cuts_a_search_or_a_limit_short_lets_everybody_go() {
         );
     }
 }
+
+#[test]
+fn a_conviction_outlasts_a_restart_with_no_new_search_and_ends_with_the_harm() {
+    let mut world = settled(on_speed, 0.1, 1.0);
+    world.run(60.0, harmed_by("c", 0.3));
+    // The second restart comes before the first has seen anybody run.
+    for seconds in [0.1, 1.0] {
+        world.restart(on_speed, 5.0);
+        world.run(seconds, harmed_by("c", 0.3));
+    }
+    assert!(world.work("c", 7) < 0.25, "{:?}", world.log);
+    world.run(60.0, harmed_by("c", 0.3));
+    assert_eq!(world.attributions().count(), 0);
+    let slowdown = 0.3 * world.work("c", 600);
+    assert!((0.02..0.06).contains(&slowdown) && world.work("a", 600) > 0.95, "{slowdown}");
+    world.run(300.0, harmed_by("c", 0.0));
+    assert!(world.work("c", 300) > 0.95);
+}
+
+#[test]
+fn a_conviction_does_not_pass_to_a_new_job_of_the_same_name_nor_outlast_a_long_stop() {
+    for (downtime, is_new) in [(30.0, true), (601.0, false)] {
+        let mut world = settled(on_speed, 0.1, 1.0);
+        world.run(60.0, harmed_by("c", 0.3));
+        world.restart(on_speed, downtime);
+        for arrival in world.node.sample.arrivals.iter_mut().filter(|_| is_new) {
+            arrival.age = crate::model::Nanos::from_secs(10.0);
+        }
+        world.run(3.0, harmed_by("c", 0.0));
+        assert_eq!(world.actions("c"), [], "after {downtime} s");
+    }
+}
+
+#[test]
+fn a_victims_own_budget_counts_unless_the_policy_names_it() {
+    let named: fn(&mut Builder) -> &mut Builder = |stages| {
+        with(stages, ladder().budget_for(BudgetsByGlob(vec![("web".parse().unwrap(), Share(0.1))])))
+    };
+    for (stages, budget) in [(on_speed as fn(&mut Builder) -> &mut Builder, 0.2), (named, 0.1)] {
+        let mut world = World::of(stages, 0.1, &SIX);
+        world.node.sample.arrivals[0].executor.terms.budget = Some(0.2);
+        world.run(120.0, harmed_by("c", 0.5));
+        let slowdown = 0.5 * world.work("c", 300);
+        assert!((0.6 * budget..1.2 * budget).contains(&slowdown), "{slowdown} against {budget}");
+    }
+}
+
+#[test]
+fn a_job_that_must_not_be_frozen_is_measured_and_convicted_by_throttles() {
+    let mut world = World::of(on_speed, 0.1, &SIX);
+    world.node.sample.arrivals.iter_mut().for_each(|it| it.executor.terms.never_freezes = true);
+    world.run(60.0, harmed_by("e", 0.25));
+    assert_eq!((world.guilty(), world.times(Action::Freeze)), (vec!["e"], vec![]));
+}

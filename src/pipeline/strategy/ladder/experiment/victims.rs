@@ -11,7 +11,7 @@ use crate::pipeline::{Contention, Frame, PerExecutor, Signal, Subject};
 const LIFETIME_SECS: f64 = 1200.0;
 const LIFETIME_VALUES: f64 = 600.0;
 /// A signal is only watched for this long, so that its noise is known.
-const WARM_UP: std::time::Duration = std::time::Duration::from_secs(6);
+pub(super) const WARM_UP: std::time::Duration = std::time::Duration::from_secs(6);
 /// Nobody is searched for until the harm is this many times the budget.
 pub(super) const TOLERANCE: f64 = 1.15;
 /// One that uses fewer CPUs than this, and does not wait, is idle and has no speed.
@@ -271,11 +271,12 @@ impl Budgets {
     #[cold]
     fn gauge(&self, indicator: Indicator, victim: Subject, frame: &Frame<'_>) -> Gauge {
         let name = frame.executor(victim).map_or("", |it| it.id.executor_id());
+        let own = frame.executor(victim).and_then(|it| it.terms.budget);
         let matching = self.0.iter().filter(|(glob, _)| glob.matches(name));
         Gauge {
             indicator,
             series: Series::starting(frame.now()),
-            budget: matching.map(|it| it.1).reduce(f64::min).unwrap_or(self.1),
+            budget: matching.map(|it| it.1).reduce(f64::min).or(own).unwrap_or(self.1),
             effect: None,
             aged: (frame.now(), 0.0),
             suspicion: FIRST_SUSPICION,

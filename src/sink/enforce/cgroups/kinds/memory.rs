@@ -14,7 +14,7 @@ const V2: &str = "memory.high";
 /// Recent kernels take any value, and keep none.
 const V1: &str = "memory.soft_limit_in_bytes";
 /// The kernel rounds to pages, of any size.
-const GRAIN: u64 = 1 << 20;
+pub(super) const GRAIN: u64 = 1 << 20;
 const POLL: Duration = Duration::from_micros(200);
 
 pub(super) struct MemoryCap;

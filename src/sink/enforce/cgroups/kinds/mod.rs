@@ -5,6 +5,7 @@ mod cpuset;
 mod disk;
 mod freeze;
 mod memory;
+mod memory_ceiling;
 mod oom_score;
 mod quota;
 mod weight;
@@ -14,8 +15,9 @@ use self::cpuset::Cpuset;
 use self::disk::DiskCap;
 pub(super) use self::freeze::{Freeze, thaw_v1};
 use self::memory::MemoryCap;
+pub(super) use self::memory_ceiling::MemoryCeiling;
 pub(super) use self::oom_score::OomScore;
-use self::quota::Quota;
+pub(super) use self::quota::Quota;
 use self::weight::Weight;
 use super::kind::{Kind, Knob};
 use crate::model::{Action, Resource};
@@ -40,5 +42,9 @@ pub(super) fn kind_of(action: Action) -> Option<&'static dyn Kind> {
 
 pub(super) fn knob_named(name: &str) -> Option<Knob> {
     let knobs = |kind: &'static dyn Kind| kind.files().iter().map(move |&file| Knob { kind, file });
-    KINDS.into_iter().flat_map(knobs).find(|knob| knob.file == name)
+    KINDS
+        .into_iter()
+        .chain([&MemoryCeiling as &dyn Kind])
+        .flat_map(knobs)
+        .find(|knob| knob.file == name)
 }

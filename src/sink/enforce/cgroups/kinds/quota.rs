@@ -17,7 +17,15 @@ const CFS_BURST: &str = "cpu.cfs_burst_us";
 const LEAST_RUNTIME: u64 = 1000;
 const LONGEST_PERIOD: u64 = 1_000_000;
 
-pub(super) struct Quota;
+pub(in super::super) struct Quota;
+
+impl Quota {
+    /// The files for a quota on this very cgroup, which on v1 must be no less than any below it.
+    pub(in super::super) fn on(dir: &Dir, cpus: Cpus) -> impl Iterator<Item = (Key, FileLimit)> {
+        let present = Quota.files().iter().filter(|file| dir.has(file));
+        present.map(move |file| ((dir.clone(), knob(file)), Action::Throttle { cpus }.into()))
+    }
+}
 
 fn knob(file: &'static str) -> Knob {
     Knob { kind: &Quota, file }
