@@ -39,6 +39,9 @@ pub(super) struct Arguments {
     /// Stop after this long, such as 30s
     #[arg(long)]
     duration: Option<humantime::Duration>,
+    /// Further flags in one argument, split at spaces outside quotes. The systemd unit passes its own so
+    #[arg(long = "flags", value_name = "TEXT", value_parser = |_: &str| Err::<String, _>("it cannot hold itself"))]
+    _flags: Option<String>,
     #[command(flatten)]
     policy: Policy,
     #[command(flatten)]
@@ -52,8 +55,6 @@ pub(super) fn run(arguments: Arguments) -> anyhow::Result<()> {
         (_, true) => Mode::Measuring,
         _ => Mode::Observing,
     };
-    let out = BackgroundWriter::spawn("output", io::stdout())
-        .context("cannot start the output's thread")?;
     let options = Options {
         config: policy.config,
         overrides: policy.overrides.set,
@@ -66,5 +67,9 @@ pub(super) fn run(arguments: Arguments) -> anyhow::Result<()> {
         state_dir,
         duration: arguments.duration.map(Into::into),
     };
-    sidecar::run(options, policy.output.sink(out, false, mode == Mode::Observing))
+    sidecar::run(options, &|mode| {
+        let out = BackgroundWriter::spawn("output", io::stdout())
+            .context("cannot start the output's thread")?;
+        Ok(policy.output.sink(out, false, mode == Mode::Observing))
+    })
 }

@@ -13,6 +13,7 @@ pub(crate) mod fixture;
 mod hierarchy;
 mod inotify;
 mod machine;
+pub(crate) mod namespace;
 pub(crate) mod parse;
 pub(crate) mod perf;
 mod priority;
@@ -24,6 +25,8 @@ mod run_queue;
 pub(crate) mod selection;
 pub(crate) mod stored;
 pub(crate) mod survey;
+pub(crate) mod systemd;
+mod tcp;
 pub(crate) mod topology;
 mod watch;
 

@@ -4,7 +4,7 @@ mod routes;
 mod state;
 mod systemd;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -22,7 +22,7 @@ use crate::model::{Class, Command, Sample};
 use crate::pipeline::Tick;
 use crate::sink::Sink;
 use crate::sink::influx::InfluxSink;
-use crate::sink::metrics::{Metrics, Totals};
+use crate::sink::metrics::{Metrics, Totals, WorkMeter};
 
 /// How long the end of a run waits for the sinks' last writes.
 const LAST_WAIT: Duration = Duration::from_secs(2);
@@ -33,11 +33,14 @@ pub(super) struct Monitoring {
     /// There is one only with `--listen`.
     server: Option<(Server, Arc<LoopState>)>,
     totals: Totals,
+    work: WorkMeter,
     sinks: Vec<InfluxSink>,
     /// Each sink's task holds a copy of the sender until it ends. Nothing is ever sent.
     sink_tasks: (mpsc::Sender<()>, mpsc::Receiver<()>),
     systemd: Option<Notifier>,
     is_applied: bool,
+    /// The config or the mode that was last asked for is not in force.
+    pub(super) is_refused: bool,
 }
 
 impl Monitoring {
@@ -53,13 +56,22 @@ impl Monitoring {
             runtime: None,
             server: None,
             totals: Totals::default(),
+            work: WorkMeter::default(),
             sinks: Vec::new(),
             sink_tasks: mpsc::channel(),
             systemd: Notifier::start().context("cannot start the thread that notifies systemd")?,
             is_applied,
+            is_refused: false,
         };
         if let Some(address) = listen {
-            let mut server = Server::bind(address, monitoring.runtime()?)?;
+            let runtime = monitoring.runtime()?;
+            let mut server = match Server::bind(address, runtime.clone()) {
+                // It means every address, and a kernel may have no IPv6.
+                Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => {
+                    Server::bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), runtime)
+                }
+                bound => bound,
+            }?;
             let state = Arc::new(LoopState::new(Instant::now(), settings.source.interval));
             routes::serve(&mut server, state.clone());
             info!("listening on http://{}", server.address);
@@ -119,6 +131,7 @@ impl Monitoring {
         if let Some((_, state)) = &self.server {
             let _ = self.totals.emit(tick);
             self.totals.add_sample(took);
+            self.work.note(sample);
             // Under a wrong node name every pod's cgroup is found, and none is known.
             let is_ready = tick.executors().any(|view| view.executor().class != Class::Unmarked);
             wants_report = state.progress().note_sample(Instant::now(), is_ready).then_some(state);
@@ -136,9 +149,11 @@ impl Monitoring {
             let metrics = Metrics {
                 snapshot: status.snapshot.clone(),
                 totals: self.totals.clone(),
+                work: self.work.totals,
                 is_healthy: true,
                 mode: status.mode,
                 is_paused: status.is_paused,
+                is_refused: self.is_refused,
                 limits: status.enforcement.limits.len(),
                 sinks: self.sinks.iter().map(|sink| (sink.name.clone(), sink.delivery())).collect(),
             };

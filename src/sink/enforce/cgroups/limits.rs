@@ -1,5 +1,6 @@
 //! The enforcer's way to cgroups.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustix::process::Signal;
@@ -9,12 +10,14 @@ use tracing::error;
 use super::super::order::Progress;
 use super::super::{DemoteWith, EnforceSettings, Isolation, Restraint, Turnover};
 use super::background::Background;
+use super::ceilings::Ceilings;
 use super::files::{FileState, LimitFiles, Undone, log_undone};
 use super::kind::{Key, Kind, Placing, Wanted};
 use super::kinds::{Cache, Freeze, kind_of};
 use super::subtrees::DemotedSubtrees;
 use super::vacancies::Vacancies;
 use super::{kill, turnover, vet};
+use crate::linux::systemd::Transitions;
 use crate::linux::{Cgroup, Dir, FileError};
 use crate::model::{Action, Confinements, Resource, Slot, Time};
 use crate::source::cgroups::CgroupSource;
@@ -22,6 +25,7 @@ use crate::source::cgroups::CgroupSource;
 pub(crate) struct CgroupLimits {
     pub(crate) source: CgroupSource,
     pub(crate) files: LimitFiles,
+    pub(crate) ceilings: Ceilings,
     demote_with: DemoteWith,
     pub(super) in_force: Wanted,
     /// The files of departed jobs, for a round that is not whole.
@@ -32,6 +36,8 @@ pub(crate) struct CgroupLimits {
     vacancies: Vacancies,
     background: Background,
     said_stuck: bool,
+    /// Followed from the first sample on which they are asked for.
+    pub(super) transitions: LazyCell<Option<Transitions>>,
 }
 
 impl CgroupLimits {
@@ -41,6 +47,7 @@ impl CgroupLimits {
         Self {
             source,
             files,
+            ceilings: Ceilings::default(),
             demote_with,
             in_force,
             to_undo,
@@ -49,6 +56,7 @@ impl CgroupLimits {
             vacancies,
             background: Background::default(),
             said_stuck,
+            transitions: LazyCell::new(Transitions::follow),
         }
     }
 
@@ -56,6 +64,7 @@ impl CgroupLimits {
     fn place(
         &mut self,
         restraints: &mut [(Slot, &mut Restraint<Cgroup, Key>)],
+        is_whole: bool,
         settings: &EnforceSettings,
         now: Time,
     ) -> (Wanted, Vec<bool>) {
@@ -95,6 +104,9 @@ impl CgroupLimits {
                 Some(Err(why)) => order.conclude(Err(why), now, |_| String::new()),
                 None => {}
             }
+        }
+        if is_whole {
+            self.ceilings.place(&mut placing, &mut wanted);
         }
         (wanted, are_placed)
     }
@@ -186,7 +198,9 @@ impl Isolation for CgroupLimits {
     }
 
     fn disturbed(&mut self, turnover: Option<Turnover<'_, Self>>) -> Option<Vec<Slot>> {
-        let is_calm = self.revision == self.source.revision() && !self.vacancies.take_news();
+        let is_calm = self.revision == self.source.revision()
+            && !self.vacancies.take_news()
+            && !self.ceilings.has_changed;
         let (slots, to_undo) =
             turnover::follow(turnover.filter(|_| is_calm)?, &self.source, &self.purity)?;
         self.to_undo = to_undo;
@@ -207,11 +221,12 @@ impl Isolation for CgroupLimits {
             let slots: BTreeSet<_> = restraints.iter().map(|(slot, _)| *slot).collect();
             self.source.set_restrained(|slot| slots.contains(&slot));
         }
-        let (wanted, are_placed) = self.place(restraints, settings, now);
+        let (wanted, are_placed) = self.place(restraints, is_whole, settings, now);
         let standings = if is_whole {
             self.in_force = wanted;
             let mut standings = self.files.reconcile(&self.in_force);
             self.place_processes(restraints, &mut standings, settings, now);
+            self.ceilings.conclude(&standings);
             standings
         } else {
             restraints.iter().for_each(|(slot, _)| self.source.restrain(*slot));
@@ -243,11 +258,12 @@ impl Isolation for CgroupLimits {
         {
             error!("a limit cannot be undone, and that is tried again on every sample: {why}");
         }
-        !(self.said_stuck || self.files.is_stale())
+        let is_pending = standings.values().any(|standing| *standing == FileState::Pending);
+        !(self.said_stuck || is_pending || self.files.is_stale())
     }
 
     fn limits(&self) -> Vec<Value> {
-        let limits = self.files.entries().map(|entry| {
+        let limits = self.files.in_force().map(|entry| {
             let (cgroup, value) = (entry.cgroup.to_string_lossy(), entry.ours.last());
             json!({"cgroup": cgroup, "file": entry.file.file, "value": value, "original": entry.original})
         });
@@ -259,8 +275,10 @@ impl Isolation for CgroupLimits {
     }
 
     fn lift_all(&mut self) -> Result<usize, FileError> {
-        log_undone(self.files.undo_all(), "on exit");
-        Ok(self.files.entries().count())
+        let undone = self.files.undo_all();
+        let left = undone.iter().filter(|(_, result)| result.is_err()).count();
+        log_undone(undone, "on exit");
+        Ok(left)
     }
 }
 
@@ -277,6 +295,8 @@ fn progress(keys: &[Key], standings: &BTreeMap<Key, FileState>) -> Result<Progre
     standings.try_fold(Progress::InForce, |progress, standing| match standing {
         FileState::Failed(why) => Err(why.clone()),
         FileState::Reapplied(..) => Ok(Progress::Reapplied),
+        FileState::Pending if progress == Progress::InForce => Ok(Progress::Pending),
+        FileState::Pending => Ok(progress),
         FileState::Ours(_) | FileState::OwnersSuffices(_) | FileState::Undone(_) => Ok(progress),
     })
 }
@@ -300,7 +320,7 @@ fn describe(keys: &[Key], standings: &BTreeMap<Key, FileState>) -> String {
             FileState::OwnersSuffices(value) => {
                 left.push(format!("{path} stays at its owner's {value}"))
             }
-            FileState::Failed(_) => {}
+            FileState::Pending | FileState::Failed(_) => {}
         }
     }
     let parts = if changed.is_empty() { left } else { changed };

@@ -1,6 +1,7 @@
 //! Limits and kills through cgroups.
 
 mod background;
+mod ceilings;
 #[cfg(test)]
 mod confinement_tests;
 mod files;
@@ -9,6 +10,8 @@ mod kill;
 mod kind;
 mod kinds;
 mod limits;
+mod properties;
+mod reprieves;
 mod subtrees;
 #[cfg(test)]
 mod tests;

@@ -17,7 +17,15 @@ const CFS_BURST: &str = "cpu.cfs_burst_us";
 const LEAST_RUNTIME: u64 = 1000;
 const LONGEST_PERIOD: u64 = 1_000_000;
 
-pub(super) struct Quota;
+pub(in super::super) struct Quota;
+
+impl Quota {
+    /// The files for a quota on this very cgroup, which on v1 must be no less than any below it.
+    pub(in super::super) fn on(dir: &Dir, cpus: Cpus) -> impl Iterator<Item = (Key, FileLimit)> {
+        let present = Quota.files().iter().filter(|file| dir.has(file));
+        present.map(move |file| ((dir.clone(), knob(file)), Action::Throttle { cpus }.into()))
+    }
+}
 
 fn knob(file: &'static str) -> Knob {
     Knob { kind: &Quota, file }
@@ -55,7 +63,7 @@ impl Kind for Quota {
             let remedy = "use a kernel with CONFIG_CFS_BANDWIDTH";
             return Err(("the kernel has no CPU quotas".into(), remedy));
         }
-        survey.writable(survey.host.holding(Controller::Cpu), Ok(how))
+        survey.enabled("cpu", survey.writable(survey.host.holding(Controller::Cpu), Ok(how)))
     }
 
     fn place(&self, action: Action, cgroup: &Cgroup, placing: &mut Placing<'_>) -> Placed {
@@ -78,7 +86,8 @@ impl Kind for Quota {
             };
             let limit = FileLimit { action: Action::Throttle { cpus }, period, with_writes: false };
             for dir in family {
-                let present = self.files().iter().filter(|file| dir.has(file));
+                let present =
+                    self.files().iter().filter(|&&it| dir.has(it) || (is_v2 && it == MAX));
                 files.extend(present.map(|file| ((dir.clone(), knob(file)), limit)));
             }
         }
