@@ -260,9 +260,13 @@ impl<'a> Survey<'a> {
     }
 
     fn cpu_stall(&self) -> Finding {
-        match self.stall("cpu.pressure").and_then(|stall| stall.full) {
-            Some(_) => Ok("cpu.pressure".into()),
-            None => self.run_queue(),
+        match (self.run_queue(), self.stall("cpu.pressure").and_then(|stall| stall.full)) {
+            (Ok(threads), Some(_)) => Ok(format!("{threads}, and cpu.pressure to tell for whom")),
+            (Err(_), Some(_)) => {
+                Ok("cpu.pressure alone, which reads low on many CPUs, and which polling erases"
+                    .into())
+            }
+            (threads, None) => threads,
         }
     }
 
@@ -285,9 +289,10 @@ impl<'a> Survey<'a> {
             ),
         };
         perf::try_event(event, &root.path).map_err(explain)?;
+        let method = perf::method(event);
         Ok(match self.host.proc_text("sys/kernel/nmi_watchdog").as_deref() {
-            Some("1\n") => "perf events; kernel.nmi_watchdog holds one hardware counter".into(),
-            _ => "perf events".into(),
+            Some("1\n") => format!("{method}; kernel.nmi_watchdog holds one hardware counter"),
+            _ => method,
         })
     }
 

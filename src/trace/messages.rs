@@ -114,6 +114,7 @@ fn read(statistics: &Statistics) -> Option<Reading> {
                 cycles: count(perf.cycles),
                 instructions: count(perf.instructions),
                 cache_misses: count(perf.cache_misses),
+                counted: None,
             })
         }),
         ..Reading::default()

@@ -179,6 +179,7 @@ impl Node {
             cycles: self.figure(used * 2e9).map(count),
             instructions: self.figure(used * 3e9 * (1.0 - harm) * noise).map(count),
             cache_misses: self.figure(used * 1e7 * noise).map(count),
+            counted: None,
         });
         let run_queue = self.figure(cpu_secs).zip(stalled).map(|(run, wait)| RunQueue {
             run: Nanos::from_secs(run),

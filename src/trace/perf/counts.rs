@@ -103,6 +103,7 @@ impl Counts {
             cycles: total(&cycles).filter(|_| !self.is_mismatched()),
             instructions: total(&instructions),
             cache_misses: total(&cache_misses),
+            counted: None,
         };
         if window.cycles.is_none() || window.instructions.is_none() {
             // The parts that have both still give a true ratio, though no true rate.

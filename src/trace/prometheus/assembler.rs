@@ -185,7 +185,8 @@ impl PodState {
             [Metric::Cycles, Metric::Instructions, Metric::CacheMisses]
                 .map(|metric| growth(metric).map(|count| count.round() as u64));
         let duration = Some(Nanos::from_secs(secs));
-        let window = PerfWindow { time, duration, cycles, instructions, cache_misses };
+        let window =
+            PerfWindow { time, duration, cycles, instructions, cache_misses, counted: None };
         let bytes = |metric| value(metric).map(|bytes| Bytes(bytes as u64));
 
         // kube-state-metrics may miss a scrape, which changes neither of these.
