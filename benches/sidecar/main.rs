@@ -56,7 +56,7 @@ struct Options {
     /// Runs of `cost` and `scale`, for their spread.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..))]
     rounds: u64,
-    /// Contentions of each kind, and a third of the turns of `storm`.
+    /// Contentions of each kind, and a tenth of the turns of `storm`.
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..))]
     trials: u64,
     /// Has the active containers work in bursts of 1 ms, so that they keep each other waiting and a
@@ -93,7 +93,7 @@ fn main() -> ExitCode {
                 options.rounds,
                 (3.0, 40.0),
             ),
-            Part::Storm => storm::measure(&Crowd::asleep(CONTAINERS, kind), 3 * options.trials),
+            Part::Storm => storm::measure(&Crowd::asleep(CONTAINERS, kind), 10 * options.trials),
             Part::Churn => churn::measure(span, kind),
             Part::Recording => recording::measure(&crowd(), span),
             Part::Reaction => reaction::measure(&crowd(), options.trials),

@@ -121,7 +121,7 @@ pub struct CpuWait {
 impl CpuWait {
     /// One that wants fewer CPUs than this counts as wanting so many. Next to a few microseconds of
     /// work, the wait for any neighbour's few microseconds would look like starvation.
-    pub(crate) const LEAST_DEMAND: f64 = 0.25;
+    pub(crate) const LEAST_DEMAND: f64 = 0.5;
 
     /// Takes nanoseconds.
     pub(crate) fn add(&mut self, run: f64, denied: f64) {

@@ -12,12 +12,11 @@ use super::group::{Group, Recipe};
 use super::{Event, SYS, online_cpus};
 use crate::model::{CpuSet, Time};
 
-/// The switches that are sampled in a second. Each costs its own CPU up to a microsecond, and the
-/// sidecar a twentieth of that.
-const RATE_OF_A_CPU: f64 = 4_000.0;
-const RATE_OF_THE_HOST: f64 = 48_000.0;
+/// The switches that are sampled in a second. Each costs its own CPU about a microsecond.
+const RATE_OF_A_CPU: f64 = 3_000.0;
+const RATE_OF_THE_HOST: f64 = 40_000.0;
 /// Starting a burst interrupts its CPU, so the more there are, the less often each has one.
-const BURST_GAP_A_CPU: Duration = Duration::from_millis(4);
+const BURST_GAP_A_CPU: Duration = Duration::from_millis(8);
 /// The timer samples so many times in a window, within these periods.
 const TIMER_SAMPLES: u32 = 25;
 const TIMER_PERIODS: [Duration; 2] = [Duration::from_millis(4), Duration::from_millis(40)];
@@ -45,9 +44,9 @@ struct Budget {
 impl Budget {
     fn new(cpus: usize, cadence: Cadence) -> Self {
         let per_second = RATE_OF_A_CPU.min(RATE_OF_THE_HOST / cpus.max(1) as f64);
-        // Each half of a window has a burst.
-        let gap = (BURST_GAP_A_CPU * cpus as u32).min(cadence.window.mul_f64(0.4));
-        Self { per_second, gap, most: 1.5 * per_second * (gap + cadence.step).as_secs_f64() }
+        // Every window has a burst.
+        let gap = (BURST_GAP_A_CPU * cpus as u32).min(cadence.window.mul_f64(0.75));
+        Self { per_second, gap, most: 1.25 * per_second * (gap + cadence.step).as_secs_f64() }
     }
 
     /// For a CPU that has `left`, and had its last grant `secs` ago.
@@ -55,7 +54,7 @@ impl Budget {
         let room = self.most - left as f64;
         // With less room it has enough until the next time.
         NonZeroU32::new((self.per_second * secs).min(room) as u32)
-            .filter(|_| room > self.most / 3.0)
+            .filter(|_| room > self.most / 5.0)
     }
 }
 
@@ -169,16 +168,19 @@ impl SwitchSampler {
     /// An audit changes what runs as a window begins, so while one `is_probing` the bursts come only
     /// in the second half, when the change has taken effect.
     pub(crate) fn tend(&mut self, now: Time, is_probing: bool, is_last_chance: bool) {
-        if now.since(self.granted) < self.budget.gap && !is_last_chance {
+        let middle = self.window_start + self.window / 2;
+        let is_settling = is_probing && now < middle;
+        let has_settled = is_probing && now >= middle && self.granted < middle;
+        if now.since(self.granted) < self.budget.gap && !is_last_chance && !has_settled {
             return;
         }
-        let is_settling = is_probing && now.since(self.window_start) < self.window / 2;
         let secs = now.secs_since(std::mem::replace(&mut self.granted, now));
+        let half = if has_settled { self.window.as_secs_f64() / 2.0 } else { 0.0 };
         self.cpus.retain(|_, cpu| {
             cpu.drain();
             match (cpu.left, is_settling && !is_last_chance) {
                 (0, true) => true,
-                (0, false) if is_probing => cpu.grant(&self.budget, 2.0 * secs).is_ok(),
+                (0, false) => cpu.grant(&self.budget, secs.max(half)).is_ok(),
                 _ => cpu.grant(&self.budget, secs).is_ok(),
             }
         });

@@ -233,10 +233,10 @@ mod tests {
 
     #[test]
     fn the_stall_is_a_share_of_the_demand_whatever_its_size_above_the_least() {
-        let sizes = [(30, 10), (7500, 2500), (3, 1)];
+        let sizes = [(60, 20), (7500, 2500), (3, 1)];
         assert_eq!(
             sizes.map(|(run, denied)| shares(&[(run, denied, false)])),
-            [0.25, 0.25, 0.04].map(Some)
+            [0.25, 0.25, 0.02].map(Some)
         );
     }
 

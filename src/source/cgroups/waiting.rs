@@ -23,7 +23,8 @@ const JUDGED_AFTER: f64 = 10_000_000.0;
 /// The least time between scans, for each thread. It doubles while they do not help, up to the longest.
 const SCAN_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_SCAN_PAUSE: Duration = Duration::from_secs(10);
-const ROUTINE_SCAN: Duration = Duration::from_secs(60);
+/// The first scan ranks threads by their whole lives, so the second comes soon.
+const ROUTINE_SCANS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(60)];
 
 /// Threads that are under the same quotas.
 #[derive(Debug)]
@@ -146,6 +147,7 @@ pub(super) struct Waiting {
     used: f64,
     claimed: f64,
     last_scan: Option<Time>,
+    has_rescanned: bool,
     scan_pause: Duration,
     /// Its pressure has shown waiting that its threads may not.
     pub(super) is_suspect: bool,
@@ -220,9 +222,11 @@ impl Waiting {
         }
         let is_wanted = is_off || self.containers.iter().any(|it| it.unexplained.is_some());
         let since = self.last_scan.map_or(Duration::MAX, |last| now.since(last));
-        if since < if is_wanted { self.scan_pause } else { ROUTINE_SCAN } {
+        let is_routine = used > 0.0 && since >= ROUTINE_SCANS[usize::from(self.has_rescanned)];
+        if !(self.last_scan.is_none() || is_routine || (is_wanted && since >= self.scan_pause)) {
             return;
         }
+        self.has_rescanned = self.last_scan.is_some();
         let scans: Vec<_> =
             self.containers.iter_mut().map(|it| it.scan(host, self.is_v2)).collect();
         // Those that were followed have not told of this poll, so the mean since the last scan does.
