@@ -7,9 +7,10 @@ use std::collections::BTreeMap;
 use super::{DescriptorBudget, Host, HotFile, affinity, parse};
 use crate::model::{CpuSet, Nanos, RunQueue};
 
-/// The fewest threads that have this share of the demand are followed, up to so many.
+/// The fewest threads that have this share of the demand are followed, up to so many. A wide sample has more.
 const COVERED: f64 = 0.95;
 const MOST_FOLLOWED: usize = 8;
+const MOST_IN_A_WIDE_SAMPLE: usize = 64;
 
 /// What threads did in one stretch of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -26,6 +27,11 @@ pub(crate) struct Queueing {
 impl Queueing {
     pub(crate) fn demand(&self) -> f64 {
         self.run + self.wait
+    }
+
+    pub(crate) fn plus(self, other: Self) -> Self {
+        let (run, wait) = (self.run + other.run, self.wait + other.wait);
+        Self { run, wait, threads: self.threads + other.threads, cpus: self.cpus.max(other.cpus) }
     }
 
     pub(crate) fn scaled(self, scale: f64) -> Self {
@@ -77,6 +83,7 @@ pub(crate) struct RunQueueMeter {
     followed: Vec<Followed>,
     /// The demand of all at that scan, as a multiple of theirs.
     scale: f64,
+    pub(crate) is_wide: bool,
     cpus: usize,
 }
 
@@ -114,7 +121,8 @@ impl RunQueueMeter {
             busy.sort_by(|a, b| b.0.total_cmp(&a.0));
             let mut covered = 0.0;
             self.followed.clear();
-            for (demand, id, last) in busy.into_iter().take(MOST_FOLLOWED) {
+            let most = if self.is_wide { MOST_IN_A_WIDE_SAMPLE } else { MOST_FOLLOWED };
+            for (demand, id, last) in busy.into_iter().take(most) {
                 if covered < COVERED * all.demand() {
                     let schedstat = HotFile::modest(host.proc.join(format!("{id}/schedstat")));
                     self.followed.push(Followed { schedstat, last });

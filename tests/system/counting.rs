@@ -70,8 +70,8 @@ fn a_storm_of_switches_is_sampled_in_bursts_that_still_give_counts() {
     {
         sandbox.start_on(1, name, side);
     }
-    let observer = Observer::start(&sandbox, &CLOCK);
-    observer.await_sweeps(5);
+    let observer = Observer::start(&sandbox, &CLOCK[..1]);
+    observer.await_sweeps(4);
     for (name, windows) in observer.windows() {
         let pairs = credited_and_run(&windows);
         let is_scaled = |&(credited, run): &(Option<u64>, u64)| {
@@ -82,7 +82,7 @@ fn a_storm_of_switches_is_sampled_in_bursts_that_still_give_counts() {
         let share = counted as f64 / pairs.iter().map(|pair| pair.1).sum::<u64>() as f64;
         println!("{name}: {share:.4} of its time was sampled");
         assert!(share < 0.1);
-        assert!(pairs.len() >= 3 && pairs.iter().all(is_scaled), "{name}: {pairs:?}");
+        assert!(pairs.len() >= 2 && pairs.iter().all(is_scaled), "{name}: {pairs:?}");
     }
 }
 

@@ -14,7 +14,10 @@ use crate::sensing::{Observer, cpus};
 
 cases![
     AnySize: a_starved_service_reads_the_same_on_two_cpus_and_on_all,
-    Host: three_hundred_threads_are_denied_what_one_would_be_and_nothing_by_each_other,
+    Host: twenty_busy_threads_are_denied_what_one_would_be_and_nothing_by_each_other,
+    Host: a_pool_of_a_thousand_light_threads_is_starved_only_by_others,
+    Host: a_services_short_lived_children_are_not_others,
+    Host: the_containers_of_a_pod_are_not_others_to_each_other,
     Host: a_container_at_its_own_quota_hides_no_other_of_its_pod,
     Host: a_wait_that_outlasts_several_samples_is_seen_while_it_lasts,
     Host: a_watched_service_keeps_nine_tenths_of_its_twins_pressure,
@@ -22,7 +25,7 @@ cases![
 
 const SPIN: Workload = Workload::Spin { threads: 1 };
 const EVERY_SAMPLE: &str = "source.calm_below=0";
-const QUICK_SWEEPS: &str = "source.sweep_interval=500ms";
+const QUICK_SWEEPS: &str = "source.sweep_interval=400ms";
 
 #[track_caller]
 fn assert_near(stall: Option<f64>, truth: f64) {
@@ -80,55 +83,68 @@ fn a_starved_service_reads_the_same_on_two_cpus_and_on_all() {
     assert!((stalls[stalls.len() - 1] / stalls[0] - 1.0).abs() <= 0.25);
 }
 
-fn three_hundred_threads_are_denied_what_one_would_be_and_nothing_by_each_other() {
-    let (_out_of_the_way, sandbox) = (Pinned::to(0), Sandbox::new());
-    // Together they want a third of a CPU, and some queue behind each other.
-    sandbox.start_on(1, "prod/web", Workload::Service { threads: 300, mean_gap_ms: 100 });
-    sandbox.start_on(1, "prod/web", Workload::Spin { threads: 20 });
+/// The stall of `prod/web` alone, where it must not be reported, and beside a hog on CPU 1, where it must.
+fn beside_a_hog(sandbox: &Sandbox) -> Option<f64> {
+    let id = sandbox.id("prod/web");
     let stall = || {
-        let observer = Observer::start(&sandbox, &[EVERY_SAMPLE, QUICK_SWEEPS]);
+        let observer = Observer::start(sandbox, &[QUICK_SWEEPS]);
         observer.await_sweeps(4);
-        let id = sandbox.id("prod/web");
         (observer.stalls([id.clone()])[0], observer.has_reported(&id))
     };
     let alone = stall();
     sandbox.start_on(1, "batch/job", SPIN);
     let beside = stall();
     println!("alone {alone:?}, beside a hog {beside:?}");
-    assert!(alone.0.unwrap() < 0.05 && !alone.1 && beside.1);
-    assert_near(beside.0, 0.5);
+    assert!(alone.0.is_some_and(|stall| stall < 0.05) && !alone.1 && beside.1);
+    beside.0
+}
+
+fn twenty_busy_threads_are_denied_what_one_would_be_and_nothing_by_each_other() {
+    let (_out_of_the_way, sandbox) = (Pinned::to(0), Sandbox::new());
+    sandbox.start_on(1, "prod/web", Workload::Spin { threads: 20 });
+    assert_near(beside_a_hog(&sandbox), 0.5);
+}
+
+fn a_pool_of_a_thousand_light_threads_is_starved_only_by_others() {
+    let (_out_of_the_way, sandbox) = (Pinned::to(0), Sandbox::new());
+    sandbox.start_on(1, "prod/web", Workload::Service { threads: 1000, mean_gap_ms: 200 });
+    assert!(beside_a_hog(&sandbox) > Some(0.2));
+}
+
+fn a_services_short_lived_children_are_not_others() {
+    let (_out_of_the_way, sandbox) = (Pinned::to(0), Sandbox::new());
+    sandbox.start_on(1, "prod/web", SPIN);
+    sandbox.start_on(1, "prod/web", Workload::Fork);
+    assert_near(beside_a_hog(&sandbox), 0.5);
 }
 
 fn a_container_at_its_own_quota_hides_no_other_of_its_pod() {
     let (_out_of_the_way, sandbox) = (Pinned::to(0), Sandbox::new());
-    sandbox.start_on(1, "prod/pod/app", SPIN);
-    sandbox.start_on(0, "prod/pod/logger", SPIN);
-    sandbox.cgroup("prod/pod/logger").set_quota(Quota::of_cpus(0.05));
-    let stall = || {
-        let observer = Observer::start(&sandbox, &[QUICK_SWEEPS]);
-        observer.await_sweeps(4);
-        let id = sandbox.id("prod/pod");
-        (observer.stalls([id.clone()])[0], observer.has_reported(&id))
-    };
-    let alone = stall();
-    sandbox.start_on(1, "batch/job", SPIN);
-    let beside = stall();
-    assert!(!alone.1 && beside.1, "{alone:?}, {beside:?}");
-    assert_near(alone.0, 0.0);
-    assert_near(beside.0, 0.5);
+    sandbox.start_on(1, "prod/web/app", SPIN);
+    sandbox.start_on(0, "prod/web/logger", SPIN);
+    sandbox.cgroup("prod/web/logger").set_quota(Quota::of_cpus(0.05));
+    assert_near(beside_a_hog(&sandbox), 0.5);
+}
+
+fn the_containers_of_a_pod_are_not_others_to_each_other() {
+    let (_out_of_the_way, sandbox) = (Pinned::to(0), Sandbox::new());
+    for name in ["prod/web/app", "prod/web/proxy"] {
+        sandbox.start_on(1, name, SPIN);
+        sandbox.cgroup(name).set_quota(Quota::of_cpus(2.0));
+    }
+    assert_near(beside_a_hog(&sandbox), 0.5);
 }
 
 fn a_wait_that_outlasts_several_samples_is_seen_while_it_lasts() {
     let (_out_of_the_way, sandbox) = (Pinned::to(0), Sandbox::new());
     sandbox.start_on(1, "prod/web", SPIN);
     sandbox.create("batch").set_weight(sandbox.cgroup("prod").weight() * 100);
-    let observer = Observer::start(&sandbox, &[QUICK_SWEEPS]);
-    observer.await_sweeps(1);
     sandbox.start_on(1, "batch/job", SPIN);
-    observer.await_sweeps(3);
+    let observer = Observer::start(&sandbox, &[QUICK_SWEEPS]);
+    observer.await_sweeps(4);
     let id = sandbox.id("prod/web");
     let [stall] = observer.stalls([id.clone()]);
-    assert!(observer.has_reported(&id) && stall > Some(0.6), "{stall:?}");
+    assert!(observer.has_reported(&id) && stall > Some(0.8), "{stall:?}");
 }
 
 fn a_watched_service_keeps_nine_tenths_of_its_twins_pressure() {

@@ -8,8 +8,8 @@ use crate::model::{Nanos, PerfWindow, Time};
 
 /// A CPU that was sampled for less than this share of a window leaves room for anybody to have run.
 const WHOLE: f64 = 0.9;
-/// Counts over fewer nanoseconds than this do not stand for a window.
-const LEAST_SEEN: f64 = 100_000.0;
+/// Counts over fewer nanoseconds than this are too noisy to stand for a longer time.
+const LEAST_SEEN: f64 = 2_000_000.0;
 /// The kernel's two times are not read at one instant. They may differ by so many nanoseconds.
 const SKEW: u64 = 10_000;
 /// Hosts have up to three types of core. Any more share the last place.
@@ -139,7 +139,7 @@ impl Credits {
             _ if sum.is_multiplexed => None,
             _ if !self.has_gaps => Some(1.0),
             Some(0.0) => Some(0.0),
-            _ if total.seen < LEAST_SEEN => None,
+            ran if total.seen < ran.map_or(LEAST_SEEN, |ran| LEAST_SEEN.min(ran / 2.0)) => None,
             ran => Some(ran.map_or(1.0, |ran| ran / total.time)),
         };
         let at_home = home.choose(&sum.by_core_type);
@@ -160,7 +160,8 @@ impl Credits {
         let instructions = self.events.iter().position(|event| *event == Event::Instructions);
         match instructions.filter(|_| at_home.seen < total.seen) {
             None => Some(total.counts[index]),
-            Some(work) => (at_home.seen >= LEAST_SEEN && at_home.counts[work] > 0.0)
+            Some(work) => (at_home.seen >= LEAST_SEEN.min(total.seen / 2.0)
+                && at_home.counts[work] > 0.0)
                 .then(|| at_home.counts[index] * total.counts[work] / at_home.counts[work]),
         }
     }
@@ -258,10 +259,10 @@ mod tests {
     #[test]
     fn a_burst_stands_for_the_cpu_time_of_those_whom_it_saw_and_for_nobody_else() {
         let mut cpu = Cpu::default();
-        cpu.run(10, 2, 2).run(20, 3, 1);
+        cpu.run(10, 2, 2).run(20, 1, 1);
         let all = close([(&mut cpu, 0)], 0.9);
         assert_eq!(plain(&all, &[10], 500), [Some(500), Some(1000)]);
-        assert_eq!(plain(&all, &[30], 50), [None, None]);
+        assert_eq!([20, 30].map(|it| plain(&all, &[it], 50)), [[None, None]; 2]);
         assert_eq!(plain(&all, &[40], 0), [Some(0), Some(0)]);
     }
 

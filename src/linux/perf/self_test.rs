@@ -88,9 +88,10 @@ impl OwnCgroup {
             Ok(mut sampler) => {
                 sampler.close(settled(), 0.0);
                 let ran = run(&mut || sampler.tend(clock.now(), false, true))?;
+                // Given the CPU time, a window with gaps would be scaled to it, and prove nothing.
                 let window = sampler.close(settled(), 0.9).of(
                     &[self.dir.inode],
-                    Some(ran),
+                    None,
                     &mut HomeCores::default(),
                 );
                 Ok(("switch sampling", window, ran))

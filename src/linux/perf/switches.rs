@@ -7,6 +7,8 @@ use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::Duration;
 
+use tracing::warn;
+
 use super::credit::{CORE_TYPES, CpuCredits, Credits};
 use super::group::{Group, Recipe};
 use super::{Event, SYS, online_cpus};
@@ -20,6 +22,8 @@ const BURST_GAP_A_CPU: Duration = Duration::from_millis(8);
 /// The timer samples so many times in a window, within these periods.
 const TIMER_SAMPLES: u32 = 25;
 const TIMER_PERIODS: [Duration; 2] = [Duration::from_millis(4), Duration::from_millis(40)];
+/// A group is also silent while other events hold the PMU, and a new one does not help then.
+const REVIVAL_GAP: Duration = Duration::from_secs(10);
 /// Half of what the kernel lets any user lock for each CPU.
 const LARGEST_RING: usize = 256 << 10;
 
@@ -103,6 +107,8 @@ pub(crate) struct SwitchSampler {
     cpus: BTreeMap<usize, Cpu>,
     window_start: Time,
     granted: Time,
+    /// When silent groups were last opened anew.
+    revived: Option<Time>,
     credits: Credits,
 }
 
@@ -138,6 +144,7 @@ impl SwitchSampler {
             cpus: BTreeMap::new(),
             window_start: now,
             granted: now,
+            revived: None,
             credits,
         };
         sampler.open(online).map(|()| sampler)
@@ -192,13 +199,17 @@ impl SwitchSampler {
         self.credits.begin(start, now);
         let online = online_cpus().unwrap_or_else(|_| self.cpus.keys().copied().collect());
         self.credits.has_gaps = online != self.cpus.keys().copied().collect();
-        let expects_timer = now.since(start) > 4 * self.recipe.timer;
-        self.cpus.retain(|_, cpu| {
+        let may_revive = now.since(start) > 4 * self.recipe.timer
+            && self.revived.is_none_or(|then| now.since(then) >= REVIVAL_GAP);
+        self.cpus.retain(|&number, cpu| {
             cpu.drain();
             // Events stay dead once their CPU has been offline, however briefly.
-            let is_dead = expects_timer && cpu.left > 0 && cpu.credits.is_silent();
+            let is_dead = may_revive && cpu.left > 0 && cpu.credits.is_silent();
             cpu.credits.close(cpu.core_type, min_coverage, &mut self.credits);
-            !is_dead
+            if is_dead && self.revived.replace(now).is_none() {
+                warn!("CPU {number} counts nothing: it has been offline, or another program holds its PMU");
+            }
+            !is_dead && online.iter().any(|cpu| cpu == number)
         });
         // One that cannot be opened is a gap in the next window, and is then tried again.
         let _ = self.open(online);

@@ -1,16 +1,20 @@
-//! When a cgroup's pressure files may be read.
+//! Reads a cgroup's pressure without erasing it.
 //!
 //! Any read of one of them closes a period for all three, and for every reader. The kernel weighs each
 //! CPU by the cgroup's non-idle time there, in whole clock ticks, so a period with less than a tick
 //! on every CPU loses its pressure for good. Its own periods last 2 s.
 
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_getres};
 
-use crate::model::{Nanos, Time};
+use crate::linux::{DescriptorBudget, HotFile, Queueing, parse};
+use crate::model::{Nanos, Stall, Time};
 
+/// Less waiting than this share needs no explanation.
+pub(super) const NEGLIGIBLE: f64 = 0.02;
 const KERNEL_PERIOD_SECS: f64 = 2.0;
 /// A read that splits one of the kernel's periods can cost a tick, which is little among so many.
 const TICKS_FOR_A_SPLIT: f64 = 10.0;
@@ -55,6 +59,65 @@ impl PressureGate {
             self.saved_since = Time::from_secs(now.as_secs() - rest.as_secs_f64());
         }
         (self.last_read, self.demand) = (now, 0.0);
+        Some(secs)
+    }
+}
+
+/// What a cgroup's CPU pressure adds to what its threads tell.
+#[derive(Debug, Default)]
+pub(super) struct CpuPressure {
+    file: Option<HotFile>,
+    gate: PressureGate,
+    last: Option<Stall>,
+    /// The nanoseconds that the threads have waited since then.
+    waited: f64,
+    /// The rest is of the time between the last two reads. This is their wait for each second.
+    wait_rate: f64,
+    /// The share of the time in which it waited and none of its threads ran, as a mean over CPUs.
+    pub(super) stalled: f64,
+    /// That as a share of the time in which it waited at all. It stands while nothing waits.
+    pub(super) by_others: Option<f64>,
+}
+
+impl CpuPressure {
+    pub(super) fn of(cgroup: Option<PathBuf>) -> Self {
+        let file = cgroup.map(|path| path.join("cpu.pressure")).filter(|file| file.exists());
+        Self { file: file.map(HotFile::new), ..Self::default() }
+    }
+
+    pub(super) fn note(&mut self, queueing: Queueing) {
+        self.waited += queueing.wait;
+        self.gate.note(queueing.demand(), queueing.cpus);
+    }
+
+    /// Whether so much waiting may have another cause than what was last read.
+    pub(super) fn is_news(&self, wait_rate: f64) -> bool {
+        self.by_others.is_none() || wait_rate > 1.5 * self.wait_rate
+    }
+
+    /// The share of the time stalled, if the threads have shown far less, though a mean over CPUs cannot
+    /// exceed their sum. Those that wait are then short-lived, not followed, or still without a CPU.
+    pub(super) fn unexplained(&self) -> Option<f64> {
+        Some(self.stalled).filter(|stalled| *stalled > NEGLIGIBLE.max(2.0 * self.wait_rate))
+    }
+
+    /// If it has news, it gives the seconds that they cover.
+    pub(super) fn read(
+        &mut self,
+        budget: &DescriptorBudget,
+        now: Time,
+        is_urgent: bool,
+    ) -> Option<f64> {
+        let (file, secs) = (self.file.as_mut()?, self.gate.pass(now, is_urgent)?);
+        let stall = file.read(budget, &mut [0; 256]).and_then(parse::pressure);
+        (self.wait_rate, self.stalled) = (std::mem::take(&mut self.waited) / 1e9 / secs, 0.0);
+        let (stall, before) = stall.zip(std::mem::replace(&mut self.last, stall))?;
+        let some = Nanos(stall.some.0.checked_sub(before.some.0)?).as_secs();
+        let full = Nanos(stall.full?.0.checked_sub(before.full?.0)?).as_secs();
+        (self.gate.stalled, self.stalled) = (some / secs, (full / secs).min(1.0));
+        if some > 0.0 {
+            self.by_others = Some(full / some);
+        }
         Some(secs)
     }
 }

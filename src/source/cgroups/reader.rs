@@ -35,6 +35,8 @@ pub(super) struct CpuCounters {
     pub(super) run_queue: Option<RunQueue>,
     /// The share that it has waited since the poll before, where those counters do not tell.
     pub(super) waiting: f64,
+    /// Its pressure is read on every poll, whatever that erases.
+    pub(super) is_pressure_polled: bool,
 }
 
 impl CpuCounters {
@@ -47,7 +49,7 @@ impl CpuCounters {
     /// a stage reads. A counter that has gone, come back or gone back leaves that open, and counts.
     pub(super) fn has_waited(&self, earlier: &CpuCounters, share: f64, round: &Round<'_>) -> bool {
         let totals = |it: &CpuCounters| {
-            let pressure = it.pressure.filter(|_| !round.spares_pressure);
+            let pressure = it.pressure.filter(|_| it.is_pressure_polled);
             let some = pressure.filter(|_| round.wants_pressure).map(|it| it.some);
             [pressure.and_then(|it| it.full), some, it.run_queue.map(|it| it.wait)]
         };
@@ -178,13 +180,16 @@ impl CgroupReader {
             return;
         }
         self.gate.stalled = self.stalls.iter().map(|rate| rate.share).fold(0.0, f64::max);
-        let may_read = !round.spares_pressure || self.gate.pass(now.time, false).is_some();
+        // Where its threads are out of sight, as from another PID namespace, nothing else shows harm.
+        now.is_pressure_polled =
+            !round.spares_pressure || (is_production && round.wants_stall && waited.is_none());
+        let may_read = now.is_pressure_polled || self.gate.pass(now.time, false).is_some();
         self.may_read_pressure |= may_read;
         if wants_pressure && may_read {
             now.pressure = self.pressure(round.budget);
             self.stalls[CPU].take(now.time, now.pressure.map(|it| it.some));
         }
-        if wants_pressure && round.spares_pressure {
+        if wants_pressure && !now.is_pressure_polled {
             now.waiting = now.waiting.max(self.stalls[CPU].share);
         }
     }
@@ -265,6 +270,8 @@ impl CgroupReader {
         let budget = round.budget;
         if let Some(files) = &mut self.memory_files {
             let usage = files.read(round.host, budget);
+            // It has waited for those pages, so there is pressure to see.
+            self.may_read_pressure |= usage.refaulted > self.refaulted;
             (self.memory, self.page_cache, self.refaulted) =
                 (usage.freed_by_death, usage.page_cache, usage.refaulted);
             reading.memory_limit_hits = files.limit_hits(budget);

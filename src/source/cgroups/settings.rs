@@ -32,7 +32,7 @@ settings! {
         sweep_interval: Duration = Duration::from_secs(1),
         /// Above 0, samples leave out the executors that are calm, and every second one is skipped
         /// while all are, which
-        /// [costs far less](operating.md#what-is-read-when). Production is calm while its `cpu_stall`
+        /// [costs far less](sensors.md#what-is-read-when). Production is calm while its `cpu_stall`
         /// is less than this. Keep it below any detector's bound on waiting.
         /// Detectors that count samples, or need another signal at the full rate, need 0.
         calm_below: Fraction = Fraction(0.0),

@@ -1,19 +1,17 @@
 //! The CPU time that others keep from an executor.
 //!
 //! Its threads tell how long they queue, on a host of any size. Its pressure file tells only for whom:
-//! that is a mean over CPUs, but the ratio of its two totals is not. See [`PressureGate`] for why it
+//! that is a mean over CPUs, but the ratio of its two totals is not. See `pressure` for why it
 //! is read so seldom.
 
 use std::path::Path;
 use std::time::Duration;
 
-use super::pressure::PressureGate;
+use super::pressure::{CpuPressure, NEGLIGIBLE};
 use super::reader::Round;
-use crate::linux::{Cgroup, Controller, Dir, Host, HotFile, Queueing, RunQueueMeter, parse};
-use crate::model::{CpuWait, Nanos, RunQueue, Stall, Time};
+use crate::linux::{Cgroup, Controller, Dir, Host, Queueing, RunQueueMeter};
+use crate::model::{CpuWait, Nanos, RunQueue, Time};
 
-/// Less waiting than this share of the demand needs no explanation.
-const NEGLIGIBLE: f64 = 0.02;
 /// Threads that wanted this share of a CPU and then show nothing may be in one long wait.
 const BUSY: f64 = 0.25;
 /// The threads that are followed must account for the CPU time within this share and so many
@@ -26,6 +24,24 @@ const LONGEST_SCAN_PAUSE: Duration = Duration::from_secs(10);
 /// The first scan ranks threads by their whole lives, so the second comes soon.
 const ROUTINE_SCANS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(60)];
 
+/// One poll of an executor.
+#[derive(Clone, Copy)]
+struct Poll<'a> {
+    round: &'a Round<'a>,
+    now: Time,
+    /// Its length, and the CPU time in it that no followed thread accounts for.
+    nanos: f64,
+    unclaimed: f64,
+    /// Pressure has shown waiting that the threads may not.
+    is_suspect: bool,
+}
+
+impl Poll<'_> {
+    fn is_notable(&self, nanos: f64, demand: f64) -> bool {
+        nanos > NEGLIGIBLE * demand.max(CpuWait::LEAST_DEMAND * self.nanos)
+    }
+}
+
 /// Threads that are under the same quotas.
 #[derive(Debug)]
 struct Container {
@@ -36,16 +52,9 @@ struct Container {
     /// What they did in the latest poll.
     queueing: Queueing,
     was_busy: bool,
-    pressure: Option<HotFile>,
-    gate: PressureGate,
-    last_stall: Option<Stall>,
-    /// What the threads have shown since then.
-    waited: f64,
-    /// The share of its waiting in which none of its own threads held the CPU.
-    by_others: Option<f64>,
-    /// The share of the time stalled, while its pressure shows far more than its threads do: those
-    /// that wait are short-lived, are not followed, or have yet to get a CPU.
-    unexplained: Option<f64>,
+    pressure: CpuPressure,
+    /// The nanoseconds run and denied in the latest poll, if those are known.
+    latest: Option<(f64, f64)>,
     /// Its counters, and the time up to which they count.
     total: (CpuWait, Time),
     /// The counters at the latest poll and the one before, where those had news.
@@ -53,22 +62,15 @@ struct Container {
 }
 
 impl Container {
-    fn new(dir: Dir, has_descendants: bool, pressure: Option<HotFile>) -> Self {
-        Self {
-            dir,
-            has_descendants,
-            meter: RunQueueMeter::default(),
-            queueing: Queueing::default(),
-            was_busy: false,
-            pressure,
-            gate: PressureGate::default(),
-            last_stall: None,
-            waited: 0.0,
-            by_others: None,
-            unexplained: None,
-            total: Default::default(),
-            polls: [None; 2],
-        }
+    fn new(dir: Dir, has_descendants: bool, pressure: CpuPressure) -> Self {
+        let (meter, queueing, was_busy, latest, total, polls) = Default::default();
+        Self { dir, has_descendants, meter, queueing, was_busy, pressure, latest, total, polls }
+    }
+
+    /// Whether it waits, and a few of its threads stand for many.
+    fn needs_wider_sample(&self) -> bool {
+        let waits = |(run, denied): (f64, f64)| denied > NEGLIGIBLE * (run + denied);
+        self.meter.is_sample() && self.latest.is_some_and(waits)
     }
 
     fn scan(&mut self, host: &Host, is_v2: bool) -> Queueing {
@@ -76,56 +78,55 @@ impl Container {
         let dirs =
             if self.has_descendants { self.dir.subtree().unwrap_or_default() } else { own() };
         let threads = dirs.iter().flat_map(|dir| dir.threads(is_v2).unwrap_or_default());
+        self.meter.is_wide = self.needs_wider_sample();
         self.meter.scan(host, threads).unwrap_or_default()
     }
 
-    /// Returns whether it has read anything.
-    fn read_pressure(&mut self, round: &Round<'_>, now: Time, is_urgent: bool) -> Option<()> {
-        let (file, secs) = (self.pressure.as_mut()?, self.gate.pass(now, is_urgent)?);
-        let stall = parse::pressure(file.read(round.budget, &mut [0; 256])?)?;
-        let (waited, before) = (std::mem::take(&mut self.waited), self.last_stall.replace(stall)?);
-        let some = stall.some.0.checked_sub(before.some.0)? as f64;
-        let full = stall.full?.0.checked_sub(before.full?.0)? as f64;
-        self.gate.stalled = some / 1e9 / secs;
-        if some > 0.0 {
-            self.by_others = Some(full / some);
+    /// The nanoseconds run and denied since its counters last had news.
+    fn estimate(&mut self, poll: Poll<'_>) -> Option<(f64, f64)> {
+        let (queueing, is_sample) = (self.queueing, self.meter.is_sample());
+        let was_busy = std::mem::replace(&mut self.was_busy, queueing.demand() > BUSY * poll.nanos);
+        let is_crowd =
+            queueing.threads > 1.0 || is_sample || poll.is_notable(poll.unclaimed, queueing.run);
+        let waits = is_crowd && poll.is_notable(queueing.wait, queueing.demand());
+        let is_urgent = poll.is_suspect
+            || self.pressure.unexplained().is_some()
+            || (waits && self.pressure.is_news(queueing.wait / poll.nanos))
+            || (was_busy && queueing.demand() == 0.0);
+        self.pressure.note(queueing);
+        let is_wanted = is_urgent || waits || is_sample || poll.round.is_sweep;
+        let span =
+            is_wanted.then(|| self.pressure.read(poll.round.budget, poll.now, is_urgent)).flatten();
+        if let Some(stalled) = self.pressure.unexplained() {
+            let nanos = poll.now.secs_since(self.total.1) * 1e9;
+            return span.map(|_| ((1.0 - stalled) * nanos, stalled * nanos));
         }
-        // A mean over CPUs cannot be more than the sum over threads.
-        let stalled = (full / 1e9 / secs).min(1.0);
-        self.unexplained = (stalled > NEGLIGIBLE && full > 2.0 * waited).then_some(stalled);
-        Some(())
+        let (run, by_others) = (queueing.run, self.pressure.by_others);
+        let denied = match by_others {
+            _ if !is_crowd => queueing.wait,
+            Some(_) => queueing.denied(by_others),
+            None => (queueing.denied(None) - poll.unclaimed).max(0.0),
+        };
+        match span.filter(|secs| is_sample && secs * 1e9 < 1.5 * poll.nanos) {
+            // Those that are followed may all have slept, while others ran.
+            _ if is_sample && run == 0.0 && poll.unclaimed > 0.0 => None,
+            // Pressure is the share times the mean use of the CPUs that it touched, which bounds it.
+            Some(_) if run > 0.0 => {
+                let least = self.pressure.stalled.min(0.99);
+                let occupancy = (run / poll.nanos / queueing.cpus.max(1) as f64 + least).min(1.0);
+                let share = (denied / (run + denied)).min(least / occupancy).clamp(least, 0.99);
+                Some((run, run * share / (1.0 - share)))
+            }
+            _ => Some((run, denied)),
+        }
     }
 
-    /// Adds the latest poll, of so many nanoseconds, to its counters. It returns the time run and denied.
-    fn count(&mut self, round: &Round<'_>, now: Time, nanos: f64, is_due: bool) -> (f64, f64) {
-        let queueing = self.queueing;
-        let waits =
-            queueing.wait > NEGLIGIBLE * queueing.demand().max(CpuWait::LEAST_DEMAND * nanos);
-        let was_busy = std::mem::replace(&mut self.was_busy, queueing.demand() > BUSY * nanos);
-        let is_crowd = queueing.threads > 1.0 || self.meter.is_sample();
-        self.waited += queueing.wait;
-        self.gate.note(queueing.demand(), queueing.cpus);
-        let is_urgent = is_due
-            || self.unexplained.is_some()
-            || (waits && is_crowd)
-            || (was_busy && queueing.demand() == 0.0);
-        let is_fresh =
-            (is_urgent || round.is_sweep) && self.read_pressure(round, now, is_urgent).is_some();
-        let (run, denied) = match self.unexplained {
-            Some(stalled) if !is_fresh => {
-                self.polls = [None, self.polls[0]];
-                return ((1.0 - stalled) * nanos, stalled * nanos);
-            }
-            Some(stalled) => {
-                let nanos = now.secs_since(self.total.1) * 1e9;
-                ((1.0 - stalled) * nanos, stalled * nanos)
-            }
-            None if is_crowd => (queueing.run, queueing.denied(self.by_others)),
-            None => (queueing.run, queueing.wait),
-        };
-        self.total.0.add(run, denied);
-        (self.polls, self.total.1) = ([Some(self.total.0), self.polls[0]], now);
-        (run, denied)
+    fn count(&mut self, now: Time) {
+        if let Some((run, denied)) = self.latest {
+            self.total.0.add(run, denied);
+            self.total.1 = now;
+        }
+        self.polls = [self.latest.map(|_| self.total.0), self.polls[0]];
     }
 }
 
@@ -141,6 +142,8 @@ pub(super) struct Waited {
 #[derive(Debug, Default)]
 pub(super) struct Waiting {
     containers: Vec<Container>,
+    /// That of them all, if there are several.
+    pod: Option<CpuPressure>,
     is_v2: bool,
     run_queue: RunQueue,
     /// The nanoseconds that it has lately run, by its cgroup and by its threads.
@@ -161,6 +164,10 @@ impl Waiting {
         let children = if is_quota_below { top.children().unwrap_or_default() } else { Vec::new() };
         let mut old = std::mem::take(&mut self.containers);
         let own = (top.clone(), children.is_empty());
+        let pressure =
+            |below: &Path| CpuPressure::of(cgroup.dir(host.v2()).map(|it| it.path.join(below)));
+        self.pod = (!children.is_empty())
+            .then(|| self.pod.take().unwrap_or_else(|| pressure("".as_ref())));
         for (dir, has_descendants) in
             std::iter::once(own).chain(children.into_iter().map(|it| (it, true)))
         {
@@ -169,11 +176,9 @@ impl Waiting {
             self.containers.push(known.map_or_else(
                 || {
                     self.last_scan = None;
-                    let below = dir.path.strip_prefix(&top.path).unwrap_or(Path::new(""));
-                    let file =
-                        cgroup.dir(host.v2()).map(|it| it.path.join(below).join("cpu.pressure"));
-                    let file = file.filter(|file| has_descendants && file.exists());
-                    Container::new(dir, has_descendants, file.map(HotFile::new))
+                    let below = dir.path.strip_prefix(&top.path).ok().filter(|_| has_descendants);
+                    let pressure = below.map(pressure).unwrap_or_default();
+                    Container::new(dir, has_descendants, pressure)
                 },
                 |index| old.swap_remove(index),
             ));
@@ -192,25 +197,44 @@ impl Waiting {
         for container in &mut self.containers {
             container.queueing = container.meter.read(round.budget);
         }
-        self.scan_if_due(round.host, now, used.unwrap_or_default().0 as f64);
+        let (nanos, used) = (secs * 1e9, used.unwrap_or_default().0 as f64);
+        self.scan_if_due(round.host, now, used);
+        let all = self.containers.iter().fold(Queueing::default(), |all, it| all.plus(it.queueing));
         let is_suspect = std::mem::take(&mut self.is_suspect);
-        let (mut all, mut run, mut denied) = (Queueing::default(), 0.0, 0.0);
-        let has_threads = self.containers.iter().any(|it| it.meter.threads() > 0);
+        let poll = Poll { round, now, nanos, unclaimed: (used - all.run).max(0.0), is_suspect };
         for container in &mut self.containers {
-            if container.meter.threads() == 0 {
-                container.polls = [None; 2];
-                continue;
-            }
-            let (own, counted) =
-                (container.queueing, container.count(round, now, secs * 1e9, is_suspect));
-            (run, denied) = (run + counted.0, denied + counted.1);
-            (all.run, all.wait, all.threads) =
-                (all.run + own.run, all.wait + own.wait, all.threads + own.threads);
-            all.cpus = all.cpus.max(own.cpus);
+            container.latest =
+                if container.meter.threads() > 0 { container.estimate(poll) } else { None };
+        }
+        self.discount_siblings(poll, all);
+        let (mut run, mut denied, mut stalled) = (0.0, 0.0, 0.0_f64);
+        for container in &mut self.containers {
+            let (own_run, own_denied) = container.latest.unwrap_or_default();
+            (run, denied) = (run + own_run, denied + own_denied);
+            stalled = stalled.max(container.pressure.unexplained().unwrap_or(0.0));
+            container.count(now);
         }
         all.add_to(&mut self.run_queue);
-        let share = CpuWait::share(run / 1e9 / secs, denied / 1e9 / secs);
+        let share = CpuWait::share(run / nanos, denied / nanos).max(stalled);
+        let has_threads = self.containers.iter().any(|it| it.meter.threads() > 0);
         has_threads.then_some(Waited { share, queueing: all, run_queue: self.run_queue })
+    }
+
+    /// A container's pressure counts its siblings as others, and the pod's does not. Throttling only
+    /// raises the pod's, so it is always a bound.
+    fn discount_siblings(&mut self, poll: Poll<'_>, all: Queueing) {
+        let Some(pod) = &mut self.pod else { return };
+        pod.note(all);
+        let denied = self.containers.iter().filter_map(|it| it.latest).map(|it| it.1).sum();
+        if poll.is_notable(denied, all.run + denied) {
+            pod.read(poll.round.budget, poll.now, pod.is_news(all.wait / poll.nanos));
+        }
+        for container in self.containers.iter_mut().filter(|it| it.pressure.unexplained().is_none())
+        {
+            if let Some(((_, denied), share)) = container.latest.as_mut().zip(pod.by_others) {
+                *denied = denied.min(share * container.queueing.wait.max(*denied));
+            }
+        }
     }
 
     fn scan_if_due(&mut self, host: &Host, now: Time, used: f64) {
@@ -220,7 +244,11 @@ impl Waiting {
         if is_off || self.used >= JUDGED_AFTER {
             (self.used, self.claimed) = (0.0, 0.0);
         }
-        let is_wanted = is_off || self.containers.iter().any(|it| it.unexplained.is_some());
+        let is_wanted = is_off
+            || self.containers.iter().any(|it| {
+                it.pressure.unexplained().is_some()
+                    || (it.needs_wider_sample() && !it.meter.is_wide)
+            });
         let since = self.last_scan.map_or(Duration::MAX, |last| now.since(last));
         let is_routine = used > 0.0 && since >= ROUTINE_SCANS[usize::from(self.has_rescanned)];
         if !(self.last_scan.is_none() || is_routine || (is_wanted && since >= self.scan_pause)) {
