@@ -247,3 +247,25 @@ impl Upkeep {
         if self.is_saved { Ok(()) } else { self.save_switches(pipeline) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE: &str = include_str!("../../fixtures/carryover-v1.json");
+
+    #[test]
+    fn a_carryover_of_version_1_opens_whole_and_any_other_is_forgotten() {
+        let state = tempfile::tempdir().unwrap();
+        let path = state.path().join(CARRYOVER_FILE);
+        let upkeep =
+            Upkeep::new(StateDir::lock(Some(state.path())).unwrap(), mpsc::channel(1).0, true);
+        fs::write(&path, SAMPLE).unwrap();
+        stored::write(&path, CARRYOVER_FORMAT, &upkeep.inherited_carryover().unwrap()).unwrap();
+        assert_eq!(fs::read_to_string(&path).unwrap(), SAMPLE.trim_end());
+        for text in [&SAMPLE[..100], &SAMPLE.replace("carryover\": 1", "carryover\": 2")] {
+            fs::write(&path, text).unwrap();
+            assert_eq!(upkeep.inherited_carryover(), None);
+        }
+    }
+}

@@ -20,6 +20,7 @@ mod pmu;
 mod policy;
 mod recovery;
 mod resctrl;
+mod restarting;
 mod rig;
 mod rig_checks;
 mod scene;
@@ -39,6 +40,7 @@ const GROUPS: &[(&str, &[Case])] = &[
     ("killing", killing::CASES),
     ("limits", limits::CASES),
     ("recovery", recovery::CASES),
+    ("restarting", restarting::CASES),
     ("operating", operating::CASES),
     ("policy", policy::CASES),
     ("confining", confining::CASES),

@@ -38,6 +38,8 @@ pub(super) struct Monitoring {
     /// Each sink's task holds a copy of the sender until it ends. Nothing is ever sent.
     sink_tasks: (mpsc::Sender<()>, mpsc::Receiver<()>),
     systemd: Option<Notifier>,
+    /// The cgroup of a listed pod has been found. It may be that none is an executor.
+    has_pods: bool,
     is_applied: bool,
     /// The config or the mode that was last asked for is not in force.
     pub(super) is_refused: bool,
@@ -58,6 +60,7 @@ impl Monitoring {
             totals: Totals::default(),
             work: WorkMeter::default(),
             sinks: Vec::new(),
+            has_pods: false,
             sink_tasks: mpsc::channel(),
             systemd: Notifier::start().context("cannot start the thread that notifies systemd")?,
             is_applied,
@@ -133,7 +136,9 @@ impl Monitoring {
             self.totals.add_sample(took);
             self.work.note(sample);
             // Under a wrong node name every pod's cgroup is found, and none is known.
-            let is_ready = tick.executors().any(|view| view.executor().class != Class::Unmarked);
+            self.has_pods |= sample.allocatable.is_some();
+            let is_ready = self.has_pods
+                || tick.executors().any(|view| view.executor().class != Class::Unmarked);
             wants_report = state.progress().note_sample(Instant::now(), is_ready).then_some(state);
         }
 

@@ -5,9 +5,11 @@
 mod admission;
 mod calls;
 mod chart;
+mod describing;
 mod evicting;
 mod fleet;
 mod node;
+mod pods;
 mod publishing;
 mod server;
 mod watching;
@@ -52,6 +54,12 @@ const ROUNDS: &[(&[&str], &str, &[Scenario])] = &[
             evicting::a_disruption_budget_holds_and_one_pod_goes_at_a_time,
             publishing::slack_is_published_and_never_below_what_pods_hold,
             publishing::the_account_may_do_no_more_than_it_needs,
+            pods::only_production_is_a_victim_and_a_best_effort_job_is_not_demoted,
+            pods::starting_exec_probes_and_stopping_get_through_a_throttle,
+            pods::a_shortage_at_the_limit_of_all_pods_is_met_without_a_grace_period,
+            pods::a_refusal_costs_no_kill_and_a_restart_gives_none_back,
+            pods::slack_comes_from_what_is_allocatable_and_a_pod_is_held_to_its_part,
+            describing::a_pods_own_target_is_defended_and_nothing_else_is_fetched,
         ],
     ),
     (&[], "get", scenarios![evicting::protection_outlasts_the_api_server]),

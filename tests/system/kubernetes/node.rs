@@ -72,16 +72,28 @@ impl Node {
         name: &str,
         change: impl FnOnce(&mut Value),
     ) -> (String, Value) {
+        let (path, _) = self.create(server, name, change);
+        let pod = mark_running(server, &path);
+        (path, pod)
+    }
+
+    /// Without a change it has a request, and so is not BestEffort.
+    pub(super) fn create(
+        &self,
+        server: &Server,
+        name: &str,
+        change: impl FnOnce(&mut Value),
+    ) -> (String, Value) {
+        let container =
+            json!({"name": "main", "image": "none", "resources": {"requests": {"memory": "1Mi"}}});
         let mut pod = json!({
             "metadata": {"name": name, "namespace": self.name, "labels": {"app": name}},
-            "spec": {"nodeName": self.name, "containers": [{"name": "main", "image": "none"}]},
+            "spec": {"nodeName": self.name, "containers": [container]},
         });
         change(&mut pod);
         let pods =
             format!("/api/v1/namespaces/{}/pods", pod["metadata"]["namespace"].as_str().unwrap());
-        server.ask(&format!("POST {pods}"), &pod);
-        let status = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
-        (format!("{pods}/{name}"), server.ask(&format!("PATCH {pods}/{name}/status"), &status))
+        (format!("{pods}/{name}"), server.ask(&format!("POST {pods}"), &pod))
     }
 
     /// Binds a pod, and starts a pause container and a working one. One called `web` only sleeps.
@@ -92,7 +104,25 @@ impl Node {
         layout: &str,
         change: impl FnOnce(&mut Value),
     ) -> Pod {
-        let (path, pod) = self.bind(server, name, change);
+        let work = if name == "web" {
+            Workload::Sleep
+        } else {
+            Workload::DutyCycle { busy_ms: 1, sleep_ms: 20 }
+        };
+        let pod = self.begin(server, (name, layout), work, change);
+        mark_running(server, &pod.path);
+        pod
+    }
+
+    /// As `run`, but the pod is still pending.
+    pub(super) fn begin(
+        &self,
+        server: &Server,
+        (name, layout): (&str, &str),
+        work: Workload,
+        change: impl FnOnce(&mut Value),
+    ) -> Pod {
+        let (path, pod) = self.create(server, name, change);
         let uid = pod["metadata"]["uid"].as_str().unwrap().to_owned();
         let place = layout.replace("UID", &uid).replace("U_D", &uid.replace('-', "_"));
         let [pause, main] = ["a", "b"].map(|digit| match (digit.repeat(64), &place) {
@@ -104,11 +134,6 @@ impl Node {
             }
             (id, place) => format!("{place}/{id}"),
         });
-        let work = if name == "web" {
-            Workload::Sleep
-        } else {
-            Workload::DutyCycle { busy_ms: 1, sleep_ms: 20 }
-        };
         self.sandbox.start(&pause, Workload::Sleep);
         let process = Process::clone(&self.sandbox.start(&main, work));
         let [cgroup, container] = [&place, &main].map(|name| self.sandbox.cgroup(name));
@@ -122,6 +147,10 @@ impl Node {
     }
 
     pub(super) fn start(&self, more: &[&str]) -> Sidecar {
+        self.launch(more).start()
+    }
+
+    pub(super) fn launch(&self, more: &[&str]) -> Launch {
         let arguments = [
             "--kubernetes".into(),
             format!("--node-name={}", self.name),
@@ -130,7 +159,7 @@ impl Node {
             format!("--cgroup-root={}", self.sandbox.id("")),
         ];
         let arguments = arguments.iter().map(String::as_str).chain(more.iter().copied());
-        Launch::new(arguments).state_dir(self.harm.path("state")).start()
+        Launch::new(arguments).state_dir(self.harm.path("state"))
     }
 
     /// The sidecar's requests so far for a subresource, such as `eviction`.
@@ -143,6 +172,11 @@ impl Node {
         let path = format!("/api/v1/namespaces/{}/events?fieldSelector=reason={reason}", self.name);
         server.get(&path)["items"].as_array().unwrap().clone()
     }
+}
+
+pub(super) fn mark_running(server: &Server, path: &str) -> Value {
+    let status = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
+    server.ask(&format!("PATCH {path}/status"), &status)
 }
 
 impl Pod {

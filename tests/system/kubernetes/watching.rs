@@ -97,19 +97,25 @@ fn write_as_the_kubelet(node: &Node, pod: &Cgroup) {
     pod.set_quota(Quota::of_cpus(1.5));
 }
 
-/// Starts a sidecar that freezes `job`, and stops it with SIGSTOP while that is in force.
-fn hang_while_frozen(node: &Node, job: &Cgroup) -> Sidecar {
+/// Starts a sidecar that holds `job` as tightly as it can, and stops it with SIGSTOP.
+fn hang_while_limited(node: &Node, job: &Cgroup) -> Sidecar {
     node.harm.set("latency", true);
     let attempt = || {
         let sidecar = node.start(&["--enforce", "--set", "ladder.patience=500ms"]);
-        outcome(&sidecar, "freeze done", "job", "");
+        // This is what the ladder's freeze comes to for a pod.
+        sidecar.wait_for(|it| it["event"] == "outcome" && it["cpus"] == 0.01, SOON);
         sidecar.signal(Signal::SIGSTOP);
         let process = procfs::process::Process::new(sidecar.pid().cast_signed()).unwrap();
         sidecar.eventually("it to stop", SOON, || process.stat().unwrap().state == 'T');
-        // On a busy machine the freeze may be over by now.
-        job.is_frozen().then_some(sidecar)
+        assert!(!job.is_frozen() && sidecar.corrections("freeze").is_empty());
+        // On a busy machine the throttle may be over by now.
+        is_nearly_stopped(node).then_some(sidecar)
     };
-    (0..10).find_map(|_| attempt()).expect("a sidecar that hangs during a freeze")
+    (0..10).find_map(|_| attempt()).expect("a sidecar that hangs during a throttle")
+}
+
+fn is_nearly_stopped(node: &Node) -> bool {
+    node.sandbox.settings().values().any(|it| it.quota.cpus().is_some_and(|cpus| cpus <= 0.01))
 }
 
 pub(super) fn the_kubelets_writes_succeed_under_each_limit(server: &Server) {
@@ -170,7 +176,7 @@ pub(super) fn the_janitor_undoes_what_a_lost_sidecar_left(server: &Server) {
     let job = node.run(server, "job", BURSTABLE, revocable);
     write_as_the_kubelet(&node, &job.cgroup);
     let settings = node.sandbox.settings();
-    let sidecar = hang_while_frozen(&node, &job.cgroup);
+    let sidecar = hang_while_limited(&node, &job.cgroup);
     write_as_the_kubelet(&node, &job.cgroup);
 
     let pod = server.get("/api/v1/namespaces/slackwater/pods/lost");
@@ -196,7 +202,7 @@ pub(super) fn the_janitor_undoes_what_a_lost_sidecar_left(server: &Server) {
             .map(|pid| format!("/proc/{pid}/comm"));
         names.filter_map(|path| fs::read_to_string(path).ok()).any(|name| name == "sleep\n")
     };
-    assert!(holds_within(SOON, is_asleep) && job.cgroup.is_frozen());
+    assert!(holds_within(SOON, is_asleep) && is_nearly_stopped(&node));
 
     // As the kubelet deletes a pod whose container does not stop by itself.
     sidecar.signal(Signal::SIGKILL);

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::hint::black_box;
 use std::io::{self, Write};
+use std::net::TcpListener;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::thread::{self, sleep};
@@ -31,6 +32,15 @@ pub(super) fn perform(workload: Workload) {
             loop {
                 use_cpu(Duration::from_millis(busy_ms));
                 sleep(Duration::from_millis(sleep_ms));
+            }
+        }
+        Workload::AnswerWhileBusy { threads, port, busy_ms } => {
+            let listener = TcpListener::bind(("127.0.0.1", port)).expect("a free port");
+            spin_in_background(threads);
+            reply();
+            for mut stream in listener.incoming().flatten() {
+                use_cpu(Duration::from_millis(busy_ms));
+                let _ = stream.write_all(b"ok");
             }
         }
         Workload::Fork => keep_forking(),

@@ -32,6 +32,12 @@ pub(crate) enum Workload {
         busy_ms: u64,
         sleep_ms: u64,
     },
+    /// Keeps so many threads busy, and answers each connection to this loopback port after so much CPU time.
+    AnswerWhileBusy {
+        threads: usize,
+        port: u16,
+        busy_ms: u64,
+    },
     /// Keeps forking short-lived children, at most 20 at a time.
     Fork,
     /// On SIGTERM, creates the file and exits with status 0.

@@ -47,7 +47,7 @@ impl Experiment {
     }
 
     /// Limits the jobs as they were, without a search. Pairs go on testing that limit like any other.
-    /// Returns false while their demand is not known, or none of their victims is there.
+    /// Returns false until they are seen to run, or none of their victims is there.
     pub(in super::super) fn resume(
         &mut self,
         (mut jobs, hold, proof): (Vec<Subject>, Duration, &Proof),
@@ -58,7 +58,7 @@ impl Experiment {
         let Proof::Experiment { share, starved_for, detector, is_breach, harms } = proof else {
             return true;
         };
-        if jobs.iter().all(|&job| self.jobs.demand(job) <= 0.0) {
+        if jobs.iter().all(|&job| self.jobs.recent_use(frame, job) <= 0.0) {
             return jobs.is_empty();
         }
         let detector = names.detectors.iter().position(|it| Some(it) == detector.as_ref());
