@@ -178,3 +178,33 @@ tests:
       - expr: count by (instance) (ALERTS{alertname="SlackwaterSinkDropping", alertstate="firing"})
         eval_time: 10m
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - name: SlackwaterPodListStale
+    interval: 1m
+    input_series:
+      - series: slackwater_api_server_up{instance="bad"}
+        values: 0x10
+      - series: slackwater_pod_list_age_seconds{instance="bad"}
+        values: 0+60x10
+      - series: slackwater_api_server_up{instance="unlisted"}
+        values: 0x10
+      - series: slackwater_api_server_up{instance="good"}
+        values: 1x5 0x4
+      - series: slackwater_pod_list_age_seconds{instance="good"}
+        values: 0x5 60+60x4
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SlackwaterPodListStale", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}, {labels: '{instance="unlisted"}', value: 1}]
+
+  - name: SlackwaterConfigRefused
+    interval: 1m
+    input_series:
+      - series: slackwater_config_refused{instance="bad"}
+        values: 1x10
+      - series: slackwater_config_refused{instance="good"}
+        values: 0x6 1x3
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SlackwaterConfigRefused", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]

@@ -141,6 +141,7 @@ impl PlatformArguments {
         Ok(Platform::Kubernetes(crate::sidecar::platform::KubernetesOptions {
             node,
             fleet: self.fleet,
+            nodes: None,
             kubeconfig: self.kubeconfig,
             publish_every,
             cgroup_root: self.cgroup_root.unwrap_or_default(),

@@ -1,6 +1,7 @@
 //! The vocabulary: units, executors, what goes into a pipeline and what comes out.
 
 mod action;
+mod api_health;
 mod backoff;
 mod carryover;
 mod confinement;
@@ -17,6 +18,7 @@ mod slowdown;
 mod units;
 
 pub use action::{Action, Limit, State};
+pub(crate) use api_health::ApiHealth;
 pub(crate) use backoff::Backoff;
 pub use carryover::Carryover;
 pub(crate) use carryover::{Conviction, Proof, ProvenHarm};

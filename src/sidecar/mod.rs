@@ -116,7 +116,7 @@ pub(crate) fn run(options: Options, make_sink: MakeSink<'_>) -> anyhow::Result<(
         && let Some(namespace) = cluster.fleet.clone()
     {
         let cluster = cluster.clone();
-        return fleet::run(options, &cluster, &namespace, make_sink);
+        return fleet::run(options, cluster, &namespace, make_sink);
     }
     let config = options.load_config();
     let config = config.inspect_err(|_| restore::ahead_of_start(options.state_dir.as_deref()))?;

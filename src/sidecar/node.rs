@@ -1,7 +1,7 @@
 //! What the live loop measures and acts on.
 
 use super::platform::Orchestrator;
-use crate::model::{Sample, Time};
+use crate::model::{ApiHealth, Sample, Time};
 use crate::pipeline::Tick;
 use crate::sink::Sink;
 use crate::sink::enforce::cgroups::CgroupLimits;
@@ -30,6 +30,11 @@ pub(crate) trait ManagedNode {
     }
 
     fn enforce(&mut self, tick: &Tick<'_>);
+
+    /// `None` off Kubernetes.
+    fn api_health(&self) -> Option<ApiHealth> {
+        None
+    }
 }
 
 pub(super) enum Mode {
@@ -80,6 +85,10 @@ impl ManagedNode for CgroupNode {
         for index in 0..sample.figures.len() {
             source.include(sample.figures[index].slot, sample);
         }
+    }
+
+    fn api_health(&self) -> Option<ApiHealth> {
+        self.orchestrator.as_ref()?.api_health()
     }
 
     fn lead_in(&mut self, sample: &mut Sample, earlier: &mut Sample) -> bool {

@@ -57,6 +57,7 @@ impl History {
     ) -> Status {
         let enforcement = node.enforcer().map(|enforcer| enforcer.status());
         let mut snapshot = self.latest.snapshot(&pipeline.last_tick());
+        snapshot.api = node.api_health();
         for figure in &mut snapshot.figures {
             figure.fault = figures.fault(&figure.name);
             // Its next value need not be overdue for us to know that it is not coming.

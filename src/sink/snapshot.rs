@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use super::slowdown::{is_paused_to_measure, slowdown_of};
 use crate::model::{
-    Class, Cpus, Event, ExecutorId, Limit, Reading, Sample, Slot, Slowdown, State, Time, Unmeasured,
+    ApiHealth, Class, Cpus, Event, ExecutorId, Limit, Reading, Sample, Slot, Slowdown, State, Time,
+    Unmeasured,
 };
 use crate::pipeline::{FigureHealth, FigureHealths, Tick};
 use crate::source::cgroups::IDLE_SWEEPS;
@@ -36,6 +37,8 @@ pub(crate) struct Snapshot {
     pub(crate) node: Vec<Measured>,
     pub(crate) executors: Vec<ExecutorSnapshot>,
     pub(crate) figures: Vec<FigureHealth>,
+    /// Only a live run on Kubernetes has it.
+    pub(crate) api: Option<ApiHealth>,
 }
 
 #[derive(Debug)]
@@ -208,6 +211,7 @@ impl Latest {
             estimate: tick.estimate(),
             node: self.node.at(now),
             figures: self.figures.0.clone(),
+            api: None,
         }
     }
 

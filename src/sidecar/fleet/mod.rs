@@ -21,7 +21,7 @@ use tracing::{error, info, warn};
 use self::choice::{Choice, choose, mode_of};
 use self::saved::Saved;
 use super::control::{Call, Request};
-use super::platform::KubernetesOptions;
+use super::platform::{KubernetesOptions, Platform};
 use super::wakeups::{Wakeup, Wakeups};
 use super::{MakeSink, Misuse, Options, Sidecar, StateDir, restore};
 use crate::config::{self, Config};
@@ -53,7 +53,7 @@ struct Fleet {
 
 pub(super) fn run(
     mut options: Options,
-    cluster: &KubernetesOptions,
+    mut cluster: KubernetesOptions,
     namespace: &str,
     make_sink: MakeSink<'_>,
 ) -> anyhow::Result<()> {
@@ -62,7 +62,8 @@ pub(super) fn run(
     let runtime = Runtime::start(1)?;
     let _context = runtime.handle.enter();
     let mut wakeups = Wakeups::listen(options.duration).context("cannot listen for signals")?;
-    let mut fleet = Fleet::join(&options, cluster, namespace, &wakeups)?;
+    let mut fleet = Fleet::join(&options, &mut cluster, namespace, &wakeups)?;
+    options.platform = Platform::Kubernetes(cluster);
     let mut choice = fleet.choose(&options)?;
     loop {
         if std::mem::replace(&mut options.mode, choice.mode) != choice.mode {
@@ -100,12 +101,13 @@ fn policy_text(rollout: &Rollout) -> Result<String, String> {
 impl Fleet {
     fn join(
         options: &Options,
-        cluster: &KubernetesOptions,
+        cluster: &mut KubernetesOptions,
         namespace: &str,
         wakeups: &Wakeups,
     ) -> Result<Self, Misuse> {
         let client = kubernetes::connect(cluster.kubeconfig.as_deref()).map_err(Misuse)?;
-        let mut rollouts = kubernetes::watch_rollout(&client, namespace, &cluster.node);
+        let nodes = cluster.nodes.insert(kubernetes::watch_node(client.clone(), &cluster.node));
+        let mut rollouts = kubernetes::watch_rollout(&client, namespace, nodes.clone());
         let runtime = Handle::current();
         let listed = tokio::time::timeout(RECALL_AFTER, rollouts.wait_for(Option::is_some));
         if runtime.block_on(listed).is_err() {

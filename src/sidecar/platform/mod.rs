@@ -13,7 +13,7 @@ use tracing::info;
 use super::Misuse;
 use crate::config::HostSettings;
 use crate::linux::{Host, namespace};
-use crate::model::Text;
+use crate::model::{ApiHealth, Text};
 use crate::pipeline::{Mode, Tick};
 use crate::sink::enforce::DemoteWith;
 use crate::sink::evict::{Evictions, Evictor};
@@ -47,6 +47,8 @@ pub(crate) struct KubernetesOptions {
     pub(crate) node: String,
     /// The namespace of the fleet's ConfigMaps and Leases.
     pub(crate) fleet: Option<String>,
+    /// The watch of the node, where the fleet has started it.
+    pub(crate) nodes: Option<kubernetes::Nodes>,
     pub(crate) kubeconfig: Option<PathBuf>,
     pub(crate) publish_every: Duration,
     pub(crate) cgroup_root: String,
@@ -59,6 +61,8 @@ pub(super) struct Orchestrator {
     /// Only an enforcing sidecar has one.
     #[cfg(feature = "kubernetes")]
     publisher: Option<(Publisher, OfferLease)>,
+    #[cfg(feature = "kubernetes")]
+    freshness: Option<kubernetes::Freshnesses>,
 }
 
 /// Comes before any thread that reads cgroups. Where it fails and matters, the host's check says so.
@@ -131,12 +135,19 @@ impl Platform {
             }
             #[cfg(feature = "kubernetes")]
             Platform::Kubernetes(options) => {
-                let KubernetesOptions { node, fleet, kubeconfig, publish_every, cgroup_root } =
-                    options;
+                let KubernetesOptions {
+                    node,
+                    fleet,
+                    nodes,
+                    kubeconfig,
+                    publish_every,
+                    cgroup_root,
+                } = options;
                 let client = kubernetes::connect(kubeconfig.as_deref()).map_err(Misuse)?;
-                let (listings, claims) =
+                let (listings, claims, freshness) =
                     kubernetes::watch_pods(client.clone(), node, state_dir.map(Path::to_owned));
-                let nodes = kubernetes::watch_node(client.clone(), node);
+                let nodes =
+                    nodes.clone().unwrap_or_else(|| kubernetes::watch_node(client.clone(), node));
                 let allocatable = kubernetes::allocatable(nodes.clone());
                 let offer = OfferLease::new(&client, node, fleet.as_deref());
                 let publisher = (mode == Mode::Enforcing).then(|| {
@@ -146,7 +157,7 @@ impl Platform {
                     Orchestrator::new(listings, Layout::Pods, cgroup_root, PodEvictor(client));
                 plain.workloads.share(allocatable);
                 plain.workloads.configure(settings.pods.clone());
-                Ok(Some(Orchestrator { publisher, ..plain }))
+                Ok(Some(Orchestrator { publisher, freshness: Some(freshness), ..plain }))
             }
         }
     }
@@ -164,7 +175,17 @@ impl Orchestrator {
             evictions: Evictions::new(Box::new(evictor)),
             #[cfg(feature = "kubernetes")]
             publisher: None,
+            #[cfg(feature = "kubernetes")]
+            freshness: None,
         }
+    }
+
+    pub(super) fn api_health(&self) -> Option<ApiHealth> {
+        #[cfg(feature = "kubernetes")]
+        if let Some(freshness) = &self.freshness {
+            return Some(freshness.borrow().health(std::time::SystemTime::now()));
+        }
+        None
     }
 
     /// Tells the cluster of a tick, where it can be told.

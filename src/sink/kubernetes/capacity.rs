@@ -19,6 +19,8 @@ use crate::source::workloads::Uid;
 
 /// An estimate is rounded down to so many millicpus and mebibytes, since each write goes to every scheduler.
 const STEPS: Amounts = [100, 64];
+/// A rise of less than one part in so many of the offer is not worth a write.
+const LEAST_RISE: u64 = 10;
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 /// An estimate, with the pods that it has made room for.
@@ -67,7 +69,10 @@ impl WriteSchedule {
         let capacity = if now.saturating_duration_since(self.began) >= self.period {
             let least = self.least;
             (self.began, self.least) = (now, wanted);
-            least.max(held)
+            // An estimate that wavers then stays at its low point, and is not written in each period.
+            let is_slight =
+                least > published && least - published < least.saturating_sub(held) / LEAST_RISE;
+            if is_slight { published } else { least }.max(held)
         } else if wanted == held {
             held
         } else {
@@ -171,6 +176,12 @@ mod tests {
     fn a_wavering_estimate_is_written_once_as_its_least() {
         let wavering = (0..40).map(|second| (0, 2000 + second % 3 * 100));
         assert_eq!(writes(0, wavering), [(10, 2000)]);
+    }
+
+    #[test]
+    fn a_slight_rise_is_not_written_and_any_fall_is() {
+        let levels = [8000, 8700, 7900, 8500, 9000, 9000].map(|wanted| [(0, wanted); 10]);
+        assert_eq!(writes(8000, levels.concat()), [(30, 7900), (60, 9000)]);
     }
 
     #[test]

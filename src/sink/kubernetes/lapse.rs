@@ -9,8 +9,8 @@ use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::api::{DeleteParams, ListParams};
 use kube::{Api, Client, ResourceExt};
 
-use super::lease::{LABEL, OfferLease, RESOURCES, has_run_out, unless_gone};
-use crate::source::kubernetes::{Failure, PAUSE, call};
+use super::lease::{LABEL, OfferLease, has_run_out, unless_gone};
+use crate::source::kubernetes::{Failure, PAUSE, SLACK, call};
 
 /// A page of this many nodes is a few megabytes.
 const PAGE: u32 = 200;
@@ -18,7 +18,7 @@ const AT_ONCE: usize = 8;
 
 fn has_offer(node: &Node) -> bool {
     let lists = node.status.iter().flat_map(|status| [&status.capacity, &status.allocatable]);
-    lists.flatten().any(|list| RESOURCES.iter().any(|resource| list.contains_key(*resource)))
+    lists.flatten().any(|list| SLACK.iter().any(|resource| list.contains_key(*resource)))
 }
 
 async fn nodes_with_offers(client: &Client) -> Result<Vec<String>, Failure> {

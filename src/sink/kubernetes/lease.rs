@@ -8,15 +8,14 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
 use crate::model::Text;
-use crate::source::kubernetes::{Failure, call};
+use crate::source::kubernetes::{Failure, SLACK, call};
 
-pub(super) const RESOURCES: [&str; 2] = ["slackwater/millicpus", "slackwater/mebibytes"];
 /// Tells our Leases from others in the namespace.
 pub(super) const LABEL: (&str, &str) = ("app.kubernetes.io/name", "slackwater");
 /// Long, since each renewal is a write to etcd, and the janitor sees to a sidecar that is killed.
@@ -87,7 +86,7 @@ impl OfferLease {
     /// A capacity of what pods hold would be on offer once they end, and a kubelet that restarts
     /// turns them out of a smaller one. It overlooks a resource that is absent.
     pub(super) async fn remove(&self, lease: Option<&Lease>) -> Result<(), Failure> {
-        let absent = json!({RESOURCES[0]: null, RESOURCES[1]: null});
+        let absent = Value::from_iter(SLACK.map(|resource| (resource, Value::Null)));
         let patch = Patch::Merge(json!({"status": {"capacity": absent, "allocatable": absent}}));
         let nodes = Api::<Node>::all(self.client.clone());
         unless_gone(call(nodes.patch_status(&self.node, &PatchParams::default(), &patch)).await)?;

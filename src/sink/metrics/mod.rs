@@ -61,6 +61,10 @@ impl Metrics {
         let help = "1 while the config or the mode that was last asked for is refused.";
         flag("config_refused", help, self.is_refused)?;
         page.family(Gauge, "limits", "Limits in force.", [(vec![], self.limits as f64)])?;
+        let is_up = self.snapshot.api.map(|api| (vec![], f64::from(api.is_up)));
+        page.family(Gauge, "api_server_up", "1 while the API server tells of the pods.", is_up)?;
+        let age = self.snapshot.api.and_then(|api| Some((vec![], api.list_age?.as_secs_f64())));
+        page.family(Gauge, "pod_list_age_seconds", "For how long it has not.", age)?;
         let Totals { samples, busy, buckets, .. } = &self.totals;
         let help = "Time taken to read a sample, decide and act.";
         page.0

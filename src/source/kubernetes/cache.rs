@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
+use super::health::{Freshness, Freshnesses};
 use crate::linux::stored;
 use crate::source::workloads::{Listing, Listings};
 
@@ -19,6 +20,9 @@ const RENEW_EVERY: Duration = Duration::from_secs(60);
 struct Stored {
     node: String,
     written: SystemTime,
+    /// When the API server stopped answering, if it had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stale_since: Option<SystemTime>,
     listing: Listing,
 }
 
@@ -33,19 +37,25 @@ impl PodCache {
         Self { path: state_dir.join(FILE), node: node.into() }
     }
 
-    pub(super) fn load(&self) -> Option<Listing> {
+    /// The list, and when it was last known to be right.
+    pub(super) fn load(&self) -> Option<(Listing, SystemTime)> {
         let stored = stored::read::<Stored>(&self.path, FORMAT);
         let stored = stored.inspect_err(|error| warn!("{error}")).ok()??;
         let is_recent = stored.written.elapsed().is_ok_and(|age| age <= MAX_AGE);
-        (is_recent && stored.node == self.node).then_some(stored.listing)
+        let since = stored.stale_since.unwrap_or(stored.written);
+        (is_recent && stored.node == self.node).then_some((stored.listing, since))
     }
 
     /// Writes each new list, and renews the last for as long as the sidecar runs.
-    pub(super) async fn keep(self, mut listings: Listings) {
+    pub(super) async fn keep(self, mut listings: Listings, freshness: Freshnesses) {
         let mut has_failed = false;
         while !matches!(tokio::time::timeout(RENEW_EVERY, listings.changed()).await, Ok(Err(_))) {
             let Some(listing) = listings.borrow_and_update().as_deref().cloned() else { continue };
-            if let Err(error) = self.store(listing, SystemTime::now()) {
+            let stale_since = match *freshness.borrow() {
+                Freshness::StaleSince(since) => Some(since),
+                Freshness::Unlisted | Freshness::Current => None,
+            };
+            if let Err(error) = self.store(listing, SystemTime::now(), stale_since) {
                 // An older list might still have a pod as revocable.
                 let _ = std::fs::remove_file(&self.path);
                 if !std::mem::replace(&mut has_failed, true) {
@@ -57,8 +67,17 @@ impl PodCache {
         }
     }
 
-    fn store(&self, listing: Listing, written: SystemTime) -> Result<(), crate::linux::FileError> {
-        stored::write(&self.path, FORMAT, &Stored { node: self.node.clone(), written, listing })
+    fn store(
+        &self,
+        listing: Listing,
+        written: SystemTime,
+        stale_since: Option<SystemTime>,
+    ) -> Result<(), crate::linux::FileError> {
+        stored::write(
+            &self.path,
+            FORMAT,
+            &Stored { node: self.node.clone(), written, stale_since, listing },
+        )
     }
 }
 
@@ -76,7 +95,7 @@ mod tests {
         let cache = PodCache::new(state.path(), "node-1");
         std::fs::write(&cache.path, SAMPLE).unwrap();
         let Stored { listing, written, .. } = stored::read(&cache.path, FORMAT).unwrap().unwrap();
-        cache.store(listing, written).unwrap();
+        cache.store(listing, written, None).unwrap();
         assert_eq!(std::fs::read_to_string(&cache.path).unwrap(), SAMPLE.trim_end());
     }
 
@@ -94,10 +113,10 @@ mod tests {
         let cache = PodCache::new(state.path(), "node-1");
         let listing = Listing::of([Workload::example("job", 1, Class::Revocable)]);
         assert_eq!(cache.load(), None);
-        cache.store(listing.clone(), SystemTime::now()).unwrap();
-        assert_eq!(cache.load().as_ref(), Some(&listing));
+        cache.store(listing.clone(), SystemTime::now(), Some(SystemTime::UNIX_EPOCH)).unwrap();
+        assert_eq!(cache.load(), Some((listing.clone(), SystemTime::UNIX_EPOCH)));
         assert_eq!(PodCache::new(state.path(), "node-2").load(), None);
-        cache.store(listing, SystemTime::now() - 2 * MAX_AGE).unwrap();
+        cache.store(listing, SystemTime::now() - 2 * MAX_AGE, None).unwrap();
         assert_eq!(cache.load(), None);
     }
 }

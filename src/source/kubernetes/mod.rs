@@ -2,6 +2,7 @@
 
 mod api;
 mod cache;
+mod health;
 mod node;
 mod pod;
 mod quantity;
@@ -10,7 +11,7 @@ mod rollout;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::Event;
@@ -20,6 +21,8 @@ use tracing::{info, warn};
 
 pub(crate) use self::api::{Failure, call, connect, follow};
 use self::cache::PodCache;
+use self::health::Freshness;
+pub(crate) use self::health::Freshnesses;
 pub(crate) use self::node::{Nodes, allocatable, watch_node};
 use self::pod::NodePod;
 pub(crate) use self::pod::{Amounts, LABEL, SLACK, is_revocable};
@@ -43,6 +46,7 @@ struct Pods {
     incoming: BTreeMap<Uid, NodePod>,
     listings: watch::Sender<Option<Arc<Listing>>>,
     claims: watch::Sender<Claims>,
+    freshness: watch::Sender<Freshness>,
     cache: Option<PodCache>,
     has_failed: bool,
 }
@@ -52,16 +56,17 @@ pub(crate) fn watch_pods(
     client: Client,
     node: &str,
     state_dir: Option<PathBuf>,
-) -> (Listings, watch::Receiver<Claims>) {
+) -> (Listings, watch::Receiver<Claims>, Freshnesses) {
+    let (freshness, fresh) = watch::channel(Freshness::default());
     let ((listings, listed), (claims, claimed)) = (watch::channel(None), watch::channel(None));
     let cache = state_dir.map(|state_dir| PodCache::new(&state_dir, node));
     if let Some(cache) = cache.clone() {
-        tokio::spawn(cache.clone().keep(listed.clone()));
-        let listings = listings.clone();
+        tokio::spawn(cache.clone().keep(listed.clone(), fresh.clone()));
+        let (listings, freshness) = (listings.clone(), freshness.clone());
         // A server that accepts and never answers takes over a minute to fail.
         tokio::spawn(async move {
             tokio::time::sleep(RECALL_AFTER).await;
-            if fall_back(&listings, &cache) {
+            if fall_back(&listings, &freshness, &cache) {
                 warn!("the API server has not listed the pods yet; the last list serves meanwhile");
             }
         });
@@ -74,6 +79,7 @@ pub(crate) fn watch_pods(
         incoming,
         listings,
         claims,
+        freshness,
         cache,
         has_failed: false,
     };
@@ -82,16 +88,23 @@ pub(crate) fn watch_pods(
         Ok(event) => pods.take(event),
         Err(failure) => pods.miss(&failure),
     }));
-    (listed, claimed)
+    (listed, claimed, fresh)
 }
 
 /// Puts the remembered list in force if there is no other, and says whether it did.
-fn fall_back(listings: &watch::Sender<Option<Arc<Listing>>>, cache: &PodCache) -> bool {
+fn fall_back(
+    listings: &watch::Sender<Option<Arc<Listing>>>,
+    freshness: &watch::Sender<Freshness>,
+    cache: &PodCache,
+) -> bool {
     let is_needed = listings.borrow().is_none();
-    let Some(recalled) = is_needed.then(|| cache.load()).flatten() else { return false };
+    let Some((recalled, since)) = is_needed.then(|| cache.load()).flatten() else { return false };
     listings.send_if_modified(|listing| {
         let is_first = listing.is_none();
-        listing.get_or_insert_with(|| Arc::new(recalled));
+        if is_first {
+            *listing = Some(Arc::new(recalled));
+            freshness.send_replace(Freshness::StaleSince(since));
+        }
         is_first
     })
 }
@@ -106,6 +119,7 @@ impl Pods {
             }
             Event::InitDone => {
                 self.node_pods = std::mem::take(&mut self.incoming);
+                self.freshness.send_replace(Freshness::Current);
                 self.say_listed();
             }
             Event::Apply(pod) => {
@@ -155,11 +169,12 @@ impl Pods {
     }
 
     fn miss(&mut self, failure: &Failure) {
+        self.freshness.send_modify(|it| *it = it.missed(SystemTime::now()));
         if std::mem::replace(&mut self.has_failed, true) {
             return;
         }
         if let Some(cache) = &self.cache {
-            fall_back(&self.listings, cache);
+            fall_back(&self.listings, &self.freshness, cache);
         }
         let outlook = match *self.listings.borrow() {
             Some(_) => "protection goes on with the last list, without evictions",

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::watcher::Event;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 use tracing::warn;
 
-use super::{Failure, follow};
-use crate::model::Text;
+use super::{Failure, Nodes, follow};
 
 pub(crate) const MODE_LABEL: &str = "slackwater/mode";
 /// The fleet is paused while a ConfigMap has this name.
@@ -65,71 +64,58 @@ impl PolicyMap {
     }
 }
 
-/// Follows the node and the namespace's ConfigMaps. `None` until both have been listed, and the
-/// last word stands while the API server is away. Needs a tokio runtime.
+/// Follows the node and the namespace's ConfigMaps. `None` until both have been seen, and the last
+/// word stands while the API server is away. Needs a tokio runtime.
 pub(crate) fn watch_rollout(
     client: &Client,
     namespace: &str,
-    node: &str,
+    mut nodes: Nodes,
 ) -> watch::Receiver<Option<Rollout>> {
-    let (label, mut labels) = watch::channel(None);
-    let set = |known: &mut NodeLabel, node: &Node, exists: bool| {
-        let mode = node.labels().get(MODE_LABEL).cloned();
-        // A node that registers anew has lost its labels, and is heard of again then.
-        if exists {
-            *known = NodeLabel { uid: node.uid(), mode };
-        }
-    };
-    let fields = format!("metadata.name={node}");
-    let what = format!("node {node}");
-    tokio::spawn(follow(Api::<Node>::all(client.clone()), fields, fold(what, label, set)));
-
-    let (map, mut maps) = watch::channel(None);
+    let (sender, mut maps) = watch::channel(None);
     let api = Api::<ConfigMap>::namespaced(client.clone(), namespace);
-    let what = format!("the ConfigMaps in {namespace}");
-    tokio::spawn(follow(api, String::new(), fold(what, map, ConfigMaps::set)));
-
+    tokio::spawn(follow(api, String::new(), fold(sender)));
     let (rollout, rollouts) = watch::channel(None);
     tokio::spawn(async move {
-        while tokio::select! { it = labels.changed() => it, it = maps.changed() => it }.is_ok() {
-            let both = labels.borrow().clone().zip(maps.borrow().clone());
-            publish(&rollout, both.map(|(node, maps)| Rollout { node, maps }));
+        let mut label = None;
+        while tokio::select! { it = nodes.changed() => it, it = maps.changed() => it }.is_ok() {
+            // A node that has been deleted keeps its mode until it registers anew.
+            if let Some(node) = nodes.borrow().as_deref() {
+                let mode = node.labels().get(MODE_LABEL).cloned();
+                label = Some(NodeLabel { uid: node.uid(), mode });
+            }
+            let both = label.clone().zip(maps.borrow().clone());
+            let both = both.map(|(node, maps)| Rollout { node, maps });
+            // Most changes to a node are to its status.
+            if *rollout.borrow() != both {
+                rollout.send_replace(both);
+            }
         }
     });
     rollouts
 }
 
-fn publish<T: PartialEq>(sender: &watch::Sender<Option<T>>, value: Option<T>) {
-    if *sender.borrow() != value {
-        sender.send_replace(value);
-    }
-}
-
-/// Sums up a watch in one value. A new list replaces that only once it is whole.
-fn fold<K, T: Clone + Default + PartialEq>(
-    what: String,
-    sender: watch::Sender<Option<T>>,
-    set: impl Fn(&mut T, &K, bool),
-) -> impl FnMut(Result<Event<K>, Failure>) {
-    let (mut value, mut has_warned) = (T::default(), false);
+/// Sums up the watch. A new list replaces the old only once it is whole.
+fn fold(
+    sender: watch::Sender<Option<ConfigMaps>>,
+) -> impl FnMut(Result<Event<ConfigMap>, Failure>) {
+    let (mut maps, mut has_warned) = (ConfigMaps::default(), false);
     move |news| {
         match news {
-            Ok(Event::Init) => return value = T::default(),
-            Ok(Event::InitApply(object)) => return set(&mut value, &object, true),
+            Ok(Event::Init) => return maps = ConfigMaps::default(),
+            Ok(Event::InitApply(map)) => return maps.set(&map, true),
             Ok(Event::InitDone) => has_warned = false,
-            Ok(Event::Apply(object)) => set(&mut value, &object, true),
-            Ok(Event::Delete(object)) => set(&mut value, &object, false),
+            Ok(Event::Apply(map)) => maps.set(&map, true),
+            Ok(Event::Delete(map)) => maps.set(&map, false),
             Err(failure) => {
                 if !std::mem::replace(&mut has_warned, true) {
-                    let what = Text(&what);
                     warn!(
-                        "cannot watch {what}: {failure}; mode, pause and policy stay as they are"
+                        "cannot watch the ConfigMaps: {failure}; the pause and the policy stay as they are"
                     );
                 }
                 return;
             }
         }
-        publish(&sender, Some(value.clone()));
+        sender.send_replace(Some(maps.clone()));
     }
 }
 
@@ -147,7 +133,7 @@ mod tests {
     #[test]
     fn a_pause_holds_through_a_new_list_and_ends_if_that_lacks_it() {
         let (sender, maps) = watch::channel(None);
-        let mut take = fold(String::new(), sender, ConfigMaps::set);
+        let mut take = fold(sender);
         let mut is_paused_after = |event| {
             take(Ok(event));
             maps.borrow().as_ref().map(|it| it.is_paused)

@@ -183,6 +183,12 @@ pub(super) fn an_upgrade_keeps_the_mode_and_the_policy_and_can_be_rolled_back(ch
     assert_eq!(modes(), [false, true]);
     chart.helm(&["rollback", "slackwater"]);
     assert_eq!((modes(), policy()), ([true, false], json!(edited)));
+
+    chart.set_policy("# edited again");
+    let given = ["upgrade", "slackwater", CHART, "--set=policy=# given"];
+    assert!(!chart.try_helm(&given).status.success(), "an edit is overwritten unasked");
+    chart.helm(&[&given[..], &["--force-conflicts"]].concat());
+    assert_eq!(policy(), "# given");
 }
 
 pub(super) fn an_uninstall_leaves_nothing_behind(chart: &Chart<'_>) {

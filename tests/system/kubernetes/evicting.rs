@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::node::{BURSTABLE, GUARANTEED, Node, Pod, await_server, revocable};
 use super::server::Server;
 use crate::mesos::harm::{SOON, events, logged, outcome, presence};
+use crate::outside::support::{address_of, metric};
 use crate::rig::Quota;
 use crate::scene::{assert_replays_equal, let_samples_pass};
 
@@ -99,7 +100,11 @@ pub(super) fn protection_outlasts_the_api_server(server: &Server) {
     sidecar.kill_with_watchers();
     sidecar.wait_for_exit(SOON);
 
-    let sidecar = node.start(&["--enforce"]);
+    let sidecar = node.start(&["--enforce", "--listen=127.0.0.1:0"]);
+    let health = || {
+        ["slackwater_api_server_up", "slackwater_pod_list_age_seconds"]
+            .map(|it| metric(address_of(&sidecar), it))
+    };
     logged(&sidecar, "left by an earlier run: restored");
     outcome(&sidecar, "throttle done", "job", "");
     node.harm.set("errors", true);
@@ -107,9 +112,12 @@ pub(super) fn protection_outlasts_the_api_server(server: &Server) {
     node.harm.set("errors", false);
     assert!(job.process.is_alive() && is_throttled(&job));
 
+    assert!(matches!(health(), [Some(0.0), Some(age)] if age > 0.0));
+
     server.bring_up();
     node.run(server, "late", GUARANTEED, |_| ());
     presence(&sidecar, "arrival", "late", "production");
+    await_server(&sidecar, "a current list", || health() == [Some(1.0), Some(0.0)]);
     node.harm.set("errors", true);
     await_server(&sidecar, "the eviction", || job.is_terminating(server));
     assert!(sidecar.stop().success(), "{}", sidecar.transcript());

@@ -1,5 +1,7 @@
 //! Rollout with kubectl alone, and offers that end with their sidecars.
 
+use std::fs;
+use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
@@ -10,6 +12,7 @@ use serde_json::{Value, json};
 use super::chart::{Chart, MAPS};
 use super::node::{BURSTABLE, GUARANTEED, Node, Pod, await_server, revocable};
 use crate::mesos::harm::{SOON, logged};
+use crate::outside::support::{address_of, metric};
 use crate::rig::{Quota, Sidecar, Signal, slackwater};
 
 /// A node on which the policy demotes `job` as soon as it enforces.
@@ -148,6 +151,29 @@ pub(super) fn it_enforces_from_a_private_cgroup_namespace(chart: &Chart<'_>) {
     assert!(sidecar.stop().success() && is_clean(chart, &node, &job), "{}", sidecar.transcript());
 }
 
+pub(super) fn a_restart_without_the_api_server_keeps_the_mode_and_says_so(chart: &Chart<'_>) {
+    let (node, job) = busy_node(chart, "isolated", "api");
+    let health = |sidecar: &Sidecar| {
+        ["slackwater_api_server_up", "slackwater_pod_list_age_seconds"]
+            .map(|it| metric(address_of(sidecar), it))
+    };
+    let sidecar = chart.sidecar(&node, |_| ());
+    await_enforcing(chart, &sidecar, &node, &job);
+    await_server(&sidecar, "a current list", || health(&sidecar) == [Some(1.0), Some(0.0)]);
+    assert!(sidecar.stop().success(), "{}", sidecar.transcript());
+
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let path = node.harm.path("kubeconfig");
+    let mut config: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    config["clusters"][0]["cluster"]["server"] =
+        format!("https://{}", silent.local_addr().unwrap()).into();
+    fs::write(&path, config.to_string()).unwrap();
+    let sidecar = chart.sidecar(&node, |_| ());
+    sidecar.eventually("a demotion", SOON, || job.cgroup.is_demoted());
+    // The list is as old as the two waits for the server.
+    await_server(&sidecar, "its age", || matches!(health(&sidecar), [Some(0.0), Some(7.0..)]));
+}
+
 pub(super) fn one_object_pauses_the_fleet(chart: &Chart<'_>) {
     let [(node, job), (other, _)] =
         ["pausing", "paused-by-hand"].map(|it| busy_node(chart, it, "web"));
@@ -175,7 +201,7 @@ pub(super) fn one_object_pauses_the_fleet(chart: &Chart<'_>) {
     chart.server.ask(&format!("DELETE {MAPS}/slackwater-pause"), &Value::Null);
     sidecar.eventually("a throttle", SOON, is_throttled);
     await_server(&others, "the news", || {
-        let saved = std::fs::read_to_string(other.harm.path("state/fleet.json")).unwrap();
+        let saved = fs::read_to_string(other.harm.path("state/fleet.json")).unwrap();
         saved.contains("\"is_fleet_paused\": false")
     });
     assert!(tell(&other, "status").contains("\"paused\":true"), "its own pause goes on");
@@ -189,7 +215,7 @@ pub(super) fn a_changed_policy_is_loaded_and_a_bad_one_never(chart: &Chart<'_>) 
     let [sidecar, others] = [&node, &other].map(|node| chart.sidecar(node, |_| ()));
     await_enforcing(chart, &sidecar, &node, &job);
     await_enforcing(chart, &others, &other, &its_job);
-    let good = std::fs::read_to_string(chart.harm.path("policy.toml")).unwrap();
+    let good = fs::read_to_string(chart.harm.path("policy.toml")).unwrap();
     chart.set_policy(&format!(
         "{good}\n[[filter]]\nname = 'added'\ntype = 'valve'\ninput = 'cpu_usage'\n"
     ));
@@ -199,6 +225,8 @@ pub(super) fn a_changed_policy_is_loaded_and_a_bad_one_never(chart: &Chart<'_>) 
     chart.set_policy("[guard]\nmax_kils = 1\npassword = 'hunter2'");
     [&sidecar, &others].into_iter().for_each(|it| logged(it, "the old policy stays in force"));
     await_events(chart, &sidecar, "PolicyRefused");
+    let refused = || metric(address_of(&others), "slackwater_config_refused");
+    await_server(&others, "the metric", || refused() == Some(1.0));
     sidecar.kill_with_watchers();
     let sidecar = chart.sidecar(&node, |_| ());
     logged(&sidecar, "enforcing (slackwater-policy)");
@@ -215,5 +243,6 @@ pub(super) fn a_changed_policy_is_loaded_and_a_bad_one_never(chart: &Chart<'_>) 
     logged(&newcomers, "observing only");
     chart.set_policy(&good);
     await_enforcing(chart, &newcomers, &newcomer, &new_job);
+    await_server(&others, "the metric", || refused() == Some(0.0));
     assert!([sidecar, others, newcomers].iter().all(|it| it.stop().success()));
 }

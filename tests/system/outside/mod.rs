@@ -6,7 +6,7 @@ mod influx;
 mod package;
 mod prometheus;
 mod routes;
-mod support;
+pub(crate) mod support;
 mod systemd;
 
 use self::figures::{

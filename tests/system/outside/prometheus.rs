@@ -11,6 +11,8 @@ use crate::scene::{LADDER, Scene, watch};
 
 const ALERTS: &str = "deploy/prometheus/alerts.yml";
 const ALERT_TESTS: &str = "deploy/prometheus/alerts.test.yml";
+/// Only a sidecar on Kubernetes has these, and that group's cases read them.
+const OF_KUBERNETES: [&str; 2] = ["slackwater_api_server_up", "slackwater_pod_list_age_seconds"];
 
 /// The series that a query gives. None while the server is starting; an invalid query fails.
 fn query(prometheus: SocketAddr, query: &str) -> Vec<Value> {
@@ -85,7 +87,8 @@ pub(super) fn prometheus_scrapes_what_the_dashboard_and_the_alerts_ask_for() {
 
     let (queries, alerts) = (dashboard_queries(), read_shipped(ALERTS));
     assert!(queries.len() > 20 && selectors(&alerts).len() > 8);
-    for wanted in queries.iter().map(String::as_str).chain(selectors(&alerts)) {
+    let alerted = selectors(&alerts).into_iter().filter(|it| !OF_KUBERNETES.contains(it));
+    for wanted in queries.iter().map(String::as_str).chain(alerted) {
         until(&sidecar, wanted, || !query(prometheus, wanted).is_empty());
     }
     // The sink's server has never answered, and that has cost only points.

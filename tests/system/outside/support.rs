@@ -53,7 +53,7 @@ fn address_in(log: &str, marker: &str) -> Option<SocketAddr> {
     ports.find_map(|port| Some(([127, 0, 0, 1], port.parse().ok().filter(|it| *it > 0)?).into()))
 }
 
-pub(super) fn address_of(sidecar: &Sidecar) -> SocketAddr {
+pub(crate) fn address_of(sidecar: &Sidecar) -> SocketAddr {
     let find = || address_in(&sidecar.stderr(), "listening on");
     sidecar.eventually("the address", PATIENCE, || find().is_some());
     find().unwrap()
@@ -88,7 +88,7 @@ pub(super) fn get(address: SocketAddr, path: &str) -> (u16, String) {
 }
 
 /// The value of the series that `/metrics` spells so.
-pub(super) fn metric(address: SocketAddr, series: &str) -> Option<f64> {
+pub(crate) fn metric(address: SocketAddr, series: &str) -> Option<f64> {
     let page = get(address, "/metrics").1;
     page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
 }

@@ -23,6 +23,21 @@ groups:
         annotations:
           summary: Slackwater on {{ $labels.instance }} finds no production executor. Check what it is told to watch.
 
+      - alert: SlackwaterPodListStale
+        # With no list at all there is no age.
+        expr: slackwater_api_server_up == 0 unless slackwater_pod_list_age_seconds < 300
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Slackwater on {{ $labels.instance }} does not hear from the API server. It misses new pods, and cannot evict.
+
+      - alert: SlackwaterConfigRefused
+        expr: slackwater_config_refused == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Slackwater on {{ $labels.instance }} has refused its new policy or mode. The log says why.
+
       - alert: SlackwaterFigureBroken
         expr: slackwater_figure_up == 0
         for: 15m
