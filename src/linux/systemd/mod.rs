@@ -6,12 +6,14 @@ mod transitions;
 use std::path::Path;
 use std::time::Duration;
 
+use procfs::FromRead;
+use procfs::process::Stat;
 use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::bus::{Bus, BusError};
 pub(crate) use self::transitions::{Transition, Transitions};
-use super::Dir;
+use super::{Cgroup, Dir, Host};
 
 pub(crate) const RUNTIME_DIR: &str = "/run/systemd";
 /// It is there before any D-Bus daemon and without one, and only root may use it.
@@ -69,6 +71,15 @@ pub(crate) fn can_have(dir: &Dir, file: &str) -> bool {
         Some(root.read("cgroup.controllers").ok()?.split(' ').any(|it| it == controller))
     };
     dir.has(file) || (is_offered() == Some(true) && Unit::owning(dir).is_some())
+}
+
+/// Whether systemd is stuck on a command that it has begun to start in `cgroup`. Version 257
+/// does nothing else until its child has called `exec`, which in a frozen cgroup is never.
+pub(crate) fn is_stuck_on(host: &Host, cgroup: &Cgroup) -> bool {
+    let stat = |pid: i32| Stat::from_read(host.proc_text(&format!("{pid}/stat"))?.as_bytes()).ok();
+    let Some(manager) = stat(1).filter(|manager| manager.state == 'D') else { return false };
+    let mut all = cgroup.processes(host).unwrap_or_default().into_iter().filter_map(stat);
+    all.any(|it| it.ppid == manager.pid && it.comm == manager.comm)
 }
 
 /// Those of `slices` in which systemd is set never to turn `controller` on, as far as it says in time.

@@ -8,6 +8,7 @@ use tracing::warn;
 use zvariant::OwnedObjectPath;
 
 use super::{Bus, BusError, Unit};
+use crate::linux::selection::is_within;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// So that a host whose units change all the time costs systemd little.
@@ -55,14 +56,9 @@ impl Transitions {
 
     /// That of the unit that a cgroup is, is part of, or holds.
     pub(crate) fn of(&self, id: &str) -> Option<Transition> {
-        use crate::linux::selection::is_within;
         let listed = self.0.borrow();
         let found = listed.iter().find(|(unit, _)| is_within(id, unit) || is_within(unit, id));
         found.map(|(_, transition)| *transition)
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.borrow().is_empty()
     }
 }
 

@@ -82,7 +82,7 @@ impl Queue {
             (Some(task), Err(error)) => {
                 let verb = if wanted.is_some() { "set" } else { "undo" };
                 let why =
-                    format!("cannot {verb} {} of {}: {error:#}", id.1.properties()[0].1, id.0.0);
+                    format!("cannot {verb} {} of {}: {error}", id.1.properties()[0].1, id.0.0);
                 if task.failure.is_none() {
                     warn!("{}; that is tried again", Text(&why));
                 }
