@@ -1,10 +1,11 @@
 //! A second container of the pod, which cleans up after a sidecar that was killed with its watcher.
 
+use std::cell::Cell;
 use std::path::Path;
 use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tracing::error;
 
 use super::{StateDir, restore};
@@ -35,30 +36,38 @@ fn undo(state_dir: &Path, complaint: &mut Option<String>) -> bool {
 pub(crate) async fn keep_clean(state_dir: &Path, offer: OfferLease) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (absence, mut is_absent) = watch::channel(false);
+    // A sidecar has been there since the last withdrawal began, or may have been.
+    let (is_owed, absences) = (Cell::new(true), Notify::new());
+    let is_orphaned = || {
+        let is_held = StateDir::try_lock(state_dir).is_err_and(|error| error.is_busy());
+        is_owed.set(is_owed.get() || is_held);
+        !is_held
+    };
     // Apart from the undoing, which must not wait for the API server.
-    let withdrawals = tokio::spawn({
-        let offer = offer.clone();
-        async move {
-            while is_absent.changed().await.is_ok() {
-                offer.withdraw_while(|| *is_absent.borrow()).await;
+    let withdrawing = async {
+        loop {
+            absences.notified().await;
+            offer.withdraw_while(is_orphaned).await;
+        }
+    };
+    let undoing = async {
+        let (mut is_stopping, mut complaint) = (false, None);
+        loop {
+            let is_gone = undo(state_dir, &mut complaint);
+            if is_gone && is_stopping {
+                return complaint;
+            }
+            if is_owed.replace(!is_gone) && is_gone {
+                absences.notify_one();
+            }
+            tokio::select! {
+                _ = terminate.recv() => is_stopping = true,
+                _ = interrupt.recv() => is_stopping = true,
+                () = tokio::time::sleep(if is_stopping { LAST_ROUND } else { ROUND }) => {}
             }
         }
-    });
-    let (mut is_stopping, mut complaint) = (false, None);
-    loop {
-        let is_gone = undo(state_dir, &mut complaint);
-        if is_gone && is_stopping {
-            break;
-        }
-        absence.send_if_modified(|was_gone| std::mem::replace(was_gone, is_gone) != is_gone);
-        tokio::select! {
-            _ = terminate.recv() => is_stopping = true,
-            _ = interrupt.recv() => is_stopping = true,
-            () = tokio::time::sleep(if is_stopping { LAST_ROUND } else { ROUND }) => {}
-        }
-    }
-    withdrawals.abort();
+    };
+    let complaint = tokio::select! { complaint = undoing => complaint, () = withdrawing => None };
     offer.withdraw().await;
     complaint.map_or(Ok(()), |complaint| Err(anyhow::Error::msg(complaint)))
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::Misuse;
 use crate::config::HostSettings;
@@ -65,10 +65,13 @@ pub(super) struct Orchestrator {
     freshness: Option<kubernetes::Freshnesses>,
 }
 
-/// Comes before any thread that reads cgroups. Where it fails and matters, the host's check says so.
+/// Comes before any thread that reads cgroups.
 pub(crate) fn join_hosts_cgroups() {
-    if let Ok(true) = namespace::join_hosts_cgroups() {
-        info!("left the container's cgroup namespace for the host's");
+    let is_needed = || Host::discover(Path::new("/proc")).is_ok_and(|it| it.is_seen_from_within());
+    match namespace::join_hosts_cgroups() {
+        Ok(true) => info!("left the container's cgroup namespace for the host's"),
+        Err(error) if is_needed() => warn!("{error}"),
+        Ok(false) | Err(_) => {}
     }
 }
 

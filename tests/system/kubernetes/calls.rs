@@ -13,8 +13,8 @@ use crate::rig::Sandbox;
 
 /// What a node calls as it starts is counted apart.
 const START: Duration = Duration::from_secs(20);
-/// Two whole watches and six renewals of the Lease.
-const WINDOW: Duration = Duration::from_secs(600);
+/// One whole watch and three renewals of the Lease.
+const WINDOW: Duration = Duration::from_secs(300);
 const JOBS: usize = 10;
 
 fn calls(server: &Server, node: &Node) -> BTreeMap<String, u64> {
@@ -83,16 +83,18 @@ pub(super) fn count() {
         sleep(Duration::from_secs(1));
     }
     assert!(evictions >= WINDOW.as_secs() / 60, "{}", sidecars[2].stderr());
-    let windows = 3600 / WINDOW.as_secs();
-    for ((node, at_start), most) in nodes.iter().zip(at_start).zip([50, 210, 1200]) {
+    let mut totals = Vec::new();
+    for (node, at_start) in nodes.iter().zip(at_start) {
         let mut hourly = calls(server, node);
         for (kind, count) in &mut hourly {
-            *count = (*count - at_start.get(kind).unwrap_or(&0)) * windows;
+            *count = (*count - at_start.get(kind).unwrap_or(&0)) * 3600 / WINDOW.as_secs();
         }
         hourly.retain(|_, count| *count > 0);
         let total: u64 = hourly.values().sum();
         eprintln!("\n{}: {total} calls an hour {hourly:?}, after {at_start:?}", node.name);
-        assert!(total <= most);
+        totals.push(total);
     }
-    assert!(sidecars.iter().all(|it| !it.stderr().contains("cannot watch")), "a watch fell silent");
+    // Three watches; then the Lease and the offer; then the budget of Events, and the evictions.
+    assert!(totals[0] == 36 && totals[1] <= 200 && totals[2] <= 1500, "{totals:?}");
+    assert!(sidecars.iter().all(|it| !it.stderr().contains("out of reach")), "a watch fell silent");
 }

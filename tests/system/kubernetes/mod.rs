@@ -23,7 +23,11 @@ use self::server::Server;
 use crate::case::cases;
 use crate::rig::Sandbox;
 
-cases![Host: every_scenario_holds_against_a_real_api_server, OnRequest: each_node_makes_few_calls];
+cases![
+    Host: every_scenario_holds_against_a_real_api_server,
+    OnRequest: the_charts_slow_scenarios_hold,
+    OnRequest: each_node_makes_few_calls,
+];
 
 /// Narrows the scenarios to those whose names contain a part of its value, split at commas.
 const FILTER_VARIABLE: &str = "SLACKWATER_SCENARIO";
@@ -70,7 +74,6 @@ type ChartScenario = (&'static str, fn(&Chart<'_>));
 /// These follow, on the chart. The pause and the policy reach every node, so each has a round.
 const CHART_ROUNDS: &[&[ChartScenario]] = &[
     scenarios![
-        chart::bad_values_are_refused_and_monitoring_has_one_source,
         admission::a_pod_that_asks_for_slack_must_be_revocable,
         admission::the_account_is_confined_to_its_node_and_to_revocable_pods,
         fleet::a_label_changes_the_mode_in_place,
@@ -80,6 +83,13 @@ const CHART_ROUNDS: &[&[ChartScenario]] = &[
     ],
     scenarios![fleet::one_object_pauses_the_fleet],
     scenarios![fleet::a_changed_policy_is_loaded_and_a_bad_one_never],
+];
+
+const SLOW_CHART_ROUNDS: &[&[ChartScenario]] = &[
+    scenarios![
+        chart::bad_values_are_refused_and_monitoring_has_one_source,
+        fleet::a_restart_without_the_api_server_keeps_the_mode_and_says_so,
+    ],
     scenarios![chart::an_upgrade_keeps_the_mode_and_the_policy_and_can_be_rolled_back],
     scenarios![chart::an_uninstall_leaves_nothing_behind],
 ];
@@ -113,7 +123,22 @@ fn every_scenario_holds_against_a_real_api_server() {
         server.await_right(right);
         results.extend(run_round(scenarios, server));
     }
+    finish_on_the_chart(server, CHART_ROUNDS, results);
+}
+
+fn the_charts_slow_scenarios_hold() {
+    let _controllers = Sandbox::new();
+    finish_on_the_chart(&Server::start(), SLOW_CHART_ROUNDS, Vec::new());
+}
+
+fn finish_on_the_chart(
+    server: &Server,
+    rounds: &[&[ChartScenario]],
+    mut results: Vec<(&str, bool)>,
+) {
+    let began = Instant::now();
     let chart = Chart::install(server);
-    results.extend(CHART_ROUNDS.iter().flat_map(|scenarios| run_round(scenarios, &chart)));
+    results.extend(rounds.iter().flat_map(|scenarios| run_round(scenarios, &chart)));
+    eprint!("\n    the chart in all: {:.1?}", began.elapsed());
     assert!(!results.is_empty() && results.iter().all(|(_, has_held)| *has_held), "{results:#?}");
 }
