@@ -95,3 +95,15 @@ fn no_kubeconfig_is_used_unless_it_is_named_and_a_bad_one_is_not_quoted() {
         "{message}"
     );
 }
+
+#[cfg(feature = "kubernetes")]
+#[test]
+fn a_fleet_needs_a_namespace_and_takes_no_other_policy() {
+    for name in ["", "a/b", "a.b", "Fleet"] {
+        let message = refusal(&["--kubernetes", "--node-name=a", "--fleet", name], &[]);
+        assert!(message.contains("a namespace has only lower-case letters"), "{message}");
+    }
+    let both = refusal(&["--kubernetes", "--fleet=a", "--config=default"], &[]);
+    assert!(both.contains("cannot be used with"), "{both}");
+    assert!(refusal(&["--fleet=a"], &[]).contains("--kubernetes"));
+}
