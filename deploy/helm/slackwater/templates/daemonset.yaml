@@ -60,6 +60,12 @@ spec:
             - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
           ports:
             - {name: metrics, containerPort: {{ .Values.metrics.port }}}
+          # A start waits for the API server, and a node that has just booted is busy.
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 3
+            failureThreshold: 60
           # It fails when the control loop has stopped. The next start undoes what the journal holds.
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
