@@ -144,3 +144,17 @@ fn max_age_must_cover_the_time_between_values() {
     assert!(check(&toml, &["p99.interval=10s", "slow.max_age=30s"]).is_ok());
     assert!(check(&default_with(""), &["source.interval=1h"]).is_ok());
 }
+
+#[test]
+fn pods_figures_need_a_strategy_that_hears_of_them() {
+    let refusal = |inputs: &str| {
+        let toml = format!(
+            "pods = {{ figures = true }}
+            detector = [{{ name = 'drop', type = 'cusum', input = 'ipc' }}]
+            strategy = [{{ name = 'ladder', type = 'ladder', inputs = [{inputs}] }}]"
+        );
+        super::Config::parse("test", &toml).err().map(|error| error.to_string())
+    };
+    assert!(refusal("'drop'").unwrap().contains("pod_target"));
+    assert_eq!(refusal("'drop', 'pod_target'"), None);
+}

@@ -20,6 +20,8 @@ use crate::model::Text;
 
 /// The signal of a pod's own figure, as a multiple of its target.
 pub(crate) const POD_FIGURE: &str = "pod_figure";
+/// The detector that holds it to 1.
+pub(crate) const POD_TARGET: &str = "pod_target";
 
 settings! {
     /// Every strategy takes these keys beside its own.
@@ -151,7 +153,7 @@ impl Builder {
     /// health is not followed.
     pub(crate) fn pod_figures(&mut self) {
         self.figure_every(POD_FIGURE, Duration::from_secs(1), Duration::MAX).stages.figures.pop();
-        self.detector("pod_target", MissedTarget::new(POD_FIGURE).at_most(Number(1.0)));
+        self.detector(POD_TARGET, MissedTarget::new(POD_FIGURE).at_most(Number(1.0)));
     }
 
     /// Says in which direction the figure that was declared last shows harm.

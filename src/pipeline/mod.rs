@@ -36,8 +36,8 @@ mod tick;
 mod value;
 mod verdict;
 
-pub(crate) use builder::POD_FIGURE;
 pub use builder::{Blueprint, BuildError, Builder, Trigger, Wiring};
+pub(crate) use builder::{POD_FIGURE, POD_TARGET};
 pub(crate) use clock::is_gap;
 pub(crate) use column::Scope;
 pub use column::{Column, PerExecutor, Signal, Subject};

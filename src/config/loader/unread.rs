@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::config::catalog::{Harm, STAGE_TYPES, StageType};
 use crate::config::section::Section;
+use crate::pipeline::POD_TARGET;
 
 /// A kind of contention. A detector's own are of two: those of its [`Harm`], and those in its input.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +30,15 @@ impl super::Loader<'_> {
             for kind in harm_kinds(strategy) {
                 answered.extend(detectors.iter().map(|name| (kind.clone(), name.clone())));
             }
+        }
+        let is_heard = |name| answered.contains(&(HarmKind::Performance, name));
+        let pods = self.all("pods").find(|pods| pods.get("figures") == Some(true));
+        if let Some(pods) = pods.filter(|_| !(is_heard(None) || is_heard(Some(POD_TARGET.into()))))
+        {
+            let message = format!("no strategy acts on what `{POD_TARGET}` finds in pods' figures");
+            let help =
+                "add it to the `inputs` of a strategy such as `ladder`, or write `figures = false`";
+            self.errors.add(pods.place_of("figures"), message, Some(help.into()));
         }
         for detector in self.all("detector") {
             let Some(name) = detector.get::<String>("name") else { continue };

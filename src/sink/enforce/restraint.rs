@@ -8,7 +8,8 @@ use crate::model::{Action, Limit, Resource, State, Time};
 pub(crate) enum Reprieve {
     Stopping,
     Starting,
-    /// It is serving an exec or a health probe. That is too brief to report, and its demotion stays.
+    /// It is serving an exec or a health probe. That is too brief to report, and only the limits that
+    /// could starve the caller are lifted.
     Called,
 }
 
@@ -35,7 +36,10 @@ impl Suspension {
             Action::Confine(it) if matches!(it.resource(), Resource::Disk | Resource::Memory) => {
                 true
             }
-            Action::Freeze | Action::Confine(_) => matches!(self, Self::Reprieved(_)),
+            Action::Freeze => matches!(self, Self::Reprieved(_)),
+            Action::Confine(_) => {
+                matches!(self, Self::Reprieved(Reprieve::Stopping | Reprieve::Starting))
+            }
             Action::Release => false,
         }
     }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::node::{BURSTABLE, GUARANTEED, Node, await_server, revocable};
 use super::server::Server;
 use crate::mesos::harm::{SOON, events, logged, outcome, presence};
+use crate::rig::Signal;
 use crate::scene::{assert_replays_equal, let_samples_pass};
 
 /// An HTTP server on loopback, which gives the same answer to every request.
@@ -40,6 +41,36 @@ impl Exporter {
     fn requests(&self) -> usize {
         self.requests.load(Ordering::Relaxed)
     }
+}
+
+pub(super) fn the_default_policy_reads_pods_figures_and_can_be_told_not_to(server: &Server) {
+    let (node, exporter) =
+        (Node::new(server, "defaulted"), Exporter::start("200 OK\r\n\r\nsold 5\n"));
+    let shop = node.run(server, "shop", GUARANTEED, |pod| {
+        pod["metadata"]["annotations"] = json!({
+            "slackwater/figure-port": exporter.port.to_string(),
+            "slackwater/figure-metric": "sold",
+            "slackwater/figure-at-least": "10",
+        });
+    });
+    server.ask(&format!("PATCH {}/status", shop.path), &json!({"status": {"podIP": "127.0.0.1"}}));
+    let write = |pods: &str| {
+        let policy = format!("{}\n[pods]\n{pods}", include_str!("../../../config/default.toml"));
+        std::fs::write(node.harm.path("policy.toml"), policy).unwrap();
+    };
+    write("");
+    let recording = node.harm.path("recording");
+    let sidecar = node.start(&["--record", &recording]);
+    logged(&sidecar, "pods.networks does not allow its address");
+    assert_eq!(exporter.requests(), 0);
+    write("networks = ['127.0.0.1/32']");
+    sidecar.signal(Signal::SIGHUP);
+    let harm = sidecar.wait_for(|it| it["detector"] == "pod_target", SOON);
+    assert_eq!(harm["value"], 2.0);
+    write("figures = false");
+    sidecar.signal(Signal::SIGHUP);
+    logged(&sidecar, "does not have pods.figures = true");
+    assert_replays_equal(&sidecar, &recording);
 }
 
 pub(super) fn a_pods_own_target_is_defended_and_nothing_else_is_fetched(server: &Server) {

@@ -73,19 +73,24 @@ pub(super) fn starting_exec_probes_and_stopping_get_through_a_throttle(server: &
     let began = Instant::now();
     let mut probe = TcpStream::connect(("127.0.0.1", port)).unwrap();
     probe.set_read_timeout(Some(TIMEOUT)).unwrap();
-    assert!(probe.read_exact(&mut [0; 2]).is_ok(), "{}", sidecar.transcript());
+    sidecar.eventually("the probe to be seen", TIMEOUT, || !is_throttled(&job));
     let probed = began.elapsed();
+    assert!(probe.read_exact(&mut [0; 2]).is_ok(), "{}", sidecar.transcript());
     drop(probe);
 
     await_throttle();
     let (began, container) = (Instant::now(), format!("{}/{}", job.place, "b".repeat(64)));
     let exec = node.sandbox.start(&container, Workload::DutyCycle { busy_ms: 1000, sleep_ms: 0 });
+    sidecar.eventually("the exec to be seen", TIMEOUT, || !is_throttled(&job));
+    eprint!(
+        "\n    the throttle gave way to a probe in {probed:.2?}, and to an exec in {:.2?}",
+        began.elapsed()
+    );
     let process = procfs::process::Process::new(exec.pid().cast_signed()).unwrap();
     sidecar.eventually("the exec to get 200 ms", TIMEOUT, || {
         process.schedstat().unwrap().sum_exec_runtime > 200_000_000
     });
     exec.signal(Signal::SIGKILL);
-    eprint!("\n    200 ms of work took a probe {probed:.2?} and an exec {:.2?}", began.elapsed());
 
     await_throttle();
     let state = |state: Value| {
