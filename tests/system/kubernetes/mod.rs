@@ -45,6 +45,7 @@ const ROUNDS: &[(&[&str], &str, &[Scenario])] = &[
         &["fixtures/released-manifests/account.yaml", "fixtures/released-manifests/daemonset.yaml"],
         "watch",
         scenarios![
+            describing::the_default_policy_reads_pods_figures_and_can_be_told_not_to,
             watching::pods_are_found_and_classed_and_nothing_is_changed,
             watching::the_pod_is_alive_but_not_ready_until_it_finds_a_workload,
         ],
