@@ -12,6 +12,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use anyhow::anyhow;
 use tracing::warn;
 
 use self::record::{Id, Record};
@@ -38,6 +39,12 @@ fn id_of((dir, knob): &Key) -> Option<Id> {
 pub(super) fn unset_value(dir: &Dir, file: &str) -> Option<&'static str> {
     let (_, value) = Setting::of(file)?;
     (dir.exists() && systemd::can_have(dir, file)).then_some(value)
+}
+
+/// Whoever writes a limit on memory has to reclaim what is above it, and that must not be PID 1.
+fn is_reclaiming(entry: &Entry) -> bool {
+    let limit = entry.ours.last().and_then(|limit| limit.parse::<u64>().ok());
+    entry.file.file.starts_with("memory.") && entry.dir().number("memory.current") > limit
 }
 
 #[derive(Debug)]
@@ -71,7 +78,9 @@ impl Queue {
         };
         let (id, wanted, asked_at) = (id.clone(), task.wanted.clone(), task.asked_at);
         drop(tasks);
+        let is_early = wanted.as_ref().is_some_and(is_reclaiming);
         let outcome = match &wanted {
+            Some(_) if is_early => Err(anyhow!("its memory is still being reclaimed")),
             Some(entry) => Record::set(&id, entry, state_dir),
             None => Record::undo(&id),
         };
@@ -83,7 +92,7 @@ impl Queue {
                 let verb = if wanted.is_some() { "set" } else { "undo" };
                 let why =
                     format!("cannot {verb} {} of {}: {error}", id.1.properties()[0].1, id.0.0);
-                if task.failure.is_none() {
+                if task.failure.is_none() && !is_early {
                     warn!("{}; that is tried again", Text(&why));
                 }
                 (task.tried_at, task.failure) = (Some(Instant::now()), Some(why));

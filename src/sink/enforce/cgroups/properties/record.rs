@@ -188,31 +188,35 @@ impl Record {
 
     pub(super) fn undo(id: &Id) -> anyhow::Result<()> {
         let Some(mut record) = Self::load(id)? else { return Ok(()) };
-        let mut unit = Loaded::find(&id.0)?;
+        let unit = Loaded::find(&id.0)?;
         record.cede()?;
-        let mut was_edited = false;
-        if let Some(unit) = &mut unit {
-            let mut originals = Vec::new();
-            for (name, saved) in &record.properties {
-                // With no drop-in it may be a new unit of the same name, or a reverted one.
-                if saved.drop_in.exists() || unit.get(name)? == saved.ours {
-                    originals.push((name.clone(), saved.original.clone()));
-                }
-            }
-            if !originals.is_empty() {
-                let (loaded_at, files) = unit.own_files()?;
-                was_edited = loaded_at != record.loaded.0 && files != record.loaded.1;
-                record.expect_rewrite()?;
-                unit.set(&originals)?;
-            }
+        if let Some(mut unit) = unit {
+            record.reset(&mut unit)?;
         }
         record.properties.values().try_for_each(|it| it.drop_in.put_back())?;
         record.properties.clear();
-        record.store()?;
-        // The owner has edited the unit and reloaded, and our drop-in hid what that may have changed.
-        match unit.filter(|_| was_edited) {
-            Some(mut unit) => Ok(unit.bus.call("Reload", &())?),
-            None => Ok(()),
+        Ok(record.store()?)
+    }
+
+    /// Has systemd go by the owner's values again.
+    fn reset(&mut self, unit: &mut Loaded<'_>) -> anyhow::Result<()> {
+        let mut originals = Vec::new();
+        for (name, saved) in &self.properties {
+            // With no drop-in it may be a new unit of the same name, or a reverted one.
+            if saved.drop_in.exists() || unit.get(name)? == saved.ours {
+                originals.push((name.clone(), saved.original.clone()));
+            }
         }
+        if originals.is_empty() {
+            return Ok(());
+        }
+        let (loaded_at, files) = unit.own_files()?;
+        self.expect_rewrite()?;
+        if loaded_at == self.loaded.0 || files == self.loaded.1 {
+            return Ok(unit.set(&originals)?);
+        }
+        // The owner has edited the unit and reloaded, and our drop-in hides what the values are now.
+        self.properties.values().try_for_each(|it| it.drop_in.put_back())?;
+        Ok(unit.bus.call("Reload", &())?)
     }
 }

@@ -1,6 +1,4 @@
 //! Which properties of a unit stand for which of its cgroup's files.
-//!
-//! `memory.high` has none here, since its writer does the reclaiming and that would be PID 1.
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +22,8 @@ pub(super) enum Setting {
     Weight,
     Quota,
     Cpus,
+    MemoryHigh,
+    MemoryMax,
     /// Only the controller. systemd leaves alone the rules in `io.max` that are not its own, and would
     /// copy ours into the drop-in of an owner who adds one.
     Io,
@@ -37,6 +37,8 @@ impl Setting {
             "cpu.weight" => Some((Self::Weight, "100")),
             "cpu.max" => Some((Self::Quota, "max 100000")),
             "cpuset.cpus" => Some((Self::Cpus, "inherited")),
+            "memory.high" => Some((Self::MemoryHigh, "max")),
+            "memory.max" => Some((Self::MemoryMax, "max")),
             "io.max" => Some((Self::Io, "none")),
             _ => None,
         }
@@ -50,6 +52,8 @@ impl Setting {
                 &[("CPUQuotaPerSecUSec", "CPUQuota"), ("CPUQuotaPeriodUSec", "CPUQuotaPeriodSec")]
             }
             Self::Cpus => &[("AllowedCPUs", "AllowedCPUs")],
+            Self::MemoryHigh => &[("MemoryHigh", "MemoryHigh")],
+            Self::MemoryMax => &[("MemoryMax", "MemoryMax")],
             Self::Io => &[("IOAccounting", "IOAccounting")],
         }
     }
@@ -58,7 +62,9 @@ impl Setting {
     pub(super) fn values(self, file: &str, text: &str) -> Option<Vec<Value>> {
         Some(match self {
             Self::Weight if file == "cpu.idle" => vec![IDLE],
-            Self::Weight => vec![Value::Number(text.parse().ok()?)],
+            Self::Weight | Self::MemoryHigh | Self::MemoryMax => {
+                vec![Value::Number(text.parse().ok()?)]
+            }
             Self::Quota => {
                 let Quota { runtime, period } = Quota::parse(text)?;
                 // systemd rounds down on the way back.
