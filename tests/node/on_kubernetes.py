@@ -223,9 +223,11 @@ def a_label_chooses_the_mode_and_one_object_pauses_the_fleet(node: Node) -> None
     until("throttle without the label", node.is_throttled)
 
     node.set_policy("[[strategy]]\ntype = 'nonsense'")
-    until("Event", lambda: node.events("slackwater-policy", "PolicyRefused"))
-    throughout(3, "the old policy", node.is_throttled)
-    node.set_policy(THROTTLING)
+    try:
+        until("Event", lambda: node.events("slackwater-policy", "PolicyRefused"))
+        throughout(3, "the old policy", node.is_throttled)
+    finally:
+        node.set_policy(THROTTLING)
     equal([it["restartCount"] for it in node.sidecars()[0]["status"]["containerStatuses"]], [0])
 
 
@@ -242,8 +244,8 @@ def an_eviction_that_is_refused_spends_no_kill_budget(node: Node) -> None:
 
 @case
 def memory_is_judged_at_the_pods_limit_and_its_kill_waits_for_no_grace_period(node: Node) -> None:
-    short = '[[detector]]\nname = "short"\ntype = "low_memory"\nmin_available = 0.3\n'
-    node.enforce(policy("shop", short + '[[strategy]]\nname = "free"\ntype = "largest_memory"\n'))
+    short = '[source]\ninterval = "200ms"\n[[detector]]\nname = "short"\ntype = "low_memory"\nmin_available = 0.3\n'
+    node.enforce(short + '[[strategy]]\nname = "free"\ntype = "largest_memory"\n')
     # Most of what is allocatable, and a third of the guest's memory.
     node.start("job", "sleep 10; dd if=/dev/zero of=/dev/null bs=600M; sleep 999999", grace=3600)
     assert "kubepods" in until("eviction", lambda: node.events("job", "Evicting"))[0]

@@ -100,31 +100,6 @@ case = group("systemd", scene)
 
 
 @case
-def the_docs_lead_from_apt_install_to_a_measured_slowdown_and_a_kill(host: Host) -> None:
-    def follow(block: str) -> str:
-        return host.sh('sudo() { "$@"; }\n' + block.replace("deploy/build-deb\n", ""))
-
-    host.sh(f"test -e {host.rig.package}; dpkg --purge slackwater")
-    follow(documented("systemd.md", "Install")[0])
-    start, measure, enforce, hog = documented("systemd.md", "Try it")
-    assert "batch.slice/job.service: revocable" in follow(start)
-    follow(measure)
-
-    def slowdown() -> Any:
-        found = host.executor("system.slice/web.service").get("slowdown", {})
-        return found if found.get("low", 0) > 0 else None
-
-    print("  slowdown:", until("measured slowdown", slowdown, 600))
-    follow(enforce)
-    follow(hog)
-    until("kill", lambda: "done        kill batch.slice/hog.service" in host.log(), 300)
-    equal(host.show("Result", "hog"), "signal")
-    equal(host.show("ActiveState", "web"), "active")
-    host.sh("apt-get --yes purge slackwater")
-    equal(host.guest.leftovers(), "")
-
-
-@case
 def a_limit_is_a_runtime_property_that_outlasts_a_reload_and_leaves_nothing(host: Host) -> None:
     host.throttle()
     equal(host.show("CPUQuotaPerSecUSec"), "100ms")
@@ -324,3 +299,28 @@ def a_backslash_in_the_options_survives(host: Host) -> None:
     host.rig.set_harm(True)
     host.await_quota(TENTH, r"a\x2db.slice/job.service")
     host.stop_cleanly()
+
+
+@case
+def the_docs_lead_from_apt_install_to_a_measured_slowdown_and_a_kill(host: Host) -> None:
+    def follow(block: str) -> str:
+        return host.sh('sudo() { "$@"; }\n' + block.replace("deploy/build-deb\n", ""))
+
+    host.sh(f"test -e {host.rig.package}; dpkg --purge slackwater")
+    follow(documented("systemd.md", "Install")[0])
+    start, measure, enforce, hog = documented("systemd.md", "Try it")
+    assert "batch.slice/job.service: revocable" in follow(start)
+    follow(measure)
+
+    def slowdown() -> Any:
+        found = host.executor("system.slice/web.service").get("slowdown", {})
+        return found if found.get("low", 0) > 0 else None
+
+    print("  slowdown:", until("measured slowdown", slowdown, 600))
+    follow(enforce)
+    follow(hog)
+    until("kill", lambda: "done        kill batch.slice/hog.service" in host.log(), 300)
+    equal(host.show("Result", "hog"), "signal")
+    equal(host.show("ActiveState", "web"), "active")
+    host.sh("apt-get --yes purge slackwater")
+    equal(host.guest.leftovers(), "")
