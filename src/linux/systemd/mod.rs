@@ -76,7 +76,7 @@ pub(crate) fn can_have(dir: &Dir, file: &str) -> bool {
 /// Whether systemd is stuck on a command that it has begun to start in `cgroup`. Version 257
 /// does nothing else until its child has called `exec`, which in a frozen cgroup is never.
 pub(crate) fn is_stuck_on(host: &Host, cgroup: &Cgroup) -> bool {
-    let stat = |pid: i32| Stat::from_read(host.proc_text(&format!("{pid}/stat"))?.as_bytes()).ok();
+    let stat = |pid: i32| Stat::from_read(host.proc_text(format!("{pid}/stat"))?.as_bytes()).ok();
     let Some(manager) = stat(1).filter(|manager| manager.state == 'D') else { return false };
     let mut all = cgroup.processes(host).unwrap_or_default().into_iter().filter_map(stat);
     all.any(|it| it.ppid == manager.pid && it.comm == manager.comm)
