@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::Misuse;
 use crate::config::HostSettings;
 use crate::linux::{Host, namespace};
-use crate::model::Text;
+use crate::model::{ApiHealth, Text};
 use crate::pipeline::{Mode, Tick};
 use crate::sink::enforce::DemoteWith;
 use crate::sink::evict::{Evictions, Evictor};
@@ -47,6 +47,8 @@ pub(crate) struct KubernetesOptions {
     pub(crate) node: String,
     /// The namespace of the fleet's ConfigMaps and Leases.
     pub(crate) fleet: Option<String>,
+    /// The watch of the node, where the fleet has started it.
+    pub(crate) nodes: Option<kubernetes::Nodes>,
     pub(crate) kubeconfig: Option<PathBuf>,
     pub(crate) publish_every: Duration,
     pub(crate) cgroup_root: String,
@@ -59,12 +61,17 @@ pub(super) struct Orchestrator {
     /// Only an enforcing sidecar has one.
     #[cfg(feature = "kubernetes")]
     publisher: Option<(Publisher, OfferLease)>,
+    #[cfg(feature = "kubernetes")]
+    freshness: Option<kubernetes::Freshnesses>,
 }
 
-/// Comes before any thread that reads cgroups. Where it fails and matters, the host's check says so.
+/// Comes before any thread that reads cgroups.
 pub(crate) fn join_hosts_cgroups() {
-    if let Ok(true) = namespace::join_hosts_cgroups() {
-        info!("left the container's cgroup namespace for the host's");
+    let is_needed = || Host::discover(Path::new("/proc")).is_ok_and(|it| it.is_seen_from_within());
+    match namespace::join_hosts_cgroups() {
+        Ok(true) => info!("left the container's cgroup namespace for the host's"),
+        Err(error) if is_needed() => warn!("{error}"),
+        Ok(false) | Err(_) => {}
     }
 }
 
@@ -131,12 +138,19 @@ impl Platform {
             }
             #[cfg(feature = "kubernetes")]
             Platform::Kubernetes(options) => {
-                let KubernetesOptions { node, fleet, kubeconfig, publish_every, cgroup_root } =
-                    options;
+                let KubernetesOptions {
+                    node,
+                    fleet,
+                    nodes,
+                    kubeconfig,
+                    publish_every,
+                    cgroup_root,
+                } = options;
                 let client = kubernetes::connect(kubeconfig.as_deref()).map_err(Misuse)?;
-                let (listings, claims) =
+                let (listings, claims, freshness) =
                     kubernetes::watch_pods(client.clone(), node, state_dir.map(Path::to_owned));
-                let nodes = kubernetes::watch_node(client.clone(), node);
+                let nodes =
+                    nodes.clone().unwrap_or_else(|| kubernetes::watch_node(client.clone(), node));
                 let allocatable = kubernetes::allocatable(nodes.clone());
                 let offer = OfferLease::new(&client, node, fleet.as_deref());
                 let publisher = (mode == Mode::Enforcing).then(|| {
@@ -146,7 +160,7 @@ impl Platform {
                     Orchestrator::new(listings, Layout::Pods, cgroup_root, PodEvictor(client));
                 plain.workloads.share(allocatable);
                 plain.workloads.configure(settings.pods.clone());
-                Ok(Some(Orchestrator { publisher, ..plain }))
+                Ok(Some(Orchestrator { publisher, freshness: Some(freshness), ..plain }))
             }
         }
     }
@@ -164,7 +178,17 @@ impl Orchestrator {
             evictions: Evictions::new(Box::new(evictor)),
             #[cfg(feature = "kubernetes")]
             publisher: None,
+            #[cfg(feature = "kubernetes")]
+            freshness: None,
         }
+    }
+
+    pub(super) fn api_health(&self) -> Option<ApiHealth> {
+        #[cfg(feature = "kubernetes")]
+        if let Some(freshness) = &self.freshness {
+            return Some(freshness.borrow().health(std::time::SystemTime::now()));
+        }
+        None
     }
 
     /// Tells the cluster of a tick, where it can be told.

@@ -5,9 +5,11 @@
 mod admission;
 mod calls;
 mod chart;
+mod describing;
 mod evicting;
 mod fleet;
 mod node;
+mod pods;
 mod publishing;
 mod server;
 mod watching;
@@ -21,7 +23,11 @@ use self::server::Server;
 use crate::case::cases;
 use crate::rig::Sandbox;
 
-cases![Host: every_scenario_holds_against_a_real_api_server, OnRequest: each_node_makes_few_calls];
+cases![
+    Host: every_scenario_holds_against_a_real_api_server,
+    OnRequest: the_charts_slow_scenarios_hold,
+    OnRequest: each_node_makes_few_calls,
+];
 
 /// Narrows the scenarios to those whose names contain a part of its value, split at commas.
 const FILTER_VARIABLE: &str = "SLACKWATER_SCENARIO";
@@ -39,6 +45,7 @@ const ROUNDS: &[(&[&str], &str, &[Scenario])] = &[
         &["fixtures/released-manifests/account.yaml", "fixtures/released-manifests/daemonset.yaml"],
         "watch",
         scenarios![
+            describing::the_default_policy_reads_pods_figures_and_can_be_told_not_to,
             watching::pods_are_found_and_classed_and_nothing_is_changed,
             watching::the_pod_is_alive_but_not_ready_until_it_finds_a_workload,
         ],
@@ -52,6 +59,12 @@ const ROUNDS: &[(&[&str], &str, &[Scenario])] = &[
             evicting::a_disruption_budget_holds_and_one_pod_goes_at_a_time,
             publishing::slack_is_published_and_never_below_what_pods_hold,
             publishing::the_account_may_do_no_more_than_it_needs,
+            pods::only_production_is_a_victim_and_a_best_effort_job_is_not_demoted,
+            pods::starting_exec_probes_and_stopping_get_through_a_throttle,
+            pods::a_shortage_at_the_limit_of_all_pods_is_met_without_a_grace_period,
+            pods::a_refusal_costs_no_kill_and_a_restart_gives_none_back,
+            pods::slack_comes_from_what_is_allocatable_and_a_pod_is_held_to_its_part,
+            describing::a_pods_own_target_is_defended_and_nothing_else_is_fetched,
         ],
     ),
     (&[], "get", scenarios![evicting::protection_outlasts_the_api_server]),
@@ -62,7 +75,6 @@ type ChartScenario = (&'static str, fn(&Chart<'_>));
 /// These follow, on the chart. The pause and the policy reach every node, so each has a round.
 const CHART_ROUNDS: &[&[ChartScenario]] = &[
     scenarios![
-        chart::bad_values_are_refused_and_monitoring_has_one_source,
         admission::a_pod_that_asks_for_slack_must_be_revocable,
         admission::the_account_is_confined_to_its_node_and_to_revocable_pods,
         fleet::a_label_changes_the_mode_in_place,
@@ -72,6 +84,13 @@ const CHART_ROUNDS: &[&[ChartScenario]] = &[
     ],
     scenarios![fleet::one_object_pauses_the_fleet],
     scenarios![fleet::a_changed_policy_is_loaded_and_a_bad_one_never],
+];
+
+const SLOW_CHART_ROUNDS: &[&[ChartScenario]] = &[
+    scenarios![
+        chart::bad_values_are_refused_and_monitoring_has_one_source,
+        fleet::a_restart_without_the_api_server_keeps_the_mode_and_says_so,
+    ],
     scenarios![chart::an_upgrade_keeps_the_mode_and_the_policy_and_can_be_rolled_back],
     scenarios![chart::an_uninstall_leaves_nothing_behind],
 ];
@@ -105,7 +124,22 @@ fn every_scenario_holds_against_a_real_api_server() {
         server.await_right(right);
         results.extend(run_round(scenarios, server));
     }
+    finish_on_the_chart(server, CHART_ROUNDS, results);
+}
+
+fn the_charts_slow_scenarios_hold() {
+    let _controllers = Sandbox::new();
+    finish_on_the_chart(&Server::start(), SLOW_CHART_ROUNDS, Vec::new());
+}
+
+fn finish_on_the_chart(
+    server: &Server,
+    rounds: &[&[ChartScenario]],
+    mut results: Vec<(&str, bool)>,
+) {
+    let began = Instant::now();
     let chart = Chart::install(server);
-    results.extend(CHART_ROUNDS.iter().flat_map(|scenarios| run_round(scenarios, &chart)));
+    results.extend(rounds.iter().flat_map(|scenarios| run_round(scenarios, &chart)));
+    eprint!("\n    the chart in all: {:.1?}", began.elapsed());
     assert!(!results.is_empty() && results.iter().all(|(_, has_held)| *has_held), "{results:#?}");
 }

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::hint::black_box;
 use std::io::{self, Read, Write};
+use std::net::TcpListener;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::thread::{self, sleep};
@@ -47,6 +48,15 @@ pub(super) fn perform(workload: Workload) {
             reply();
             serves.then(|| out.write_all(b"x"));
             while back.read_exact(&mut [0]).and_then(|()| out.write_all(b"x")).is_ok() {}
+        }
+        Workload::AnswerWhileBusy { threads, port, busy_ms } => {
+            let listener = TcpListener::bind(("127.0.0.1", port)).expect("a free port");
+            spin_in_background(threads);
+            reply();
+            for mut stream in listener.incoming().flatten() {
+                use_cpu(Duration::from_millis(busy_ms));
+                let _ = stream.write_all(b"ok");
+            }
         }
         Workload::Fork => keep_forking(),
         Workload::MarkOnSigterm { marker, threads } => {
