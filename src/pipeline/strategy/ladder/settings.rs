@@ -35,7 +35,7 @@ settings! {
         budget: Share = Share(0.05),
         /// The same for the executors that match a glob. Of several matches the least counts. It overrules a pod's annotation.
         budget_for: Option<BudgetsByGlob> = None,
-        /// The share of the time for which a guilty job's limit lets production wait for a CPU. It is far
+        /// The `cpu_stall` that a guilty job's limit leaves to production. It is far
         /// below the budget, since a little waiting does much to a tail latency.
         max_wait: Share = Share(0.0025),
         /// The share of revocable work that may go on audits, and on searches that convict nobody.
