@@ -32,12 +32,13 @@ pub(super) fn mode_of(label: Option<&str>, default: Mode) -> Result<Mode, String
 }
 
 /// Keeps the wanted mode before it takes the new policy. It never acts on a policy that the operator
-/// did not give: with no good one it observes, under the empty text. The error is that text's.
+/// did not give: with no good one it observes, under `fallback`.
 pub(super) fn choose<C, E: std::fmt::Display>(
     wanted: Result<Mode, String>,
     new: Result<String, String>,
     kept: Option<&str>,
     load: impl Fn(Mode, &str) -> Result<C, E>,
+    fallback: impl FnOnce() -> Result<C, E>,
 ) -> Result<Choice<C>, E> {
     let checked = |mode, text: &str| load(mode, text).map_err(|error| format!("{error:#}"));
     let in_mode = |mode| {
@@ -57,7 +58,7 @@ pub(super) fn choose<C, E: std::fmt::Display>(
         Ok(choice) => Ok(Choice { mode_fault: Some(fault), ..choice }),
         Err(fault) => Ok(Choice {
             mode: Mode::Observing,
-            config: load(Mode::Observing, "")?,
+            config: fallback()?,
             policy: None,
             policy_fault: Some(fault),
             mode_fault: wanted.err(),
@@ -76,7 +77,10 @@ mod tests {
             (_, "bad") | (Measuring, "no audits") => Err("no good"),
             _ => Ok(text.to_owned()),
         };
-        let it = choose(mode_of(Some(label), Enforcing), Ok(new.into()), kept, load).unwrap();
+        let it = choose(mode_of(Some(label), Enforcing), Ok(new.into()), kept, load, || {
+            Ok(String::new())
+        })
+        .unwrap();
         (it.mode, it.config, [it.mode_fault.is_some(), it.policy_fault.is_some()])
     }
 

@@ -92,6 +92,14 @@ fn load(options: &Options, mode: Mode, toml: &str) -> anyhow::Result<Config> {
     Ok(config)
 }
 
+/// Without the command line's overrides, which may name stages that only the operator's policy has.
+fn fallback(options: &Options) -> anyhow::Result<Config> {
+    let mut config = Config::preset("default")?;
+    config.settings.source.production.extend_from_slice(&options.production);
+    options.platform.adapt(&mut config.settings)?;
+    Ok(config)
+}
+
 fn policy_text(rollout: &Rollout) -> Result<String, String> {
     let map = rollout.maps.policy.as_ref().ok_or(format!("there is no ConfigMap {POLICY}"))?;
     let bytes = map.bytes.as_ref().ok_or(format!("{POLICY} has no key {POLICY_KEY}"))?;
@@ -147,7 +155,13 @@ impl Fleet {
         };
         let wanted = mode_of(self.saved.label.as_deref(), self.default_mode);
         let kept = self.saved.policy.as_deref();
-        let choice = choose(wanted, new, kept, |mode, toml| load(options, mode, toml))?;
+        let choice = choose(
+            wanted,
+            new,
+            kept,
+            |mode, toml| load(options, mode, toml),
+            || fallback(options),
+        )?;
         if let Some(rollout) = &rollout {
             self.announce(rollout, &choice);
         }

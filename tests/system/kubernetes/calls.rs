@@ -59,14 +59,11 @@ pub(super) fn count() {
     let sidecars = nodes.each_ref().map(|node| {
         chart.run("containers", node, |command| {
             command.args(["--output=json", "--cgroup-root", &node.sandbox.id("")]);
-            command.args([
-                "--set=evict.min_severity=0",
-                "--set=source.interval=200ms",
-                "--set=source.sweep_interval=1s",
-            ]);
+            command.args(["--set=source.interval=200ms", "--set=source.sweep_interval=1s"]);
         })
     });
     sleep(START);
+    assert!(chart.has_lease("contended"), "{}", sidecars[2].stderr());
     let (at_start, began) = (nodes.each_ref().map(|node| calls(server, node)), Instant::now());
     let mut evictions = 0;
     while began.elapsed() < WINDOW {

@@ -174,6 +174,16 @@ pub(super) fn a_restart_without_the_api_server_keeps_the_mode_and_says_so(chart:
     await_server(&sidecar, "its age", || matches!(health(&sidecar), [Some(0.0), Some(7.0..)]));
 }
 
+pub(super) fn a_node_that_hears_late_observes_until_it_does(chart: &Chart<'_>) {
+    let (node, job) = busy_node(chart, "late", "api");
+    chart.server.ask("DELETE /api/v1/nodes/late", &Value::Null);
+    let sidecar = chart.sidecar(&node, |_| ());
+    logged(&sidecar, "observing only");
+    chart.server.ask("POST /api/v1/nodes", &json!({"metadata": {"name": "late"}}));
+    await_enforcing(chart, &sidecar, &node, &job);
+    assert!(sidecar.stop().success(), "{}", sidecar.transcript());
+}
+
 pub(super) fn one_object_pauses_the_fleet(chart: &Chart<'_>) {
     let [(node, job), (other, _)] =
         ["pausing", "paused-by-hand"].map(|it| busy_node(chart, it, "web"));
@@ -239,7 +249,9 @@ pub(super) fn a_changed_policy_is_loaded_and_a_bad_one_never(chart: &Chart<'_>) 
     assert!(message.contains("max_kils") && !message.contains("hunter2"), "{message}");
     assert_eq!(event["involvedObject"]["name"], "slackwater-policy");
 
-    let newcomers = chart.sidecar(&newcomer, |_| ());
+    let newcomers = chart.sidecar(&newcomer, |command| {
+        command.arg("--set=evict.min_severity=1");
+    });
     logged(&newcomers, "observing only");
     chart.set_policy(&good);
     await_enforcing(chart, &newcomers, &newcomer, &new_job);

@@ -72,7 +72,7 @@ const ROUNDS: &[(&[&str], &str, &[Scenario])] = &[
 
 type ChartScenario = (&'static str, fn(&Chart<'_>));
 
-/// These follow, on the chart. The pause and the policy reach every node, so each has a round.
+/// These follow, on the chart. What reaches every node, as the pause does, has a round to itself.
 const CHART_ROUNDS: &[&[ChartScenario]] = &[
     scenarios![
         admission::a_pod_that_asks_for_slack_must_be_revocable,
@@ -83,14 +83,15 @@ const CHART_ROUNDS: &[&[ChartScenario]] = &[
         fleet::it_enforces_from_a_private_cgroup_namespace,
     ],
     scenarios![fleet::one_object_pauses_the_fleet],
-    scenarios![fleet::a_changed_policy_is_loaded_and_a_bad_one_never],
 ];
 
 const SLOW_CHART_ROUNDS: &[&[ChartScenario]] = &[
     scenarios![
         chart::bad_values_are_refused_and_monitoring_has_one_source,
         fleet::a_restart_without_the_api_server_keeps_the_mode_and_says_so,
+        fleet::a_node_that_hears_late_observes_until_it_does,
     ],
+    scenarios![fleet::a_changed_policy_is_loaded_and_a_bad_one_never],
     scenarios![chart::an_upgrade_keeps_the_mode_and_the_policy_and_can_be_rolled_back],
     scenarios![chart::an_uninstall_leaves_nothing_behind],
 ];
