@@ -19,10 +19,9 @@ use crate::http::root_cause;
 use crate::model::{Backoff, Text};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// Each watch is a call, so it lasts nearly as long as the client library allows.
+/// Each watch is a call, so it lasts nearly as long as the client library allows. Only a
+/// longer silence is a dead connection: the server sends no bookmarks while a kind is at rest.
 const WATCH_SECS: u32 = 290;
-/// The server sends a bookmark each minute, so a longer silence is a dead connection.
-const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 const RELIST: Backoff =
     Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(15) };
 /// A right that the account lacks is seldom granted soon.
@@ -108,7 +107,7 @@ pub(crate) fn connect(kubeconfig: Option<&Path>) -> Result<Client, String> {
     // The client would repeat a refused eviction by itself, when the harm may be over.
     config.default_retry = false;
     config.connect_timeout = Some(CALL_TIMEOUT);
-    config.read_timeout = Some(LONGEST_SILENCE);
+    config.read_timeout = Some(Duration::from_secs(WATCH_SECS.into()) + CALL_TIMEOUT);
     Client::try_from(config).map_err(|error| unusable(&root_cause(&error)))
 }
 
