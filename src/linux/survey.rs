@@ -334,6 +334,7 @@ mod tests {
     fn no_limit_is_claimed_for_a_slice_whose_controller_nobody_can_turn_on() {
         let fixture = Fixture::new(true);
         fixture.populate("batch.slice/job.service", 11);
+        fixture.set("", "cgroup.controllers", "cpuset cpu memory");
         let host = fixture.host();
         let enabled = |controllers| {
             fixture.set("batch.slice", "cgroup.subtree_control", controllers);
