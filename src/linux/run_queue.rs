@@ -84,6 +84,8 @@ pub(crate) struct RunQueueMeter {
     /// The demand of all at that scan, as a multiple of theirs.
     scale: f64,
     pub(crate) is_wide: bool,
+    /// Where the threads that had run by then may do so.
+    pub(crate) allowed: CpuSet,
     cpus: usize,
 }
 
@@ -117,7 +119,8 @@ impl RunQueueMeter {
         let mut busy: Vec<_> = self.scanned.iter().map(demand).filter(|it| it.0 > 0.0).collect();
         // Those that ran last are the likeliest to run next, so a stretch of rest changes nothing.
         if !busy.is_empty() {
-            self.cpus = busy.iter().filter_map(|it| affinity::of(it.1)).collect::<CpuSet>().len();
+            self.allowed = busy.iter().filter_map(|it| affinity::of(it.1)).collect();
+            self.cpus = self.allowed.len();
             busy.sort_by(|a, b| b.0.total_cmp(&a.0));
             let mut covered = 0.0;
             self.followed.clear();

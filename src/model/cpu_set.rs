@@ -32,6 +32,10 @@ impl CpuSet {
         self == Self::default()
     }
 
+    pub(crate) fn contains(&self, cpu: usize) -> bool {
+        self.0.get(cpu / 64).is_some_and(|word| word >> (cpu % 64) & 1 == 1)
+    }
+
     pub(crate) fn overlaps(self, other: Self) -> bool {
         !(self & other).is_empty()
     }

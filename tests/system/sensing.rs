@@ -71,7 +71,7 @@ impl Observer {
         all("arrivals").map(of).collect()
     }
 
-    /// Stops the sidecar, and gives the mean `cpu_stall` of each executor named.
+    /// Stops the sidecar, and gives the median `cpu_stall` of each executor named.
     pub(crate) fn stalls<const N: usize>(&self, ids: [String; N]) -> [Option<f64>; N] {
         assert!(self.sidecar.stop().success(), "{}", self.sidecar.transcript());
         let replay = slackwater(["replay", &self.recording, "--ticks", "--output", "json"]).stdout;
@@ -80,8 +80,10 @@ impl Observer {
         let executors = || ticks.iter().filter_map(|tick| tick["executors"].as_array()).flatten();
         ids.map(|id| {
             let own = executors().filter(|it| it["executor"]["executor_id"] == id);
-            let values = Vec::from_iter(own.filter_map(|it| it["signals"]["cpu_stall"].as_f64()));
-            (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+            let mut values =
+                Vec::from_iter(own.filter_map(|it| it["signals"]["cpu_stall"].as_f64()));
+            values.sort_by(f64::total_cmp);
+            values.get(values.len() / 2).copied()
         })
     }
 

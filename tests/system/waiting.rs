@@ -19,6 +19,7 @@ cases![
     Host: a_services_short_lived_children_are_not_others,
     Host: the_containers_of_a_pod_are_not_others_to_each_other,
     Host: a_container_at_its_own_quota_hides_no_other_of_its_pod,
+    Host: a_wait_for_the_sidecar_itself_is_no_stall,
     Host: a_wait_that_outlasts_several_samples_is_seen_while_it_lasts,
     Host: a_watched_service_keeps_nine_tenths_of_its_twins_pressure,
 ];
@@ -133,6 +134,20 @@ fn the_containers_of_a_pod_are_not_others_to_each_other() {
         sandbox.cgroup(name).set_quota(Quota::of_cpus(2.0));
     }
     assert_near(beside_a_hog(&sandbox), 0.5);
+}
+
+fn a_wait_for_the_sidecar_itself_is_no_stall() {
+    let (_out_of_the_way, sandbox) = (Pinned::to(1), Sandbox::new());
+    sandbox.start_on(0, "prod/web", SPIN);
+    (0..20).for_each(|number| drop(sandbox.start(&format!("prod/{number}"), Workload::Sleep)));
+    let observer = Observer::start(&sandbox, &[EVERY_SAMPLE, QUICK_SWEEPS, "source.interval=10ms"]);
+    observer.await_sweeps(1);
+    let (before, began) = (pressure_us(&sandbox, "prod/web"), Instant::now());
+    observer.await_sweeps(3);
+    let waited = (pressure_us(&sandbox, "prod/web") - before) / began.elapsed().as_micros() as f64;
+    let [stall] = observer.stalls([sandbox.id("prod/web")]);
+    println!("it waited for {waited:.3} of the time, and its stall is {stall:?}");
+    assert!(waited > 0.01 && stall.is_some_and(|stall| stall < waited / 2.0));
 }
 
 fn a_wait_that_outlasts_several_samples_is_seen_while_it_lasts() {

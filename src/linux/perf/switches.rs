@@ -49,7 +49,8 @@ impl Budget {
     fn new(cpus: usize, cadence: Cadence) -> Self {
         let per_second = RATE_OF_A_CPU.min(RATE_OF_THE_HOST / cpus.max(1) as f64);
         // Every window has a burst.
-        let gap = (BURST_GAP_A_CPU * cpus as u32).min(cadence.window.mul_f64(0.75));
+        let gap =
+            (BURST_GAP_A_CPU * cpus as u32).clamp(cadence.window / 5, cadence.window.mul_f64(0.75));
         Self { per_second, gap, most: 1.25 * per_second * (gap + cadence.step).as_secs_f64() }
     }
 
@@ -155,7 +156,7 @@ impl SwitchSampler {
         let new = cpus - self.cpus.keys().copied().collect();
         let types = if new.is_empty() { Vec::new() } else { core_types(Path::new(SYS)) };
         let open = |number| {
-            let own = types.iter().position(|(_, cpus)| cpus.iter().any(|cpu| cpu == number));
+            let own = types.iter().position(|(_, cpus)| cpus.contains(number));
             let mut cpu = Cpu {
                 group: Group::open(number, own.map(|own| types[own].0), &self.recipe)?,
                 core_type: own.unwrap_or(0).min(CORE_TYPES - 1),
@@ -209,7 +210,7 @@ impl SwitchSampler {
             if is_dead && self.revived.replace(now).is_none() {
                 warn!("CPU {number} counts nothing: it has been offline, or another program holds its PMU");
             }
-            !is_dead && online.iter().any(|cpu| cpu == number)
+            !is_dead && online.contains(number)
         });
         // One that cannot be opened is a gap in the next window, and is then tried again.
         let _ = self.open(online);
@@ -240,7 +241,7 @@ mod tests {
 
     #[test]
     fn a_calm_cpu_is_sampled_throughout_and_a_storm_within_the_budget() {
-        assert_eq!(sampled(2, 1000.0), 10_000.0);
+        assert_eq!(sampled(2, 1000.0), 41.0 * 240.0);
         assert!((0.9..1.05).contains(&(sampled(2, 1e6) / 10.0 / RATE_OF_A_CPU)));
         assert!((0.9..1.05).contains(&(128.0 * sampled(128, 1e6) / 10.0 / RATE_OF_THE_HOST)));
     }

@@ -39,6 +39,7 @@ use self::polling::{Pass, Polling};
 use self::reader::Round;
 use self::scan::Scan;
 pub(crate) use self::settings::{AllocationRule, SourceSettings};
+use self::waiting::SidecarUse;
 use super::{Clock, Source};
 use crate::linux::selection::{Registration, Selection};
 use crate::linux::{Cgroup, DescriptorBudget, Host, Machine, TreeWatch, descriptors};
@@ -84,6 +85,7 @@ pub(crate) struct CgroupSource {
     perf: PerfCounters,
     /// Without scheduler statistics pressure is all that shows waiting, and is read whatever that erases.
     spares_pressure: bool,
+    own: SidecarUse,
     clock: Clock,
 }
 
@@ -120,6 +122,7 @@ impl CgroupSource {
             budget: DescriptorBudget::of(descriptors::limit() / 4),
             perf: PerfCounters::default(),
             spares_pressure: false,
+            own: SidecarUse::default(),
             clock: Clock::start(),
         };
         source.configure(settings, allocations, needs);
@@ -323,6 +326,7 @@ impl CgroupSource {
             budget: &self.budget,
             is_sweep,
             spares_pressure: self.spares_pressure,
+            own: self.own,
             online_cpus: self.footprints.online.map_or(1, CpuSet::len),
             wants_run_queue: self.needs.contains(&Need::RunQueue),
             wants_stall: self.needs.contains(&Need::CpuWait),
@@ -344,6 +348,9 @@ impl Source for CgroupSource {
         into.time = self.now();
         let is_sweep = self.clock.take_sweep(into.time, &self.settings);
         self.last_step = into.time.since(std::mem::replace(&mut self.last_sample, into.time));
+        if self.spares_pressure {
+            self.own = SidecarUse::read();
+        }
         self.update_members(is_sweep, into);
         let (mut pass, members, polling) = self.pass(into.time, is_sweep);
         polling.read(&mut pass, members, into);

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::memory::MemoryFiles;
 use super::pressure::{PressureGate, StallRate};
-use super::waiting::Waiting;
+use super::waiting::{SidecarUse, Waiting};
 use crate::linux::{Cgroup, Controller, DescriptorBudget, Host, HotFile, parse};
 use crate::model::{Bytes, CpuWait, Cpus, Nanos, Reading, RunQueue, Stall, Time};
 
@@ -18,6 +18,7 @@ pub(super) struct Round<'a> {
     pub(super) budget: &'a DescriptorBudget,
     pub(super) is_sweep: bool,
     pub(super) spares_pressure: bool,
+    pub(super) own: SidecarUse,
     pub(super) online_cpus: usize,
     pub(super) wants_run_queue: bool,
     pub(super) wants_stall: bool,

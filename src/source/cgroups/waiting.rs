@@ -7,6 +7,9 @@
 use std::path::Path;
 use std::time::Duration;
 
+use rustix::thread::sched_getcpu;
+use rustix::time::{ClockId, clock_gettime};
+
 use super::pressure::{CpuPressure, NEGLIGIBLE};
 use super::reader::Round;
 use crate::linux::{Cgroup, Controller, Dir, Host, Queueing, RunQueueMeter};
@@ -24,13 +27,28 @@ const LONGEST_SCAN_PAUSE: Duration = Duration::from_secs(10);
 /// The first scan ranks threads by their whole lives, so the second comes soon.
 const ROUTINE_SCANS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(60)];
 
+/// The CPU that the sidecar's loop is on, and the nanoseconds that it has run.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct SidecarUse {
+    cpu: usize,
+    nanos: f64,
+}
+
+impl SidecarUse {
+    pub(super) fn read() -> Self {
+        let used = clock_gettime(ClockId::ThreadCPUTime);
+        Self { cpu: sched_getcpu(), nanos: used.tv_sec as f64 * 1e9 + used.tv_nsec as f64 }
+    }
+}
+
 /// One poll of an executor.
 #[derive(Clone, Copy)]
 struct Poll<'a> {
     round: &'a Round<'a>,
     now: Time,
-    /// Its length, and the CPU time in it that no followed thread accounts for.
+    /// Its length, and the CPU time in it that the followed threads do and do not account for.
     nanos: f64,
+    claimed: f64,
     unclaimed: f64,
     /// Pressure has shown waiting that the threads may not.
     is_suspect: bool,
@@ -85,7 +103,10 @@ impl Container {
     /// The nanoseconds run and denied since its counters last had news.
     fn estimate(&mut self, poll: Poll<'_>) -> Option<(f64, f64)> {
         let (queueing, is_sample) = (self.queueing, self.meter.is_sample());
-        let was_busy = std::mem::replace(&mut self.was_busy, queueing.demand() > BUSY * poll.nanos);
+        // It may be in a long wait when it is first seen.
+        let is_new = self.polls == [None; 2];
+        let was_busy =
+            std::mem::replace(&mut self.was_busy, is_new || queueing.demand() > BUSY * poll.nanos);
         let is_crowd =
             queueing.threads > 1.0 || is_sample || poll.is_notable(poll.unclaimed, queueing.run);
         let waits = is_crowd && poll.is_notable(queueing.wait, queueing.demand());
@@ -101,10 +122,12 @@ impl Container {
             let nanos = poll.now.secs_since(self.total.1) * 1e9;
             return span.map(|_| ((1.0 - stalled) * nanos, stalled * nanos));
         }
-        let (run, by_others) = (queueing.run, self.pressure.by_others);
+        // Threads that are not followed have run as well.
+        let run = queueing.run + poll.unclaimed * queueing.run / poll.claimed.max(1.0);
+        let by_others = self.pressure.by_others;
         let denied = match by_others {
             _ if !is_crowd => queueing.wait,
-            Some(_) => queueing.denied(by_others),
+            Some(_) => Queueing { run, ..queueing }.denied(by_others),
             None => (queueing.denied(None) - poll.unclaimed).max(0.0),
         };
         match span.filter(|secs| is_sample && secs * 1e9 < 1.5 * poll.nanos) {
@@ -118,6 +141,14 @@ impl Container {
                 Some((run, run * share / (1.0 - share)))
             }
             _ => Some((run, denied)),
+        }
+    }
+
+    /// The sidecar works harder during an alarm, so a wait for it would keep the alarm going by itself.
+    fn discount_sidecar(&mut self, cpu: usize, nanos: f64) {
+        if let Some((_, denied)) = self.latest.as_mut().filter(|_| self.meter.allowed.contains(cpu))
+        {
+            *denied = (*denied - nanos / self.queueing.cpus.max(1) as f64).max(0.0);
         }
     }
 
@@ -146,6 +177,7 @@ pub(super) struct Waiting {
     pod: Option<CpuPressure>,
     is_v2: bool,
     run_queue: RunQueue,
+    sidecar_nanos: f64,
     /// The nanoseconds that it has lately run, by its cgroup and by its threads.
     used: f64,
     claimed: f64,
@@ -201,12 +233,23 @@ impl Waiting {
         self.scan_if_due(round.host, now, used);
         let all = self.containers.iter().fold(Queueing::default(), |all, it| all.plus(it.queueing));
         let is_suspect = std::mem::take(&mut self.is_suspect);
-        let poll = Poll { round, now, nanos, unclaimed: (used - all.run).max(0.0), is_suspect };
+        let poll = Poll {
+            round,
+            now,
+            nanos,
+            claimed: all.run,
+            unclaimed: (used - all.run).max(0.0),
+            is_suspect,
+        };
         for container in &mut self.containers {
             container.latest =
                 if container.meter.threads() > 0 { container.estimate(poll) } else { None };
         }
         self.discount_siblings(poll, all);
+        let sidecar = round.own.nanos - std::mem::replace(&mut self.sidecar_nanos, round.own.nanos);
+        self.containers
+            .iter_mut()
+            .for_each(|it| it.discount_sidecar(round.own.cpu, sidecar.max(0.0)));
         let (mut run, mut denied, mut stalled) = (0.0, 0.0, 0.0_f64);
         for container in &mut self.containers {
             let (own_run, own_denied) = container.latest.unwrap_or_default();
@@ -225,15 +268,16 @@ impl Waiting {
     fn discount_siblings(&mut self, poll: Poll<'_>, all: Queueing) {
         let Some(pod) = &mut self.pod else { return };
         pod.note(all);
-        let denied = self.containers.iter().filter_map(|it| it.latest).map(|it| it.1).sum();
+        let denied: f64 = self.containers.iter().filter_map(|it| it.latest).map(|it| it.1).sum();
         if poll.is_notable(denied, all.run + denied) {
             pod.read(poll.round.budget, poll.now, pod.is_news(all.wait / poll.nanos));
         }
-        for container in self.containers.iter_mut().filter(|it| it.pressure.unexplained().is_none())
-        {
-            if let Some(((_, denied), share)) = container.latest.as_mut().zip(pod.by_others) {
-                *denied = denied.min(share * container.queueing.wait.max(*denied));
-            }
+        let most = pod.by_others.map_or(denied, |share| all.denied(Some(share)));
+        // Such a wait is in no thread's counters, and so not in that bound either.
+        let is_bound = self.containers.iter().all(|it| it.pressure.unexplained().is_none());
+        if is_bound && most < denied {
+            let estimates = self.containers.iter_mut().filter_map(|it| it.latest.as_mut());
+            estimates.for_each(|(_, own)| *own *= most / denied);
         }
     }
 
