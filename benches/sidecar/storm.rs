@@ -101,8 +101,8 @@ pub(crate) fn measure(crowd: &Crowd, turns: u64) {
     let (mut ours, mut perfs, mut steps) = (Vec::new(), Vec::new(), Vec::new());
     for turn in 0..turns {
         let sidecar = crowd.observe(&counters());
-        // Its first burst is a larger one.
-        sleep(TURN);
+        // It reads everybody in every sample for its first second.
+        sleep(Duration::from_millis(1300));
         let measured = plain();
         sidecar.signal(Signal::SIGTERM);
         sidecar.wait_for_exit(Duration::from_secs(60));

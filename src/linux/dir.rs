@@ -1,5 +1,6 @@
 //! One cgroup's directory in one hierarchy.
 
+use std::cmp::Ordering;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
@@ -37,10 +38,29 @@ impl Quota {
 }
 
 /// A cgroup's path with its inode, since a path can be removed and made again.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Dir {
     pub(crate) path: PathBuf,
     pub(crate) inode: u64,
+}
+
+/// By path, so parents come first. Splitting paths into their names is slow, and seldom needed.
+impl Ord for Dir {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let [own, others] = [self, other].map(|dir| dir.path.as_os_str().as_encoded_bytes());
+        let by_path = match own.iter().zip(others).find(|(a, b)| a != b) {
+            Some((a, b)) if !b"/.".contains(a) && !b"/.".contains(b) => a.cmp(b),
+            None if own.len() == others.len() => Ordering::Equal,
+            _ => self.path.cmp(&other.path),
+        };
+        by_path.then(self.inode.cmp(&other.inode))
+    }
+}
+
+impl PartialOrd for Dir {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl Dir {
@@ -216,6 +236,15 @@ impl Dir {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn directories_sort_as_their_paths_do() {
+        let paths = ["/a", "/a/", "/a/b", "/a-b", "/a.b", "/a/./b", "/a/.b", "/ab", "/b", "/a/c"];
+        let dir = |path: &str| Dir { path: path.into(), inode: 0 };
+        for (a, b) in paths.iter().flat_map(|a| paths.map(|b| (*a, b))) {
+            assert_eq!(dir(a).cmp(&dir(b)), Path::new(a).cmp(Path::new(b)), "{a} and {b}");
+        }
+    }
 
     #[test]
     fn a_path_that_was_made_again_is_not_written_to() {

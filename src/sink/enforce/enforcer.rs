@@ -19,7 +19,7 @@ use crate::pipeline::Tick;
 use crate::sink::Sink;
 
 /// How often demotions are worked out again, although nothing is known to have changed.
-const REVIEW_EVERY: Duration = Duration::from_secs(10);
+pub(super) const REVIEW_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub(crate) struct Counts {

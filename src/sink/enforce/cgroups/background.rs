@@ -26,6 +26,10 @@ pub(super) struct Background {
 }
 
 impl Background {
+    pub(super) fn has_cache_cap(&self) -> bool {
+        self.monitored.1 > 0
+    }
+
     /// `capped` of the `demoted` are in our resctrl group.
     pub(super) fn tend(
         &mut self,

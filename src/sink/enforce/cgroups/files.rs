@@ -142,10 +142,25 @@ impl LimitFiles {
         undone
     }
 
+    /// Whether a value of ours was put in the file, and nothing about it is under way.
+    pub(super) fn holds(&self, key: &Key) -> bool {
+        self.held.contains_key(key)
+            && !(self.unwritten.contains(key) || self.properties.is_busy(key))
+    }
+
     /// Gives the standing of every file that is wanted or was held.
     pub(super) fn reconcile(&mut self, wanted: &Wanted) -> BTreeMap<Key, FileState> {
+        self.reconcile_due(wanted, wanted)
+    }
+
+    /// The same, but of the `wanted` only those that are `due` are looked at.
+    pub(super) fn reconcile_due(
+        &mut self,
+        wanted: &Wanted,
+        due: &Wanted,
+    ) -> BTreeMap<Key, FileState> {
         let undo = self.follow_renames(|key| !(wanted.contains_key(key) || is_background(key)));
-        self.adjust(wanted, undo)
+        self.adjust(due, undo)
     }
 
     /// The same for the files that go with a demotion. Only those that are `due` are looked at.

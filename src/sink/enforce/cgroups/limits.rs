@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tracing::error;
 
+use super::super::enforcer::REVIEW_EVERY;
 use super::super::order::Progress;
 use super::super::{DemoteWith, EnforceSettings, Isolation, Restraint, Turnover};
 use super::background::Background;
@@ -33,6 +34,10 @@ pub(crate) struct CgroupLimits {
     /// As the last whole round found them.
     purity: BTreeMap<String, bool>,
     revision: u64,
+    /// When every demotion was last placed and read, and whose those were.
+    reviewed: (Time, Vec<Slot>),
+    /// Nothing above the jobs has changed in this sample.
+    is_calm: bool,
     vacancies: Vacancies,
     background: Background,
     said_stuck: bool,
@@ -53,6 +58,8 @@ impl CgroupLimits {
             to_undo,
             purity,
             revision,
+            reviewed: Default::default(),
+            is_calm: false,
             vacancies,
             background: Background::default(),
             said_stuck,
@@ -109,6 +116,47 @@ impl CgroupLimits {
             self.ceilings.place(&mut placing, &mut wanted);
         }
         (wanted, are_placed)
+    }
+
+    /// Begins a whole round. While the demotions are as they were, those of jobs that nobody has touched
+    /// move to the end, or each pause of one job would cost as much as there are jobs. Returns how
+    /// many are left to work on.
+    fn set_aside_demotions(
+        &mut self,
+        restraints: &mut [(Slot, &mut Restraint<Cgroup, Key>)],
+        is_calm: bool,
+        now: Time,
+    ) -> usize {
+        let (mut demoted, mut has_cache_cap) = (Vec::new(), false);
+        for (slot, restraint) in restraints.iter_mut() {
+            has_cache_cap |=
+                restraint.orders.iter().any(|it| it.action.resource() == Some(Resource::Cache));
+            demoted.extend(
+                restraint.active().any(|(_, it)| it.action == Action::Demote).then_some(*slot),
+            );
+        }
+        let touched = self.source.touched();
+        let is_same = is_calm
+            && demoted == self.reviewed.1
+            && now < self.reviewed.0 + REVIEW_EVERY
+            && touched.iter().all(|id| self.source.revocable(id).is_some())
+            // Processes are placed in resctrl only by a round over everybody.
+            && !(has_cache_cap || self.background.has_cache_cap());
+        if !is_same {
+            (self.revision, self.reviewed) = (self.source.revision(), (now, demoted));
+            self.purity.clear();
+            self.vacancies.begin_round();
+            return restraints.len();
+        }
+        let stands = |(_, it): &(Slot, &mut Restraint<Cgroup, Key>)| {
+            let is_held = |key| self.files.holds(key) && self.in_force.contains_key(key);
+            it.is_only_demoted()
+                && it.suspension.is_none()
+                && !touched.contains(&it.target.id)
+                && it.orders.iter().all(|order| order.is_done() && order.places.iter().all(is_held))
+        };
+        restraints.sort_by_cached_key(stands);
+        restraints.partition_point(|it| !stands(it))
     }
 
     /// Follows a whole round with what belongs to processes, and not to their cgroups.
@@ -201,6 +249,7 @@ impl Isolation for CgroupLimits {
         let is_calm = self.revision == self.source.revision()
             && !self.vacancies.take_news()
             && !self.ceilings.has_changed;
+        self.is_calm = is_calm;
         let (slots, to_undo) =
             turnover::follow(turnover.filter(|_| is_calm)?, &self.source, &self.purity)?;
         self.to_undo = to_undo;
@@ -214,18 +263,24 @@ impl Isolation for CgroupLimits {
         settings: &EnforceSettings,
         now: Time,
     ) -> bool {
+        let is_calm = std::mem::take(&mut self.is_calm);
+        let mut due = restraints.len();
         if is_whole {
-            self.revision = self.source.revision();
-            self.purity.clear();
-            self.vacancies.begin_round();
             let slots: BTreeSet<_> = restraints.iter().map(|(slot, _)| *slot).collect();
             self.source.set_restrained(|slot| slots.contains(&slot));
+            due = self.set_aside_demotions(restraints, is_calm, now);
         }
+        let (restraints, aside) = restraints.split_at_mut(due);
         let (wanted, are_placed) = self.place(restraints, is_whole, settings, now);
         let standings = if is_whole {
-            self.in_force = wanted;
-            let mut standings = self.files.reconcile(&self.in_force);
-            self.place_processes(restraints, &mut standings, settings, now);
+            let orders = aside.iter().flat_map(|(_, it)| &it.orders);
+            let kept: BTreeSet<_> = orders.flat_map(|order| &order.places).collect();
+            self.in_force.retain(|key, _| kept.contains(key));
+            self.in_force.extend(wanted.clone());
+            let mut standings = self.files.reconcile_due(&self.in_force, &wanted);
+            if aside.is_empty() {
+                self.place_processes(restraints, &mut standings, settings, now);
+            }
             self.ceilings.conclude(&standings);
             standings
         } else {

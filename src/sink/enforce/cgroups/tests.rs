@@ -435,6 +435,25 @@ fn the_stored_sample_of_version_1_opens_whole() {
 }
 
 #[test]
+fn a_round_for_one_job_reads_only_the_demotions_that_were_touched_until_the_next_review() {
+    let (mut rig, others) = (Rig::new(true), ["tier/batch/job-1", "tier/batch/job-2"]);
+    (20..).zip(others).for_each(|(pid, id)| rig.fixture.populate(id, pid));
+    rig.fixture.populate("tier/batch/db", 30);
+    // A write through another name is not told to a watcher of the directory.
+    let unheard = rig.fixture.proc().join("idle");
+    fs::hard_link(rig.fixture.path(others[0]).join("cpu.idle"), &unheard).unwrap();
+    (0..2).for_each(|_| drop(rig.ask(&[Action::Demote])));
+    fs::write(unheard, "0\n").unwrap();
+    rig.fixture.set(others[1], "cpu.idle", "0");
+    rig.enforcer.reprieves.insert("tier/batch/job".into(), crate::sink::enforce::Reprieve::Called);
+    assert_eq!(rig.statuses(&[Action::Demote]), [Status::Reapplied]);
+    assert_eq!(others.map(|id| rig.fixture.get(id, "cpu.idle")), ["0", "1"]);
+    rig.pass(Duration::from_secs(10));
+    assert_eq!(rig.statuses(&[Action::Demote]), [Status::Reapplied]);
+    assert_eq!(others.map(|id| rig.fixture.get(id, "cpu.idle")), ["1", "1"]);
+}
+
+#[test]
 fn a_short_job_takes_as_many_allocations_beside_many_demoted_ones_as_beside_few() {
     let [few, many] = [10, 100].map(|idle| {
         let mut rig = Rig::new(true);
