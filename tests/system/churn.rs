@@ -45,7 +45,7 @@ fn come_and_go(sandbox: &Sandbox, sidecar: &Sidecar, sleepers: &[Process], round
 }
 
 /// Gives the sidecar, and the most descriptors that it held.
-fn churn(max_descriptors: u64) -> (Sidecar, usize, Sandbox) {
+fn churn(max_descriptors: u64, perf_descriptors: u64) -> (Sidecar, usize, Sandbox) {
     let sandbox = Sandbox::new();
     sandbox.start("prod/web", Workload::Sleep);
     let sleeper = |_| {
@@ -54,9 +54,18 @@ fn churn(max_descriptors: u64) -> (Sidecar, usize, Sandbox) {
         sandbox.spawn("waiting", sleep)
     };
     let sleepers: Vec<_> = (0..AT_ONCE).map(sleeper).collect();
+    let counters = format!("source.perf_descriptors={perf_descriptors}");
     let sidecar = watch(
         &sandbox,
-        &["--enforce", "--set", "source.interval=100ms", "--set", "source.sweep_interval=200ms"],
+        &[
+            "--enforce",
+            "--set",
+            "source.interval=100ms",
+            "--set",
+            "source.sweep_interval=200ms",
+            "--set",
+            &counters,
+        ],
     )
     .max_descriptors(max_descriptors)
     .start();
@@ -86,16 +95,15 @@ fn churn(max_descriptors: u64) -> (Sidecar, usize, Sandbox) {
 }
 
 fn a_thousand_cgroups_leave_no_descriptor_or_memory_behind() {
-    let (_, held, _) = churn(1024);
+    let (_, held, _) = churn(1024, 16_384);
     assert!(held >= AT_ONCE, "each executor did hold a descriptor");
 }
 
 fn nor_do_their_counters_under_a_low_descriptor_limit() {
-    let (sidecar, _, _sandbox) = churn(128);
-    assert_eq!(
-        sidecar.stderr().matches("are enough to count only").count(),
-        1,
-        "{}",
-        sidecar.stderr()
-    );
+    // Groups count everybody. Seven descriptors are too few for those, and soon for counters of their own.
+    for (perf_descriptors, warnings) in [(16_384, 0), (7, 1)] {
+        let (sidecar, _, _sandbox) = churn(128, perf_descriptors);
+        let said = sidecar.stderr();
+        assert_eq!(said.matches("are enough to count only").count(), warnings, "{said}");
+    }
 }

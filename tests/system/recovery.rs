@@ -26,6 +26,8 @@ pub(crate) fn crash_at_every_step<T: PartialEq + std::fmt::Debug>(
     let settings = || (scene.sandbox.settings(), others());
     let state = scene.path("state");
     for count in 1.. {
+        // The kill budget outlasts a crash, and the earlier runs would have spent it.
+        let _ = std::fs::remove_file(scene.file("state/carryover.json"));
         prepare();
         let before = settings();
         let stepped = kill_after_step(scene.launch(arguments).command(), count, SOON);
