@@ -18,8 +18,6 @@ pub(super) struct Counters {
     pub(super) throttled: f64,
     pub(super) at_quota: f64,
     pub(super) cpu_stall: f64,
-    /// The CPU time that others have kept from it.
-    pub(super) denied: f64,
     pub(super) memory_stall: f64,
     pub(super) memory: f64,
     pub(super) io_stall: f64,

@@ -120,7 +120,6 @@ impl Kernel {
             counters.at_quota += if held_back > 0.0 { step } else { 0.0 };
             // Pressure files count the wait for a quota too.
             counters.cpu_stall += (claim.stall + held_back / claim.width).min(1.0) * step;
-            counters.denied += claim.stall * claim.width * step;
             counters.memory_stall += (memory_stall + container.cache_wait.all) * step;
             counters.io_stall += container.disk_wait.all * step;
             counters.read += container.reading * step;

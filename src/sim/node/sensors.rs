@@ -8,8 +8,8 @@ use super::{cores, memory};
 use crate::config::HostSettings;
 use crate::config::scenario::Scenario;
 use crate::model::{
-    ActionResult, Arrival, Bytes, CpuWait, Cpus, Disk, DiskTraffic, Executor, Figure, Footprint,
-    Limit, Nanos, NodeReading, PerfWindow, Reading, Resource, Sample, Slot, Slots, Stall, Time,
+    ActionResult, Arrival, Bytes, Cpus, Disk, DiskTraffic, Executor, Figure, Footprint, Limit,
+    Nanos, NodeReading, PerfWindow, Reading, Resource, Sample, Slot, Slots, Stall, Time,
 };
 use crate::sim::rng::Rng;
 
@@ -205,10 +205,6 @@ fn cgroup_files(mut reading: Reading, container: &Container, is_sweep: bool) -> 
         reading.throttled_time = Some(counted(counters.throttled));
         reading.throttled_periods = Some((counters.at_quota / QUOTA_PERIOD_SECS) as u64);
         reading.quota_period = has_quota.then(|| counted(QUOTA_PERIOD_SECS));
-    }
-    if !container.is_revocable() {
-        let (run, denied) = (counted(counters.cpu), counted(counters.denied));
-        reading.cpu_waits = vec![CpuWait { run, denied, ..CpuWait::default() }];
     }
     if is_sweep {
         reading.memory_pressure = Some(pressure(counters.memory_stall));
