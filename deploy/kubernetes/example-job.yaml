@@ -1,4 +1,4 @@
-# Revocable work, which is scheduled only where half a CPU of slack is on offer.
+# Revocable work, which is scheduled only where half a CPU and 64 MiB of slack are on offer.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -22,4 +22,4 @@ spec:
           image: busybox
           command: [sh, -c, "timeout 600 md5sum /dev/zero; true"]
           resources:
-            limits: {slackwater/millicpus: 500}
+            limits: {slackwater/millicpus: 500, slackwater/mebibytes: 64}

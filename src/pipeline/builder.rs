@@ -138,6 +138,10 @@ impl Builder {
         max_age: Duration,
     ) -> &mut Self {
         self.stages.figures.push(DeclaredFigure { name: name.into(), interval, max_age });
+        self.figure_signal(name, interval, max_age)
+    }
+
+    fn figure_signal(&mut self, name: &str, interval: Duration, max_age: Duration) -> &mut Self {
         self.filter(name, |wiring: &mut Wiring<'_>| {
             (wiring.metadata.interval, wiring.metadata.is_figure) = (interval, true);
             if max_age < interval {
@@ -152,7 +156,8 @@ impl Builder {
     /// Adds the figure that pods name for themselves, and its detector. No pod need have one, so its
     /// health is not followed.
     pub(crate) fn pod_figures(&mut self) {
-        self.figure_every(POD_FIGURE, Duration::from_secs(1), Duration::MAX).stages.figures.pop();
+        self.figure_signal(POD_FIGURE, Duration::from_secs(1), Duration::MAX);
+        self.stages.pod_target = Some(self.stages.detectors.len());
         self.detector(POD_TARGET, MissedTarget::new(POD_FIGURE).at_most(Number(1.0)));
     }
 

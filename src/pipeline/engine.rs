@@ -298,7 +298,12 @@ impl Pipeline {
         self.findings.clear();
         for (index, detector) in self.stages.detectors.iter_mut().enumerate() {
             self.findings.detector = index;
+            let before = (self.findings.unresolved, self.findings.has_waning);
             detector.run(&frame, &mut self.findings);
+            // Or one pod with a target that it cannot meet would end the node's offer for good.
+            if self.stages.pod_target == Some(index) {
+                (self.findings.unresolved, self.findings.has_waning) = before;
+            }
         }
         let level_of = |cause: &Contention| match self.stages.detectors.get(cause.detector) {
             Some(detector) => detector.level(&frame, cause),

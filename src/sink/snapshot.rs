@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::slowdown::{is_paused_to_measure, slowdown_of};
 use crate::model::{
-    ApiHealth, Class, Cpus, Event, ExecutorId, Limit, Reading, Sample, Slot, Slowdown, State, Time,
+    ApiHealth, Bytes, Class, Cpus, Event, ExecutorId, Limit, Reading, Sample, Slot, Slowdown, State, Time,
     Unmeasured,
 };
 use crate::pipeline::{FigureHealth, FigureHealths, Tick};
@@ -34,6 +34,7 @@ pub(crate) struct Snapshot {
     pub(crate) index: u64,
     pub(crate) time: Time,
     pub(crate) estimate: Option<Cpus>,
+    pub(crate) memory_estimate: Option<Bytes>,
     pub(crate) node: Vec<Measured>,
     pub(crate) executors: Vec<ExecutorSnapshot>,
     pub(crate) figures: Vec<FigureHealth>,
@@ -209,6 +210,7 @@ impl Latest {
             index: tick.index(),
             time: now,
             estimate: tick.estimate(),
+            memory_estimate: tick.memory_estimate(),
             node: self.node.at(now),
             figures: self.figures.0.clone(),
             api: None,

@@ -61,7 +61,7 @@ class Host:
         return next(found, {})
 
     def log(self) -> str:
-        return self.sh("journalctl --output=cat --unit=slackwater")
+        return self.sh("journalctl --output=cat --unit=slackwater | tr -s ' '")
 
     def stop_cleanly(self) -> None:
         self.sh("systemctl stop slackwater")
@@ -188,6 +188,19 @@ def a_unit_file_edited_during_a_throttle_holds_after_it(host: Host) -> None:
 
 
 @case
+def a_unit_file_edited_before_a_throttle_and_reloaded_during_it_holds_after_it(host: Host) -> None:
+    host.define()
+    host.sh("systemctl start job")
+    host.define(settings="CPUQuota=70%")
+    host.start(ladder(0.1))
+    host.rig.set_harm(True)
+    until("throttle", lambda: host.show("CPUQuotaPerSecUSec") == "100ms")
+    host.sh("systemctl daemon-reload")
+    host.release()
+    host.await_quota("70000 100000")
+
+
+@case
 def a_restarted_unit_inherits_no_limit(host: Host) -> None:
     host.throttle()
     host.sh("systemctl restart job")
@@ -216,7 +229,7 @@ def a_frozen_unit_that_is_told_to_stop_gets_to_run_its_stop_command(host: Host) 
     host.rig.set_harm(True)
     until("freeze", lambda: host.guest.cgroup(f"{JOB}/cgroup.freeze") == "1")
     host.sh("systemctl stop job; test -e /run/rig/clean")
-    assert "skipped     freeze" in host.log(), "the freeze ran its course"
+    assert "skipped freeze" in host.log(), "the freeze ran its course"
     host.stop_cleanly()
 
 
@@ -230,6 +243,7 @@ def a_unit_is_not_held_while_it_starts_but_a_oneshot_is(host: Host) -> None:
     host.rig.set_harm(True)
     host.await_quota(TENTH, "batch.slice/once.service")
     throughout(5, "no quota", lambda: host.guest.cgroup(f"{JOB}/cpu.max") == "max 100000")
+    equal(host.guest.cgroup("batch.slice/cpu.idle"), "1")
     host.sh("touch /run/rig/go")
     host.await_quota(TENTH)
 
@@ -274,10 +288,10 @@ def a_release_does_not_wait_for_a_systemd_that_is_stuck(host: Host) -> None:
     host.throttle()
     # PID 1 answers nobody while a generator runs.
     stuck = "#!/bin/sh\nwhile [ -e /run/rig/stuck ]; do sleep 0.2; done\n"
-    host.guest.put("/run/systemd/system-generators/stuck", stuck)
+    host.guest.put("/etc/systemd/system-generators/stuck", stuck)
     host.guest.put("/run/rig/stuck", "")
     host.sh(
-        "chmod +x /run/systemd/system-generators/stuck; systemctl daemon-reload >/dev/null 2>&1 &"
+        "chmod +x /etc/systemd/system-generators/stuck; systemctl daemon-reload >/dev/null 2>&1 &"
     )
     try:
         until("stuck systemd", lambda: host.sh("pgrep --exact stuck"))
@@ -288,7 +302,7 @@ def a_release_does_not_wait_for_a_systemd_that_is_stuck(host: Host) -> None:
         host.await_quota(TENTH)
         assert time.monotonic() - began < 45, "systemd gives up on a generator by itself"
     finally:
-        host.sh("rm -r /run/systemd/system-generators /run/rig/stuck")
+        host.sh("rm /etc/systemd/system-generators/stuck /run/rig/stuck")
     host.stop_cleanly()
 
 
@@ -319,7 +333,7 @@ def the_docs_lead_from_apt_install_to_a_measured_slowdown_and_a_kill(host: Host)
     print("  slowdown:", until("measured slowdown", slowdown, 600))
     follow(enforce)
     follow(hog)
-    until("kill", lambda: "done        kill batch.slice/hog.service" in host.log(), 300)
+    until("kill", lambda: "done kill batch.slice/hog.service" in host.log(), 300)
     equal(host.show("Result", "hog"), "signal")
     equal(host.show("ActiveState", "web"), "active")
     host.sh("apt-get --yes purge slackwater")

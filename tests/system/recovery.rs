@@ -2,7 +2,7 @@
 
 use crate::case::cases;
 use crate::rig::{
-    Ending, Quota, Sandbox, Tmpfs, Workload, kill_after_step, slackwater, slackwater_seeing_memory,
+    Ending, Quota, Sandbox, Signal, Tmpfs, Workload, eventually, kill_after_step, slackwater, slackwater_seeing_memory,
 };
 use crate::scene::{KILL_ALL, SOON, Scene, let_samples_pass, outcome, tell};
 
@@ -10,6 +10,7 @@ cases![
     HostAndGuest: a_crash_after_any_step_of_the_ladder_is_undone,
     HostV1: a_crash_after_any_step_of_a_v1_kill_leaves_nothing_frozen,
     HostAndGuest: restore_leaves_a_value_that_is_no_longer_ours,
+    Host: the_kill_budget_outlasts_a_crash,
     HostAndGuest: two_sidecars_cannot_share_a_state_directory,
     HostAndGuest: a_full_or_read_only_disk_stops_new_limits_but_not_releases,
     HostAndGuest: a_full_disk_under_the_recording_does_not_stop_protection,
@@ -59,6 +60,26 @@ pub(crate) fn writes_to(steps: &[String], files: &[&str]) -> usize {
         .iter()
         .filter(|step| step.starts_with("write") && files.iter().any(|file| step.ends_with(file)))
         .count()
+}
+
+fn the_kill_budget_outlasts_a_crash() {
+    let scene = Scene::new(Sandbox::new(), KILL_ALL);
+    let launch = || scene.launch(&["--set", "guard.max_kills=1", "--set", "guard.window=1h"]);
+    scene.set_harm(true);
+    scene.sandbox.start("batch/first", Workload::Sleep);
+    let sidecar = launch().start();
+    outcome(&sidecar, "kill", "done");
+    sidecar.signal(Signal::SIGKILL);
+    sidecar.wait_for_exit(SOON);
+    // Its watcher holds the state directory for a moment.
+    let restore = ["restore", "--state-dir", &scene.path("state")];
+    eventually("a free state directory", SOON, || slackwater(&restore).status.success());
+
+    scene.sandbox.start("batch/second", Workload::Sleep);
+    let sidecar = launch().start();
+    sidecar.wait_for(|event| event["event"] == "contention", SOON);
+    let_samples_pass(&sidecar, 10);
+    assert!(sidecar.events().iter().all(|event| event["action"] != "kill"), "{:?}", sidecar.events());
 }
 
 fn a_crash_after_any_step_of_the_ladder_is_undone() {

@@ -107,9 +107,9 @@ impl Bus {
         T::try_from(value).map_err(|error| BusError::Format(error.into()))
     }
 
-    /// When units' files were last read, in microseconds since boot.
+    /// When units' files were last read, in microseconds since 1970. systemd 249 does not tell.
     pub(crate) fn loaded_at(&mut self) -> Option<u64> {
-        self.get(MANAGER, "Manager", "UnitsLoadTimestampMonotonic").ok()
+        self.get(MANAGER, "Manager", "UnitsLoadTimestamp").ok()
     }
 
     /// Returns once anything has changed since `has_news` was cleared, however long that takes.

@@ -1,5 +1,7 @@
 use std::ops::Range;
 
+use crate::model::Figure;
+use crate::pipeline::POD_FIGURE;
 use approx::assert_abs_diff_eq;
 
 use super::*;
@@ -133,6 +135,21 @@ fn a_contention_holds_it_at_zero_until_the_hold_is_over() {
     let (mut node, web) = node(lending().hold(Duration::from_secs(2)));
     let offers = [None, Some(1.0), None, None].map(|harm| node.set(web, harm).step().estimate);
     assert_eq!(offers, [3.0, 0.0, 0.0, 3.0].map(Some));
+}
+
+#[test]
+fn a_pod_that_misses_a_target_of_its_own_does_not_end_the_offer() {
+    let mut node = Node::new(|stages| {
+        stages.pod_figures();
+        stages.estimator(Slack::new())
+    });
+    let web = node.production("web");
+    let steps = (0..30).map(|_| {
+        node.uses(web, 2.0).sample.figures.push(Figure::new(web, POD_FIGURE, 9.0));
+        node.step()
+    });
+    let last = steps.last().unwrap();
+    assert_eq!((last.reports.len(), last.estimate), (1, Some(4.0)));
 }
 
 fn predicting() -> Slack {

@@ -154,7 +154,7 @@ impl Platform {
                 let allocatable = kubernetes::allocatable(nodes.clone());
                 let offer = OfferLease::new(&client, node, fleet.as_deref());
                 let publisher = (mode == Mode::Enforcing).then(|| {
-                    (Publisher::start(&client, node, (claims, nodes), *publish_every), offer)
+                    (Publisher::start(&offer, (claims, nodes), *publish_every), offer)
                 });
                 let mut plain =
                     Orchestrator::new(listings, Layout::Pods, cgroup_root, PodEvictor(client));

@@ -29,10 +29,10 @@ impl Suspension {
     fn lifts(self, action: Action) -> bool {
         match action {
             Action::Throttle { .. } | Action::Kill => true,
-            Action::Demote => !matches!(
-                self,
-                Self::Freezing { is_late: false } | Self::Reprieved(Reprieve::Called)
-            ),
+            // It may be shared with all other batch work, and a start can repeat without end.
+            Action::Demote => {
+                matches!(self, Self::Freezing { is_late: true } | Self::Reprieved(Reprieve::Stopping))
+            }
             Action::Confine(it) if matches!(it.resource(), Resource::Disk | Resource::Memory) => {
                 true
             }

@@ -24,7 +24,7 @@ use crate::model::{
     Text, Time,
 };
 use crate::pipeline::{ExecutorView, Mode, Tick};
-use crate::source::workloads::{Ceiling, Complaint, Workloads};
+use crate::source::workloads::{Ceiling, Complaint, Workload, Workloads};
 
 const BACKOFF: Backoff =
     Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(300) };
@@ -32,7 +32,8 @@ const BACKOFF: Backoff =
 const PATIENCE: Duration = Duration::from_secs(10);
 /// The same however often it is repeated, so that the strategy gets to choose another.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
-/// A workload that is still there this long after its grace period is stuck, and not waited for.
+/// A workload that is still there this long after its grace period is stuck. It is not waited for,
+/// has its limits again, and gets no more grace.
 const OVERDUE: Duration = Duration::from_secs(30);
 /// A kubelet may go on with a grace period that it has begun, so after this long an urgent kill is ours to make.
 const URGENT_WITHIN: Duration = Duration::from_secs(5);
@@ -61,7 +62,7 @@ struct Eviction {
     back_off: Duration,
     not_before: Time,
     asked_at: Time,
-    /// The last request was for memory.
+    /// The last request allowed no grace period.
     is_urgent: bool,
 }
 
@@ -92,6 +93,11 @@ impl Outcome {
         };
         ActionResult { is_refunded, ..ActionResult::new(slot, Action::Kill, status, detail) }
     }
+}
+
+/// Whether it is still within its grace period, if it is terminating.
+fn has_grace(workload: &Workload, now: Time) -> Option<bool> {
+    workload.leaves_by.map(|due| now.since(due) < OVERDUE)
 }
 
 impl Evictions {
@@ -171,7 +177,7 @@ impl Evictions {
         for view in tick.executors().filter(|view| view.executor().class == Class::Revocable) {
             let pod = workloads.of(view.executor()).filter(|_| is_enforcing);
             let ceiling = pod.map(|it| Ceiling {
-                cpus: it.pod.ceiling.cpus.filter(|_| it.leaves_by.is_none()),
+                cpus: it.pod.ceiling.cpus.filter(|_| has_grace(it, tick.time()) != Some(true)),
                 ..it.pod.ceiling
             });
             enforcer.isolation.ceilings.set(view.slot(), ceiling.unwrap_or_default());
@@ -190,7 +196,7 @@ impl Evictions {
         let Some(workload) = workloads.of(target.executor()) else {
             return Some(Outcome::Refused("its orchestrator no longer lists it".into()));
         };
-        let is_urgent = target.is_kill_urgent();
+        let is_urgent = target.is_kill_urgent() || has_grace(workload, now) == Some(false);
         // Memory cannot wait for another's grace period, nor for the target's own.
         let departing = self.departing(tick, workloads).filter(|_| !is_urgent);
         let eviction = self.evictions.entry(target.slot()).or_default();
@@ -279,8 +285,8 @@ impl Evictions {
             let phase = self.evictions.get(&view.slot()).map(|eviction| &eviction.phase);
             let is_awaited = matches!(phase, Some(Phase::Waiting { .. } | Phase::Asked(_)));
             enforcer.awaited.extend(is_awaited.then_some(view.slot()));
-            let is_stopping = matches!(phase, Some(Phase::Stopping))
-                || workloads.of(view.executor()).is_some_and(|it| it.leaves_by.is_some());
+            let listed = workloads.of(view.executor()).and_then(|it| has_grace(it, tick.time()));
+            let is_stopping = listed.unwrap_or(matches!(phase, Some(Phase::Stopping)));
             let cgroup = enforcer.isolation.target(view.slot()).filter(|_| is_stopping);
             enforcer.reprieves.extend(cgroup.map(|it| (it.id.clone(), Reprieve::Stopping)));
         }

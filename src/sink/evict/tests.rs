@@ -219,6 +219,17 @@ fn a_terminating_pod_is_neither_frozen_nor_evicted_again() {
 }
 
 #[test]
+fn a_pod_that_outstays_its_grace_period_is_limited_again_and_gets_no_second_one() {
+    let mut rig = Rig::new([Workload { leaves_by: Some(Time::from_secs(10.0)), ..job() }]);
+    rig.run(39, &[THROTTLE]);
+    assert_eq!(rig.limits()[0], "max 100000");
+    rig.run(1, &[THROTTLE]);
+    assert_eq!(rig.limits()[0], "10000 100000");
+    rig.run(1, &[THROTTLE, Action::Kill]);
+    assert!(rig.requests.0.borrow()[0].is_urgent);
+}
+
+#[test]
 fn a_pause_calls_off_a_kill_that_waits() {
     let mut rig = Rig::new([job()]);
     rig.run(1, &[THROTTLE, Action::Kill]);

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
-use kube::{Api, Client};
+use kube::Api;
 use serde_json::json;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
+use super::OfferLease;
 use crate::model::{Bytes, Cpus};
 use crate::source::kubernetes::{Amounts, Claims, Failure, Nodes, SLACK, call, quantity};
 use crate::source::workloads::Uid;
@@ -98,15 +99,15 @@ async fn write(nodes: &Api<Node>, name: &str, [old, new]: [Amounts; 2]) -> Resul
 /// Ends when the sender of `offers` is dropped. The node is followed, since a kubelet that registers
 /// anew sets its capacity to zero.
 pub(super) async fn publish(
-    client: Client,
-    name: String,
+    lease: OfferLease,
     mut offers: watch::Receiver<Offer>,
     (mut claims, mut node): (watch::Receiver<Claims>, Nodes),
     period: Duration,
 ) {
-    let (nodes, began) = (Api::<Node>::all(client), Instant::now());
+    let (nodes, began) = (Api::<Node>::all(lease.client.clone()), Instant::now());
     let mut schedules = SLACK.map(|_| WriteSchedule::new(period, began));
     let (mut published, mut failed_at) = (None, None::<Instant>);
+    let mut has_lease = false;
     node.mark_changed();
     loop {
         tokio::select! {
@@ -127,7 +128,15 @@ pub(super) async fn publish(
         if capacity == current {
             continue;
         }
-        match write(&nodes, &name, [current, capacity]).await {
+        let written = async {
+            // An offer without a Lease would never lapse.
+            if !has_lease && (0..SLACK.len()).any(|it| capacity[it] > current[it]) {
+                lease.renew().await?;
+                has_lease = true;
+            }
+            write(&nodes, &lease.node, [current, capacity]).await
+        };
+        match written.await {
             Ok(()) => {
                 published = Some(capacity);
                 if failed_at.take().is_some() {

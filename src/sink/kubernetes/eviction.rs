@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::model::Executor;
 use crate::sink::evict::{Answer, Evictor, Reply};
-use crate::source::kubernetes::{Failure, LABEL, call, is_revocable};
+use crate::source::kubernetes::{Failure, LABEL, LONGEST_GRACE_SECS, call, is_revocable};
 
 /// The grace period of a kill for memory. At 0 the pod's object would go before its processes have.
 const URGENT_GRACE_SECS: i64 = 1;
@@ -51,8 +51,9 @@ async fn evict(client: Client, pod: &Executor, reply: &Reply) -> Result<Answer, 
         "deleteOptions": {"preconditions": {"uid": uid}},
     });
     let own_grace = current.spec.and_then(|spec| spec.termination_grace_period_seconds);
-    if reply.is_urgent && own_grace.is_none_or(|secs| secs > URGENT_GRACE_SECS) {
-        eviction["deleteOptions"]["gracePeriodSeconds"] = URGENT_GRACE_SECS.into();
+    let longest = if reply.is_urgent { URGENT_GRACE_SECS } else { LONGEST_GRACE_SECS };
+    if own_grace.map_or(reply.is_urgent, |secs| secs > longest) {
+        eviction["deleteOptions"]["gracePeriodSeconds"] = longest.into();
     }
     let parameters = PostParams::default();
     match call(pods.create_subresource::<_, IgnoredAny>("eviction", name, &parameters, &eviction))

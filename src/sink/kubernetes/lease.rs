@@ -26,8 +26,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(15);
 /// The offer on one node.
 #[derive(Clone)]
 pub(crate) struct OfferLease {
-    client: Client,
-    node: String,
+    pub(super) client: Client,
+    pub(super) node: String,
     /// Where the Lease is. A sidecar outside a fleet has no right to one.
     namespace: Option<String>,
 }
@@ -55,26 +55,31 @@ impl OfferLease {
         Some(Api::namespaced(self.client.clone(), self.namespace.as_deref()?))
     }
 
+    pub(super) async fn renew(&self) -> Result<(), Failure> {
+        let Some(leases) = self.leases() else { return Ok(()) };
+        let lease = Patch::Apply(json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {"name": self.node, "labels": {LABEL.0: LABEL.1}},
+            "spec": {
+                "holderIdentity": self.node,
+                "leaseDurationSeconds": DURATION.as_secs(),
+                "renewTime": humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
+            },
+        }));
+        let parameters = PatchParams::apply("slackwater").force();
+        call(leases.patch(&self.node, &parameters, &lease)).await.map(drop)
+    }
+
     /// Renews the Lease for as long as the loop notifies `samples`.
     pub(crate) async fn keep(self, samples: Arc<Notify>) {
-        let Some(leases) = self.leases() else { return };
-        let (parameters, mut is_failing) = (PatchParams::apply("slackwater").force(), false);
+        let mut is_failing = false;
         loop {
             samples.notified().await;
-            let lease = Patch::Apply(json!({
-                "apiVersion": "coordination.k8s.io/v1",
-                "kind": "Lease",
-                "metadata": {"name": self.node, "labels": {LABEL.0: LABEL.1}},
-                "spec": {
-                    "holderIdentity": self.node,
-                    "leaseDurationSeconds": DURATION.as_secs(),
-                    "renewTime": humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
-                },
-            }));
-            let renewed = call(leases.patch(&self.node, &parameters, &lease)).await;
+            let renewed = self.renew().await;
             match (&renewed, std::mem::replace(&mut is_failing, renewed.is_err())) {
                 (Err(failure), false) => warn!("the offer's Lease cannot be renewed: {failure}"),
-                (Ok(_), true) => info!("the offer's Lease is renewed again"),
+                (Ok(()), true) => info!("the offer's Lease is renewed again"),
                 _ => {}
             }
             sleep(if is_failing { RETRY_AFTER } else { RENEW_EVERY }).await;

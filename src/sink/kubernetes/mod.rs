@@ -9,7 +9,6 @@ mod rollout;
 
 use std::time::Duration;
 
-use kube::Client;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -38,16 +37,15 @@ pub(crate) struct Publisher {
 impl Publisher {
     /// The offer rises at most once in `period`. Needs a tokio runtime.
     pub(crate) fn start(
-        client: &Client,
-        node: &str,
+        lease: &OfferLease,
         watched: (watch::Receiver<Claims>, Nodes),
         period: Duration,
     ) -> Self {
         let (offers, offered) = watch::channel(Offer::default());
         let (pod_events, to_post) = mpsc::channel(QUEUED_EVENTS);
         let mut tasks = JoinSet::new();
-        tasks.spawn(capacity::publish(client.clone(), node.into(), offered, watched, period));
-        tasks.spawn(events::post(client.clone(), node.into(), to_post));
+        tasks.spawn(capacity::publish(lease.clone(), offered, watched, period));
+        tasks.spawn(events::post(lease.client.clone(), lease.node.clone(), to_post));
         Self { offers, pod_events, tasks }
     }
 

@@ -108,9 +108,11 @@ impl Metrics {
     }
 
     fn of_node(&self, page: &mut Page<'_>) -> fmt::Result {
-        let Snapshot { estimate, node, executors, figures, .. } = &*self.snapshot;
+        let Snapshot { estimate, memory_estimate, node, executors, figures, .. } = &*self.snapshot;
         let slack = estimate.map(|cpus| (vec![], cpus.0));
         page.family(Gauge, "slack_cpus", "CPUs on offer to further revocable work.", slack)?;
+        let slack = memory_estimate.map(|bytes| (vec![], bytes.0 as f64));
+        page.family(Gauge, "slack_bytes", "Memory on offer to further revocable work.", slack)?;
         let WorkTotals { gained, lost } = self.work;
         let help = "CPU time that revocable work has used.";
         page.family(Counter, "revocable_cpu_seconds", help, [(vec![], gained)])?;

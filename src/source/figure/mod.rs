@@ -56,7 +56,7 @@ impl Figures {
             started.tasks.spawn(poll(
                 name.clone(),
                 settings.clone(),
-                Fetcher::default(),
+                (Fetcher::default(), Reducer::default()),
                 sender,
                 fault_sender,
             ));
@@ -99,13 +99,13 @@ impl Figures {
 async fn poll(
     name: String,
     settings: FigureSettings,
-    mut fetcher: Fetcher,
+    (mut fetcher, mut reducer): (Fetcher, Reducer),
     latest: watch::Sender<f64>,
     fault: watch::Sender<Option<String>>,
 ) {
     let mut ticks = tokio::time::interval(settings.interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut reducer, began) = (Reducer::default(), Instant::now());
+    let began = Instant::now();
     loop {
         ticks.tick().await;
         let value =

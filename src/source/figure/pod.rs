@@ -6,12 +6,14 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::{Fetcher, FigureSettings, poll};
+use super::{Fetcher, FigureSettings, Reducer, poll};
 use crate::model::{ExecutorId, Figure, Slot, Time};
 use crate::pipeline::POD_FIGURE;
 
 /// Far less than the operator's own figures may have, since a tenant chooses what is sent.
 const MAX_BYTES: usize = 2 << 20;
+/// Each series and label takes about 100 bytes to keep, however short it is.
+const MOST_KEPT: usize = 10_000;
 /// A throughput of nothing is this many times too low.
 const WORST: f64 = 100.0;
 /// A pod has an address a moment before it listens.
@@ -55,8 +57,9 @@ impl PodFeed {
     /// Needs a tokio runtime.
     pub(crate) fn start(pod: &ExecutorId, figure: PodFigure) -> Self {
         let ((values, latest), (faults, fault)) = (watch::channel(f64::NAN), watch::channel(None));
-        let (mut task, fetcher) = (JoinSet::new(), Fetcher::up_to(MAX_BYTES));
-        task.spawn(poll(format!("of {pod}"), figure.settings.clone(), fetcher, values, faults));
+        let reader = (Fetcher::up_to(MAX_BYTES), Reducer::keeping_at_most(MOST_KEPT));
+        let mut task = JoinSet::new();
+        task.spawn(poll(format!("of {pod}"), figure.settings.clone(), reader, values, faults));
         Self { figure, latest, fault, failing: None, _task: task }
     }
 

@@ -51,15 +51,17 @@ fn series(name: &str, mut rest: &str, ticks_per_second: f64) -> Option<Series> {
     Some(Series { id, value, stamp: stamp.map(|ticks| ticks / ticks_per_second) })
 }
 
-/// The series of `name` that have the wanted labels. There must be one.
+/// The series of `name` that have the wanted labels. There must be one, and they and their labels
+/// may number `most` in all.
 pub(super) fn select(
     text: &str,
     name: &str,
     wanted: &[(String, String)],
+    most: usize,
 ) -> Result<Vec<Series>, String> {
     // OpenMetrics, which ends in this line, counts its timestamps in seconds.
     let ticks_per_second = if text.trim_end().ends_with("# EOF") { 1.0 } else { 1000.0 };
-    let mut found = Vec::new();
+    let (mut found, mut kept) = (Vec::new(), 0);
     for (number, line) in text.lines().enumerate() {
         let Some(rest) =
             line.trim_start().strip_prefix(name).filter(|rest| rest.starts_with(['{', ' ', '\t']))
@@ -69,6 +71,10 @@ pub(super) fn select(
         let series = series(name, rest, ticks_per_second)
             .ok_or_else(|| format!("line {} is not a Prometheus sample", number + 1))?;
         if wanted.iter().all(|label| series.id.labels.contains(label)) {
+            kept += 1 + series.id.labels.len();
+            if kept > most {
+                return Err(format!("`{name}` has over {most} series and labels; choose some by label"));
+            }
             found.push(series);
         }
     }

@@ -12,12 +12,18 @@ use super::settings::Statistic;
 #[derive(Default)]
 pub(crate) struct Reducer {
     counters: Counters,
+    /// A bound on the series and labels that are kept.
+    most_kept: Option<usize>,
     /// The samples' newest time, and when that was first read. The exporter's clock need not agree
     /// with ours.
     newest: Option<(f64, f64)>,
 }
 
 impl Reducer {
+    pub(super) fn keeping_at_most(most: usize) -> Self {
+        Self { most_kept: Some(most), ..Self::default() }
+    }
+
     /// `seconds` is when `text` was made, by a steady clock. `Ok(None)` for a first read, a restart,
     /// or a time in which nothing was observed.
     pub(crate) fn reduce(
@@ -28,7 +34,8 @@ impl Reducer {
         seconds: f64,
     ) -> Result<Option<f64>, String> {
         let wanted = settings.labels.as_ref().map_or(&[][..], |labels| &labels.0);
-        let part = |suffix| select(text, &format!("{metric}{suffix}"), wanted);
+        let most = self.most_kept.unwrap_or(usize::MAX);
+        let part = |suffix| select(text, &format!("{metric}{suffix}"), wanted, most);
         let (mut series, sums) = match settings.statistic {
             Statistic::Value | Statistic::Rate => (part("")?, Vec::new()),
             Statistic::Mean => (part("_count")?, part("_sum")?),
@@ -50,7 +57,7 @@ impl Reducer {
         let counted = series.len();
         series.extend(sums);
         let growth =
-            self.counters.advance(&series, process_start(text), seconds, settings.max_age)?;
+            self.counters.advance(&series, process_start(text, most), seconds, settings.max_age)?;
         Ok(growth.and_then(|growth| {
             let (counts, sums) = growth.amounts.split_at(counted);
             let sum = (!sums.is_empty()).then(|| sums.iter().sum::<f64>());
@@ -95,8 +102,8 @@ fn bounds(buckets: &[Series]) -> Result<Vec<f64>, &'static str> {
 }
 
 /// What tells apart the processes that may answer, if the reply is of just one.
-fn process_start(text: &str) -> Option<f64> {
-    match &select(text, "process_start_time_seconds", &[]).ok()?[..] {
+fn process_start(text: &str, most: usize) -> Option<f64> {
+    match &select(text, "process_start_time_seconds", &[], most).ok()?[..] {
         [only] => Some(only.value),
         _ => None,
     }
@@ -120,6 +127,16 @@ mod tests {
         let mut reducer = Reducer::default();
         let reads = (0..).map(|read| 2.0 * f64::from(read)).zip(texts);
         reads.map(|(second, text)| reducer.reduce(text.as_ref(), "m", &settings, second)).collect()
+    }
+
+    #[test]
+    fn series_and_labels_past_a_bound_are_refused() {
+        let toml = "figure = [{ name = 'f', executor = 'web', file = 'f', metric = 'm', statistic = 'rate' }]";
+        let (_, settings) = Config::parse("test", toml).unwrap().settings.figures.remove(0);
+        let text = "m{a=\"1\",b=\"1\"} 1\nm{a=\"2\"} 1\nother{a=\"1\"} 1";
+        let reduce = |most| Reducer::keeping_at_most(most).reduce(text, "m", &settings, 0.0);
+        assert_eq!(reduce(5), Ok(None));
+        assert!(reduce(4).unwrap_err().contains("over 4 series and labels"));
     }
 
     #[test]

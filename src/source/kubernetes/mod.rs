@@ -25,7 +25,7 @@ use self::health::Freshness;
 pub(crate) use self::health::Freshnesses;
 pub(crate) use self::node::{Nodes, allocatable, watch_node};
 use self::pod::NodePod;
-pub(crate) use self::pod::{Amounts, LABEL, SLACK, is_revocable};
+pub(crate) use self::pod::{Amounts, LABEL, LONGEST_GRACE_SECS, SLACK, is_revocable};
 pub(crate) use self::quantity::quantity;
 pub(crate) use self::rollout::{MODE_LABEL, PAUSE, POLICY, POLICY_KEY, Rollout, watch_rollout};
 use super::workloads::{Listing, Listings, Uid};

@@ -30,8 +30,8 @@ const CONFIG_HASH: &str = "kubernetes.io/config.hash";
 const MIRROR: &str = "kubernetes.io/config.mirror";
 /// That of `system-cluster-critical`. Users' classes end at half of it.
 const SYSTEM_PRIORITY: i32 = 2_000_000_000;
-/// A pod's owner chooses its grace period, and must not hold up all evictions with a long one.
-const LONGEST_GRACE_SECS: i64 = 300;
+/// A pod's owner chooses its grace period, in which it has no limits and other evictions wait.
+pub(crate) const LONGEST_GRACE_SECS: i64 = 300;
 /// Bounds on what is kept of a pod's annotations, which may be 256 KiB.
 const MOST_ANNOTATIONS: usize = 16;
 const LONGEST_ANNOTATION: usize = 512;

@@ -181,8 +181,12 @@ impl Workloads {
         let mut owners = BTreeMap::<&str, (&Uid, &Workload)>::new();
         for (uid, workload) in &listing.workloads {
             let owner = owners.entry(&workload.cgroup_key).or_insert((uid, workload));
-            // Of two claims to one cgroup, the one that protects it counts.
-            if owner.1.executor.class == Class::Revocable {
+            // Anybody can make a mirror pod that claims a cgroup. The pod that it is named after
+            // counts, and after that the claim that protects it.
+            let rank = |(uid, it): (&Uid, &Workload)| {
+                (*uid == it.cgroup_key, it.executor.class != Class::Revocable, !it.pod.is_bystander)
+            };
+            if rank((uid, workload)) > rank(*owner) {
                 *owner = (uid, workload);
             }
         }

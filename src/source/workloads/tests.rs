@@ -123,17 +123,19 @@ fn a_pod_is_protected_until_it_is_listed_and_again_when_its_label_goes() {
 }
 
 #[test]
-fn a_cgroup_that_holds_the_sidecar_or_that_production_claims_is_no_target() {
+fn a_cgroup_that_holds_the_sidecar_is_no_target_and_no_pod_can_claim_anothers() {
     let mut rig = Rig::new(Layout::Pods, true);
     rig.fixture.populate(&spelled("kubepods/podUID/ctr"), 10);
-    for digit in [0, 2] {
-        let rival = Workload::example("web", digit, Class::Production);
-        rig.tell(Listing::of([job(), Workload { cgroup_key: job().cgroup_key, ..rival }]));
-        assert_eq!(arrivals(&rig.sample()), [("web", Class::Production)]);
-    }
+    let rivals = [0, 2].map(|digit| Workload {
+        cgroup_key: job().cgroup_key,
+        ..Workload::example("web", digit, Class::Production)
+    });
+    rig.tell(Listing::of(rivals.into_iter().chain([job()])));
+    assert_eq!(arrivals(&rig.sample()), [("job", Class::Revocable)]);
     rig.fixture.place("self", &spelled("kubepods/podUID/ctr"));
     rig.tell(Listing::of([job()]));
-    assert_eq!(arrivals(&rig.sample()), []);
+    let sample = rig.sample();
+    assert_eq!((sample.departures.len(), arrivals(&sample)), (1, vec![]));
 }
 
 #[test]

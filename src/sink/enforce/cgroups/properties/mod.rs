@@ -181,12 +181,14 @@ impl Properties {
             |tasks: &BTreeMap<Id, Task>| tasks.values().filter(|it| it.failure.is_none()).count();
         let mut tasks = self.queue.lock();
         while let before @ 1.. = untried(&tasks) {
-            let all = tasks.len();
+            let (all, began) = (tasks.len(), Instant::now());
             let waited = self.queue.changed.wait_timeout_while(tasks, LAST_WAIT, |tasks| {
                 tasks.len() == all && untried(tasks) == before
             });
-            tasks = waited.unwrap_or_else(PoisonError::into_inner).0;
-            if tasks.len() == all {
+            let wait;
+            (tasks, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+            // A systemd that is stuck fails each call too, but only after a long time.
+            if wait.timed_out() || (tasks.len() == all && began.elapsed() > LAST_WAIT / 2) {
                 break;
             }
         }

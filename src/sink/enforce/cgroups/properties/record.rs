@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
+use tracing::error;
 use zvariant::OwnedValue;
 
 use super::super::journal::Entry;
@@ -40,7 +41,7 @@ pub(super) struct Record {
     pub(super) entry: Entry,
     /// By name on the bus.
     properties: BTreeMap<String, Saved>,
-    /// When systemd had last read the unit's own files, and those files.
+    /// When systemd had last read the unit's own files, and those that had not been edited since.
     loaded: (Option<u64>, Vec<Option<Stamp>>),
 }
 
@@ -88,6 +89,17 @@ impl<'a> Loaded<'a> {
         paths.retain(|path| !(path.contains("/system.control/") || path.contains("/transient/")));
         Ok((self.bus.loaded_at(), paths.iter().map(|path| stamp(path.as_ref())).collect()))
     }
+
+    /// The same, without those whose edit is still waiting for a reload.
+    fn loaded_files(&mut self) -> Result<(Option<u64>, Vec<Option<Stamp>>), BusError> {
+        let (loaded_at, mut files) = self.own_files()?;
+        let started: u64 = self.bus.get(&self.object, "Unit", "InactiveExitTimestamp")?;
+        let read_at = i128::from(started.max(loaded_at.unwrap_or(0))) * 1000;
+        let is_newer =
+            |(_, secs, nanos): Stamp| i128::from(secs) * 1_000_000_000 + i128::from(nanos) > read_at;
+        files.retain(|file| loaded_at.is_none() || !file.is_some_and(is_newer));
+        Ok((loaded_at, files))
+    }
 }
 
 impl Record {
@@ -101,7 +113,11 @@ impl Record {
 
     pub(super) fn all_of(state_dir: &str) -> impl Iterator<Item = Self> {
         let files = fs::read_dir(DIRECTORY).into_iter().flatten().flatten();
-        let records = files.filter_map(|file| stored::read::<Self>(&file.path(), FORMAT).ok()?);
+        let complain = |error: &FileError| {
+            error!("{error}; `systemctl revert` of the unit that it is named after lifts that limit");
+        };
+        let read = move |path: &Path| stored::read::<Self>(path, FORMAT).inspect_err(complain);
+        let records = files.filter_map(move |file| read(&file.path()).ok()?);
         records.filter(move |record| record.state_dir == state_dir)
     }
 
@@ -150,7 +166,7 @@ impl Record {
                 state_dir: state_dir.into(),
                 entry: entry.clone(),
                 properties: BTreeMap::new(),
-                loaded: unit.own_files()?,
+                loaded: unit.loaded_files()?,
             },
         };
         record.cede()?;
@@ -212,11 +228,15 @@ impl Record {
         }
         let (loaded_at, files) = unit.own_files()?;
         self.expect_rewrite()?;
-        if loaded_at == self.loaded.0 || files == self.loaded.1 {
-            return Ok(unit.set(&originals)?);
+        if files != self.loaded.1 && (loaded_at.is_none() || loaded_at != self.loaded.0) {
+            // The owner has edited the unit and reloaded, and our drop-in hides what the values are now.
+            self.properties.values().try_for_each(|it| it.drop_in.put_back())?;
+            unit.bus.call::<()>("Reload", &())?;
+            // They are still set, since after a reload systemd 257 does not write them to the cgroup.
+            for (name, value) in &mut originals {
+                *value = unit.get(name)?;
+            }
         }
-        // The owner has edited the unit and reloaded, and our drop-in hides what the values are now.
-        self.properties.values().try_for_each(|it| it.drop_in.put_back())?;
-        Ok(unit.bus.call("Reload", &())?)
+        Ok(unit.set(&originals)?)
     }
 }
