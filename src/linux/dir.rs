@@ -157,6 +157,10 @@ impl Dir {
     pub(crate) fn children(&self) -> Result<Vec<Dir>, FileError> {
         let list = || -> io::Result<Vec<Dir>> {
             let mut children = Vec::new();
+            // Each child adds a link. Most cgroups have none, and dozens of files to list.
+            if fs::metadata(&self.path)?.nlink() == 2 {
+                return Ok(children);
+            }
             for entry in fs::read_dir(&self.path)? {
                 let entry = entry?;
                 if entry.file_type()?.is_dir() {

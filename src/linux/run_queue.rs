@@ -127,7 +127,7 @@ impl RunQueueMeter {
             let most = if self.is_wide { MOST_IN_A_WIDE_SAMPLE } else { MOST_FOLLOWED };
             for (demand, id, last) in busy.into_iter().take(most) {
                 if covered < COVERED * all.demand() {
-                    let schedstat = HotFile::modest(host.proc.join(format!("{id}/schedstat")));
+                    let schedstat = HotFile::new(host.proc.join(format!("{id}/schedstat")));
                     self.followed.push(Followed { schedstat, last });
                     covered += demand;
                 }

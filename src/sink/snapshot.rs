@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use super::slowdown::{is_paused_to_measure, slowdown_of};
 use crate::model::{
-    ApiHealth, Bytes, Class, Cpus, Event, ExecutorId, Limit, Reading, Sample, Slot, Slowdown, State, Time,
-    Unmeasured,
+    ApiHealth, Bytes, Class, Cpus, Event, ExecutorId, Limit, Reading, Sample, Slot, Slowdown,
+    State, Time, Unmeasured,
 };
 use crate::pipeline::{FigureHealth, FigureHealths, Tick};
 use crate::source::cgroups::IDLE_SWEEPS;

@@ -23,6 +23,7 @@ impl Script {
         *self.actions.lock().unwrap() = actions.into();
     }
 
+    /// A demotion is still everybody's.
     pub(crate) fn aim_at(&self, name: &'static str) {
         *self.only.lock().unwrap() = Some(name);
     }
@@ -49,12 +50,12 @@ impl Strategy for Script {
             |signal| Contention::new(ContentionKind::Memory, Subject::NODE, signal, 1.0, 0.0);
         let cause = self.signal.filter(|_| *self.blames_memory.lock().unwrap()).map(shortage);
         for &target in frame.executors() {
-            if only.is_some_and(|name| name != frame.executor(target).unwrap().id.executor_id()) {
-                continue;
-            }
+            let is_meant =
+                only.is_none_or(|name| name == frame.executor(target).unwrap().id.executor_id());
             for action in self.actions.lock().unwrap().iter() {
                 match *action {
                     Action::Demote => plan.demote(target, None, why),
+                    _ if !is_meant => {}
                     Action::Throttle { cpus } => plan.throttle(target, cpus, None, why),
                     Action::Freeze => plan.freeze(target, None, why),
                     Action::Confine(it) => plan.confine(target, it, None, why),

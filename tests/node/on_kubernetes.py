@@ -30,7 +30,8 @@ OBJECTS = (
     "all,configmaps,secrets,leases,serviceaccounts,roles,rolebindings,networkpolicies,resourcequotas,"
     "clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings"
 )
-THROTTLING = policy("shop", ladder(0.01))
+REQUEST = {"requests": {"cpu": "100m"}}
+THROTTLING = policy("shop", ladder(0.01) + "[estimator]\nhold = \"1s\"\n")
 EVICTING = policy("shop", '[[strategy]]\nname = "evict"\ntype = "kill_all"\n')
 
 
@@ -145,7 +146,7 @@ def scene(rig: Rig) -> Iterator[Node]:
     if not node.get("namespace/slackwater"):
         node.kubectl("create", "namespace", "slackwater")
     if not node.get("pod/shop"):
-        node.start("shop", "sleep 999999", resources={"requests": {"cpu": "100m"}})
+        node.start("shop", "sleep 999999", resources=REQUEST)
     try:
         yield node
     except Exception:
@@ -229,6 +230,21 @@ def a_label_chooses_the_mode_and_one_object_pauses_the_fleet(node: Node) -> None
     finally:
         node.set_policy(THROTTLING)
     equal([it["restartCount"] for it in node.sidecars()[0]["status"]["containerStatuses"]], [0])
+
+
+@case
+def a_pods_own_figure_is_read_at_its_address_and_answered(node: Node) -> None:
+    node.enforce(THROTTLING + "[pods]\nfigures = true\n")
+    node.start("api", "echo 'wait 1' >/metrics; httpd -f -p 9100 -h /", resources=REQUEST)
+    node.start("job")
+    node.sh("kubectl annotate pod api slackwater/figure-{port=9100,metric=wait,at-most=2}")
+    until("figure", lambda: node.executors()["api"]["signals"].get("pod_figure") == 0.5)
+    assert node.is_free()
+    node.sh("kubectl exec api -- sh -c 'echo wait 6 >/metrics'")
+    assert "pod_figure of api" in until("Event", lambda: node.events("job", "Throttling"))[0]
+    until("throttle", node.is_throttled)
+    node.sh("kubectl annotate pod api --overwrite slackwater/figure-port=none")
+    until("complaint", lambda: node.events("api", "BadAnnotation"))
 
 
 @case
@@ -332,6 +348,11 @@ def install_upgrade_rollback_and_uninstall_leave_nothing_behind(node: Node) -> N
     until("throttle", node.is_throttled)
     node.helm("upgrade")
     assert node.status()["enforcing"], "an upgrade that names no mode has dropped it"
+    edited = THROTTLING + "# edited"
+    node.helm("upgrade", policy=THROTTLING)
+    node.set_policy(edited)
+    node.sh(f"helm upgrade {CHART} --reuse-values --set mode=enforce,policy=null")
+    equal(node.get("-n=slackwater", "configmap/slackwater-policy")["data"]["config.toml"], edited)
     node.sh("helm rollback slackwater 1 --namespace slackwater --wait")
     until("observing sidecar", lambda: node.is_free() and not node.offer("capacity"))
     node.sh(f"kubectl label node {NODE} slackwater/mode=enforce")

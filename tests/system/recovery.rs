@@ -2,7 +2,8 @@
 
 use crate::case::cases;
 use crate::rig::{
-    Ending, Quota, Sandbox, Signal, Tmpfs, Workload, eventually, kill_after_step, slackwater, slackwater_seeing_memory,
+    Ending, Quota, Sandbox, Signal, Tmpfs, Workload, eventually, kill_after_step, slackwater,
+    slackwater_seeing_memory,
 };
 use crate::scene::{KILL_ALL, SOON, Scene, let_samples_pass, outcome, tell};
 
@@ -79,7 +80,11 @@ fn the_kill_budget_outlasts_a_crash() {
     let sidecar = launch().start();
     sidecar.wait_for(|event| event["event"] == "contention", SOON);
     let_samples_pass(&sidecar, 10);
-    assert!(sidecar.events().iter().all(|event| event["action"] != "kill"), "{:?}", sidecar.events());
+    assert!(
+        sidecar.events().iter().all(|event| event["action"] != "kill"),
+        "{:?}",
+        sidecar.events()
+    );
 }
 
 fn a_crash_after_any_step_of_the_ladder_is_undone() {

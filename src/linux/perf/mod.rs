@@ -56,7 +56,8 @@ pub(crate) fn online_cpus() -> io::Result<CpuSet> {
 
 /// How executors are counted here, for an event that can be.
 pub(crate) fn method(event: Event) -> String {
-    let cadence = Cadence { step: Duration::ZERO, window: Duration::from_secs(1) };
+    let cadence =
+        Cadence { interval: Duration::ZERO, step: Duration::ZERO, window: Duration::from_secs(1) };
     match SwitchSampler::start(&[event], false, cadence, usize::MAX, Time::default()) {
         Ok(_) => "switch sampling, with one group of counters on each CPU".into(),
         Err(error) => {

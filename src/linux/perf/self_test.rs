@@ -22,8 +22,11 @@ const INSTRUCTIONS: u64 = 400_000_000;
 const PIECES: u64 = 20;
 /// Interrupts add to a count, and so does a hypervisor's theft to the clock's.
 const TOLERANCE: f64 = 0.05;
-const CADENCE: Cadence =
-    Cadence { step: Duration::from_millis(500), window: Duration::from_millis(100) };
+const CADENCE: Cadence = Cadence {
+    interval: Duration::from_millis(500),
+    step: Duration::from_millis(500),
+    window: Duration::from_millis(100),
+};
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -87,7 +90,7 @@ impl OwnCgroup {
         match SwitchSampler::start(events, counts_clock, CADENCE, usize::MAX, clock.now()) {
             Ok(mut sampler) => {
                 sampler.close(settled(), 0.0);
-                let ran = run(&mut || sampler.tend(clock.now(), false, true))?;
+                let ran = run(&mut || sampler.tend(clock.now(), false))?;
                 // Given the CPU time, a window with gaps would be scaled to it, and prove nothing.
                 let window = sampler.close(settled(), 0.9).of(
                     &[self.dir.inode],

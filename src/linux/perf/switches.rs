@@ -30,9 +30,41 @@ const LARGEST_RING: usize = 256 << 10;
 /// How often the sampler is called.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cadence {
-    /// The longest time between two calls.
+    /// The time between two calls during an audit, and the longest at any time.
+    pub(crate) interval: Duration,
     pub(crate) step: Duration,
     pub(crate) window: Duration,
+}
+
+/// What a call does for the CPUs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Turn {
+    /// Those that are still sampling go on.
+    TopUp,
+    /// The others start a burst as well.
+    Burst,
+    /// That burst stands for the whole window of an audit.
+    AuditBurst,
+}
+
+impl Cadence {
+    /// The turn at `now`, in a window that began at `start`, if the last was at `last`.
+    ///
+    /// A window begins before its sample's corrections land, and an audit's pause takes a moment
+    /// more. So a burst waits for that, unless there will be no later call in the window.
+    fn turn(self, [start, last, now]: [Time; 3], gap: Duration, is_probing: bool) -> Option<Turn> {
+        let (next, settled) = match is_probing {
+            true => (self.interval, start + self.window / 2),
+            false => (self.step, start),
+        };
+        let is_last_call = now + next.mul_f64(1.25) >= start + self.window;
+        let (may_burst, is_due) = (now > settled || is_last_call, now.since(last) >= gap);
+        match (may_burst, last <= settled) {
+            (true, true) if is_probing => Some(Turn::AuditBurst),
+            (true, is_first) => (is_due || (is_first && is_last_call)).then_some(Turn::Burst),
+            (false, _) => (is_due && now > start).then_some(Turn::TopUp),
+        }
+    }
 }
 
 /// How many switches each CPU may sample.
@@ -104,7 +136,7 @@ pub(super) fn core_types(sys: &Path) -> Vec<(u32, CpuSet)> {
 pub(crate) struct SwitchSampler {
     recipe: Recipe,
     budget: Budget,
-    window: Duration,
+    cadence: Cadence,
     cpus: BTreeMap<usize, Cpu>,
     window_start: Time,
     granted: Time,
@@ -141,7 +173,7 @@ impl SwitchSampler {
         let mut sampler = Self {
             recipe,
             budget,
-            window: cadence.window,
+            cadence,
             cpus: BTreeMap::new(),
             window_start: now,
             granted: now,
@@ -172,23 +204,16 @@ impl SwitchSampler {
     }
 
     /// Empties the rings, and lets the CPUs sample on. One that has used up its budget starts a burst.
-    ///
-    /// An audit changes what runs as a window begins, so while one `is_probing` the bursts come only
-    /// in the second half, when the change has taken effect.
-    pub(crate) fn tend(&mut self, now: Time, is_probing: bool, is_last_chance: bool) {
-        let middle = self.window_start + self.window / 2;
-        let is_settling = is_probing && now < middle;
-        let has_settled = is_probing && now >= middle && self.granted < middle;
-        if now.since(self.granted) < self.budget.gap && !is_last_chance && !has_settled {
-            return;
-        }
+    pub(crate) fn tend(&mut self, now: Time, is_probing: bool) {
+        let times = [self.window_start, self.granted, now];
+        let Some(turn) = self.cadence.turn(times, self.budget.gap, is_probing) else { return };
         let secs = now.secs_since(std::mem::replace(&mut self.granted, now));
-        let half = if has_settled { self.window.as_secs_f64() / 2.0 } else { 0.0 };
+        let half = self.cadence.window.as_secs_f64() / 2.0;
         self.cpus.retain(|_, cpu| {
             cpu.drain();
-            match (cpu.left, is_settling && !is_last_chance) {
-                (0, true) => true,
-                (0, false) => cpu.grant(&self.budget, secs.max(half)).is_ok(),
+            match (cpu.left, turn) {
+                (0, Turn::TopUp) => true,
+                (0, Turn::AuditBurst) => cpu.grant(&self.budget, secs.max(half)).is_ok(),
                 _ => cpu.grant(&self.budget, secs).is_ok(),
             }
         });
@@ -223,8 +248,11 @@ mod tests {
     use super::super::group::Snapshot;
     use super::*;
 
-    const CADENCE: Cadence =
-        Cadence { step: Duration::from_millis(80), window: Duration::from_secs(1) };
+    const CADENCE: Cadence = Cadence {
+        interval: Duration::from_millis(40),
+        step: Duration::from_millis(80),
+        window: Duration::from_secs(1),
+    };
 
     /// The switches that each of so many CPUs samples in ten seconds, if it makes `rate` a second.
     fn sampled(cpus: usize, rate: f64) -> f64 {
@@ -244,6 +272,21 @@ mod tests {
         assert_eq!(sampled(2, 1000.0), 41.0 * 240.0);
         assert!((0.9..1.05).contains(&(sampled(2, 1e6) / 10.0 / RATE_OF_A_CPU)));
         assert!((0.9..1.05).contains(&(128.0 * sampled(128, 1e6) / 10.0 / RATE_OF_THE_HOST)));
+    }
+
+    #[test]
+    fn an_audits_burst_comes_once_its_pause_has_landed_however_few_samples_a_window_has() {
+        let first_burst = |interval_ms: u32| {
+            let interval = Duration::from_millis(interval_ms.into());
+            let cadence = Cadence { interval, step: 2 * interval, ..CADENCE };
+            let (start, last) = (Time::from_secs(9.0), Time::from_secs(8.0));
+            let turn = |ms: &u32| {
+                let now = start + Duration::from_millis((*ms).into());
+                cadence.turn([start, last, now], CADENCE.window / 5, true) == Some(Turn::AuditBurst)
+            };
+            (0..1000).step_by(interval_ms as usize).find(turn)
+        };
+        assert_eq!([40, 300, 500, 1000].map(first_burst), [520, 600, 500, 0].map(Some));
     }
 
     #[test]

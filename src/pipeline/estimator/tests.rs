@@ -149,7 +149,7 @@ fn a_pod_that_misses_a_target_of_its_own_does_not_end_the_offer() {
         node.step()
     });
     let last = steps.last().unwrap();
-    assert_eq!((last.reports.len(), last.estimate), (1, Some(4.0)));
+    assert_eq!((last.report().is_some(), last.estimate), (true, Some(4.4)));
 }
 
 fn predicting() -> Slack {

@@ -153,9 +153,8 @@ impl Platform {
                     nodes.clone().unwrap_or_else(|| kubernetes::watch_node(client.clone(), node));
                 let allocatable = kubernetes::allocatable(nodes.clone());
                 let offer = OfferLease::new(&client, node, fleet.as_deref());
-                let publisher = (mode == Mode::Enforcing).then(|| {
-                    (Publisher::start(&offer, (claims, nodes), *publish_every), offer)
-                });
+                let publisher = (mode == Mode::Enforcing)
+                    .then(|| (Publisher::start(&offer, (claims, nodes), *publish_every), offer));
                 let mut plain =
                     Orchestrator::new(listings, Layout::Pods, cgroup_root, PodEvictor(client));
                 plain.workloads.share(allocatable);

@@ -19,7 +19,7 @@ use crate::pipeline::Tick;
 use crate::sink::Sink;
 
 /// How often demotions are worked out again, although nothing is known to have changed.
-pub(super) const REVIEW_EVERY: Duration = Duration::from_secs(10);
+const REVIEW_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub(crate) struct Counts {
@@ -75,6 +75,8 @@ pub(crate) struct Enforcer<I: Isolation> {
     kills: Vec<Kill<I>>,
     results: Vec<ActionResult>,
     settled: Option<Settled>,
+    /// From then on the next round is a whole one.
+    review_at: Time,
 }
 
 impl<I: Isolation> Enforcer<I> {
@@ -90,6 +92,7 @@ impl<I: Isolation> Enforcer<I> {
             kills: Vec::new(),
             results: Vec::new(),
             settled: None,
+            review_at: Time::default(),
         }
     }
 
@@ -121,15 +124,27 @@ impl<I: Isolation> Enforcer<I> {
         });
     }
 
-    /// As [`Enforce::apply_limits`], but jobs that only come and go cost no round over all the others.
+    /// As [`Enforce::apply_limits`], but while the demotions stay where they are, the jobs that have
+    /// nothing else are left out. A pause or a short job would otherwise cost as much as there are jobs.
     pub(crate) fn keep_limits(&mut self, tick: &Tick<'_>) {
-        let arrivals = self.demoted_arrivals(tick);
+        let still_holds = |it: &Settled| {
+            tick.time() < it.until
+                && it.reprieves == self.reprieves
+                && states(tick).eq(it.states.iter().copied())
+        };
+        let has_changed =
+            !(self.departed.is_empty() && self.settled.as_ref().is_some_and(still_holds));
+        if has_changed {
+            self.take_orders(tick);
+        }
         let (restraints, departures) = (&self.restraints, &*self.departed);
-        let turnover =
-            arrivals.as_deref().map(|arrivals| Turnover { restraints, arrivals, departures });
+        let may_be_partial = tick.time() < self.review_at
+            && self.kills.is_empty()
+            && (!has_changed || restraints.values().all(Restraint::keeps_demotion));
+        let turnover = may_be_partial.then_some(Turnover { restraints, departures, has_changed });
         let is_kept = match self.isolation.disturbed(turnover) {
-            Some(slots) if slots.is_empty() && self.departed.is_empty() => true,
-            Some(slots) => self.round(Some(&slots), tick.time()),
+            Some(touched) if touched.is_empty() && !has_changed => true,
+            Some(touched) => self.round(Some(&touched), tick),
             None => false,
         };
         if !is_kept {
@@ -137,35 +152,15 @@ impl<I: Isolation> Enforcer<I> {
         }
     }
 
-    /// Takes on the demoted jobs that have come since a round that settled. `None` if more has changed.
-    fn demoted_arrivals(&mut self, tick: &Tick<'_>) -> Option<Vec<Slot>> {
-        let still_holds =
-            |it: &&mut Settled| tick.time() < it.until && it.reprieves == self.reprieves;
-        let settled =
-            self.settled.as_mut().filter(still_holds).filter(|_| self.kills.is_empty())?;
-        let (mut wanted, mut arrivals) = (states(tick), Vec::new());
-        let known = settled.states.len();
-        wanted.by_ref().take(known).eq(settled.states.iter().copied()).then_some(())?;
-        for (slot, state) in wanted {
-            (state == State { demoted: true, ..State::default() }).then_some(())?;
-            let new = Restraint::new(self.isolation.target(slot)?.clone());
-            self.restraints.entry(slot).or_insert(new).take_orders(state, true, tick.time());
-            settled.states.push((slot, state));
-            arrivals.push(slot);
-        }
-        Some(arrivals)
-    }
-
     /// Brings the orders in line with the wanted states.
     fn take_orders(&mut self, tick: &Tick<'_>) {
-        let mut wanted = BTreeMap::new();
         for (slot, state) in states(tick) {
             let Some(target) = self.isolation.target(slot) else { continue };
-            self.restraints.entry(slot).or_insert_with(|| Restraint::new(target.clone()));
-            wanted.insert(slot, state);
+            let new = || Restraint::new(target.clone());
+            self.restraints.entry(slot).or_insert_with(new).wanted = state;
         }
         for (&slot, restraint) in &mut self.restraints {
-            let mut state = wanted.get(&slot).copied().unwrap_or_default();
+            let mut state = std::mem::take(&mut restraint.wanted);
             let is_awaited = self.awaited.contains(&slot);
             let is_refusal = |it: &ActionResult| {
                 (it.slot, it.action, it.status) == (slot, Action::Kill, Status::Failed)
@@ -190,13 +185,25 @@ impl<I: Isolation> Enforcer<I> {
         }
     }
 
-    /// Carries out the orders of `some`, or of everybody. Returns whether all of them are in force.
-    fn round(&mut self, some: Option<&[Slot]>, now: Time) -> bool {
-        let is_meant = |slot: &Slot| some.is_none_or(|some| some.contains(slot));
-        let meant = self.restraints.iter_mut().filter(|(slot, _)| is_meant(slot));
-        let mut meant: Vec<_> = meant.map(|(&slot, restraint)| (slot, restraint)).collect();
-        meant.iter_mut().for_each(|(_, it)| it.prepare(now, |target| self.isolation.vet(target)));
-        let mut is_settled = self.isolation.impose(&mut meant, some.is_none(), &self.settings, now);
+    /// Carries out everybody's orders, or those of the `touched` and of all who are not at rest.
+    /// Returns whether the demotions have come out as expected.
+    fn round(&mut self, touched: Option<&[Slot]>, tick: &Tick<'_>) -> bool {
+        let now = tick.time();
+        let mut meant = Vec::new();
+        for (&slot, restraint) in &mut self.restraints {
+            if touched.is_none_or(|it| !restraint.is_at_rest() || it.contains(&slot)) {
+                restraint.prepare(now, |target| self.isolation.vet(target));
+                meant.push((slot, restraint));
+            }
+        }
+        let mut is_settled =
+            self.isolation.impose(&mut meant, touched.is_none(), &self.settings, now)
+                && self.kills.is_empty()
+                && states(tick).all(|(_, state)| !state.killed);
+        if touched.is_none() {
+            self.review_at = now + REVIEW_EVERY;
+        }
+        let (mut is_as_expected, mut until) = (true, self.review_at);
         for (slot, restraint) in meant {
             for order in &mut restraint.orders {
                 let news = order.news.take();
@@ -206,13 +213,21 @@ impl<I: Isolation> Enforcer<I> {
                     }),
                 );
             }
-            restraint.orders.retain(|order| !(order.action == Action::Release && order.is_done()));
-            is_settled &= !restraint.orders.is_empty()
-                && restraint.orders.iter().all(Order::is_done)
-                && restraint.suspension.is_none();
+            is_as_expected &= restraint.end_round();
+            is_settled &= restraint.is_settled();
+            if restraint.orders.is_empty() {
+                // Only a whole round tells the isolation that it is free.
+                self.review_at = now;
+            } else if !restraint.is_only_demoted() {
+                until = now + VET_EVERY;
+            }
         }
         self.departed.clear();
-        is_settled
+        self.restraints.retain(|_, restraint| !restraint.orders.is_empty());
+        let settled =
+            || Settled { states: states(tick).collect(), reprieves: self.reprieves.clone(), until };
+        self.settled = is_settled.then(settled);
+        is_as_expected
     }
 
     fn conclude_kills(&mut self, sample: &Sample) {
@@ -266,24 +281,12 @@ impl<I: Isolation> Enforce for Enforcer<I> {
         sample.results.append(&mut self.results);
         for slot in &sample.departures {
             self.departed.extend(self.restraints.remove(slot));
-            self.settled.iter_mut().for_each(|it| it.states.retain(|(held, _)| held != slot));
         }
     }
 
     fn apply_limits(&mut self, tick: &Tick<'_>) {
         self.take_orders(tick);
-        let is_settled = self.round(None, tick.time())
-            && self.kills.is_empty()
-            && states(tick).all(|(_, state)| !state.killed);
-        self.restraints.retain(|_, restraint| !restraint.orders.is_empty());
-        self.settled = is_settled.then(|| {
-            let has_limits = !self.restraints.values().all(Restraint::is_only_demoted);
-            Settled {
-                states: states(tick).collect(),
-                reprieves: self.reprieves.clone(),
-                until: tick.time() + if has_limits { VET_EVERY } else { REVIEW_EVERY },
-            }
-        });
+        self.round(None, tick);
     }
 
     fn status(&self) -> Enforcement {

@@ -11,11 +11,12 @@ use crate::model::{Slot, Time};
 
 pub(crate) type RestraintOf<I> = Restraint<<I as Isolation>::Target, <I as Isolation>::Place>;
 
-/// Demoted jobs that have come or gone, while nothing else has changed for anybody.
+/// The jobs, while all that stay are as demoted as they were.
 pub(crate) struct Turnover<'a, I: Isolation + ?Sized> {
-    /// The arrivals are among them already.
+    /// The new ones are among them already.
     pub(crate) restraints: &'a BTreeMap<Slot, RestraintOf<I>>,
-    pub(crate) arrivals: &'a [Slot],
+    /// Some orders are new or due for a look, so there will be a round in any case.
+    pub(crate) has_changed: bool,
     pub(crate) departures: &'a [RestraintOf<I>],
 }
 
@@ -46,13 +47,14 @@ pub(crate) trait Isolation {
 
     fn is_frozen(&self, target: &Self::Target) -> bool;
 
-    /// Comes with every sample. Those whose limits need a look, if that is not everybody.
+    /// Comes with every sample. Those whose limits may have been touched, or `None` for a whole round.
     fn disturbed(&mut self, _turnover: Option<Turnover<'_, Self>>) -> Option<Vec<Slot>> {
         None
     }
 
     /// Puts these restraints in force, and has each of their active orders conclude. A whole round
-    /// also lifts every other limit. Returns whether nothing is left to try again.
+    /// lifts every other limit. Any other has all that are more than demoted, or were in the last.
+    /// Returns whether nothing is left to try again.
     fn impose(
         &mut self,
         restraints: &mut [(Slot, &mut RestraintOf<Self>)],

@@ -31,7 +31,10 @@ impl Suspension {
             Action::Throttle { .. } | Action::Kill => true,
             // It may be shared with all other batch work, and a start can repeat without end.
             Action::Demote => {
-                matches!(self, Self::Freezing { is_late: true } | Self::Reprieved(Reprieve::Stopping))
+                matches!(
+                    self,
+                    Self::Freezing { is_late: true } | Self::Reprieved(Reprieve::Stopping)
+                )
             }
             Action::Confine(it) if matches!(it.resource(), Resource::Disk | Resource::Memory) => {
                 true
@@ -49,11 +52,55 @@ pub(crate) struct Restraint<Target, Place> {
     pub(crate) target: Target,
     pub(super) orders: Vec<Order<Place>>,
     pub(super) suspension: Option<Suspension>,
+    /// What its next orders are to go by.
+    pub(super) wanted: State,
+    /// Whether it was to be demoted, as its last round began, and whether it was as that ended.
+    /// `None` before its first.
+    demotion: Option<(bool, bool)>,
+    was_at_rest: bool,
 }
 
 impl<Target, Place> Restraint<Target, Place> {
     pub(super) fn new(target: Target) -> Self {
-        Self { target, orders: Vec::new(), suspension: None }
+        let (orders, suspension, wanted, demotion, was_at_rest) = Default::default();
+        Self { target, orders, suspension, wanted, demotion, was_at_rest }
+    }
+
+    pub(super) fn is_new(&self) -> bool {
+        self.demotion.is_none()
+    }
+
+    /// Its demotion, if that is to be carried out now.
+    pub(super) fn active_demotion(&self) -> Option<&Order<Place>> {
+        let is_lifted = self.suspension.is_some_and(|it| it.lifts(Action::Demote));
+        self.orders.iter().find(|it| it.action == Action::Demote && !(is_lifted || it.is_refused()))
+    }
+
+    /// Whether a round would leave it as demoted as it is. Any change may move the others' too.
+    pub(super) fn keeps_demotion(&self) -> bool {
+        self.demotion.is_none_or(|(_, is_demoted)| is_demoted == self.active_demotion().is_some())
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        !self.orders.is_empty()
+            && self.orders.iter().all(Order::is_done)
+            && self.suspension.is_none()
+    }
+
+    /// Whether it is demoted and no more, as it was after its last round.
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.was_at_rest && self.is_only_demoted() && self.is_settled()
+    }
+
+    /// Returns whether it is as demoted as it was to be.
+    pub(super) fn end_round(&mut self) -> bool {
+        self.orders.retain(|order| !(order.action == Action::Release && order.is_done()));
+        self.was_at_rest = self.is_only_demoted() && self.is_settled();
+        let is_demoted = self.active_demotion().is_some_and(Order::is_done);
+        self.demotion.as_mut().is_some_and(|(was_to_be, is)| {
+            *is = is_demoted;
+            *was_to_be == is_demoted
+        })
     }
 
     pub(super) fn is_only_demoted(&self) -> bool {
@@ -80,6 +127,7 @@ impl<Target, Place> Restraint<Target, Place> {
 
     /// Vets the orders that are not suspended.
     pub(super) fn prepare(&mut self, now: Time, vet: impl Fn(&Target) -> Result<(), String>) {
+        self.demotion = Some((self.active_demotion().is_some(), false));
         for order in &mut self.orders {
             match self.suspension.filter(|suspension| suspension.lifts(order.action)) {
                 None => order.vet(now, || vet(&self.target)),

@@ -37,6 +37,8 @@ pub(super) struct Member {
     reported: Option<(CpuCounters, f64)>,
     swept: CpuCounters,
     quiet_sweeps: u8,
+    /// When its pressure was last looked at while it was idle.
+    pub(super) checked: Time,
     /// It is in every sample until then.
     pub(super) full_rate_until: Time,
 }
@@ -59,6 +61,7 @@ impl Member {
             reported: None,
             swept: CpuCounters::default(),
             quiet_sweeps: 0,
+            checked: Time::default(),
             full_rate_until: Time::default(),
         }
     }

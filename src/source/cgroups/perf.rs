@@ -69,6 +69,7 @@ impl PerfCounters {
             return Self::Off;
         }
         let cadence = Cadence {
+            interval: settings.interval,
             // Every second sample may be skipped.
             step: settings.interval * if settings.calm_below.0 > 0.0 { 2 } else { 1 },
             window: settings.sweep_interval.max(settings.interval),
@@ -125,12 +126,9 @@ impl PerfCounters {
                     member.counts.began = Some(member.latest.cpu_time);
                     member.counts.cgroups.truncate(member.counts.living);
                 }
-                // A burst that began now would see the moment before this sample's corrections land.
-                if settings.sweep_interval < 4 * settings.interval {
-                    sampler.tend(now, is_probing, true);
-                }
+                sampler.tend(now, is_probing);
             }
-            Self::Sampled(sampler) => sampler.tend(now, is_probing, false),
+            Self::Sampled(sampler) => sampler.tend(now, is_probing),
             Self::PerCgroup(own) if is_sweep => {
                 for reading in &mut sample.readings {
                     let counters =

@@ -15,6 +15,8 @@ use crate::source::Clock;
 
 /// An idle executor is in one of so many sweeps.
 pub(crate) const IDLE_SWEEPS: u64 = 10;
+/// About so many idle services have their pressure read in a sweep, and each in its own sweep at the least.
+const IDLE_CHECKS: u64 = 32;
 /// An idle executor that has run for so many nanoseconds since it was last read is active.
 const WAKING_TIME: u64 = 250_000;
 /// How long the full rate outlasts a contention, and a limit. The latter spans a reader's wait for a
@@ -75,7 +77,8 @@ impl Pass<'_> {
 
     /// The same for its pressure: one that gets no CPU at all does not show in any CPU time. An idle
     /// cgroup has no other pressure for this to erase.
-    fn check_pressure(&mut self, member: &mut Member, quiet_until: Time) -> bool {
+    fn check_pressure(&mut self, member: &mut Member) -> bool {
+        let quiet_until = std::mem::replace(&mut member.checked, self.now);
         let before = member.reader.last_pressure;
         let pressure = member.reader.pressure(self.round.budget);
         let Some(before) = before else { return false };
@@ -109,7 +112,6 @@ pub(super) struct Polling {
     /// Whether `active` and `parents` have who is idle.
     pub(super) knows_idle: bool,
     sweeps: u64,
-    last_sweep: Time,
     next_look: Time,
     /// Until then every sample is a look.
     looks_until: Time,
@@ -224,11 +226,14 @@ impl Polling {
     }
 
     fn look_at_idle(&mut self, pass: &mut Pass<'_>, members: &mut Members) {
+        let services = members.iter().filter(|it| it.is_idle() && it.is_production()).count();
+        let period = (services as u64).div_ceil(IDLE_CHECKS).clamp(1, IDLE_SWEEPS);
         for member in members.iter_mut().filter(|member| member.is_idle()) {
             let is_due = self.is_turn(member.slot, IDLE_SWEEPS);
             // Its parent has not shown what it ran, so that may have been at any time.
             let has_woken = (member.is_production()
-                && pass.check_pressure(member, self.last_sweep))
+                && self.is_turn(member.slot, period)
+                && pass.check_pressure(member))
                 || (is_due && pass.check_usage(member, Time::default()));
             if has_woken || is_due {
                 self.active.push(member.slot);
@@ -238,7 +243,7 @@ impl Polling {
             }
         }
         // The list now has idle members too, and others are about to become so.
-        (self.knows_idle, self.last_sweep) = (false, pass.now);
+        self.knows_idle = false;
     }
 
     /// Picks production that waits, and revocable work whose use the pipeline underrates.

@@ -337,10 +337,13 @@ fn an_audit_reads_the_busy_in_every_sample_and_calm_returns_soon_after() {
 }
 
 #[test]
-fn one_that_gets_no_cpu_at_all_is_found_by_the_next_sweep() {
-    let mut node = Node::settled(true);
-    node.load(SLEEPER, 0.0, 1.0);
-    assert!(node.ticks_until(|event| matches!(event, Event::Contention(_))) <= SWEEP + 3);
+fn one_that_gets_no_cpu_at_all_is_found_by_the_next_sweep_or_in_its_turn_among_many() {
+    for (more, sweeps) in [(0, 1), (100, 4)] {
+        let mut node = Node::crowded(true, more);
+        node.load(SLEEPER, 0.0, 1.0);
+        let ticks = node.ticks_until(|event| matches!(event, Event::Contention(_)));
+        assert!(ticks <= sweeps * SWEEP + 3, "{ticks} beside {more}");
+    }
 }
 
 #[test]

@@ -82,7 +82,7 @@ pub(super) struct CpuPressure {
 impl CpuPressure {
     pub(super) fn of(cgroup: Option<PathBuf>) -> Self {
         let file = cgroup.map(|path| path.join("cpu.pressure")).filter(|file| file.exists());
-        Self { file: file.map(HotFile::new), ..Self::default() }
+        Self { file: file.map(HotFile::modest), ..Self::default() }
     }
 
     pub(super) fn note(&mut self, queueing: Queueing) {

@@ -137,7 +137,7 @@ impl CgroupReader {
         let of_v2 = |file| v2.filter(|dir| dir.has(file)).map(|dir| dir.path.join(file));
         Self {
             usage: v2.or(v1).map(|dir| UsageFile::new(&dir.path, v2.is_some())),
-            pressure: of_v2("cpu.pressure").map(HotFile::new),
+            pressure: of_v2("cpu.pressure").map(HotFile::modest),
             memory_files: cgroup.holding(host, Controller::Memory).map(MemoryFiles::new),
             memory_pressure: of_v2("memory.pressure").map(HotFile::modest),
             io_pressure: of_v2("io.pressure").map(HotFile::modest),

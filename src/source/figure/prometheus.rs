@@ -73,7 +73,9 @@ pub(super) fn select(
         if wanted.iter().all(|label| series.id.labels.contains(label)) {
             kept += 1 + series.id.labels.len();
             if kept > most {
-                return Err(format!("`{name}` has over {most} series and labels; choose some by label"));
+                return Err(format!(
+                    "`{name}` has over {most} series and labels; choose some by label"
+                ));
             }
             found.push(series);
         }

@@ -44,10 +44,15 @@ impl Ceilings {
         }
     }
 
-    /// Adds their files to those of a whole round, where the policy wants nothing tighter.
-    pub(super) fn place(&mut self, placing: &mut Placing<'_>, wanted: &mut Wanted) {
+    /// Adds their files to those of a round, where the policy wants nothing tighter.
+    pub(super) fn place(
+        &mut self,
+        placing: &mut Placing<'_>,
+        wanted: &mut Wanted,
+        is_meant: impl Fn(Slot) -> bool,
+    ) {
         self.has_changed = false;
-        for (&slot, held) in &mut self.held {
+        for (&slot, held) in self.held.iter_mut().filter(|(slot, _)| is_meant(**slot)) {
             let mut files = Vec::new();
             let fault = held.gather(slot, placing, &mut files).err();
             held.places = (files.iter().map(|(key, _)| key.clone()).collect(), fault);
@@ -60,8 +65,12 @@ impl Ceilings {
         }
     }
 
-    pub(super) fn conclude(&mut self, standings: &BTreeMap<Key, FileState>) {
-        for (&slot, held) in &mut self.held {
+    pub(super) fn conclude(
+        &mut self,
+        standings: &BTreeMap<Key, FileState>,
+        is_meant: impl Fn(Slot) -> bool,
+    ) {
+        for (&slot, held) in self.held.iter_mut().filter(|(slot, _)| is_meant(**slot)) {
             let failure = |key| {
                 if let FileState::Failed(why) = standings.get(key)? { Some(why) } else { None }
             };

@@ -113,7 +113,7 @@ impl LimitFiles {
 
     /// Undoes everything and leaves the journal as it is, for one who does not hold the lock.
     pub(crate) fn lift_all(&mut self) -> Vec<Undo> {
-        self.follow_renames(|_| true);
+        self.follow_renames(self.held_where(|_| true));
         let mut entries: Vec<_> = self.held.values().cloned().collect();
         entries.sort_by_cached_key(|entry| self.turn(&(entry.dir(), entry.file)));
         let undo = |entry: Entry| (entry.clone(), self.undo(&(entry.dir(), entry.file)));
@@ -142,25 +142,10 @@ impl LimitFiles {
         undone
     }
 
-    /// Whether a value of ours was put in the file, and nothing about it is under way.
-    pub(super) fn holds(&self, key: &Key) -> bool {
-        self.held.contains_key(key)
-            && !(self.unwritten.contains(key) || self.properties.is_busy(key))
-    }
-
     /// Gives the standing of every file that is wanted or was held.
     pub(super) fn reconcile(&mut self, wanted: &Wanted) -> BTreeMap<Key, FileState> {
-        self.reconcile_due(wanted, wanted)
-    }
-
-    /// The same, but of the `wanted` only those that are `due` are looked at.
-    pub(super) fn reconcile_due(
-        &mut self,
-        wanted: &Wanted,
-        due: &Wanted,
-    ) -> BTreeMap<Key, FileState> {
-        let undo = self.follow_renames(|key| !(wanted.contains_key(key) || is_background(key)));
-        self.adjust(due, undo)
+        let over = self.held_where(|key| !(wanted.contains_key(key) || is_background(key)));
+        self.reconcile_some(wanted, over)
     }
 
     /// The same for the files that go with a demotion. Only those that are `due` are looked at.
@@ -171,8 +156,8 @@ impl LimitFiles {
     ) -> BTreeMap<Key, FileState> {
         let held = due.keys().filter_map(|key| self.held.get(key));
         held.for_each(|entry| entry.file.kind.follow_strays(entry));
-        let undo = self.follow_renames(|key| is_background(key) && !wanted.contains_key(key));
-        self.adjust(due, undo)
+        let over = self.held_where(|key| is_background(key) && !wanted.contains_key(key));
+        self.reconcile_some(due, over)
     }
 
     /// Lifts those of these files under which a task cannot die. The next round finds any failure.
@@ -182,11 +167,13 @@ impl LimitFiles {
     }
 
     /// As [`LimitFiles::reconcile`], for these files alone.
-    pub(super) fn adjust(
+    pub(super) fn reconcile_some(
         &mut self,
         wanted: &Wanted,
-        mut undo: Vec<Key>,
+        over: Vec<Key>,
     ) -> BTreeMap<Key, FileState> {
+        let mut undo = self.follow_renames(over);
+        undo.retain(|key| !wanted.contains_key(key));
         let mut standings = BTreeMap::new();
         let mut changes = Vec::new();
         for (key, &limit) in wanted {
@@ -243,19 +230,24 @@ impl LimitFiles {
         (dir.clone(), knob.kind.rank(), knob.kind.turn(knob.file, original))
     }
 
-    /// A renamed cgroup takes our values along, where they would pass for its owner's. Gives the files
-    /// that are held and no longer wanted.
-    fn follow_renames(&mut self, is_over: impl Fn(&Key) -> bool) -> Vec<Key> {
-        let unwanted = self.held.keys().filter(|key| is_over(key));
-        let moved: Vec<_> =
-            unwanted.filter_map(|key| Some((key.clone(), key.0.renamed()?))).collect();
-        for (key, dir) in moved {
-            if let Some(entry) = self.held.remove(&key) {
-                self.held.insert((dir.clone(), key.1), Entry { cgroup: dir.path, ..entry });
+    fn held_where(&self, is_meant: impl Fn(&Key) -> bool) -> Vec<Key> {
+        self.held.keys().filter(|key| is_meant(key)).cloned().collect()
+    }
+
+    /// A renamed cgroup takes our values along, where they would pass for its owner's. Gives those of
+    /// `keys` that are held, under their present names.
+    fn follow_renames(&mut self, mut keys: Vec<Key>) -> Vec<Key> {
+        keys.retain(|key| self.held.contains_key(key));
+        for key in &mut keys {
+            if let Some(dir) = key.0.renamed()
+                && let Some(entry) = self.held.remove(key)
+            {
+                key.0 = dir.clone();
+                self.held.insert(key.clone(), Entry { cgroup: dir.path, ..entry });
                 self.is_stale = true;
             }
         }
-        self.held.keys().filter(|key| is_over(key)).cloned().collect()
+        keys
     }
 
     /// What a file that holds `current` would hold without us.
@@ -358,10 +350,12 @@ impl LimitFiles {
         let is_journalled =
             |(key, change): &(Key, Change)| self.held.get(key) == Some(&change.entry);
         if !changes.iter().all(is_journalled) {
-            let mut next = self.held.clone();
-            next.extend(changes.iter().map(|(key, change)| (key.clone(), change.entry.clone())));
-            self.journal.store(next.values().cloned().collect())?;
-            (self.held, self.is_stale) = (next, false);
+            let mut next = BTreeMap::from_iter(changes.iter().map(|(key, it)| (key, &it.entry)));
+            let mut all = BTreeMap::from_iter(&self.held);
+            all.append(&mut next);
+            self.journal.store(all.into_values().collect())?;
+            self.held.extend(changes.iter().map(|(key, it)| (key.clone(), it.entry.clone())));
+            self.is_stale = false;
         }
         Ok(())
     }
@@ -424,8 +418,7 @@ impl LimitFiles {
     /// A stale entry does little harm, since a value is put back only over ours. So a failure here
     /// is let pass, and tried again on the next round.
     fn drop_stale_entries(&mut self) {
-        self.is_stale =
-            self.is_stale && self.journal.store(self.held.values().cloned().collect()).is_err();
+        self.is_stale = self.is_stale && self.journal.store(self.held.values().collect()).is_err();
     }
 }
 

@@ -72,10 +72,10 @@ impl Entry {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Stored {
+pub(crate) struct Stored<E = Entry> {
     slackwater_journal: u64,
     boot_id: String,
-    limits: Vec<Entry>,
+    limits: Vec<E>,
 }
 
 impl Stored {
@@ -146,7 +146,7 @@ impl Journal {
 
     /// Replaces the journal, all or nothing, and returns once that is on the disk. An empty one
     /// is removed, which needs no free space.
-    pub(super) fn store(&self, limits: Vec<Entry>) -> Result<(), FileError> {
+    pub(super) fn store(&self, limits: Vec<&Entry>) -> Result<(), FileError> {
         let (path, next) = (self.path.clone(), self.path.with_extension("next"));
         let directory = self.path.with_file_name(".");
         let replace = || {

@@ -7,7 +7,6 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tracing::error;
 
-use super::super::enforcer::REVIEW_EVERY;
 use super::super::order::Progress;
 use super::super::{DemoteWith, EnforceSettings, Isolation, Restraint, Turnover};
 use super::background::Background;
@@ -34,10 +33,8 @@ pub(crate) struct CgroupLimits {
     /// As the last whole round found them.
     purity: BTreeMap<String, bool>,
     revision: u64,
-    /// When every demotion was last placed and read, and whose those were.
-    reviewed: (Time, Vec<Slot>),
-    /// Nothing above the jobs has changed in this sample.
-    is_calm: bool,
+    /// The files that the last round's orders wanted for more than a demotion.
+    limited: Vec<Key>,
     vacancies: Vacancies,
     background: Background,
     said_stuck: bool,
@@ -58,8 +55,7 @@ impl CgroupLimits {
             to_undo,
             purity,
             revision,
-            reviewed: Default::default(),
-            is_calm: false,
+            limited: Vec::new(),
             vacancies,
             background: Background::default(),
             said_stuck,
@@ -71,7 +67,7 @@ impl CgroupLimits {
     fn place(
         &mut self,
         restraints: &mut [(Slot, &mut Restraint<Cgroup, Key>)],
-        is_whole: bool,
+        is_meant: impl Fn(Slot) -> bool,
         settings: &EnforceSettings,
         now: Time,
     ) -> (Wanted, Vec<bool>) {
@@ -112,51 +108,10 @@ impl CgroupLimits {
                 None => {}
             }
         }
-        if is_whole {
-            self.ceilings.place(&mut placing, &mut wanted);
-        }
+        let limited = wanted.iter().filter(|(_, limit)| limit.action != Action::Demote);
+        self.limited = limited.map(|(key, _)| key.clone()).collect();
+        self.ceilings.place(&mut placing, &mut wanted, is_meant);
         (wanted, are_placed)
-    }
-
-    /// Begins a whole round. While the demotions are as they were, those of jobs that nobody has touched
-    /// move to the end, or each pause of one job would cost as much as there are jobs. Returns how
-    /// many are left to work on.
-    fn set_aside_demotions(
-        &mut self,
-        restraints: &mut [(Slot, &mut Restraint<Cgroup, Key>)],
-        is_calm: bool,
-        now: Time,
-    ) -> usize {
-        let (mut demoted, mut has_cache_cap) = (Vec::new(), false);
-        for (slot, restraint) in restraints.iter_mut() {
-            has_cache_cap |=
-                restraint.orders.iter().any(|it| it.action.resource() == Some(Resource::Cache));
-            demoted.extend(
-                restraint.active().any(|(_, it)| it.action == Action::Demote).then_some(*slot),
-            );
-        }
-        let touched = self.source.touched();
-        let is_same = is_calm
-            && demoted == self.reviewed.1
-            && now < self.reviewed.0 + REVIEW_EVERY
-            && touched.iter().all(|id| self.source.revocable(id).is_some())
-            // Processes are placed in resctrl only by a round over everybody.
-            && !(has_cache_cap || self.background.has_cache_cap());
-        if !is_same {
-            (self.revision, self.reviewed) = (self.source.revision(), (now, demoted));
-            self.purity.clear();
-            self.vacancies.begin_round();
-            return restraints.len();
-        }
-        let stands = |(_, it): &(Slot, &mut Restraint<Cgroup, Key>)| {
-            let is_held = |key| self.files.holds(key) && self.in_force.contains_key(key);
-            it.is_only_demoted()
-                && it.suspension.is_none()
-                && !touched.contains(&it.target.id)
-                && it.orders.iter().all(|order| order.is_done() && order.places.iter().all(is_held))
-        };
-        restraints.sort_by_cached_key(stands);
-        restraints.partition_point(|it| !stands(it))
     }
 
     /// Follows a whole round with what belongs to processes, and not to their cgroups.
@@ -247,11 +202,19 @@ impl Isolation for CgroupLimits {
 
     fn disturbed(&mut self, turnover: Option<Turnover<'_, Self>>) -> Option<Vec<Slot>> {
         let is_calm = self.revision == self.source.revision()
-            && !self.vacancies.take_news()
-            && !self.ceilings.has_changed;
-        self.is_calm = is_calm;
-        let (slots, to_undo) =
-            turnover::follow(turnover.filter(|_| is_calm)?, &self.source, &self.purity)?;
+            && !(self.vacancies.take_news() || self.ceilings.has_changed || self.said_stuck);
+        let turnover = turnover.filter(|_| is_calm)?;
+        let (restraints, has_changed) = (turnover.restraints, turnover.has_changed);
+        let (slots, to_undo) = turnover::follow(turnover, &self.source, &self.purity)?;
+        // Processes are placed in resctrl only by a whole round.
+        let caps_cache = || {
+            let mut orders = restraints.values().flat_map(|it| &it.orders);
+            self.background.has_cache_cap()
+                || orders.any(|it| it.action.resource() == Some(Resource::Cache))
+        };
+        if (has_changed || !slots.is_empty()) && caps_cache() {
+            return None;
+        }
         self.to_undo = to_undo;
         Some(slots)
     }
@@ -263,34 +226,31 @@ impl Isolation for CgroupLimits {
         settings: &EnforceSettings,
         now: Time,
     ) -> bool {
-        let is_calm = std::mem::take(&mut self.is_calm);
-        let mut due = restraints.len();
+        let slots: BTreeSet<_> = restraints.iter().map(|(slot, _)| *slot).collect();
         if is_whole {
-            let slots: BTreeSet<_> = restraints.iter().map(|(slot, _)| *slot).collect();
             self.source.set_restrained(|slot| slots.contains(&slot));
-            due = self.set_aside_demotions(restraints, is_calm, now);
+            self.revision = self.source.revision();
+            self.purity.clear();
+            self.vacancies.begin_round();
         }
-        let (restraints, aside) = restraints.split_at_mut(due);
-        let (wanted, are_placed) = self.place(restraints, is_whole, settings, now);
+        let is_meant = |slot| is_whole || slots.contains(&slot);
+        let mut over = std::mem::take(&mut self.limited);
+        over.append(&mut self.to_undo);
+        let (wanted, are_placed) = self.place(restraints, is_meant, settings, now);
         let standings = if is_whole {
-            let orders = aside.iter().flat_map(|(_, it)| &it.orders);
-            let kept: BTreeSet<_> = orders.flat_map(|order| &order.places).collect();
-            self.in_force.retain(|key, _| kept.contains(key));
-            self.in_force.extend(wanted.clone());
-            let mut standings = self.files.reconcile_due(&self.in_force, &wanted);
-            if aside.is_empty() {
-                self.place_processes(restraints, &mut standings, settings, now);
-            }
-            self.ceilings.conclude(&standings);
+            let mut standings = self.files.reconcile(&wanted);
+            self.in_force = wanted;
+            self.place_processes(restraints, &mut standings, settings, now);
             standings
         } else {
-            restraints.iter().for_each(|(slot, _)| self.source.restrain(*slot));
-            self.to_undo.retain(|key| !wanted.contains_key(key));
-            self.to_undo.iter().for_each(|key| _ = self.in_force.remove(key));
-            let standings = self.files.adjust(&wanted, std::mem::take(&mut self.to_undo));
+            slots.iter().for_each(|slot| self.source.restrain(*slot));
+            over.retain(|key| !wanted.contains_key(key));
+            over.iter().for_each(|key| _ = self.in_force.remove(key));
+            let standings = self.files.reconcile_some(&wanted, over);
             self.in_force.extend(wanted);
             standings
         };
+        self.ceilings.conclude(&standings, is_meant);
         let orders = restraints.iter_mut().flat_map(|(_, it)| it.active()).zip(are_placed);
         for ((cgroup, order), _) in orders.filter(|(_, is_placed)| *is_placed) {
             let is_complete =

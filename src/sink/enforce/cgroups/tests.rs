@@ -480,7 +480,28 @@ fn a_short_job_takes_as_many_allocations_beside_many_demoted_ones_as_beside_few(
 }
 
 #[test]
-fn following_jobs_as_they_come_and_go_leaves_what_a_whole_round_does() {
+fn a_throttle_and_its_release_read_no_other_jobs_demotion() {
+    let [few, many] = [10, 100].map(|idle| {
+        let mut rig = Rig::new(true);
+        rig.fixture.populate("tier/batch/db", 30);
+        (0..idle).for_each(|n| rig.fixture.populate(&format!("tier/batch/job-{n}"), 100 + n));
+        (0..2).for_each(|_| drop(rig.ask(&[Action::Demote])));
+        rig.script.aim_at("tier/batch/job");
+        let mut count = 0;
+        for (actions, quota) in [(&[throttle(0.1)][..], "10000 100000"), (&[], "max 100000")] {
+            rig.script.ask(&[&[Action::Demote], actions].concat());
+            let sample = rig.sample();
+            let tick = rig.pipeline.step(&sample).unwrap();
+            count += allocation_counter::measure(|| rig.enforcer.emit(&tick).unwrap()).count_total;
+            assert_eq!(rig.job("cpu.max"), quota);
+        }
+        count
+    });
+    assert!(many < few + few / 2, "{many} against {few}");
+}
+
+#[test]
+fn following_jobs_and_their_limits_as_they_come_and_go_leaves_what_a_whole_round_does() {
     let mut rig = Rig::new(true);
     let names = ["batch/job", "batch/job-2", "batch/job-3", "batch/job-2/db", "batch/db", "other"];
     let mut random = fastrand::Rng::with_seed(1);
@@ -495,7 +516,9 @@ fn following_jobs_as_they_come_and_go_leaves_what_a_whole_round_does() {
             (false, _) if id.contains("job") => rig.fixture.populate(&id, pid),
             (false, _) => rig.fixture.create(&id),
         }
-        rig.ask(&[Action::Demote]);
+        let limits: [&[_]; 4] = [&[], &[throttle(0.1)], &[throttle(0.2)], &[Action::Freeze]];
+        rig.pass(Duration::from_millis(200));
+        rig.ask(&[&[Action::Demote], limits[random.usize(..limits.len())]].concat());
         let held = |rig: &Rig| rig.enforcer.isolation.files.in_force().cloned().collect::<Vec<_>>();
         let followed = (held(&rig), rig.enforcer.isolation.in_force.clone());
         rig.enforcer.apply_limits(&rig.pipeline.last_tick());

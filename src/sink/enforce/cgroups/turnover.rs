@@ -32,16 +32,17 @@ fn is_confined(id: &str, source: &CgroupSource, purity: &BTreeMap<String, bool>)
 
 /// The executors to look at, and the files of the departed to undo. `None` if it takes a whole round.
 pub(super) fn follow<I: Isolation<Target = Cgroup, Place = Key>>(
-    Turnover { restraints, arrivals, departures }: Turnover<'_, I>,
+    Turnover { restraints, departures, has_changed }: Turnover<'_, I>,
     source: &CgroupSource,
     purity: &BTreeMap<String, bool>,
 ) -> Option<(Vec<Slot>, Vec<Key>)> {
-    let arrived = arrivals.iter().filter_map(|slot| Some(&restraints.get(slot)?.target.id));
+    let present = has_changed.then(|| restraints.values()).into_iter().flatten();
+    let arrived = present.filter(|it| it.is_new()).map(|it| &it.target.id);
     let (mut slots, mut undo) = (Vec::new(), Vec::new());
     for id in source.touched().iter().chain(arrived) {
         is_confined(id, source, purity).then_some(())?;
         if let Some(slot) = source.revocable_slot(id) {
-            restraints.get(&slot)?.is_only_demoted().then(|| slots.push(slot))?;
+            restraints.get(&slot)?.active_demotion().map(|_| slots.push(slot))?;
         }
     }
     for gone in departures {

@@ -95,8 +95,9 @@ impl<'a> Loaded<'a> {
         let (loaded_at, mut files) = self.own_files()?;
         let started: u64 = self.bus.get(&self.object, "Unit", "InactiveExitTimestamp")?;
         let read_at = i128::from(started.max(loaded_at.unwrap_or(0))) * 1000;
-        let is_newer =
-            |(_, secs, nanos): Stamp| i128::from(secs) * 1_000_000_000 + i128::from(nanos) > read_at;
+        let is_newer = |(_, secs, nanos): Stamp| {
+            i128::from(secs) * 1_000_000_000 + i128::from(nanos) > read_at
+        };
         files.retain(|file| loaded_at.is_none() || !file.is_some_and(is_newer));
         Ok((loaded_at, files))
     }
@@ -114,7 +115,9 @@ impl Record {
     pub(super) fn all_of(state_dir: &str) -> impl Iterator<Item = Self> {
         let files = fs::read_dir(DIRECTORY).into_iter().flatten().flatten();
         let complain = |error: &FileError| {
-            error!("{error}; `systemctl revert` of the unit that it is named after lifts that limit");
+            error!(
+                "{error}; `systemctl revert` of the unit that it is named after lifts that limit"
+            );
         };
         let read = move |path: &Path| stored::read::<Self>(path, FORMAT).inspect_err(complain);
         let records = files.filter_map(move |file| read(&file.path()).ok()?);
