@@ -60,15 +60,14 @@ fn perf_stat(crowd: &Crowd) -> Daemon {
     perf
 }
 
+fn recipe() -> Recipe {
+    let timer = Duration::from_millis(40);
+    Recipe { events: Event::ALL.into(), counts_clock: !has_pmu(), timer, ring_bytes: 256 << 10 }
+}
+
 /// With every switch sampled: the nanoseconds of a switch, and those to read a sample and to start a burst.
 fn unbounded(sides: [&Process; 2]) -> [f64; 3] {
-    let timer = Duration::from_millis(40);
-    let recipe = Recipe {
-        events: Event::ALL.into(),
-        counts_clock: !has_pmu(),
-        timer,
-        ring_bytes: 256 << 10,
-    };
+    let recipe = recipe();
     assert!(recipe.descriptors() == 5 && Recipe::sample_bytes(3) == 80);
     let mut group = Group::open(FREE_CPU, None, &recipe).expect("switch sampling");
     let starts = (0..50).map(|_| {
@@ -89,6 +88,12 @@ fn unbounded(sides: [&Process; 2]) -> [f64; 3] {
     [switch, reading.as_nanos() as f64 / samples.values().sum::<u64>() as f64, start]
 }
 
+/// The nanoseconds of a switch while a group is open and samples nothing, as between bursts.
+fn between_bursts(sides: [&Process; 2]) -> f64 {
+    let _group = Group::open(FREE_CPU, None, &recipe()).expect("switch sampling");
+    nanos_a_switch(sides, || sleep(TURN))
+}
+
 /// Each arm is set against a turn alone just after it, since the machine's speed drifts.
 pub(crate) fn measure(crowd: &Crowd, turns: u64) {
     let (_out_of_the_way, pipes) =
@@ -98,7 +103,8 @@ pub(crate) fn measure(crowd: &Crowd, turns: u64) {
         .map(|(name, side)| crowd.sandbox.start_on(FREE_CPU, name, side));
     let sides = [&*running[0], &*running[1]];
     let plain = || nanos_a_switch(sides, || sleep(TURN));
-    let (mut ours, mut perfs, mut steps) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut ours, mut idle, mut perfs, mut steps) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for turn in 0..turns {
         let sidecar = crowd.observe(&counters());
         // It reads everybody in every sample for its first second.
@@ -107,6 +113,7 @@ pub(crate) fn measure(crowd: &Crowd, turns: u64) {
         sidecar.signal(Signal::SIGTERM);
         sidecar.wait_for_exit(Duration::from_secs(60));
         ours.push((measured, plain()));
+        idle.push((between_bursts(sides), plain()));
         // These effects are large, and need fewer turns.
         if turn % 10 == 0 {
             let perf = perf_stat(crowd);
@@ -121,13 +128,17 @@ pub(crate) fn measure(crowd: &Crowd, turns: u64) {
     let percent = |pairs: &[(f64, f64)]| {
         Spread::of(pairs.iter().map(|(with, alone)| 100.0 * (with / alone - 1.0)))
     };
-    let (ours, perfs) = (percent(&ours), percent(&perfs));
+    let (ours, idle, perfs) = (percent(&ours), percent(&idle), percent(&perfs));
     print_row(
         "Slowdown of a pipe ping-pong",
         &format!("{ours:.1}%, the median within ±{:.1}", ours.doubt),
         &format!("{perfs:.1}% under `perf stat --for-each-cgroup`"),
         "1%, and less than perf's",
         ours.median < perfs.median.min(1.0),
+    );
+    println!(
+        "| The same from a group that is open, but off | {idle:.1}%, the median within ±{:.1} | | | |",
+        idle.doubt
     );
     for (index, step) in
         ["Sampling a switch", "Reading a sample", "Starting a burst", "A switch alone"]

@@ -309,7 +309,7 @@ impl Pipeline {
             Some(detector) => detector.level(&frame, cause),
             None => frame.new_value(cause.signal, cause.victim),
         };
-        self.verdicts.observe(moment.time, level_of, &mut self.events);
+        self.verdicts.observe(moment.time, &self.roster, level_of, &mut self.events);
         let names = &self.stages.names;
         let mut writer = EventWriter { names, roster: &self.roster, events: &mut self.events };
         for contention in &self.findings.contentions {

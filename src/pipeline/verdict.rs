@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::guard::Passed;
 use super::names::EventWriter;
+use super::roster::Roster;
 use super::{Contention, Subject};
 use crate::model::{Action, Event, Time, Verdict};
 
@@ -87,10 +88,20 @@ impl PendingVerdicts {
     pub(super) fn observe(
         &mut self,
         now: Time,
+        roster: &Roster,
         level_of: impl Fn(&Contention) -> Option<f64>,
         events: &mut Vec<Event>,
     ) {
         self.0.retain_mut(|pending| {
+            // An evicted pod runs on for its grace period.
+            if pending.verdict.action == Action::Kill
+                && now.since(pending.began) >= SETTLING
+                && roster
+                    .executor(pending.subject)
+                    .is_some_and(|it| it.id == pending.verdict.target)
+            {
+                pending.began = now;
+            }
             let age = now.since(pending.began);
             let level = (age >= SETTLING && !pending.is_orphaned)
                 .then(|| level_of(&pending.cause))
@@ -108,5 +119,31 @@ impl PendingVerdicts {
 
     pub(super) fn conclude_all(&mut self, events: &mut Vec<Event>) {
         events.extend(self.0.drain(..).map(|pending| pending.conclude()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::ContentionKind;
+    use crate::pipeline::Trigger;
+    use crate::pipeline::strategy::KillAll;
+    use crate::pipeline::testing::{Node, severity_x};
+
+    #[test]
+    fn a_kill_is_judged_only_once_its_target_has_gone() {
+        let mut node = Node::new(|stages| {
+            let stages = stages.detector("harm", severity_x(ContentionKind::Target));
+            stages.strategy("evict", Trigger::new(), KillAll::new())
+        });
+        let (web, job) = (node.production("web"), node.revocable("job"));
+        let verdicts = |node: &mut Node, level: f64| {
+            let events = (0..4).flat_map(|_| node.set(web, level).step().events);
+            let helped = |it| if let Event::Verdict(it) = it { it.helped } else { None };
+            events.filter_map(helped).collect::<Vec<_>>()
+        };
+        assert!(verdicts(&mut node, 1.0).is_empty());
+        node.depart(job);
+        assert_eq!(verdicts(&mut node, 0.0), [true]);
     }
 }

@@ -1,6 +1,7 @@
 """The image and the chart, under a real kubelet. Cases share one release, unless they remove it."""
 
 import json
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -134,9 +135,9 @@ class Node:
         until("withdrawal", lambda: not (self.offer() or self.offer("capacity")))
 
     def leftovers(self) -> list[str]:
-        """But for what the kubelet sets: no quota, and the limit of all pods together."""
-        found = self.guest.leftovers().splitlines()
-        return [it for it in found if not (it.endswith("CPUQuota=") or "/kubepods.slice.d/" in it)]
+        """But for what the kubelet and runc set: no quota, its period, and all pods' limit."""
+        theirs = re.compile(r"CPUQuota=$|\.scope\.d/.*PeriodSec=100ms$|/kubepods\.slice\.d/")
+        return [it for it in self.guest.leftovers().splitlines() if not theirs.search(it)]
 
 
 @contextmanager
@@ -319,8 +320,11 @@ def an_offer_that_nobody_renews_lapses(node: Node) -> None:
 
     def run_the_cron_job() -> None:
         name = f"lapse-{time.time_ns()}"
+        # The CronJob would delete a Job of its own before it could be waited for.
+        job = node.get("-n=slackwater", "cronjob/slackwater-lapse")["spec"]["jobTemplate"]
+        job |= {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}}
+        node.kubectl("-n=slackwater", "create", "-f", "-", stdin=json.dumps(job))
         node.sh(f"""
-            kubectl -n slackwater create job {name} --from=cronjob/slackwater-lapse
             kubectl -n slackwater wait --for=condition=Complete --timeout=180s job/{name}
             kubectl -n slackwater delete job {name}
         """)

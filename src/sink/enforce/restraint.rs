@@ -62,8 +62,9 @@ pub(crate) struct Restraint<Target, Place> {
 
 impl<Target, Place> Restraint<Target, Place> {
     pub(super) fn new(target: Target) -> Self {
-        let (orders, suspension, wanted, demotion, was_at_rest) = Default::default();
-        Self { target, orders, suspension, wanted, demotion, was_at_rest }
+        let (suspension, wanted, demotion, was_at_rest) = Default::default();
+        // Most are only ever demoted.
+        Self { target, orders: Vec::with_capacity(1), suspension, wanted, demotion, was_at_rest }
     }
 
     pub(super) fn is_new(&self) -> bool {

@@ -74,6 +74,7 @@ impl Changes {
             }
         }
         self.forget(&cgroup.id);
+        held.shrink_to_fit();
         self.followed.insert(cgroup.id.clone(), held);
         self.unwatched.extend((!is_watched).then(|| cgroup.id.clone()));
     }

@@ -309,7 +309,7 @@ impl CgroupSource {
             false => self.interval(),
         };
         earlier.time = Time::from_secs(sample.time.as_secs() - lead.as_secs_f64());
-        earlier.readings.append(&mut self.polling.lead_in);
+        std::mem::swap(&mut earlier.readings, &mut self.polling.lead_in);
         // Whoever acts on it must agree with this source on who holds each slot.
         earlier.departures.append(&mut sample.departures);
         earlier.arrivals.append(&mut sample.arrivals);

@@ -194,7 +194,8 @@ impl Waiting {
         let listing = cgroup.holding(host, Controller::Cpu).or_else(|| cgroup.each(host).next());
         let Some((top, is_v2)) = listing else { return };
         let children = if is_quota_below { top.children().unwrap_or_default() } else { Vec::new() };
-        let mut old = std::mem::take(&mut self.containers);
+        let mut old =
+            std::mem::replace(&mut self.containers, Vec::with_capacity(1 + children.len()));
         let own = (top.clone(), children.is_empty());
         let pressure =
             |below: &Path| CpuPressure::of(cgroup.dir(host.v2()).map(|it| it.path.join(below)));
@@ -329,6 +330,8 @@ impl Waiting {
             let container = throttles.map_or(0, |_| dir.inode);
             Some(CpuWait { container, throttles, ..polls[polls_ago]? })
         };
-        self.containers.iter().filter_map(counters).collect()
+        let mut all = Vec::with_capacity(self.containers.len());
+        all.extend(self.containers.iter().filter_map(counters));
+        all
     }
 }

@@ -26,8 +26,11 @@ struct ChangePoints<T: Onset> {
     input: Signal,
     rules: Rules,
     test: T,
-    victims: PerExecutor<(Watch<T::Evidence>, MissingValues)>,
+    victims: PerExecutor<Victim<T::Evidence>>,
 }
+
+/// A watch is large, and most executors are idle and never have a value.
+type Victim<E> = (Option<Box<Watch<E>>>, MissingValues);
 
 pub(super) fn change_points(
     wiring: &mut Wiring<'_>,
@@ -54,16 +57,19 @@ impl<T: Onset> Detector for ChangePoints<T> {
         let values = frame.values(self.input);
         for &victim in frame.updated_protected(self.input) {
             let (watch, missing) = self.victims.entry(victim, Default::default);
-            let measured_from = watch.last_value_at();
+            let measured_from = watch.as_deref().and_then(Watch::last_value_at);
             let Some(value) = missing.check(values.get(victim), frame.now(), victim, out) else {
                 let is_recent = |last| now.since(last) < self.rules.rebaseline_after;
-                if watch.is_harmed() && measured_from.is_some_and(is_recent) {
+                if watch.as_deref().is_some_and(Watch::is_harmed)
+                    && measured_from.is_some_and(is_recent)
+                {
                     out.still_unresolved();
                 }
                 continue;
             };
             let value = value.clamp(-LARGEST, LARGEST);
-            match watch.take(&self.rules, &self.test, &circumstances, value) {
+            match watch.get_or_insert_default().take(&self.rules, &self.test, &circumstances, value)
+            {
                 Outcome::Quiet => {}
                 Outcome::Rebaselined { level, why } => announce(victim, level, why, out),
                 Outcome::Harm { baseline, seconds, level } => {
@@ -82,7 +88,7 @@ impl<T: Onset> Detector for ChangePoints<T> {
     }
 
     fn acquit(&mut self, contention: &Contention, out: &mut Findings) {
-        let watch = self.victims.get_mut(contention.victim).map(|(watch, _)| watch);
+        let watch = self.victims.get_mut(contention.victim).and_then(|it| it.0.as_deref_mut());
         if let Some(level) = watch.filter(|watch| watch.is_harmed()).and_then(Watch::accept) {
             announce(contention.victim, level, "revocable work is not the cause", out);
         }

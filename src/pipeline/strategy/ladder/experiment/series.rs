@@ -88,7 +88,7 @@ impl Refresh {
 impl Series {
     pub(super) fn starting(now: Time) -> Self {
         Self {
-            history: VecDeque::with_capacity(HISTORY),
+            history: VecDeque::new(),
             paired: Vec::new(),
             last: now,
             spacing: 0.0,
@@ -121,6 +121,8 @@ impl Series {
                 if self.history.len() == HISTORY {
                     self.history.pop_front();
                 }
+                // Only now, since an idle executor never has a calm value.
+                self.history.reserve_exact(HISTORY - self.history.len());
                 self.history.push_back((value.clamp(-1e30, 1e30) as f32, self.spacing as f32));
                 let recent = self.recent.get_or_insert(value);
                 *recent += (value - *recent) / RECENT_VALUES;
