@@ -65,7 +65,7 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
     of_executor(
         "cpu_stall",
         Unit::Share,
-        "Share of its demand for CPU that something else kept from it. Its own threads and quotas do not count, and a demand below half a CPU counts as that much. Where there is only CPU pressure, as in traces and for revocable work, it is the share of the time stalled.",
+        "Share of its demand for CPU that something else kept from it. Its own threads and quotas do not count, and a demand below half a CPU counts as that much. Where there is only CPU pressure, as in most traces and for revocable work, it is the share of the time stalled.",
         &[Need::CpuWait],
         cpu_stall,
     ),

@@ -6,7 +6,7 @@ use super::guard::Passed;
 use super::names::EventWriter;
 use super::roster::Roster;
 use super::{Contention, Subject};
-use crate::model::{Action, Event, Time, Verdict};
+use crate::model::{Action, Event, Executor, Time, Verdict};
 
 /// Levels seen sooner than this after a correction still show the harm that came before it.
 const SETTLING: Duration = Duration::from_millis(250);
@@ -18,6 +18,8 @@ const GIVE_UP: Duration = Duration::from_secs(150);
 struct PendingVerdict {
     subject: Subject,
     cause: Contention,
+    asked: Time,
+    /// When it took effect.
     began: Time,
     sum: f64,
     count: u32,
@@ -60,6 +62,7 @@ impl PendingVerdicts {
         self.0.push(PendingVerdict {
             subject: passed.subject,
             cause,
+            asked: now,
             began: now,
             sum: 0.0,
             count: 0,
@@ -94,11 +97,10 @@ impl PendingVerdicts {
     ) {
         self.0.retain_mut(|pending| {
             // An evicted pod runs on for its grace period.
+            let is_target = |it: &Executor| it.id == pending.verdict.target;
             if pending.verdict.action == Action::Kill
-                && now.since(pending.began) >= SETTLING
-                && roster
-                    .executor(pending.subject)
-                    .is_some_and(|it| it.id == pending.verdict.target)
+                && now.since(pending.asked) >= SETTLING
+                && roster.executor(pending.subject).is_some_and(is_target)
             {
                 pending.began = now;
             }
@@ -110,8 +112,9 @@ impl PendingVerdicts {
                 pending.sum += level;
                 pending.count += 1;
             }
-            let over =
-                (level.is_some() && age >= JUDGED_AFTER) || age >= GIVE_UP || pending.is_orphaned;
+            let over = (level.is_some() && age >= JUDGED_AFTER)
+                || now.since(pending.asked) >= GIVE_UP
+                || pending.is_orphaned;
             events.extend(over.then(|| pending.conclude()));
             !over
         });

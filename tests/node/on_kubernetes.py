@@ -355,7 +355,7 @@ def install_upgrade_rollback_and_uninstall_leave_nothing_behind(node: Node) -> N
     edited = THROTTLING + "# edited"
     node.helm("upgrade", policy=THROTTLING)
     node.set_policy(edited)
-    node.sh(f"helm upgrade {CHART} --reuse-values --set mode=enforce,policy=null")
+    node.sh(f"helm upgrade {CHART} --reuse-values --set mode=enforce")
     equal(node.get("-n=slackwater", "configmap/slackwater-policy")["data"]["config.toml"], edited)
     node.sh("helm rollback slackwater 1 --namespace slackwater --wait")
     until("observing sidecar", lambda: node.is_free() and not node.offer("capacity"))
@@ -395,7 +395,8 @@ def the_released_manifests_flags_still_work(node: Node) -> None:
         node.sh(f"""
             kubectl -n slackwater delete daemonset slackwater --cascade=foreground
             kubectl delete -f {released}/enforce.yaml
-            kubectl delete clusterrole,clusterrolebinding,serviceaccount slackwater -n slackwater
+            kubectl delete clusterrole,clusterrolebinding slackwater-observe
+            kubectl -n slackwater delete serviceaccount slackwater
         """)
         node.guest.sh("rm /run/slackwater/rig.toml")
     node.await_withdrawal()

@@ -15,6 +15,7 @@ use crate::sensing::{Observer, cpus};
 cases![
     AnySize: a_starved_service_reads_the_same_on_two_cpus_and_on_all,
     Host: twenty_busy_threads_are_denied_what_one_would_be_and_nothing_by_each_other,
+    Host: a_service_that_is_starved_on_one_of_its_cpus_is_denied_only_that_part,
     Host: a_pool_of_a_thousand_light_threads_is_starved_only_by_others,
     Host: a_services_short_lived_children_are_not_others,
     Host: the_containers_of_a_pod_are_not_others_to_each_other,
@@ -104,6 +105,14 @@ fn twenty_busy_threads_are_denied_what_one_would_be_and_nothing_by_each_other() 
     let (_out_of_the_way, sandbox) = (Pinned::to(0), Sandbox::new());
     sandbox.start_on(1, "prod/web", Workload::Spin { threads: 20 });
     assert_near(beside_a_hog(&sandbox), 0.5);
+}
+
+fn a_service_that_is_starved_on_one_of_its_cpus_is_denied_only_that_part() {
+    let (_out_of_the_way, sandbox) = (Pinned::to(0), Sandbox::new());
+    sandbox.start_on(0, "prod/web", SPIN);
+    sandbox.start_on(1, "prod/web", SPIN);
+    // Its weight is split between the two CPUs, so on the second the hog gets two thirds.
+    assert_near(beside_a_hog(&sandbox), 1.0 / 3.0);
 }
 
 fn a_pool_of_a_thousand_light_threads_is_starved_only_by_others() {

@@ -7,7 +7,7 @@ image:
   pullSecrets: []
 
 # observe, measure or enforce, for nodes without the label slackwater/mode.
-# Unset, an upgrade keeps the mode in force, and a new install observes.
+# Unset or unchanged, an upgrade keeps the mode in force, and a new install observes.
 mode: null
 
 # The config, as TOML: --set-file policy=FILE. Empty means the preset `default`.

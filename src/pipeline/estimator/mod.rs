@@ -22,7 +22,7 @@ settings! {
     /// is never negative. It is zero during a contention, while anybody is throttled or frozen for harm that
     /// is not within its budget yet, during a pause, and while nothing at all tells what some executor
     /// uses. CPUs that work is steered off count as in use. A probe does not move it: revocable work then counts as it was before.
-    /// On Kubernetes it is also at most the headroom of the node's allocatable CPUs, less exclusive cores.
+    /// On Kubernetes it is also at most the headroom of the node's allocatable CPUs, less exclusive cores, and memory is offered too.
     pub struct Slack() {
         /// The CPU use of the production executors whose unused `cpu_limit` may be lent out. The offer
         /// is then also at most the sum of that, less revocable allocations. Without it, only the

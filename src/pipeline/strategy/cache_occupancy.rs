@@ -8,7 +8,7 @@ use crate::pipeline::{
 
 settings! {
     /// On any contention, kills each revocable executor that occupies at least their mean share of the
-    /// last-level cache, and more than `min_occupancy`. Only Mesos traces carry occupancy. When no
+    /// last-level cache, and more than `min_occupancy`. Occupancy comes from resctrl, Mesos or a trace. When no
     /// executor has a figure for it, the one that uses the most CPU is killed instead.
     pub struct CacheOccupancy() {
         /// The occupancy at or below which an executor is spared.

@@ -79,13 +79,12 @@ impl<Target, Place> Restraint<Target, Place> {
 
     /// Whether a round would leave it as demoted as it is. Any change may move the others' too.
     pub(super) fn keeps_demotion(&self) -> bool {
-        self.demotion.is_none_or(|(_, is_demoted)| is_demoted == self.active_demotion().is_some())
+        self.demotion.is_none_or(|last| [last.0, last.1] == [self.active_demotion().is_some(); 2])
     }
 
     pub(super) fn is_settled(&self) -> bool {
-        !self.orders.is_empty()
-            && self.orders.iter().all(Order::is_done)
-            && self.suspension.is_none()
+        let is_in_force = |order: &Order<Place>| order.is_done() && !order.is_pending();
+        !self.orders.is_empty() && self.orders.iter().all(is_in_force) && self.suspension.is_none()
     }
 
     /// Whether it is demoted and no more, as it was after its last round.

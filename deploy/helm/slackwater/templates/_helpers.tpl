@@ -65,6 +65,8 @@ template:
     tolerations:
       - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
       - {key: CriticalAddonsOnly, operator: Exists}
+      # The taint is meant for BestEffort pods, and stays for minutes after a shortage.
+      - {key: node.kubernetes.io/memory-pressure, operator: Exists}
     containers:
       - name: withdraw
         {{- include "slackwater.image" .top | nindent 8 }}

@@ -21,7 +21,7 @@ choice! {
 
 settings! {
     /// With `blame = "experiment"` it [measures what revocable work costs production](attribution.md), finds
-    /// the jobs at fault and gives them the loosest throttle that keeps `budget`.
+    /// the jobs at fault and gives them the loosest limit that keeps `budget`.
     /// With `blame = "busy"`, and for contentions of the whole node, it throttles every busy revocable
     /// executor, and freezes them if the harm remains. Once production is well it releases them in steps,
     /// and kills one whose release keeps bringing the harm back. Harm that goes on while they are frozen

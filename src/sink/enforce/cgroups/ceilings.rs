@@ -75,6 +75,9 @@ impl Ceilings {
                 if let FileState::Failed(why) = standings.get(key)? { Some(why) } else { None }
             };
             let why = held.places.1.as_ref().or_else(|| held.places.0.iter().find_map(failure));
+            // Only a whole round comes back to a pod that has no other limit.
+            self.has_changed |=
+                held.places.0.iter().any(|key| standings.get(key) == Some(&FileState::Pending));
             let is_news = !std::mem::replace(&mut held.has_failed, why.is_some());
             self.failures.extend(why.filter(|_| is_news).map(|why| (slot, why.clone())));
         }

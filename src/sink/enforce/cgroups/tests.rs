@@ -10,6 +10,7 @@ use crate::linux::fixture::Fixture;
 use crate::model::{Command, Cpus, Event, Outcome, Sample, Status, Time};
 use crate::pipeline::{Pipeline, Settings};
 use crate::sink::Sink;
+use crate::sink::enforce::Reprieve;
 use crate::sink::enforce::{DemoteWith, Enforce, EnforceSettings, Enforcer};
 use crate::sink::testing::Script;
 use crate::source::cgroups::CgroupSource;
@@ -445,7 +446,7 @@ fn a_round_for_one_job_reads_only_the_demotions_that_were_touched_until_the_next
     (0..2).for_each(|_| drop(rig.ask(&[Action::Demote])));
     fs::write(unheard, "0\n").unwrap();
     rig.fixture.set(others[1], "cpu.idle", "0");
-    rig.enforcer.reprieves.insert("tier/batch/job".into(), crate::sink::enforce::Reprieve::Called);
+    rig.enforcer.reprieves.insert("tier/batch/job".into(), Reprieve::Called);
     assert_eq!(rig.statuses(&[Action::Demote]), [Status::Reapplied]);
     assert_eq!(others.map(|id| rig.fixture.get(id, "cpu.idle")), ["0", "1"]);
     rig.pass(Duration::from_secs(10));
@@ -501,6 +502,19 @@ fn a_throttle_and_its_release_read_no_other_jobs_demotion() {
 }
 
 #[test]
+fn a_shared_demotion_is_back_as_soon_as_a_stopping_job_has_gone() {
+    let mut rig = Rig::new(true);
+    rig.fixture.populate("tier/batch/job-2", 20);
+    rig.ask(&[Action::Demote]);
+    rig.enforcer.reprieves.insert("tier/batch/job-2".into(), Reprieve::Stopping);
+    rig.ask(&[Action::Demote]);
+    assert_eq!(rig.idle(), ["tier/batch/job"]);
+    rig.fixture.remove("tier/batch/job-2");
+    rig.ask(&[Action::Demote]);
+    assert_eq!(rig.idle(), ["tier"]);
+}
+
+#[test]
 fn following_jobs_and_their_limits_as_they_come_and_go_leaves_what_a_whole_round_does() {
     let mut rig = Rig::new(true);
     let names = ["batch/job", "batch/job-2", "batch/job-3", "batch/job-2/db", "batch/db", "other"];
@@ -518,6 +532,9 @@ fn following_jobs_and_their_limits_as_they_come_and_go_leaves_what_a_whole_round
         }
         let limits: [&[_]; 4] = [&[], &[throttle(0.1)], &[throttle(0.2)], &[Action::Freeze]];
         rig.pass(Duration::from_millis(200));
+        rig.enforcer.reprieves.clear();
+        let stopping = (random.u8(..4) == 0).then(|| format!("tier/{}", names[random.usize(..3)]));
+        rig.enforcer.reprieves.extend(stopping.map(|id| (id, Reprieve::Stopping)));
         rig.ask(&[&[Action::Demote], limits[random.usize(..limits.len())]].concat());
         let held = |rig: &Rig| rig.enforcer.isolation.files.in_force().cloned().collect::<Vec<_>>();
         let followed = (held(&rig), rig.enforcer.isolation.in_force.clone());

@@ -48,7 +48,7 @@ pub(super) fn follow<I: Isolation<Target = Cgroup, Place = Key>>(
     for gone in departures {
         let has_sibling =
             restraints.values().any(|it| parent(&it.target.id) == parent(&gone.target.id));
-        (gone.is_only_demoted() && has_sibling).then_some(())?;
+        (gone.is_at_rest() && has_sibling).then_some(())?;
         let is_its_own = |(dir, _): &&Key| gone.target.dirs.iter().flatten().any(|own| own == dir);
         undo.extend(gone.orders.iter().flat_map(|order| &order.places).filter(is_its_own).cloned());
     }

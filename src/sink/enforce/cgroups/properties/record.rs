@@ -116,7 +116,7 @@ impl Record {
         let files = fs::read_dir(DIRECTORY).into_iter().flatten().flatten();
         let complain = |error: &FileError| {
             error!(
-                "{error}; `systemctl revert` of the unit that it is named after lifts that limit"
+                "{error}; to lift the limit that it is named after, remove the unit's drop-in for it in /run/systemd, and reload systemd"
             );
         };
         let read = move |path: &Path| stored::read::<Self>(path, FORMAT).inspect_err(complain);
@@ -241,5 +241,21 @@ impl Record {
             }
         }
         Ok(unit.set(&originals)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_version_1_opens_whole() {
+        let sample = include_str!("../../../../../fixtures/properties-v1.json");
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("job.service.CPUQuota");
+        fs::write(&path, sample).unwrap();
+        let record: Record = stored::read(&path, FORMAT).unwrap().unwrap();
+        stored::write(&path, FORMAT, &record).unwrap();
+        assert_eq!(fs::read_to_string(&path).unwrap(), sample.trim_end());
     }
 }
