@@ -1,6 +1,7 @@
 //! Who arrives and departs, and whose settings are read again.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use tracing::{info, warn};
 
@@ -171,7 +172,7 @@ impl CgroupSource {
         sample: &mut Sample,
     ) {
         let stays = |member: &Member| {
-            let is_same = |(class, cgroup): &(Class, Cgroup)| {
+            let is_same = |(class, cgroup): &(Class, Arc<Cgroup>)| {
                 let is_there =
                     |(known, now): (&Option<_>, &Option<_>)| known.is_none() || known == now;
                 *class == member.class

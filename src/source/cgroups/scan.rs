@@ -2,6 +2,7 @@
 //! that a job which comes or goes costs the same beside any number of others.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use tracing::warn;
 
@@ -11,9 +12,9 @@ use crate::model::{Class, Text};
 
 #[derive(Debug, Default)]
 pub(super) struct Scan {
-    matches: BTreeMap<String, Cgroup>,
+    matches: BTreeMap<String, Arc<Cgroup>>,
     /// Those that are executors whenever they have processes.
-    pub(super) candidates: BTreeMap<String, (Class, Cgroup)>,
+    pub(super) candidates: BTreeMap<String, (Class, Arc<Cgroup>)>,
     /// Those that match a revocable glob and are never a target.
     pub(super) shielded: BTreeSet<String>,
     pub(super) residents: Vec<(String, &'static str)>,
@@ -34,7 +35,7 @@ impl Scan {
             self.shielded.remove(&id);
             changed.extend(self.candidates.remove(&id).map(|_| id));
         }
-        self.matches.extend(found);
+        self.matches.extend(found.into_iter().map(|(id, cgroup)| (id, cgroup.into())));
         // Production that comes or goes can change the class of a cgroup above, and so of all in that.
         let mut above = lineage(top).filter(|id| *id != top);
         let top = above.find(|id| self.classify(selection, id, changed)).unwrap_or(top);

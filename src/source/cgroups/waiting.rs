@@ -174,7 +174,7 @@ pub(super) struct Waited {
 pub(super) struct Waiting {
     containers: Vec<Container>,
     /// That of them all, if there are several.
-    pod: Option<CpuPressure>,
+    pod: Option<Box<CpuPressure>>,
     is_v2: bool,
     run_queue: RunQueue,
     sidecar_nanos: f64,
@@ -200,7 +200,7 @@ impl Waiting {
         let pressure =
             |below: &Path| CpuPressure::of(cgroup.dir(host.v2()).map(|it| it.path.join(below)));
         self.pod = (!children.is_empty())
-            .then(|| self.pod.take().unwrap_or_else(|| pressure("".as_ref())));
+            .then(|| self.pod.take().unwrap_or_else(|| pressure("".as_ref()).into()));
         for (dir, has_descendants) in
             std::iter::once(own).chain(children.into_iter().map(|it| (it, true)))
         {
