@@ -18,6 +18,7 @@ cases![
     Host: portable_cases_pass_on_cgroup_v2,
     Host: pmu_cases_pass,
     OnRequest: every_portable_case_passes_on_cgroup_v2,
+    OnRequest: every_pmu_case_passes,
     OnRequest: wide_cases_pass_on_cgroup_v2,
     OnRequest: wide_cases_pass_on_cgroup_v1,
 ];
@@ -36,6 +37,10 @@ fn every_portable_case_passes_on_cgroup_v2() {
 }
 
 fn pmu_cases_pass() {
+    run_guest(Boot::Pmu, &["churn::"]);
+}
+
+fn every_pmu_case_passes() {
     run_guest(Boot::Pmu, &[]);
 }
 
