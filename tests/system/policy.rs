@@ -82,6 +82,9 @@ fn measuring_reports_the_wait_and_only_pauses() {
     };
     let slowdown = sidecar.wait_for(is_half, SOON);
     assert_eq!(slowdown["victim"]["executor_id"], sandbox.id("prod/web"));
+    // The wait itself can give the figure before any pause has ended.
+    let is_end = |event: &Value| event["event"] == "correction" && event["action"] == "release";
+    sidecar.eventually("a pause's end", SOON, || sidecar.events().iter().any(is_end));
     let mut corrections = sidecar.events();
     corrections.retain(|event| event["event"] == "correction");
     assert!(corrections.len() >= 2 && corrections.iter().all(|event| event["probe"] == true));

@@ -74,7 +74,7 @@ fn the_kill_budget_outlasts_a_crash() {
     sidecar.wait_for_exit(SOON);
     // Its watcher holds the state directory for a moment.
     let restore = ["restore", "--state-dir", &scene.path("state")];
-    eventually("a free state directory", SOON, || slackwater(&restore).status.success());
+    eventually("a free state directory", SOON, || slackwater(restore).status.success());
 
     scene.sandbox.start("batch/second", Workload::Sleep);
     let sidecar = launch().start();

@@ -58,7 +58,12 @@ pub(super) fn is_gone(pid: i32) -> bool {
 }
 
 pub(super) fn is_stopped(pid: i32) -> bool {
-    stat(pid).is_some_and(|stat| stat.state == 'T')
+    // A shell cannot take the signal while it waits in `vfork`, for a child that was stopped first.
+    let has_stopped_child = || {
+        let all = procfs::process::all_processes().unwrap().flatten();
+        all.filter_map(|it| it.stat().ok()).any(|it| it.ppid == pid && it.state == 'T')
+    };
+    stat(pid).is_some_and(|it| it.state == 'T' || (it.state == 'D' && has_stopped_child()))
 }
 
 pub(super) fn id(name: &str) -> ContainerId {
