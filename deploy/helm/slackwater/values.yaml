@@ -7,11 +7,11 @@ image:
   pullSecrets: []
 
 # observe, measure or enforce, for nodes without the label slackwater/mode.
-# Unset or unchanged, an upgrade keeps the mode in force, and a new install observes.
+# Unset, an upgrade keeps the mode in force, and a new install observes.
 mode: null
 
 # The config, as TOML: --set-file policy=FILE. Empty means the preset `default`.
-# Unset, an upgrade keeps what the ConfigMap slackwater-policy holds.
+# Unset or unchanged, an upgrade keeps what the ConfigMap slackwater-policy holds.
 policy: null
 
 # Further flags of `slackwater run`, and mounts for the files that a policy names.
