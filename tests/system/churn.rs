@@ -5,6 +5,7 @@ use std::process::Command;
 use crate::case::cases;
 use crate::rig::{Process, Sandbox, Sidecar, Workload};
 use crate::scene::{SOON, let_samples_pass, watch};
+use crate::sensing::cpus;
 
 cases![
     Host: a_thousand_cgroups_leave_no_descriptor_or_memory_behind,
@@ -100,8 +101,8 @@ fn a_thousand_cgroups_leave_no_descriptor_or_memory_behind() {
 }
 
 fn nor_do_their_counters_under_a_low_descriptor_limit() {
-    // Groups count everybody. Seven descriptors are too few for those, and soon for counters of their own.
-    for (perf_descriptors, warnings) in [(16_384, 0), (7, 1)] {
+    // Groups count everybody. Under four descriptors a CPU are too few for those, and soon for counters of their own.
+    for (perf_descriptors, warnings) in [(16_384, 0), (4 * cpus() as u64 - 1, 1)] {
         let (sidecar, _, _sandbox) = churn(128, perf_descriptors);
         let said = sidecar.stderr();
         assert_eq!(said.matches("are enough to count only").count(), warnings, "{said}");

@@ -6,7 +6,7 @@ use perf_event::events::Hardware;
 use serde_json::Value;
 
 use crate::case::cases;
-use crate::rig::{Pinned, Sandbox, Sidecar, Workload, slackwater};
+use crate::rig::{Sandbox, Sidecar, Workload, slackwater};
 use crate::scene::{SOON, assert_replays_equal, outcome, watch};
 use crate::sensing::{cpus, perf_descriptors};
 
@@ -88,7 +88,6 @@ fn so_they_are_by_counters_of_their_own_where_descriptors_are_too_few_for_groups
 }
 
 fn the_self_test_proves_the_counters() {
-    let _one_cpu = Pinned::to(0);
     let finished = slackwater(["doctor", "--self-test"]);
     print!("{}", finished.stdout);
     assert!(finished.status.success() && !finished.stdout.contains("FAILED"), "{finished:?}");
@@ -100,8 +99,6 @@ fn the_self_test_proves_the_counters() {
 }
 
 fn assert_loops_are_counted(settings: &[&str], descriptors_a_cpu: usize) {
-    // QEMU has one instruction count for all its CPUs, so work on another would be counted too.
-    let _one_cpu = Pinned::to(0);
     let (sandbox, (_files, recording)) = (Sandbox::new(), scratch());
     let loops = [("prod/a", 100_000_000), ("prod/b", 300_000_000)];
     let workloads =

@@ -27,6 +27,7 @@ const BOOT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// Emulated, these take minutes.
 const SLOW: [&str; 3] = ["recovery::a_crash_after_any_step", "agent::", "rig::"];
+const SLOW_WITH_A_PMU: [&str; 1] = ["churn::"];
 
 fn portable_cases_pass_on_cgroup_v2() {
     run_guest(Boot::Portable, &SLOW);
@@ -37,8 +38,7 @@ fn every_portable_case_passes_on_cgroup_v2() {
 }
 
 fn pmu_cases_pass() {
-    // The first is slow. The second can lock the guest's kernel up, for a cause that is not known.
-    run_guest(Boot::Pmu, &["churn::", "pmu::counters_that_hardly_run"]);
+    run_guest(Boot::Pmu, &SLOW_WITH_A_PMU);
 }
 
 fn every_pmu_case_passes() {
@@ -98,11 +98,12 @@ fn run_guest(boot: Boot, skipped: &[&str]) {
 
 fn qemu(boot: Boot, initramfs: &Path) -> Command {
     let mut qemu = Command::new("qemu-system-aarch64");
-    qemu.args(["-M", "virt", "-smp", "2", "-m", "1024", "-nic", "none", "-no-reboot"]);
+    qemu.args(["-M", "virt", "-m", "1024", "-nic", "none", "-no-reboot"]);
     qemu.args(["-display", "none", "-monitor", "none", "-serial", "stdio"]);
     match boot {
-        Boot::Portable | Boot::Wide => qemu.args(["-cpu", "cortex-a57,pmu=off"]),
-        // QEMU counts instructions only under `-icount`.
+        Boot::Portable | Boot::Wide => qemu.args(["-cpu", "cortex-a57,pmu=off", "-smp", "2"]),
+        // QEMU counts instructions only under `-icount`, and has one count for all its CPUs. Before
+        // 8.1 a busy CPU then also starves the others, which the guest reports as a lockup. So there is one.
         Boot::Pmu => qemu.args(["-cpu", "cortex-a57,pmu=on", "-icount", "shift=1"]),
     };
     qemu.arg("-kernel").arg(installed("guest/vmlinuz")).arg("-initrd").arg(initramfs);
