@@ -11,7 +11,7 @@ use super::{Format, Output};
 use crate::model::{Command, Text};
 use crate::sidecar::control::{self, Request};
 use crate::sidecar::{self, Misuse, StateDir};
-use crate::sink::enforce::cgroups::describe_undo;
+use crate::sink::enforce::cgroups::{describe_undo, unreadable_properties};
 use crate::sink::write_json_line;
 
 #[derive(clap::Args)]
@@ -75,15 +75,17 @@ pub(super) fn restore(arguments: &Arguments, out: &mut impl Write) -> anyhow::Re
     let path = StateDir::resolve(arguments.state_dir.as_deref());
     let has_run =
         path.try_exists().with_context(|| format!("cannot look for {}", path.display()))?;
-    let (mut undone, mut lifted) = (Vec::new(), Vec::new());
+    let (mut undone, mut lifted, mut unreadable) = (Vec::new(), Vec::new(), 0);
     if has_run {
         let state_dir = StateDir::lock(Some(&path))?;
         undone = sidecar::restore(&state_dir)?;
         lifted = sidecar::restore::lift_holds(&state_dir)?;
+        unreadable = unreadable_properties();
     }
     let failures = undone.iter().filter(|(_, result)| result.is_err()).count()
-        + lifted.iter().filter(|lifted| lifted.error.is_some()).count();
-    let limits = undone.len() + lifted.len();
+        + lifted.iter().filter(|lifted| lifted.error.is_some()).count()
+        + unreadable;
+    let limits = undone.len() + lifted.len() + unreadable;
     let form = arguments.format.output;
     for lifted in &lifted {
         let result = if lifted.error.is_some() { "failed" } else { "restored" };
@@ -101,7 +103,7 @@ pub(super) fn restore(arguments: &Arguments, out: &mut impl Write) -> anyhow::Re
         form.write(out, format_args!("nothing to restore in {}", path.display()), &summary)?;
     }
     if failures > 0 {
-        bail!("{failures} limits could not be undone, and stay in the journal");
+        bail!("{failures} limits could not be undone; their records stay for the next `restore`");
     }
     Ok(())
 }

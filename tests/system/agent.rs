@@ -12,7 +12,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::case::cases;
-use crate::rig::{Cgroup, Pinned, Quota, Sandbox, Sidecar, Signal, Workload, holds_within};
+use crate::rig::{Cgroup, Quota, Sandbox, Sidecar, Signal, Workload, holds_within};
 use crate::scene::{SOON, outcome};
 
 cases![
@@ -365,8 +365,6 @@ fn windows(recording: &Path) -> Vec<u64> {
 }
 
 fn count_a_known_loop(isolation: &str) {
-    // QEMU has one instruction count for all its CPUs, so work on another would be counted too.
-    let _one_cpu = Pinned::to(0);
     let site = Site::new();
     let (unit, recording, go) = (site.sandbox.create("unit"), site.file("record"), site.file("go"));
     let cluster = site.cluster_with(&unit, |command| {

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::case::cases;
-use crate::rig::{Quota, Sandbox, ScannedFile, Sidecar, Workload};
+use crate::rig::{Pinned, Quota, Sandbox, ScannedFile, Sidecar, Workload};
 use crate::scene::{
     SOON, arrival, assert_no_limit, assert_replays_equal, let_samples_pass, outcome, watch,
 };
@@ -44,6 +44,8 @@ fn hogs_in_a_mixed_subtree_are_moved_off_the_services_core_and_not_throttled() {
     let recording = directory.path().join("run.jsonl").display().to_string();
     let sidecar = start(&sandbox, 1, &["--record", &recording]);
     hogs(&sandbox);
+    // On the core that has just been cleared, this thread would be harm that steering has not ended.
+    let _aside = Pinned::to(0);
     let verdict = sidecar.wait_for(|event| event["event"] == "verdict", SOON);
     assert!(verdict["action"] == "steer" && verdict["helped"] == true, "{}", sidecar.transcript());
     let reason = sidecar.corrections("steer")[0]["reason"].to_string();

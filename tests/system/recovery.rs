@@ -3,7 +3,7 @@
 use crate::case::cases;
 use crate::rig::{
     Ending, Quota, Sandbox, Signal, Tmpfs, Workload, eventually, kill_after_step, slackwater,
-    slackwater_seeing_memory,
+    slackwater_seeing_memory, slackwater_with_run_at,
 };
 use crate::scene::{KILL_ALL, SOON, Scene, let_samples_pass, outcome, tell};
 
@@ -11,6 +11,7 @@ cases![
     HostAndGuest: a_crash_after_any_step_of_the_ladder_is_undone,
     HostV1: a_crash_after_any_step_of_a_v1_kill_leaves_nothing_frozen,
     HostAndGuest: restore_leaves_a_value_that_is_no_longer_ours,
+    Host: restore_fails_while_the_record_of_a_units_property_cannot_be_read,
     Host: the_kill_budget_outlasts_a_crash,
     HostAndGuest: two_sidecars_cannot_share_a_state_directory,
     HostAndGuest: a_full_or_read_only_disk_stops_new_limits_but_not_releases,
@@ -142,6 +143,23 @@ fn restore_leaves_a_value_that_is_no_longer_ours() {
     assert!(said.contains("cpu.idle to 0") && said.contains("does not hold our value"), "{said}");
     assert!(job.quota() == Quota::of_cpus(0.3) && !scene.sandbox.cgroup("batch").is_demoted());
     assert!(restore().starts_with("nothing to restore"));
+}
+
+fn restore_fails_while_the_record_of_a_units_property_cannot_be_read() {
+    let run = tempfile::tempdir().unwrap();
+    let records = run.path().join("systemd/slackwater-undo");
+    std::fs::create_dir_all(&records).unwrap();
+    let restore = || slackwater_with_run_at(run.path(), &["restore", "--state-dir", "/run/state"]);
+    std::fs::create_dir(run.path().join("state")).unwrap();
+    std::fs::write(records.join("job.service.next"), "{\"slackwater_prop").unwrap();
+    let clean = restore();
+    assert!(clean.status.success() && clean.stdout.starts_with("nothing to"), "{clean:?}");
+
+    std::fs::rename(records.join("job.service.next"), records.join("job.service.CPUQuota"))
+        .unwrap();
+    let damaged = restore();
+    assert!(damaged.status.code() == Some(1) && damaged.stdout.is_empty(), "{damaged:?}");
+    assert!(damaged.stderr.contains("job.service.CPUQuota"), "{damaged:?}");
 }
 
 fn two_sidecars_cannot_share_a_state_directory() {

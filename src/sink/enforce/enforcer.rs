@@ -145,6 +145,11 @@ impl<I: Isolation> Enforcer<I> {
         let is_kept = match self.isolation.disturbed(turnover) {
             Some(touched) if touched.is_empty() && !has_changed => true,
             Some(touched) => self.round(Some(&touched), tick),
+            // The orders are up to date.
+            None if has_changed => {
+                self.round(None, tick);
+                true
+            }
             None => false,
         };
         if !is_kept {

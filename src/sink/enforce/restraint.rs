@@ -54,10 +54,16 @@ pub(crate) struct Restraint<Target, Place> {
     pub(super) suspension: Option<Suspension>,
     /// What its next orders are to go by.
     pub(super) wanted: State,
-    /// Whether it was to be demoted, as its last round began, and whether it was as that ended.
-    /// `None` before its first.
-    demotion: Option<(bool, bool)>,
+    /// `None` before its first round.
+    demotion: Option<LastDemotion>,
     was_at_rest: bool,
+}
+
+/// A demotion as the last round began, and as it ended.
+#[derive(Clone, Copy)]
+struct LastDemotion {
+    was_wanted: bool,
+    was_done: bool,
 }
 
 impl<Target, Place> Restraint<Target, Place> {
@@ -79,7 +85,8 @@ impl<Target, Place> Restraint<Target, Place> {
 
     /// Whether a round would leave it as demoted as it is. Any change may move the others' too.
     pub(super) fn keeps_demotion(&self) -> bool {
-        self.demotion.is_none_or(|last| [last.0, last.1] == [self.active_demotion().is_some(); 2])
+        let is_wanted = self.active_demotion().is_some();
+        self.demotion.is_none_or(|last| last.was_wanted == is_wanted && last.was_done == is_wanted)
     }
 
     pub(super) fn is_settled(&self) -> bool {
@@ -97,9 +104,9 @@ impl<Target, Place> Restraint<Target, Place> {
         self.orders.retain(|order| !(order.action == Action::Release && order.is_done()));
         self.was_at_rest = self.is_only_demoted() && self.is_settled();
         let is_demoted = self.active_demotion().is_some_and(Order::is_done);
-        self.demotion.as_mut().is_some_and(|(was_to_be, is)| {
-            *is = is_demoted;
-            *was_to_be == is_demoted
+        self.demotion.as_mut().is_some_and(|last| {
+            last.was_done = is_demoted;
+            last.was_wanted == is_demoted
         })
     }
 
@@ -127,7 +134,8 @@ impl<Target, Place> Restraint<Target, Place> {
 
     /// Vets the orders that are not suspended.
     pub(super) fn prepare(&mut self, now: Time, vet: impl Fn(&Target) -> Result<(), String>) {
-        self.demotion = Some((self.active_demotion().is_some(), false));
+        let was_wanted = self.active_demotion().is_some();
+        self.demotion = Some(LastDemotion { was_wanted, was_done: false });
         for order in &mut self.orders {
             match self.suspension.filter(|suspension| suspension.lifts(order.action)) {
                 None => order.vet(now, || vet(&self.target)),

@@ -97,7 +97,11 @@ impl Outcome {
 
 /// Whether it is still within its grace period, if it is terminating.
 fn has_grace(workload: &Workload, now: Time) -> Option<bool> {
-    workload.leaves_by.map(|due| now.since(due) < OVERDUE)
+    workload.leaves_by.map(|due| is_timely(due, now))
+}
+
+fn is_timely(due: Time, now: Time) -> bool {
+    now.since(due) < OVERDUE
 }
 
 impl Evictions {
@@ -249,7 +253,7 @@ impl Evictions {
         let mut revocable = tick.executors().filter(|it| it.executor().class == Class::Revocable);
         let departing = revocable.find(|view| {
             let leaves_by = workloads.of(view.executor()).and_then(|workload| workload.leaves_by);
-            leaves_by.or_else(|| asked_at(view.slot())).is_some_and(|due| now.since(due) < OVERDUE)
+            leaves_by.or_else(|| asked_at(view.slot())).is_some_and(|due| is_timely(due, now))
         });
         departing.map(|view| view.executor())
     }

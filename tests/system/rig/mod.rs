@@ -25,7 +25,9 @@ pub(crate) use nix::sys::signal::Signal;
 pub(crate) use process::pin_command;
 pub(crate) use process::{Daemon, Pinned, Process};
 pub(crate) use sandbox::Sandbox;
-pub(crate) use sidecar::{Launch, Sidecar, binary, slackwater, slackwater_seeing_memory};
+pub(crate) use sidecar::{
+    Launch, Sidecar, binary, slackwater, slackwater_seeing_memory, slackwater_with_run_at,
+};
 pub(crate) use stepper::{Ending, kill_after_step};
 pub(crate) use tmpfs::Tmpfs;
 pub(crate) use wait::{eventually, holds_within};

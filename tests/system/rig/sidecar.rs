@@ -48,6 +48,15 @@ pub(crate) fn slackwater_seeing_memory(arguments: &[&str]) -> Finished {
     finish(command)
 }
 
+/// The same, with `directory` in the place of `/run`.
+#[track_caller]
+pub(crate) fn slackwater_with_run_at(directory: &std::path::Path, arguments: &[&str]) -> Finished {
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", r#"mount --bind "$0" /run && exec "$@""#]);
+    command.arg(directory).arg(binary().get_program()).args(arguments);
+    finish(command)
+}
+
 #[track_caller]
 fn finish(command: Command) -> Finished {
     let run = Sidecar::spawn(command, None);

@@ -244,7 +244,6 @@ impl Isolation for CgroupLimits {
             standings
         } else {
             slots.iter().for_each(|slot| self.source.restrain(*slot));
-            over.retain(|key| !wanted.contains_key(key));
             over.iter().for_each(|key| _ = self.in_force.remove(key));
             let standings = self.files.reconcile_some(&wanted, over);
             self.in_force.extend(wanted);

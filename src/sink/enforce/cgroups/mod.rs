@@ -16,6 +16,8 @@ mod subtrees;
 #[cfg(test)]
 mod tests;
 mod turnover;
+#[cfg(test)]
+mod turnover_tests;
 mod vacancies;
 mod vet;
 
@@ -24,6 +26,7 @@ pub(crate) use self::journal::Journal;
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::journal::Stored as StoredJournal;
 pub(crate) use self::limits::CgroupLimits;
+pub(crate) use self::properties::unreadable_properties;
 use crate::linux::Host;
 use crate::linux::resctrl::Resctrl;
 use crate::linux::survey::{self, Capability, Survey};

@@ -41,6 +41,11 @@ pub(super) fn unset_value(dir: &Dir, file: &str) -> Option<&'static str> {
     (dir.exists() && systemd::can_have(dir, file)).then_some(value)
 }
 
+/// The properties that may be ours, and cannot be undone since their record cannot be read.
+pub(crate) fn unreadable_properties() -> usize {
+    Record::all().filter(Result::is_err).count()
+}
+
 /// Whoever writes a limit on memory has to reclaim what is above it, and that must not be PID 1.
 fn is_reclaiming(entry: &Entry) -> bool {
     let limit = entry.ours.last().and_then(|limit| limit.parse::<u64>().ok());

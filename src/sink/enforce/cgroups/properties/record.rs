@@ -112,15 +112,21 @@ impl Record {
         path_of(id).exists()
     }
 
+    /// Those of every sidecar on the host.
+    pub(super) fn all() -> impl Iterator<Item = Result<Self, FileError>> {
+        let paths = fs::read_dir(DIRECTORY).into_iter().flatten().flatten().map(|it| it.path());
+        // A write that was cut short has not been followed by any call.
+        let whole = paths.filter(|path| path.extension().is_none_or(|it| it != "next"));
+        whole.filter_map(|path| stored::read(&path, FORMAT).transpose())
+    }
+
     pub(super) fn all_of(state_dir: &str) -> impl Iterator<Item = Self> {
-        let files = fs::read_dir(DIRECTORY).into_iter().flatten().flatten();
         let complain = |error: &FileError| {
             error!(
                 "{error}; to lift the limit that it is named after, remove the unit's drop-in for it in /run/systemd, and reload systemd"
             );
         };
-        let read = move |path: &Path| stored::read::<Self>(path, FORMAT).inspect_err(complain);
-        let records = files.filter_map(move |file| read(&file.path()).ok()?);
+        let records = Self::all().filter_map(move |record| record.inspect_err(complain).ok());
         records.filter(move |record| record.state_dir == state_dir)
     }
 
