@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
@@ -40,7 +41,8 @@ impl Quota {
 /// A cgroup's path with its inode, since a path can be removed and made again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Dir {
-    pub(crate) path: PathBuf,
+    /// Shared, since a host can have thousands, and each is known in many places.
+    pub(crate) path: Arc<Path>,
     pub(crate) inode: u64,
 }
 
@@ -66,7 +68,9 @@ impl PartialOrd for Dir {
 impl Dir {
     pub(crate) fn at(path: PathBuf) -> Result<Self, FileError> {
         match fs::symlink_metadata(&path) {
-            Ok(metadata) if metadata.is_dir() => Ok(Self { inode: metadata.ino(), path }),
+            Ok(metadata) if metadata.is_dir() => {
+                Ok(Self { inode: metadata.ino(), path: path.into() })
+            }
             Ok(_) => Err(FileError::new("open", path, Errno::NOENT)),
             Err(cause) => Err(FileError::new("open", path, cause)),
         }
@@ -80,7 +84,7 @@ impl Dir {
     /// Opens a file of this very cgroup. If the path now names another, it is gone.
     fn open(&self, file: &str, flags: OFlags) -> io::Result<File> {
         let as_handle = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let directory = rustix::fs::open(&self.path, as_handle, Mode::empty())?;
+        let directory = rustix::fs::open(&*self.path, as_handle, Mode::empty())?;
         if rustix::fs::fstat(&directory)?.st_ino != self.inode {
             return Err(Errno::NOENT.into());
         }
@@ -89,7 +93,7 @@ impl Dir {
     }
 
     pub(crate) fn exists(&self) -> bool {
-        Self::at(self.path.clone()).is_ok_and(|dir| dir == *self)
+        Self::at(self.path.to_path_buf()).is_ok_and(|dir| dir == *self)
     }
 
     /// Where it is now, if it or an ancestor has been renamed. Only v1 allows that, and only within
@@ -140,7 +144,7 @@ impl Dir {
     /// Whether the kernel is behind this directory, and not a fixture.
     pub(crate) fn is_real(&self) -> bool {
         const CGROUP_MAGICS: [i64; 2] = [0x0027_e0eb, 0x6367_7270];
-        rustix::fs::statfs(&self.path).is_ok_and(|stat| {
+        rustix::fs::statfs(&*self.path).is_ok_and(|stat| {
             CGROUP_MAGICS.iter().any(|&magic| i128::from(magic) == i128::from(stat.f_type))
         })
     }
@@ -164,13 +168,13 @@ impl Dir {
             for entry in fs::read_dir(&self.path)? {
                 let entry = entry?;
                 if entry.file_type()?.is_dir() {
-                    children.push(Dir { path: entry.path(), inode: entry.ino() });
+                    children.push(Dir { path: entry.path().into(), inode: entry.ino() });
                 }
             }
             children.sort();
             Ok(children)
         };
-        default_if_gone(list().map_err(|cause| FileError::new("list", &self.path, cause)))
+        default_if_gone(list().map_err(|cause| FileError::new("list", &*self.path, cause)))
     }
 
     /// This cgroup and all below it, parents first.
@@ -244,7 +248,7 @@ mod tests {
     #[test]
     fn directories_sort_as_their_paths_do() {
         let paths = ["/a", "/a/", "/a/b", "/a-b", "/a.b", "/a/./b", "/a/.b", "/ab", "/b", "/a/c"];
-        let dir = |path: &str| Dir { path: path.into(), inode: 0 };
+        let dir = |path: &str| Dir { path: Path::new(path).into(), inode: 0 };
         for (a, b) in paths.iter().flat_map(|a| paths.map(|b| (*a, b))) {
             assert_eq!(dir(a).cmp(&dir(b)), Path::new(a).cmp(Path::new(b)), "{a} and {b}");
         }

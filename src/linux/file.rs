@@ -66,23 +66,24 @@ impl DescriptorBudget {
 /// path walk; beyond that it is opened each time.
 #[derive(Debug)]
 pub(crate) struct HotFile {
-    path: PathBuf,
+    dir: Arc<Path>,
+    name: &'static str,
     open: Option<(File, DescriptorBudget)>,
     is_modest: bool,
 }
 
 impl HotFile {
-    pub(crate) fn new(path: PathBuf) -> Self {
-        Self { path, open: None, is_modest: false }
+    pub(crate) fn new(dir: Arc<Path>, name: &'static str) -> Self {
+        Self { dir, name, open: None, is_modest: false }
     }
 
     /// One that leaves half of the budget to files that are read more often, or are fewer.
-    pub(crate) fn modest(path: PathBuf) -> Self {
-        Self { is_modest: true, ..Self::new(path) }
+    pub(crate) fn modest(dir: Arc<Path>, name: &'static str) -> Self {
+        Self { is_modest: true, ..Self::new(dir, name) }
     }
 
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
+    pub(crate) fn dir(&self) -> &Arc<Path> {
+        &self.dir
     }
 
     /// The file's text. `None` if it cannot be read, or is cut short: kernel files end in a newline.
@@ -93,7 +94,7 @@ impl HotFile {
     ) -> Option<&'b str> {
         let (file, share) = match self.open.take() {
             Some((file, share)) => (file, Some(share)),
-            None => (File::open(&self.path).ok()?, budget.take(self.is_modest)),
+            None => (File::open(self.dir.join(self.name)).ok()?, budget.take(self.is_modest)),
         };
         let length = rustix::io::pread(&file, &mut *buffer, 0).ok()?;
         self.open = share.map(|share| (file, share));
@@ -108,10 +109,9 @@ mod tests {
     #[test]
     fn files_beyond_the_budget_are_read_but_not_kept_open() {
         let directory = tempfile::tempdir().unwrap();
-        let path = directory.path().join("cpu.stat");
-        std::fs::write(&path, "usage_usec 1\n").unwrap();
+        std::fs::write(directory.path().join("cpu.stat"), "usage_usec 1\n").unwrap();
         let (budget, mut buffer) = (DescriptorBudget::of(2), [0; 64]);
-        let mut files = [0; 3].map(|_| HotFile::new(path.clone()));
+        let mut files = [0; 3].map(|_| HotFile::new(directory.path().into(), "cpu.stat"));
         for file in &mut files {
             assert_eq!(file.read(&budget, &mut buffer), Some("usage_usec 1\n"));
         }

@@ -35,7 +35,7 @@ impl Resctrl {
 
     /// The control groups that a job may be in: the default one, and ours.
     pub(crate) fn parents(&self) -> [PathBuf; 2] {
-        [self.root.path.clone(), self.root.path.join(GROUP)]
+        [self.root.path.to_path_buf(), self.root.path.join(GROUP)]
     }
 
     /// A cgroup's count of `event` over all caches. A cache that gives a word and no number makes it unknown.

@@ -2,7 +2,7 @@
 //!
 //! A scan reads them all. Until the next, only the busiest few are read, and stand for the rest.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use super::{DescriptorBudget, Host, HotFile, affinity, parse};
 use crate::model::{CpuSet, Nanos, RunQueue};
@@ -78,8 +78,8 @@ struct Followed {
 /// Sums each thread's differences, because a thread that exits takes its totals with it.
 #[derive(Debug, Default)]
 pub(crate) struct RunQueueMeter {
-    /// Every thread's run and wait time at the last scan.
-    scanned: BTreeMap<i32, (u64, u64)>,
+    /// Every thread's run and wait time at the last scan, in the order of their ids.
+    scanned: Box<[(i32, (u64, u64))]>,
     followed: Vec<Followed>,
     /// The demand of all at that scan, as a multiple of theirs.
     scale: f64,
@@ -92,8 +92,11 @@ pub(crate) struct RunQueueMeter {
 impl Host {
     /// A thread's run and wait time in nanoseconds.
     pub(crate) fn schedstat(&self, thread: impl std::fmt::Display) -> Option<(u64, u64)> {
-        let mut file = HotFile::new(self.proc.join(format!("{thread}/schedstat")));
-        parse::schedstat(file.read(&DescriptorBudget::of(0), &mut [0; 96])?)
+        parse::schedstat(self.schedstat_file(thread).read(&DescriptorBudget::of(0), &mut [0; 96])?)
+    }
+
+    fn schedstat_file(&self, thread: impl std::fmt::Display) -> HotFile {
+        HotFile::new(self.proc.join(thread.to_string()).into(), "schedstat")
     }
 }
 
@@ -110,11 +113,13 @@ impl RunQueueMeter {
 
     /// What all of `ids` have done since the last scan, or since they started. `None` if none can be read.
     pub(crate) fn scan(&mut self, host: &Host, ids: impl Iterator<Item = i32>) -> Option<Queueing> {
-        let now = ids.filter(|id| *id > 0).filter_map(|id| Some((id, host.schedstat(id)?)));
+        let ids: BTreeSet<_> = ids.filter(|id| *id > 0).collect();
+        let now = ids.into_iter().filter_map(|id| Some((id, host.schedstat(id)?)));
         let before = std::mem::replace(&mut self.scanned, now.collect());
         let mut all = Queueing::default();
-        let demand = |(&id, &now): (&i32, &(u64, u64))| {
-            (all.count(now, before.get(&id).copied().unwrap_or_default()), id, now)
+        let demand = |&(id, now): &(i32, (u64, u64))| {
+            let known = before.binary_search_by_key(&id, |it| it.0);
+            (all.count(now, known.map_or((0, 0), |at| before[at].1)), id, now)
         };
         let mut busy: Vec<_> = self.scanned.iter().map(demand).filter(|it| it.0 > 0.0).collect();
         // Those that ran last are the likeliest to run next, so a stretch of rest changes nothing.
@@ -127,11 +132,11 @@ impl RunQueueMeter {
             let most = if self.is_wide { MOST_IN_A_WIDE_SAMPLE } else { MOST_FOLLOWED };
             for (demand, id, last) in busy.into_iter().take(most) {
                 if covered < COVERED * all.demand() {
-                    let schedstat = HotFile::new(host.proc.join(format!("{id}/schedstat")));
-                    self.followed.push(Followed { schedstat, last });
+                    self.followed.push(Followed { schedstat: host.schedstat_file(id), last });
                     covered += demand;
                 }
             }
+            self.followed.shrink_to_fit();
             self.scale = all.demand() / covered;
         }
         (!self.scanned.is_empty()).then_some(Queueing { cpus: self.cpus, ..all })

@@ -101,7 +101,7 @@ impl Selection {
                 Dir::existing(path_of(id.as_ref()))?.into_iter().for_each(|dir| add(id, dir));
             }
             let mut pending = Vec::from_iter(match top {
-                "" => Some(Dir { path: hierarchy.mount.clone(), inode: 0 }),
+                "" => Some(Dir { path: hierarchy.mount.as_path().into(), inode: 0 }),
                 _ => Dir::existing(path_of(top.as_ref()))?,
             });
             while let Some(dir) = pending.pop() {

@@ -147,7 +147,7 @@ impl<'a> Survey<'a> {
             slices.extend(children.into_iter().filter(|it| name_of(it).ends_with(".slice")));
         }
         let is_in_reach =
-            systemd::Unit::owning(&Dir { path: root.path.join("init.scope"), ..root });
+            systemd::Unit::owning(&Dir { path: root.path.join("init.scope").into(), ..root });
         let (why, remedy) = if is_in_reach.is_some() {
             lacking = systemd::refusing(lacking, controller);
             ("is disabled", "take it out of the slice's DisableControllers=")

@@ -19,7 +19,8 @@ impl CpuSet {
 
     /// The CPUs, in rising order.
     pub fn iter(self) -> impl Iterator<Item = usize> {
-        (0..Self::CAPACITY).filter(move |cpu| self.0[cpu / 64] >> (cpu % 64) & 1 == 1)
+        let words = self.0.iter().rposition(|word| *word != 0).map_or(0, |last| last + 1);
+        (0..64 * words).filter(move |cpu| self.contains(*cpu))
     }
 
     /// How many there are.

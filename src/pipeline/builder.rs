@@ -6,22 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::column::Scope;
-use super::detector::MissedTarget;
 use super::indicator::Indicator;
 use super::metadata::{DeclaredFigure, Metadata, Need, Sampling, Unit};
 use super::names::Names;
 use super::signal::{BUILT_IN, figure_signal};
 use super::stages::{Sources, Stages, StrategyStage};
 use super::{
-    Column, Detector, Filter, Findings, Frame, Guard, Number, Pipeline, Signal, SignalName,
-    Strategy, settings, suggest,
+    Column, Detector, Filter, Findings, Frame, Guard, Pipeline, Signal, SignalName, Strategy,
+    settings, suggest,
 };
 use crate::model::Text;
-
-/// The signal of a pod's own figure, as a multiple of its target.
-pub(crate) const POD_FIGURE: &str = "pod_figure";
-/// The detector that holds it to 1.
-pub(crate) const POD_TARGET: &str = "pod_target";
 
 settings! {
     /// Every strategy takes these keys beside its own.
@@ -141,7 +135,12 @@ impl Builder {
         self.figure_signal(name, interval, max_age)
     }
 
-    fn figure_signal(&mut self, name: &str, interval: Duration, max_age: Duration) -> &mut Self {
+    pub(super) fn figure_signal(
+        &mut self,
+        name: &str,
+        interval: Duration,
+        max_age: Duration,
+    ) -> &mut Self {
         self.filter(name, |wiring: &mut Wiring<'_>| {
             (wiring.metadata.interval, wiring.metadata.is_figure) = (interval, true);
             if max_age < interval {
@@ -151,14 +150,6 @@ impl Builder {
             }
             figure_signal(name.into())
         })
-    }
-
-    /// Adds the figure that pods name for themselves, and its detector. No pod need have one, so its
-    /// health is not followed.
-    pub(crate) fn pod_figures(&mut self) {
-        self.figure_signal(POD_FIGURE, Duration::from_secs(1), Duration::MAX);
-        self.stages.pod_target = Some(self.stages.detectors.len());
-        self.detector(POD_TARGET, MissedTarget::new(POD_FIGURE).at_most(Number(1.0)));
     }
 
     /// Says in which direction the figure that was declared last shows harm.

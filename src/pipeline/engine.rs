@@ -16,6 +16,9 @@ use crate::model::{
     NoticeKind, Outcome, Presence, Report, Sample, Status, Text, Time, Unmeasured,
 };
 
+/// Room for so many events is kept between samples.
+const SPARE_EVENTS: usize = 256;
+
 /// Filters, detectors, strategies, the guard and the estimator, with all that they remember.
 #[derive(Default)]
 pub struct Pipeline {
@@ -54,6 +57,10 @@ impl Pipeline {
         let moment = self.clock.advance(sample.time);
         let now = moment.time;
         self.events.clear();
+        if self.roster.has_changed {
+            // The first sample has events for everybody, and its room would be kept for good.
+            self.events.shrink_to(SPARE_EVENTS);
+        }
         self.take_in(sample, now);
         self.run_filters(sample, moment);
         self.run_detectors(sample, moment);
@@ -298,12 +305,7 @@ impl Pipeline {
         self.findings.clear();
         for (index, detector) in self.stages.detectors.iter_mut().enumerate() {
             self.findings.detector = index;
-            let before = (self.findings.unresolved, self.findings.has_waning);
             detector.run(&frame, &mut self.findings);
-            // Or one pod with a target that it cannot meet would end the node's offer for good.
-            if self.stages.pod_target == Some(index) {
-                (self.findings.unresolved, self.findings.has_waning) = before;
-            }
         }
         let level_of = |cause: &Contention| match self.stages.detectors.get(cause.detector) {
             Some(detector) => detector.level(&frame, cause),

@@ -18,14 +18,15 @@ pub(super) struct Known {
 #[derive(Debug, Default)]
 pub(super) struct Footprints {
     pub(super) hardware: Arc<Hardware>,
-    known: PerExecutor<Known>,
+    /// Boxed, since only the few that are active have one.
+    known: PerExecutor<Box<Known>>,
     /// As of the last reading of the node.
     pub(super) traffic: Vec<(Subject, DiskTraffic)>,
 }
 
 impl Footprints {
     pub(super) fn note(&mut self, subject: Subject, reading: &Reading, footprint: &Footprint) {
-        let known = self.known.entry(subject, Known::default);
+        let known = self.known.entry(subject, Box::default);
         known.placement = footprint.placement.or(known.placement);
         known.page_cache = footprint.page_cache.or(known.page_cache);
         known.cache_occupancy = reading.cache_occupancy.or(known.cache_occupancy);
@@ -38,7 +39,7 @@ impl Footprints {
     }
 
     pub(super) fn get(&self, subject: Subject) -> Option<&Known> {
-        self.known.get(subject)
+        self.known.get(subject).map(Box::as_ref)
     }
 
     pub(super) fn placement(&self, subject: Subject) -> Option<Placement> {

@@ -37,10 +37,10 @@ mod value;
 mod verdict;
 
 pub use builder::{Blueprint, BuildError, Builder, Trigger, Wiring};
-pub(crate) use builder::{POD_FIGURE, POD_TARGET};
 pub(crate) use clock::is_gap;
 pub(crate) use column::Scope;
 pub use column::{Column, PerExecutor, Signal, Subject};
+pub(crate) use detector::pod_target::{POD_FIGURE, POD_TARGET};
 pub use engine::Pipeline;
 pub(crate) use figure_health::{FigureHealth, FigureHealths, FigureState};
 pub use findings::{Contention, Findings};

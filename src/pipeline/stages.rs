@@ -28,8 +28,6 @@ pub(super) struct Stages {
     pub(super) filters: Vec<Box<dyn Filter>>,
     pub(super) metadata: Vec<Metadata>,
     pub(super) detectors: Vec<Box<dyn Detector>>,
-    /// The detector of targets that tenants set for themselves.
-    pub(super) pod_target: Option<usize>,
     pub(super) strategies: Vec<StrategyStage>,
     pub(super) guard: Guard,
     pub(super) estimator: Option<Estimator>,

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use super::slowdown::{is_paused_to_measure, slowdown_of};
 use crate::model::{
-    ApiHealth, Bytes, Class, Cpus, Event, ExecutorId, Limit, Reading, Sample, Slot, Slowdown,
-    State, Time, Unmeasured,
+    ApiHealth, Bytes, Class, Cpus, Event, ExecutorId, Limit, Nanos, PerfWindow, Reading, Sample,
+    Slot, Slowdown, State, Time, Unmeasured,
 };
 use crate::pipeline::{FigureHealth, FigureHealths, Tick};
 use crate::source::cgroups::IDLE_SWEEPS;
@@ -83,12 +83,21 @@ impl HeldValues {
     }
 }
 
+/// What is shown of a reading.
+struct Raw {
+    /// That of its sample.
+    time: Time,
+    cpu_time: Option<Nanos>,
+    perf: Option<PerfWindow>,
+    allocation: Option<Cpus>,
+}
+
 #[derive(Default)]
 struct ExecutorValues {
     signals: HeldValues,
     counts: HeldValues,
-    /// Its last reading that did not fail, and the time of that sample.
-    reading: Option<(Reading, Time)>,
+    /// Its last reading that did not fail.
+    reading: Option<Raw>,
     /// When it last had a reading or a figure. Its signals are no newer than that.
     heard: Time,
     /// The number of sweeps there had been by then.
@@ -103,7 +112,7 @@ struct ExecutorValues {
 impl ExecutorValues {
     fn hold<'a>(&mut self, signals: impl Iterator<Item = (&'a str, f64)>) {
         signals.for_each(|(name, value)| self.signals.set(name, value, self.heard));
-        let Some((reading, time)) = self.reading.take() else { return };
+        let Some(reading @ Raw { time, .. }) = self.reading.take() else { return };
         let window = reading.perf.filter(|it| self.perf_window.replace(it.time) != Some(it.time));
         let counts = [
             (CPU_TIME, reading.cpu_time.map(|time| time.as_secs())),
@@ -140,7 +149,9 @@ impl Latest {
         for reading in sample.readings.iter().filter(|reading| reading.time.is_some()) {
             let seen = self.seen(reading.slot);
             seen.heard_in = sweeps;
-            (seen.reading, seen.heard) = (Some((reading.clone(), sample.time)), sample.time);
+            let &Reading { cpu_time, perf, allocation, .. } = reading;
+            seen.reading = Some(Raw { time: sample.time, cpu_time, perf, allocation });
+            seen.heard = sample.time;
             seen.is_due = is_sweep || reading.perf.is_some() || reading.memory.is_some();
             any_is_due |= seen.is_due;
         }

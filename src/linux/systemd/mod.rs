@@ -117,7 +117,7 @@ mod tests {
     fn a_directory_that_only_looks_like_a_units_cgroup_has_no_owner() {
         let root = tempfile::tempdir().unwrap();
         std::fs::write(root.path().join("cgroup.controllers"), "cpu\n").unwrap();
-        let dir = Dir { path: root.path().join("batch.slice"), inode: 1 };
+        let dir = Dir { path: root.path().join("batch.slice").into(), inode: 1 };
         assert!(Unit::owning(&dir).is_none() && !can_have(&dir, "cpu.max"));
     }
 }

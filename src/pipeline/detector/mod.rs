@@ -12,6 +12,7 @@ mod low_memory;
 mod missed_target;
 mod missing;
 mod per_victim;
+pub(super) mod pod_target;
 mod quorum_drop;
 mod rivalry;
 mod rolling;

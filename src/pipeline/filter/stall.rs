@@ -91,6 +91,8 @@ impl CpuHistory {
         for wait in reading.cpu_waits.iter().take(MOST_CONTAINERS) {
             let known = self.containers.iter().position(|it| it.container == wait.container);
             let index = known.unwrap_or_else(|| {
+                // Most have one.
+                self.containers.reserve_exact(1);
                 self.containers
                     .push(ContainerHistory { container: wait.container, ..Default::default() });
                 self.containers.len() - 1

@@ -32,7 +32,7 @@ pub(super) struct Dirty {
 pub(super) struct Changes {
     pub(super) inotify: Inotify,
     /// The id of the cgroup behind each subscription, and how many hold it.
-    places: BTreeMap<WatchId, (String, usize)>,
+    places: BTreeMap<WatchId, (Box<str>, usize)>,
     followed: BTreeMap<String, Vec<WatchId>>,
     /// Those of which the kernel may not tell, for lack of inotify watches.
     pub(super) unwatched: BTreeSet<String>,
@@ -53,7 +53,7 @@ impl Changes {
                 };
                 let place = self.places.entry(subscription).or_default();
                 let id = dir.strip_prefix(&hierarchy.mount).unwrap_or("".as_ref());
-                *place = (id.to_string_lossy().into_owned(), place.1 + 1);
+                *place = (id.to_string_lossy().into(), place.1 + 1);
                 held.push(subscription);
                 Some(())
             };

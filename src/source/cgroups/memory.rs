@@ -125,7 +125,7 @@ pub(super) struct MemoryFiles {
 impl MemoryFiles {
     pub(super) fn new((dir, is_v2): (&Dir, bool)) -> Self {
         let [current, stat] =
-            ["memory.current", "memory.stat"].map(|file| HotFile::modest(dir.path.join(file)));
+            ["memory.current", "memory.stat"].map(|file| HotFile::modest(dir.path.clone(), file));
         Self { dir: dir.clone(), is_v2, limited_above: Vec::new(), current, stat, hits: Vec::new() }
     }
 
@@ -136,12 +136,12 @@ impl MemoryFiles {
         self.limited_above = above.filter(is_limited).collect();
         self.hits.clear();
         if self.is_v2 {
-            return self.hits.push(HotFile::modest(self.dir.path.join("memory.events")));
+            return self.hits.push(HotFile::modest(self.dir.path.clone(), "memory.events"));
         }
         let below = self.dir.subtree().unwrap_or_default().into_iter().skip(1).filter(is_limited);
         for dir in below.chain([self.dir.clone()]) {
             let files = V1_HITS.into_iter().filter(|file| dir.has(file));
-            self.hits.extend(files.map(|file| HotFile::modest(dir.path.join(file))));
+            self.hits.extend(files.map(|file| HotFile::modest(dir.path.clone(), file)));
         }
     }
 

@@ -10,6 +10,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::member::{Member, Members};
 use super::reader::UsageFile;
@@ -34,8 +35,8 @@ struct Sibling {
 }
 
 impl Sibling {
-    fn new(path: PathBuf, is_v2: bool, active_for: u8) -> (PathBuf, Self) {
-        let file = UsageFile::new(&path, is_v2);
+    fn new(path: Arc<Path>, is_v2: bool, active_for: u8) -> (Arc<Path>, Self) {
+        let file = UsageFile::new(path.clone(), is_v2);
         (path, Self { file, used: None, active_for })
     }
 
@@ -51,9 +52,9 @@ impl Sibling {
 pub(super) struct Parents(BTreeMap<PathBuf, Parent>);
 
 /// The cgroup that has a member's CPU time, its parent, and whether they are on v2.
-fn place(member: &Member) -> Option<(&Path, &Path, bool)> {
+fn place(member: &Member) -> Option<(&Arc<Path>, &Path, bool)> {
     let usage = member.reader.usage.as_ref()?;
-    Some((usage.cgroup()?, usage.cgroup()?.parent()?, usage.is_v2))
+    Some((usage.cgroup(), usage.cgroup().parent()?, usage.is_v2))
 }
 
 impl Parents {
@@ -65,9 +66,12 @@ impl Parents {
         let Some((own, path, is_v2)) = place(member) else { return };
         let parent = self.0.entry(path.into()).or_insert_with(|| {
             let is_root = host.hierarchies.iter().any(|hierarchy| hierarchy.mount == path);
-            Parent { file: (!is_root).then(|| UsageFile::new(path, is_v2)), ..Parent::default() }
+            Parent {
+                file: (!is_root).then(|| UsageFile::new(path.into(), is_v2)),
+                ..Parent::default()
+            }
         });
-        parent.children.insert(own.into(), member.slot);
+        parent.children.insert(own.clone(), member.slot);
         parent.note_change(own);
     }
 
@@ -97,9 +101,9 @@ impl Parents {
 pub(super) struct Parent {
     /// A root has none that is the sum of its children's.
     file: Option<UsageFile>,
-    children: BTreeMap<PathBuf, Slot>,
+    children: BTreeMap<Arc<Path>, Slot>,
     /// They are listed once that can save reads.
-    siblings: Option<BTreeMap<PathBuf, Sibling>>,
+    siblings: Option<BTreeMap<Arc<Path>, Sibling>>,
     /// A child has come or gone since the last look.
     has_changed: bool,
     /// Where in `idle` the next turn begins.
@@ -132,9 +136,9 @@ impl Parent {
         }
     }
 
-    fn list_siblings(&self) -> Option<BTreeMap<PathBuf, Sibling>> {
+    fn list_siblings(&self) -> Option<BTreeMap<Arc<Path>, Sibling>> {
         let file = self.file.as_ref()?;
-        let listed = Dir { path: file.cgroup()?.into(), inode: 0 }.children().unwrap_or_default();
+        let listed = Dir { path: file.cgroup().clone(), inode: 0 }.children().unwrap_or_default();
         let others = listed.into_iter().filter(|dir| !self.children.contains_key(&dir.path));
         Some(others.map(|dir| Sibling::new(dir.path, file.is_v2, 0)).collect())
     }

@@ -81,8 +81,9 @@ pub(super) struct CpuPressure {
 
 impl CpuPressure {
     pub(super) fn of(cgroup: Option<PathBuf>) -> Self {
-        let file = cgroup.map(|path| path.join("cpu.pressure")).filter(|file| file.exists());
-        Self { file: file.map(HotFile::modest), ..Self::default() }
+        const FILE: &str = "cpu.pressure";
+        let cgroup = cgroup.filter(|path| path.join(FILE).exists());
+        Self { file: cgroup.map(|path| HotFile::modest(path.into(), FILE)), ..Self::default() }
     }
 
     pub(super) fn note(&mut self, queueing: Queueing) {

@@ -1,6 +1,7 @@
 //! Reads one executor's cgroup files.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::memory::MemoryFiles;
 use super::pressure::{PressureGate, StallRate};
@@ -77,13 +78,13 @@ pub(super) struct UsageFile {
 }
 
 impl UsageFile {
-    pub(super) fn new(cgroup: &Path, is_v2: bool) -> Self {
+    pub(super) fn new(cgroup: Arc<Path>, is_v2: bool) -> Self {
         let name = if is_v2 { "cpu.stat" } else { "cpuacct.usage" };
-        Self { file: HotFile::new(cgroup.join(name)), is_v2 }
+        Self { file: HotFile::new(cgroup, name), is_v2 }
     }
 
-    pub(super) fn cgroup(&self) -> Option<&Path> {
-        self.file.path().parent()
+    pub(super) fn cgroup(&self) -> &Arc<Path> {
+        self.file.dir()
     }
 
     pub(super) fn read(&mut self, budget: &DescriptorBudget) -> Option<Nanos> {
@@ -134,13 +135,15 @@ impl CgroupReader {
     pub(super) fn new(host: &Host, cgroup: &Cgroup) -> Self {
         let v2 = cgroup.dir(host.v2());
         let v1 = cgroup.dir(host.v1(Controller::CpuAccounting));
-        let of_v2 = |file| v2.filter(|dir| dir.has(file)).map(|dir| dir.path.join(file));
+        let of_v2 = |file| {
+            v2.filter(|dir| dir.has(file)).map(|dir| HotFile::modest(dir.path.clone(), file))
+        };
         Self {
-            usage: v2.or(v1).map(|dir| UsageFile::new(&dir.path, v2.is_some())),
-            pressure: of_v2("cpu.pressure").map(HotFile::modest),
+            usage: v2.or(v1).map(|dir| UsageFile::new(dir.path.clone(), v2.is_some())),
+            pressure: of_v2("cpu.pressure"),
             memory_files: cgroup.holding(host, Controller::Memory).map(MemoryFiles::new),
-            memory_pressure: of_v2("memory.pressure").map(HotFile::modest),
-            io_pressure: of_v2("io.pressure").map(HotFile::modest),
+            memory_pressure: of_v2("memory.pressure"),
+            io_pressure: of_v2("io.pressure"),
             ..Self::default()
         }
     }
@@ -199,7 +202,7 @@ impl CgroupReader {
     pub(super) fn cpu_waits(&self, polls_ago: usize) -> Vec<CpuWait> {
         self.waiting.counters(polls_ago, |cgroup, with_descendants| {
             let holds = |holder: &&QuotaHolder| {
-                let own = holder.stat.path().parent().unwrap_or(cgroup);
+                let own = holder.stat.dir();
                 cgroup.starts_with(own) || (with_descendants && own.starts_with(cgroup))
             };
             let counters = self.holders.iter().filter(holds).filter_map(|holder| holder.last);
@@ -213,7 +216,7 @@ impl CgroupReader {
         self.find_holders(host, cgroup);
         let top = cgroup.holding(host, Controller::Cpu).map(|(dir, _)| &dir.path);
         let is_below = |holder: &QuotaHolder| {
-            let parent = holder.stat.path().ancestors().nth(2);
+            let parent = holder.stat.dir().parent();
             parent.zip(top).is_some_and(|(parent, top)| parent.starts_with(top))
         };
         self.waiting.find_containers(host, cgroup, self.holders.iter().any(is_below));
@@ -231,11 +234,12 @@ impl CgroupReader {
                 continue;
             };
             self.quota_period = self.quota_period.max(Some(Nanos::from_micros(quota.period)));
-            let path = member.path.join("cpu.stat");
-            self.holders.push(match old.iter().position(|holder| holder.stat.path() == path) {
-                Some(index) => old.swap_remove(index),
-                None => QuotaHolder { stat: HotFile::new(path), last: None },
-            });
+            self.holders.push(
+                match old.iter().position(|holder| *holder.stat.dir() == member.path) {
+                    Some(index) => old.swap_remove(index),
+                    None => QuotaHolder { stat: HotFile::new(member.path, "cpu.stat"), last: None },
+                },
+            );
         }
     }
 

@@ -97,7 +97,7 @@ impl Finder {
             let is_root = Path::new(id) == Path::new(&self.root);
             // A pod may run a kubelet of its own, so nothing below a find is looked at.
             if let Some(named) = self.recognise(id).filter(|_| !is_root) {
-                self.named.insert(dir.path.clone(), (id.into(), named));
+                self.named.insert(dir.path.to_path_buf(), (id.into(), named));
             } else if is_root || id != USERS {
                 // Watched before it is listed, so that no child slips in between.
                 self.watch.add(&dir.path);

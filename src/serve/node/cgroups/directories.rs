@@ -17,7 +17,7 @@ pub(super) fn make(path: &Path) -> Result<Dir, FileError> {
 
 /// The kernel refuses to remove a cgroup that holds a process.
 pub(super) fn remove(dir: &Dir) -> Result<(), FileError> {
-    let failed = |cause| FileError::new("remove the cgroup", &dir.path, cause);
+    let failed = |cause| FileError::new("remove the cgroup", &*dir.path, cause);
     default_if_gone(fs::remove_dir(&dir.path).map_err(failed))
 }
 

@@ -53,7 +53,7 @@ impl Tree {
             let base = make(&hierarchy.mount)?;
             let parent = base.ancestors(&hierarchy.top).next().filter(|_| hierarchy.is_v2());
             // An earlier run's home is not this one's to change.
-            if let Some(home) = parent.filter(|parent| homes.contains(&parent.path)) {
+            if let Some(home) = parent.filter(|parent| homes.contains(&parent.path.to_path_buf())) {
                 // Without controllers there is less to offer, which the node's capabilities then show.
                 obstacle = delegation::take(&home).err();
             }

@@ -162,8 +162,8 @@ impl LimitFiles {
 
     /// Lifts those of these files under which a task cannot die. The next round finds any failure.
     pub(super) fn unblock(&mut self, is_meant: impl Fn(&Dir) -> bool) {
-        let keys = self.held.keys().filter(|(dir, knob)| knob.kind.blocks_tasks() && is_meant(dir));
-        keys.cloned().collect::<Vec<_>>().iter().for_each(|key| drop(self.undo(key)));
+        let keys = self.held_where(|(dir, knob)| knob.kind.blocks_tasks() && is_meant(dir));
+        keys.iter().for_each(|key| drop(self.undo(key)));
     }
 
     /// As [`LimitFiles::reconcile`], for these files alone.
@@ -243,7 +243,7 @@ impl LimitFiles {
                 && let Some(entry) = self.held.remove(key)
             {
                 key.0 = dir.clone();
-                self.held.insert(key.clone(), Entry { cgroup: dir.path, ..entry });
+                self.held.insert(key.clone(), Entry { cgroup: dir.path.to_path_buf(), ..entry });
                 self.is_stale = true;
             }
         }
@@ -336,7 +336,7 @@ impl LimitFiles {
         let is_drift = held.is_some() && !is_as_written && value != current;
         let ours = still_ours.map(|_| current.clone()).into_iter().chain([value]).collect();
         let entry = Entry {
-            cgroup: dir.path.clone(),
+            cgroup: dir.path.to_path_buf(),
             inode: dir.inode,
             file: *knob,
             original,

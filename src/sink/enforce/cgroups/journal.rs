@@ -67,7 +67,7 @@ impl<'de> Deserialize<'de> for Knob {
 
 impl Entry {
     pub(super) fn dir(&self) -> Dir {
-        Dir { path: self.cgroup.clone(), inode: self.inode }
+        Dir { path: self.cgroup.as_path().into(), inode: self.inode }
     }
 }
 

@@ -29,7 +29,7 @@ impl DemotedSubtrees<'_> {
         {
             (id, path) = (parent_id, parent_path);
         }
-        if path == own.path { Ok(own.clone()) } else { Dir::at(path.into()) }
+        if *path == *own.path { Ok(own.clone()) } else { Dir::at(path.into()) }
     }
 
     /// Whether nothing but demoted work is in a cgroup, or can be expected there. Even an empty

@@ -143,8 +143,8 @@ pub(super) struct Victims {
     budgets: Budgets,
     /// Of every signal, for detectors that do not declare theirs.
     metadata: Vec<Metadata>,
-    /// The best first.
-    gauges: Vec<(Indicator, PerExecutor<Gauge>)>,
+    /// The best first. Boxed, since an idle service has none.
+    gauges: Vec<(Indicator, PerExecutor<Box<Gauge>>)>,
     /// How many times over the revocable work has been replaced.
     pub(super) turnover: f64,
     /// Those that have a value in this sample, and may be due an audit.
@@ -189,7 +189,8 @@ impl Victims {
                 {
                     continue;
                 }
-                let gauge = gauges.entry(victim, || self.budgets.gauge(*indicator, victim, frame));
+                let gauge =
+                    gauges.entry(victim, || self.budgets.gauge(*indicator, victim, frame).into());
                 gauge.series.take(value, now, phase, indicator);
                 let is_due =
                     now >= gauge.next_audit || gauge.suspicion(self.turnover) > least_suspicion;
@@ -205,11 +206,11 @@ impl Victims {
     }
 
     pub(super) fn get(&self, id: GaugeId) -> Option<&Gauge> {
-        self.gauges[id.indicator].1.get(id.victim)
+        self.gauges[id.indicator].1.get(id.victim).map(Box::as_ref)
     }
 
     pub(super) fn get_mut(&mut self, id: GaugeId) -> Option<&mut Gauge> {
-        self.gauges[id.indicator].1.get_mut(id.victim)
+        self.gauges[id.indicator].1.get_mut(id.victim).map(Box::as_mut)
     }
 
     fn flowing(&self, victim: Subject, now: Time) -> impl Iterator<Item = (GaugeId, &Gauge)> {
@@ -254,7 +255,7 @@ impl Victims {
             self.gauges.len() - 1
         });
         let (indicator, gauges) = &mut self.gauges[index];
-        gauges.entry(victim, || self.budgets.gauge(*indicator, victim, frame));
+        gauges.entry(victim, || self.budgets.gauge(*indicator, victim, frame).into());
         GaugeId { victim, indicator: index }
     }
 

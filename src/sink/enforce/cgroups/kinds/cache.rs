@@ -76,12 +76,13 @@ fn bandwidth(root: &Dir, all: u64, share: f64, measured: Option<Bytes>) -> u64 {
 }
 
 fn lock(root: &Dir) -> Result<File, FileError> {
-    let file = File::open(&root.path).map_err(|cause| FileError::new("open", &root.path, cause))?;
+    let file =
+        File::open(&root.path).map_err(|cause| FileError::new("open", &*root.path, cause))?;
     let is_free = |_| file.try_lock().inspect_err(|_| std::thread::sleep(LOCK_WAIT)).is_ok();
     (0..LOCK_TRIES)
         .any(is_free)
         .then_some(file)
-        .ok_or_else(|| FileError::new("lock", &root.path, Errno::BUSY))
+        .ok_or_else(|| FileError::new("lock", &*root.path, Errno::BUSY))
 }
 
 /// The kernel says why in a file of its own.

@@ -180,7 +180,7 @@ mod tests {
     use super::*;
 
     fn key(file: &'static str) -> Key {
-        (Dir { path: "job".into(), inode: 1 }, Knob { kind: &DiskCap, file })
+        (Dir { path: std::path::Path::new("job").into(), inode: 1 }, Knob { kind: &DiskCap, file })
     }
 
     fn capped(file: &'static str, owners: &str, with_writes: bool) -> Option<String> {
@@ -209,7 +209,8 @@ mod tests {
     fn only_the_rules_that_are_still_ours_are_undone() {
         let (dir, file) = key(V2);
         let (original, ours) = ("8:0 rbps=900".into(), vec!["8:0 rbps=50; 8:0 riops=5".into()]);
-        let held = Entry { cgroup: dir.path.clone(), inode: 1, file, original, ours, weight: None };
+        let held =
+            Entry { cgroup: dir.path.to_path_buf(), inode: 1, file, original, ours, weight: None };
         let beneath = |current| DiskCap.beneath_ours(&dir, &held, current);
         assert_eq!(
             beneath("8:0 rbps=50 riops=7; 8:16 wbps=3").unwrap(),
