@@ -4,7 +4,7 @@ use std::fs::File;
 use std::time::Duration;
 
 use crate::crowd::{Crowd, FREE_CPU, counters, cpu_share, dismiss};
-use crate::rig::Workload;
+use crate::rig::{Workload, watchers_of};
 use crate::sweep::bare_loop;
 use crate::{Spread, print_row};
 
@@ -22,6 +22,10 @@ fn cost(crowd: &Crowd, span: Duration) -> Cost {
     let percent = 100.0 * cpu_share(&sidecar, span);
     let process = procfs::process::Process::new(sidecar.pid().cast_signed());
     let peak_kib = process.and_then(|process| process.status()).expect("the sidecar").vmhwm;
+    // The watcher's other pages are the program's, which the two share.
+    let own_kib = |watcher: &procfs::process::Process| watcher.status().ok()?.rssanon;
+    let watcher_kib: u64 =
+        watchers_of(sidecar.pid().cast_signed()).iter().filter_map(own_kib).sum();
     dismiss(&sidecar);
     let files: Vec<_> =
         crowd.counter_files().map(|path| File::open(path).expect("a counter")).collect();
@@ -31,7 +35,7 @@ fn cost(crowd: &Crowd, span: Duration) -> Cost {
     Cost {
         percent,
         times: percent / 100.0 / bare.as_secs_f64(),
-        peak_mib: peak_kib.expect("its peak RSS") as f64 / 1024.0,
+        peak_mib: (peak_kib.expect("its peak RSS") + watcher_kib) as f64 / 1024.0,
         pauses: sidecar
             .events()
             .iter()

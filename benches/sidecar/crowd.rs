@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use crate::CONTAINERS;
-use crate::rig::{Launch, Sandbox, Sidecar, Workload};
+use crate::rig::{Launch, Sandbox, Sidecar, Workload, watchers_of};
 
 /// The active containers share this CPU, which leaves the other for a contention.
 const CROWDED_CPU: usize = 0;
@@ -119,11 +119,12 @@ impl Crowd {
     }
 }
 
-/// The share of a core that all of the sidecar's threads use over the next `span`.
+/// The share of a core that all the threads of the sidecar and its watcher use over the next `span`.
 pub(crate) fn cpu_share(sidecar: &Sidecar, span: Duration) -> f64 {
     let process = procfs::process::Process::new(sidecar.pid().cast_signed()).expect("the sidecar");
+    let processes = Vec::from_iter(watchers_of(process.pid).into_iter().chain([process]));
     let nanos = || -> u64 {
-        let threads = process.tasks().expect("its threads").flatten();
+        let threads = processes.iter().flat_map(|it| it.tasks().expect("its threads")).flatten();
         threads.map(|thread| thread.schedstat().expect("a thread's times").sum_exec_runtime).sum()
     };
     let before = nanos();

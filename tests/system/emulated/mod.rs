@@ -6,13 +6,11 @@
 mod cross;
 mod initramfs;
 
-use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::process::Command;
 
 use crate::case::{Boot, cases};
-use crate::rig::{Daemon, X86Guest, holds_within};
+use crate::rig::{X86Guest, run_to_power_off};
 
 cases![
     Host: portable_cases_pass_on_cgroup_v2,
@@ -22,8 +20,6 @@ cases![
     OnRequest: wide_cases_pass_on_cgroup_v2,
     OnRequest: wide_cases_pass_on_cgroup_v1,
 ];
-
-const BOOT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// Emulated, these take minutes.
 const SLOW: [&str; 3] = ["recovery::a_crash_after_any_step", "agent::", "rig::"];
@@ -65,12 +61,7 @@ fn run_wide(is_hybrid: bool) {
     };
     let command =
         format!("SLACKWATER_GUEST_BOOT={} /suite --color never '{filter}'", Boot::Wide.name());
-    let console = guest.run(&command, &log);
-    let count = cases_passed(&console).filter(|count| *count > 0);
-    print!(
-        "({} in the guest) ",
-        count.unwrap_or_else(|| panic!("no case ran in the guest:\n{console}"))
-    );
+    print_tally(&guest.run(&command, &log));
 }
 
 fn run_guest(boot: Boot, skipped: &[&str]) {
@@ -80,26 +71,13 @@ fn run_guest(boot: Boot, skipped: &[&str]) {
     let arguments = skips.collect::<String>() + &filter;
     let initramfs = initramfs::pack(scratch.path(), &cross::build(), boot, &arguments);
 
-    // Kept, so that a slow guest can be followed and a passing one read.
     let log = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("guest-{}.log", boot.name()));
-    let mut command = qemu(boot, &initramfs);
-    command.stdin(Stdio::null()).stdout(File::create(&log).unwrap());
-    let machine = Daemon::spawn(command);
-    let powered_off = holds_within(BOOT_TIMEOUT, || !machine.is_alive());
-
-    let console = String::from_utf8_lossy(&fs::read(&log).unwrap()).replace('\r', "");
-    assert!(powered_off, "the guest still ran after {BOOT_TIMEOUT:?}:\n{console}");
-    match cases_passed(&console) {
-        Some(0) => panic!("no case ran in the guest:\n{console}"),
-        Some(count) => print!("({count} in the guest) "),
-        None => panic!("the guest failed:\n{console}"),
-    }
+    print_tally(&run_to_power_off(qemu(boot, &initramfs), &log));
 }
 
 fn qemu(boot: Boot, initramfs: &Path) -> Command {
     let mut qemu = Command::new("qemu-system-aarch64");
-    qemu.args(["-M", "virt", "-m", "1024", "-nic", "none", "-no-reboot"]);
-    qemu.args(["-display", "none", "-monitor", "none", "-serial", "stdio"]);
+    qemu.args(["-M", "virt", "-m", "1024"]);
     match boot {
         Boot::Portable | Boot::Wide => qemu.args(["-cpu", "cortex-a57,pmu=off", "-smp", "2"]),
         // QEMU counts instructions only under `-icount`, and has one count for all its CPUs. Before
@@ -111,20 +89,13 @@ fn qemu(boot: Boot, initramfs: &Path) -> Command {
     qemu
 }
 
-/// `None` unless the suite exited with success and gave its tally.
-fn cases_passed(console: &str) -> Option<u32> {
-    console.lines().find(|line| *line == "suite exit status: 0")?;
-    let tally = console.lines().rev().find_map(|line| line.strip_prefix("test result: ok. "))?;
-    tally.split_once(" passed")?.0.parse().ok()
+fn print_tally(console: &str) {
+    let tally = console.lines().rev().find_map(|line| line.strip_prefix("test result: ok. "));
+    let count = tally.and_then(|tally| tally.split_once(" passed")?.0.parse::<u32>().ok());
+    let Some(count @ 1..) = count else { panic!("no case ran in the guest:\n{console}") };
+    print!("({count} in the guest) ");
 }
 
-/// A file that `.ci/install` puts in the cache.
 fn installed(name: &str) -> PathBuf {
-    let cache = match std::env::var_os("XDG_CACHE_HOME") {
-        Some(directory) if !directory.is_empty() => directory.into(),
-        _ => std::env::home_dir().expect("a home directory").join(".cache"),
-    };
-    let path = cache.join("slackwater").join(name);
-    assert!(path.exists(), "{} is missing; run .ci/install", path.display());
-    path
+    crate::rig::installed(name, ".ci/install")
 }

@@ -8,6 +8,7 @@ mod delegation;
 mod disk;
 mod hierarchy;
 mod process;
+mod qemu;
 mod sandbox;
 mod sidecar;
 mod stepper;
@@ -21,9 +22,10 @@ pub(crate) use cleanup::clean_up_on_signals;
 pub(crate) use disk::ScannedFile;
 pub(crate) use hierarchy::has_cgroup_v1;
 pub(crate) use nix::sys::signal::Signal;
-#[allow(unused_imports, reason = "only the benchmark names it")]
-pub(crate) use process::pin_command;
 pub(crate) use process::{Daemon, Pinned, Process};
+#[allow(unused_imports, reason = "only the benchmark names them")]
+pub(crate) use process::{pin_command, watchers_of};
+pub(crate) use qemu::{installed, run_to_power_off};
 pub(crate) use sandbox::Sandbox;
 pub(crate) use sidecar::{
     Launch, Sidecar, binary, slackwater, slackwater_seeing_memory, slackwater_with_run_at,

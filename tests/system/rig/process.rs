@@ -70,13 +70,17 @@ impl Process {
     }
 }
 
+pub(crate) fn watchers_of(parent: i32) -> Vec<procfs::process::Process> {
+    let is_watcher = |process: &procfs::process::Process| {
+        process.stat().is_ok_and(|stat| stat.ppid == parent)
+            && process.cmdline().is_ok_and(|words| words.iter().any(|word| word == "watch-over"))
+    };
+    procfs::process::all_processes().expect("/proc").flatten().filter(is_watcher).collect()
+}
+
 pub(super) fn kill_watchers_of(parent: Pid) {
-    for process in procfs::process::all_processes().expect("/proc").flatten() {
-        let is_watcher = process.stat().is_ok_and(|stat| stat.ppid == parent.as_raw())
-            && process.cmdline().is_ok_and(|words| words.iter().any(|word| word == "watch-over"));
-        if is_watcher {
-            let _ = kill(Pid::from_raw(process.pid), Signal::SIGKILL);
-        }
+    for process in watchers_of(parent.as_raw()) {
+        let _ = kill(Pid::from_raw(process.pid), Signal::SIGKILL);
     }
 }
 

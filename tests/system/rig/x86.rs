@@ -1,13 +1,10 @@
 //! Runs this program again in an emulated x86 machine. That shows what the kernel does, and no speeds.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::path::Path;
+use std::process::Command;
 
-use super::{Daemon, holds_within};
-
-const BOOT_TIMEOUT: Duration = Duration::from_secs(20 * 60);
+use super::{installed, run_to_power_off};
 
 pub(crate) struct X86Guest<'a> {
     /// As QEMU's `-smp` takes them.
@@ -27,19 +24,6 @@ fn run(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).into()
 }
 
-fn installed() -> PathBuf {
-    let cache = std::env::var_os("XDG_CACHE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
-    let home = cache
-        .unwrap_or_else(|| std::env::home_dir().expect("a home").join(".cache"))
-        .join("slackwater/wide");
-    assert!(
-        home.join("vmlinuz").exists(),
-        "{} has no kernel; run .ci/install-wide",
-        home.display()
-    );
-    home
-}
-
 /// Copies a program and its libraries into `root`.
 fn install(program: &Path, root: &Path, name: &str) {
     run(Command::new("strip").arg("-o").arg(root.join(name)).arg(program));
@@ -56,8 +40,9 @@ impl X86Guest<'_> {
     /// Runs a shell command in which this program is `/suite`, and gives the console. That is kept in `log`.
     pub(crate) fn run(&self, command: &str, log: &Path) -> String {
         let scratch = tempfile::tempdir().unwrap();
-        let (home, root) = (installed(), scratch.path().join("root"));
-        run(Command::new("cp").arg("-r").arg(&home).arg(&root));
+        let kernel = installed("wide/vmlinuz", ".ci/install-wide");
+        let root = scratch.path().join("root");
+        run(Command::new("cp").arg("-r").arg(kernel.parent().unwrap()).arg(&root));
         fs::remove_file(root.join("vmlinuz")).unwrap();
         install(super::sidecar::binary().get_program().as_ref(), &root, "slackwater");
         install(&std::env::current_exe().unwrap(), &root, "suite");
@@ -76,18 +61,7 @@ impl X86Guest<'_> {
             "-m",
             &self.memory_mib.to_string(),
         ]);
-        qemu.args([
-            "-nic",
-            "none",
-            "-no-reboot",
-            "-display",
-            "none",
-            "-monitor",
-            "none",
-            "-serial",
-            "stdio",
-        ]);
-        qemu.arg("-kernel").arg(home.join("vmlinuz")).args(["-initrd", "initramfs"]);
+        qemu.arg("-kernel").arg(&kernel).args(["-initrd", "initramfs"]);
         qemu.args([
             "-append",
             "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests tsc=reliable",
@@ -101,15 +75,7 @@ impl X86Guest<'_> {
                 .current_dir(&scratch));
             qemu.args(["-drive", "file=disk,format=raw,if=virtio,readonly=on"]);
         }
-        qemu.current_dir(&scratch).stdin(Stdio::null()).stdout(File::create(log).unwrap());
-        let machine = Daemon::spawn(qemu);
-        let powered_off = holds_within(BOOT_TIMEOUT, || !machine.is_alive());
-        let console = String::from_utf8_lossy(&fs::read(log).unwrap()).replace('\r', "");
-        assert!(powered_off, "the guest still ran after {BOOT_TIMEOUT:?}:\n{console}");
-        assert!(
-            console.lines().any(|line| line == "suite exit status: 0"),
-            "the guest failed:\n{console}"
-        );
-        console
+        qemu.current_dir(&scratch);
+        run_to_power_off(qemu, log)
     }
 }
