@@ -19,6 +19,7 @@ cases![
     Host: a_pool_of_a_thousand_light_threads_is_starved_only_by_others,
     Host: a_services_short_lived_children_are_not_others,
     Host: the_containers_of_a_pod_are_not_others_to_each_other,
+    HostV1: nor_are_they_without_pressure_files,
     Host: a_container_at_its_own_quota_hides_no_other_of_its_pod,
     Host: a_wait_for_the_sidecar_itself_is_no_stall,
     Host: a_wait_that_outlasts_several_samples_is_seen_while_it_lasts,
@@ -137,7 +138,15 @@ fn a_container_at_its_own_quota_hides_no_other_of_its_pod() {
 }
 
 fn the_containers_of_a_pod_are_not_others_to_each_other() {
-    let (_out_of_the_way, sandbox) = (Pinned::to(0), Sandbox::new());
+    assert_siblings_are_left_out(Sandbox::new());
+}
+
+fn nor_are_they_without_pressure_files() {
+    assert_siblings_are_left_out(Sandbox::v1_only());
+}
+
+fn assert_siblings_are_left_out(sandbox: Sandbox) {
+    let _out_of_the_way = Pinned::to(0);
     for name in ["prod/web/app", "prod/web/proxy"] {
         sandbox.start_on(1, name, SPIN);
         sandbox.cgroup(name).set_quota(Quota::of_cpus(2.0));

@@ -13,7 +13,7 @@ use rustix::time::{ClockId, clock_gettime};
 use super::pressure::{CpuPressure, NEGLIGIBLE};
 use super::reader::Round;
 use crate::linux::{Cgroup, Controller, Dir, Host, Queueing, RunQueueMeter};
-use crate::model::{CpuWait, Nanos, RunQueue, Time};
+use crate::model::{CpuSet, CpuWait, Nanos, RunQueue, Time};
 
 /// Threads that wanted this share of a CPU and then show nothing may be in one long wait.
 const BUSY: f64 = 0.25;
@@ -273,7 +273,8 @@ impl Waiting {
         if poll.is_notable(denied, all.run + denied) {
             pod.read(poll.round.budget, poll.now, pod.is_news(all.wait / poll.nanos));
         }
-        let most = pod.by_others.map_or(denied, |share| all.denied(Some(share)));
+        let allowed: CpuSet = self.containers.iter().map(|it| it.meter.allowed).collect();
+        let most = Queueing { cpus: allowed.len(), ..all }.denied(pod.by_others);
         // Such a wait is in no thread's counters, and so not in that bound either.
         let is_bound = self.containers.iter().all(|it| it.pressure.unexplained().is_none());
         if is_bound && most < denied {
