@@ -12,6 +12,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 
 use super::quantity;
+use crate::linux::SteadyClock;
 use crate::model::{Bytes, Class, Cpus, Executor, ExecutorId, Terms, Time};
 use crate::source::workloads::{Ceiling, PREFIX, PodDetails, Uid, Workload};
 
@@ -107,12 +108,13 @@ fn total(
         + amount(spec.overhead.as_ref(), resource).unwrap_or(0.0)
 }
 
-fn leaves_by(pod: &Pod) -> Option<Time> {
+/// By the samples' clock, which is `lead_secs` ahead of the time of day.
+fn leaves_by(pod: &Pod, lead_secs: i64) -> Option<Time> {
     // The timestamp is the end of the grace period, and not the time of the request.
     let deadline = pod.metadata.deletion_timestamp.as_ref()?.0.as_second();
     let grace = pod.metadata.deletion_grace_period_seconds.unwrap_or(0);
     let excess = grace.max(LONGEST_GRACE_SECS) - LONGEST_GRACE_SECS;
-    Some(Time::from_secs(deadline.saturating_sub(excess) as f64))
+    Some(Time::from_secs(deadline.saturating_sub(excess).saturating_add(lead_secs) as f64))
 }
 
 fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
@@ -248,7 +250,7 @@ impl NodePod {
             cgroup_key: hash.map_or_else(|| uid.clone(), |hash| hash.as_str().into()),
             allocation: (cpus > 0.0 && cpus.is_finite()).then_some(Cpus(cpus)),
             reading: None,
-            leaves_by: leaves_by(pod),
+            leaves_by: leaves_by(pod, SteadyClock::start().lead_secs()),
             pod: details(pod, spec, own == Some(&*uid)),
         };
         let has_ended = matches!(phase(pod), Some("Succeeded" | "Failed"));
@@ -327,6 +329,13 @@ mod tests {
             pod.workload.leaves_by.unwrap().as_secs()
         });
         assert_eq!(deadlines, [3600.0, 300.0]);
+    }
+
+    #[test]
+    fn a_step_of_the_wall_clock_makes_no_pod_overdue() {
+        let pod = serde_json::json!({"metadata": {"deletionTimestamp": "1970-01-01T01:00:00Z"}});
+        let deadline = leaves_by(&serde_json::from_value(pod).unwrap(), 90);
+        assert_eq!(deadline, Some(Time::from_secs(3690.0)));
     }
 
     #[test]
