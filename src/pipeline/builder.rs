@@ -262,7 +262,8 @@ impl Builder {
     fn wire<T>(&mut self, name: &str, build: impl FnOnce(&mut Wiring<'_>) -> T) -> T {
         const SECTIONS: [&str; 5] = ["source", "enforce", "record", "guard", "estimator"];
         // Stored configs may have stages of these names, which then hide the signals.
-        const HIDEABLE: [&str; 3] = ["io_stall", "refaults", "memory_bandwidth"];
+        const HIDEABLE: [&str; 4] =
+            ["io_stall", "refaults", "memory_bandwidth", "parent_memory_available"];
         let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
         let problem = if name.is_empty() || !name.chars().all(is_plain) {
             Some("must be made of letters, digits, `_` and `-`")
@@ -420,6 +421,11 @@ impl Wiring<'_> {
         let signal = wire(self);
         self.sources = sources;
         signal
+    }
+
+    /// Whether a stage has the name of this built-in signal.
+    pub(super) fn is_hidden(&self, name: &str) -> bool {
+        self.builder.index.stages.contains_key(name)
     }
 
     /// Says that the stage reads something from the executors' footprints, which no signal holds.

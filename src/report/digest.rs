@@ -274,21 +274,17 @@ impl Summary {
         let is_watched = |&(signal, _): &(&str, f64)| {
             self.watched.has(signal) && ![USAGE, STALL, IO_STALL].contains(&signal)
         };
-        let usage = meters::of_executor(meter, USAGE).map(|usage| (USAGE, usage));
-        for (signal, value) in stall
-            .map(|it| (STALL, it))
-            .into_iter()
-            .chain(io_stall.map(|it| (IO_STALL, it)))
-            .chain(view.signals().filter(is_watched))
-            .chain(usage)
-        {
-            if signal != USAGE {
-                present.lane.plots.track(signal).add(span, value, self.room);
-            }
-            if let Some(has_batch_work) = has_batch_work {
-                present.lane.health.compare(signal, has_batch_work, span, value);
-            }
+        let mut compare = |signal, value| {
+            has_batch_work.inspect(|&it| present.lane.health.compare(signal, it, span, value));
+        };
+        let stalls = [(STALL, stall), (IO_STALL, io_stall)];
+        let stalls = stalls.into_iter().filter_map(|(signal, value)| Some((signal, value?)));
+        for (signal, value) in stalls.chain(view.signals().filter(is_watched)) {
+            present.lane.plots.track(signal).add(span, value, self.room);
+            compare(signal, value);
         }
+        // It has a plot of its own.
+        meters::of_executor(meter, USAGE).inspect(|&usage| compare(USAGE, usage));
     }
 
     fn take_node(&mut self, tick: &Tick<'_>, metered: &Tick<'_>, span: Span) {

@@ -273,7 +273,9 @@ pub(crate) fn describe(event: &Event, is_dry_run: bool) -> (String, String) {
                 .map_or("unjudged", |helped| if helped { "helped" } else { "did not help" });
             let after = verdict
                 .value_after
-                .map_or("was not seen again".into(), |after| format!("is now {}", Approx(after)));
+                .map_or("has not been seen since that took effect".into(), |after| {
+                    format!("is now {}", Approx(after))
+                });
             let (verb, evidence) = (verdict.action.verb(), &verdict.evidence);
             let change =
                 format!("{} was {} and {after}", evidence.subject(), Approx(evidence.value));

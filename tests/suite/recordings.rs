@@ -208,7 +208,7 @@ fn a_recorded_figure_may_have_the_name_of_a_newer_signal() {
         let [sample, later] = [sample, later].map(|it| json!({"sample": it}));
         replay(format!("{head}\n{sample}\n{later}\n"), &[])
     };
-    for name in ["io_stall", "refaults", "memory_bandwidth"] {
+    for name in ["io_stall", "refaults", "memory_bandwidth", "parent_memory_available"] {
         let replay = with(
             name,
             &format!("type = 'missed_target'\ninput = '{name}'\nat_most = 5\nsmoothing = '0s'"),
@@ -216,4 +216,10 @@ fn a_recorded_figure_may_have_the_name_of_a_newer_signal() {
         assert_eq!(replay.indices("contention"), [1], "{name}: {}", replay.stderr);
     }
     assert!(with("refaults", "type = 'evicted_cache'").stderr.contains("which a stage hides"));
+    let older = with("parent_memory_available", "type = 'low_memory'");
+    assert!(
+        !older.stderr.contains("hides") && older.stdout.contains("summary"),
+        "{}",
+        older.stderr
+    );
 }

@@ -33,10 +33,14 @@ settings! {
 
 impl Blueprint<dyn Detector> for LowMemory {
     fn build(self, wiring: &mut Wiring<'_>) -> Box<dyn Detector> {
+        const UNDER_LIMIT: &str = "parent_memory_available";
+        let available = wiring.node_signal("type", "memory_available");
         Box::new(Running {
-            available: wiring.node_signal("type", "memory_available"),
-            under_limit: wiring
-                .optional(|wiring| wiring.executor_signal("type", "parent_memory_available")),
+            available,
+            under_limit: match wiring.is_hidden(UNDER_LIMIT) {
+                true => available,
+                false => wiring.optional(|wiring| wiring.executor_signal("type", UNDER_LIMIT)),
+            },
             stall: wiring.executor_signal("type", "memory_stall"),
             rule: Rule {
                 on_above: self.max_stall.0,

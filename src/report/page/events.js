@@ -23,7 +23,7 @@ function outcomeOf({ applied, outcome }) {
 function verdictOf({ applied, verdict, evidence }) {
   if (!applied) return "None, since it was not applied.";
   if (!verdict) return "None was reached.";
-  if (verdict.helped === null) return "Unjudged: the signal was not seen again in time.";
+  if (verdict.helped === null) return "Unjudged: the signal was not seen in time after it took effect.";
   const change = `${evidence.signal} went from ${number(evidence.value)} to ${number(verdict.value_after)}`;
   return verdict.helped ? `Helped: ${change}, at least half way back.` : `Did not help: ${change}.`;
 }

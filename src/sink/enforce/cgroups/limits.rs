@@ -14,6 +14,7 @@ use super::ceilings::Ceilings;
 use super::files::{FileState, LimitFiles, Undone, log_undone};
 use super::kind::{Key, Kind, Placing, Wanted};
 use super::kinds::{Cache, Freeze, kind_of};
+use super::properties::unreadable_properties;
 use super::subtrees::DemotedSubtrees;
 use super::vacancies::Vacancies;
 use super::{kill, turnover, vet};
@@ -292,7 +293,7 @@ impl Isolation for CgroupLimits {
         let undone = self.files.undo_all();
         let left = undone.iter().filter(|(_, result)| result.is_err()).count();
         log_undone(undone, "on exit");
-        Ok(left)
+        Ok(left + unreadable_properties())
     }
 }
 
