@@ -2,6 +2,6 @@ apiVersion: v2
 name: slackwater
 description: A node sidecar that fills idle capacity with revocable work without hurting production
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.32.0-0"
