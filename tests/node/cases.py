@@ -47,6 +47,11 @@ def run(names: list[str], rig: Rig) -> bool:
             failed.append(name)
             verdict = "FAILED"
         print(f"{name} ... {verdict} ({time.monotonic() - began:.0f} s)", flush=True)
+        if verdict != "ok" and rig.guest.qemu.poll() is not None:
+            # QEMU's threads can run a breakpoint that the kernel has patched out: "Oops: int3".
+            print((rig.scratch / "console.log").read_text(errors="replace"))
+            print("the guest has died, so no further case is run")
+            return False
     print(f"{len(names) - len(failed)} passed, {len(failed)} failed", *failed, sep="\n  ")
     return not failed
 
