@@ -191,7 +191,8 @@ fn a_watched_service_keeps_nine_tenths_of_its_twins_pressure() {
     observer.await_sweeps(1);
     let total = |group| names(group).map(|name| pressure_us(&sandbox, &name)).sum::<f64>();
     let before = groups.map(total);
-    for _ in 0..150 {
+    // The kernel's own periods last 2 s, and one that is split or unlucky must not decide.
+    for _ in 0..400 {
         total("polled");
         sleep(Duration::from_millis(40));
     }
